@@ -1,0 +1,53 @@
+// Scopes that change how ops run on the calling thread.
+#pragma once
+
+#include "../kernels/dtype.h"
+
+namespace flashgrad {
+
+namespace detail {
+struct Modes {
+  bool grad = true;
+  bool anomaly = false;
+  DType autocast = float32;
+};
+Modes& modes();
+
+template <class T>
+class ScopedValue {
+ public:
+  ScopedValue(T& variable, T value) : variable_(variable), before_(variable) { variable = value; }
+  ~ScopedValue() { variable_ = before_; }
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+
+ private:
+  T& variable_;
+  T before_;
+};
+}  // namespace detail
+
+inline bool grad_enabled() { return detail::modes().grad; }
+
+/// While it lives, ops record how to differentiate themselves, or do not.
+struct GradMode : private detail::ScopedValue<bool> {
+  explicit GradMode(bool enabled) : ScopedValue(detail::modes().grad, enabled) {}
+};
+
+struct NoGrad : GradMode {
+  NoGrad() : GradMode(false) {}
+};
+
+/// While it lives, the first op to make a NaN, forward or backward, throws with its name. It waits for the device after
+/// every op.
+struct DetectAnomaly : private detail::ScopedValue<bool> {
+  explicit DetectAnomaly(bool enabled = true) : ScopedValue(detail::modes().anomaly, enabled) {}
+};
+
+/// Mixed precision. With bfloat16, products, convolutions, embeddings and attention take float32 inputs in bfloat16 and
+/// give bfloat16; parameters and their gradients stay float32. Any other dtype turns it off.
+struct Autocast : private detail::ScopedValue<DType> {
+  explicit Autocast(DType dtype) : ScopedValue(detail::modes().autocast, dtype) {}
+};
+
+}  // namespace flashgrad

@@ -1,0 +1,13 @@
+#pragma once
+
+namespace flashgrad {
+
+/// The implementations of attention. `automatic` takes the fastest that serves the inputs.
+enum class AttentionKernel : unsigned char { automatic, cpu, simple, tensor_core, hopper };
+
+constexpr const char* name(AttentionKernel kernel) {
+  constexpr const char* names[] = {"automatic", "cpu", "simple", "tensor-core", "hopper"};
+  return names[static_cast<int>(kernel)];
+}
+
+}  // namespace flashgrad

@@ -1,0 +1,139 @@
+// One SIMD register of floats or doubles, with the operators and maths that the portable formulas use. The compiler's
+// vector types give the arithmetic, and Eigen the transcendental functions.
+#pragma once
+
+#include <cstring>
+#include <limits>
+
+#include "../portable/math.h"
+
+#include <Eigen/Core>
+
+namespace flashgrad::detail::math {
+
+inline constexpr int register_bytes = std::max<int>(16, sizeof(Eigen::internal::packet_traits<float>::type));
+
+template <class T>
+struct Lanes {
+  static constexpr int count = register_bytes / sizeof(T);
+  typedef T Vector __attribute__((vector_size(register_bytes)));  // NOLINT(modernize-use-using): GCC needs a typedef
+  using Mask = decltype(Vector{} < Vector{});
+
+  Vector v;
+
+  Lanes() = default;
+  FG_PORTABLE Lanes(Vector vector) : v(vector) {}
+  FG_PORTABLE explicit Lanes(double value) : v(static_cast<T>(value) - Vector{}) {}
+
+  static FG_PORTABLE Lanes broadcast(T value) { return value - Vector{}; }
+  /// 0, 1, 2, ...
+  static FG_PORTABLE Lanes iota() {
+    Vector result{};
+    for (int i = 0; i < count; ++i) result[i] = static_cast<T>(i);
+    return result;
+  }
+  static FG_PORTABLE Lanes load(const T* from) {
+    Vector result;
+    std::memcpy(&result, from, sizeof result);
+    return result;
+  }
+  /// The first `n` lanes; the others get `rest`.
+  static FG_PORTABLE Lanes load(const T* from, int64_t n, T rest = 0) {
+    if (n >= count) return load(from);
+    T padded[count];
+    for (int i = 0; i < count; ++i) padded[i] = i < n ? from[i] : rest;
+    return load(padded);
+  }
+  FG_PORTABLE void store(T* to) const { std::memcpy(to, &v, sizeof v); }
+  FG_PORTABLE void store(T* to, int64_t n) const {
+    if (n >= count) return store(to);
+    T all[count];
+    store(all);
+    for (int i = 0; i < n; ++i) to[i] = all[i];
+  }
+
+  FG_PORTABLE T sum() const { return Eigen::Map<const Eigen::Array<T, count, 1>>(data()).sum(); }
+  FG_PORTABLE T max() const { return Eigen::Map<const Eigen::Array<T, count, 1>>(data()).maxCoeff(); }
+
+  friend FG_PORTABLE Lanes operator-(Lanes a) { return -a.v; }
+  friend FG_PORTABLE Lanes operator+(Lanes a, Lanes b) { return a.v + b.v; }
+  friend FG_PORTABLE Lanes operator-(Lanes a, Lanes b) { return a.v - b.v; }
+  friend FG_PORTABLE Lanes operator*(Lanes a, Lanes b) { return a.v * b.v; }
+  friend FG_PORTABLE Lanes operator/(Lanes a, Lanes b) { return a.v / b.v; }
+  friend FG_PORTABLE Mask operator==(Lanes a, Lanes b) { return a.v == b.v; }
+  friend FG_PORTABLE Mask operator!=(Lanes a, Lanes b) { return a.v != b.v; }
+  friend FG_PORTABLE Mask operator<(Lanes a, Lanes b) { return a.v < b.v; }
+  friend FG_PORTABLE Mask operator<=(Lanes a, Lanes b) { return a.v <= b.v; }
+  friend FG_PORTABLE Mask operator>(Lanes a, Lanes b) { return a.v > b.v; }
+  friend FG_PORTABLE Lanes select(Mask mask, Lanes chosen, Lanes otherwise) { return mask ? chosen.v : otherwise.v; }
+
+ private:
+  const T* data() const { return reinterpret_cast<const T*>(&v); }
+};
+
+// Functions that no hot loop needs, and all of float64's, go through the C library a lane at a time.
+#define FG_BY_LANE(name)                                                \
+  template <class T>                                                    \
+  Lanes<T> name(Lanes<T> x) {                                           \
+    for (int i = 0; i < Lanes<T>::count; ++i) x.v[i] = name(T{x.v[i]}); \
+    return x;                                                           \
+  }
+FG_BY_LANE(exp)
+FG_BY_LANE(expm1)
+FG_BY_LANE(log)
+FG_BY_LANE(log1p)
+FG_BY_LANE(sqrt)
+FG_BY_LANE(sin)
+FG_BY_LANE(cos)
+FG_BY_LANE(tanh)
+FG_BY_LANE(erf)
+FG_BY_LANE(floor)
+FG_BY_LANE(ceil)
+FG_BY_LANE(rint)
+#undef FG_BY_LANE
+
+template <class T>
+Lanes<T> pow(Lanes<T> x, Lanes<T> y) {
+  for (int i = 0; i < Lanes<T>::count; ++i) x.v[i] = pow(T{x.v[i]}, T{y.v[i]});
+  return x;
+}
+template <class T>
+Lanes<T> fmod(Lanes<T> x, Lanes<T> y) {
+  for (int i = 0; i < Lanes<T>::count; ++i) x.v[i] = fmod(T{x.v[i]}, T{y.v[i]});
+  return x;
+}
+
+#ifdef EIGEN_VECTORIZE
+using Floats = Lanes<float>;
+using FloatPacket = Eigen::internal::packet_traits<float>::type;
+
+/// Results too small to be normal become exactly 0: masked scores rely on it, and subnormals are slow.
+FG_PORTABLE Floats exp(Floats x) {
+  const auto tiny = x < Floats(-87.3);
+  const Floats result = Eigen::internal::pexp_float<FloatPacket>(select(tiny, Floats(0), x).v);
+  return select(tiny, Floats(0), select(x <= Floats(88.72), result, x + Floats(infinity<double>())));
+}
+FG_PORTABLE Floats log(Floats x) { return Eigen::internal::plog<FloatPacket>(x.v); }
+FG_PORTABLE Floats tanh(Floats x) { return select(x != x, x, Eigen::internal::ptanh<FloatPacket>(x.v)); }
+FG_PORTABLE Floats sqrt(Floats x) {
+  for (int i = 0; i < Floats::count; ++i) x.v[i] = __builtin_sqrtf(x.v[i]);
+  return x;
+}
+#endif
+
+}  // namespace flashgrad::detail::math
+
+namespace flashgrad::detail::cpu {
+
+using math::Lanes;
+
+/// Calls `body(at, n)` for each register's worth of [0, count). `n` is a constant for all but the last, shorter one.
+template <class T, class Body>
+FG_PORTABLE void for_lanes(int64_t count, Body body) {
+  constexpr int64_t width = Lanes<T>::count;
+  int64_t at = 0;
+  for (; at + width <= count; at += width) body(at, std::integral_constant<int64_t, width>{});
+  if (at < count) body(at, count - at);
+}
+
+}  // namespace flashgrad::detail::cpu

@@ -1,0 +1,30 @@
+// The one seam between kernels and what runs them. Device code reaches the hardware only through ptx.h, and host code
+// only through driver.h; the tests' emulator supplies its own version of both.
+#pragma once
+
+#include "../portable/scalar.h"
+
+namespace flashgrad::detail::cuda {
+
+/// A kernel is a trivially copyable struct: its members are the arguments, and `FG_DEVICE void operator()() const` is
+/// one thread's work. It derives from this for its block size, and for the blocks that must fit on a multiprocessor.
+template <int Threads, int MinBlocks = 1>
+struct KernelOf {
+  static constexpr int threads = Threads;
+  static constexpr int min_blocks = MinBlocks;
+};
+
+/// What the copy engine knows of a tensor. Filled by `driver::tensor_map`.
+struct alignas(64) TensorMap {
+  uint64_t opaque[16];
+};
+
+inline constexpr int warp_size = 32;
+
+}  // namespace flashgrad::detail::cuda
+
+#ifdef FLASHGRAD_PTX_HEADER
+#include FLASHGRAD_PTX_HEADER
+#else
+#include "ptx.h"
+#endif

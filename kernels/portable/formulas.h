@@ -1,0 +1,114 @@
+// Every elementwise formula, written once for CPU vectors, CUDA threads and run-time compiled kernels.
+// A row is (name, operands, expression in a, b and c of type T). Truth values are 1 and 0.
+#pragma once
+
+#include "math.h"
+
+// clang-format off
+// Formulas that also run on int64.
+#define FG_EXACT_FORMULAS(X)                                             \
+  X(copy,         1, a)                                                  \
+  X(neg,          1, -a)                                                 \
+  X(abs,          1, select(a <= T(0), T(0) - a, a))                     \
+  X(sign,         1, select(a > T(0), T(1), select(a < T(0), T(-1), T(0)))) \
+  X(relu,         1, select(a < T(0), T(0), a))                          \
+  X(relu_squared, 1, select(a < T(0), T(0), a * a))                      \
+  X(add,          2, a + b)                                              \
+  X(sub,          2, a - b)                                              \
+  X(mul,          2, a * b)                                              \
+  X(pow,          2, pow(a, b))                                          \
+  X(floor_divide, 2, floor_divide(a, b))                                 \
+  X(remainder,    2, remainder(a, b))                                    \
+  X(maximum,      2, select(a != a, a, select(a > b, a, b)))             \
+  X(minimum,      2, select(a != a, a, select(a < b, a, b)))             \
+  X(equal,        2, select(a == b, T(1), T(0)))                         \
+  X(not_equal,    2, select(a != b, T(1), T(0)))                         \
+  X(less,         2, select(a < b, T(1), T(0)))                          \
+  X(less_equal,   2, select(a <= b, T(1), T(0)))                         \
+  X(logical_and,  2, select(a != T(0), select(b != T(0), T(1), T(0)), T(0))) \
+  X(logical_or,   2, select(a != T(0), T(1), select(b != T(0), T(1), T(0)))) \
+  X(multiply_add, 3, a * b + c)                                          \
+  X(where,        3, select(a != T(0), b, c))
+
+// In a `_backward` row, a is the output's gradient and b the input.
+#define FG_REAL_FORMULAS(X)                                              \
+  X(exp,          1, exp(a))                                             \
+  X(expm1,        1, expm1(a))                                           \
+  X(log,          1, log(a))                                             \
+  X(log1p,        1, log1p(a))                                           \
+  X(sqrt,         1, sqrt(a))                                            \
+  X(rsqrt,        1, T(1) / sqrt(a))                                     \
+  X(sin,          1, sin(a))                                             \
+  X(cos,          1, cos(a))                                             \
+  X(tanh,         1, tanh(a))                                            \
+  X(erf,          1, erf(a))                                             \
+  X(floor,        1, floor(a))                                           \
+  X(ceil,         1, ceil(a))                                            \
+  X(round,        1, rint(a))                                            \
+  X(sigmoid,      1, sigmoid(a))                                         \
+  X(silu,         1, a * sigmoid(a))                                     \
+  X(softplus,     1, select(a > T(20), a, log1p(exp(a))))                \
+  X(gelu,         1, a * gelu_gate(a))                                   \
+  X(div,          2, a / b)                                              \
+  X(gelu_backward,         2, a * gelu_slope(b))                         \
+  X(relu_squared_backward, 2, select(b <= T(0), T(0), T(2) * a * b))     \
+  X(lerp,         3, a + c * (b - a))
+// clang-format on
+
+#define FG_FORMULAS(X) FG_EXACT_FORMULAS(X) FG_REAL_FORMULAS(X)
+
+namespace flashgrad::detail {
+
+enum class Formula : unsigned char {
+#define FG_ROW(name, operands, expression) name,
+  FG_FORMULAS(FG_ROW)
+#undef FG_ROW
+};
+
+// `math::formula_add{}(a, b)` evaluates a row.
+namespace math {
+#define FG_ROW(name, count, expression)                                                         \
+  struct formula_##name {                                                                       \
+    static constexpr int operands = count;                                                      \
+    template <class T>                                                                          \
+    FG_PORTABLE T operator()(T a, [[maybe_unused]] T b = {}, [[maybe_unused]] T c = {}) const { \
+      return expression;                                                                        \
+    }                                                                                           \
+  };
+FG_FORMULAS(FG_ROW)
+#undef FG_ROW
+}  // namespace math
+
+/// Calls `visit` with the formula's function object. When T is int64_t, only exact formulas are visited.
+template <class T, class Visit>
+FG_PORTABLE void with_formula(Formula formula, Visit visit) {
+#define FG_ROW(name, count, expression) \
+  case Formula::name:                   \
+    return visit(math::formula_##name{});
+  switch (formula) {
+    FG_EXACT_FORMULAS(FG_ROW)
+    default:
+      break;
+  }
+  if constexpr (!same_type<T, int64_t>) {
+    switch (formula) {
+      FG_REAL_FORMULAS(FG_ROW)
+      default:
+        break;
+    }
+  }
+#undef FG_ROW
+}
+
+#ifndef __CUDACC_RTC__
+constexpr const char* formula_name(Formula formula) {
+#define FG_ROW(name, count, expression) #name,
+  constexpr const char* names[] = {FG_FORMULAS(FG_ROW)};
+#undef FG_ROW
+  return names[static_cast<int>(formula)];
+}
+
+constexpr bool is_exact(Formula formula) { return formula <= Formula::where; }
+#endif
+
+}  // namespace flashgrad::detail

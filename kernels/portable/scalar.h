@@ -1,0 +1,127 @@
+// Scalar types for code that the host compiler, nvcc and NVRTC all compile. NVRTC has no standard headers, so nothing
+// in this folder includes one.
+#pragma once
+
+#include "../dtype.h"
+
+#ifdef __CUDACC__
+#define FG_PORTABLE __host__ __device__ __forceinline__
+#else
+#define FG_PORTABLE inline __attribute__((always_inline))
+#endif
+
+#ifdef __CUDA_ARCH__
+#define FG_UNROLL _Pragma("unroll")
+#else
+#define FG_UNROLL
+#endif
+
+namespace flashgrad::detail {
+
+using uint8_t = unsigned char;
+using uint16_t = unsigned short;
+using int32_t = int;
+using uint32_t = unsigned;
+#ifdef __CUDACC_RTC__
+using int64_t = long;
+using uint64_t = unsigned long;
+#else
+using int64_t = __INT64_TYPE__;
+using uint64_t = __UINT64_TYPE__;
+#endif
+
+template <class A, class B>
+inline constexpr bool same_type = false;
+template <class A>
+inline constexpr bool same_type<A, A> = true;
+
+template <class To, class From>
+FG_PORTABLE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+#ifdef __CUDACC_RTC__
+  memcpy(&to, &from, sizeof to);
+#else
+  __builtin_memcpy(static_cast<void*>(&to), &from, sizeof to);
+#endif
+  return to;
+}
+
+/// The upper half of a float32. Conversion rounds to nearest, ties to even.
+struct BFloat16 {
+  uint16_t bits;
+
+  BFloat16() = default;
+  FG_PORTABLE explicit BFloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const auto wide = bit_cast<uint32_t>(value);
+    const bool is_nan = (wide & 0x7FFFFFFFU) > 0x7F800000U;
+    bits = static_cast<uint16_t>(is_nan ? 0x7FFFU : (wide + 0x7FFFU + (wide >> 16 & 1U)) >> 16);
+#endif
+  }
+  FG_PORTABLE operator float() const { return bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
+};
+
+template <class To, class From>
+FG_PORTABLE To convert(From value) {
+  if constexpr (same_type<To, From>) {
+    return value;
+  } else if constexpr (same_type<To, BFloat16> || same_type<From, BFloat16>) {
+    return static_cast<To>(static_cast<float>(value));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class T>
+struct WideOf {
+  using type = T;
+};
+template <>
+struct WideOf<BFloat16> {
+  using type = float;
+};
+/// The type that arithmetic on stored values of type T runs in.
+template <class T>
+using Wide = typename WideOf<T>::type;
+
+/// Calls `visit` with a value of the C++ type that stores `dtype`.
+template <class Visit>
+FG_PORTABLE void with_stored_type(DType dtype, Visit visit) {
+  switch (dtype) {
+    case DType::boolean:
+      return visit(bool{});
+    case DType::uint8:
+      return visit(uint8_t{});
+    case DType::uint16:
+      return visit(uint16_t{});
+    case DType::int32:
+      return visit(int32_t{});
+    case DType::int64:
+      return visit(int64_t{});
+    case DType::bfloat16:
+      return visit(BFloat16{});
+    case DType::float32:
+      return visit(float{});
+    case DType::float64:
+      return visit(double{});
+  }
+}
+
+/// A kernel argument that may change between the replays of a captured step. See `live()` in capture.h.
+template <class T>
+struct Live {
+  T value{};
+  const T* replayed = nullptr;  ///< device memory, rewritten before each replay
+
+  FG_PORTABLE T get() const { return replayed != nullptr ? *replayed : value; }
+};
+
+template <class T>
+FG_PORTABLE constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+}  // namespace flashgrad::detail

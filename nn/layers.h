@@ -1,0 +1,130 @@
+// The standard layers, with PyTorch's parameter names and initial distributions.
+#pragma once
+
+#include "../ops/convolution.h"
+#include "../ops/matmul.h"
+#include "../ops/normalization.h"
+#include "../ops/random.h"
+#include "../ops/unary.h"
+#include "../ops/views.h"
+#include "module.h"
+
+namespace flashgrad::nn {
+
+struct LinearOptions {
+  bool bias = true;
+  Activation activation = Activation::none;  ///< fused with the product
+};
+
+class Linear : public Module {
+ public:
+  Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
+  Tensor operator()(const Tensor& x) const { return linear(x, weight, bias, activation_); }
+
+  Tensor& weight;  ///< [out_features, in_features]
+  Tensor& bias;
+
+ private:
+  Activation activation_;
+};
+
+class Embedding : public Module {
+ public:
+  Embedding(int64_t count, int64_t width);
+  Tensor operator()(const Tensor& ids) const;
+
+  Tensor& weight;
+};
+
+struct NormOptions {
+  bool affine = true;  ///< whether there are parameters at all
+  bool bias = true;    ///< RMSNorm never has one
+  std::optional<double> eps;
+};
+
+/// What LayerNorm and RMSNorm share.
+class Norm : public Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+  /// x + dropout(branch) and its norm, fused. Dropout acts in training mode only.
+  AddNormResult add_and_normalize(const Tensor& x, const Tensor& branch, double dropout = 0) const;
+
+  Tensor& weight;
+  Tensor& bias;
+
+ protected:
+  Norm(int64_t width, const NormOptions& options, bool rms);
+
+ private:
+  bool rms_;
+  double eps_;
+};
+
+struct LayerNorm : Norm {
+  explicit LayerNorm(int64_t width, const NormOptions& options = {}) : Norm(width, options, false) {}
+};
+
+struct RMSNorm : Norm {
+  explicit RMSNorm(int64_t width, const NormOptions& options = {}) : Norm(width, options, true) {}
+};
+
+class Dropout : public Module {
+ public:
+  explicit Dropout(double rate = 0.5) : rate_(rate) {}
+  Tensor operator()(const Tensor& x) const { return dropout(x, rate_, training()); }
+
+ private:
+  double rate_;
+};
+
+struct Conv2dLayerOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;
+};
+
+class Conv2d : public Module {
+ public:
+  Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel, const Conv2dLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const { return conv2d(x, weight, bias, options_); }
+
+  Tensor& weight;
+  Tensor& bias;
+
+ private:
+  Conv2dOptions options_;
+};
+
+class MaxPool2d : public Module {
+ public:
+  explicit MaxPool2d(Size2d window, const Pool2dOptions& options = {}) : window_(window), options_(options) {}
+  Tensor operator()(const Tensor& x) const { return max_pool2d(x, window_, options_); }
+
+ private:
+  Size2d window_;
+  Pool2dOptions options_;
+};
+
+/// Keeps the batch dimension.
+struct Flatten : Module {
+  Tensor operator()(const Tensor& x) const { return flatten(x, 1); }
+};
+struct ReLU : Module {
+  Tensor operator()(const Tensor& x) const { return relu(x); }
+};
+struct GELU : Module {
+  Tensor operator()(const Tensor& x) const { return gelu(x); }
+};
+struct SiLU : Module {
+  Tensor operator()(const Tensor& x) const { return silu(x); }
+};
+struct Tanh : Module {
+  Tensor operator()(const Tensor& x) const { return tanh(x); }
+};
+struct Sigmoid : Module {
+  Tensor operator()(const Tensor& x) const { return sigmoid(x); }
+};
+
+}  // namespace flashgrad::nn

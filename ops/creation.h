@@ -1,0 +1,58 @@
+#pragma once
+
+#include "operand.h"
+
+namespace flashgrad {
+
+struct TensorOptions {
+  /// Left out, it is float32; or, where values are given, what suits them.
+  std::optional<DType> dtype;
+  Device device = cpu;
+  bool requires_grad = false;
+};
+
+/// The dtype and device of `x`.
+inline TensorOptions like(const Tensor& x) { return {.dtype = x.dtype(), .device = x.device()}; }
+
+/// Uninitialised.
+Tensor empty(const Shape& shape, const TensorOptions& options = {});
+Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+Tensor ones(const Shape& shape, const TensorOptions& options = {});
+Tensor full(const Shape& shape, Number value, const TensorOptions& options = {});
+inline Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), like(x)); }
+inline Tensor ones_like(const Tensor& x) { return ones(x.shape(), like(x)); }
+inline Tensor full_like(const Tensor& x, Number value) { return full(x.shape(), value, like(x)); }
+Tensor eye(int64_t size, const TensorOptions& options = {});
+
+/// int64 if every argument is an integer.
+Tensor arange(Number end, const TensorOptions& options = {});
+Tensor arange(Number start, Number end, Number step = 1, const TensorOptions& options = {});
+Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options = {});
+
+namespace detail {
+Tensor from_memory(const void* values, DType dtype, int64_t count, const Shape& shape, const TensorOptions& options);
+}
+
+/// A copy of row-major values, in their own dtype unless another is asked for. One size of `shape` may be -1.
+template <class T, size_t Extent>
+Tensor tensor(std::span<T, Extent> values, const Shape& shape = {-1}, const TensorOptions& options = {}) {
+  const DType dtype = detail::dtype_of<std::remove_const_t<T>>();
+  return detail::from_memory(values.data(), dtype, static_cast<int64_t>(values.size()), shape, options);
+}
+template <class T>
+Tensor tensor(const std::vector<T>& values, const Shape& shape = {-1}, TensorOptions options = {}) {
+  if constexpr (std::is_same_v<T, bool>) {
+    options.dtype = options.dtype.value_or(boolean);
+    return tensor(std::vector<uint8_t>(values.begin(), values.end()), shape, options);
+  } else {
+    return tensor(std::span(values), shape, options);
+  }
+}
+/// From literals: as in PyTorch, reals become float32 and integers int64.
+template <class T>
+Tensor tensor(std::initializer_list<T> values, const Shape& shape = {-1}, TensorOptions options = {}) {
+  options.dtype = options.dtype.value_or(std::is_floating_point_v<T> ? float32 : Number(T{}).dtype());
+  return tensor(std::span(values.begin(), values.size()), shape, options);
+}
+
+}  // namespace flashgrad

@@ -1,0 +1,26 @@
+// Ops that choose elements. An index may have any integer dtype. One out of range throws: at once on the CPU, and at
+// the next synchronisation on a GPU.
+#pragma once
+
+#include "operand.h"
+
+namespace flashgrad {
+
+Tensor gather(const Tensor& x, int dim, const Tensor& index);
+/// A copy of `x` with `source` added at `index`.
+Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source);
+Tensor index_select(const Tensor& x, int dim, const Tensor& index);
+/// Rows of `weight` [count, width] for `ids` of any shape.
+Tensor embedding(const Tensor& ids, const Tensor& weight);
+/// int64.
+Tensor one_hot(const Tensor& ids, int64_t classes);
+Tensor flip(const Tensor& x, const Dims& dims);
+Tensor tril(const Tensor& x, int64_t diagonal = 0);
+Tensor triu(const Tensor& x, int64_t diagonal = 0);
+
+/// Stable.
+ValuesAndIndices sort(const Tensor& x, int dim = -1, bool descending = false);
+Tensor argsort(const Tensor& x, int dim = -1, bool descending = false);
+ValuesAndIndices topk(const Tensor& x, int64_t k, int dim = -1, bool largest = true);
+
+}  // namespace flashgrad

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "operand.h"
+
+namespace flashgrad {
+
+/// The matrix product of floating tensors, broadcast over leading dimensions. A vector counts as a row on the left and
+/// as a column on the right.
+Tensor matmul(const Tensor& a, const Tensor& b);
+/// beta * input + alpha * matmul(a, b), for a [batch, m, k] and b [batch, k, n].
+Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, double beta = 1, double alpha = 1);
+
+enum class Activation : unsigned char { none, gelu, relu_squared };
+
+/// activation(x weight^T + bias), for x [..., in], weight [out, in] and an optional bias [out].
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, Activation activation = Activation::none);
+
+}  // namespace flashgrad

@@ -1,0 +1,42 @@
+// Fused normalisation over the last dimension, and rotary positions.
+#pragma once
+
+#include "../tensor/generator.h"
+#include "operand.h"
+
+namespace flashgrad {
+
+/// `weight` and `bias` are optional.
+Tensor layer_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias = {}, double eps = 1e-5);
+Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, double eps = 1e-6);
+
+struct AddNormOptions {
+  Tensor weight;
+  Tensor bias;
+  bool rms = false;
+  double eps = 1e-5;
+  double dropout = 0;
+  Generator generator = default_generator();
+};
+
+struct AddNormResult {
+  Tensor sum;         ///< x + dropout(branch)
+  Tensor normalized;  ///< its layer or RMS norm
+};
+
+/// The joint between two residual blocks, in one pass each way.
+AddNormResult add_norm(const Tensor& x, const Tensor& branch, const AddNormOptions& options = {});
+
+struct RotaryOptions {
+  int64_t offset = 0;  ///< the position of the first time step
+  double base = 10000;
+  bool normalize = false;  ///< RMS-normalises each head first
+  double eps = 1e-6;
+  /// How many heads turn; by default, all. The rest pass through, which suits packed queries, keys and values.
+  std::optional<int64_t> heads;
+};
+
+/// Rotary positions on x [batch, time, heads, size]: elements i and i + size / 2 turn by position * base^(-2i / size).
+Tensor rotary(const Tensor& x, const RotaryOptions& options = {});
+
+}  // namespace flashgrad

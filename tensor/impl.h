@@ -1,0 +1,86 @@
+// A tensor's insides, and the operations on them that know nothing of gradients.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "../kernels/backend.h"
+#include "../kernels/check.h"
+#include "tensor.h"
+
+namespace flashgrad::detail {
+
+class Capture;
+struct Node;
+struct Hooks;
+
+struct Storage {
+  Storage(Device device, size_t bytes);
+
+  Device device;
+  Buffer buffer;
+  /// Counts changes in place, through any view.
+  std::atomic<uint64_t> version = 0;
+  /// The recording whose private pool holds the memory, if any. Only ever compared.
+  const Capture* pool;
+};
+
+struct TensorImpl {
+  std::shared_ptr<Storage> storage;
+  Shape shape;
+  Shape strides;
+  int64_t offset = 0;  ///< in elements
+  DType dtype = float32;
+
+  bool requires_grad = false;
+  Tensor grad;
+  std::shared_ptr<Node> node;  ///< the op that made it; null for a leaf
+  int output_index = 0;
+  std::shared_ptr<Hooks> hooks;  ///< a leaf's; other tensors keep theirs in the node
+
+  std::mutex low_precision_mutex;
+  Tensor low_precision;  ///< a parameter's bfloat16 copy, current while the two versions agree
+  uint64_t low_precision_version = 0;
+};
+
+/// Contiguous and uninitialised.
+Tensor allocate(const Shape& shape, DType dtype, Device device);
+inline Tensor allocate_like(const Tensor& x) { return allocate(x.shape(), x.dtype(), x.device()); }
+/// A leaf on the same storage, starting `offset` elements after `x` does.
+Tensor alias(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset = 0);
+inline Tensor alias(const Tensor& x) { return alias(x, x.shape(), x.strides()); }
+
+/// A kernel's view of `x`. An undefined tensor gives a view that was left out.
+View view_of(const Tensor& x);
+/// The view of contiguous `x` under another shape.
+View view_as(const Tensor& x, const Shape& shape);
+/// The view of `x` broadcast to `shape`, which it must fit.
+View broadcast_view(const Tensor& x, const Shape& shape);
+Shape broadcast_strides(const Tensor& x, const Shape& shape);
+
+/// Call after changing a tensor in place.
+void mark_changed(const Tensor& x);
+/// Whether nothing else can reach this tensor's memory, so that it may be reused in place.
+bool is_sole_owner(const Tensor& x);
+
+void fill_values(const Tensor& to, Number value);
+/// Broadcasts, converts and crosses devices as needed.
+void copy_values(const Tensor& to, const Tensor& from);
+/// A new contiguous leaf with `x`'s values.
+Tensor copy_of(const Tensor& x, DType dtype, Device device);
+/// `x` itself if it is contiguous and of this dtype, or is undefined; otherwise a copy.
+Tensor dense(const Tensor& x, DType dtype);
+inline Tensor dense(const Tensor& x) { return x.defined() ? dense(x, x.dtype()) : x; }
+
+/// `x`'s values in `dtype`, outside the graph. A parameter keeps its bfloat16 copy until it changes.
+Tensor values_as(const Tensor& x, DType dtype);
+/// For an optimizer that has written both the parameter and its `low_precision`.
+void mark_changed_with_low_precision(const Tensor& parameter);
+
+/// `dim` in [0, rank), where a tensor of rank 0 counts as having one dimension.
+int wrap_dim(const char* op, int64_t dim, int rank);
+/// Throws unless the defined tensors are all on one device.
+void check_same_device(const char* op, std::initializer_list<Tensor> tensors);
+void check_floating(const char* op, const Tensor& x);
+
+}  // namespace flashgrad::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+
+#include "state_dict.h"
+
+namespace flashgrad {
+
+struct Safetensors {
+  StateDict tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+/// Replaces `path` atomically and durably: after a crash it holds the old content or the new, whole.
+void save_safetensors(const std::filesystem::path& path, const Safetensors& content);
+
+struct LoadOptions {
+  Device device = cpu;
+  std::string prefix;          ///< reads only the tensors whose names start with it
+  bool metadata_only = false;  ///< checks the whole header, and reads no tensor
+};
+
+/// Refuses a damaged file by name, before allocating anything for it. float16 is widened to float32.
+Safetensors load_safetensors(const std::filesystem::path& path, const LoadOptions& options = {});
+
+}  // namespace flashgrad

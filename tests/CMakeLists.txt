@@ -1,0 +1,40 @@
+add_library(flashgrad_testing STATIC support/testing.cpp support/main.cpp)
+target_include_directories(flashgrad_testing PUBLIC support)
+target_link_libraries(flashgrad_testing PUBLIC flashgrad flashgrad_warnings GTest::gtest)
+set_source_files_properties(support/testing.cpp PROPERTIES
+  COMPILE_DEFINITIONS FLASHGRAD_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+flashgrad_optimize(flashgrad_testing 1)
+
+# The emulated library has the real one's name, so the same programs load it when it comes first on the search path.
+set(FLASHGRAD_EMULATED_DIR ${PROJECT_BINARY_DIR}/emulated)
+set(FLASHGRAD_EMULATED_ENVIRONMENT FLASHGRAD_EMULATED=1 LD_LIBRARY_PATH=${FLASHGRAD_EMULATED_DIR}
+  FLASHGRAD_CACHE_DIR=${FLASHGRAD_EMULATED_DIR}/cache)
+
+# Builds the current folder's sources into test-<name>, and registers it under the label cpu. With DEVICES, tests that
+# have "cuda" in their names are registered under gpu, and under emulated unless they also have "gpu_only".
+function(flashgrad_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "DEVICES" "" "")
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test-${name} ${sources})
+  target_link_libraries(test-${name} PRIVATE flashgrad_testing)
+  target_link_options(test-${name} PRIVATE LINKER:--enable-new-dtags)
+  set_target_properties(test-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  flashgrad_optimize(test-${name} 0)
+
+  add_test(NAME ${name} COMMAND test-${name} --gtest_filter=-*cuda*)
+  set_tests_properties(${name} PROPERTIES LABELS cpu)
+  if(ARG_DEVICES)
+    add_test(NAME ${name}-gpu COMMAND test-${name} --gtest_filter=*cuda*)
+    set_tests_properties(${name}-gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
+  endif()
+  if(ARG_DEVICES AND FLASHGRAD_EMULATOR)
+    add_test(NAME ${name}-emulated COMMAND test-${name} --gtest_filter=*cuda*:-*gpu_only*)
+    set_tests_properties(${name}-emulated PROPERTIES LABELS emulated ENVIRONMENT "${FLASHGRAD_EMULATED_ENVIRONMENT}")
+  endif()
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list_file ${folders})
+  get_filename_component(folder ${list_file} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
