@@ -1,0 +1,16 @@
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpt/CMakeLists.txt)
+  add_subdirectory(gpt)
+endif()
+
+# Each file here is a whole program, and exits with a failure if its model does not learn.
+if(FLASHGRAD_PROGRAMS)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  foreach(source ${sources})
+    get_filename_component(name ${source} NAME_WE)
+    flashgrad_program(example-${name} ${source})
+    if(FLASHGRAD_TESTS)
+      add_test(NAME example-${name} COMMAND example-${name})
+      set_tests_properties(example-${name} PROPERTIES LABELS cpu)
+    endif()
+  endforeach()
+endif()
