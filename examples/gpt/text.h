@@ -1,0 +1,74 @@
+// The user's text, as they saved it. docs/text.md has the rules and the limits.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace flashgrad::gpt {
+
+enum class Encoding : unsigned char { automatic, utf8, utf16, windows1252, bytes };
+
+/// "auto", "utf-8", "utf-16", "windows-1252" or "bytes".
+const char* name(Encoding encoding);
+/// The inverse of `name`, in any case and under the usual other spellings. Throws with the choices.
+Encoding parse_encoding(std::string_view name);
+
+struct TextOptions {
+  Encoding encoding = Encoding::automatic;
+  /// The most that the files may hold together. 0 stands for half of this machine's memory.
+  int64_t max_bytes = 0;
+};
+
+/// Something inside a folder that was left out.
+struct SkippedFile {
+  std::filesystem::path path;
+  std::string reason;  ///< as in "a binary file"
+};
+
+/// A sequence of characters: Unicode code points, or under `Encoding::bytes` the bytes themselves. It stays on the
+/// disk, so that only its tokens ever take memory.
+class Text {
+ public:
+  /// Reads and checks files, and folders with all that is below them. They may be empty.
+  static Text read(const std::vector<std::filesystem::path>& paths, const TextOptions& options = {});
+  /// Decodes `content` as it would a file's. Messages call it `name`.
+  static Text from_string(std::string content, std::string name = "the text", Encoding encoding = Encoding::utf8);
+
+  /// In characters.
+  int64_t size() const { return size_; }
+  bool is_bytes() const { return is_bytes_; }
+  /// How often each character occurs.
+  const std::map<char32_t, int64_t>& counts() const { return counts_; }
+  /// 16 hexadecimal digits that depend on the characters alone, not on file names, encodings or line ends.
+  const std::string& fingerprint() const { return fingerprint_; }
+  /// For messages: the first path, and how many more there were.
+  const std::string& name() const { return name_; }
+  /// In the order of reading.
+  std::vector<std::filesystem::path> files() const;
+  const std::vector<SkippedFile>& skipped() const { return skipped_; }
+
+  /// Hands over all the characters, a piece at a time. Throws if a file has changed since `read`.
+  void for_each_piece(const std::function<void(std::u32string_view)>& visit) const;
+
+ private:
+  struct Source;
+
+  Text() = default;
+  void scan();
+
+  std::vector<std::shared_ptr<Source>> sources_;
+  std::vector<SkippedFile> skipped_;
+  std::map<char32_t, int64_t> counts_;
+  std::string name_;
+  std::string fingerprint_;
+  int64_t size_ = 0;
+  bool is_bytes_ = false;
+};
+
+}  // namespace flashgrad::gpt

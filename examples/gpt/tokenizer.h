@@ -1,0 +1,80 @@
+#pragma once
+
+#include <flashgrad/tensor/tensor.h>
+
+#include <optional>
+
+#include "text.h"
+
+namespace flashgrad::gpt {
+
+namespace detail {
+class BytePairs;
+}
+
+struct EncodeOptions {
+  /// One character of the vocabulary, in UTF-8, that stands in for each character outside it. Without one, such a
+  /// character is an error that names and counts them all.
+  std::string replacement;
+};
+
+/// Turns text into token ids and back. It never changes, is cheap to copy, and may be shared among threads.
+class Tokenizer {
+ public:
+  enum class Kind : unsigned char { characters, bytes, bpe };
+
+  static constexpr int64_t max_characters = 65536;
+
+  /// One token for each of the 256 bytes.
+  Tokenizer();
+  /// One token for each character of `text`, in the order of their code points; or, if it was read as bytes, the above.
+  explicit Tokenizer(const Text& text);
+  /// GPT-2's byte-level BPE, from the contents of its vocab.json and merges.txt.
+  static Tokenizer bpe(std::string_view vocabulary, std::string_view merges);
+
+  /// JSON, for a checkpoint's metadata.
+  std::string serialize() const;
+  static Tokenizer deserialize(std::string_view json);
+
+  /// With new ids after the old ones for the characters of `text` that this one lacks. Bytes and BPE lack none.
+  Tokenizer extended(const Text& text) const;
+
+  Kind kind() const { return kind_; }
+  int64_t size() const;
+  /// What a loss is counted by: "character", "byte" or "token".
+  const char* unit() const;
+  /// How to read a text for this tokenizer: `requested`, except that for bytes `automatic` means bytes.
+  Encoding encoding_for(Encoding requested = Encoding::automatic) const;
+
+  /// The characters of `text` that have no token, with their counts.
+  std::map<char32_t, int64_t> unseen(const Text& text) const;
+
+  /// The ids as a one-dimensional CPU tensor of the narrowest of uint8, uint16 and int32 that holds `size()` ids.
+  Tensor encode(const Text& text, const EncodeOptions& options = {}) const;
+  /// The ids of a short UTF-8 text, which is decoded as a file is. Messages call it `name`.
+  std::vector<int64_t> encode(std::string_view text, const std::string& name = "the text") const;
+
+  /// A token's bytes. Those of a BPE token may be part of a character.
+  const std::string& token(int64_t id) const;
+  /// Valid UTF-8, unless the tokens are bytes: U+FFFD stands for bytes that form no character.
+  std::string decode(std::span<const int64_t> ids) const;
+  /// The token that GPT-2 has between documents, if there is one.
+  std::optional<int64_t> end_of_text() const;
+
+  /// For the library's own use. Null unless the kind is `bpe`.
+  const detail::BytePairs* byte_pairs() const { return pairs_.get(); }
+
+ private:
+  explicit Tokenizer(std::u32string characters);
+  explicit Tokenizer(std::shared_ptr<const detail::BytePairs> pairs);
+
+  Kind kind_ = Kind::bytes;
+  std::shared_ptr<const std::u32string> characters_;  ///< by id
+  std::shared_ptr<const std::vector<std::string>> tokens_;
+  std::shared_ptr<const detail::BytePairs> pairs_;
+};
+
+/// As in "3 of 2 kinds: 'é' (U+00E9) 2 times, '✓' (U+2713) once", the commonest first, shortened if there are many.
+std::string describe_characters(const std::map<char32_t, int64_t>& counts);
+
+}  // namespace flashgrad::gpt
