@@ -1,0 +1,60 @@
+// A run's checkpoints. docs/checkpoints.md describes the format.
+#pragma once
+
+#include <filesystem>
+
+#include "model.h"
+#include "settings.h"
+#include "tokenizer.h"
+
+namespace flashgrad::gpt {
+
+/// A run folder's two checkpoints: the one with the lowest validation loss, and the latest.
+enum class Which : unsigned char { best, last };
+
+std::filesystem::path checkpoint_path(const std::filesystem::path& folder, Which which);
+
+/// Where a run stood when a checkpoint was written.
+struct Progress {
+  int64_t step = 0;
+  double elapsed_s = 0;
+  std::optional<double> val_loss;  ///< if this step was evaluated
+  uint64_t batch_draws = 0;        ///< from the generator that cuts batches
+  uint64_t dropout_draws = 0;
+  std::string text_digest;  ///< of the training and validation text
+  int64_t text_tokens = 0;
+};
+
+/// All of a checkpoint but its tensors.
+struct CheckpointInfo {
+  Settings settings;
+  Tokenizer tokenizer;
+  Progress progress;
+};
+
+struct LoadedModel {
+  Gpt model;  ///< in eval mode
+  Tokenizer tokenizer;
+  /// For a Hugging Face model, only `settings.model` is filled in.
+  Settings settings;
+  Progress progress;
+  std::filesystem::path path;  ///< the file that held the weights
+};
+
+struct LoadModelOptions {
+  Device device = cpu;
+  /// In a run folder. By default the best, or the last while the run has not been evaluated.
+  std::optional<Which> checkpoint;
+};
+
+/// `path` is a run folder, a checkpoint file or a folder with a Hugging Face GPT-2.
+LoadedModel load_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
+
+/// Checks the file's header and reads no tensor.
+CheckpointInfo read_checkpoint_info(const std::filesystem::path& file);
+
+/// Replaces `file` atomically and durably.
+void save_checkpoint(const std::filesystem::path& file, const CheckpointInfo& info, const Gpt& model,
+                     const StateDict& optimizer_state = {});
+
+}  // namespace flashgrad::gpt

@@ -1,0 +1,67 @@
+// The subcommands. main.cpp fills in their options. Each returns the exit status, or throws.
+#pragma once
+
+#include <flashgrad/gpt/checkpoint.h>
+
+namespace flashgrad::gpt::cli {
+
+/// Which model a command works on, and where.
+struct ModelChoice {
+  std::string path;
+  std::string checkpoint;  ///< "best", "last", or empty for `load_model`'s default
+  std::string device = "auto";
+};
+
+/// Says on standard error which file and device it chose.
+LoadedModel open_model(const ModelChoice& choice);
+
+struct TrainCommand {
+  std::vector<std::string> data;
+  std::vector<std::string> val_data;
+  std::string out;
+  std::string resume;
+  std::string init_from;
+  Overrides overrides;
+  int64_t stop_after = 0;
+  bool overwrite = false;
+  bool profile = false;
+};
+int run(const TrainCommand& command);
+
+struct EvalCommand {
+  ModelChoice model;
+  std::vector<std::string> data;
+  std::string encoding = "auto";
+  std::string replace_unseen;
+  bool json = false;
+};
+int run(const EvalCommand& command);
+
+struct SampleCommand {
+  ModelChoice model;
+  std::string prompt;
+  int64_t tokens = 500;
+  double temperature = 0.8;
+  int64_t top_k = 0;
+  double top_p = 1;
+  std::vector<std::string> stop;
+  int64_t samples = 1;
+  std::optional<uint64_t> seed;
+  bool no_cache = false;
+};
+int run(const SampleCommand& command);
+
+struct ExportCommand {
+  ModelChoice model;
+  std::string to;
+  bool overwrite = false;
+};
+int run(const ExportCommand& command);
+
+struct CompareCommand {
+  std::vector<std::string> runs;
+  std::string out = "compare.html";
+};
+int run(const CompareCommand& command);
+
+}  // namespace flashgrad::gpt::cli

@@ -1,0 +1,30 @@
+// metrics.jsonl: one JSON object for each training step.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace flashgrad::gpt {
+
+struct Metric {
+  int64_t step = 0;       ///< from 1
+  double train_loss = 0;  ///< of this step's batch, before its update
+  double lr = 0;
+  double step_ms = 0;  ///< on a GPU, the mean of the few steps between two synchronisations
+  double tokens_per_s = 0;
+  double elapsed_s = 0;  ///< since the device was ready, summed over resumptions
+  /// Where the model was evaluated: its loss, and a short text that it wrote.
+  std::optional<double> val_loss;
+  std::string sample;
+};
+
+/// One line, with its line end.
+std::string to_json_line(const Metric& metric);
+
+/// A run folder's metrics. A last line that a crash cut short is left out; other damage is an error.
+std::vector<Metric> read_metrics(const std::filesystem::path& folder);
+
+}  // namespace flashgrad::gpt
