@@ -3,6 +3,7 @@
 
 #include "autograd/engine.h"
 #include "autograd/gradcheck.h"
+#include "nn/attention.h"
 #include "nn/containers.h"
 #include "nn/init.h"
 #include "nn/layers.h"
@@ -19,6 +20,7 @@
 #include "ops/random.h"
 #include "ops/reduction.h"
 #include "ops/unary.h"
+#include "ops/variants.h"
 #include "ops/views.h"
 #include "tensor/atomic_file.h"
 #include "tensor/safetensors.h"

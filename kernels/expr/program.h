@@ -1,0 +1,91 @@
+// A scalar expression as a list of instructions, each of which uses only those before it.
+#pragma once
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "../number.h"
+#include "../portable/program.h"
+#include "../view.h"
+
+namespace flashgrad::detail {
+
+/// An instruction's place in its program, which also names its result.
+using Value = int;
+inline constexpr Value no_value = -1;
+
+struct Instruction {
+  enum class Kind : unsigned char {
+    input,    ///< input number `slot`
+    number,   ///< a kernel argument: a captured number, or a captured tensor's size or stride
+    literal,  ///< a number that is part of the source
+    read,     ///< the element of tensor `slot` at the offset operands[0], which is always in range
+    convert,  ///< operands[0] in the other type
+    formula,  ///< of operands that all have this instruction's type
+  };
+
+  Kind kind = Kind::formula;
+  bool integer = false;
+  Formula formula = Formula::copy;
+  std::array<Value, 3> operands = {no_value, no_value, no_value};
+  int slot = 0;
+  Number number;
+
+  unsigned depends = 0;  ///< a bit for each input that it varies with
+  bool reads = false;    ///< whether a captured tensor goes into it
+};
+
+/// An element that an expression takes from a captured tensor.
+struct Read {
+  Value value = no_value;
+  int tensor = 0;
+  std::vector<Value> index;  ///< as the user gave it, before clamping
+};
+
+class Program {
+ public:
+  /// `real` is float32 or float64.
+  explicit Program(DType real) : real_(real) {}
+
+  DType real() const { return real_; }
+  int size() const { return static_cast<int>(instructions_.size()); }
+  const Instruction& operator[](Value value) const { return instructions_[value]; }
+  const std::vector<Read>& reads() const { return reads_; }
+  /// The instructions that `results` need, in order. Entries that are `no_value` are skipped.
+  std::vector<Value> needed_for(const std::vector<Value>& results) const;
+
+  // Each of these appends an instruction, unless an equal one exists. Numbers are never merged, so the program's form
+  // does not depend on their values.
+  Value input(int slot, bool integer);
+  Value number(Number value);
+  Value literal(Number value);
+  /// Clamps the index, so that a read is safe anywhere. The tensor must have elements.
+  Value read(int tensor, const std::vector<Value>& index);
+  Value as_real(Value x);
+  Value as_integer(Value x);
+  /// The integer 1 or 0.
+  Value as_truth(Value x);
+  /// Promotes the operands. Comparisons and logic give integers.
+  Value apply(Formula formula, Value a, Value b = no_value, Value c = no_value);
+  /// Where a read's element would lie if its tensor were contiguous, as its gradient is.
+  Value contiguous_offset(const Read& read);
+
+  /// Strided, of any dtypes.
+  std::vector<View> tensors;
+
+ private:
+  Value append(Instruction instruction);
+  Value offset(int tensor, const std::vector<Value>& index, bool contiguous);
+
+  DType real_;
+  std::vector<Instruction> instructions_;
+  std::vector<Read> reads_;
+  std::map<std::array<int, 7>, Value> known_;
+  std::map<std::array<int, 3>, Value> layout_numbers_;
+};
+
+/// d result / d by, where `by` is a real input or a read; `no_value` if that is 0 everywhere.
+Value differentiate(Program& program, Value result, Value by);
+
+}  // namespace flashgrad::detail
