@@ -24,6 +24,8 @@ struct Properties {
   int multiprocessors = 0;
   int shared_bytes = 0;  ///< the most that one block may have
   int64_t memory_bytes = 0;
+  /// If not, each tensor is an allocation of its exact size, so that a checker sees any access past its end.
+  bool cache_memory = true;
 };
 
 /// Never throws, and creates no context.

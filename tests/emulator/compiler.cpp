@@ -1,0 +1,93 @@
+// Stands in for NVRTC: the host compiler makes a shared object of the source. Like NVRTC, it has no standard headers.
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "check.h"
+#include "cuda/driver.h"
+
+namespace flashgrad::detail::cuda::driver {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* root = FLASHGRAD_SOURCE_DIR;
+
+std::string command() {
+  return message(
+      "'{0}' {1} -std=c++20 -pipe -shared -fPIC -nostdinc -nostdlib -fvisibility=hidden -fno-exceptions "
+      "-D__CUDACC_RTC__ -Dmemcpy=__builtin_memcpy '-DFLASHGRAD_PTX_HEADER=<emulated_ptx.h>' "
+      "'-I{2}/kernels' '-I{2}/tests/emulator'",
+      FLASHGRAD_HOST_COMPILER, FLASHGRAD_KERNEL_FLAGS, root);
+}
+
+std::string read(const fs::path& path) {
+  std::ostringstream content;
+  content << std::ifstream(path, std::ios::binary).rdbuf();
+  return content.str();
+}
+
+class Workspace {
+ public:
+  Workspace() { check(mkdtemp(folder_.data()) != nullptr, "emulator: cannot create {}", folder_); }
+  ~Workspace() {
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+  }
+
+  std::string path(const char* name) const { return fs::path(folder_) / name; }
+  std::string write(const char* name, const std::string& content) const {
+    std::ofstream file(path(name), std::ios::binary);
+    check(static_cast<bool>(file << content << std::flush), "emulator: cannot write {}", path(name));
+    return path(name);
+  }
+
+ private:
+  std::string folder_ = fs::temp_directory_path() / "flashgrad-emulator-XXXXXX";
+};
+
+/// Headers are read from the source tree, so an edit to one must miss the kernel cache.
+size_t hash_of_headers() {
+  std::set<fs::path> paths = {fs::path(root) / "kernels/dtype.h"};
+  for (const char* folder : {"kernels/cuda", "kernels/portable", "tests/emulator"}) {
+    for (const auto& entry : fs::recursive_directory_iterator(fs::path(root) / folder)) {
+      if (entry.path().extension() == ".h" || entry.path().extension() == ".cuh") paths.insert(entry.path());
+    }
+  }
+  std::string text = command();
+  for (const fs::path& path : paths) text += read(path);
+  return std::hash<std::string>()(text);
+}
+
+}  // namespace
+
+std::string compiler_identity() {
+  static const std::string identity = message("emulator {} {:x}", __VERSION__, hash_of_headers());
+  return identity;
+}
+
+std::string compile(const std::string& source) {
+  const Workspace workspace;
+  const std::string line = message("{} '{}' -o '{}' 2> '{}'", command(), workspace.write("kernel.cpp", source),
+                                   workspace.path("kernel.so"), workspace.path("log"));
+  if (std::system(line.c_str()) != 0) fail("emulator: a kernel does not compile:\n{}", read(workspace.path("log")));
+  return read(workspace.path("kernel.so"));
+}
+
+std::vector<Function> load(const std::string& binary, const std::vector<std::string>& symbols) {
+  const Workspace workspace;
+  void* library = dlopen(workspace.write("kernel.so", binary).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail("emulator: cannot load a kernel: {}", dlerror());
+  std::vector<Function> functions;
+  for (const std::string& symbol : symbols) {
+    functions.push_back({dlsym(library, symbol.c_str()), true});
+    check(functions.back().handle != nullptr, "emulator: the compiled source has no kernel {}", symbol);
+  }
+  return functions;
+}
+
+}  // namespace flashgrad::detail::cuda::driver

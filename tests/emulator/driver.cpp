@@ -1,0 +1,146 @@
+// kernels/cuda/driver.h on the host. Work runs when it is enqueued, unless it is being recorded.
+#include "cuda/driver.h"
+
+#include <cstring>
+#include <limits>
+#include <mutex>
+
+#include "backend.h"
+#include "block.h"
+#include "check.h"
+#include "memory.h"
+#include "settings.h"
+
+namespace flashgrad::detail::cuda::driver {
+namespace {
+
+using Work = std::function<void()>;
+
+std::recursive_mutex device_mutex;
+thread_local std::vector<Work>* recording = nullptr;
+
+void enqueue(Work work) {
+  if (recording != nullptr) return recording->push_back(std::move(work));
+  const std::lock_guard lock(device_mutex);
+  work();
+}
+
+void check_not_recording(const char* call) {
+  check(recording == nullptr, "emulator: {} waits for the device, which a graph cannot record", call);
+}
+
+void check_on_device(const char* call, const void* memory, size_t bytes) {
+  check(bytes == 0 || emulator::is_device_memory(memory, bytes), "emulator: {} of {} bytes outside every allocation",
+        call, bytes);
+}
+
+void check_on_device(const char* call, const View& view) {
+  if (!view) return;
+  int64_t last = 0;
+  for (int i = 0; i < view.shape.size(); ++i) last += (view.shape[i] - 1) * view.strides[i];
+  check_on_device(call, view.data, (last + 1) * element_size(view.dtype));
+}
+
+class RecordedGraph final : public Graph {
+ public:
+  std::vector<Work> nodes;
+
+  void launch() override {
+    for (const Work& node : nodes) enqueue(node);
+  }
+};
+
+}  // namespace
+
+CudaStatus probe() { return {.available = true, .gpu_present = true, .device_count = 1}; }
+
+void select_device(int index) { check(index == 0, "set_cuda_device: there is no GPU {}, only GPU 0", index); }
+
+const Properties& properties() { return emulator::card(); }
+
+void* allocate(size_t bytes) {
+  const std::lock_guard lock(device_mutex);
+  return emulator::allocate(bytes, properties().memory_bytes);
+}
+
+void release(void* memory) noexcept {
+  const std::lock_guard lock(device_mutex);
+  emulator::release(memory);
+}
+
+void upload(void* device, const void* host, size_t bytes) {
+  check_not_recording("upload");
+  enqueue([=] {
+    check_on_device("upload", device, bytes);
+    std::memcpy(device, host, bytes);
+  });
+}
+
+void download(void* host, const void* device, size_t bytes) {
+  check_not_recording("download");
+  enqueue([=] {
+    check_on_device("download", device, bytes);
+    std::memcpy(host, device, bytes);
+  });
+}
+
+void fill_zero(void* device, size_t bytes) {
+  enqueue([=] {
+    check_on_device("fill_zero", device, bytes);
+    std::memset(device, 0, bytes);
+  });
+}
+
+void synchronize() { check_not_recording("synchronize"); }
+
+void launch(Function function, const Launch& launch, const void* kernel, size_t kernel_bytes) {
+  struct alignas(64) Arguments {
+    std::array<unsigned char, 4096> bytes;
+  };
+  const auto limit = [&](int64_t value, int64_t least, int64_t most, const char* what) {
+    check(value >= least && value <= most, "emulator: {} asks for {} {}, outside the card's range of {} to {}",
+          launch.name, value, what, least, most);
+  };
+  limit(launch.blocks, 1, std::numeric_limits<int>::max(), "blocks");
+  limit(launch.threads, 1, emulator::max_threads, "threads");
+  limit(static_cast<int64_t>(launch.shared_bytes), 0, properties().shared_bytes, "bytes of shared memory");
+  limit(static_cast<int64_t>(kernel_bytes), 1, sizeof(Arguments), "bytes of arguments");
+
+  const auto arguments = std::make_shared<Arguments>();
+  std::memcpy(arguments->bytes.data(), kernel, kernel_bytes);
+  enqueue([=, name = std::string(launch.name)] {
+    const auto entry = reinterpret_cast<emulator::Entry>(const_cast<void*>(function.handle));
+    emulator::run_grid(entry, {name.c_str(), launch.blocks, launch.threads, launch.shared_bytes}, arguments.get());
+    emulator::check_fences(name.c_str());
+  });
+}
+
+// Like cuBLASLt, this has an epilogue for some products only, so the caller's own gets tested too.
+bool matmul(const MatmulArgs& args) {
+  const bool has_epilogue = args.a.dtype != float64 && args.out.shape.back() % 8 == 0;
+  MatmulArgs product = args;
+  if (!has_epilogue) product.bias = product.activated = {};
+  enqueue([product] {
+    for (const View& view : {product.out, product.a, product.b, product.bias, product.activated}) {
+      check_on_device("matmul", view);
+    }
+    cpu::backend().matmul(product);
+  });
+  return has_epilogue;
+}
+
+std::unique_ptr<Graph> record(const std::function<void()>& enqueue) {
+  check(recording == nullptr, "emulator: this thread is already recording");
+  auto graph = std::make_unique<RecordedGraph>();
+  recording = &graph->nodes;
+  try {
+    enqueue();
+  } catch (...) {
+    recording = nullptr;
+    throw;
+  }
+  recording = nullptr;
+  return graph;
+}
+
+}  // namespace flashgrad::detail::cuda::driver

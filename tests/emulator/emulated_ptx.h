@@ -1,0 +1,91 @@
+// kernels/cuda/ptx.h for the host compiler. That header says what each wrapper does.
+#pragma once
+
+#include "machine.h"
+
+#define FG_DEVICE inline
+
+#define FG_EXPORT_KERNEL(symbol, ...)                                         \
+  extern "C" [[gnu::visibility("default")]] void symbol(const void* kernel) { \
+    ::flashgrad::detail::cuda::entry<__VA_ARGS__>(kernel);                    \
+  }
+
+namespace flashgrad::detail::cuda {
+
+template <class Kernel>
+void entry(const void* kernel) {
+  if (emulator::running.threads > Kernel::threads) emulator::fault("more threads than the kernel's launch bound");
+  (*static_cast<const Kernel*>(kernel))();
+}
+
+inline int thread_index() { return emulator::running.thread; }
+inline int block_index() { return emulator::running.block; }
+inline int block_count() { return emulator::running.blocks; }
+
+template <class T>
+T& shared_memory() {
+  return *reinterpret_cast<T*>(emulator::running.shared);
+}
+using emulator::shared_address;
+
+using emulator::sync_block;
+using emulator::sync_warp;
+
+template <class T>
+T shuffle(T value, int lane) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8);
+  if constexpr (sizeof(T) == 8) {
+    return bit_cast<T>(emulator::shuffle(bit_cast<uint64_t>(value), lane));
+  } else {
+    return bit_cast<T>(static_cast<uint32_t>(emulator::shuffle(bit_cast<uint32_t>(value), lane)));
+  }
+}
+template <class T>
+T shuffle_xor(T value, int lane_mask) {
+  return shuffle(value, thread_index() ^ lane_mask);
+}
+using emulator::ballot;
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+
+template <class T>
+T checked_add(T* to, T value) {
+  emulator::check_atomic(to, sizeof value);
+  const T old = *to;
+  *to = old + value;
+  return old;
+}
+inline float atomic_add(float* to, float value) { return checked_add(to, value); }
+inline double atomic_add(double* to, double value) { return checked_add(to, value); }
+inline int atomic_add(int* to, int value) { return checked_add(to, value); }
+inline int64_t atomic_add(int64_t* to, int64_t value) { return checked_add(to, value); }
+inline int atomic_compare_swap(int* to, int expected, int value) {
+  emulator::check_atomic(to, sizeof value);
+  const int old = *to;
+  if (old == expected) *to = value;
+  return old;
+}
+
+inline float flush_to_zero(float x) { return __builtin_fabsf(x) < __FLT_MIN__ ? __builtin_copysignf(0, x) : x; }
+inline float fast_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+inline float fast_reciprocal(float x) { return flush_to_zero(1 / flush_to_zero(x)); }
+/// Keeps only the 11 bits that the instruction promises.
+inline float fast_tanh(float x) {
+  return x != x ? x : bit_cast<float>((bit_cast<uint32_t>(__builtin_tanhf(x)) + 0x800U) & ~0xFFFU);
+}
+
+inline uint32_t pack_bfloat16(float low, float high) {
+  return BFloat16(low).bits | static_cast<uint32_t>(BFloat16(high).bits) << 16;
+}
+
+using emulator::copy_async;
+using emulator::copy_async_commit;
+template <int Pending>
+void copy_async_wait() {
+  emulator::copy_async_wait(Pending);
+}
+
+inline void load_matrices(uint32_t (&r)[4], const void* row) { emulator::load_matrices(r, row, false); }
+inline void load_matrices_transposed(uint32_t (&r)[4], const void* row) { emulator::load_matrices(r, row, true); }
+inline void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) { emulator::mma(d, a, b0, b1); }
+
+}  // namespace flashgrad::detail::cuda

@@ -1,0 +1,15 @@
+// What the environment chooses. docs/testing.md lists the variables.
+#pragma once
+
+#include "cuda/driver.h"
+
+namespace flashgrad::detail::emulator {
+
+/// The modelled card. Tests of the emulator assign to it.
+cuda::driver::Properties& card();
+/// `capability` is "7.5", "8.6" or "9.0".
+cuda::driver::Properties card_of(const std::string& capability);
+
+unsigned thread_order_seed();
+
+}  // namespace flashgrad::detail::emulator
