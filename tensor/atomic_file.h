@@ -6,6 +6,7 @@
 namespace flashgrad {
 
 /// Writes beside `path`, and takes its place only on `commit`. Until then, and after any failure, `path` is untouched.
+/// A path has one writer at a time: a second one throws.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
@@ -18,6 +19,9 @@ class AtomicFile {
   void commit();
 
  private:
+  void discard();
+  [[noreturn]] void abandon(int error);
+
   std::filesystem::path path_;
   std::filesystem::path partial_;
   int descriptor_ = -1;

@@ -1,0 +1,257 @@
+// A safetensors file is the header's length (8 bytes), a JSON header, and then every tensor's bytes with no gaps.
+#include "safetensors.h"
+
+#include <bit>
+#include <cerrno>
+#include <cmath>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "atomic_file.h"
+#include "impl.h"
+
+namespace flashgrad {
+
+using namespace detail;
+
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+using Json = nlohmann::json;
+
+constexpr const char* metadata_key = "__metadata__";
+constexpr int64_t length_bytes = 8;
+constexpr uint64_t max_header_bytes = 100'000'000;  // the format's own limit
+constexpr int64_t max_elements = int64_t{1} << 56;
+/// What must be converted or cross devices does so in pieces of this many elements, so it is never held twice.
+constexpr int64_t piece_elements = 1 << 20;
+
+struct StoredType {
+  std::string_view name;
+  int bytes;
+  std::optional<DType> dtype;  ///< empty for those that can only be skipped
+};
+
+constexpr StoredType stored_types[] = {
+    {"BOOL", 1, boolean},  {"U8", 1, uint8},    {"U16", 2, uint16},  {"I32", 4, int32},   {"I64", 8, int64},
+    {"BF16", 2, bfloat16}, {"F32", 4, float32}, {"F64", 8, float64}, {"F16", 2, float32}, {"I8", 1, {}},
+    {"I16", 2, {}},        {"U32", 4, {}},      {"U64", 8, {}},      {"F8_E4M3", 1, {}},  {"F8_E5M2", 1, {}}};
+
+struct Entry {
+  std::string name;
+  const StoredType* type;
+  Shape shape;
+  int64_t begin;
+  int64_t end;
+};
+
+char* bytes_of(const Tensor& x) { return static_cast<char*>(view_of(x).data); }
+
+/// The piece of contiguous `x` that starts at element `first`.
+Tensor piece_of(const Tensor& x, int64_t first) {
+  return alias(x, {std::min(piece_elements, x.numel() - first)}, {1}, first);
+}
+
+void write_tensor(AtomicFile& file, const Tensor& tensor) {
+  const Tensor x = dense(tensor);
+  for (int64_t first = 0; first < x.numel(); first += piece_elements) {
+    const Tensor piece =
+        x.device() == Device::cpu ? piece_of(x, first) : copy_of(piece_of(x, first), x.dtype(), Device::cpu);
+    file.write({bytes_of(piece), static_cast<size_t>(piece.numel() * element_size(x.dtype()))});
+  }
+}
+
+float widen_float16(uint16_t bits) {
+  const uint32_t exponent = (bits >> 10) & 31;
+  const uint32_t fraction = bits & 1023;
+  const uint32_t wide_exponent = exponent == 31 ? 255 : exponent + (127 - 15);
+  const float size = exponent == 0 ? static_cast<float>(fraction) * 0x1p-24F
+                                   : std::bit_cast<float>(wide_exponent << 23 | fraction << 13);
+  return (bits >> 15) != 0 ? -size : size;
+}
+
+void read_bytes(std::istream& file, void* bytes, int64_t count) {
+  check(!file.read(static_cast<char*>(bytes), count).fail(), "it is cut short");
+}
+
+/// Fills a piece in the host's memory.
+void read_piece(std::istream& file, const StoredType& type, const Tensor& piece) {
+  if (type.name == "F16") {
+    std::vector<uint16_t> halves(piece.numel());
+    read_bytes(file, halves.data(), piece.numel() * type.bytes);
+    std::transform(halves.begin(), halves.end(), piece.span<float>().begin(), widen_float16);
+    return;
+  }
+  char* bytes = bytes_of(piece);
+  read_bytes(file, bytes, piece.numel() * type.bytes);
+  // To C++, a bool with any other bits is undefined.
+  if (type.dtype == boolean)
+    std::replace_if(
+        bytes, bytes + piece.numel(), [](char byte) { return byte != 0; }, 1);
+}
+
+Tensor read_tensor(std::istream& file, const Entry& entry, Device device) {
+  const std::optional<DType> dtype = entry.type->dtype;
+  if (!dtype) fail("tensor \"{}\" has dtype {}, which flashgrad lacks", entry.name, entry.type->name);
+  Tensor x = allocate(entry.shape, *dtype, device);
+  for (int64_t first = 0; first < x.numel(); first += piece_elements) {
+    const Tensor piece = piece_of(x, first);
+    const Tensor on_host = device == Device::cpu ? piece : allocate(piece.shape(), *dtype, Device::cpu);
+    read_piece(file, *entry.type, on_host);
+    if (device != Device::cpu) copy_values(piece, on_host);
+  }
+  return x;
+}
+
+int64_t count_from(const Json& value, const std::string& name) {
+  check(value.is_number_unsigned() && value.get<uint64_t>() <= max_elements,
+        "tensor \"{}\" has a size or an offset that is negative, huge or not a whole number", name);
+  return value.get<int64_t>();
+}
+
+Entry parse_entry(const std::string& name, const Json& fields) {
+  const auto& type_name = fields.at("dtype").get_ref<const std::string&>();
+  const auto* type = std::find_if(std::begin(stored_types), std::end(stored_types),
+                                  [&](const StoredType& known) { return known.name == type_name; });
+  check(type != std::end(stored_types), "tensor \"{}\" has the unknown dtype \"{}\"", name, type_name);
+  const Json& sizes = fields.at("shape");
+  const Json& offsets = fields.at("data_offsets");
+  check(sizes.is_array() && sizes.size() <= Shape::max_rank && offsets.is_array() && offsets.size() == 2,
+        "tensor \"{}\" needs two offsets and a shape of at most {} dimensions", name, Shape::max_rank);
+
+  Entry entry{name, type, {}, count_from(offsets[0], name), count_from(offsets[1], name)};
+  int64_t extent = 1;  // leaves out zeros, since an empty tensor's strides must not overflow either
+  for (const Json& size : sizes) {
+    entry.shape.push_back(count_from(size, name));
+    const int64_t factor = std::max<int64_t>(entry.shape.back(), 1);
+    check(factor <= max_elements / extent, "tensor \"{}\" has an impossibly large shape", name);
+    extent *= factor;
+  }
+  const int64_t bytes = entry.shape.numel() * type->bytes;
+  check(entry.end - entry.begin == bytes, "tensor \"{}\", {} {}, takes {} bytes, but its offsets are {} and {}", name,
+        type_name, entry.shape, bytes, entry.begin, entry.end);
+  return entry;
+}
+
+/// Leaves `file` at the first tensor's bytes.
+Json read_header(std::istream& file, int64_t file_bytes) {
+  uint64_t length = 0;
+  read_bytes(file, &length, length_bytes);
+  check(file.peek() == '{' && length <= max_header_bytes, "it is not a safetensors file, or its header is damaged");
+  const int64_t end = length_bytes + static_cast<int64_t>(length);
+  check(end <= file_bytes, "it is cut short or damaged: the header claims {} bytes of {}", length, file_bytes);
+
+  // Parsing straight from the file means that a damaged length allocates nothing.
+  Json header;
+  file >> header;
+  int64_t position = file.tellg();
+  while (position < end && std::isspace(file.get()) != 0) ++position;
+  check(position == end, "the header is damaged: it does not take the {} bytes that it claims", length);
+  return header;
+}
+
+/// The tensors in the order of their bytes, which they must cover exactly.
+std::vector<Entry> parse_entries(const Json& header, int64_t data_bytes) {
+  std::vector<Entry> entries;
+  for (const auto& [name, fields] : header.get_ref<const Json::object_t&>()) {
+    if (name != metadata_key) entries.push_back(parse_entry(name, fields));
+  }
+  std::sort(entries.begin(), entries.end(),
+            [](const Entry& a, const Entry& b) { return std::tie(a.begin, a.end) < std::tie(b.begin, b.end); });
+  int64_t covered = 0;
+  for (const Entry& entry : entries) {
+    check(entry.begin == covered, "the offsets are damaged: tensor \"{}\" starts at {}, not at {}", entry.name,
+          entry.begin, covered);
+    covered = entry.end;
+  }
+  check(covered == data_bytes, "it is {}: its tensors take {} bytes, and it holds {}",
+        covered > data_bytes ? "cut short" : "damaged", covered, data_bytes);
+  return entries;
+}
+
+Safetensors read_file(const std::filesystem::path& path, const LoadOptions& options) {
+  std::error_code error;
+  const bool is_file = is_regular_file(path, error);
+  check(is_file, "{}", error ? error.message() : "it is not a regular file");
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  if (!file) fail("{}", std::generic_category().message(errno));
+  // The size comes from the open file, since a trainer may put another under its name at any moment.
+  const int64_t file_bytes = file.tellg();
+  file.seekg(0);
+
+  const Json header = read_header(file, file_bytes);
+  const int64_t data_start = file.tellg();
+  Safetensors content;
+  if (const auto found = header.find(metadata_key); found != header.end() && !found->is_null()) {
+    found->get_to(content.metadata);
+  }
+  for (const Entry& entry : parse_entries(header, file_bytes - data_start)) {
+    if (options.metadata_only || !entry.name.starts_with(options.prefix)) continue;
+    file.seekg(data_start + entry.begin);
+    content.tensors[entry.name] = read_tensor(file, entry, options.device);
+  }
+  return content;
+}
+
+}  // namespace
+
+void save_safetensors(const std::filesystem::path& path, const Safetensors& content) {
+  Json header = Json::object();
+  if (!content.metadata.empty()) header[metadata_key] = content.metadata;
+  for (const auto& [name, x] : content.tensors) {
+    check(x.defined(), "cannot write {}: tensor \"{}\" is undefined", path.string(), name);
+    check(name != metadata_key, "cannot write {}: no tensor may be called {}", path.string(), name);
+  }
+
+  // Wider elements go first, so that each tensor is aligned for readers that map the file.
+  std::vector<Tensor> in_order;
+  int64_t offset = 0;
+  for (const int bytes : {8, 4, 2, 1}) {
+    for (const auto& [name, x] : content.tensors) {
+      if (element_size(x.dtype()) != bytes) continue;
+      const auto* type = std::find_if(std::begin(stored_types), std::end(stored_types),
+                                      [dtype = x.dtype()](const StoredType& known) { return known.dtype == dtype; });
+      const int64_t end = offset + x.numel() * bytes;
+      header[name] = {{"dtype", type->name},
+                      {"shape", std::vector<int64_t>(x.shape().begin(), x.shape().end())},
+                      {"data_offsets", {offset, end}}};
+      in_order.push_back(x);
+      offset = end;
+    }
+  }
+
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::exception& error) {
+    fail("cannot write {}: names and metadata must be UTF-8: {}", path.string(), error.what());
+  }
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const uint64_t length = text.size();
+  check(length <= max_header_bytes, "cannot write {}: names and metadata take {} bytes, and the format allows {}",
+        path.string(), length, max_header_bytes);
+
+  AtomicFile file(path);
+  file.write({reinterpret_cast<const char*>(&length), length_bytes});
+  file.write(text);
+  for (const Tensor& x : in_order) write_tensor(file, x);
+  file.commit();
+}
+
+Safetensors load_safetensors(const std::filesystem::path& path, const LoadOptions& options) {
+  try {
+    return read_file(path, options);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot load {}: {}", path.string(), error.what());
+  } catch (const Json::exception& error) {
+    // The parser quotes what it last read, which may be megabytes.
+    fail("cannot load {}: the header is damaged: {:.200}", path.string(), error.what());
+  } catch (const std::ios_base::failure& error) {
+    fail("cannot load {}: {}", path.string(), error.code().message());
+  }
+}
+
+}  // namespace flashgrad
