@@ -23,6 +23,8 @@ struct TextOptions {
   Encoding encoding = Encoding::automatic;
   /// The most that the files may hold together. 0 stands for half of this machine's memory.
   int64_t max_bytes = 0;
+  /// A folder to leave out wherever it is met, such as the one that a run writes to.
+  std::filesystem::path exclude;
 };
 
 /// Something inside a folder that was left out.

@@ -12,6 +12,13 @@ namespace detail {
 class BytePairs;
 }
 
+/// A byte-level BPE, with tokens spelled as in GPT-2's vocab.json and merges.txt.
+struct BpeVocabulary {
+  std::vector<std::string> tokens;  ///< by id
+  std::vector<std::string> merges;  ///< two tokens with a space between them, the first to apply first
+  std::vector<std::string> added;   ///< tokens that are found whole in the text, such as <|endoftext|>
+};
+
 struct EncodeOptions {
   /// One character of the vocabulary, in UTF-8, that stands in for each character outside it. Without one, such a
   /// character is an error that names and counts them all.
@@ -29,8 +36,7 @@ class Tokenizer {
   Tokenizer();
   /// One token for each character of `text`, in the order of their code points; or, if it was read as bytes, the above.
   explicit Tokenizer(const Text& text);
-  /// GPT-2's byte-level BPE, from the contents of its vocab.json and merges.txt.
-  static Tokenizer bpe(std::string_view vocabulary, std::string_view merges);
+  explicit Tokenizer(BpeVocabulary vocabulary);
 
   /// JSON, for a checkpoint's metadata.
   std::string serialize() const;
@@ -60,13 +66,11 @@ class Tokenizer {
   std::string decode(std::span<const int64_t> ids) const;
   /// The token that GPT-2 has between documents, if there is one.
   std::optional<int64_t> end_of_text() const;
-
-  /// For the library's own use. Null unless the kind is `bpe`.
-  const detail::BytePairs* byte_pairs() const { return pairs_.get(); }
+  /// Null unless the kind is `bpe`.
+  const BpeVocabulary* bpe_vocabulary() const;
 
  private:
   explicit Tokenizer(std::u32string characters);
-  explicit Tokenizer(std::shared_ptr<const detail::BytePairs> pairs);
 
   Kind kind_ = Kind::bytes;
   std::shared_ptr<const std::u32string> characters_;  ///< by id
@@ -74,7 +78,7 @@ class Tokenizer {
   std::shared_ptr<const detail::BytePairs> pairs_;
 };
 
-/// As in "3 of 2 kinds: 'é' (U+00E9) 2 times, '✓' (U+2713) once", the commonest first, shortened if there are many.
+/// As in "'é' (U+00E9) 2 times, '✓' (U+2713) once (3 in all)", the commonest first, shortened if there are many.
 std::string describe_characters(const std::map<char32_t, int64_t>& counts);
 
 }  // namespace flashgrad::gpt

@@ -23,6 +23,8 @@ std::string to_utf8(std::u32string_view characters);
 /// U+FFFD stands for whatever is not a character.
 std::u32string from_utf8(std::string_view bytes);
 inline std::string repair_utf8(std::string_view bytes) { return to_utf8(from_utf8(bytes)); }
+/// How many bytes at the start are whole characters.
+size_t valid_utf8_prefix(std::string_view bytes);
 /// How many bytes at the end start a character without finishing it.
 size_t unfinished_utf8(std::string_view bytes);
 

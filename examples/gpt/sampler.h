@@ -1,0 +1,39 @@
+// Generation. Several threads may generate from one model at once, as long as none changes it.
+#pragma once
+
+#include "model.h"
+#include "tokenizer.h"
+
+namespace flashgrad::gpt {
+
+struct SampleOptions {
+  int64_t tokens = 500;           ///< the most to generate
+  double temperature = 0.8;       ///< 0 always takes the likeliest token
+  int64_t top_k = 0;              ///< draws among the k likeliest tokens; 0 among all
+  double top_p = 1;               ///< then among the fewest whose probabilities add up to this
+  std::vector<std::string> stop;  ///< the text ends just before the first of these
+  uint64_t seed = 0;
+  bool cache = true;  ///< without the cache, each token takes a pass over the whole window
+
+  /// Throws, naming the option and its value, unless each is in range.
+  void check() const;
+};
+
+/// Gets each new piece of text, and returns whether to go on. A piece is whole characters, unless the tokens are bytes.
+using TextSink = std::function<bool(std::string_view)>;
+
+/// The text that follows `prompt`, from a model in eval mode. It also ends at the tokenizer's end-of-text token.
+///
+/// The model sees the prompt's last `context` tokens, and then each new token. When one no longer fits, the window
+/// shrinks to the latest half of the context and grows again from there, with and without the cache.
+std::string generate(const Gpt& model, const Tokenizer& tokenizer, std::string_view prompt,
+                     const SampleOptions& options = {}, const TextSink& sink = {});
+
+/// The same on token ids, for a prompt of at least one. It leaves `options.stop` to `sink`.
+std::vector<int64_t> generate_ids(const Gpt& model, std::vector<int64_t> prompt, const SampleOptions& options = {},
+                                  const std::function<bool(int64_t)>& sink = {});
+
+/// The token that the options choose from these logits, given a uniform random number in [0, 1).
+int64_t choose_token(std::span<const float> logits, const SampleOptions& options, double uniform);
+
+}  // namespace flashgrad::gpt
