@@ -1,0 +1,119 @@
+// Chooses an attention kernel, and gives it tensors that it can read.
+#include <list>
+
+#include "../../check.h"
+#include "../backend.h"
+#include "call.h"
+
+namespace flashgrad::detail::cuda {
+namespace {
+
+struct Family {
+  AttentionKernel kernel;
+  /// Why it cannot serve these arguments on this card; empty if it can.
+  std::string (*obstacle)(const AttentionArgs&);
+  void (*forward)(const AttentionArgs&);
+  void (*backward)(const AttentionBackwardArgs&);
+  bool whole_chunks;
+};
+
+std::string no_obstacle(const AttentionArgs& /*args*/) { return {}; }
+
+std::string tensor_core_obstacle(const AttentionArgs& args) {
+  const driver::Properties& card = driver::properties();
+  if (card.compute_capability < 80) {
+    return message("needs compute capability 8.0 or more, and {} has {}.{}", card.name, card.compute_capability / 10,
+                   card.compute_capability % 10);
+  }
+  return args.q.dtype == bfloat16 ? "" : message("takes bfloat16, not {}", args.q.dtype);
+}
+
+/// The fastest first.
+constexpr Family families[] = {
+    {AttentionKernel::tensor_core, tensor_core_obstacle, flash::tensor_core_forward, flash::tensor_core_backward, true},
+    {AttentionKernel::simple, no_obstacle, flash::simple_forward, flash::simple_backward, false},
+};
+
+const Family& choose(const AttentionArgs& args) {
+  // Positions are 32-bit in the kernels, and sums of two must not overflow.
+  constexpr int64_t most = 1'000'000'000;
+  const Shape& q = args.q.shape;
+  check(q[0] * q[1] <= most && q[2] <= most && args.k.shape[2] <= most,
+        "attention: a GPU takes at most {} heads in a batch, queries and keys: q {}, k {}", most, q, args.k.shape);
+  for (const Family& family : families) {
+    if (args.kernel != AttentionKernel::automatic && args.kernel != family.kernel) continue;
+    const std::string obstacle = family.obstacle(args);
+    if (obstacle.empty()) return family;
+    check(args.kernel == AttentionKernel::automatic, "attention: the {} kernel {}", name(family.kernel), obstacle);
+  }
+  fail("attention: the {} kernel does not run on tensors on cuda", name(args.kernel));
+}
+
+/// Stands padded copies in for tensors whose rows are not whole aligned chunks, such as heads of size 59.
+class Staging {
+ public:
+  explicit Staging(const Family& family) : needed_(family.whole_chunks) {}
+
+  void input(View& tensor) {
+    const View original = tensor;
+    if (!replace(tensor)) return;
+    if (tensor.shape != original.shape) driver::fill_zero(tensor.data, tensor.bytes());
+    copy(part_of(tensor, original), original);
+  }
+
+  void output(View& tensor) {
+    const View original = tensor;
+    if (replace(tensor)) outputs_.emplace_back(original, part_of(tensor, original));
+  }
+
+  void copy_outputs_back() const {
+    for (const auto& [original, staged] : outputs_) copy(original, staged);
+  }
+
+ private:
+  bool replace(View& tensor) {
+    if (!needed_ || flash::in_whole_chunks(tensor)) return false;
+    tensor.shape.back() = ceil_div<int64_t>(tensor.shape.back(), 8) * 8;
+    tensor.strides = contiguous_strides(tensor.shape);
+    tensor.data = buffers_.emplace_back(Device::cuda, tensor.bytes()).data();
+    return true;
+  }
+
+  static View part_of(View padded, const View& original) {
+    padded.shape = original.shape;
+    return padded;
+  }
+
+  static void copy(const View& to, const View& from) { backend().map({.out = to, .inputs = {from}}); }
+
+  bool needed_;
+  std::list<Buffer> buffers_;
+  std::vector<std::pair<View, View>> outputs_;
+};
+
+}  // namespace
+
+AttentionKernel CudaBackend::attention_kernel(const AttentionArgs& args) { return choose(args).kernel; }
+
+void CudaBackend::attention(const AttentionArgs& args) {
+  const Family& family = choose(args);
+  AttentionArgs staged = args;
+  Staging staging(family);
+  for (View* tensor : {&staged.q, &staged.k, &staged.v}) staging.input(*tensor);
+  staging.output(staged.out);
+  family.forward(staged);
+  staging.copy_outputs_back();
+}
+
+void CudaBackend::attention_backward(const AttentionBackwardArgs& args) {
+  const Family& family = choose(args.forward);
+  AttentionBackwardArgs staged = args;
+  AttentionArgs& forward = staged.forward;
+  Staging staging(family);
+  for (View* tensor : {&forward.q, &forward.k, &forward.v, &forward.out, &staged.dout}) staging.input(*tensor);
+  for (View* tensor : {&staged.dq, &staged.dk, &staged.dv}) staging.output(*tensor);
+  family.backward(staged);
+  staging.copy_outputs_back();
+}
+
+}  // namespace flashgrad::detail::cuda

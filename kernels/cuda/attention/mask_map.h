@@ -1,0 +1,77 @@
+// The pass that finds which cells of the scores a variant's mask empties, and which it leaves whole. It runs on the
+// device before each attention kernel, so a captured step follows a mask whose tensors change.
+#pragma once
+
+#include "head.h"
+
+namespace flashgrad::detail::cuda::flash {
+
+inline constexpr int mask_map_threads = 64;
+
+/// One thread a cell.
+template <class Variant>
+struct FillMaskMap : KernelOf<mask_map_threads> {
+  Problem p;
+
+  struct Cell {
+    Head<Variant> head;
+    int first_row, last_row, first_key, last_key;
+  };
+
+  FG_DEVICE Cell cell_at(int64_t index) const {
+    const MaskMap& map = p.mask;
+    const auto plane = static_cast<int>(index / map.columns / map.rows);
+    const int first_row = static_cast<int>(index / map.columns % map.rows) << map.shift;
+    const int first_key = static_cast<int>(index % map.columns) << map.shift;
+    const int side = 1 << map.shift;
+    return {{p, plane / map.heads, plane % map.heads},
+            first_row,
+            smaller(first_row + side, p.queries) - 1,
+            first_key,
+            smaller(first_key + side, p.keys) - 1};
+  }
+
+  /// By interval arithmetic, which may leave a cell undecided.
+  FG_DEVICE Coverage bound(const Cell& cell) const {
+    if (cell.first_key > cell.last_row + p.reach) return Coverage::empty;
+    const Head<Variant>& head = cell.head;
+    return Variant::coverage(p.arguments, head.batch, head.head, head.query(cell.first_row), head.query(cell.last_row),
+                             cell.first_key, cell.last_key);
+  }
+
+  /// The warp tries positions until it has seen both outcomes.
+  FG_DEVICE Coverage test(const Cell& cell) const {
+    bool kept = false;
+    bool masked = false;
+    for (int row = cell.first_row; row <= cell.last_row; ++row) {
+      for (int key = cell.first_key + lane_index(); key <= cell.last_key; key += warp_size) {
+        const bool attends = cell.head.attends(row, key);
+        kept |= attends;
+        masked |= !attends;
+      }
+      if (row % 8 != 7 && row != cell.last_row) continue;
+      kept = ballot(kept) != 0;
+      masked = ballot(masked) != 0;
+      if (kept && masked) return Coverage::partial;
+    }
+    return kept ? Coverage::full : Coverage::empty;
+  }
+
+  FG_DEVICE void operator()() const {
+    if constexpr (Variant::has_mask) {
+      const MaskMap& map = p.mask;
+      const int64_t cells = int64_t{map.batches} * map.heads * map.rows * map.columns;
+      const int64_t index = int64_t{block_index()} * threads + thread_index();
+      Coverage coverage = index < cells ? bound(cell_at(index)) : Coverage::empty;
+      const uint32_t undecided = ballot(coverage == Coverage::partial);
+      for (int lane = 0; lane < warp_size; ++lane) {
+        if ((undecided >> lane & 1U) == 0) continue;
+        const Coverage found = test(cell_at(index - lane_index() + lane));
+        if (lane == lane_index()) coverage = found;
+      }
+      if (index < cells) map.cells[index] = coverage;
+    }
+  }
+};
+
+}  // namespace flashgrad::detail::cuda::flash

@@ -1,0 +1,158 @@
+// bfloat16 tiles in shared memory and in registers, and their product on mma.sync tensor cores.
+#pragma once
+
+#include "problem.h"
+
+namespace flashgrad::detail::cuda::flash {
+
+/// Eight bfloat16: what one asynchronous copy moves, and one row of an ldmatrix matrix.
+struct alignas(16) Chunk {
+  uint32_t pair[4];
+};
+
+/// A thread's share of 16 x 16 elements of an operand.
+struct Fragment {
+  uint32_t pair[4];
+};
+
+/// Strips, rounded to bfloat16. An accumulator already has the layout of a left operand, so no lane trades with
+/// another.
+template <int Strips, int Columns>
+struct RegisterTile {
+  Fragment fragments[Strips][Columns / 16];
+
+  FG_DEVICE explicit RegisterTile(const float (&strips)[Strips][Columns / 2]) {
+    FG_UNROLL
+    for (int s = 0; s < Strips; ++s) {
+      FG_UNROLL
+      for (int i = 0; i < Columns / 4; ++i) {
+        fragments[s][i / 4].pair[i % 4] = pack_bfloat16(strips[s][2 * i], strips[s][2 * i + 1]);
+      }
+    }
+  }
+
+  FG_DEVICE Fragment left(int row, int column) const { return fragments[row / 16][column / 16]; }
+};
+
+/// The part of a shared tile from one element on, as an operand. `first_row` and `first_column` are the tile's own.
+template <class Tile, bool Transposed>
+struct TileOperand {
+  const Tile& tile;
+  int first_row, first_column;
+
+  FG_DEVICE Fragment left(int row, int column) const { return load<true>(row, column); }
+  FG_DEVICE Fragment right(int row, int column) const { return load<false>(row, column); }
+
+  /// mma wants the four 8 x 8 matrices of an operand in column order, and a right operand's each transposed.
+  template <bool Left>
+  FG_DEVICE Fragment load(int row, int column) const {
+    const int lane = lane_index();
+    const Chunk* address =
+        Transposed ? &tile.at(first_row + column, first_column + row, lane / 16 * 8 + lane % 8, lane / 8 % 2)
+                   : &tile.at(first_row + row, first_column + column, lane % 16, lane / 16);
+    Fragment fragment;
+    if constexpr (Left == Transposed) {
+      load_matrices_transposed(fragment.pair, address);
+    } else {
+      load_matrices(fragment.pair, address);
+    }
+    return fragment;
+  }
+};
+
+/// Row-major, except that the chunks of each row are shuffled ("swizzled"). The same chunk of eight successive rows
+/// then lies in eight different groups of banks, and ldmatrix reads them at once.
+template <int Rows, int Columns>
+class SharedTile {
+ public:
+  FG_DEVICE TileOperand<SharedTile, false> from(int row = 0, int column = 0) const { return {*this, row, column}; }
+  FG_DEVICE TileOperand<SharedTile, true> transposed(int column = 0) const { return {*this, 0, column}; }
+
+  /// A chunk of the 16 x 16 block at (row, column). Only the last two arguments vary by lane, so the compiler keeps a
+  /// few addresses and reaches the rest by constant offsets.
+  FG_DEVICE const Chunk& at(int row, int column, int row_within, int chunk_within) const {
+    return chunks_[index(row, column, row_within, chunk_within)];
+  }
+
+  /// The block starts to copy a tile, with zeros for the rows and columns that the tensor lacks.
+  template <int Threads>
+  FG_DEVICE void start_load(Slab<BFloat16> from) {
+    constexpr int rows_a_pass = Threads / row_chunks;
+    const auto thread = static_cast<unsigned>(thread_index());
+    const auto first = static_cast<int>(thread / row_chunks);
+    const auto chunk = static_cast<int>(thread % row_chunks);
+    const int rows_left = 8 * chunk < from.columns ? from.rows - first : 0;
+    const BFloat16* source = from.row(first) + 8 * chunk;
+    FG_UNROLL
+    for (int row = 0; row < Rows; row += rows_a_pass, source += rows_a_pass * from.stride) {
+      if (rows_a_pass > Rows && first >= Rows) break;
+      copy_async(&chunks_[index(row / 8 * 8, 0, first + row % 8, chunk)], source, row < rows_left);
+    }
+  }
+
+  /// A warp writes its strips, from `first_row` on.
+  template <int Strips, int Width>
+  FG_DEVICE void write(int first_row, const RegisterTile<Strips, Width>& from) {
+    const int lane = lane_index();
+    FG_UNROLL
+    for (int row = 0; row < 16 * Strips; row += 16) {
+      FG_UNROLL
+      for (int i = 0; i < Width / 4; ++i) {
+        const int column = i / 4 * 16;
+        Chunk& chunk = chunks_[index(first_row + row + i % 2 * 8, column + i / 2 % 2 * 8, lane / 4, 0)];
+        chunk.pair[lane % 4] = from.left(row, column).pair[i % 4];
+      }
+    }
+  }
+
+  /// A warp sends its strips to global memory. They pass through its rows of this tile, to leave in whole chunks.
+  template <int Strips, int Width>
+  FG_DEVICE void store_through(int first_row, const RegisterTile<Strips, Width>& strips, Slab<BFloat16> to) {
+    write(first_row, strips);
+    sync_warp();
+    constexpr int width_chunks = Width / 8;
+    const int chunk = lane_index() % width_chunks;
+    FG_UNROLL
+    for (int pass = 0; pass < 16 * Strips; pass += warp_size / width_chunks) {
+      const int row = pass + lane_index() / width_chunks;
+      if (row < to.rows && 8 * chunk < to.columns) {
+        reinterpret_cast<Chunk*>(to.row(row))[chunk] = at(first_row, 0, row, chunk);
+      }
+    }
+  }
+
+ private:
+  static constexpr int row_chunks = Columns / 8;
+  static constexpr int shuffled = smaller(row_chunks, 8);  ///< the banks span 8 chunks; shorter rows share a span
+
+  /// `row` is a multiple of 8, and column / 8 has no bit in common with `chunk_within`.
+  FG_DEVICE static unsigned index(unsigned row, unsigned column, unsigned row_within, unsigned chunk_within) {
+    const unsigned of_lane = row_within * row_chunks + (chunk_within ^ (row_within / (8 / shuffled) % shuffled));
+    return row * row_chunks + column / 64 * 8 + (of_lane ^ (column / 8 % 8));
+  }
+
+  Chunk chunks_[Rows * row_chunks];
+};
+
+/// A warp adds a b to its strips. The operands' shared dimension is Depth.
+template <int Depth, int Strips, int N, class Left, class Right>
+FG_DEVICE void multiply_add(float (&strips)[Strips][N], const Left& a, const Right& b) {
+  using Eight = float[4];  // a thread's share of eight columns
+  FG_UNROLL
+  for (int depth = 0; depth < Depth; depth += 16) {
+    Fragment left[Strips];
+    FG_UNROLL
+    for (int s = 0; s < Strips; ++s) left[s] = a.left(16 * s, depth);
+    FG_UNROLL
+    for (int e = 0; e < N; e += 8) {
+      const Fragment right = b.right(depth, 2 * e);
+      FG_UNROLL
+      for (int s = 0; s < Strips; ++s) {
+        mma(reinterpret_cast<Eight&>(strips[s][e]), left[s].pair, right.pair[0], right.pair[1]);
+        mma(reinterpret_cast<Eight&>(strips[s][e + 4]), left[s].pair, right.pair[2], right.pair[3]);
+      }
+    }
+  }
+}
+
+}  // namespace flashgrad::detail::cuda::flash
