@@ -1,10 +1,13 @@
 // flashgrad's whole public API. Everything in a `detail` namespace is internal.
 #pragma once
 
+#include "autograd/captured_step.h"
 #include "autograd/engine.h"
 #include "autograd/gradcheck.h"
 #include "nn/attention.h"
+#include "kernels/profiler.h"
 #include "nn/containers.h"
+#include "nn/data_parallel.h"
 #include "nn/init.h"
 #include "nn/layers.h"
 #include "nn/optimizer.h"

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "device.h"
+
+namespace flashgrad {
+
+/// The totals of one kind of kernel call.
+struct ProfileEntry {
+  std::string name;  ///< as in "matmul bfloat16 [4096 x 384] [384 x 1536]"
+  Device device = cpu;
+  int64_t calls = 0;
+  double seconds = 0;
+  double flops = 0;  ///< counted for products and attention only
+  double bytes = 0;  ///< each operand once, which is the least that must move
+};
+
+/// While it lives, the calling thread's kernels are timed, and on a GPU marked as NVTX ranges. A CapturedStep then
+/// runs as a plain call, so that its kernels can be told apart. Profilers nest, and the newest one counts.
+class Profiler {
+ public:
+  Profiler();
+  ~Profiler();
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+
+  /// What has run so far, slowest first. It waits for a GPU.
+  std::vector<ProfileEntry> entries() const;
+  /// The same as text, with each entry's share of the time, FLOP/s and bytes/s. Calls and times are divided by `steps`.
+  std::string table(int64_t steps = 1) const;
+
+  struct Log;
+
+ private:
+  std::unique_ptr<Log> log_;
+};
+
+}  // namespace flashgrad
