@@ -57,4 +57,9 @@ CheckpointInfo read_checkpoint_info(const std::filesystem::path& file);
 void save_checkpoint(const std::filesystem::path& file, const CheckpointInfo& info, const Gpt& model,
                      const StateDict& optimizer_state = {});
 
+/// The stored weights in a model of this configuration, which may differ from the stored one in its dropout.
+Gpt read_model(const std::filesystem::path& file, const ModelConfig& config, Device device = cpu);
+/// What `save_checkpoint` was given as `optimizer_state`.
+StateDict read_optimizer_state(const std::filesystem::path& file, Device device = cpu);
+
 }  // namespace flashgrad::gpt

@@ -27,4 +27,7 @@ std::string to_json_line(const Metric& metric);
 /// A run folder's metrics. A last line that a crash cut short is left out; other damage is an error.
 std::vector<Metric> read_metrics(const std::filesystem::path& folder);
 
+/// The best evaluation, if the latest is over 1% worse although the training loss has gone on falling.
+std::optional<Metric> overfits_since(const std::vector<Metric>& metrics);
+
 }  // namespace flashgrad::gpt

@@ -28,6 +28,8 @@ struct ModelConfig {
 
   /// Throws, naming the setting and its value, unless a model can have this shape.
   void check() const;
+  /// The elements of the model's matrices, which is nearly all of its parameters.
+  double matrix_elements() const;
 };
 
 }  // namespace flashgrad::gpt

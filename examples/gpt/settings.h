@@ -26,7 +26,8 @@ struct Settings {
   std::string optimizer = "adamw";
   double lr = 1e-3;
   double muon_lr = 0.02;
-  double momentum = 0.9;
+  double muon_momentum = 0.9;
+  int64_t muon_iterations = 5;
   double weight_decay = 0.1;
   double clip = 1;
   int64_t warmup = 100;
@@ -50,18 +51,23 @@ struct Settings {
 /// Values as a person would type them, by their flag's name, as in {"eval-every", "100"}.
 using Overrides = std::map<std::string, std::string>;
 
+/// When a setting is decided for good.
+enum class Fixed : unsigned char { never, with_the_run, with_the_weights };
+
 struct SettingDescription {
   std::string name;
   std::string type;  ///< "INT", "FLOAT", "NAME" or the choices, as in "cosine|linear"; empty for a switch
   std::string group;
   std::string help;
   std::string value;
+  Fixed fixed = Fixed::never;
 };
 
-/// Every setting that `apply` takes, in a fixed order, with its value in `settings`.
+/// Every setting that `apply_overrides` takes, in a fixed order, with its value in `settings`.
 std::vector<SettingDescription> setting_descriptions(const Settings& settings = {});
-/// Parses and assigns. An unknown name or a malformed value is an error.
-void apply(const Overrides& overrides, Settings& settings);
+/// Parses and assigns. An unknown name or a malformed value is an error. Unless they are given too, "attention-dropout"
+/// follows "dropout", and "muon-lr" keeps its proportion to "lr".
+void apply_overrides(const Overrides& overrides, Settings& settings);
 
 std::string to_json(const Settings& settings);
 Settings settings_from_json(const std::string& json);

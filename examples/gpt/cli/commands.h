@@ -1,7 +1,7 @@
 // The subcommands. main.cpp fills in their options. Each returns the exit status, or throws.
 #pragma once
 
-#include <flashgrad/gpt/checkpoint.h>
+#include <flashgrad/gpt/run.h>
 
 namespace flashgrad::gpt::cli {
 
@@ -10,21 +10,15 @@ struct ModelChoice {
   std::string path;
   std::string checkpoint;  ///< "best", "last", or empty for `load_model`'s default
   std::string device = "auto";
+  bool quiet = false;
 };
 
-/// Says on standard error which file and device it chose.
+/// Unless quiet, says on standard error which file and device it chose.
 LoadedModel open_model(const ModelChoice& choice);
 
 struct TrainCommand {
-  std::vector<std::string> data;
-  std::vector<std::string> val_data;
-  std::string out;
-  std::string resume;
-  std::string init_from;
-  Overrides overrides;
-  int64_t stop_after = 0;
-  bool overwrite = false;
-  bool profile = false;
+  RunOptions run;
+  std::string resume;  ///< the folder
 };
 int run(const TrainCommand& command);
 

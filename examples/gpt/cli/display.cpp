@@ -1,0 +1,143 @@
+#include "display.h"
+
+#include <flashgrad/gpt/evaluation.h>
+#include <flashgrad/gpt/hardware.h>
+#include <flashgrad/nn/distributed.h>
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+
+namespace flashgrad::gpt::cli {
+namespace {
+
+constexpr double seconds_between_bars = 0.2;
+constexpr double seconds_between_lines = 5;
+
+void put(const std::string& text, FILE* stream = stdout) {
+  std::fputs(text.c_str(), stream);
+  std::fflush(stream);
+}
+
+int terminal_columns() {
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string describe_text(const RunOutline& run) {
+  const int64_t available = count_windows(run.val_tokens, run.settings.model.context);
+  const std::string windows = run.val_windows == available
+                                  ? "all " + with_commas(available)
+                                  : with_commas(run.val_windows) + " of its " + with_commas(available);
+  return fmt::format("{} {}s to train on, {} to validate on ({} windows), a vocabulary of {}",
+                     with_commas(run.train_tokens), run.unit, with_commas(run.val_tokens), windows,
+                     with_commas(run.settings.model.vocabulary));
+}
+
+std::string describe_plan(const RunOutline& run) {
+  const Settings& s = run.settings;
+  const double passes = static_cast<double>(s.steps) * static_cast<double>(s.batch * s.model.context) /
+                        static_cast<double>(run.train_tokens);
+  const std::string steps =
+      fmt::format("{} steps of {} windows, {:.3g} passes over the text", with_commas(s.steps), s.batch, passes);
+  const std::string length =
+      s.minutes > 0 ? fmt::format("{}, at a first guess {}", duration(60 * s.minutes), steps) : steps;
+  return fmt::format("{}: {}", s.preset == "auto" ? "chosen for this device and text" : "preset " + s.preset, length);
+}
+
+}  // namespace
+
+Display::Display() : silent_(distributed::rank() != 0), terminal_(isatty(STDOUT_FILENO) != 0) {}
+
+void Display::say(const std::string& line) {
+  erase_bar();
+  if (!silent_) put(line + "\n");
+}
+
+void Display::notice(const std::string& message) {
+  erase_bar();
+  if (!silent_) put("note: " + message + "\n", stderr);
+}
+
+void Display::profiled(const std::string& table) { say(table); }
+
+void Display::started(const RunOutline& run) {
+  const Settings& s = run.settings;
+  const ModelConfig& m = s.model;
+  minutes_ = s.minutes;
+  if (s.device == "auto" && cuda_status().gpu_present && !cuda_available()) {
+    notice("the GPU is not used: " + cuda_status().reason);
+  }
+  say(fmt::format("device     {}{}, {}, attention kernel: {}", describe_device(run.device),
+                  run.processes > 1 ? fmt::format(" in each of {} processes", run.processes) : "", name(run.dtype),
+                  name(run.attention_kernel)));
+  say("text       " + describe_text(run));
+  say(fmt::format("model      {} parameters: {}, {} layers, {} heads, width {}, context {}, {} attention, dropout {}",
+                  with_commas(run.parameters), name(m.architecture), m.layers, m.heads, m.width, m.context, m.attention,
+                  m.dropout));
+  say(fmt::format("optimizer  {}AdamW at {:.3g}, {} warm-up steps, {} decay",
+                  s.optimizer == "muon" ? fmt::format("Muon at {:.3g} and ", s.muon_lr) : "", s.lr, s.warmup,
+                  s.schedule));
+  say("plan       " + describe_plan(run));
+  if (run.steps_taken > 0) say(fmt::format("resuming after step {}", run.steps_taken));
+}
+
+void Display::stepped(const Metric& metric, int64_t steps) {
+  losses_ += metric.train_loss;
+  token_rates_ += metric.tokens_per_s;
+  ++count_;
+  const double pause = terminal_ ? seconds_between_bars : seconds_between_lines;
+  if (first_ && !metric.val_loss && metric.elapsed_s < shown_at_s_ + pause) return;
+
+  const auto count = static_cast<double>(count_);
+  std::string status = fmt::format("step {}/{}  loss {:.4f}", metric.step, steps, losses_ / count);
+  if (metric.val_loss) status += fmt::format("  val {:.4f}", *metric.val_loss);
+  status += fmt::format("  {} tokens/s", with_commas(std::llround(token_rates_ / count)));
+  if (first_ && metric.step < steps) {
+    const double pace = (metric.elapsed_s - first_->elapsed_s) / static_cast<double>(metric.step - first_->step);
+    const double left =
+        minutes_ > 0 ? 60 * minutes_ - metric.elapsed_s : pace * static_cast<double>(steps - metric.step);
+    status += fmt::format("  {} left", duration(std::max(left, 0.0)));
+  }
+  if (terminal_ && !metric.val_loss) {
+    draw_bar(static_cast<double>(metric.step) / static_cast<double>(steps), status);
+  } else {
+    say(status);
+  }
+  if (!first_) first_ = metric;
+  shown_at_s_ = metric.elapsed_s;
+  losses_ = token_rates_ = 0;
+  count_ = 0;
+}
+
+void Display::draw_bar(double share, const std::string& status) {
+  if (silent_) return;
+  const int columns = terminal_columns() - 1;
+  const int width = std::clamp(columns - 70, 10, 40);
+  const auto filled = static_cast<int>(share * width);
+  const std::string line = fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(width - filled, '.'), status);
+  put("\r" + line.substr(0, columns) + "\033[K");
+  bar_shown_ = true;
+}
+
+void Display::erase_bar() {
+  if (bar_shown_) put("\r\033[K");
+  bar_shown_ = false;
+}
+
+std::string with_commas(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  return digits;
+}
+
+std::string duration(double seconds) {
+  if (seconds < 59.95) return fmt::format("{:.1f} s", seconds);
+  const int64_t whole = std::llround(seconds);
+  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
+  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
+}
+
+}  // namespace flashgrad::gpt::cli

@@ -1,0 +1,44 @@
+// What `train` shows while it runs.
+#pragma once
+
+#include <flashgrad/gpt/run.h>
+
+namespace flashgrad::gpt::cli {
+
+/// A progress bar on a terminal, and plain lines otherwise. Output that cannot be written is dropped, so that a closed
+/// pipe or terminal never ends a run. In a job of several processes, only the first speaks.
+class Display : public RunObserver {
+ public:
+  Display();
+  /// Leaves the cursor on a fresh line for an error message.
+  ~Display() override { erase_bar(); }
+
+  void notice(const std::string& message) override;
+  void started(const RunOutline& outline) override;
+  void stepped(const Metric& metric, int64_t steps) override;
+  void profiled(const std::string& table) override;
+
+  void say(const std::string& line);
+
+ private:
+  void erase_bar();
+  void draw_bar(double share, const std::string& status);
+
+  bool silent_;
+  bool terminal_;
+  bool bar_shown_ = false;
+  double minutes_ = 0;
+  std::optional<Metric> first_;
+  double shown_at_s_ = 0;
+  // Sums over the steps since the last line, for its means.
+  double losses_ = 0;
+  double token_rates_ = 0;
+  int64_t count_ = 0;
+};
+
+/// As in "1,115,394".
+std::string with_commas(int64_t number);
+/// As in "7.9 s", "3 min 05 s" or "2 h 10 min".
+std::string duration(double seconds);
+
+}  // namespace flashgrad::gpt::cli

@@ -1,0 +1,79 @@
+#include "metrics.h"
+
+#include <flashgrad/kernels/error.h>
+#include <fmt/format.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "utf8.h"
+
+namespace flashgrad::gpt {
+namespace {
+
+Metric parse_line(const std::string& line) {
+  const auto json = nlohmann::json::parse(line);
+  Metric metric;
+  json.at("step").get_to(metric.step);
+  json.at("train_loss").get_to(metric.train_loss);
+  json.at("step_ms").get_to(metric.step_ms);
+  json.at("elapsed_s").get_to(metric.elapsed_s);
+  metric.lr = json.value("lr", 0.0);
+  metric.tokens_per_s = json.value("tokens_per_s", 0.0);
+  if (json.contains("val_loss")) metric.val_loss = json.at("val_loss").get<double>();
+  metric.sample = json.value("sample", "");
+  return metric;
+}
+
+/// The mean training loss of the steps that lead up to an entry. One batch's loss is too noisy to compare.
+double recent_train_loss(const std::vector<Metric>& metrics, size_t last) {
+  const size_t count = std::min<size_t>(last + 1, 20);
+  double sum = 0;
+  for (size_t i = 0; i < count; ++i) sum += metrics[last - i].train_loss;
+  return sum / static_cast<double>(count);
+}
+
+}  // namespace
+
+std::string to_json_line(const Metric& metric) {
+  std::string line =
+      fmt::format(R"({{"step":{},"train_loss":{},"lr":{},"step_ms":{:.4f},"tokens_per_s":{:.0f},"elapsed_s":{:.4f})",
+                  metric.step, metric.train_loss, metric.lr, metric.step_ms, metric.tokens_per_s, metric.elapsed_s);
+  if (metric.val_loss) line += fmt::format(R"(,"val_loss":{})", *metric.val_loss);
+  if (!metric.sample.empty()) {
+    line += R"(,"sample":)" + nlohmann::json(detail::repair_utf8(metric.sample)).dump(-1, ' ', true);
+  }
+  return line + "}\n";
+}
+
+std::vector<Metric> read_metrics(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "metrics.jsonl";
+  std::ifstream file(path);
+  if (!file) throw Error("cannot read " + path.string());
+  std::vector<Metric> metrics;
+  // Meeting the end of the file instead of a line end means that the line was cut short.
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    try {
+      metrics.push_back(parse_line(line));
+    } catch (const nlohmann::json::exception& error) {
+      throw Error(fmt::format("{}: line {} is damaged: {}", path.string(), metrics.size() + 1, error.what()));
+    }
+  }
+  return metrics;
+}
+
+std::optional<Metric> overfits_since(const std::vector<Metric>& metrics) {
+  std::optional<size_t> best;
+  size_t latest = 0;
+  for (size_t i = 0; i < metrics.size(); ++i) {
+    if (!metrics[i].val_loss) continue;
+    latest = i;
+    if (!best || metrics[i].val_loss < metrics[*best].val_loss) best = i;
+  }
+  if (!best) return {};
+  const bool worse = metrics[latest].val_loss.value_or(0) > 1.01 * metrics[*best].val_loss.value_or(0);
+  if (worse && recent_train_loss(metrics, latest) < recent_train_loss(metrics, *best)) return metrics[*best];
+  return {};
+}
+
+}  // namespace flashgrad::gpt

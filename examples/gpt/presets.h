@@ -1,0 +1,38 @@
+// Named settings, and the choice that is made without a name.
+#pragma once
+
+#include <flashgrad/kernels/device.h>
+
+#include "settings.h"
+
+namespace flashgrad::gpt {
+
+struct Preset {
+  std::string summary;
+  Settings settings;
+};
+
+/// tiny, baby, gpt2, tiny-fast and fast.
+const std::vector<Preset>& presets();
+
+/// What settings are fitted to.
+struct Workload {
+  Device device = cpu;
+  /// A guess from the device's kind and size, never a measurement, so that the same command makes the same choice.
+  double flops_per_s = 0;
+  int64_t vocabulary = 0;
+  int64_t train_tokens = 0;
+  int64_t val_tokens = 0;
+  /// The model to fine-tune, whose shape stands.
+  std::optional<ModelConfig> pretrained;
+};
+
+double nominal_flops_per_s(Device device);
+
+/// The preset that `overrides` names, or else settings that suit the workload; and the overrides on top.
+Settings choose_settings(const Overrides& overrides, const Workload& workload);
+
+/// How many of a validation text's windows a run evaluates.
+int64_t validation_windows(const Settings& settings, int64_t val_tokens);
+
+}  // namespace flashgrad::gpt

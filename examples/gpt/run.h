@@ -1,0 +1,69 @@
+// A whole training run: from text files to a folder of checkpoints, metrics and a report.
+#pragma once
+
+#include "checkpoint.h"
+#include "metrics.h"
+
+namespace flashgrad::gpt {
+
+struct RunOptions {
+  std::filesystem::path folder;
+  std::vector<std::string> data;
+  /// Left empty, the last tenth of `data` is the validation text.
+  std::vector<std::string> val_data;
+  Overrides overrides;
+  /// Continues the run in `folder`. Nothing else need be given then.
+  bool resume = false;
+  bool overwrite = false;
+  /// Anything that `load_model` takes, to fine-tune it.
+  std::filesystem::path init_from;
+  /// If positive, saves and stops after this step, leaving the schedule as it is.
+  int64_t stop_after = 0;
+  /// Times each op in a few of the first steps.
+  bool profile = false;
+};
+
+/// What is about to be trained, and how.
+struct RunOutline {
+  Settings settings;
+  Device device = cpu;
+  DType dtype = float32;
+  AttentionKernel attention_kernel = AttentionKernel::automatic;
+  int processes = 1;
+  int64_t parameters = 0;
+  std::string unit;  ///< as in "character"
+  int64_t train_tokens = 0;
+  int64_t val_tokens = 0;
+  int64_t val_windows = 0;  ///< how many each evaluation takes
+  int64_t steps_taken = 0;  ///< before a resumption
+};
+
+/// How a program follows and stops a run.
+class RunObserver {
+ public:
+  virtual ~RunObserver() = default;
+
+  /// Something that the user should know, in one line.
+  virtual void notice(const std::string& /*message*/) {}
+  virtual void started(const RunOutline& /*outline*/) {}
+  /// `steps` is where the run will end. It moves if the run is fitted to a time.
+  virtual void stepped(const Metric& /*metric*/, int64_t /*steps*/) {}
+  virtual void profiled(const std::string& /*table*/) {}
+  /// Asked between steps. The run then saves and returns.
+  virtual bool stop_requested() { return false; }
+};
+
+struct RunResult {
+  enum Outcome : unsigned char { finished, stopped, was_finished };
+
+  Outcome outcome = finished;
+  Progress last;
+  std::optional<Progress> best;
+};
+
+/// Every process of a job calls it, after `distributed::init`, and the first writes the files. If the loss or the
+/// weights stop being finite, it throws and leaves the checkpoints as they were. It uses the default generator, and
+/// sets the number of threads and the deterministic mode if the settings ask.
+RunResult train(const RunOptions& options, RunObserver& observer);
+
+}  // namespace flashgrad::gpt

@@ -1,0 +1,51 @@
+// The training step, with nothing of files or reporting.
+#pragma once
+
+#include <flashgrad/autograd/captured_step.h>
+#include <flashgrad/nn/data_parallel.h>
+#include <flashgrad/nn/optimizer.h>
+
+#include "checkpoint.h"
+
+namespace flashgrad::gpt {
+
+/// In a job of several processes, each takes its share of every batch. It seeds the default generator, from which
+/// dropout draws.
+class Trainer {
+ public:
+  /// `tokens` [count] may have any integer dtype. The model must outlive the trainer.
+  Trainer(Gpt& model, const Settings& settings, const Tensor& tokens);
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+
+  /// Cuts a batch and updates the model, without waiting for a GPU. Returns this process's share of the batch's loss.
+  Tensor step() { return captured_(); }
+  /// The same, without a CUDA graph.
+  Tensor uncaptured_step();
+
+  /// AdamW's rate in the next step, before any group's own factor.
+  double lr() const;
+  /// Stretches or shrinks the schedule so that it ends after `steps`.
+  void set_steps(int64_t steps);
+
+  /// With the weights, these are all that the next steps depend on.
+  StateDict optimizer_state() const;
+  void store_draws(Progress& progress) const;
+  void restore(const StateDict& optimizer_state, const Progress& progress);
+
+ private:
+  Tensor backward_through(const Tensor& starts, bool last);
+
+  Gpt& model_;
+  Settings settings_;
+  DType dtype_;
+  Tensor tokens_;
+  Tensor offsets_;  ///< [2, 1, context]: from a window's start to its inputs and to its targets
+  Generator batches_;
+  nn::Schedule schedule_;
+  std::map<std::string, std::unique_ptr<nn::Optimizer>> optimizers_;
+  std::optional<nn::DataParallel> replicas_;
+  CapturedStep captured_;
+};
+
+}  // namespace flashgrad::gpt
