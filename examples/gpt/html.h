@@ -1,0 +1,31 @@
+// The parts that the report and the comparison are built from. Arguments are plain text unless their names say HTML.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace flashgrad::gpt::detail {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+/// Valid UTF-8 with no character that would act on a terminal or reorder its neighbours. Tabs and line feeds stay.
+std::string harmless(std::string_view text);
+/// Text that stays text, in an element or in a quoted attribute.
+std::string escape(std::string_view text);
+
+std::string section(const std::string& heading, const std::string& note, const std::string& content_html);
+std::string notice(const std::string& text);
+/// The first row holds the headings.
+std::string html_table(const Rows& rows);
+
+/// Replaces `file` atomically. The page forbids the browser to load anything or to run any script.
+void write_html(const std::filesystem::path& file, const std::string& title, const std::string& subtitle,
+                const std::string& body_html);
+
+/// As in "950", "12.5k" or "3M".
+std::string short_number(double value);
+/// As in "8.2 s", "4 min 05 s" or "3 h 20 min".
+std::string short_duration(double seconds);
+
+}  // namespace flashgrad::gpt::detail
