@@ -1,0 +1,4 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+flashgrad_program(flashgrad-bench ${sources})
+target_link_libraries(flashgrad-bench PRIVATE flashgrad_gpt fmt::fmt CLI11::CLI11)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

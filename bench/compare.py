@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+"""Runs a benchmark of flashgrad-bench beside PyTorch's, and prints how many times as fast flashgrad is.
+
+Run it with a Python that has PyTorch, on a machine that is doing nothing else.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+HERE = Path(__file__).resolve().parent
+
+
+def rows_of(*command: object) -> list[Row]:
+    """The JSON lines that a command prints."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(words)} failed with status {done.returncode}")
+    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+
+
+def print_table(rows: list[list[str]]) -> None:
+    """In Markdown, with the first row as its headings."""
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
+
+
+def median_run(runs: list[Row]) -> Row:
+    middle = statistics.median_low(run["step_ms"] for run in runs)
+    return next(run for run in runs if run["step_ms"] == middle)
+
+
+def compare_step(args: argparse.Namespace) -> None:
+    gpu = args.device == "cuda"
+    mode = args.mode or ("graph" if gpu else "eager")
+    table = [["preset", "flashgrad, ms", f"PyTorch {mode}, ms", "speed-up", "flashgrad, MiB", "PyTorch, MiB"]]
+    for preset in args.cases or (["baby", "gpt2"] if gpu else ["tiny"]):
+        our_runs, their_runs = [], []
+        for _ in range(args.repeats):  # in turns, so that a drift in the machine's speed reaches both
+            our_runs += rows_of(args.bench, "step", preset, "--device", args.device, "--json")
+            their_runs += rows_of(sys.executable, HERE / "peers/gpt.py", preset, mode, "--device", args.device)
+        ours, theirs = median_run(our_runs), median_run(their_runs)
+        times = [f"{ours['step_ms']:.2f}", f"{theirs['step_ms']:.2f}", f"{theirs['step_ms'] / ours['step_ms']:.2f}"]
+        table.append([preset, *times, str(ours["peak_mib"]), str(theirs.get("peak_mib", ""))])
+    print(f"{ours['device']}, PyTorch {theirs['torch']}\n")
+    print_table(table)
+
+
+COMPARISONS = {"step": compare_step}
+
+
+def default_device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmark", choices=COMPARISONS)
+    parser.add_argument("cases", nargs="*", help="as for flashgrad-bench")
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="by default, the GPU if PyTorch sees one")
+    parser.add_argument("--bench", type=Path, default=HERE.parent / "build/bin/flashgrad-bench")
+    parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="step: PyTorch's; by default its fastest")
+    parser.add_argument("--repeats", type=int, default=3, help="step: runs of each side, of which the median counts")
+    args = parser.parse_args()
+    if not args.bench.is_file():
+        parser.error(f"{args.bench} does not exist; build it with ./run build")
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    args.device = args.device or default_device()
+    COMPARISONS[args.benchmark](args)
+
+
+if __name__ == "__main__":
+    main()
