@@ -19,6 +19,11 @@ struct alignas(64) TensorMap {
   uint64_t opaque[16];
 };
 
+/// A barrier in shared memory that counts arrivals and copied bytes, in phases (Hopper's mbarrier).
+struct Barrier {
+  uint64_t opaque;
+};
+
 inline constexpr int warp_size = 32;
 
 }  // namespace flashgrad::detail::cuda
@@ -27,4 +32,6 @@ inline constexpr int warp_size = 32;
 #include FLASHGRAD_PTX_HEADER
 #else
 #include "ptx.h"
+// It builds on ptx.h.
+#include "hopper_ptx.h"
 #endif

@@ -66,8 +66,6 @@ struct Grid {
 
 Grid& grid = *new Grid;
 
-int random_below(int bound) { return static_cast<int>(grid.order() % bound); }
-
 /// The first set bit from `start` on, wrapping round.
 int next_bit(uint32_t bits, int start) { return (std::countr_zero(std::rotr(bits, start)) + start) % 32; }
 
@@ -274,14 +272,18 @@ void sync_block() {
   yield();
 }
 
+int random_below(int bound) { return static_cast<int>(grid.order() % bound); }
+
 uint64_t block_serial() { return grid.serial; }
 
 void at_block_exit(void (*check)()) { grid.exit_checks.push_back(check); }
 
-void require_capability(int least, const char* instruction) {
-  // Hopper's instructions are its own: later cards lack them.
-  if (least == 90 ? grid.capability == least : grid.capability >= least) return;
-  fault_in(instruction, message("compute capability {} lacks this instruction", grid.capability));
+void require_ampere(const char* instruction) {
+  if (grid.capability < 80) fault_in(instruction, "the card lacks this instruction");
+}
+
+void require_hopper(const char* instruction) {
+  if (grid.capability != 90) fault_in(instruction, "the card lacks this instruction");
 }
 
 void require_shared(const void* pointer, size_t bytes, size_t alignment, const char* instruction) {

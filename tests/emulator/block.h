@@ -87,11 +87,17 @@ class Groups {
 };
 
 // Each of these faults unless its rule holds.
-void require_capability(int least, const char* instruction);
+void require_ampere(const char* instruction);
 void require_shared(const void* pointer, size_t bytes, size_t alignment, const char* instruction);
 void require_global(const void* pointer, size_t bytes, size_t alignment, const char* instruction);
 
+/// A number below `bound`, from the generator of the thread order.
+int random_below(int bound);
+
 /// The inverse of `shared_address`.
 unsigned char* shared_pointer(uint32_t address);
+
+/// Where the copy engine and wgmma find the byte at a shared address, under a swizzle over `width` bytes.
+inline uint32_t swizzled(uint32_t address, uint32_t width) { return address ^ (address >> 3 & (width - 16)); }
 
 }  // namespace flashgrad::detail::emulator

@@ -1,4 +1,4 @@
-// kernels/cuda/ptx.h for the host compiler. That header says what each wrapper does.
+// kernels/cuda/ptx.h and hopper_ptx.h for the host compiler. Those headers say what each wrapper does.
 #pragma once
 
 #include "machine.h"
@@ -87,5 +87,49 @@ void copy_async_wait() {
 inline void load_matrices(uint32_t (&r)[4], const void* row) { emulator::load_matrices(r, row, false); }
 inline void load_matrices_transposed(uint32_t (&r)[4], const void* row) { emulator::load_matrices(r, row, true); }
 inline void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) { emulator::mma(d, a, b0, b1); }
+
+inline constexpr bool hopper_target = true;
+
+using emulator::barrier_init;
+using emulator::barrier_wait;
+inline void barrier_arrive(Barrier& barrier) { emulator::barrier_arrive(barrier, 0); }
+inline void barrier_expect(Barrier& barrier, int bytes) { emulator::barrier_arrive(barrier, bytes); }
+inline void sync_named(int id, int threads) { emulator::named_barrier(id, threads, true); }
+inline void arrive_named(int id, int threads) { emulator::named_barrier(id, threads, false); }
+inline void fence_async_proxy() { emulator::require_hopper("fence.proxy.async"); }
+template <int Count>
+void release_registers() {
+  emulator::require_hopper("setmaxnreg");
+}
+template <int Count>
+void claim_registers() {
+  emulator::require_hopper("setmaxnreg");
+}
+
+using emulator::bulk_add;
+using emulator::bulk_commit;
+using emulator::bulk_load;
+using emulator::bulk_wait_read;
+using emulator::bulk_wait_written;
+using emulator::tensor_load;
+using emulator::tensor_store;
+
+using emulator::store_matrices;
+using emulator::wgmma_commit;
+using emulator::wgmma_fence;
+template <int Pending>
+void wgmma_wait() {
+  emulator::wgmma_wait(Pending);
+}
+inline void pin(float& /*value*/) {}
+inline void pin(uint32_t& /*value*/) {}
+template <bool DownA, bool DownB, int N>
+void wgmma(float (&d)[N], uint64_t a, uint64_t b, bool add) {
+  emulator::wgmma({2 * N, a, b, DownA, DownB, add}, d, nullptr);
+}
+template <bool DownB, int N>
+void wgmma(float (&d)[N], const uint32_t (&a)[4], uint64_t b, bool add) {
+  emulator::wgmma({2 * N, 0, b, false, DownB, add}, d, a);
+}
 
 }  // namespace flashgrad::detail::cuda

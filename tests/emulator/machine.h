@@ -3,6 +3,11 @@
 
 #include "portable/scalar.h"
 
+namespace flashgrad::detail::cuda {
+struct Barrier;
+struct TensorMap;
+}  // namespace flashgrad::detail::cuda
+
 #pragma GCC visibility push(default)
 namespace flashgrad::detail::emulator {
 
@@ -32,6 +37,35 @@ void copy_async_commit();
 void copy_async_wait(int pending);
 void load_matrices(uint32_t* registers, const void* row, bool transposed);
 void mma(float* d, const uint32_t* a, uint32_t b0, uint32_t b1);
+void store_matrices(void* row, const uint32_t (&registers)[4]);
+
+void require_hopper(const char* instruction);
+void barrier_init(cuda::Barrier& barrier, int arrivals);
+void barrier_arrive(cuda::Barrier& barrier, int expected_bytes);
+void barrier_wait(cuda::Barrier& barrier, uint32_t phase);
+void named_barrier(int id, int threads, bool waits);
+
+void tensor_load(void* to, const cuda::TensorMap& map, int column, int row, int head, int batch, cuda::Barrier& done);
+void tensor_store(const void* from, const cuda::TensorMap& map, int column, int row, int head, int batch);
+void bulk_load(void* to, const void* from, int bytes, cuda::Barrier& done);
+void bulk_add(float* to, const void* from, int bytes);
+void bulk_commit();
+void bulk_wait_read();
+void bulk_wait_written();
+
+/// What all threads of a warpgroup give a wgmma alike.
+struct ProductForm {
+  int columns;
+  uint64_t a;  ///< 0 for a left operand in registers
+  uint64_t b;
+  bool down_a, down_b, add;
+
+  bool operator==(const ProductForm&) const = default;
+};
+void wgmma(const ProductForm& form, float* d, const uint32_t* a);
+void wgmma_fence();
+void wgmma_commit();
+void wgmma_wait(int pending);
 
 }  // namespace flashgrad::detail::emulator
 #pragma GCC visibility pop

@@ -1,7 +1,8 @@
-// The instructions of a warp up to compute capability 8.6, with the register layouts of the PTX manual.
+// The instructions of a single warp, with the register layouts of the PTX manual.
 #include <cstring>
 
 #include "block.h"
+#include "fragments.h"
 #include "memory.h"
 
 namespace flashgrad::detail::emulator {
@@ -72,8 +73,18 @@ struct LoadMatrices {
   }
 };
 
-float low_half(uint32_t pair) { return bit_cast<float>(pair << 16); }
-float high_half(uint32_t pair) { return bit_cast<float>(pair & 0xFFFF0000U); }
+struct StoreMatrices {
+  static constexpr const char* name = "stmatrix";
+  const uint32_t* registers;
+  uint32_t* row;
+
+  static void run(Lanes<StoreMatrices> warp) {
+    for (int lane = 0; lane < lanes; ++lane) {
+      for (int matrix = 0; matrix < 4; ++matrix)
+        warp[8 * matrix + lane / 4].row[lane % 4] = warp[lane].registers[matrix];
+    }
+  }
+};
 
 struct Mma {
   static constexpr const char* name = "mma";
@@ -86,11 +97,7 @@ struct Mma {
     float a[16][16];
     Row b[16];
     for (int lane = 0; lane < lanes; ++lane) {
-      for (int r = 0; r < 4; ++r) {
-        float* pair = &a[lane / 4 + r % 2 * 8][lane % 4 * 2 + r / 2 * 8];
-        pair[0] = low_half(warp[lane].a[r]);
-        pair[1] = high_half(warp[lane].a[r]);
-      }
+      unpack_left(a, lane, warp[lane].a);
       for (int r = 0; r < 2; ++r) {
         b[lane % 4 * 2 + r * 8][lane / 4] = low_half(warp[lane].b[r]);
         b[lane % 4 * 2 + r * 8 + 1][lane / 4] = high_half(warp[lane].b[r]);
@@ -101,7 +108,7 @@ struct Mma {
       for (int i = 0; i < 16; ++i) product[i] += a[i][k] * b[k];
     }
     for (int lane = 0; lane < lanes; ++lane) {
-      for (int e = 0; e < 4; ++e) warp[lane].d[e] += product[lane / 4 + e / 2 * 8][lane % 4 * 2 + e % 2];
+      for (int e = 0; e < 4; ++e) warp[lane].d[e] += product[result_row(lane, e)][result_column(lane, e)];
     }
   }
 };
@@ -115,7 +122,7 @@ struct Copy {
 };
 
 Groups<Copy>& copies() {
-  require_capability(80, "cp.async");
+  require_ampere("cp.async");
   auto& all = block_state<std::vector<Groups<Copy>>>();
   all.resize(running.threads);
   return all[running.thread];
@@ -128,13 +135,19 @@ uint64_t shuffle(uint64_t value, int lane) { return together(Shuffle{value, lane
 uint32_t ballot(bool vote) { return together(Ballot{vote ? 1U : 0U}).votes; }
 
 void load_matrices(uint32_t* registers, const void* row, bool transposed) {
-  require_capability(80, LoadMatrices::name);
+  require_ampere(LoadMatrices::name);
   require_shared(row, 16, 16, LoadMatrices::name);
   together(LoadMatrices{registers, static_cast<const uint16_t*>(row), transposed});
 }
 
+void store_matrices(void* row, const uint32_t (&registers)[4]) {
+  require_hopper(StoreMatrices::name);
+  require_shared(row, 16, 16, StoreMatrices::name);
+  together(StoreMatrices{registers, static_cast<uint32_t*>(row)});
+}
+
 void mma(float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
-  require_capability(80, Mma::name);
+  require_ampere(Mma::name);
   together(Mma{d, a, {b0, b1}});
 }
 
