@@ -27,6 +27,11 @@ class Expr {
   std::shared_ptr<const detail::ExprNode> node_;
 };
 
+namespace detail {
+/// An expression's input, which is given a meaning later.
+Expr placeholder();
+}  // namespace detail
+
 /// table[index], with one integer for each dimension. The table receives its gradient if it requires one. An index out
 /// of range throws: at once on the CPU, and at the next synchronisation on a GPU.
 Expr at(const Tensor& table, const std::vector<Expr>& index);

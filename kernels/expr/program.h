@@ -18,7 +18,7 @@ inline constexpr Value no_value = -1;
 struct Instruction {
   enum class Kind : unsigned char {
     input,    ///< input number `slot`
-    number,   ///< a kernel argument: a captured number, or a captured tensor's size or stride
+    number,   ///< kernel argument `slot`: a captured number, or a captured tensor's size or stride
     literal,  ///< a number that is part of the source
     read,     ///< the element of tensor `slot` at the offset operands[0], which is always in range
     convert,  ///< operands[0] in the other type
@@ -30,7 +30,7 @@ struct Instruction {
   Formula formula = Formula::copy;
   std::array<Value, 3> operands = {no_value, no_value, no_value};
   int slot = 0;
-  Number number;
+  Number number;  ///< of a number or a literal
 
   unsigned depends = 0;  ///< a bit for each input that it varies with
   bool reads = false;    ///< whether a captured tensor goes into it
@@ -51,6 +51,7 @@ class Program {
   DType real() const { return real_; }
   int size() const { return static_cast<int>(instructions_.size()); }
   const Instruction& operator[](Value value) const { return instructions_[value]; }
+  bool is_literal(Value value, double number) const;
   const std::vector<Read>& reads() const { return reads_; }
   /// The instructions that `results` need, in order. Entries that are `no_value` are skipped.
   std::vector<Value> needed_for(const std::vector<Value>& results) const;
@@ -59,7 +60,10 @@ class Program {
   // does not depend on their values.
   Value input(int slot, bool integer);
   Value number(Number value);
+  /// Literals that round to one float count as equal.
   Value literal(Number value);
+  /// Adds a tensor, and returns its slot.
+  int capture(const View& tensor);
   /// Clamps the index, so that a read is safe anywhere. The tensor must have elements.
   Value read(int tensor, const std::vector<Value>& index);
   Value as_real(Value x);
@@ -68,6 +72,8 @@ class Program {
   Value as_truth(Value x);
   /// Promotes the operands. Comparisons and logic give integers.
   Value apply(Formula formula, Value a, Value b = no_value, Value c = no_value);
+  /// The size of a captured tensor's dimension, less 1.
+  Value last_index(int tensor, int dim);
   /// Where a read's element would lie if its tensor were contiguous, as its gradient is.
   Value contiguous_offset(const Read& read);
 
@@ -76,9 +82,12 @@ class Program {
 
  private:
   Value append(Instruction instruction);
+  void claim_arguments(int count);
+  Value layout_number(std::array<int, 3> name, int64_t value);
   Value offset(int tensor, const std::vector<Value>& index, bool contiguous);
 
   DType real_;
+  int numbers_ = 0;
   std::vector<Instruction> instructions_;
   std::vector<Read> reads_;
   std::map<std::array<int, 7>, Value> known_;

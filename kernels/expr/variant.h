@@ -1,9 +1,7 @@
 // An attention variant whose lambdas have run, as the kernels receive it.
 #pragma once
 
-#include <string>
-
-#include "program.h"
+#include "printer.h"
 
 namespace flashgrad::detail {
 
@@ -22,14 +20,11 @@ struct BoundVariant {
   Value slope = no_value;  ///< d score / d the scaled product; there whenever `score` is
   Value mask = no_value;   ///< 1 to keep or 0; left out if there is none. It never depends on the score.
   std::vector<ReadGradient> read_gradients;
-  /// Contiguous and of the program's real dtype. Backward receives them zeroed; forward, without memory.
+  /// In backward, one for each captured tensor: zeroed, contiguous and of the program's real dtype, or left out.
   std::vector<View> gradients;
   /// For each instruction, whether it is an integer that fits 32 bits at every position in range.
   std::vector<bool> narrow;
 };
-
-/// Device functions to call in place of some real formulas, such as {Formula::tanh, "fast_tanh"}.
-using FormulaOverrides = std::map<Formula, std::string>;
 
 /// Source, for a namespace within flashgrad::detail and after portable/interval.h, of the struct below. It depends on
 /// the expression's form and the dtypes, and not on lengths or captured values. `P` stands for

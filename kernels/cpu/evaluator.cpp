@@ -1,0 +1,116 @@
+#include "evaluator.h"
+
+#include "rows.h"
+
+namespace flashgrad::detail::cpu {
+namespace {
+
+using Kind = Instruction::Kind;
+
+Spread join(Spread a, Spread b) { return a == b || b == Spread::uniform ? a : a == Spread::uniform ? b : Spread::full; }
+
+}  // namespace
+
+Evaluator::Evaluator(const Program& program, const std::vector<Spread>& inputs, int64_t capacity)
+    : program_(program), capacity_(capacity), inputs_(inputs.size()), results_(program.size()) {
+  const auto is_counter = [&](Value value) {
+    return program[value].kind == Kind::input &&
+           (spread(value) == Spread::by_row || spread(value) == Spread::by_column);
+  };
+  for (Value value = 0; value < program.size(); ++value) {
+    const Instruction& instruction = program[value];
+    Spread joined = instruction.kind == Kind::input ? inputs[instruction.slot] : Spread::uniform;
+    for (const Value operand : instruction.operands) {
+      if (operand != no_value) joined = join(joined, spread(operand));
+    }
+    // The distance from a query to a key, of which most variants are made, is constant along each diagonal.
+    const bool is_distance = instruction.formula == Formula::sub && joined == Spread::full &&
+                             is_counter(instruction.operands[0]) && is_counter(instruction.operands[1]);
+    spreads_.push_back(is_distance ? Spread::by_diagonal : joined);
+  }
+}
+
+void Evaluator::set_tile(int64_t rows, int64_t columns) {
+  if (rows == rows_ && columns == columns_) return;
+  rows_ = rows;
+  columns_ = columns;
+  for (auto& forms : results_) {
+    for (size_t as = 1; as < forms.size(); ++as) forms[as].values = nullptr;
+  }
+}
+
+void Evaluator::set_input(int slot, const void* values) {
+  inputs_[slot] = values;
+  for (Value value = 0; value < program_.size(); ++value) {
+    if ((program_[value].depends >> slot & 1U) == 0) continue;
+    for (Result& result : results_[value]) result.values = nullptr;
+  }
+}
+
+int64_t Evaluator::count(Spread spread) const {
+  const int64_t counts[] = {1, rows_, columns_, rows_ + columns_ - 1, rows_ * columns_};
+  return counts[static_cast<int>(spread)];
+}
+
+const void* Evaluator::fetch(Value value, Spread as) {
+  if (value == no_value) return nullptr;
+  const Instruction& instruction = program_[value];
+  const Spread own = spread(value);
+  if (instruction.kind == Kind::input && as == own) return inputs_[instruction.slot];
+
+  Result& result = results_[value][static_cast<int>(as)];
+  if (result.values != nullptr) return result.values;
+  with_wide_type(instruction.integer ? int64 : program_.real(), [&]<class T>(T) {
+    if (!result.memory)
+      result.memory = std::make_unique<Buffer>(Device::cpu, (as == Spread::uniform ? 1 : capacity_) * sizeof(T));
+    T* out = result.memory->data<T>();
+    as == own ? compute(instruction, own, out) : widen(get<T>(value, own), own, as, out);
+    result.values = out;
+  });
+  return result.values;
+}
+
+template <class T>
+void Evaluator::compute(const Instruction& instruction, Spread spread, T* out) {
+  const int64_t n = count(spread);
+  const Value a = instruction.operands[0];
+  if (instruction.kind == Kind::formula) {
+    apply_formula(instruction.formula, n, out, get<T>(a, spread), get<T>(instruction.operands[1], spread),
+                  get<T>(instruction.operands[2], spread));
+  } else if (instruction.kind == Kind::convert) {
+    with_wide_type(instruction.integer ? program_.real() : int64, [&]<class From>(From) {
+      const From* in = get<From>(a, spread);
+      for (int64_t i = 0; i < n; ++i) out[i] = change_type<T>(in[i]);
+    });
+  } else if (instruction.kind == Kind::read) {
+    const View& tensor = program_.tensors[instruction.slot];
+    const auto* offsets = get<int64_t>(a, spread);
+    with_stored_type(tensor.dtype, [&]<class Stored>(Stored) {
+      const auto* stored = tensor.as<const Stored>();
+      for (int64_t i = 0; i < n; ++i) out[i] = change_type<T>(stored[offsets[i]]);
+    });
+  } else {
+    out[0] = instruction.number.as<T>();
+  }
+}
+
+template <class T>
+void Evaluator::widen(const T* in, Spread from, Spread to, T* out) const {
+  const int64_t rows = rows_, columns = columns_;
+  if (from == Spread::uniform) {
+    std::fill_n(out, count(to), in[0]);
+  } else if (to == Spread::by_diagonal) {
+    // Each diagonal is stood for by its element in the first column or the first row.
+    for (int64_t i = 0; i < rows + columns - 1; ++i) {
+      out[i] = in[std::max<int64_t>(from == Spread::by_row ? rows - 1 - i : i - (rows - 1), 0)];
+    }
+  } else if (from == Spread::by_row) {
+    for (int64_t row = 0; row < rows; ++row) std::fill_n(out + row * columns, columns, in[row]);
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      std::copy_n(from == Spread::by_column ? in : in + rows - 1 - row, columns, out + row * columns);
+    }
+  }
+}
+
+}  // namespace flashgrad::detail::cpu

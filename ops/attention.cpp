@@ -1,0 +1,231 @@
+#include "attention.h"
+
+#include <cmath>
+
+#include "arithmetic.h"
+#include "fuse.h"
+#include "joining.h"
+#include "matmul.h"
+#include "reduction.h"
+#include "support.h"
+#include "tracing.h"
+#include "views.h"
+
+namespace flashgrad {
+namespace {
+
+using namespace detail;
+
+constexpr int64_t max_head_size = 256;
+/// Kernels count positions in 32 bits.
+constexpr int64_t max_length = int64_t{1} << 30;
+
+void check_inputs(const char* op, const Tensor& q, const Tensor& k, const Tensor& v) {
+  check(q.defined() && k.defined() && v.defined(), "{}: q, k and v must be defined", op);
+  check_same_device(op, {q, k, v});
+  check_floating(op, q);
+  check(autocast_dtype(q) == autocast_dtype(k) && autocast_dtype(q) == autocast_dtype(v),
+        "{}: q, k and v must share a dtype: {}, {}, {}", op, q.dtype(), k.dtype(), v.dtype());
+  const auto require = [&](bool holds, const char* rule) {
+    check(holds, "{}: {}: q {}, k {}, v {}", op, rule, q.shape(), k.shape(), v.shape());
+  };
+  require(q.dim() == 4 && k.dim() == 4 && v.dim() == 4, "inputs must be [batch, heads, time, size]");
+  require(q.size(0) == k.size(0) && q.size(0) == v.size(0), "batch sizes differ");
+  require(k.size(1) == v.size(1) && k.size(2) == v.size(2), "k and v must have the same heads and length");
+  require(k.size(1) == 0 ? q.size(1) == 0 : q.size(1) % k.size(1) == 0, "the key heads must divide the query heads");
+  require(q.size(3) == k.size(3), "q and k must have the same head size");
+  require(std::min(q.size(3), v.size(3)) >= 1 && std::max(q.size(3), v.size(3)) <= max_head_size,
+          "head sizes must be from 1 to 256");
+  require(std::max({q.size(0), q.size(1), q.size(2), k.size(2)}) <= max_length, "no size may exceed 2^30");
+}
+
+double scale_of(const char* op, const AttentionOptions& options, const Tensor& q) {
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3))));
+  check(std::isfinite(scale), "{}: the scale must be finite, not {}", op, scale);
+  return scale;
+}
+
+Shape score_shape(const Tensor& q, const Tensor& k) { return {q.size(0), q.size(1), q.size(2), k.size(2)}; }
+
+/// x's values in `dtype`, with a last stride of 1.
+Tensor kernel_form(const Tensor& x, DType dtype) {
+  Tensor values = x.dtype() == dtype ? x : values_as(x, dtype);
+  return values.strides().back() == 1 ? values : copy_of(values, dtype, x.device());
+}
+
+/// How the op's tensors hold q, k, v and the output. The kernels see each as [batch, heads, time, size].
+struct Layout {
+  int64_t packed_heads = 0;  ///< 0 for three separate tensors
+
+  int inputs() const { return packed_heads == 0 ? 3 : 1; }
+  Tensor output(const Tensor& x) const { return packed_heads == 0 ? x : heads_of(x, 0, packed_heads); }
+  Tensors qkv(const Tensors& inputs) const {
+    if (packed_heads == 0) return inputs;
+    const Tensor& x = inputs[0];
+    const int64_t kv_heads = (x.size(2) - packed_heads) / 2;
+    return {heads_of(x, 0, packed_heads), heads_of(x, packed_heads, kv_heads),
+            heads_of(x, packed_heads + kv_heads, kv_heads)};
+  }
+
+  static Tensor heads_of(const Tensor& x, int64_t first, int64_t count) {
+    const Shape& strides = x.strides();
+    return alias(x, {x.size(0), count, x.size(1), x.size(3)}, {strides[0], strides[2], strides[1], strides[3]},
+                 first * strides[2]);
+  }
+};
+
+/// What backward keeps of a call, apart from tensors.
+struct Call {
+  Layout layout;
+  AttentionArgs args;
+  std::optional<BoundVariant> variant;
+
+  /// Returns whether there is any score to compute.
+  bool point_at(const Tensors& inputs, const Tensor& out, const Tensor& lse) {
+    const Tensors qkv = layout.qkv(inputs);
+    args.q = view_of(qkv[0]);
+    args.k = view_of(qkv[1]);
+    args.v = view_of(qkv[2]);
+    args.out = view_of(layout.output(out));
+    args.lse = view_of(lse);
+    args.variant = variant ? &*variant : nullptr;
+    return args.q.numel() > 0 && args.k.numel() > 0;
+  }
+};
+
+/// The node's inputs are the op's and then the captured tensors. It saves the output, the log-sum-exp, and then those.
+Tensors attention_backward(Call call, const Backward& pass) {
+  const Tensor &out = pass.saved(0), &lse = pass.saved(1);
+  const int count = call.layout.inputs();
+  Tensors inputs, gradients;
+  for (int i = 0; i < count; ++i) {
+    inputs.push_back(pass.saved(2 + i));
+    gradients.push_back(allocate_like(inputs[i]));
+  }
+  if (call.variant) {
+    BoundVariant& variant = *call.variant;
+    gradients.resize(count + variant.program.tensors.size());
+    for (const ReadGradient& read : variant.read_gradients) {
+      Tensor& gradient = gradients[count + read.slot];
+      if (gradient.defined()) continue;
+      gradient = allocate(variant.program.tensors[read.slot].shape, lse.dtype(), lse.device());
+      fill_values(gradient, 0);
+    }
+    for (int i = count; i < std::ssize(gradients); ++i) {
+      variant.program.tensors[i - count] = view_of(pass.saved(2 + i));
+      variant.gradients.push_back(view_of(gradients[i]));
+    }
+  }
+  if (!call.point_at(inputs, out, lse)) {
+    for (int i = 0; i < count; ++i) fill_values(gradients[i], 0);
+    return gradients;
+  }
+
+  const Tensor dout = pass.grad(0).defined() ? kernel_form(pass.grad(0), out.dtype()) : allocate_like(out);
+  if (!pass.grad(0).defined()) fill_values(dout, 0);
+  const Tensor dlse = dense(pass.grad(1), lse.dtype());
+  const Tensors dqkv = call.layout.qkv(gradients);
+  backend(out.device())
+      .attention_backward({.forward = call.args,
+                           .dq = view_of(dqkv[0]),
+                           .dk = view_of(dqkv[1]),
+                           .dv = view_of(dqkv[2]),
+                           .dout = view_of(call.layout.output(dout)),
+                           .dlse = view_of(dlse)});
+  return gradients;
+}
+
+/// One call, checked and ready to run.
+struct Attention {
+  Attention(Layout layout, Tensors given, const AttentionOptions& options) : call{layout}, sources(std::move(given)) {
+    const Tensors qkv = layout.qkv(sources);
+    const Tensor &q = qkv[0], &k = qkv[1], &v = qkv[2];
+    check_inputs("attention", q, k, v);
+    const DType dtype = autocast_dtype(q);
+    const Shape sizes = score_shape(q, k);
+    call.args = {.scale = scale_of("attention", options, q), .causal = options.causal, .kernel = options.kernel};
+    for (const Tensor& source : sources) inputs.push_back(kernel_form(source, dtype));
+
+    const TracedVariant traced(options, q.size(2), k.size(2));
+    if (traced.changes_anything()) {
+      VariantAndTensors bound = bind_variant(traced, sizes, wide(dtype), q.device());
+      call.variant = std::move(bound.variant);
+      captured = std::move(bound.captured);
+    }
+    Shape shape = {sizes[0], sizes[1], sizes[2], v.size(3)};
+    if (layout.packed_heads != 0) std::swap(shape[1], shape[2]);
+    out = allocate(shape, dtype, q.device());
+    lse = allocate(sizes.sub(0, 3), wide(dtype), q.device());
+    has_scores = call.point_at(inputs, out, lse);
+    // Asking now refuses a kernel that cannot serve, even where there is nothing to compute.
+    kernel = backend(q.device()).attention_kernel(call.args);
+  }
+
+  AttentionResult run(const AttentionOptions& options) && {
+    call.args.dropout = draw_dropout("attention", options.dropout, options.generator);
+    if (has_scores) {
+      backend(out.device()).attention(call.args);
+    } else {
+      fill_values(out, 0);
+      fill_values(lse, -math::infinity<double>());
+    }
+    Tensors saved = {out, lse};
+    saved.insert(saved.end(), inputs.begin(), inputs.end());
+    saved.insert(saved.end(), captured.begin(), captured.end());
+    sources.insert(sources.end(), captured.begin(), captured.end());
+    const Tensors results = record_outputs({out, lse}, {.name = "attention",
+                                                        .inputs = std::move(sources),
+                                                        .saved = std::move(saved),
+                                                        .backward = [call = std::move(call)](const Backward& pass) {
+                                                          return attention_backward(call, pass);
+                                                        }});
+    return {results[0], results[1]};
+  }
+
+  Call call;
+  Tensors sources;  ///< as the user gave them
+  Tensors inputs;   ///< as the kernels take them
+  Tensors captured;
+  Tensor out, lse;
+  bool has_scores = false;
+  AttentionKernel kernel = AttentionKernel::automatic;
+};
+
+}  // namespace
+
+AttentionResult attention_with_lse(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  return Attention({}, {q, k, v}, options).run(options);
+}
+
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  return attention_with_lse(q, k, v, options).output;
+}
+
+Tensor attention(const Tensor& qkv, int64_t heads, const AttentionOptions& options) {
+  check(qkv.defined(), "attention: qkv must be defined");
+  check(qkv.dim() == 4 && heads > 0 && qkv.size(2) > heads && (qkv.size(2) - heads) % 2 == 0,
+        "attention: qkv must be [batch, time, heads + 2 kv_heads, size]: {} with {} heads", qkv.shape(), heads);
+  return Attention({heads}, {qkv}, options).run(options).output;
+}
+
+AttentionKernel attention_kernel(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  return Attention({}, {q, k, v}, options).kernel;
+}
+
+Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
+  constexpr const char* op = "attention_weights";
+  check_inputs(op, q, k, k);
+  const DType dtype = wide(autocast_dtype(q));
+  const Autocast full_precision(float32);
+  const Tensor keys = repeat_interleave(to(k, dtype), q.size(1) / std::max<int64_t>(k.size(1), 1), 1);
+
+  const TracedVariant traced(options, q.size(2), k.size(2));
+  Tensors inputs = position_tensors(score_shape(q, k), q.device());
+  inputs.push_back(matmul(to(q, dtype), transpose(keys)) * scale_of(op, options, q));
+  const Tensor scores = to(run_fused(op, traced.masked_score(), traced.inputs, inputs), dtype);
+
+  const Tensor no_key = all(scores == -math::infinity<double>(), -1, true);
+  return masked_fill(softmax(masked_fill(scores, no_key, 0)), no_key, 0);
+}
+
+}  // namespace flashgrad

@@ -1,0 +1,146 @@
+#include "tracing.h"
+
+#include <numeric>
+
+#include "../kernels/expr/fused.h"
+#include "creation.h"
+#include "lowering.h"
+#include "support.h"
+#include "views.h"
+
+namespace flashgrad {
+namespace {
+
+template <class Join>
+Variant combine(const Variant& a, const Variant& b, Join join) {
+  Variant both = {a.score ? a.score : b.score};
+  if (a.score && b.score) {
+    both.score = [first = a.score, second = b.score](const Expr& s, const Position& p) {
+      return second(first(s, p), p);
+    };
+  }
+  if (a.mask && b.mask) {
+    both.mask = [first = a.mask, second = b.mask, join](const Position& p) { return join(first(p), second(p)); };
+  }
+  return both;
+}
+
+}  // namespace
+
+Variant operator&(const Variant& a, const Variant& b) {
+  Variant both = combine(a, b, std::logical_and{});
+  if (!both.mask) both.mask = a.mask ? a.mask : b.mask;
+  return both;
+}
+
+Variant operator|(const Variant& a, const Variant& b) { return combine(a, b, std::logical_or{}); }
+
+namespace detail {
+namespace {
+
+std::vector<Interval> input_bounds(const Shape& sizes) {
+  std::vector<Interval> bounds;
+  for (const int64_t size : sizes) bounds.push_back({0, static_cast<double>(size - 1)});
+  bounds[query_input] = {static_cast<double>(sizes[key_input] - sizes[query_input]), bounds[key_input].high};
+  bounds.push_back(interval::anything());
+  return bounds;
+}
+
+/// Kernels clamp every index. Those that intervals cannot prove in range are tried first, by a pass over just the
+/// dimensions that they vary along, which keeps all checking out of the kernels' inner loops.
+void check_indices(Program& program, Value masked_score, const Shape& sizes, Device device) {
+  FusedArgs pass{.op = "attention", .program = &program};
+  pass.checks = index_checks(program, masked_score, input_bounds(sizes), on_score);
+  if (pass.checks.empty()) return;
+
+  unsigned depends = 0;
+  for (const IndexCheck& read : pass.checks) {
+    depends |= program[read.index].depends;
+    check((depends & on_score) == 0,
+          "attention: an index that depends on the score must be clamped to its dimension, here {} of shape {}",
+          read.dim, program.tensors[read.tensor].shape);
+  }
+  Shape shape = sizes;
+  Tensors positions = position_tensors(sizes, device);
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if ((depends >> dim & 1U) == 0) shape[dim] = 1;
+    positions[dim] = narrow(positions[dim], dim, 0, shape[dim]);
+  }
+  for (const Tensor& position : positions) pass.inputs.push_back(broadcast_view(position, shape));
+  backend(device).fused(pass);
+}
+
+void differentiate_score(BoundVariant& variant, Value product, const Tensors& captured) {
+  Program& program = variant.program;
+  variant.slope = differentiate(program, variant.score, product);
+  if (variant.slope == no_value) variant.slope = program.literal(0.0);
+  for (const Read& read : program.reads()) {
+    if (!needs_grad({captured[read.tensor]})) continue;
+    const Value slope = differentiate(program, variant.score, read.value);
+    if (slope != no_value) variant.read_gradients.push_back({slope, program.contiguous_offset(read), read.tensor});
+  }
+}
+
+std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
+  std::vector<Value> all(program.size());
+  std::iota(all.begin(), all.end(), 0);
+  Bounds bounds(program, all, false);
+  bounds.compute(input_bounds(sizes));
+  std::vector<bool> narrow(all.size());
+  // The margin is for the positions that pad a tile.
+  for (const Value value : all) narrow[value] = program[value].integer && bounds[value].within(-0x1p30, 0x1p30);
+  return narrow;
+}
+
+}  // namespace
+
+TracedVariant::TracedVariant(const AttentionOptions& options, int64_t queries, int64_t keys) : causal(options.causal) {
+  const Variant variant = Variant{options.score, options.mask} & options.variant;
+  for (int input = 0; input <= score_input; ++input) inputs.push_back(placeholder());
+  const Position position = {inputs[batch_input], inputs[head_input], inputs[query_input], inputs[key_input],
+                             inputs[query_input] - (keys - queries)};
+  if (variant.score) score = variant.score(inputs[score_input], position);
+  if (variant.mask) mask = variant.mask(position);
+}
+
+Expr TracedVariant::masked_score() const {
+  const Expr forbidden = -math::infinity<double>();
+  Expr result = score.value_or(inputs[score_input]);
+  if (mask) result = where(*mask, result, forbidden);
+  return causal ? where(inputs[key_input] <= inputs[query_input], result, forbidden) : result;
+}
+
+Tensors position_tensors(const Shape& sizes, Device device) {
+  Tensors positions;
+  for (int dim = 0; dim < sizes.size(); ++dim) {
+    const int64_t first = dim == query_input ? sizes[key_input] - sizes[query_input] : 0;
+    Shape shape = Shape::filled(sizes.size(), 1);
+    shape[dim] = sizes[dim];
+    positions.push_back(reshape(arange(first, first + sizes[dim], 1, {.device = device}), shape));
+  }
+  return positions;
+}
+
+VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, DType real, Device device) {
+  BoundVariant variant{Program(real)};
+  Program& program = variant.program;
+  Lowering lowering("attention", program, device);
+  for (int input = 0; input <= score_input; ++input) {
+    lowering.bind(traced.inputs[input], program.input(input, input != score_input));
+  }
+  if (traced.mask) {
+    variant.mask = program.as_truth(lowering.lower(*traced.mask));
+    check((program[variant.mask].depends & on_score) == 0, "attention: a mask cannot depend on the score");
+  }
+  if (traced.score) {
+    variant.score = program.as_real(lowering.lower(*traced.score));
+    differentiate_score(variant, lowering.lower(traced.inputs[score_input]), lowering.captured());
+  }
+  variant.narrow = narrow_integers(program, sizes);
+  if (std::count(sizes.begin(), sizes.end(), 0) == 0)
+    check_indices(program, lowering.lower(traced.masked_score()), sizes, device);
+  return {std::move(variant), lowering.captured()};
+}
+
+}  // namespace detail
+}  // namespace flashgrad

@@ -1,0 +1,33 @@
+// Runs the lambdas of an attention variant, and prepares what they leave for the kernels.
+#pragma once
+
+#include "../kernels/expr/variant.h"
+#include "attention.h"
+
+namespace flashgrad::detail {
+
+/// The variant of an attention's options, applied to placeholders.
+struct TracedVariant {
+  TracedVariant(const AttentionOptions& options, int64_t queries, int64_t keys);
+
+  bool changes_anything() const { return score || mask; }
+  /// The score, or minus infinity where the mask or the causal rule forbids the position.
+  Expr masked_score() const;
+
+  std::vector<Expr> inputs;  ///< as VariantInput lists them
+  std::optional<Expr> score, mask;
+  bool causal;
+};
+
+/// The first four inputs as int64 tensors that broadcast to `sizes`, which is [batch, heads, queries, keys].
+Tensors position_tensors(const Shape& sizes, Device device);
+
+struct VariantAndTensors {
+  BoundVariant variant;
+  Tensors captured;
+};
+
+/// Lowers and differentiates the variant, and checks its indices.
+VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, DType real, Device device);
+
+}  // namespace flashgrad::detail
