@@ -14,8 +14,17 @@ Tensor record_plain(const char* name, Tensor output, Tensors inputs, Tensors sav
 Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b);
 /// Sums a gradient over the dimensions along which a tensor of `shape` was broadcast.
 Tensor sum_to(const Tensor& grad, const Shape& shape);
+/// `sum`, with a result of the given dtype.
+Tensor sum_as(const Tensor& x, const Dims& dims, DType dtype, bool keepdim = false);
 /// Fills in a size of -1, and checks that the shape holds `count` elements.
 Shape resolve_shape(const char* op, const Shape& shape, int64_t count);
+
+/// Which dimensions `dims` names: all if it is empty. Naming one twice is an error.
+std::array<bool, Shape::max_rank> chosen_dims(const char* op, const Dims& dims, int rank);
+/// `shape` as [before, first up to last, after].
+Shape around(const Shape& shape, int first, int last);
+/// x's shape as [rows, last dimension].
+inline Shape rows_of(const Tensor& x) { return around(x.shape(), std::max(x.dim() - 1, 0), x.dim()).sub(0, 2); }
 
 DType promote(DType a, DType b);
 /// The dtype in which a product or an attention takes `x`, given Autocast.

@@ -1,6 +1,8 @@
 // Runs of values in the type that a kernel computes in.
 #pragma once
 
+#include <vector>
+
 #include "../portable/formulas.h"
 #include "../portable/random.h"
 #include "../view.h"
@@ -28,5 +30,38 @@ void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* 
 /// out = dropout(in) for `count` floating elements, the first of which is element `first` of its tensor.
 template <class T>
 void drop_row(const Dropout& dropout, int64_t first, int64_t count, T* out, const T* in);
+
+/// Calls `visit` with a float or a double: the type that a floating `dtype` is computed in.
+template <class Visit>
+void with_real_type(DType dtype, Visit visit) {
+  if (dtype == float64) return visit(double{});
+  visit(float{});
+}
+
+/// One thread's access, in type T, to the rows of a contiguous view of any dtype.
+template <class T>
+class Rows {
+ public:
+  Rows(const View& view, int64_t width) : view_(view), width_(width), scratch_(view ? width : 0) {}
+
+  const T* read(int64_t row) { return read_row(view_, row * width_, 1, width_, scratch_.data()); }
+  T* target(int64_t row) { return row_target(view_, row * width_, 1, scratch_.data()); }
+  void write(int64_t row, const T* values) { write_row(view_, row * width_, 1, width_, values); }
+
+ private:
+  const View& view_;
+  int64_t width_;
+  std::vector<T> scratch_;
+};
+
+/// Where element `index`, counted in row-major order over the first `rank` dimensions, lies in `view`.
+inline int64_t offset_of(const View& view, int64_t index, int rank) {
+  int64_t offset = 0;
+  for (int d = rank - 1; d > 0; --d) {
+    offset += index % view.shape[d] * view.strides[d];
+    index /= view.shape[d];
+  }
+  return rank > 0 ? offset + index * view.strides[0] : 0;
+}
 
 }  // namespace flashgrad::detail::cpu

@@ -1,0 +1,60 @@
+#include "backend.h"
+
+#include <atomic>
+
+#include "capture.h"
+#include "check.h"
+
+namespace flashgrad {
+namespace {
+
+std::atomic<bool> deterministic_mode = false;
+
+void check_cuda_available() {
+  detail::check(cuda_available(), "the cuda device is not available: {}", cuda_status().reason);
+}
+
+}  // namespace
+
+detail::Runtime& detail::runtime(Device device) {
+  if (device == Device::cpu) return cpu::runtime();
+  check_cuda_available();
+  return cuda::runtime();
+}
+
+detail::Backend& detail::backend(Device device) {
+  if (device == Device::cpu) {
+    check_not_capturing("an op on CPU tensors");
+    return cpu::backend();
+  }
+  check_cuda_available();
+  return cuda::backend();
+}
+
+const CudaStatus& cuda_status() {
+  static const CudaStatus status = detail::cuda::probe();
+  return status;
+}
+
+void set_cuda_device(int index) {
+  check_cuda_available();
+  const int count = cuda_status().device_count;
+  detail::check(index >= 0 && index < count, "set_cuda_device: there is no GPU {} among {}", index, count);
+  detail::cuda::select_device(index);
+}
+
+DeviceInfo device_info(Device device) { return detail::runtime(device).info(); }
+
+void synchronize(Device device) {
+  detail::check_not_capturing("synchronize");
+  detail::runtime(device).synchronize();
+}
+
+MemoryStats memory_stats(Device device) { return detail::runtime(device).memory_stats(); }
+void reset_peak_memory(Device device) { detail::runtime(device).reset_peak_memory(); }
+void empty_cache(Device device) { detail::runtime(device).empty_cache(); }
+
+void set_deterministic(bool on) { deterministic_mode = on; }
+bool deterministic() { return deterministic_mode; }
+
+}  // namespace flashgrad

@@ -1,0 +1,147 @@
+// Each thread multiplies a share of the output on its own, which beats a threaded BLAS at a small model's sizes and
+// leaves that share in the thread's cache for the bias and the activation.
+#include <Eigen/Core>
+
+#include "backend.h"
+#include "parallel.h"
+#include "rows.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#ifdef EIGEN_USE_BLAS
+extern "C" int openblas_get_parallel();
+extern "C" void openblas_set_num_threads(int count);
+#endif
+
+namespace flashgrad::detail::cpu {
+namespace {
+
+/// Keeps OpenBLAS from starting threads while it lives.
+class SerialBlas {
+ public:
+  SerialBlas() {
+#ifdef EIGEN_USE_BLAS
+    constexpr int own_threads = 1;
+    static const bool once = (openblas_get_parallel() == own_threads ? openblas_set_num_threads(1) : void(), true);
+    static_cast<void>(once);
+#endif
+#ifdef _OPENMP
+    omp_set_num_threads(1);
+#endif
+  }
+#ifdef _OPENMP
+  ~SerialBlas() { omp_set_num_threads(before_); }
+
+ private:
+  int before_ = omp_get_max_threads();
+#endif
+};
+
+template <class T, int Order>
+using Matrix =
+    Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Order>, Eigen::Unaligned, Eigen::OuterStride<>>;
+
+struct Range {
+  int64_t first;
+  int64_t count;
+};
+
+/// Calls `visit` with part of one matrix of `view`, in whichever order it is stored.
+template <class T, class Visit>
+void with_block(const View& view, int64_t batch, Range rows, Range columns, Visit visit) {
+  T* start = view.as<T>() + batch * view.strides[0] + rows.first * view.strides[1] + columns.first * view.strides[2];
+  if (view.strides[2] == 1 && view.strides[1] >= view.shape[2]) {
+    visit(Matrix<T, Eigen::RowMajor>(start, rows.count, columns.count, Eigen::OuterStride<>(view.strides[1])));
+  } else {
+    visit(Matrix<T, Eigen::ColMajor>(start, rows.count, columns.count, Eigen::OuterStride<>(view.strides[2])));
+  }
+}
+
+template <class T>
+void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
+  const int64_t n = args.out.shape[2];
+  const int64_t start = (batch * args.out.shape[1] + rows.first) * n + columns.first;
+  Matrix<T, Eigen::RowMajor> out(args.out.as<T>() + start, rows.count, columns.count, Eigen::OuterStride<>(n));
+  if (args.beta == 0) {
+    out.setZero();
+  } else if (args.beta != 1) {
+    out *= static_cast<T>(args.beta);
+  }
+
+  const Range inner = {0, args.a.shape[2]};
+  with_block<T>(args.a, batch, rows, inner, [&](const auto& a) {
+    with_block<T>(args.b, batch, inner, columns,
+                  [&](const auto& b) { out.noalias() += static_cast<T>(args.alpha) * a * b; });
+  });
+
+  for (int64_t row = 0; row < rows.count && (args.bias || args.activated); ++row) {
+    T* values = &out(row, 0);
+    if (args.bias)
+      apply_formula<T>(Formula::add, columns.count, values, values, args.bias.as<T>() + columns.first, nullptr);
+    if (args.activated) {
+      apply_formula<T>(args.activation, columns.count, args.activated.as<T>() + start + row * n, values, nullptr,
+                       nullptr);
+    }
+  }
+}
+
+template <class T>
+void multiply(const MatmulArgs& args) {
+  const int64_t batches = args.out.shape[0];
+  const int64_t m = args.out.shape[1];
+  const int64_t n = args.out.shape[2];
+  // A multiply-add costs far less than an elementwise kernel's element.
+  const int threads = part_count(batches * std::max(m, n), std::min(m, n) * args.a.shape[2] / 8);
+  const bool by_rows = 4 * m >= n;
+  const int64_t length = by_rows ? m : n;
+  const int64_t shares =
+      batches % threads == 0 || batches > 4 * int64_t{threads} ? 1 : std::min<int64_t>(threads, length);
+
+  const SerialBlas serial;
+  parallel_parts(threads, [&](int part) {
+    for (int64_t item = batches * shares * part / threads; item < batches * shares * (part + 1) / threads; ++item) {
+      const int64_t first = length * (item % shares) / shares;
+      const Range share = {first, length * (item % shares + 1) / shares - first};
+      multiply_block<T>(args, item / shares, by_rows ? share : Range{0, m}, by_rows ? Range{0, n} : share);
+    }
+  });
+}
+
+/// A float32 stand-in for a bfloat16 view, which may have been left out.
+class Widened {
+ public:
+  Widened(const View& original, bool read) : original_(original), buffer_(Device::cpu, 2 * original.bytes()) {
+    if (original.dtype != bfloat16) return;
+    view = {buffer_.data(), float32, original.shape, contiguous_strides(original.shape)};
+    if (read) backend().map({.out = view, .inputs = {original}});
+  }
+  void write_back() const {
+    if (original_.dtype == bfloat16) backend().map({.out = original_, .inputs = {view}});
+  }
+
+ private:
+  View original_;
+  Buffer buffer_;
+
+ public:
+  View view = original_;
+};
+
+}  // namespace
+
+void CpuBackend::matmul(const MatmulArgs& args) {
+  if (args.a.dtype == float64) return multiply<double>(args);
+  if (args.a.dtype == float32) return multiply<float>(args);
+
+  const Widened a(args.a, true);
+  const Widened b(args.b, true);
+  const Widened bias(args.bias, true);
+  const Widened out(args.out, args.beta != 0);
+  multiply<float>({out.view, a.view, b.view, args.alpha, args.beta, bias.view});
+  out.write_back();
+  if (args.activated) map({.formula = args.activation, .out = args.activated, .inputs = {args.out}});
+}
+
+}  // namespace flashgrad::detail::cpu

@@ -1,0 +1,181 @@
+// Layer and RMS normalisation, and rotary positions.
+#include <cmath>
+
+#include "backend.h"
+#include "parallel.h"
+#include "rows.h"
+
+namespace flashgrad::detail::cpu {
+namespace {
+
+/// The sum of term(i) over [0, count), in whatever order vectorises.
+template <class T, class Term>
+T sum_of(int64_t count, Term term) {
+  T total = 0;
+#pragma omp simd reduction(+ : total)
+  for (int64_t i = 0; i < count; ++i) total += term(i);
+  return total;
+}
+
+/// An optional weight or bias, or else `neutral` values, so that the loops need no cases.
+template <class T>
+std::vector<T> values_or(const View& view, int64_t width, T neutral) {
+  return view ? std::vector<T>(view.as<T>(), view.as<T>() + width) : std::vector<T>(width, neutral);
+}
+
+template <class T>
+void normalize_rows(const NormArgs& args, int64_t begin, int64_t end) {
+  const int64_t width = args.x.shape[1];
+  const std::vector<T> weight = values_or<T>(args.weight, width, 1);
+  const std::vector<T> bias = values_or<T>(args.bias, width, 0);
+  Rows<T> xs(args.x, width);
+  Rows<T> branches(args.branch, width);
+  Rows<T> sums(args.sum, width);
+  Rows<T> outs(args.out, width);
+
+  for (int64_t row = begin; row < end; ++row) {
+    const T* x = xs.read(row);
+    if (args.branch) {
+      T* sum = sums.target(row);
+      const T* branch = branches.read(row);
+      if (args.dropout.active()) {
+        drop_row(args.dropout, row * width, width, sum, branch);
+        branch = sum;
+      }
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) sum[i] = x[i] + branch[i];
+      sums.write(row, sum);
+      x = sums.read(row);
+    }
+    const T mean = args.rms ? 0 : sum_of<T>(width, [&](int64_t i) { return x[i]; }) / width;
+    const T variance = sum_of<T>(width, [&](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / width;
+    const T inverse = 1 / std::sqrt(variance + static_cast<T>(args.eps));
+    args.statistics.as<T>()[2 * row] = mean;
+    args.statistics.as<T>()[2 * row + 1] = inverse;
+
+    T* out = outs.target(row);
+#pragma omp simd
+    for (int64_t i = 0; i < width; ++i) out[i] = (x[i] - mean) * inverse * weight[i] + bias[i];
+    outs.write(row, out);
+  }
+}
+
+// With n the normalised row and g = dout * weight: dx = (g - mean(g) - n * mean(g * n)) / deviation. RMS normalisation
+// subtracts no mean, and so has no mean(g).
+template <class T>
+void differentiate_rows(const NormBackwardArgs& args, int64_t begin, int64_t end, T* dweight, T* dbias) {
+  const int64_t width = args.x.shape[1];
+  const std::vector<T> weight = values_or<T>(args.weight, width, 1);
+  const std::vector<T> zeros(width);
+  Rows<T> xs(args.x, width);
+  Rows<T> douts(args.dout, width);
+  Rows<T> dsums(args.dsum, width);
+  Rows<T> dxs(args.dx, width);
+  Rows<T> dbranches(args.dbranch, width);
+
+  for (int64_t row = begin; row < end; ++row) {
+    const T* x = xs.read(row);
+    const T* dout = douts.read(row);
+    const T* dsum = args.dsum ? dsums.read(row) : zeros.data();
+    const T mean = args.statistics.as<T>()[2 * row];
+    const T inverse = args.statistics.as<T>()[2 * row + 1];
+    const auto normalized = [&](int64_t i) { return (x[i] - mean) * inverse; };
+    const T along_ones = args.rms ? 0 : sum_of<T>(width, [&](int64_t i) { return dout[i] * weight[i]; }) / width;
+    const T along_row = sum_of<T>(width, [&](int64_t i) { return dout[i] * weight[i] * normalized(i); }) / width;
+
+    T* dx = dxs.target(row);
+#pragma omp simd
+    for (int64_t i = 0; i < width; ++i) {
+      dweight[i] += dout[i] * normalized(i);
+      dbias[i] += dout[i];
+      dx[i] = (dout[i] * weight[i] - along_ones - normalized(i) * along_row) * inverse + dsum[i];
+    }
+    dxs.write(row, dx);
+    if (args.dbranch) {
+      T* dbranch = dbranches.target(row);
+      drop_row(args.dropout, row * width, width, dbranch, dx);
+      dbranches.write(row, dbranch);
+    }
+  }
+}
+
+/// `direction` is 1, or -1 to turn back.
+template <class T>
+void turn(T* out, const T* in, const T* turns, int64_t half, T scale, T direction) {
+#pragma omp simd
+  for (int64_t i = 0; i < half; ++i) {
+    const T cosine = turns[i] * scale;
+    const T sine = turns[half + i] * scale * direction;
+    out[i] = in[i] * cosine - in[half + i] * sine;
+    out[half + i] = in[i] * sine + in[half + i] * cosine;
+  }
+}
+
+template <class T>
+void rotate_heads(const RotaryArgs& args, int64_t begin, int64_t end) {
+  const int64_t times = args.x.shape[1];
+  const int64_t heads = args.x.shape[2];
+  const int64_t size = args.x.shape[3];
+  const View& source = args.dout ? args.dout : args.x;
+  std::vector<T> scratch(3 * size);
+
+  for (int64_t step = begin; step < end; ++step) {
+    const T* turns = args.turns.as<T>() + step % times * size;
+    for (int64_t head = 0; head < heads; ++head) {
+      const auto start = [&](const View& view) { return offset_of(view, step, 2) + head * view.strides[2]; };
+      const T* in = read_row(source, start(source), 1, size, scratch.data());
+      if (head >= args.rotated_heads) {
+        write_row(args.out, start(args.out), 1, size, in);
+        continue;
+      }
+      const T* x = read_row(args.x, start(args.x), 1, size, &scratch[size]);
+      const T mean_square = args.normalize ? sum_of<T>(size, [&](int64_t i) { return x[i] * x[i]; }) / size : 0;
+      const T inverse = args.normalize ? 1 / std::sqrt(mean_square + static_cast<T>(args.eps)) : 1;
+      T* out = row_target(args.out, start(args.out), 1, &scratch[2 * size]);
+      turn<T>(out, in, turns, size / 2, inverse, args.dout ? -1 : 1);
+      if (args.dout && args.normalize) {
+        const T along = sum_of<T>(size, [&](int64_t i) { return out[i] * x[i]; }) * inverse * inverse / size;
+        for (int64_t i = 0; i < size; ++i) out[i] -= x[i] * along;
+      }
+      write_row(args.out, start(args.out), 1, size, out);
+    }
+  }
+}
+
+}  // namespace
+
+void CpuBackend::norm(const NormArgs& args) {
+  with_real_type(args.x.dtype, [&]<class T>(T) {
+    parallel_for(args.x.shape[0], args.x.shape[1],
+                 [&](int64_t begin, int64_t end) { normalize_rows<T>(args, begin, end); });
+  });
+}
+
+void CpuBackend::norm_backward(const NormBackwardArgs& args) {
+  const int64_t rows = args.x.shape[0];
+  const int64_t width = args.x.shape[1];
+  const int parts = part_count(rows, width);
+  with_real_type(args.x.dtype, [&]<class T>(T) {
+    std::vector<std::vector<T>> shares(parts);
+    parallel_parts(parts, [&](int part) {
+      std::vector<T>& share = shares[part];
+      share.resize(2 * width);
+      differentiate_rows<T>(args, rows * part / parts, rows * (part + 1) / parts, share.data(), share.data() + width);
+    });
+    T* total = shares[0].data();
+    for (int part = 1; part < parts; ++part)
+      apply_formula<T>(Formula::add, 2 * width, total, total, shares[part].data(), nullptr);
+    if (args.dweight) std::copy_n(total, width, args.dweight.as<T>());
+    if (args.dbias) std::copy_n(total + width, width, args.dbias.as<T>());
+  });
+}
+
+void CpuBackend::rotary(const RotaryArgs& args) {
+  const Shape& shape = args.x.shape;
+  with_real_type(args.x.dtype, [&]<class T>(T) {
+    parallel_for(shape[0] * shape[1], shape[2] * shape[3],
+                 [&](int64_t begin, int64_t end) { rotate_heads<T>(args, begin, end); });
+  });
+}
+
+}  // namespace flashgrad::detail::cpu

@@ -1,0 +1,77 @@
+// Kernels that treat many tensors as one long one.
+#include <numeric>
+
+#include "backend.h"
+#include "parallel.h"
+#include "rows.h"
+
+namespace flashgrad::detail::cpu {
+namespace {
+
+constexpr int64_t piece = 1024;
+
+/// Gives each of `parts` threads an equal share of the elements: `body(part, tensor, first, count)`, a piece at a time.
+template <class Body>
+void for_pieces(const std::vector<int64_t>& sizes, int parts, const Body& body) {
+  const int64_t total = std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
+  parallel_parts(parts, [&](int part) {
+    int64_t begin = total * part / parts;
+    int64_t end = total * (part + 1) / parts;
+    for (size_t tensor = 0; tensor < sizes.size(); ++tensor) {
+      const int64_t last = std::min(end, sizes[tensor]);
+      for (int64_t first = std::max<int64_t>(begin, 0); first < last; first += piece) {
+        body(part, tensor, first, std::min(piece, last - first));
+      }
+      begin -= sizes[tensor];
+      end -= sizes[tensor];
+    }
+  });
+}
+
+int parts_for(const std::vector<int64_t>& sizes) {
+  return part_count(std::accumulate(sizes.begin(), sizes.end(), int64_t{0}), 1);
+}
+
+}  // namespace
+
+void CpuBackend::sum_of_squares(const View& out, const std::vector<View>& tensors) {
+  std::vector<int64_t> sizes(tensors.size());
+  std::transform(tensors.begin(), tensors.end(), sizes.begin(), [](const View& view) { return view.numel(); });
+  std::vector<double> shares(parts_for(sizes));
+  for_pieces(sizes, static_cast<int>(shares.size()), [&](int part, size_t tensor, int64_t first, int64_t count) {
+    with_real_type(tensors[tensor].dtype, [&]<class T>(T) {
+      T scratch[piece];
+      const T* values = read_row(tensors[tensor], first, 1, count, scratch);
+      double total = 0;
+#pragma omp simd reduction(+ : total)
+      for (int64_t i = 0; i < count; ++i) total += static_cast<double>(values[i]) * values[i];
+      shares[part] += total;
+    });
+  });
+  *out.as<double>() = std::accumulate(shares.begin(), shares.end(), 0.0);
+}
+
+void CpuBackend::adamw(const AdamWArgs& args) {
+  if (args.slots.empty()) return;
+  std::vector<int64_t> sizes(args.slots.size());
+  std::transform(args.slots.begin(), args.slots.end(), sizes.begin(),
+                 [](const AdamWSlot& slot) { return slot.value.numel(); });
+  const double clip = args.sum_of_squares ? clip_factor(*args.sum_of_squares.as<double>(), args.max_norm) : 1;
+
+  with_real_type(args.slots[0].value.dtype, [&]<class T>(T) {
+    for_pieces(sizes, parts_for(sizes), [&](int /*part*/, size_t tensor, int64_t first, int64_t count) {
+      const AdamWRule<T> rule(args.step.get());
+      const auto factor = static_cast<T>(clip);
+      const AdamWSlot& slot = args.slots[tensor];
+      T* value = slot.value.as<T>() + first;
+      T* mean = slot.mean.as<T>() + first;
+      T* square = slot.square.as<T>() + first;
+      const T* grad = slot.grad.as<T>() + first;
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) rule.update(value[i], mean[i], square[i], grad[i] * factor);
+      if (slot.low_precision) write_row(slot.low_precision, first, 1, count, value);
+    });
+  });
+}
+
+}  // namespace flashgrad::detail::cpu

@@ -1,0 +1,91 @@
+#include "rows.h"
+
+#include "lanes.h"
+
+namespace flashgrad::detail::cpu {
+namespace {
+
+template <class T>
+bool is_plain_row(const View& view, int64_t stride) {
+  return stride == 1 && view.dtype == (same_type<T, float> ? float32 : same_type<T, double> ? float64 : int64);
+}
+
+}  // namespace
+
+template <class T>
+const T* read_row(const View& view, int64_t offset, int64_t stride, int64_t count, T* scratch) {
+  if (is_plain_row<T>(view, stride)) return view.as<T>() + offset;
+  with_stored_type(view.dtype, [&]<class Stored>(Stored) {
+    const Stored* from = view.as<Stored>() + offset;
+    if (stride == 0 && count > 0) {
+      std::fill_n(scratch, count, convert<T>(*from));
+    } else {
+      for (int64_t i = 0; i < count; ++i) scratch[i] = convert<T>(from[i * stride]);
+    }
+  });
+  return scratch;
+}
+
+template <class T>
+T* row_target(const View& view, int64_t offset, int64_t stride, T* scratch) {
+  return is_plain_row<T>(view, stride) ? view.as<T>() + offset : scratch;
+}
+
+template <class T>
+void write_row(const View& view, int64_t offset, int64_t stride, int64_t count, const T* values) {
+  if (is_plain_row<T>(view, stride) && values == view.as<T>() + offset) return;
+  with_stored_type(view.dtype, [&]<class Stored>(Stored) {
+    Stored* to = view.as<Stored>() + offset;
+    for (int64_t i = 0; i < count; ++i) to[i * stride] = convert<Stored>(values[i]);
+  });
+}
+
+template <class T>
+void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b, const T* c) {
+  with_formula<T>(formula, [=]<class Function>(Function function) {
+    const T* second = Function::operands > 1 ? b : a;
+    const T* third = Function::operands > 2 ? c : a;
+    if constexpr (same_type<T, int64_t>) {
+      for (int64_t i = 0; i < count; ++i) out[i] = function(a[i], second[i], third[i]);
+    } else {
+      using L = Lanes<T>;
+      for_lanes<T>(count, [=](int64_t at, auto n) {
+        function(L::load(a + at, n), L::load(second + at, n), L::load(third + at, n)).store(out + at, n);
+      });
+    }
+  });
+}
+
+template <class T>
+void drop_row(const Dropout& dropout, int64_t first, int64_t count, T* out, const T* in) {
+  constexpr int64_t groups = 32;
+  const DropoutStream stream(dropout.key.get(), 0);
+  const auto scale = static_cast<T>(dropout.scale);
+  for (int64_t done = 0; done < count;) {
+    const int64_t first_group = (first + done) / 4;
+    uint16_t bits[4 * groups];
+    for (int64_t group = 0; group < groups; ++group) {
+      const DropoutBits four = stream.element_group(first_group + group);
+      for (int i = 0; i < 4; ++i) bits[4 * group + i] = static_cast<uint16_t>(four[i]);
+    }
+    const int64_t skipped = (first + done) % 4;
+    const int64_t n = std::min(count - done, 4 * groups - skipped);
+    for (int64_t i = 0; i < n; ++i) out[done + i] = dropout.keeps(bits[skipped + i]) ? in[done + i] * scale : T(0);
+    done += n;
+  }
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type
+#define FG_INSTANTIATE(T)                                                    \
+  template const T* read_row(const View&, int64_t, int64_t, int64_t, T*);    \
+  template T* row_target(const View&, int64_t, int64_t, T*);                 \
+  template void write_row(const View&, int64_t, int64_t, int64_t, const T*); \
+  template void apply_formula(Formula, int64_t, T*, const T*, const T*, const T*);
+// NOLINTEND(bugprone-macro-parentheses)
+FG_INSTANTIATE(float)
+FG_INSTANTIATE(double)
+FG_INSTANTIATE(int64_t)
+template void drop_row(const Dropout&, int64_t, int64_t, float*, const float*);
+template void drop_row(const Dropout&, int64_t, int64_t, double*, const double*);
+
+}  // namespace flashgrad::detail::cpu

@@ -1,0 +1,21 @@
+// The CUDA back end of a build without the toolkit: it only says why there is none.
+#include <filesystem>
+
+#include "../backend.h"
+#include "../check.h"
+
+namespace flashgrad::detail::cuda {
+
+CudaStatus probe() {
+  std::error_code ignored;
+  const bool present =
+      std::filesystem::exists("/dev/nvidiactl", ignored) || std::filesystem::exists("/dev/dxg", ignored);
+  return {.gpu_present = present,
+          .reason = "flashgrad was built without CUDA; install the CUDA toolkit and build again"};
+}
+
+void select_device(int /*index*/) { fail("{}", probe().reason); }
+Runtime& runtime() { fail("{}", probe().reason); }
+Backend& backend() { fail("{}", probe().reason); }
+
+}  // namespace flashgrad::detail::cuda

@@ -1,0 +1,228 @@
+#include "module.h"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <ostream>
+#include <set>
+
+#include "../kernels/capture.h"
+#include "../ops/in_place.h"
+#include "../tensor/impl.h"
+
+namespace flashgrad::nn {
+
+using detail::check;
+
+namespace {
+
+NamedTensors without_repeats(const NamedTensors& all) {
+  std::set<const void*> seen;
+  NamedTensors distinct;
+  for (const auto& entry : all) {
+    if (seen.insert(&entry.second.impl()).second) distinct.push_back(entry);
+  }
+  return distinct;
+}
+
+/// Gives `x` new memory, so that every handle to it sees the change.
+void convert_in_place(const Tensor& x, DType dtype, Device device) {
+  if (x.dtype() == dtype && x.device() == device) return;
+  const Tensor converted = detail::copy_of(x, dtype, device);
+  detail::TensorImpl& impl = x.impl();
+  if (impl.grad.defined()) impl.grad = detail::copy_of(impl.grad, dtype, device);
+  // A graph that saved the old values sees a change.
+  converted.impl().storage->version = impl.storage->version + 1;
+  impl.storage = converted.impl().storage;
+  impl.strides = converted.strides();
+  impl.offset = 0;
+  impl.dtype = dtype;
+  impl.low_precision = {};
+}
+
+std::string joined(const char* label, const std::vector<std::string>& entries) {
+  std::string text;
+  for (const std::string& entry : entries) text += (text.empty() ? std::string("\n  ") + label + ": " : ", ") + entry;
+  return text;
+}
+
+/// The class's name without its namespaces.
+std::string class_name(const Module& module) {
+  const char* mangled = typeid(module).name();
+  const std::unique_ptr<char, decltype(&std::free)> readable(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr),
+                                                             &std::free);
+  std::string name = readable ? readable.get() : mangled;
+  for (size_t colons = name.find("::"); colons != std::string::npos; colons = name.find("::")) {
+    const size_t start = name.find_last_of("<,", colons) + 1;
+    name.erase(start, colons + 2 - start);
+  }
+  return name;
+}
+
+}  // namespace
+
+void Module::check_new_name(const std::string& name) const {
+  const auto holds = [&](const auto& entries) {
+    return std::any_of(entries.begin(), entries.end(), [&](const auto& entry) { return entry.first == name; });
+  };
+  check(!name.empty() && name.find('.') == std::string::npos, "Module: a name cannot be empty or hold a dot: \"{}\"",
+        name);
+  check(!holds(parameters_) && !holds(buffers_) && !holds(children_), "Module: the name \"{}\" is taken", name);
+}
+
+Module& Module::add_owned(const std::string& name, std::unique_ptr<Module> child) {
+  check_new_name(name);
+  check(child != nullptr, "Module: the child \"{}\" is null", name);
+  return *children_.emplace_back(name, std::move(child)).second;
+}
+
+Tensor& Module::parameter(const std::string& name, Tensor value) {
+  check_new_name(name);
+  if (value.defined()) {
+    check(is_floating(value.dtype()), "Module: the parameter \"{}\" is {}; make it floating, or a buffer", name,
+          value.dtype());
+    value = detail::dense(value.is_leaf() ? value : detail::alias(value)).set_requires_grad();
+  }
+  return parameters_.emplace_back(name, std::move(value)).second;
+}
+
+Tensor& Module::buffer(const std::string& name, Tensor value) {
+  check_new_name(name);
+  return buffers_.emplace_back(name, std::move(value)).second;
+}
+
+void Module::collect(Slots Module::*slots, const std::string& prefix, NamedTensors& found) const {
+  for (const auto& [name, tensor] : this->*slots) {
+    if (tensor.defined()) found.emplace_back(prefix + name, tensor);
+  }
+  for (const auto& [name, child] : children_) child->collect(slots, prefix + name + ".", found);
+}
+
+NamedTensors Module::named_parameters() const {
+  NamedTensors all;
+  collect(&Module::parameters_, "", all);
+  return without_repeats(all);
+}
+
+NamedTensors Module::named_buffers() const {
+  NamedTensors all;
+  collect(&Module::buffers_, "", all);
+  return without_repeats(all);
+}
+
+NamedTensors Module::named_state() const {
+  NamedTensors all;
+  collect(&Module::parameters_, "", all);
+  collect(&Module::buffers_, "", all);
+  return all;
+}
+
+Tensors Module::parameters() const {
+  Tensors tensors;
+  for (const auto& [name, tensor] : named_parameters()) tensors.push_back(tensor);
+  return tensors;
+}
+
+int64_t Module::parameter_count() const {
+  int64_t count = 0;
+  for (const Tensor& x : parameters()) count += x.numel();
+  return count;
+}
+
+void Module::to(Device device) {
+  for (const auto& [name, x] : named_state()) convert_in_place(x, x.dtype(), device);
+}
+
+void Module::to(DType dtype) {
+  check(is_floating(dtype), "Module::to: parameters must stay floating, not {}", dtype);
+  for (const auto& [name, x] : named_state()) {
+    if (is_floating(x.dtype())) convert_in_place(x, dtype, x.device());
+  }
+}
+
+void Module::train(bool on) {
+  *training_ = on;
+  for (const auto& [name, child] : children_) child->train(on);
+}
+
+bool Module::training() const {
+  if (detail::Capture* capture = detail::active_capture()) {
+    capture->valid_while([flag = training_, recorded = *training_] { return *flag == recorded; });
+  }
+  return *training_;
+}
+
+void Module::freeze(bool frozen) {
+  for (const Tensor& x : parameters()) x.set_requires_grad(!frozen);
+  if (frozen) zero_grad();
+}
+
+void Module::zero_grad() {
+  for (const Tensor& x : parameters()) x.set_grad({});
+}
+
+StateDict Module::state_dict() const {
+  StateDict state;
+  for (const auto& [name, x] : without_repeats(named_state())) state[name] = detail::alias(x);
+  return state;
+}
+
+LoadReport Module::load_state_dict(const StateDict& state, bool strict) {
+  // A tied parameter may be stored under any of its names.
+  const NamedTensors own = named_state();
+  std::vector<std::pair<Tensor, Tensor>> copies;
+  std::set<const void*> found;
+  std::set<std::string> known;
+  std::vector<std::string> misshapen;
+  for (const auto& [name, x] : own) {
+    known.insert(name);
+    const auto entry = state.find(name);
+    if (entry == state.end()) continue;
+    found.insert(&x.impl());
+    copies.emplace_back(x, entry->second);
+    const Shape& given = entry->second.shape();
+    if (given != x.shape()) misshapen.push_back(detail::message("{} is {}, not {}", name, given, x.shape()));
+  }
+
+  LoadReport report;
+  for (const auto& [name, x] : without_repeats(own)) {
+    if (!found.contains(&x.impl())) report.missing.push_back(name);
+  }
+  for (const auto& [name, x] : state) {
+    if (!known.contains(name)) report.unexpected.push_back(name);
+  }
+  std::string faults = strict ? joined("missing", report.missing) + joined("unexpected", report.unexpected) : "";
+  faults += joined("misshapen", misshapen);
+  check(faults.empty(), "load_state_dict: the state does not fit the module:{}", faults);
+
+  const NoGrad no_grad;
+  for (const auto& [x, value] : copies) copy_(x, value);
+  return report;
+}
+
+void Module::describe(const std::string& name, int depth, std::string& text) const {
+  text += std::string(2 * static_cast<size_t>(depth), ' ') + (name.empty() ? "" : name + ": ") + class_name(*this);
+  for (const Slots* slots : {&parameters_, &buffers_}) {
+    for (const auto& [own, x] : *slots) {
+      if (!x.defined()) continue;
+      text += detail::message("  {} {}{}", own, x.shape(),
+                              slots == &buffers_  ? " (buffer)"
+                              : x.requires_grad() ? ""
+                                                  : " (frozen)");
+    }
+  }
+  text += '\n';
+  for (const auto& [own, child] : children_) child->describe(own, depth + 1, text);
+}
+
+std::string Module::summary() const {
+  std::string text;
+  describe("", 0, text);
+  int64_t trainable = 0;
+  for (const Tensor& x : parameters()) trainable += x.requires_grad() ? x.numel() : 0;
+  return text + detail::message("{} parameters, {} trainable\n", parameter_count(), trainable);
+}
+
+std::ostream& operator<<(std::ostream& out, const Module& module) { return out << module.summary(); }
+
+}  // namespace flashgrad::nn

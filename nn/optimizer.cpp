@@ -1,0 +1,207 @@
+#include "optimizer.h"
+
+#include <cmath>
+#include <set>
+
+#include "../kernels/capture.h"
+#include "../ops/arithmetic.h"
+#include "../ops/creation.h"
+#include "../ops/unary.h"
+#include "../ops/views.h"
+#include "../tensor/impl.h"
+#include "optimizer_support.h"
+
+namespace flashgrad {
+
+using namespace detail;
+
+Operand detail::live_number(const std::function<double()>& compute, Device device) {
+  const Live<double> number = live(compute);
+  if (number.replayed == nullptr) return number.value;
+  const Tensor scalar = allocate({}, float64, device);
+  const View slot = {const_cast<double*>(number.replayed), float64};
+  backend(device).map({.compute = float64, .out = view_of(scalar), .inputs = {slot}});
+  return scalar;
+}
+
+Tensor detail::gradient_sum_of_squares(const char* op, const Tensors& parameters) {
+  std::vector<View> views;
+  for (const Tensor& parameter : parameters) {
+    check_same_device(op, {parameters.front(), parameter});
+    if (!parameter.grad().is_contiguous()) parameter.set_grad(dense(parameter.grad()));
+    views.push_back(view_of(parameter.grad()));
+  }
+  Tensor total = allocate({}, float64, parameters.front().device());
+  backend(total.device()).sum_of_squares(view_of(total), views);
+  return total;
+}
+
+void detail::check_fraction(const char* op, const char* option, double value) {
+  check(value >= 0 && value < 1, "{}: {} must be at least 0 and below 1, not {}", op, option, value);
+}
+
+void detail::check_not_negative(const char* op, const char* option, double value) {
+  check(value >= 0 && std::isfinite(value), "{}: {} must be finite and not negative, not {}", op, option, value);
+}
+
+namespace nn {
+namespace {
+
+/// A recorded update reads one fixed buffer, so each replay first brings the parameter's gradient there.
+void keep_reading_gradient(const std::string& name, const Tensor& parameter) {
+  Capture* capture = active_capture();
+  if (capture == nullptr) return;
+  capture->on_replay([name, parameter, buffer = parameter.grad()] {
+    check(parameter.grad().defined(), "{}: a parameter {} had a gradient when the step was recorded, and has none now",
+          name, parameter.shape());
+    if (!parameter.grad().is(buffer)) copy_values(buffer, parameter.grad());
+  });
+}
+
+}  // namespace
+
+/// Shared with captured steps, which go on reading and advancing it.
+struct Optimizer::Clock {
+  int64_t steps = 0;
+  std::vector<double> rates;
+  Schedule schedule;
+
+  double lr(int group) const { return rates[group] * (schedule ? schedule(steps) : 1); }
+};
+
+Optimizer::Optimizer(std::string name, std::vector<std::string> moment_names)
+    : name_(std::move(name)), moment_names_(std::move(moment_names)), clock_(std::make_shared<Clock>()) {}
+
+void Optimizer::add_group(const Tensors& parameters, double lr) {
+  check_not_negative(name_.c_str(), "lr", lr);
+  std::set<const void*> seen;
+  for (const Slot& slot : slots_) seen.insert(&slot.parameter.impl());
+  for (const Tensor& parameter : parameters) {
+    check(parameter.is_leaf(), "{}: the parameter {} is not a leaf, so it gets no gradient", name_, parameter.shape());
+    check(seen.insert(&parameter.impl()).second, "{}: the parameter {} is given twice", name_, parameter.shape());
+    slots_.push_back({.parameter = parameter, .group = static_cast<int>(clock_->rates.size())});
+  }
+  clock_->rates.push_back(lr);
+}
+
+void Optimizer::step() {
+  const NoGrad no_grad;
+  const Autocast full_precision(float32);
+  std::vector<std::vector<const Slot*>> groups(clock_->rates.size());
+  for (Slot& slot : slots_) {
+    const Tensor& parameter = slot.parameter;
+    if (!parameter.grad().defined()) continue;
+    check(parameter.dtype() != bfloat16,
+          "{}: bfloat16 parameters lose small updates; keep them in float32, and use Autocast", name_);
+    check(parameter.is_contiguous(), "{}: the parameter {} is not contiguous", name_, parameter.shape());
+    if (slot.moments.size() < moment_names_.size()) check_not_capturing("an optimizer's first update of a parameter");
+    slot.moments.resize(moment_names_.size());
+    for (Tensor& moment : slot.moments) {
+      moment = moment.defined() ? to(to(moment, parameter.device()), parameter.dtype()) : zeros_like(parameter);
+    }
+    groups[slot.group].push_back(&slot);
+  }
+  for (const auto& group : groups) {
+    for (const Slot* slot : group) {
+      keep_reading_gradient(name_, slot->parameter);
+      now_and_on_replay([updates = slot->updates] { ++*updates; });
+    }
+  }
+  update(groups);
+  now_and_on_replay([clock = clock_] { ++clock->steps; });
+}
+
+void Optimizer::zero_grad() {
+  for (const Slot& slot : slots_) slot.parameter.set_grad({});
+}
+
+int64_t Optimizer::steps_taken() const { return clock_->steps; }
+void Optimizer::set_schedule(Schedule schedule) { clock_->schedule = std::move(schedule); }
+
+void Optimizer::set_lr(double lr, int group) {
+  check_not_negative(name_.c_str(), "lr", lr);
+  live_lr(group);
+  clock_->rates[group] = lr;
+}
+
+double Optimizer::lr(int group) const { return live_lr(group)(); }
+
+std::function<double()> Optimizer::live_lr(int group) const {
+  check(group >= 0 && group < std::ssize(clock_->rates), "{}: there is no group {} among {}", name_, group,
+        clock_->rates.size());
+  return [clock = clock_, group] { return clock->lr(group); };
+}
+
+StateDict Optimizer::state_dict() const {
+  StateDict state = {{"steps", full({}, clock_->steps)}};
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (*slots_[i].updates == 0) continue;
+    state[message("{}.updates", i)] = full({}, *slots_[i].updates);
+    for (size_t m = 0; m < moment_names_.size(); ++m)
+      state[message("{}.{}", i, moment_names_[m])] = slots_[i].moments[m];
+  }
+  return state;
+}
+
+void Optimizer::load_state_dict(const StateDict& state) {
+  StateDict unread = state;
+  const auto take = [&](const std::string& key, const Shape& shape) {
+    const auto entry = unread.extract(key);
+    check(!entry.empty(), "{}: the state has no \"{}\"", name_, key);
+    check(entry.mapped().shape() == shape, "{}: the state's \"{}\" is {}, not {}", name_, key, entry.mapped().shape(),
+          shape);
+    return entry.mapped();
+  };
+  const auto take_count = [&](const std::string& key) {
+    const auto count = take(key, {}).item<int64_t>();
+    check(count >= 0, "{}: the state's \"{}\" is negative: {}", name_, key, count);
+    return count;
+  };
+
+  // Everything is checked before anything changes.
+  const int64_t steps = take_count("steps");
+  std::vector<std::pair<int64_t, Tensors>> loaded(slots_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (!unread.contains(message("{}.updates", i))) continue;
+    loaded[i].first = take_count(message("{}.updates", i));
+    for (const std::string& moment : moment_names_)
+      loaded[i].second.push_back(take(message("{}.{}", i, moment), slots_[i].parameter.shape()));
+  }
+  if (!unread.empty()) fail("{}: the state has an unexpected \"{}\"", name_, unread.begin()->first);
+
+  clock_->steps = steps;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    const auto& [updates, moments] = loaded[i];
+    *slot.updates = updates;
+    // Moments that exist keep their memory, which a captured step may be using.
+    for (size_t m = 0; m < slot.moments.size(); ++m)
+      moments.empty() ? fill_values(slot.moments[m], 0) : copy_values(slot.moments[m], moments[m]);
+    for (size_t m = slot.moments.size(); m < moments.size(); ++m) {
+      slot.moments.push_back(dense(to(alias(moments[m]), slot.parameter.device()), slot.parameter.dtype()));
+    }
+  }
+}
+
+Tensor clip_grad_norm(const Tensors& parameters, double max_norm) {
+  check(max_norm >= 0, "clip_grad_norm: max_norm cannot be negative: {}", max_norm);
+  const NoGrad no_grad;
+  Tensors with_gradients;
+  std::copy_if(parameters.begin(), parameters.end(), std::back_inserter(with_gradients),
+               [](const Tensor& x) { return x.grad().defined(); });
+  if (with_gradients.empty())
+    return zeros({}, {float64, parameters.empty() ? Device::cpu : parameters.front().device()});
+
+  Tensor norm = sqrt(gradient_sum_of_squares("clip_grad_norm", with_gradients));
+  const Tensor factor = minimum(max_norm / (norm + 1e-6), 1);
+  const Tensor narrow_factor = to(factor, float32);
+  for (const Tensor& parameter : with_gradients) {
+    backend(norm.device())
+        .rescale(view_of(parameter.grad()), view_of(parameter.dtype() == float64 ? factor : narrow_factor));
+    mark_changed(parameter.grad());
+  }
+  return norm;
+}
+
+}  // namespace nn
+}  // namespace flashgrad

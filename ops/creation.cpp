@@ -1,0 +1,73 @@
+#include "creation.h"
+
+#include <cmath>
+
+#include "../kernels/capture.h"
+#include "elementwise.h"
+
+namespace flashgrad {
+
+using namespace detail;
+
+namespace {
+
+/// start + step * i, worked out in `compute`.
+Tensor sequence(Number start, Number step, int64_t count, DType compute, const TensorOptions& options) {
+  const Tensor steps = allocate({count}, int64, options.device);
+  backend(options.device).generate({.distribution = Distribution::sequence, .out = view_of(steps)});
+  const DType dtype = options.dtype.value_or(std::min(compute, float32));
+  if (dtype == int64 && start.as<double>() == 0 && step.as<double>() == 1)
+    return steps.set_requires_grad(options.requires_grad);
+  Tensor out = empty({count}, {dtype, options.device, options.requires_grad});
+  run_formula(Formula::multiply_add, compute, out, {steps, step, start});
+  return out;
+}
+
+}  // namespace
+
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  return allocate(shape, options.dtype.value_or(float32), options.device).set_requires_grad(options.requires_grad);
+}
+
+Tensor full(const Shape& shape, Number value, const TensorOptions& options) {
+  Tensor out =
+      empty(shape, {options.dtype.value_or(std::min(value.dtype(), float32)), options.device, options.requires_grad});
+  fill_values(out, value);
+  return out;
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
+Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
+
+Tensor eye(int64_t size, const TensorOptions& options) {
+  Tensor out = zeros({size, size}, options);
+  fill_values(alias(out, {size}, {size + 1}), 1);
+  return out;
+}
+
+Tensor arange(Number end, const TensorOptions& options) { return arange(0, end, 1, options); }
+
+Tensor arange(Number start, Number end, Number step, const TensorOptions& options) {
+  const DType compute = std::max({start.dtype(), end.dtype(), step.dtype(), int64});
+  const long double count = std::ceil((end.as<long double>() - start.as<long double>()) / step.as<long double>());
+  check(count >= 0 && count < 0x1p62, "arange: cannot go from {} to {} in steps of {}", start.as<double>(),
+        end.as<double>(), step.as<double>());
+  // Reals are counted in float64, so that a range such as (0, 0.3, 0.1) has the length that it has in PyTorch.
+  const double real_count = std::ceil((end.as<double>() - start.as<double>()) / step.as<double>());
+  return sequence(start, step, static_cast<int64_t>(compute == int64 ? count : real_count), compute, options);
+}
+
+Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
+  check(steps >= 0, "linspace: the number of steps cannot be negative: {}", steps);
+  return sequence(start, steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0.0, steps, float64, options);
+}
+
+Tensor detail::from_memory(const void* values, DType dtype, int64_t count, const Shape& shape,
+                           const TensorOptions& options) {
+  check_not_capturing("tensor");
+  const Tensor raw = allocate(resolve_shape("tensor", shape, count), dtype, options.device);
+  if (count > 0) runtime(options.device).upload(view_of(raw).data, values, count * element_size(dtype));
+  return dense(raw, options.dtype.value_or(dtype)).set_requires_grad(options.requires_grad);
+}
+
+}  // namespace flashgrad

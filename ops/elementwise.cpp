@@ -1,0 +1,90 @@
+#include "elementwise.h"
+
+namespace flashgrad::detail {
+namespace {
+
+int category(DType dtype) { return is_floating(dtype) ? 2 : dtype == boolean ? 0 : 1; }
+
+Tensor allocate_result(const char* op, Operands operands, DType dtype) {
+  Shape shape;
+  Tensor first;
+  for (const Operand& operand : operands) {
+    if (operand.number) continue;
+    if (!first.defined()) first = operand.tensor;
+    check_same_device(op, {first, operand.tensor});
+    shape = broadcast_shapes(op, shape, operand.tensor.shape());
+  }
+  return allocate(shape, dtype, first.defined() ? first.device() : Device::cpu);
+}
+
+}  // namespace
+
+DType result_dtype(const char* op, Operands operands) {
+  // Tensors with dimensions decide. Those without, and then numbers, count only if they are of a higher category.
+  std::array<std::optional<DType>, 3> by_rank;
+  for (const Operand& operand : operands) {
+    check(operand.number || operand.tensor.defined(), "{}: a tensor is undefined", op);
+    const DType dtype = operand.number ? std::min(operand.number->dtype(), float32) : operand.tensor.dtype();
+    std::optional<DType>& slot = by_rank[operand.number ? 2 : operand.tensor.dim() == 0 ? 1 : 0];
+    slot = promote(slot.value_or(dtype), dtype);
+  }
+  DType result = boolean;
+  for (const std::optional<DType>& dtype : by_rank) {
+    if (dtype && category(*dtype) > category(result)) result = *dtype;
+  }
+  return result;
+}
+
+void run_formula(Formula formula, DType dtype, const Tensor& out, Operands operands) {
+  MapArgs args = {.formula = formula, .compute = wide(dtype), .out = view_of(out)};
+  int i = 0;
+  for (const Operand& operand : operands) {
+    args.inputs[i] = broadcast_view(operand.tensor, out.shape());
+    args.constants[i++] = operand.number.value_or(0);
+  }
+  backend(out.device()).map(args);
+}
+
+Tensor elementwise(const char* op, Formula formula, Operands operands, const std::array<Partial, 3>& partials) {
+  DType dtype = result_dtype(op, operands);
+  if (!is_exact(formula) && !is_floating(dtype)) dtype = float32;
+  Tensor out = allocate_result(op, operands, dtype);
+  run_formula(formula, dtype, out, operands);
+  if (!grad_enabled() && !modes().anomaly) return out;
+
+  Tensors inputs(3);
+  std::array<std::optional<Number>, 3> numbers;
+  std::array<Shape, 3> shapes;
+  unsigned used = uses_nothing;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Operand& operand = operands.begin()[i];
+    inputs[i] = operand.tensor;
+    numbers[i] = operand.number;
+    if (operand.number || !operand.tensor.requires_grad()) continue;
+    shapes[i] = operand.tensor.shape();
+    used |= partials[i].uses;
+  }
+  Tensors saved = {inputs[0], inputs[1], inputs[2], out};
+  for (size_t i = 0; i < saved.size(); ++i) {
+    if ((used >> i & 1U) == 0) saved[i] = {};
+  }
+
+  return record_plain(op, out, std::move(inputs), std::move(saved), [partials, numbers, shapes](const Backward& pass) {
+    const auto operand = [&](int i) { return numbers[i] ? Operand(*numbers[i]) : Operand(pass.saved(i)); };
+    const Point point = {pass.grad(), operand(0), operand(1), operand(2), pass.saved(3)};
+    Tensors grads(3);
+    for (int i = 0; i < 3; ++i) {
+      if (pass.needs(i)) grads[i] = sum_to(partials[i].gradient(point), shapes[i]);
+    }
+    return grads;
+  });
+}
+
+Tensor predicate(const char* op, Formula formula, Operands operands) {
+  const DType dtype = result_dtype(op, operands);
+  Tensor out = allocate_result(op, operands, boolean);
+  run_formula(formula, dtype, out, operands);
+  return out;
+}
+
+}  // namespace flashgrad::detail

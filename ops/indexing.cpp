@@ -1,0 +1,164 @@
+#include "indexing.h"
+
+#include "arithmetic.h"
+#include "creation.h"
+#include "support.h"
+#include "views.h"
+
+namespace flashgrad {
+
+using namespace detail;
+
+namespace {
+
+/// Kernels want at least one dimension.
+View indexable(const Tensor& x) { return x.dim() == 0 ? view_as(x, {1}) : view_of(x); }
+
+void check_fits(const char* op, const Tensor& x, int dim, const Tensor& index) {
+  check_same_device(op, {x, index});
+  bool fits = index.dim() == x.dim();
+  for (int d = 0; d < x.dim() && fits; ++d) fits = d == dim || index.shape()[d] <= x.shape()[d];
+  check(fits, "{}: the index {} must have the rank of {}, and be no larger outside dimension {}", op, index.shape(),
+        x.shape(), dim);
+  check(index.numel() == 0 || x.numel() > 0, "{}: there is nothing to choose from in {}", op, x.shape());
+}
+
+Tensor add_at(const char* op, const Tensor& x, int dim, const Tensor& index, const Tensor& source);
+
+Tensor take_at(const char* op, const Tensor& x, int dim, const Tensor& index) {
+  check_fits(op, x, dim, index);
+  const Tensor out = allocate(index.shape(), x.dtype(), x.device());
+  backend(x.device()).gather({op, indexable(x), indexable(index), indexable(out), dim});
+  return record_plain(op, out, {x}, {index}, [=, shape = x.shape()](const Backward& pass) {
+    return Tensors{add_at(op, expand(zeros({}, like(pass.grad())), shape), dim, pass.saved(0), pass.grad())};
+  });
+}
+
+Tensor add_at(const char* op, const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
+  const Tensor total = copy_of(x, wide(x.dtype()), x.device());
+  const Tensor items = source.dtype() == total.dtype() ? source : dense(source, total.dtype());
+  backend(x.device()).scatter_add({op, indexable(total), indexable(index), indexable(items), dim});
+  return record_plain(op, dense(total, x.dtype()), {x, source}, {index}, [=](const Backward& pass) {
+    return Tensors{pass.grad(), pass.needs(1) ? take_at(op, pass.grad(), dim, pass.saved(0)) : Tensor()};
+  });
+}
+
+/// `values` [n] laid along `dim` of `shape`, and repeated over the rest.
+Tensor along(const Tensor& values, int dim, Shape shape) {
+  if (shape.empty()) return reshape(values, {});
+  Shape strides = Shape::filled(shape.size(), 0);
+  shape[dim] = values.numel();
+  strides[dim] = values.strides()[0];
+  return alias(values, shape, strides);
+}
+
+Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype);
+
+Tensor add_rows(const Tensor& items, const Tensor& ids, const Shape& table_shape) {
+  const Tensor table = zeros(table_shape, {wide(items.dtype()), items.device()});
+  const Tensor rows = dense(items);
+  const int64_t count = ids.numel();
+  backend(items.device())
+      .scatter_add_rows({"embedding", view_of(table), view_as(ids, {count}), view_as(rows, {count, table_shape[1]})});
+  return record_plain("embedding_backward", table, {items}, {ids}, [](const Backward& pass) {
+    return Tensors{take_rows(pass.grad(), pass.saved(0), pass.grad().dtype())};
+  });
+}
+
+Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype) {
+  Shape shape = ids.shape();
+  shape.push_back(table.size(1));
+  const Tensor out = allocate(shape, dtype, table.device());
+  const Tensor rows = dense(table);
+  const int64_t count = ids.numel();
+  backend(table.device())
+      .gather_rows({"embedding", view_of(rows), view_as(ids, {count}), view_as(out, {count, table.size(1)})});
+  return record_plain("embedding", out, {table}, {ids}, [table_shape = table.shape()](const Backward& pass) {
+    return Tensors{add_rows(pass.grad(), pass.saved(0), table_shape)};
+  });
+}
+
+/// Each element's column minus its row.
+Tensor diagonals(const char* op, const Tensor& x) {
+  check(x.dim() >= 2, "{}: needs at least two dimensions, not {}", op, x.shape());
+  const TensorOptions options = {.device = x.device()};
+  return arange(x.size(-1), options) - unsqueeze(arange(x.size(-2), options), 1);
+}
+
+}  // namespace
+
+Tensor gather(const Tensor& x, int dim, const Tensor& index) {
+  return take_at("gather", x, wrap_dim("gather", dim, x.dim()), as_index("gather", index));
+}
+
+Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
+  const int at = wrap_dim("scatter_add", dim, x.dim());
+  check_fits("scatter_add", x, at, index);
+  check_same_device("scatter_add", {x, source});
+  check(x.dtype() == source.dtype(), "scatter_add: the dtypes differ: {} and {}", x.dtype(), source.dtype());
+  bool fits = index.dim() == source.dim();
+  for (int d = 0; d < index.dim() && fits; ++d) fits = index.shape()[d] <= source.shape()[d];
+  check(fits, "scatter_add: the index {} does not fit within the source {}", index.shape(), source.shape());
+  Tensor used = source;
+  for (int d = 0; d < index.dim(); ++d) used = narrow(used, d, 0, index.shape()[d]);
+  return add_at("scatter_add", x, at, as_index("scatter_add", index), used);
+}
+
+Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
+  const int at = wrap_dim("index_select", dim, x.dim());
+  check(index.dim() <= 1, "index_select: the index must have one dimension, not {}", index.shape());
+  return take_at("index_select", x, at, along(flatten(as_index("index_select", index)), at, x.shape()));
+}
+
+Tensor embedding(const Tensor& ids, const Tensor& weight) {
+  check_floating("embedding", weight);
+  check_same_device("embedding", {ids, weight});
+  check(weight.dim() == 2 && (weight.size(0) > 0 || ids.numel() == 0),
+        "embedding: the weight must be [count, width], not {}", weight.shape());
+  return take_rows(weight, dense(as_index("embedding", ids)), autocast_dtype(weight));
+}
+
+Tensor one_hot(const Tensor& ids, int64_t classes) {
+  check(classes > 0, "one_hot: the number of classes must be positive, not {}", classes);
+  const Tensor index = unsqueeze(as_index("one_hot", ids), -1);
+  Shape shape = index.shape();
+  shape.back() = classes;
+  return add_at("one_hot", zeros(shape, like(index)), ids.dim(), index, ones_like(index));
+}
+
+Tensor flip(const Tensor& x, const Dims& dims) {
+  const auto chosen = chosen_dims("flip", dims, x.dim());
+  Tensor out = x;
+  for (int d = 0; d < x.dim(); ++d) {
+    if (chosen[d]) out = index_select(out, d, arange(x.shape()[d] - 1, -1, -1, {.device = x.device()}));
+  }
+  return out.is(x) ? clone(x) : out;
+}
+
+Tensor tril(const Tensor& x, int64_t diagonal) { return masked_fill(x, diagonals("tril", x) > diagonal, 0); }
+Tensor triu(const Tensor& x, int64_t diagonal) { return masked_fill(x, diagonals("triu", x) < diagonal, 0); }
+
+Tensor argsort(const Tensor& x, int dim, bool descending) {
+  const int at = wrap_dim("sort", dim, x.dim());
+  const Tensor rows = dense(transpose(alias(x), at, -1));
+  const Tensor positions = allocate(rows.shape(), int64, x.device());
+  const Shape shape = rows_of(rows);
+  backend(x.device()).sort({view_as(positions, shape), view_as(rows, shape), descending});
+  return transpose(positions, at, -1);
+}
+
+ValuesAndIndices sort(const Tensor& x, int dim, bool descending) {
+  const Tensor indices = argsort(x, dim, descending);
+  return {gather(x, dim, indices), indices};
+}
+
+ValuesAndIndices topk(const Tensor& x, int64_t k, int dim, bool largest) {
+  const int at = wrap_dim("topk", dim, x.dim());
+  if (x.dim() == 0 && k == 1) return sort(x, dim);
+  check(x.dim() > 0 && k >= 0 && k <= x.shape()[at], "topk: cannot take {} along dimension {} of {}", k, dim,
+        x.shape());
+  const Tensor indices = contiguous(narrow(argsort(x, at, largest), at, 0, k));
+  return {gather(x, at, indices), indices};
+}
+
+}  // namespace flashgrad

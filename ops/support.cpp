@@ -1,0 +1,103 @@
+#include "support.h"
+
+#include <cmath>
+
+#include "../autograd/recomputation.h"
+#include "../kernels/capture.h"
+#include "reduction.h"
+#include "views.h"
+
+namespace flashgrad::detail {
+
+Tensor record_plain(const char* name, Tensor output, Tensors inputs, Tensors saved,
+                    std::function<Tensors(const Backward&)> backward) {
+  return record(std::move(output), {name, std::move(inputs), std::move(saved), std::move(backward), true});
+}
+
+Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  for (int d = 0; d < shorter.size(); ++d) {
+    int64_t& size = result[result.size() - shorter.size() + d];
+    check(size == shorter[d] || size == 1 || shorter[d] == 1, "{}: the shapes do not broadcast: {} and {}", op, a, b);
+    if (size == 1) size = shorter[d];
+  }
+  return result;
+}
+
+Tensor sum_to(const Tensor& grad, const Shape& shape) {
+  if (grad.shape() == shape) return grad;
+  const int added = grad.dim() - shape.size();
+  Shape dims;
+  for (int d = 0; d < grad.dim(); ++d) {
+    if (grad.shape()[d] != 1 && (d < added || shape[d - added] == 1)) dims.push_back(d);
+  }
+  return reshape(dims.empty() ? grad : sum(grad, dims), shape);
+}
+
+Shape resolve_shape(const char* op, const Shape& shape, int64_t count) {
+  Shape resolved = shape;
+  int64_t* open = nullptr;
+  int64_t known = 1;
+  bool fits = true;
+  for (int64_t& size : resolved) {
+    if (size == -1 && open == nullptr) {
+      open = &size;
+    } else {
+      fits = fits && size >= 0 && !__builtin_mul_overflow(known, size, &known);
+    }
+  }
+  fits = fits && (open != nullptr ? known > 0 && count % known == 0 : known == count);
+  check(fits, "{}: the shape {} does not fit {} elements", op, shape, count);
+  if (open != nullptr) *open = count / known;
+  return resolved;
+}
+
+std::array<bool, Shape::max_rank> chosen_dims(const char* op, const Dims& dims, int rank) {
+  std::array<bool, Shape::max_rank> chosen{};
+  chosen.fill(dims.list.empty());
+  for (const int64_t dim : dims.list) {
+    bool& entry = chosen[wrap_dim(op, dim, rank)];
+    check(!entry, "{}: dimension {} appears twice in {}", op, dim, dims.list);
+    entry = true;
+  }
+  return chosen;
+}
+
+Shape around(const Shape& shape, int first, int last) {
+  const int end = std::min(last, shape.size());
+  return {shape.sub(0, first).numel(), shape.sub(first, end).numel(), shape.sub(end, shape.size()).numel()};
+}
+
+DType promote(DType a, DType b) { return std::max(a, b); }
+
+DType autocast_dtype(const Tensor& x) {
+  return x.dtype() == float32 && modes().autocast == bfloat16 ? bfloat16 : x.dtype();
+}
+
+Tensor as_index(const char* op, const Tensor& index) {
+  check(index.dtype() != boolean && !is_floating(index.dtype()), "{}: indices must be integers, not {}", op,
+        index.dtype());
+  return to(index, int64);
+}
+
+Live<RandomKey> draw_key(const Generator& generator) {
+  const auto draw = [&] {
+    return live([generator] {
+      const Generator::State state = generator.advance();
+      return RandomKey{state.seed, state.draws};
+    });
+  };
+  const auto& recomputation = Recomputation::active();
+  return recomputation ? recomputation->key(draw) : draw();
+}
+
+Dropout draw_dropout(const char* op, double rate, const Generator& generator) {
+  check(rate >= 0 && rate <= 1, "{}: the dropout rate must be from 0 to 1, not {}", op, rate);
+  constexpr double steps = 65536;
+  const double threshold = std::round(rate * steps);
+  if (threshold == 0) return {};
+  return {static_cast<uint32_t>(threshold), rate < 1 ? 1 / (1 - rate) : 0, draw_key(generator)};
+}
+
+}  // namespace flashgrad::detail

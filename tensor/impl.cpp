@@ -1,0 +1,128 @@
+#include "impl.h"
+
+#include "../kernels/capture.h"
+
+namespace flashgrad::detail {
+
+Storage::Storage(Device device, size_t bytes) : device(device), buffer(device, bytes), pool(active_capture()) {}
+
+Tensor allocate(const Shape& shape, DType dtype, Device device) {
+  // Zeros are left out, so that the strides of an empty tensor cannot overflow either.
+  double bytes = element_size(dtype);
+  for (const int64_t size : shape) {
+    check(size >= 0, "a tensor's sizes cannot be negative: {}", shape);
+    bytes *= static_cast<double>(std::max<int64_t>(size, 1));
+  }
+  if (bytes > 0x1p62) throw OutOfMemory(message("out of memory: no device can hold a {} tensor of {}", dtype, shape));
+
+  auto impl = std::make_shared<TensorImpl>();
+  impl->storage = std::make_shared<Storage>(device, shape.numel() * element_size(dtype));
+  impl->shape = shape;
+  impl->strides = contiguous_strides(shape);
+  impl->dtype = dtype;
+  return Tensor(std::move(impl));
+}
+
+Tensor alias(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset) {
+  auto impl = std::make_shared<TensorImpl>();
+  impl->storage = x.impl().storage;
+  impl->shape = shape;
+  impl->strides = strides;
+  impl->offset = shape.numel() == 0 ? 0 : x.impl().offset + offset;
+  impl->dtype = x.dtype();
+  return Tensor(std::move(impl));
+}
+
+View view_of(const Tensor& x) {
+  if (!x.defined()) return {};
+  const TensorImpl& impl = x.impl();
+  if (Capture* capture = active_capture(); capture != nullptr && impl.storage->pool != capture)
+    capture->keep(impl.storage);
+  return {impl.storage->buffer.data<char>() + impl.offset * element_size(impl.dtype), impl.dtype, impl.shape,
+          impl.strides};
+}
+
+View view_as(const Tensor& x, const Shape& shape) {
+  if (!x.defined()) return {};
+  return {view_of(x).data, x.dtype(), shape, contiguous_strides(shape)};
+}
+
+Shape broadcast_strides(const Tensor& x, const Shape& shape) {
+  Shape strides = Shape::filled(shape.size(), 0);
+  const int added = shape.size() - x.dim();
+  for (int d = 0; d < x.dim(); ++d) {
+    if (x.shape()[d] == shape[added + d]) strides[added + d] = x.strides()[d];
+  }
+  return strides;
+}
+
+View broadcast_view(const Tensor& x, const Shape& shape) {
+  if (!x.defined()) return {};
+  return {view_of(x).data, x.dtype(), shape, broadcast_strides(x, shape)};
+}
+
+void mark_changed(const Tensor& x) {
+  now_and_on_replay([weak = std::weak_ptr(x.impl().storage)] {
+    if (const auto storage = weak.lock()) ++storage->version;
+  });
+}
+
+bool is_sole_owner(const Tensor& x) { return x.shared_impl().use_count() == 1 && x.impl().storage.use_count() == 1; }
+
+void fill_values(const Tensor& to, Number value) {
+  const DType compute = wide(is_floating(to.dtype()) ? to.dtype() : value.dtype());
+  backend(to.device()).map({.compute = compute, .out = view_of(to), .constants = {value}});
+}
+
+void copy_values(const Tensor& to, const Tensor& from) {
+  if (to.device() == from.device()) {
+    backend(to.device())
+        .map({.compute = wide(from.dtype()), .out = view_of(to), .inputs = {broadcast_view(from, to.shape())}});
+    return;
+  }
+  check_not_capturing("a copy between the CPU and the GPU");
+  const bool direct = to.is_contiguous() && to.shape() == from.shape() && to.dtype() == from.dtype();
+  const Tensor arrived = direct ? to : allocate(from.shape(), from.dtype(), to.device());
+  const Tensor sent = dense(from);
+  const View source = view_of(sent);
+  if (source.numel() > 0 && to.device() == Device::cuda) {
+    runtime(Device::cuda).upload(view_of(arrived).data, source.data, source.bytes());
+  } else if (source.numel() > 0) {
+    runtime(Device::cuda).download(view_of(arrived).data, source.data, source.bytes());
+  }
+  if (!direct) copy_values(to, arrived);
+}
+
+Tensor copy_of(const Tensor& x, DType dtype, Device device) {
+  Tensor copy = allocate(x.shape(), dtype, device);
+  copy_values(copy, x);
+  return copy;
+}
+
+Tensor dense(const Tensor& x, DType dtype) {
+  if (!x.defined() || (x.dtype() == dtype && x.is_contiguous())) return x;
+  return copy_of(x, dtype, x.device());
+}
+
+int wrap_dim(const char* op, int64_t dim, int rank) {
+  const int count = std::max(rank, 1);
+  check(dim >= -count && dim < count, "{}: dimension {} is out of range for {} dimensions", op, dim, rank);
+  return static_cast<int>(dim < 0 ? dim + count : dim);
+}
+
+void check_same_device(const char* op, std::initializer_list<Tensor> tensors) {
+  const Tensor* first = nullptr;
+  for (const Tensor& x : tensors) {
+    if (!x.defined()) continue;
+    if (first == nullptr) first = &x;
+    check(x.device() == first->device(), "{}: the tensors are on different devices: {} on {} and {} on {}", op,
+          first->shape(), first->device(), x.shape(), x.device());
+  }
+}
+
+void check_floating(const char* op, const Tensor& x) {
+  check(x.defined(), "{}: the tensor is undefined", op);
+  check(is_floating(x.dtype()), "{}: needs a floating dtype, not {}", op, x.dtype());
+}
+
+}  // namespace flashgrad::detail

@@ -1,0 +1,49 @@
+// The bfloat16 copy that a float32 parameter keeps for mixed precision.
+#include "../kernels/capture.h"
+#include "impl.h"
+
+namespace flashgrad::detail {
+namespace {
+
+bool is_current(const TensorImpl& impl) {
+  return impl.low_precision.defined() && impl.low_precision_version == impl.storage->version;
+}
+
+void refresh(const Tensor& x) {
+  TensorImpl& impl = x.impl();
+  if (!impl.low_precision.defined()) impl.low_precision = allocate(x.shape(), bfloat16, x.device());
+  copy_values(impl.low_precision, x);
+}
+
+void mark_current(const Tensor& x) {
+  now_and_on_replay([weak = std::weak_ptr(x.shared_impl())] {
+    if (const auto impl = weak.lock()) impl->low_precision_version = impl->storage->version;
+  });
+}
+
+}  // namespace
+
+Tensor values_as(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return alias(x);
+  if (dtype != bfloat16 || !x.is_leaf()) return copy_of(x, dtype, x.device());
+
+  TensorImpl& impl = x.impl();
+  const std::lock_guard lock(impl.low_precision_mutex);
+  if (!is_current(impl)) {
+    refresh(x);
+    mark_current(x);
+  } else if (Capture* capture = active_capture()) {
+    // The graph holds no conversion, so one must come first whenever the parameter was changed from outside.
+    capture->on_replay([weak = std::weak_ptr(x.shared_impl())] {
+      if (const auto parameter = weak.lock()) values_as(Tensor(parameter), bfloat16);
+    });
+  }
+  return alias(impl.low_precision);
+}
+
+void mark_changed_with_low_precision(const Tensor& parameter) {
+  mark_changed(parameter);
+  if (parameter.impl().low_precision.defined()) mark_current(parameter);
+}
+
+}  // namespace flashgrad::detail

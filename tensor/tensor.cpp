@@ -1,0 +1,63 @@
+#include "tensor.h"
+
+#include "../kernels/capture.h"
+#include "impl.h"
+
+namespace flashgrad {
+
+using detail::check;
+
+detail::TensorImpl& Tensor::impl() const {
+  check(defined(), "the tensor is undefined: it was never given a value, or is a gradient that nothing has computed");
+  return *impl_;
+}
+
+const Shape& Tensor::shape() const { return impl().shape; }
+const Shape& Tensor::strides() const { return impl().strides; }
+DType Tensor::dtype() const { return impl().dtype; }
+Device Tensor::device() const { return impl().storage->device; }
+bool Tensor::is_contiguous() const { return detail::is_contiguous(shape(), strides()); }
+
+int64_t Tensor::size(int dim) const {
+  check(dim >= -this->dim() && dim < this->dim(), "size: dimension {} is out of range for {}", dim, shape());
+  return shape()[dim < 0 ? dim + this->dim() : dim];
+}
+
+bool Tensor::requires_grad() const { return impl().requires_grad; }
+bool Tensor::is_leaf() const { return impl().node == nullptr; }
+Tensor Tensor::grad() const { return impl().grad; }
+
+const Tensor& Tensor::set_requires_grad(bool required) const {
+  check(required || is_leaf(), "set_requires_grad: only a leaf can stop requiring a gradient; use detach");
+  if (required) detail::check_floating("set_requires_grad", *this);
+  impl().requires_grad = required;
+  return *this;
+}
+
+void Tensor::set_grad(const Tensor& grad) const {
+  if (grad.defined()) {
+    check(grad.shape() == shape() && grad.dtype() == dtype() && grad.device() == device(),
+          "set_grad: the gradient is {} {} on {}, but the tensor is {} {} on {}", grad.dtype(), grad.shape(),
+          grad.device(), dtype(), shape(), device());
+  }
+  detail::now_and_on_replay([self = *this, grad] { self.impl().grad = grad; });
+}
+
+void Tensor::read(const char* op, void* values, DType dtype, int64_t count) const {
+  check(numel() == count, "{}: the tensor {} has {} elements, not {}", op, shape(), numel(), count);
+  detail::check_not_capturing(op);
+  if (count == 0) return;
+  const Tensor here = device() == cpu ? *this : detail::copy_of(*this, this->dtype(), cpu);
+  const detail::View out = {values, dtype, shape(), detail::contiguous_strides(shape())};
+  detail::backend(cpu).map({.compute = detail::wide(here.dtype()), .out = out, .inputs = {detail::view_of(here)}});
+}
+
+void* Tensor::host_data(DType dtype, bool writable) const {
+  check(device() == cpu, "span: the tensor is on {}; use to_vector, or move it to the cpu", device());
+  check(dtype == this->dtype(), "span: the tensor holds {}, not {}", this->dtype(), dtype);
+  check(is_contiguous(), "span: the tensor {} has strides {}; make it contiguous first", shape(), strides());
+  if (writable) detail::mark_changed(*this);
+  return detail::view_of(*this).data;
+}
+
+}  // namespace flashgrad
