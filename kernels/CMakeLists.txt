@@ -6,7 +6,9 @@ target_link_libraries(flashgrad_cpu PRIVATE Eigen3::Eigen Threads::Threads)
 # Kernels share out the work themselves, so Eigen must not start threads of its own.
 target_compile_definitions(flashgrad_cpu PRIVATE EIGEN_DONT_PARALLELIZE)
 target_compile_options(flashgrad_cpu PRIVATE
-  -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv -fopenmp-simd -Wno-psabi -Wno-ignored-attributes)
+  -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv -fopenmp-simd)
+# GCC 12 takes the "undefined" vectors in its own AVX-512 header for faults.
+target_compile_options(flashgrad_cpu PRIVATE -Wno-psabi -Wno-ignored-attributes -Wno-uninitialized)
 
 include(CheckCXXCompilerFlag)
 if(FLASHGRAD_CPU_ARCH)
