@@ -1,26 +1,10 @@
 #include "call.h"
 
-#include "../../check.h"
-#include "../../expr/variant.h"
 #include "../jit.h"
 #include "mask_map.h"
 
 namespace flashgrad::detail::cuda::flash {
 namespace {
-
-constexpr const char* source_pattern = R"(
-#include "cuda/attention/mask_map.h"
-#include "cuda/attention/{0}_backward.h"
-#include "cuda/attention/{0}_forward.h"
-{1}
-namespace flashgrad::detail::cuda::flash {{
-{2}
-using Variant = {3};
-FG_EXPORT_KERNEL(attention_forward, {4})
-FG_EXPORT_KERNEL(attention_backward, {5})
-FG_EXPORT_KERNEL(attention_mask_map, FillMaskMap<Variant>)
-}}
-)";
 
 bool needs_any_scale(const AttentionArgs& args) { return !(args.scale > 1e-30); }
 
@@ -64,20 +48,8 @@ HeadTensor head_tensor(const View& view) {
 }
 
 Kernels on_demand(const AttentionArgs& args, const KernelSource& source) {
-  std::string include;
-  std::string definition;
-  std::string variant = "Plain<float>";
-  if (args.variant != nullptr) {
-    FormulaOverrides overrides;
-    if (source.tensor_cores) overrides[Formula::tanh] = "fast_tanh";
-    include = "#include \"portable/interval.h\"";
-    definition = variant_source(*args.variant, "Printed", overrides);
-    variant = "Printed";
-  }
-  if (source.tensor_cores && needs_any_scale(args)) variant = "AnyScale<" + variant + ">";
-  const auto& functions =
-      compiled(message(source_pattern, source.family, include, definition, variant, source.forward, source.backward),
-               {"attention_forward", "attention_backward", "attention_mask_map"});
+  const auto& functions = compiled(source_text(source, args.variant, source.tensor_cores && needs_any_scale(args)),
+                                   {"attention_forward", "attention_backward", "attention_mask_map"});
   return {functions[0], functions[1], functions[2]};
 }
 

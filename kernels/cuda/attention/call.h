@@ -7,6 +7,7 @@
 #include "../../backend.h"
 #include "../launch.h"
 #include "problem.h"
+#include "source.h"
 
 namespace flashgrad::detail::cuda::flash {
 
@@ -21,12 +22,7 @@ Kernels built_in() {
   return {{reinterpret_cast<const void*>(&entry<Forward>)}, {reinterpret_cast<const void*>(&entry<Backward>)}, {}};
 }
 
-/// Kernels to compile on demand.
-struct KernelSource {
-  const char* family;             ///< as in "simple", for simple_forward.h and simple_backward.h
-  std::string forward, backward;  ///< the kernel types, in terms of `Variant`
-  bool tensor_cores = false;      ///< they use strip.h, and take the hardware's approximate tanh
-};
+/// Kernels from the cache, or else from the compiler.
 Kernels on_demand(const AttentionArgs& args, const KernelSource& source);
 
 /// The `has_score` of the variant that tensor-core kernels get.
