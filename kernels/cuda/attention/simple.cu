@@ -1,5 +1,4 @@
 // Starts the simple kernels.
-#include "../../check.h"
 #include "call.h"
 #include "simple_backward.h"
 #include "simple_forward.h"
@@ -51,9 +50,8 @@ struct Simple {
 
   static Kernels kernels(const AttentionArgs& args) {
     if (args.variant == nullptr) return built_in<Forward, Backward>();
-    const char* type = same_type<T, BFloat16> ? "BFloat16" : same_type<T, float> ? "float" : "double";
-    return on_demand(
-        args, {"simple", message("SimpleForward<{}, Variant>", type), message("SimpleBackward<{}, Variant>", type)});
+    const std::string type = same_type<T, BFloat16> ? "BFloat16" : same_type<T, float> ? "float" : "double";
+    return on_demand(args, {"simple", "SimpleForward<" + type + ", Variant>", "SimpleBackward<" + type + ", Variant>"});
   }
 
   static void forward(const AttentionArgs& args) {

@@ -1,7 +1,6 @@
 // The source of attention kernels that are compiled on demand. It needs no GPU, so tests give it to NVRTC anywhere.
 #pragma once
 
-#include "../../check.h"
 #include "../../expr/variant.h"
 
 namespace flashgrad::detail::cuda::flash {
@@ -14,26 +13,20 @@ struct KernelSource {
 
 /// Exports attention_forward, attention_backward and attention_mask_map. `variant` may be null.
 inline std::string source_text(const KernelSource& kernels, const BoundVariant* variant, bool any_scale = false) {
-  constexpr const char* pattern = R"(
-#include "cuda/attention/mask_map.h"
-#include "cuda/attention/{0}_backward.h"
-#include "cuda/attention/{0}_forward.h"
-#include "portable/interval.h"
-
-namespace flashgrad::detail::cuda::flash {{
-{1}
-using Variant = {2};
-FG_EXPORT_KERNEL(attention_forward, {3})
-FG_EXPORT_KERNEL(attention_backward, {4})
-FG_EXPORT_KERNEL(attention_mask_map, FillMaskMap<Variant>)
-}}
-)";
   FormulaOverrides overrides;
   if (kernels.tensor_cores) overrides[Formula::tanh] = "fast_tanh";
-  const std::string definition =
-      variant != nullptr ? variant_source(*variant, "Printed", overrides) : "using Printed = Plain<float>;";
-  return message(pattern, kernels.family, definition, any_scale ? "AnyScale<Printed>" : "Printed", kernels.forward,
-                 kernels.backward);
+  const std::string family = kernels.family;
+
+  std::string text = "#include \"portable/interval.h\"\n";
+  for (const std::string& header : {family + "_forward", family + "_backward", std::string("mask_map")}) {
+    text += "#include \"cuda/attention/" + header + ".h\"\n";
+  }
+  text += "namespace flashgrad::detail::cuda::flash {\n";
+  text += variant != nullptr ? variant_source(*variant, "Printed", overrides) : "using Printed = Plain<float>;\n";
+  text += any_scale ? "using Variant = AnyScale<Printed>;\n" : "using Variant = Printed;\n";
+  text += "FG_EXPORT_KERNEL(attention_forward, " + kernels.forward + ")\n";
+  text += "FG_EXPORT_KERNEL(attention_backward, " + kernels.backward + ")\n";
+  return text + "FG_EXPORT_KERNEL(attention_mask_map, FillMaskMap<Variant>)\n}\n";
 }
 
 }  // namespace flashgrad::detail::cuda::flash

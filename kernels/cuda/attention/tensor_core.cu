@@ -1,7 +1,6 @@
 // Starts the mma.sync kernels.
 #include <algorithm>
 
-#include "../../check.h"
 #include "call.h"
 #include "tensor_core_backward.h"
 #include "tensor_core_forward.h"
@@ -71,9 +70,11 @@ Kernels kernels(const AttentionArgs& args, int size) {
     if (size == 64) return plain_kernels<64, false>();
     if (size == 128) return is_roomy(size) ? plain_kernels<128, true>() : plain_kernels<128, false>();
   }
+  const std::string width = std::to_string(size);
+  const std::string roomy = is_roomy(size) ? "true" : "false";
   return on_demand(args, {.family = "tensor_core",
-                          .forward = message("TensorCoreForward<{}, Variant>", size),
-                          .backward = message("TensorCoreBackward<{}, {}, Variant>", size, is_roomy(size)),
+                          .forward = "TensorCoreForward<" + width + ", Variant>",
+                          .backward = "TensorCoreBackward<" + width + ", " + roomy + ", Variant>",
                           .tensor_cores = true});
 }
 
