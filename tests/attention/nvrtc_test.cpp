@@ -1,0 +1,88 @@
+// Compiles the ready-made variants with the real NVRTC, which needs a toolkit and no GPU.
+#include "testing.h"
+
+#ifdef FLASHGRAD_HAS_NVRTC
+
+#include <flashgrad/kernels/check.h>
+#include <flashgrad/kernels/cuda/attention/source.h>
+#include <flashgrad/kernels/cuda/driver/nvrtc.h>
+#include <flashgrad/ops/tracing.h>
+
+#include <chrono>
+#include <iostream>
+
+namespace flashgrad::test {
+namespace {
+
+using detail::cuda::flash::KernelSource;
+
+constexpr int64_t heads = 16;
+constexpr int64_t length = 512;
+
+Tensor learned(const Shape& shape) { return zeros(shape, {.requires_grad = true}); }
+
+struct Build {
+  const char* name;
+  int capability;
+  KernelSource kernels;
+  Variant (*variant)();
+};
+
+std::ostream& operator<<(std::ostream& out, const Build& build) { return out << build.name; }
+
+KernelSource tensor_core(int size) {
+  return {"tensor_core", detail::message("TensorCoreForward<{}, Variant>", size),
+          detail::message("TensorCoreBackward<{}, {}, Variant>", size, size > 64), true};
+}
+
+// Between them, these three hold every ready-made variant.
+Variant fixed_scores() { return variants::alibi(heads) & variants::soft_cap(30) & variants::sliding_window(100); }
+Variant masks() {
+  return (variants::documents(zeros({length}, {int64})) & variants::causal() &
+          variants::key_padding(ones({1, length}, {boolean}))) |
+         variants::prefix_lm(10);
+}
+Variant learned_scores() {
+  return variants::relative_bias(learned({heads, 33})) & variants::dense_bias(learned({length, length}));
+}
+
+std::vector<Build> builds() {
+  const KernelSource simple = {"simple", "SimpleForward<float, Variant>", "SimpleBackward<float, Variant>"};
+  return {
+      {"simple_75", 75, simple, [] { return fixed_scores() & masks() & learned_scores(); }},
+      {"tensor_core_80_fixed_scores", 80, tensor_core(128), fixed_scores},
+      {"tensor_core_80_learned_scores", 80, tensor_core(64), learned_scores},
+      {"tensor_core_90_masks", 90, tensor_core(256), masks},
+  };
+}
+
+using Nvrtc = testing::TestWithParam<Build>;
+
+TEST_P(Nvrtc, CompilesWithoutWarnings) {
+  const Build& build = GetParam();
+  const detail::TracedVariant traced({.variant = build.variant()}, length, length);
+  const auto bound = detail::bind_variant(traced, {1, heads, length, length}, float32, cpu);
+
+  const auto start = std::chrono::steady_clock::now();
+  const auto compiled = detail::cuda::nvrtc::compile(source_text(build.kernels, &bound.variant), build.capability);
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  std::cout << compiled.log << "compiled in " << took.count() << " s\n";
+
+  for (const char* symbol : {"attention_forward", "attention_backward", "attention_mask_map"}) {
+    EXPECT_NE(compiled.binary.find(symbol), std::string::npos) << symbol;
+  }
+  for (const char* trouble : {"warning", "Performance Loss"}) {
+    EXPECT_EQ(compiled.log.find(trouble), std::string::npos) << trouble;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Nvrtc, testing::ValuesIn(builds()), testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace flashgrad::test
+
+#else
+
+TEST(Nvrtc, CompilesWithoutWarnings) { GTEST_SKIP() << "no CUDA toolkit was found"; }
+
+#endif
