@@ -31,7 +31,7 @@ Tensor gradient_if_larger(const Tensor& grad, const Operand& own, const Operand&
 }
 
 Tensor pow_by_base(const Point& p) {
-  if (!p.b.number) return p.grad * where(p.b == 0, 0, p.b * pow(p.a, p.b - 1));
+  if (!p.b.number) return p.grad * where(p.b == 0, 0, p.b * pow(p.a, to(p.b.tensor, wide(p.grad.dtype())) - 1));
   const auto exponent = p.b.number->as<double>();
   return exponent == 0 ? zeros_like(p.grad) : p.grad * (exponent * pow(p.a, exponent - 1));
 }
@@ -105,8 +105,8 @@ Tensor minimum(const Operand& a, const Operand& b) {
 
 Tensor clamp(const Tensor& x, std::optional<Number> min, std::optional<Number> max) {
   check(min || max, "clamp: needs a lower bound, an upper bound or both");
-  const Partial above = {uses_x, [](const Point& p) { return where(p.a >= p.b, p.grad, 0); }};
-  const Partial below = {uses_x, [](const Point& p) { return where(p.a <= p.b, p.grad, 0); }};
+  const Partial above = {uses_x, [](const Point& p) { return where(p.a > p.b, p.grad, 0); }};
+  const Partial below = {uses_x, [](const Point& p) { return where(p.a < p.b, p.grad, 0); }};
   const Tensor raised = min ? elementwise("clamp", Formula::maximum, {x, *min}, {above}) : x;
   return max ? elementwise("clamp", Formula::minimum, {raised, *max}, {below}) : raised;
 }
@@ -130,20 +130,18 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, Number value) {
   check_same_device("masked_fill", {x, mask});
   broadcast_shapes("masked_fill", x.shape(), mask.shape());
   if (is_floating(x.dtype())) return where(mask, value, x);
-  check(std::isfinite(value.as<double>()), "masked_fill: {} cannot hold {}", x.dtype(), value.as<double>());
+  check_holds("masked_fill", x.dtype(), value);
   return where(mask, full({}, value, like(x)), x);
 }
 
-Tensor eq(const Operand& a, const Operand& b) { return predicate("eq", Formula::equal, {a, b}); }
-Tensor ne(const Operand& a, const Operand& b) { return predicate("ne", Formula::not_equal, {a, b}); }
-Tensor lt(const Operand& a, const Operand& b) { return predicate("comparison", Formula::less, {a, b}); }
-Tensor le(const Operand& a, const Operand& b) { return predicate("comparison", Formula::less_equal, {a, b}); }
-Tensor logical_and(const Operand& a, const Operand& b) {
-  return predicate("logical_and", Formula::logical_and, {a, b});
-}
-Tensor logical_or(const Operand& a, const Operand& b) { return predicate("logical_or", Formula::logical_or, {a, b}); }
-Tensor logical_not(const Tensor& x) { return predicate("logical_not", Formula::equal, {x, 0}); }
-Tensor isnan(const Tensor& x) { return predicate("isnan", Formula::not_equal, {x, x}); }
+Tensor eq(const Operand& a, const Operand& b) { return predicate("eq", Formula::equal, a, b); }
+Tensor ne(const Operand& a, const Operand& b) { return predicate("ne", Formula::not_equal, a, b); }
+Tensor lt(const Operand& a, const Operand& b) { return predicate("comparison", Formula::less, a, b); }
+Tensor le(const Operand& a, const Operand& b) { return predicate("comparison", Formula::less_equal, a, b); }
+Tensor logical_and(const Operand& a, const Operand& b) { return predicate("logical_and", Formula::logical_and, a, b); }
+Tensor logical_or(const Operand& a, const Operand& b) { return predicate("logical_or", Formula::logical_or, a, b); }
+Tensor logical_not(const Tensor& x) { return predicate("logical_not", Formula::equal, x, 0); }
+Tensor isnan(const Tensor& x) { return predicate("isnan", Formula::not_equal, x, x); }
 
 Tensor isfinite(const Tensor& x) {
   const NoGrad no_grad;

@@ -32,6 +32,7 @@ Tensor empty(const Shape& shape, const TensorOptions& options) {
 Tensor full(const Shape& shape, Number value, const TensorOptions& options) {
   Tensor out =
       empty(shape, {options.dtype.value_or(std::min(value.dtype(), float32)), options.device, options.requires_grad});
+  check_holds("full", out.dtype(), value);
   fill_values(out, value);
   return out;
 }
@@ -40,6 +41,7 @@ Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(sha
 Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
 
 Tensor eye(int64_t size, const TensorOptions& options) {
+  check(size >= 0, "eye: the size cannot be negative: {}", size);
   Tensor out = zeros({size, size}, options);
   fill_values(alias(out, {size}, {size + 1}), 1);
   return out;
@@ -54,6 +56,10 @@ Tensor arange(Number start, Number end, Number step, const TensorOptions& option
         end.as<double>(), step.as<double>());
   // Reals are counted in float64, so that a range such as (0, 0.3, 0.1) has the length that it has in PyTorch.
   const double real_count = std::ceil((end.as<double>() - start.as<double>()) / step.as<double>());
+  if (options.dtype && options.dtype != int64 && count > 0) {
+    check_holds("arange", *options.dtype, start);
+    check_holds("arange", *options.dtype, start.as<double>() + (real_count - 1) * step.as<double>());
+  }
   return sequence(start, step, static_cast<int64_t>(compute == int64 ? count : real_count), compute, options);
 }
 

@@ -80,10 +80,15 @@ Tensor elementwise(const char* op, Formula formula, Operands operands, const std
   });
 }
 
-Tensor predicate(const char* op, Formula formula, Operands operands) {
-  const DType dtype = result_dtype(op, operands);
-  Tensor out = allocate_result(op, operands, boolean);
-  run_formula(formula, dtype, out, operands);
+Tensor predicate(const char* op, Formula formula, const Operand& a, const Operand& b) {
+  const DType dtype = result_dtype(op, {a, b});
+  Tensor out = allocate_result(op, {a, b}, boolean);
+  // A number is rounded as the tensor was, so that a bfloat16 made from 0.1 equals 0.1.
+  const auto rounded = [&](const Operand& side) -> Operand {
+    if (dtype != bfloat16 || !side.number) return side;
+    return static_cast<float>(BFloat16(side.number->as<float>()));
+  };
+  run_formula(formula, dtype, out, {rounded(a), rounded(b)});
   return out;
 }
 

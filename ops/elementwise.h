@@ -35,7 +35,7 @@ void run_formula(Formula formula, DType dtype, const Tensor& out, Operands opera
 Tensor elementwise(const char* op, Formula formula, Operands operands, const std::array<Partial, 3>& partials);
 
 /// The same for a formula that gives a truth value.
-Tensor predicate(const char* op, Formula formula, Operands operands);
+Tensor predicate(const char* op, Formula formula, const Operand& a, const Operand& b);
 
 /// The gradient of an activation's input `x`, from that of its output.
 Tensor gelu_backward(const Tensor& grad, const Tensor& x);

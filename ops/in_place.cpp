@@ -62,6 +62,7 @@ Tensor copy_(const Tensor& to, const Tensor& from) {
 
 Tensor fill_(const Tensor& x, Number value) {
   check_writable("fill_", x, {x});
+  check_holds("fill_", x.dtype(), value);
   fill_values(x, value);
   mark_changed(x);
   return x;

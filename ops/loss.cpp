@@ -88,7 +88,7 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, R
   // Differentiating the logarithms as they stand would give 0 / 0 at a probability of 0 or 1.
   const auto backward = [log_of](const Backward& pass) {
     const Tensor& given = pass.saved(0);
-    return Tensors{pass.grad() * (given - pass.saved(1)) / clamp(given * (1 - given), 1e-12),
+    return Tensors{pass.grad() * (given - pass.saved(1)) / clamp(given * (1 - given), 1e-12F),
                    pass.needs(1) ? pass.grad() * (log_of(1 - given) - log_of(given)) : Tensor()};
   };
   return reduce(record_plain("binary_cross_entropy", losses, {p, y}, {p, y}, backward), reduction);

@@ -24,8 +24,16 @@ Tensor draw_reals(const char* op, Distribution distribution, const Shape& shape,
   return out;
 }
 
-Tensor finish_integers(const Tensor& values, const TensorOptions& options) {
-  return to(values, options.dtype.value_or(int64)).set_requires_grad(options.requires_grad);
+/// `values`, which run from `low` to `last`, in a dtype that must tell them all apart.
+Tensor finish_integers(const char* op, const Tensor& values, int64_t low, int64_t last, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(int64);
+  for (const int64_t bound : {low, last}) {
+    check_holds(op, dtype, bound);
+    const int64_t exact = int64_t{1} << (dtype == boolean ? 0 : dtype == bfloat16 ? 8 : dtype == float32 ? 24 : 53);
+    check(dtype == int64 || (bound >= -exact && bound <= exact), "{}: {} cannot hold every integer up to {}", op, dtype,
+          bound);
+  }
+  return to(values, dtype).set_requires_grad(options.requires_grad);
 }
 
 /// How many entries of each ascending row of `bounds` are at most each of `values`, by binary search.
@@ -63,12 +71,13 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOption
   const Tensor offsets = allocate(shape, int64, options.device);
   const uint64_t bound = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
   backend(options.device).generate({Distribution::integers, view_of(offsets), draw_key(generator), bound});
-  return finish_integers(low == 0 ? offsets : offsets + low, options);
+  return finish_integers("randint", low == 0 ? offsets : offsets + low, low, high - 1, options);
 }
 
 Tensor randperm(int64_t count, const TensorOptions& options, const Generator& generator) {
   check(count >= 0, "randperm: the count cannot be negative: {}", count);
-  return finish_integers(argsort(rand({count}, {float64, options.device}, generator)), options);
+  const Tensor order = argsort(rand({count}, {float64, options.device}, generator));
+  return finish_integers("randperm", order, 0, std::max<int64_t>(count - 1, 0), options);
 }
 
 Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, const Generator& generator) {

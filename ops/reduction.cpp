@@ -98,11 +98,9 @@ Tensor widened(const char* op, const Tensor& x) {
 }
 
 /// What to subtract so that exp cannot overflow. The results do not depend on it, so it needs no gradient.
-Tensor safe_shift(const char* op, const Tensor& x, const Dims& dims) {
+Tensor shift_for(const char* op, const Tensor& x, const Dims& dims) {
   const Plan plan(op, x, dims, true);
-  if (plan.count == 0) return zeros(plan.kept, like(x));
-  const Tensor top = amax(alias(x), dims, true);
-  return where(isfinite(top), top, 0);
+  return plan.count == 0 ? zeros(plan.kept, like(x)) : amax(alias(x), dims, true);
 }
 
 /// A square root whose gradient at 0 is 0, as that of a norm is taken to be.
@@ -170,20 +168,21 @@ Tensor cumsum(const Tensor& x, int dim) { return running_sum(x, wrap_dim("cumsum
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
   const DType dtype = is_floating(x.dtype()) ? x.dtype() : float32;
   const Tensor values = to(x, wide(dtype));
-  const Tensor shift = safe_shift("logsumexp", values, dims);
+  const Tensor top = shift_for("logsumexp", values, dims);
+  const Tensor shift = where(isfinite(top), top, 0);
   const Tensor total = sum(exp(values - shift), dims, keepdim);
   return to(log(total) + reshape(shift, total.shape()), dtype);
 }
 
 Tensor softmax(const Tensor& x, int dim) {
   const Tensor values = widened("softmax", x);
-  const Tensor weights = exp(values - safe_shift("softmax", values, dim));
+  const Tensor weights = exp(values - shift_for("softmax", values, dim));
   return to(weights / sum(weights, dim, true), x.dtype());
 }
 
 Tensor log_softmax(const Tensor& x, int dim) {
   const Tensor values = widened("log_softmax", x);
-  const Tensor shifted = values - safe_shift("log_softmax", values, dim);
+  const Tensor shifted = values - shift_for("log_softmax", values, dim);
   return to(shifted - log(sum(exp(shifted), dim, true)), x.dtype());
 }
 

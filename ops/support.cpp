@@ -69,6 +69,14 @@ Shape around(const Shape& shape, int first, int last) {
   return {shape.sub(0, first).numel(), shape.sub(first, end).numel(), shape.sub(end, shape.size()).numel()};
 }
 
+void check_holds(const char* op, DType dtype, Number value) {
+  if (is_floating(dtype) || dtype == boolean || (dtype == int64 && value.dtype() != float64)) return;
+  const bool has_sign = dtype >= int32;
+  const double end = std::ldexp(1, 8 * element_size(dtype) - (has_sign ? 1 : 0));
+  const auto real = value.as<double>();
+  check(real >= (has_sign ? -end : 0) && real < end, "{}: {} cannot hold {}", op, dtype, real);
+}
+
 DType promote(DType a, DType b) { return std::max(a, b); }
 
 DType autocast_dtype(const Tensor& x) {

@@ -26,6 +26,8 @@ Shape around(const Shape& shape, int first, int last);
 /// x's shape as [rows, last dimension].
 inline Shape rows_of(const Tensor& x) { return around(x.shape(), std::max(x.dim() - 1, 0), x.dim()).sub(0, 2); }
 
+/// Throws if `value` lies outside an integer dtype's range.
+void check_holds(const char* op, DType dtype, Number value);
 DType promote(DType a, DType b);
 /// The dtype in which a product or an attention takes `x`, given Autocast.
 DType autocast_dtype(const Tensor& x);

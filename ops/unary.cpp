@@ -94,8 +94,9 @@ Tensor relu_squared(const Tensor& x) {
 }
 Tensor leaky_relu(const Tensor& x, double negative_slope) { return where(x > 0, x, x * negative_slope); }
 Tensor elu(const Tensor& x, double alpha) {
-  // The clamp keeps the branch that is not taken from overflowing, which would poison the gradient.
-  return where(x > 0, x, alpha * expm1(clamp(x, {}, 0)));
+  // The branch that is not taken must not overflow, which would poison the gradient.
+  const Tensor positive = x > 0;
+  return where(positive, x, alpha * expm1(where(positive, 0, x)));
 }
 Tensor sigmoid(const Tensor& x) {
   return unary(Formula::sigmoid, x, uses_out, [](const Point& p) { return p.grad * (p.out * (1 - p.out)); });

@@ -170,6 +170,8 @@ Tensor expand(const Tensor& x, const Shape& shape) {
     if (shape[d] == -1 && d >= added) resolved[d] = own;
     fits = resolved[d] >= 0 && (own == 1 || own == resolved[d]);
   }
+  int64_t count = 1;
+  for (const int64_t size : resolved) fits = fits && !__builtin_mul_overflow(count, size, &count);
   check(fits, "expand: cannot expand {} to {}", x.shape(), shape);
   return record_plain("expand", alias(x, resolved, broadcast_strides(x, resolved)), {x}, {},
                       [from = x.shape()](const Backward& pass) { return Tensors{sum_to(pass.grad(), from)}; });
