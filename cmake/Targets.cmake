@@ -28,7 +28,7 @@ endif()
 # The headers as an installation lays them out, so that <flashgrad/flashgrad.h> also works from the build tree.
 set(FLASHGRAD_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${FLASHGRAD_INCLUDE_DIR}/flashgrad)
-foreach(path flashgrad.h kernels tensor autograd ops nn examples/gpt)
+foreach(path flashgrad.h eigen.h kernels tensor autograd ops nn examples/gpt)
   get_filename_component(name ${path} NAME)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${FLASHGRAD_INCLUDE_DIR}/flashgrad/${name} SYMBOLIC)
 endforeach()

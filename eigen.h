@@ -1,0 +1,28 @@
+// Copies between tensors and Eigen matrices. It needs Eigen's headers, so flashgrad.h leaves it out.
+#pragma once
+
+#include <Eigen/Core>
+
+#include "ops/creation.h"
+
+namespace flashgrad {
+
+/// From a matrix, an array or an expression, in its own dtype unless another is asked for. A type that Eigen knows to
+/// be a vector gives one dimension, and any other gives two.
+template <class Derived>
+Tensor from_eigen(const Eigen::DenseBase<Derived>& matrix, const TensorOptions& options = {}) {
+  const Eigen::Matrix<typename Derived::Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> rows = matrix;
+  const Shape shape = Derived::IsVectorAtCompileTime ? Shape{rows.size()} : Shape{rows.rows(), rows.cols()};
+  return tensor(std::span(rows.data(), static_cast<size_t>(rows.size())), shape, options);
+}
+
+/// From a matrix, or from a vector as one column, on any device and converted to T.
+template <class T = float>
+Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic> to_eigen(const Tensor& x) {
+  if (x.dim() != 1 && x.dim() != 2) throw Error("to_eigen: needs a vector or a matrix, not " + to_string(x.shape()));
+  Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> rows(x.size(0), x.dim() == 2 ? x.size(1) : 1);
+  x.copy_to(std::span(rows.data(), static_cast<size_t>(rows.size())));
+  return rows;
+}
+
+}  // namespace flashgrad

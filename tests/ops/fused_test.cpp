@@ -1,0 +1,147 @@
+// Each fused op against its twin, which is composed of plain ops.
+#include <cmath>
+#include <numbers>
+
+#include "testing.h"
+
+namespace flashgrad::test {
+namespace {
+
+using Function = std::function<Tensor(const Tensors&)>;
+
+Tensor composed_rms_norm(const Tensor& x, double eps) { return x * rsqrt(mean(x * x, -1, true) + eps); }
+Tensor composed_layer_norm(const Tensor& x) { return composed_rms_norm(x - mean(x, -1, true), 1e-5); }
+
+Tensor composed_gelu(const Tensor& x) {
+  return 0.5 * x * (1 + tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+Tensor composed_rotary(const Tensor& x, int64_t offset) {
+  const Tensor times = reshape(arange(offset, offset + x.size(1), 1, like(x)), {-1, 1, 1});
+  const Tensor angle = times * pow(10000, arange(0, x.size(3), 2, like(x)) / -x.size(3));
+  const Tensors halves = chunk(x, 2, -1);
+  return cat({halves[0] * cos(angle) - halves[1] * sin(angle), halves[0] * sin(angle) + halves[1] * cos(angle)}, -1);
+}
+
+// The output, then the gradient of each input. Every call draws the same random numbers.
+Tensors evaluate(const Function& function, const Tensors& values, DType dtype, Device device) {
+  Tensors inputs;
+  for (const Tensor& value : values) inputs.push_back(clone(to(to(value, dtype), device)).set_requires_grad());
+  manual_seed(1);
+  const Tensor output = function(inputs);
+  const Tensor weights = to(randn(output.shape(), {bfloat16, device}), output.dtype());
+  Tensors results = grad({output}, inputs, {.grad_outputs = {weights}});
+  results.insert(results.begin(), output);
+  return results;
+}
+
+// The twin runs on the CPU in float64, from inputs that bfloat16 holds exactly.
+void expect_twins(Device device, const std::vector<Shape>& shapes, const Function& fused, const Function& twin) {
+  Tensors values;
+  for (const Shape& shape : shapes) values.push_back(randn(shape, {bfloat16}));
+  const Tensors expected = evaluate(twin, values, float64, cpu);
+  for (const auto& [dtype, limit] : {std::pair(float64, 1e-12), {float32, 1e-5}, {bfloat16, 0.02}}) {
+    const Tensors actual = evaluate(fused, values, dtype, device);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      EXPECT_LT(relative_error(actual[i], expected[i]), limit)
+          << "result " << i << " on " << shapes[0] << " in " << name(dtype);
+    }
+  }
+}
+
+// Widths below, at and past whole vectors and warps, and enough rows for several threads.
+std::vector<std::pair<int64_t, int64_t>> row_sizes(Device device) {
+  if (device == cuda && emulated()) return {{3, 7}, {5, 64}, {2, 1031}};
+  return {{3, 7}, {5, 64}, {257, 131}, {9, 4099}};
+}
+
+FG_DEVICE_SUITE(FusedOp);
+
+TEST_P(FusedOp, Norms) {
+  for (const auto& [rows, width] : row_sizes(device())) {
+    expect_twins(
+        device(), {{rows, width}, {width}, {width}}, [](const Tensors& x) { return layer_norm(x[0], x[1], x[2]); },
+        [](const Tensors& x) { return composed_layer_norm(x[0]) * x[1] + x[2]; });
+    expect_twins(
+        device(), {{rows, width}, {width}}, [](const Tensors& x) { return rms_norm(x[0], x[1]); },
+        [](const Tensors& x) { return composed_rms_norm(x[0], 1e-6) * x[1]; });
+  }
+}
+
+TEST_P(FusedOp, LayerNormKeepsItsDigitsFarFromZero) {
+  const Tensor x = randn({3, 200}, on()) + 1000;
+  EXPECT_TRUE(close(layer_norm(x), composed_layer_norm(to(x, float64)), 1e-3));
+}
+
+TEST_P(FusedOp, AddNormWithDropout) {
+  for (const auto& [rows, width] : row_sizes(device())) {
+    for (const bool rms : {false, true}) {
+      const auto fused = [=](const Tensors& x) {
+        const AddNormResult result = add_norm(x[0], x[1], {.weight = x[2], .rms = rms, .dropout = 0.25});
+        return stack({result.sum, result.normalized});
+      };
+      const auto twin = [=](const Tensors& x) {
+        const Tensor total = x[0] + x[1] * dropout(ones_like(x[1]), 0.25);
+        return stack({total, (rms ? composed_rms_norm(total, 1e-5) : composed_layer_norm(total)) * x[2]});
+      };
+      expect_twins(device(), {{rows, width}, {rows, width}, {width}}, fused, twin);
+    }
+  }
+}
+
+TEST_P(FusedOp, CrossEntropy) {
+  for (const auto& [rows, width] : row_sizes(device())) {
+    const int64_t classes = width - 2;
+    const Tensor targets = randint(0, classes, {rows});
+    const Tensor ignored = arange(rows) % 3 == 1;
+    const auto fused = [&](const Tensors& x) {
+      return cross_entropy(x[0], to(masked_fill(targets, ignored, -100), device()),
+                           {.label_smoothing = 0.1, .classes = classes});
+    };
+    const auto twin = [&](const Tensors& x) {
+      const Tensor wanted = 0.9 * to(one_hot(targets, classes), float64) + 0.1 / static_cast<double>(classes);
+      const Tensor losses = -sum(wanted * log_softmax(narrow(x[0], 1, 0, classes)), 1);
+      return sum(masked_fill(losses, ignored, 0)) / sum(!ignored);
+    };
+    expect_twins(device(), {{rows, width}}, fused, twin);
+  }
+}
+
+TEST_P(FusedOp, LinearWithActivations) {
+  const auto affine = [](const Tensors& x) { return sum(unsqueeze(x[0], -2) * x[1], -1) + x[2]; };
+  for (const auto& [rows, width] : row_sizes(device())) {
+    const std::vector<Shape> shapes = {{rows, 3}, {width, 3}, {width}};
+    expect_twins(
+        device(), shapes, [](const Tensors& x) { return linear(x[0], x[1], x[2], Activation::gelu); },
+        [&](const Tensors& x) { return composed_gelu(affine(x)); });
+    expect_twins(
+        device(), shapes, [](const Tensors& x) { return linear(x[0], x[1], x[2], Activation::relu_squared); },
+        [&](const Tensors& x) { return square(maximum(affine(x), 0)); });
+  }
+}
+
+TEST_P(FusedOp, Embedding) {
+  for (const auto& [rows, width] : row_sizes(device())) {
+    const Tensor ids = randint(0, 5, {rows});
+    expect_twins(
+        device(), {{5, width}}, [&](const Tensors& x) { return embedding(to(ids, device()), x[0]); },
+        [&](const Tensors& x) { return matmul(to(one_hot(ids, 5), float64), x[0]); });
+  }
+}
+
+TEST_P(FusedOp, Rotary) {
+  for (const int64_t size : {6, 64, 166}) {
+    const Shape shape = {2, emulated() ? 3 : 45, 3, size};
+    expect_twins(
+        device(), {shape}, [](const Tensors& x) { return rotary(x[0], {.offset = 5000}); },
+        [](const Tensors& x) { return composed_rotary(x[0], 5000); });
+    expect_twins(
+        device(), {shape}, [](const Tensors& x) { return rotary(x[0], {.normalize = true, .heads = 2}); },
+        [](const Tensors& x) {
+          return cat({composed_rotary(composed_rms_norm(slice(x[0], 2, 0, 2), 1e-6), 0), slice(x[0], 2, 2)}, 2);
+        });
+  }
+}
+
+}  // namespace
+}  // namespace flashgrad::test

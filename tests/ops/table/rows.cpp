@@ -1,0 +1,322 @@
+// A row or a few for every public op. After a change here, run tests/fixtures/ops.py.
+#include <cmath>
+
+#include "table.h"
+
+namespace flashgrad::test {
+namespace {
+
+// The sets with more than 32,768 elements take several threads, and end in part of a vector.
+constexpr const char* few = "[2,3] | [] | [0,3] | int[4]";
+constexpr const char* reals = "[2,3] | [] | [0,3] | extreme[12] | nonfinite[7] | [131,259]";
+constexpr const char* numbers = "[2,3] | [] | [0,3] | extreme[12] | nonfinite[7] | [131,259] | int[4]";
+constexpr const char* positives = "positive[2,3] | positive[] | [0,3] | nonfinite[7] | positive[131,259] | below9[4]";
+constexpr const char* pair = "[2,3] [3]";
+constexpr const char* pairs =
+    "[2,3] [2,3] | [2,1,3] [2,1] | [] [3] | [] [] | [0,3] [3] | [3] int[3] | int[2,3] int[3] | [131,259] [259]";
+constexpr const char* compared = "[2,3] [3] | [] [] | [0,3] [3] | ties[12] ties[12] | int[6] [] | nonfinite[7] fixed[]";
+constexpr const char* truths = "mask[2,4] mask[4] | mask[] mask[] | mask[0,3] mask[3] | ties[6] below2[6]";
+constexpr const char* block = "[2,3,4] | [0,3,4] | [1,3,4] | int[2,3,4]";
+constexpr const char* summed = "[2,3,2] | [2,1,1] | [0,3,2] | [2,0,2] | [7,131,37]";
+constexpr const char* chosen = "[2,3,2] | [2,1,1] | [0,3,2] | ties[2,5,1] | nonfinite[3,3,1] | int[2,3,2] | [7,131,37]";
+constexpr const char* whole = "[2,3] | [] | ties[9] | nonfinite[7] | int[4] | [131,259]";
+constexpr const char* scores = "[2,3] | [] | [0,3] | [2,0] | extreme[3,4] | nonfinite[5,2] | [131,259]";
+constexpr const char* images = "[2,2,5,4] | [2,4,5] | [0,2,4,4] | ties[1,1,4,4] | [3,5,47,49]";
+constexpr const char* classified = "[3,5] below5[3] | [5] below5[] | extreme[3,4] below4[3] | [131,259] below256[131]";
+constexpr const char* targeted = "[2,3] [2,3] | [] [] | [0,3] [0,3] | ties[9] ties[9] | [131,259] [131,259]";
+constexpr const char* updated = "fixed[2,3] fixed[3] | fixed[] fixed[] | fixed[0,3] fixed[3] | fixed[3] int[3]";
+constexpr const char* attended =
+    "[1,2,2,3] [1,2,3,3] [1,2,3,3] | [2,2,1,2] [2,1,3,2] [2,1,3,3] | [0,1,2,2] [0,1,2,2] [0,1,2,2] | "
+    "[2,2,35,24] [2,2,67,24] [2,2,67,24]";
+
+Expr swiglu(const Expr& gate, const Expr& up) { return silu(gate) * up; }
+Tensor both(const AddNormResult& result) { return stack({result.sum, result.normalized}); }
+
+// clang-format off
+const OpRow rows[] = {
+    // Arithmetic
+    {pairs, OP(add(a, b)), alike},
+    {pairs, OP(sub(a, b)), alike},
+    {pairs, OP(mul(a, b)), alike},
+    {pairs, OP(div(a, b)), alike},
+    {numbers, OP(neg(a)), alike},
+    {pairs, OP(maximum(a, b)), alike},
+    {pairs, OP(minimum(a, b)), alike},
+    {compared, OP(maximum(b, a)), alike},
+    {compared, OP(minimum(b, a)), alike},
+    {"fixed[2,3] fixed[3] | fixed[] fixed[] | int[12] int[12] | fixed[3] int[3]", OP(floor_divide(a, b)), alike},
+    {"[2,3] [3] | [] [] | [0,3] [3] | int[12] int[12] | [3] int[3]", OP(remainder(a, b)), alike},
+    {"positive[2,3] [3] | positive[] [] | [0,3] [3] | int[6] below4[6] | ties[12] below4[12]", OP(pow(a, b)), alike},
+    {"ties[9] ties[9]", OP(pow(abs(a), abs(b) + 1)), alike},
+    {numbers, OP(pow(a, 3)), alike},
+    {"[2,3] | ties[6]", OP(pow(a, 0)), alike},
+    {positives, OP(pow(a, -1.5)), alike},
+    {few, OP(pow(2.5, a)), alike},
+    {few, OP(2 - a * 3 + 1), alike},
+    {few, OP(0.5 / a - 1.5 * -a), alike},
+    {few, OP(a / 4), alike},
+    {few, OP(a % 3), alike},
+    {numbers, OP(clamp(a, -1, 1)), alike},
+    {few, OP(clamp(a, 0.5)), alike},
+    {few, OP(clamp(a, {}, 0.5)), "clamp(a, None, 0.5)"},
+    {few, OP(clamp(a, 1, -1)), alike},
+    {"[2,3] [3] [2,1] | [] [] [] | [0,3] [3] []", OP(lerp(a, b, c)), alike},
+    {pair, OP(lerp(a, b, 0.25)), alike},
+    {"mask[2,3] [2,3] [3] | mask[3] [] [2,1] | mask[] [] [] | mask[0,3] [3] [] | mask[4] int[4] [4]",
+     OP(where(a, b, c)), alike},
+    {"mask[7] [7] | mask[7] nonfinite[7] | mask[7] int[7]", OP(where(a, 2, b)), alike},
+    {"[2,4] mask[4] | [] mask[] | [0,3] mask[3] | [131,259] mask[259]", OP(masked_fill(a, b, -INFINITY)),
+     "masked_fill(a, b, -inf)"},
+    {"int[6] mask[6]", OP(masked_fill(a, b, 7)), alike},
+
+    // Comparisons
+    {compared, OP(stack({eq(a, b), ne(a, b), lt(a, b), le(a, b), gt(a, b), ge(a, b)})), alike},
+    {"ties[4]", OP(stack({a == 0.5, a != 0, a < 0.5, a <= 0, 0 > a, a >= 1})), alike},
+    {truths, OP(stack({logical_and(a, b), logical_or(a, b)})), alike},
+    {"mask[8] mask[8]", OP((a && !b) || (b && !a)), "a ^ b"},
+    {"mask[4] | ties[6]", OP(logical_not(a)), alike},
+    {"nonfinite[7] | int[2] | []", OP(isnan(a)), alike},
+    {"nonfinite[7] | int[2] | []", OP(isfinite(a)), alike},
+
+    // Unary maths and activations
+    {numbers, OP(abs(a)), alike},
+    {numbers, OP(sign(a)), alike},
+    {numbers, OP(square(a)), alike},
+    {numbers, OP(reciprocal(a)), alike},
+    {positives, OP(sqrt(a)), alike},
+    {positives, OP(rsqrt(a)), alike},
+    {numbers, OP(exp(a)), alike},
+    {numbers, OP(expm1(a)), alike},
+    {positives, OP(log(a)), alike},
+    {positives, OP(log1p(a)), alike},
+    {numbers, OP(sin(a)), alike},
+    {numbers, OP(cos(a)), alike},
+    {numbers, OP(tanh(a)), alike},
+    {numbers, OP(erf(a)), alike},
+    {numbers, OP(floor(a)), alike},
+    {numbers, OP(ceil(a)), alike},
+    {numbers, OP(round(a)), alike},
+    {numbers, OP(relu(a)), alike},
+    {numbers, OP(relu_squared(a)), "relu(a).square()"},
+    {reals, OP(leaky_relu(a, 0.2)), alike},
+    {reals, OP(elu(a, 1.5)), alike},
+    {numbers, OP(sigmoid(a)), alike},
+    {reals, OP(logsigmoid(a)), alike},
+    {reals, OP(silu(a)), alike},
+    {reals, OP(softplus(a)), alike},
+    {reals, OP(gelu(a)), "gelu(a, approximate='tanh')"},
+    {"[2,3] [3] | [] [] | [0,3] [3] | [131,259] [259]", OP(fuse(swiglu)(a, b)), "silu(a) * b", fused},
+
+    // Reductions
+    {"[2,3] | [] | [0,3] | int[4] | mask[5] | nonfinite[2] | [131,259]", OP(sum(a)), alike},
+    {summed, OP(sum(a, 1)), alike},
+    {summed, OP(sum(a, {0, -1}, true)), alike},
+    {"[] | [3]", OP(sum(a, -1)), alike},
+    {"[2,3] | [] | [0,3] | [131,259]", OP(mean(a)), alike},
+    {summed, OP(mean(a, {1, 2})), alike},
+    {summed, OP(mean(a, 0, true)), alike},
+    {"[2,3] | [0] | [131,259]", OP(var(a)), alike},
+    {summed, OP(var(a, 1, {.correction = 0, .keepdim = true})), "var(a, 1, correction=0, keepdim=True)"},
+    {"[2,3,2] | [2,0,2] | ties[2,9,1] | [7,131,37]", OP(stddev(a, {0, 2})), "std(a, [0, 2])"},
+    {"[2,3] | [] | [0,3] | [131,259]", OP(norm(a)), alike},
+    {"[2,3] | ties[9,1]", OP(norm(a, 1, true)), "linalg.vector_norm(a, 2, 1, True)"},
+    {chosen, OP(amax(a, 1)), alike},
+    {chosen, OP(amin(a, {1, 2}, true)), alike},
+    {whole, OP(max(a)), alike},
+    {whole, OP(min(a)), alike},
+    {chosen, OP(max(a, 1).values), alike},
+    {chosen, OP(max(a, 1, true).indices), alike},
+    {chosen, OP(min(a, -2, true).values), alike},
+    {chosen, OP(min(a, -2).indices), alike},
+    {"[] | [3]", OP(max(a, 0).values), alike},
+    {whole, OP(argmax(a)), alike},
+    {whole, OP(argmin(a, -1, true)), alike},
+    {"mask[6,2] | mask[2,0] | ties[6,1]", OP(stack({any(a, 1), all(a, 1)})), alike},
+    {"mask[5] | mask[] | mask[0]", OP(stack({any(a), all(a)})), alike},
+    {summed, OP(cumsum(a, 1)), alike},
+    {"[] | int[2,3] | mask[5] | [3,11003]", OP(cumsum(a, -1)), alike},
+    {scores, OP(logsumexp(a, -1)), alike},
+    {summed, OP(logsumexp(a, {0, 2}, true)), alike},
+    {scores, OP(softmax(a)), "softmax(a, -1)"},
+    {summed, OP(softmax(a, 1)), alike},
+    {scores, OP(log_softmax(a)), "log_softmax(a, -1)"},
+    {summed, OP(log_softmax(a, 0)), alike},
+
+    // Products
+    {"[2,3] [3,4] | [3] [3] | [3] [3,2] | [2,3] [3] | [1,3] [3,1] | [2,1] [1,3] | [2,2,3] [3,2] | [2,3] [2,3,2] | "
+     "[2,2,3] [3] | [3] [2,3,2] | [2,1,2,3] [3,3,2] | [0,3] [3,2] | [2,0] [0,3] | [0,2,3] [3,2] | [0] [0] | "
+     "[131,67] [67,37] | [5,33,19] [5,19,41]", OP(matmul(a, b)), alike},
+    {"[3,2] [4,3] | [2,3,2] [2,4,3]", OP(matmul(transpose(a), transpose(b))), "a.mT @ b.mT"},
+    {"[1,3] [3,1]", OP(matmul(expand(a, {2, 3}), expand(b, {3, 4}))), "a.expand(2, 3) @ b.expand(3, 4)"},
+    {"[2,2,4] [2,2,3] [2,3,4] | [4] [2,2,3] [2,3,4] | [2,2,4] [2,2,0] [2,0,4]", OP(baddbmm(a, b, c, 0.5, -2)),
+     "baddbmm(a, b, c, beta=0.5, alpha=-2)"},
+    {"nonfinite[1,2,4] [1,2,3] [1,3,4]", OP(baddbmm(a, b, c, 0)), "baddbmm(a, b, c, beta=0)"},
+    {"[2,3] [4,3] [4] | [3] [4,3] [4] | [2,2,3] [1,3] [1] | [0,3] [4,3] [4] | [2,0] [4,0] [4] | [131,67] [37,67] [37]",
+     OP(linear(a, b, c)), alike},
+    {"[2,2,3] [4,3]", OP(linear(a, b)), alike},
+    {"[2,3] [4,3] [4] | [0,3] [4,3] [4] | [2,0] [4,0] [4] | [131,7] [259,7] [259]",
+     OP(linear(a, b, c, Activation::gelu)), "gelu(linear(a, b, c), approximate='tanh')"},
+    {"[2,3] [4,3] | [131,7] [259,7]", OP(linear(a, b, {}, Activation::relu_squared)), "relu(linear(a, b)).square()"},
+
+    // Views and conversions
+    {"fixed[2,3] | int[3] | mask[4]", OP(to(a, float32)), "a.float()"},
+    {"fixed[9] | mask[4]", OP(to(a, int64)), "a.long()"},
+    {"ties[6] | nonfinite[7] | below3[6]", OP(to(a, boolean)), "a.bool()"},
+    {few, OP(to(a, float64)), "a.double()"},
+    {few, OP(to(to(a, cpu) * 2, a.device())), "a * 2"},
+    {block, OP(contiguous(transpose(a))), "a.mT.contiguous()"},
+    {few, OP(clone(a)), alike},
+    {block, OP(reshape(a, {-1, 2, 6})), alike},
+    {"[] | [1,1]", OP(reshape(reshape(a, {1}), {})), alike},
+    {few, OP(flatten(a)), alike},
+    {block, OP(flatten(a, 0, 1)), alike},
+    {block, OP(unflatten(a, -1, {2, -1})), alike},
+    {few, OP(unsqueeze(a, -1)), alike},
+    {"[1,3,1] | [] | [0,1]", OP(squeeze(a)), alike},
+    {block, OP(squeeze(a, {0, 1})), alike},
+    {block, OP(permute(a, {2, 0, -2})), alike},
+    {"[2,3,4] | [] | [7,131,37]", OP(transpose(a, 0, -1)), alike},
+    {"[3,1] | [0,1] | [1,3,2]", OP(expand(a, {2, -1, 2})), "a.expand(2, -1, 2)"},
+    {"[] | [1]", OP(expand(a, {0, 3})), "a.expand(0, 3)"},
+    {block, OP(slice(a, -1, 1, to_end, 2)), "a[..., 1::2]"},
+    {block, OP(slice(a, 1, -7, -1)), "a[:, -7:-1]"},
+    {block, OP(slice(a, 1, 2, 1)), "a[:, 2:1]"},
+    {block, OP(narrow(a, 2, -3, 2)), alike},
+    {block, OP(select(a, 1, -1)), alike},
+    {"[3]", OP(select(a, 0, 1)), alike},
+    {"[7,2] | [3,0]", OP(unfold(a, 0, 3, 2)), "a.unfold(0, 3, 2)"},
+    {"[2,8]", OP(unfold(a, -1, 2, 3)), "a.unfold(-1, 2, 3)"},
+
+    // Joining and splitting
+    {"[2,3] [2,1] | [2,0] [2,2] | [0,3] [0,1] | [2,3] int[2,1] | [131,259] [131,3]", OP(cat({a, b, a}, 1)), alike},
+    {"[2,3] [2,3] | [] [] | [0,3] [0,3] | int[2] [2]", OP(stack({a, b}, -1)), alike},
+    {block, OP(split(a, 2, 1)[1]), alike},
+    {block, OP(split(a, {1, 0, 3}, -1)[2]), alike},
+    {"[5,2] | [6] | [0,2]", OP(chunk(a, 4)[2]), alike},
+    {block, OP(unbind(a, 1)[2]), alike},
+    {block, OP(pad(a, {1, 2, 0, 1}, 3)), "pad(a, [1, 2, 0, 1], value=3)"},
+    {block, OP(pad(a, {-1, 2, 1, -2})), alike},
+    {few, OP(repeat(a, {2, 1, 2})), "a.repeat(2, 1, 2)"},
+    {block, OP(repeat_interleave(a, 2, 1)), alike},
+
+    // Indexing
+    {"[2,4] below4[2,5] | [3,4] below4[2,1] | [2,4] below4[2,0] | int[2,4] below4[2,3] | [] below1[] | "
+     "[131,259] below256[131,259]", OP(gather(a, -1, b)), alike},
+    {"[3,2,2] below3[4,2,1]", OP(gather(a, 0, b)), alike},
+    {"[3,2] below3[5,2] [5,2] | [3,2] below3[0,2] [0,2] | [] below1[] [] | int[3] below3[5] int[5] | "
+     "[131,259] below131[131,259] [131,259]", OP(scatter_add(a, 0, b, c)), alike},
+    {"[2,3] below3[1,4] fixed[2,5]", OP(scatter_add(a, 1, b, c)), alike},
+    {"[2,3,2] below3[4] | [2,3] below3[0] | [2,3] below3[] | int[2,3] below3[2] | [131,259] below256[259]",
+     OP(index_select(a, 1, b)), alike},
+    {"[3,2] below3[5] | [3] below3[2] | [] below1[]", OP(index_select(a, 0, b)), alike},
+    {"below4[2,3] [4,2] | below4[] [4,2] | below4[0] [4,2] | below4[3] [4,0] | below65[131] [65,259]",
+     OP(embedding(a, b)), alike},
+    {"below4[2,3] | below4[] | below4[0]", OP(one_hot(a, 4)), alike},
+    {block, OP(flip(a, {0, 2})), alike},
+    {block, OP(tril(a)), alike},
+    {"[4,3] | nonfinite[3,3] | mask[3,3]", OP(tril(a, -1)), alike},
+    {block, OP(triu(a, 1)), alike},
+    {chosen, OP(sort(a, 1).values), "sort(a, dim=1, stable=True).values"},
+    {chosen, OP(sort(a, 1, true).indices), "sort(a, dim=1, descending=True, stable=True).indices"},
+    {whole, OP(argsort(a)), "argsort(a, stable=True)"},
+    {"[2,5] | [0,5] | [2] | fixed[131,259]", OP(topk(a, 2).values), alike},
+    {"[5,2] | [3,0]", OP(topk(a, 3, 0, false).indices), alike},
+
+    // Images
+    {"[2,2,4,3] [3,2,2,2] [3] | [2,3,3] [1,2,3,3] [1] | [0,2,3,3] [2,2,1,1] [2] | [3,5,23,19] [7,5,3,3] [7]",
+     OP(conv2d(a, b, c)), alike},
+    {"[1,4,5,4] [2,2,2,3]", OP(conv2d(a, b, {}, {.stride = {2, 1}, .padding = {1, 2}, .dilation = 2, .groups = 2})),
+     "conv2d(a, b, None, (2, 1), (1, 2), 2, 2)"},
+    {images, OP(max_pool2d(a, 2)), alike},
+    {images, OP(max_pool2d(a, {3, 2}, {.stride = {{2, 1}}, .padding = 1})), "max_pool2d(a, (3, 2), (2, 1), 1)"},
+    {images, OP(avg_pool2d(a, 2)), alike},
+    {images, OP(avg_pool2d(a, 3, {.stride = 2, .padding = 1})), "avg_pool2d(a, 3, 2, 1)"},
+
+    // Normalisation
+    {"[2,4] [4] [4] | [3] [3] [3] | [0,4] [4] [4] | [2,1] [1] [1] | [2,2,3] fixed[3] [3] | [131,259] [259] [259]",
+     OP(layer_norm(a, b, c)), "layer_norm(a, a.shape[-1:], b, c)", fused},
+    {"[2,4] | [2,0]", OP(layer_norm(a, {}, {}, 0.1)), "layer_norm(a, a.shape[-1:], eps=0.1)", fused},
+    {"[2,4] [4] | [3] [3] | [0,4] [4] | fixed[2,4] [4] | [131,259] [259]", OP(rms_norm(a, b)),
+     "rms_norm(a, a.shape[-1:], b, 1e-6)", fused},
+    {"[2,4] [2,4] [4] [4] | [0,4] [0,4] [4] [4] | fixed[3] [3] [3] [3] | [131,259] [131,259] [259] [259]",
+     OP(both(add_norm(a, b, {.weight = c, .bias = d}))), "stack([a + b, layer_norm(a + b, c.shape, c, d)])", fused},
+    {"[2,4] [2,4]", OP(add_norm(a, b, {.rms = true}).normalized), "rms_norm(a + b, [4], None, 1e-5)", fused},
+    {"[2,4] [2,4]", OP(add_norm(a, b).sum), "a + b", fused},
+    {"[3,5] [3,5] | [131,259] [131,259]", OP(both(add_norm(a, b, {.dropout = 0.25}))), nullptr, fused},
+    {"[2,3,2,4] | [0,3,2,4] | [1,0,2,4] | [3,67,5,38]", OP(rotary(a)), alike, fused},
+    {"[1,3,3,4] | [3,67,5,38]", OP(rotary(a, {.offset = 5, .base = 100, .normalize = true, .heads = 2})),
+     "cat([rotary(rms_norm(a[:, :, :2], a.shape[-1:], eps=1e-6), 5, 100), a[:, :, 2:]], 2)", fused},
+
+    // Attention. tests/attention and tests/variants go through its kernels, sizes and variants.
+    {attended, OP(attention(a, b, c)), "attention(a, b, c)", fused},
+    {attended, OP(attention(a, b, c, {.causal = true, .scale = 0.3})), "attention(a, b, c, True, 0.3)", fused},
+    {"[1,3,4,2] | [2,67,4,24]", OP(attention(a, 2, {.causal = true})),
+     "attention(*a.transpose(1, 2).split([2, 1, 1], 1), True).transpose(1, 2)", fused},
+    {"[1,1,3,2] [1,1,5,2] [1,1,5,2]", OP(attention(a, b, c, {.dropout = 0.25})), nullptr, fused},
+    {"[1,2,2,4] [1,2,3,4] [1,2,3,4]", OP(attention_with_lse(a, b, c).lse), "logsumexp(wide(a @ b.mT) / 2, -1)", fused},
+    {"fixed[1,2,2,4] fixed[1,2,3,4]", OP(attention_weights(a, b)), "softmax(wide(a @ b.mT) / 2, -1)"},
+
+    // Losses
+    {classified, OP(cross_entropy(a, b)), "cross_entropy(wide(a), b)", fused},
+    {classified, OP(cross_entropy(a, b, {.label_smoothing = 0.1, .reduction = Reduction::sum})),
+     "cross_entropy(wide(a), b, label_smoothing=0.1, reduction='sum')", fused},
+    {"[9,3] below3[9] | [2,3] below1[2] | [0,3] below3[0]",
+     OP(cross_entropy(a, b, {.ignore_index = 0, .label_smoothing = 0.2})),
+     "cross_entropy(wide(a), b, ignore_index=0, label_smoothing=0.2)", fused},
+    {"[2,3,4] below4[2,3] | [0,3,4] below4[0,3]",
+     OP(cross_entropy(a, b, {.ignore_index = 1, .reduction = Reduction::none})),
+     "cross_entropy(wide(a).mT, b, ignore_index=1, reduction='none')", fused},
+    {"[3,8] below5[3]", OP(cross_entropy(a, b, {.label_smoothing = 0.1, .classes = 5})),
+     "cross_entropy(wide(a)[:, :5], b, label_smoothing=0.1)", fused},
+    {targeted, OP(mse_loss(a, b)), "mse_loss(wide(a), wide(b))"},
+    {targeted, OP(l1_loss(a, b, Reduction::sum)), "l1_loss(wide(a), wide(b), reduction='sum')"},
+    {"unit[2,3] unit[2,3] | unit[] unit[] | [0] [0]", OP(binary_cross_entropy(a, b)),
+     "binary_cross_entropy(wide(a), wide(b))"},
+    {"ties[12] unit[12]", OP(binary_cross_entropy(abs(a), detach(b), Reduction::none)),
+     "binary_cross_entropy(wide(abs(a)), wide(detach(b)), reduction='none')"},
+    {"[2,3] unit[2,3] | [] unit[] | [0] [0] | extreme[12] unit[12]",
+     OP(binary_cross_entropy_with_logits(a, b, Reduction::none)),
+     "binary_cross_entropy_with_logits(wide(a), wide(b), reduction='none')"},
+
+    // In place
+    {updated, OP(copy_(a, b)), "a.copy_(b)"},
+    {updated, OP(add_(a, b, 2)), "a.add_(b, alpha=2)"},
+    {updated, OP(sub_(a, b)), "a.sub_(b)"},
+    {updated, OP(mul_(a, b)), "a.mul_(b)"},
+    {updated, OP(div_(a, b)), "a.div_(b)"},
+    {"fixed[2,3] fixed[3]", OP(lerp_(a, b, 0.25)), "a.lerp_(b, 0.25)"},
+    {"fixed[2,3] | int[2,3] | mask[2,3]", OP((fill_(select(a, 0, 1), 1), zero_(select(a, 1, 2)), a)),
+     "(a[1].fill_(1), a[:, 2].zero_(), a)[-1]"},
+    {"fixed[3,3] | fixed[191,191]", OP(add_(a, transpose(a))), "a + a.T"},
+    {"fixed[6]", OP((copy_(slice(a, 0, 1), slice(a, 0, 0, -1)), a)), "cat([a[:1], a[:-1]])"},
+
+    // Creation. The input gives the dtype and the device.
+    {few, OP(stack({zeros_like(a), ones_like(a), full_like(a, 3)})), alike},
+    {"[]", OP(cat({zeros({2}, like(a)), ones({1}, like(a)), full({2}, 2.5, like(a)), empty({0}, like(a))})),
+     "tensor([0, 0, 1, 2.5, 2.5]).to(a)"},
+    {"[] | int[]", OP(tensor({1, 2, 3, 4, 5, 6}, {-1, 2}, like(a))), "tensor([[1, 2], [3, 4], [5, 6]]).to(a)"},
+    {"[] | int[] | mask[]", OP(eye(3, like(a))), "eye(3).to(a)"},
+    {"[] | int[]", OP(cat({arange(3, like(a)), arange(7, 0, -3, like(a)), arange(2, 2, 1, like(a))})),
+     "cat([arange(3), arange(7, 0, -3)]).to(a)"},
+    {"[]", OP(arange(0.5, 1.3, 0.1, like(a))), "arange(0.5, 1.3, 0.1, dtype=a.dtype)"},
+    {"[]", OP(cat({linspace(-1, 2, 7, like(a)), linspace(3, 4, 1, like(a)), linspace(0, 1, 0, like(a))})),
+     "cat([linspace(-1, 2, 7, dtype=a.dtype), tensor([3]).to(a)])"},
+
+    // Random numbers differ from PyTorch's, but not between dtypes or devices.
+    {few, OP(rand(a.shape(), {float64, a.device()})), nullptr},
+    {"[] | [0] | [131,259]", OP(rand(a.shape(), like(a))), nullptr},
+    {"[] | [0] | [131,259]", OP(randn(a.shape(), like(a))), nullptr},
+    {"int[] | int[0] | int[131,259]", OP(randint(-5, 1000, a.shape(), like(a))), nullptr},
+    {"int[0] | int[1] | int[1031]", OP(randperm(a.numel(), like(a))), nullptr},
+    {"unit[9] | unit[4,9]", OP(multinomial(a, 5)), nullptr},
+    {"unit[9] | unit[4,9]", OP(multinomial(a, 20, true)), nullptr},
+    {"[3,5] | [] | [0,3] | [131,259]", OP(dropout(a, 0.25)), nullptr},
+    {"[2,3]", OP(dropout(a, 0.5, false) + dropout(a, 0) + dropout(a, 1)), alike},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const OpRow> op_rows() { return rows; }
+
+}  // namespace flashgrad::test

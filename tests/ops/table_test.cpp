@@ -1,0 +1,246 @@
+// The checks that every case of the op table goes through.
+#include <cmath>
+#include <set>
+#include <sstream>
+
+#include "table/table.h"
+#include "testing.h"
+
+namespace flashgrad::test {
+namespace {
+
+using testing::AssertionFailure;
+using testing::AssertionResult;
+using testing::AssertionSuccess;
+
+constexpr std::array floating_dtypes = {float64, float32, bfloat16};
+
+struct Setting {
+  DType dtype = float64;
+  Device device = cpu;
+  bool strided = false;
+};
+
+// A copy of x. If strided, its dimensions lie in reverse order, with gaps and an offset.
+Tensor place(const Tensor& x, const Setting& setting) {
+  const TensorOptions options = {is_floating(x.dtype()) ? setting.dtype : x.dtype(), setting.device};
+  if (!setting.strided) return copy_(empty(x.shape(), options), detach(x));
+  Shape sizes = {2};
+  Shape order;
+  for (int dim = 0; dim < x.dim(); ++dim) {
+    sizes.insert(0, x.size(dim));
+    order.insert(0, dim);
+  }
+  return copy_(detach(permute(select(ones(sizes, options), -1, 1), order)), detach(x));
+}
+
+Tensors inputs_for(const OpCase& op, const Setting& setting = {}) {
+  Tensors inputs;
+  for (const Tensor& x : op.values()) inputs.push_back(place(x, setting).set_requires_grad(x.requires_grad()));
+  return inputs;
+}
+
+Tensors differentiable(Tensors inputs) {
+  std::erase_if(inputs, [](const Tensor& x) { return !x.requires_grad(); });
+  return inputs;
+}
+
+// As in ops.py.
+Tensor output_gradient(const Tensor& output, bool strided = false) {
+  const Tensor weights = reshape((arange(output.numel(), {float64}) * 7 % 17 - 7.5) / 8, output.shape());
+  return place(weights, {output.dtype(), output.device(), strided});
+}
+
+// The output, then the gradients if it has any.
+Tensors evaluate(const OpCase& op, const Setting& setting = {}) {
+  manual_seed(0);
+  const Tensors inputs = inputs_for(op, setting);
+  Tensors results = {op(inputs)};
+  if (!results[0].requires_grad()) return results;
+  backward(results[0], {.grad_outputs = {output_gradient(results[0], setting.strided)}});
+  for (const Tensor& x : differentiable(inputs)) results.push_back(x.grad().defined() ? x.grad() : zeros_like(x));
+  return results;
+}
+
+// Errors count against the typical size of the elements, since one that is small by cancellation cannot be more exact.
+AssertionResult agree(const Tensors& actual, const Tensors& expected, const Setting& setting) {
+  if (actual.size() != expected.size()) return AssertionFailure() << "only one side has gradients";
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i].device() != setting.device) return AssertionFailure() << "result " << i << " is on the wrong device";
+    const Tensor wanted = to(detach(expected[i]), actual[i].dtype());
+    const Tensor sizes = abs(to(wanted, float64));
+    const double typical = wanted.numel() == 0 ? 0 : mean(where(sizes < 1e3, sizes, 0)).item();
+    const double rounding = setting.dtype == float64 ? 1e-13 : setting.dtype == float32 ? 3e-6 : 0.02;
+    const double tolerance = is_floating(wanted.dtype()) ? rounding * std::max(1.0, typical) : 0;
+    if (AssertionResult result = close(actual[i], wanted, tolerance); !result) {
+      return result << " in result " << i << ", " << name(setting.dtype) << (setting.strided ? ", strided" : "");
+    }
+  }
+  return AssertionSuccess();
+}
+
+// As in ops.py: up to 13 elements as they are, and more of them as 13 weighted means.
+Tensor digest(const Tensor& x) {
+  const Tensor flat = to(flatten(detach(x)), float64);
+  if (flat.numel() <= 13) return flat;
+  const Tensor lines = reshape(pad(flat, {0, (13 - flat.numel() % 13) % 13}), {-1, 13});
+  const Tensor weights = unsqueeze(arange(lines.size(0)) % 11 + 1, 1);
+  return mean(lines * weights, 0);
+}
+
+AssertionResult matches_pytorch(const OpCase& op) {
+  if (op.row.pytorch == nullptr) return AssertionSuccess();
+  static const StateDict fixtures = load_safetensors(fixture("ops.safetensors")).tensors;
+  const std::string prefix = op.fixture_name() + " -> ";
+  const auto stored = fixtures.lower_bound(prefix);
+  if (stored == fixtures.end() || !stored->first.starts_with(prefix)) {
+    return AssertionFailure() << "it has no fixture: run tests/fixtures/ops.py";
+  }
+
+  const Tensors results = evaluate(op);
+  std::string signature = prefix + to_string(results[0].shape());
+  for (const DType dtype : floating_dtypes) signature += std::string(" ") + name(op(inputs_for(op, {dtype})).dtype());
+  if (signature != stored->first) return AssertionFailure() << signature << "\nbut PyTorch has\n" << stored->first;
+
+  Tensors digests;
+  for (const Tensor& result : results) digests.push_back(digest(result));
+  // Integer inputs give float32 results, which two libraries may round differently.
+  return close(cat(digests), stored->second, results[0].dtype() == float32 ? 1e-6 : 1e-11);
+}
+
+AssertionResult holds_in_every_dtype_and_layout(const OpCase& op) {
+  const Tensors expected = evaluate(op);
+  for (const DType dtype : floating_dtypes) {
+    for (const bool strided : {false, true}) {
+      const Setting setting = {dtype, cpu, strided};
+      if (AssertionResult result = agree(evaluate(op, setting), expected, setting); !result) return result;
+    }
+  }
+  return AssertionSuccess();
+}
+
+AssertionResult matches_cpu(const OpCase& op, DType dtype) {
+  // The emulator has time for large inputs in one setting only.
+  const bool brief = op.large() && emulated();
+  if (brief && dtype != float32) return AssertionSuccess();
+  const Tensors expected = evaluate(op, {dtype});
+  for (const bool strided : {false, true}) {
+    if (brief && strided) continue;
+    const Tensors actual = evaluate(op, {dtype, cuda, strided});
+    if (actual[0].dtype() != expected[0].dtype()) return AssertionFailure() << "the dtypes differ";
+    const Setting setting = {std::min(dtype, std::max(actual[0].dtype(), float32)), cuda, strided};
+    if (AssertionResult result = agree(actual, expected, setting); !result) return result;
+  }
+  return AssertionSuccess();
+}
+
+bool suits_gradcheck(const OpCase& op) {
+  if (!op.smooth() || op.large()) return false;
+  const Tensor output = op(inputs_for(op));
+  return output.requires_grad() && !any(isnan(output)).item<bool>();  // a mean of nothing is NaN
+}
+
+AssertionResult passes(const GradcheckResult& result) { return AssertionResult(result.passed) << result.message; }
+
+AssertionResult passes_gradcheck(const OpCase& op) {
+  return suits_gradcheck(op) ? passes(gradcheck(op, inputs_for(op))) : AssertionSuccess();
+}
+
+AssertionResult passes_second_order(const OpCase& op) {
+  if (!suits_gradcheck(op)) return AssertionSuccess();
+  // A function of the op's inputs and, last, of its output's gradient.
+  const auto gradients = [&](Tensors inputs) {
+    const GradMode recording(true);
+    const BackwardOptions options = {.grad_outputs = {inputs.back()}, .create_graph = true, .allow_unused = true};
+    inputs.pop_back();
+    Tensors flat = {zeros({0}, {float64})};
+    for (const Tensor& gradient : grad({op(inputs)}, differentiable(inputs), options)) {
+      if (gradient.defined()) flat.push_back(flatten(gradient));
+    }
+    return cat(flat) + 0 * sum(options.grad_outputs[0]);
+  };
+  Tensors inputs = inputs_for(op);
+  inputs.push_back(output_gradient(op(inputs)).set_requires_grad());
+  if (op.row.derivatives == fused) return throws([&] { backward(sum(gradients(inputs))); }, {"higher-order"});
+  return passes(gradcheck(gradients, inputs));
+}
+
+void expect_of_every_case(const std::function<AssertionResult(const OpCase&)>& check) {
+  for (const OpCase& op : cases_of(op_rows())) {
+    try {
+      const AssertionResult result = check(op);
+      if (!result) ADD_FAILURE() << op.title() << ": " << result.message();
+    } catch (const Error& error) {
+      ADD_FAILURE() << op.title() << " threw: " << error.what();
+    }
+  }
+}
+
+TEST(OpTable, MatchesPyTorch) { expect_of_every_case(matches_pytorch); }
+TEST(OpTable, HoldsInEveryDtypeAndLayout) { expect_of_every_case(holds_in_every_dtype_and_layout); }
+TEST(OpTable, PassesGradcheck) { expect_of_every_case(passes_gradcheck); }
+TEST(OpTable, PassesSecondOrderGradcheckUnlessFused) { expect_of_every_case(passes_second_order); }
+
+using OpTableOn = testing::TestWithParam<DType>;
+INSTANTIATE_TEST_SUITE_P(cuda, OpTableOn, testing::ValuesIn(floating_dtypes),
+                         [](const auto& instance) { return std::string(name(instance.param)); });
+
+TEST_P(OpTableOn, MatchesCpu) {
+  FG_SKIP_WITHOUT_CUDA();
+  expect_of_every_case([](const OpCase& op) { return matches_cpu(op, GetParam()); });
+}
+
+Tensor sin_with_slope_times(double factor, const Tensor& x) {
+  return custom_op(
+      "sin", {x}, [&] { return sin(x); },
+      [=](const Backward& pass) { return Tensors{pass.grad() * cos(pass.saved(0)) * factor}; });
+}
+
+TEST(OpTable, FailsAWrongGradient) {
+  const OpCase right = {{"", OP(sin_with_slope_times(1, a)), "sin(a)"}, "[2,3]"};
+  const OpCase wrong = {{"", OP(sin_with_slope_times(1.001, a)), "sin(a)"}, "[2,3]"};
+  EXPECT_TRUE(passes_gradcheck(right));
+  EXPECT_TRUE(matches_pytorch(right));
+  EXPECT_FALSE(passes_gradcheck(wrong));
+  EXPECT_FALSE(matches_pytorch(wrong));
+}
+
+// The functions that give tensors, in the headers under ops/ that flashgrad.h includes.
+std::set<std::string> public_ops() {
+  const std::filesystem::path sources = FLASHGRAD_SOURCES;
+  const std::set<std::string> results = {"Tensor",        "Tensors",         "ValuesAndIndices",
+                                         "AddNormResult", "AttentionResult", "auto"};
+  std::set<std::string> ops;
+  std::istringstream umbrella(read_file(sources / "flashgrad.h"));
+  for (std::string path; umbrella >> std::quoted(path);) {
+    if (!path.starts_with("ops/")) continue;
+    std::istringstream header(read_file(sources / path));
+    bool internal = false;
+    for (std::string line; std::getline(header, line);) {
+      internal = line.ends_with("detail {") || (internal && !line.starts_with('}'));
+      if (line.starts_with("inline ")) line.erase(0, line.find(' ') + 1);
+      const size_t space = line.find(' ');
+      const size_t parenthesis = line.find('(');
+      if (internal || parenthesis == std::string::npos || !results.contains(line.substr(0, space))) continue;
+      ops.insert(line.substr(space + 1, parenthesis - space - 1));
+    }
+  }
+  return ops;
+}
+
+bool uses(const std::string& code, const std::string& op) {
+  if (op.starts_with("operator")) return code.find(op.substr(std::string("operator").size())) != std::string::npos;
+  const auto follows = [&](const char* before) { return (" " + code).find(before + op + "(") != std::string::npos; };
+  return follows(" ") || follows("(") || follows("{");
+}
+
+TEST(OpTable, HasARowForEveryPublicOp) {
+  std::string code;
+  for (const OpRow& row : op_rows()) code += std::string(" ") + row.code;
+  const std::set<std::string> ops = public_ops();
+  EXPECT_TRUE(ops.contains("matmul") && ops.contains("gt") && ops.contains("topk") && !ops.contains("from_memory"));
+  for (const std::string& op : ops) EXPECT_TRUE(uses(code, op)) << op << " has no row in tests/ops/table/rows.cpp";
+}
+
+}  // namespace
+}  // namespace flashgrad::test
