@@ -146,7 +146,7 @@ struct Attention {
     call.args = {.scale = scale_of("attention", options, q), .causal = options.causal, .kernel = options.kernel};
     for (const Tensor& source : sources) inputs.push_back(kernel_form(source, dtype));
 
-    const TracedVariant traced(options, q.size(2), k.size(2));
+    const TracedVariant traced(options, sizes);
     if (traced.changes_anything()) {
       VariantAndTensors bound = bind_variant(traced, sizes, wide(dtype), q.device());
       call.variant = std::move(bound.variant);
@@ -219,7 +219,7 @@ Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOption
   const Autocast full_precision(float32);
   const Tensor keys = repeat_interleave(to(k, dtype), q.size(1) / std::max<int64_t>(k.size(1), 1), 1);
 
-  const TracedVariant traced(options, q.size(2), k.size(2));
+  const TracedVariant traced(options, score_shape(q, k));
   Tensors inputs = position_tensors(score_shape(q, k), q.device());
   inputs.push_back(matmul(to(q, dtype), transpose(keys)) * scale_of(op, options, q));
   const Tensor scores = to(run_fused(op, traced.masked_score(), traced.inputs, inputs), dtype);

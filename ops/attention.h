@@ -7,13 +7,14 @@
 
 namespace flashgrad {
 
-/// Where a score stands. All are integers.
+/// Where a score stands, in integers.
 struct Position {
   Expr batch;
   Expr head;   ///< the query's head
   Expr query;  ///< row + keys - queries: the last query stands at the last key, as cached decoding needs
   Expr key;
-  Expr row;  ///< the query's index in q
+  Expr row;     ///< the query's index in q
+  Shape sizes;  ///< [batch, heads, queries, keys], as plain numbers
 };
 
 /// Gives what the softmax sees in place of the scaled product of a query and a key.

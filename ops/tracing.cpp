@@ -94,11 +94,15 @@ std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
 
 }  // namespace
 
-TracedVariant::TracedVariant(const AttentionOptions& options, int64_t queries, int64_t keys) : causal(options.causal) {
+TracedVariant::TracedVariant(const AttentionOptions& options, const Shape& sizes) : causal(options.causal) {
   const Variant variant = Variant{options.score, options.mask} & options.variant;
   for (int input = 0; input <= score_input; ++input) inputs.push_back(placeholder());
-  const Position position = {inputs[batch_input], inputs[head_input], inputs[query_input], inputs[key_input],
-                             inputs[query_input] - (keys - queries)};
+  const Position position = {inputs[batch_input],
+                             inputs[head_input],
+                             inputs[query_input],
+                             inputs[key_input],
+                             inputs[query_input] - (sizes[key_input] - sizes[query_input]),
+                             sizes};
   if (variant.score) score = variant.score(inputs[score_input], position);
   if (variant.mask) mask = variant.mask(position);
 }

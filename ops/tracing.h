@@ -6,9 +6,9 @@
 
 namespace flashgrad::detail {
 
-/// The variant of an attention's options, applied to placeholders.
+/// The variant of an attention's options, applied to placeholders. `sizes` is always [batch, heads, queries, keys].
 struct TracedVariant {
-  TracedVariant(const AttentionOptions& options, int64_t queries, int64_t keys);
+  TracedVariant(const AttentionOptions& options, const Shape& sizes);
 
   bool changes_anything() const { return score || mask; }
   /// The score, or minus infinity where the mask or the causal rule forbids the position.
@@ -19,7 +19,7 @@ struct TracedVariant {
   bool causal;
 };
 
-/// The first four inputs as int64 tensors that broadcast to `sizes`, which is [batch, heads, queries, keys].
+/// The first four inputs as int64 tensors that broadcast to `sizes`.
 Tensors position_tensors(const Shape& sizes, Device device);
 
 struct VariantAndTensors {

@@ -5,8 +5,24 @@
 #include "../kernels/check.h"
 
 namespace flashgrad::variants {
+namespace {
 
 using detail::check;
+
+/// A tensor that is too large would pass every index check, and is a mistake all the same.
+void check_fits(const char* variant, bool fits, const Tensor& tensor, const char* wanted, const Position& p) {
+  check(fits, "{}: takes a tensor of {}, not {}; [batch, heads, queries, keys] is {}", variant, wanted, tensor.shape(),
+        p.sizes);
+}
+
+Variant first_keys(const char* variant, const Tensor& lengths) {
+  return {.mask = [=](const Position& p) {
+    check_fits(variant, lengths.shape() == Shape{p.sizes[0]}, lengths, "[batch] lengths", p);
+    return p.key < at(lengths, p.batch);
+  }};
+}
+
+}  // namespace
 
 Variant causal() {
   return {.mask = [](const Position& p) { return p.key <= p.query; }};
@@ -22,35 +38,39 @@ Variant prefix_lm(int64_t length) {
   return causal() | Variant{.mask = [=](const Position& p) { return p.key < length; }};
 }
 
-Variant prefix_lm(const Tensor& lengths) {
-  check(lengths.dim() == 1, "prefix_lm: the lengths must be [batch], not {}", lengths.shape());
-  return causal() | key_padding(lengths);
-}
+Variant prefix_lm(const Tensor& lengths) { return causal() | first_keys("prefix_lm", lengths); }
 
 Variant documents(const Tensor& ids) {
-  check(ids.dim() == 1 || ids.dim() == 2, "documents: the ids must be [keys] or [batch, keys], not {}", ids.shape());
   return {.mask = [=](const Position& p) {
-    const auto id = [&](const Expr& time) { return ids.dim() == 1 ? at(ids, time) : at(ids, p.batch, time); };
+    const bool shared = ids.shape() == Shape{p.sizes[3]};
+    check_fits("documents", shared || ids.shape() == Shape{p.sizes[0], p.sizes[3]}, ids, "[keys] or [batch, keys]", p);
+    const auto id = [&](const Expr& time) { return shared ? at(ids, time) : at(ids, p.batch, time); };
     return id(p.query) == id(p.key);
   }};
 }
 
 Variant key_padding(const Tensor& kept) {
-  if (kept.dim() == 1) return {.mask = [=](const Position& p) { return p.key < at(kept, p.batch); }};
-  check(kept.dim() == 2, "key_padding: takes lengths [batch] or flags [batch, keys], not {}", kept.shape());
-  return {.mask = [=](const Position& p) { return at(kept, p.batch, p.key); }};
+  if (kept.dim() == 1) return first_keys("key_padding", kept);
+  return {.mask = [=](const Position& p) {
+    check_fits("key_padding", kept.shape() == Shape{p.sizes[0], p.sizes[3]}, kept, "[batch] or [batch, keys]", p);
+    return at(kept, p.batch, p.key);
+  }};
 }
 
 Variant alibi(int64_t heads) {
   check(heads > 0, "alibi: the number of heads must be positive, not {}", heads);
   const double decay = -8 * std::log(2.0) / static_cast<double>(heads);
-  return {
-      .score = [=](const Expr& s, const Position& p) { return s - exp(decay * (p.head + 1)) * abs(p.query - p.key); }};
+  return {.score = [=](const Expr& s, const Position& p) {
+    check(p.sizes[1] == heads, "alibi: made for {}, but q has {} heads", heads, p.sizes[1]);
+    return s - exp(decay * (p.head + 1)) * abs(p.query - p.key);
+  }};
 }
 
 Variant alibi(const Tensor& slopes) {
-  check(slopes.dim() == 1, "alibi: the slopes must be [heads], not {}", slopes.shape());
-  return {.score = [=](const Expr& s, const Position& p) { return s - at(slopes, p.head) * abs(p.query - p.key); }};
+  return {.score = [=](const Expr& s, const Position& p) {
+    check_fits("alibi", slopes.shape() == Shape{p.sizes[1]}, slopes, "[heads]", p);
+    return s - at(slopes, p.head) * abs(p.query - p.key);
+  }};
 }
 
 Variant soft_cap(double cap) {
@@ -63,17 +83,20 @@ Variant relative_bias(const Tensor& table) {
         table.shape());
   const int64_t reach = table.size(1) / 2;
   return {.score = [=](const Expr& s, const Position& p) {
+    check_fits("relative_bias", table.size(0) == p.sizes[1], table, "[heads, 2 reach + 1]", p);
     return s + at(table, p.head, reach + clamp(p.key - p.query, -reach, reach));
   }};
 }
 
 Variant dense_bias(const Tensor& bias) {
-  check(bias.dim() <= 4, "dense_bias: the bias must broadcast to [batch, heads, queries, keys], not {}", bias.shape());
+  check(bias.dim() <= 4, "dense_bias: the bias may have 4 dimensions at most, not {}", bias.shape());
   return {.score = [=](const Expr& s, const Position& p) {
-    std::vector<Expr> index = {p.batch, p.head, p.row, p.key};
-    index.erase(index.begin(), index.end() - bias.dim());
-    for (int dim = 0; dim < bias.dim(); ++dim) {
-      if (bias.size(dim) == 1) index[dim] = 0;
+    const Expr position[] = {p.batch, p.head, p.row, p.key};
+    std::vector<Expr> index;
+    for (int dim = 4 - bias.dim(); dim < 4; ++dim) {
+      const int64_t size = bias.size(dim - 4);
+      check_fits("dense_bias", size == 1 || size == p.sizes[dim], bias, "a shape that broadcasts to the scores", p);
+      index.push_back(size == p.sizes[dim] ? position[dim] : 0);
     }
     return s + at(bias, index);
   }};
