@@ -60,7 +60,7 @@ using Nvrtc = testing::TestWithParam<Build>;
 
 TEST_P(Nvrtc, CompilesWithoutWarnings) {
   const Build& build = GetParam();
-  const detail::TracedVariant traced({.variant = build.variant()}, length, length);
+  const detail::TracedVariant traced({.variant = build.variant()}, {1, heads, length, length});
   const auto bound = detail::bind_variant(traced, {1, heads, length, length}, float32, cpu);
 
   const auto start = std::chrono::steady_clock::now();
