@@ -28,6 +28,8 @@ if(FLASHGRAD_BLAS AND FLASHGRAD_OPENBLAS)
   set_source_files_properties(cpu/matmul.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_USE_BLAS)
 endif()
 
+add_subdirectory(mpi)
+
 if(FLASHGRAD_HAS_CUDA)
   add_subdirectory(cuda)
 else()

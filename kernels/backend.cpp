@@ -4,6 +4,7 @@
 
 #include "capture.h"
 #include "check.h"
+#include "stopwatch.h"
 
 namespace flashgrad {
 namespace {
@@ -25,10 +26,10 @@ detail::Runtime& detail::runtime(Device device) {
 detail::Backend& detail::backend(Device device) {
   if (device == Device::cpu) {
     check_not_capturing("an op on CPU tensors");
-    return cpu::backend();
+    return profiled(device, cpu::backend());
   }
   check_cuda_available();
-  return cuda::backend();
+  return profiled(device, cuda::backend());
 }
 
 const CudaStatus& cuda_status() {

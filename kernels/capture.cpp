@@ -1,6 +1,7 @@
 #include "capture.h"
 
 #include "check.h"
+#include "graph.h"
 
 namespace flashgrad::detail {
 
@@ -9,8 +10,13 @@ Capture*& active_capture() {
   return capture;
 }
 
+bool& capture_only_watches() {
+  thread_local bool watches = false;
+  return watches;
+}
+
 void check_not_capturing(const char* op) {
-  check(active_capture() == nullptr,
+  check(active_capture() == nullptr || capture_only_watches(),
         "{}: cannot be part of a CapturedStep, because it needs the host; move it out of the step", op);
 }
 

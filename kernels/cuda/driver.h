@@ -20,12 +20,13 @@ namespace flashgrad::detail::cuda::driver {
 
 struct Properties {
   std::string name;
-  int compute_capability = 0;  ///< 86 for 8.6
+  int compute_capability = 0;  ///< 86 for 8.6; less than the card's if the build has only older code for it
   int multiprocessors = 0;
   int shared_bytes = 0;  ///< the most that one block may have
   int64_t memory_bytes = 0;
   /// If not, each tensor is an allocation of its exact size, so that a checker sees any access past its end.
   bool cache_memory = true;
+  int card_capability = 0;  ///< the card's own, where that differs
 };
 
 /// Never throws, and creates no context.

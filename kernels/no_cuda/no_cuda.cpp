@@ -3,6 +3,9 @@
 
 #include "../backend.h"
 #include "../check.h"
+#include "../collectives.h"
+#include "../graph.h"
+#include "../stopwatch.h"
 
 namespace flashgrad::detail::cuda {
 
@@ -17,5 +20,8 @@ CudaStatus probe() {
 void select_device(int /*index*/) { fail("{}", probe().reason); }
 Runtime& runtime() { fail("{}", probe().reason); }
 Backend& backend() { fail("{}", probe().reason); }
+std::unique_ptr<Graph> record_graph(const std::function<void()>& /*enqueue*/) { fail("{}", probe().reason); }
+std::unique_ptr<Stopwatch> stopwatch(const char* /*name*/) { fail("{}", probe().reason); }
+std::unique_ptr<Collectives> connect(const Job& /*job*/) { fail("{}", probe().reason); }
 
 }  // namespace flashgrad::detail::cuda

@@ -8,22 +8,15 @@
 #include "backend.h"
 #include "block.h"
 #include "check.h"
+#include "enqueue.h"
 #include "memory.h"
 #include "settings.h"
 
 namespace flashgrad::detail::cuda::driver {
 namespace {
 
-using Work = std::function<void()>;
-
 std::recursive_mutex device_mutex;
 thread_local std::vector<Work>* recording = nullptr;
-
-void enqueue(Work work) {
-  if (recording != nullptr) return recording->push_back(std::move(work));
-  const std::lock_guard lock(device_mutex);
-  work();
-}
 
 void check_not_recording(const char* call) {
   check(recording == nullptr, "emulator: {} waits for the device, which a graph cannot record", call);
@@ -51,6 +44,12 @@ class RecordedGraph final : public Graph {
 };
 
 }  // namespace
+
+void enqueue(Work work) {
+  if (recording != nullptr) return recording->push_back(std::move(work));
+  const std::lock_guard lock(device_mutex);
+  work();
+}
 
 CudaStatus probe() { return {.available = true, .gpu_present = true, .device_count = 1}; }
 

@@ -1,0 +1,18 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cu *.cpp)
+list(REMOVE_ITEM sources ${FLASHGRAD_NVRTC_SOURCES})
+flashgrad_layer(cuda ${sources})
+set_target_properties(flashgrad_cuda PROPERTIES CUDA_ARCHITECTURES "${FLASHGRAD_CUDA_ARCHITECTURES}")
+target_link_libraries(flashgrad_cuda PRIVATE flashgrad_nvrtc CUDA::cudart_static)
+
+# CMake before 3.25.2 does not know that nvcc has C++20, so the flag is given here.
+target_compile_options(flashgrad_cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Xptxas=--warn-on-spills>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CONFIG:Release>>:-Xcompiler=-O1>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CONFIG:RelWithDebInfo>>:-lineinfo>")
+
+if(NOT FLASHGRAD_CUDA_ARCHITECTURES MATCHES 90a)
+  target_compile_definitions(flashgrad_cuda PRIVATE FLASHGRAD_WITHOUT_SM90A)
+endif()
+
+list(JOIN FLASHGRAD_CUDA_ARCHITECTURES "," architectures)
+set_property(SOURCE driver/probe.cpp PROPERTY COMPILE_DEFINITIONS FLASHGRAD_CUDA_ARCHITECTURES="${architectures}")

@@ -1,0 +1,160 @@
+// Cross-entropy and its gradient in two passes over each row, of which the second finds the row in the cache.
+#include "grid.h"
+#include "index_error.h"
+
+namespace flashgrad::detail::cuda {
+namespace {
+
+constexpr int loss_threads = 512;
+
+FG_DEVICE float quick_exp(float x) { return fast_exp2(x * 1.4426950408889634F); }
+FG_DEVICE double quick_exp(double x) { return math::exp(x); }
+
+template <class T, int N>
+struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
+  using W = Wide<T>;
+  static constexpr int packs_in_flight = 4;
+
+  W* losses;
+  T* gradient;
+  const T* logits;
+  const int64_t* targets;
+  const W* scale;
+  int64_t rows, width, classes, ignore_index;
+  W smoothing;
+  IndexGuard guard;
+  Team<loss_threads> team;
+
+  FG_DEVICE void operator()() const {
+    const int64_t step = int64_t{block_count()} * team.per_block();
+    for (int64_t first = int64_t{block_index()} * team.per_block(); first < rows; first += step) {
+      one_row(first + team.in_block());
+    }
+  }
+
+  /// Calls `visit` with the first column and the values of this thread's packs, up to column `end`.
+  template <class Visit>
+  FG_DEVICE void each_pack(const T* row, int64_t end, Visit visit) const {
+    const int stride = team.size * N;
+    for (int64_t first = team.member() * N; first < end; first += packs_in_flight * stride) {
+      Stored<T, N> fetched[packs_in_flight] = {};
+      FG_UNROLL
+      for (int p = 0; p < packs_in_flight; ++p) {
+        if (first + p * stride < end) fetched[p] = fetch<N>(row + first + p * stride);
+      }
+      FG_UNROLL
+      for (int p = 0; p < packs_in_flight; ++p) {
+        if (first + p * stride < end) visit(first + p * stride, fetched[p].values());
+      }
+    }
+  }
+
+  FG_DEVICE Pack<W, N> with_padding(W padding, int64_t column, const Pack<W, N>& x) const {
+    if (column + N <= classes) return x;
+    return make_pack<N>([&](int i) { return column + i < classes ? x[i] : padding; });
+  }
+
+  FG_DEVICE void one_row(int64_t row) const {
+    const bool exists = row < rows;
+    const bool counts = exists && targets[row] != ignore_index;
+    const int64_t target = counts ? guard(targets[row], classes) : 0;
+    const T* x = logits + row * width;
+    // Read before the gradient, which may be in the same memory, is written.
+    const W chosen = counts && classes > 0 ? convert<W>(x[target]) : W(0);
+
+    // The running maximum starts finite, so that a logit of minus infinity gives 0 rather than NaN.
+    W most = sizeof(W) == 4 ? W(-3.4028234663852886e38) : static_cast<W>(-1.7976931348623157e308);
+    W exponentials = 0;
+    W total = 0;
+    const auto larger = [](W a, W b) { return a > b ? a : b; };
+    each_pack(x, counts ? classes : 0, [&](int64_t column, const Pack<W, N>& read) {
+      const auto values = with_padding(-math::infinity<W>(), column, read);
+      const W before = most;
+      FG_UNROLL
+      for (int i = 0; i < N; ++i) most = larger(values[i], most);
+      exponentials *= quick_exp(before - most);
+      FG_UNROLL
+      for (int i = 0; i < N; ++i) exponentials += quick_exp(values[i] - most);
+      if (smoothing == 0) return;
+      const auto terms = with_padding(W(0), column, read);
+      FG_UNROLL
+      for (int i = 0; i < N; ++i) total += terms[i];
+    });
+    const W row_most = team.combine(most, larger);
+    exponentials = team.sum(exponentials * quick_exp(most - row_most));
+    const W spread = smoothing / static_cast<W>(classes);
+    W loss = math::log(exponentials) + (1 - smoothing) * (row_most - chosen);
+    if (smoothing != 0) loss += smoothing * row_most - spread * team.sum(total);
+    if (exists && team.member() == 0) losses[row] = counts ? loss : W(0);
+    if (gradient == nullptr || !exists) return;
+
+    const W factor = *scale;
+    const W per_exponential = factor / exponentials;
+    each_pack(x, width, [&](int64_t column, const Pack<W, N>& values) {
+      const int hit = column <= target && target < column + N ? static_cast<int>(target - column) : -1;
+      const auto slopes = make_pack<N>([&](int i) {
+        return quick_exp(values[i] - row_most) * per_exponential -
+               factor * (i == hit ? spread + 1 - smoothing : spread);
+      });
+      store(gradient + row * width + column, counts ? with_padding(W(0), column, slopes) : Pack<W, N>{});
+    });
+  }
+};
+
+template <class T, int N>
+struct Rescale : KernelOf<block_threads> {
+  T* values;
+  const Wide<T>* factor;
+  int64_t packs;
+
+  FG_DEVICE void operator()() const {
+    const Wide<T> by = *factor;
+    if (by == 1) return;
+    const int64_t step = int64_t{block_count()} * threads;
+    for (int64_t p = int64_t{block_index()} * threads + thread_index(); p < packs; p += step) {
+      const auto x = load<N>(values + p * N);
+      store(values + p * N, make_pack<N>([&](int i) { return x[i] * by; }));
+    }
+  }
+};
+
+}  // namespace
+
+void CudaBackend::cross_entropy(const CrossEntropyArgs& args) {
+  const int64_t rows = args.logits.shape[0];
+  const int64_t width = args.logits.shape[1];
+  with_packs(args.logits.dtype, in_packs({args.logits, args.gradient}), [&](auto type, auto n) {
+    using T = decltype(type);
+    using W = Wide<T>;
+    using Kernel = CrossEntropy<T, n>;
+    const int64_t wanted = ceil_div<int64_t>(width / n, Kernel::packs_in_flight);
+    const Team<loss_threads> team{wanted > 4 * warp_size ? loss_threads : threads_for(wanted, warp_size)};
+    // With more rows under way than this, a vocabulary of 50,000 would be gone from the L2 cache by the second pass.
+    launch("cross_entropy", blocks_up_to(team.blocks_for(rows), 2),
+           Kernel{{},
+                  args.losses.as<W>(),
+                  args.gradient.as<T>(),
+                  args.logits.as<T>(),
+                  args.targets.as<int64_t>(),
+                  args.scale.as<W>(),
+                  rows,
+                  width,
+                  args.classes,
+                  args.ignore_index,
+                  static_cast<W>(args.smoothing),
+                  index_guard("cross_entropy"),
+                  team},
+           team.shared_bytes);
+  });
+}
+
+void CudaBackend::rescale(const View& values, const View& factor) {
+  with_packs(values.dtype, in_packs(reshaped(values, {values.numel()})), [&](auto type, auto n) {
+    using T = decltype(type);
+    const int64_t packs = values.numel() / n;
+    launch("rescale", blocks_up_to(ceil_div<int64_t>(packs, block_threads), 8),
+           Rescale<T, n>{{}, values.as<T>(), factor.as<Wide<T>>(), packs});
+  });
+}
+
+}  // namespace flashgrad::detail::cuda

@@ -1,0 +1,34 @@
+// What the parts of the driver share.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+
+#include "../driver.h"
+
+namespace flashgrad::detail::cuda::driver {
+
+/// Throws, naming `doing`, unless the call succeeded.
+void ok(cudaError_t result, const char* doing);
+
+/// Where this thread's work goes. It also makes the process's GPU this thread's current one.
+cudaStream_t stream();
+bool recording();
+
+struct DestroyHandle {
+  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
+  void operator()(cudaStream_t stream) const { cudaStreamDestroy(stream); }
+  void operator()(cudaGraph_t graph) const { cudaGraphDestroy(graph); }
+  void operator()(cudaGraphExec_t graph) const { cudaGraphExecDestroy(graph); }
+};
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, DestroyHandle>;
+
+Owned<cudaEvent_t> new_event(unsigned flags);
+Owned<cudaStream_t> new_stream(int priority = 0);
+
+/// The compute capability of the newest built-in code that a card can run, or 0 if there is none.
+int built_for(int card_capability);
+
+}  // namespace flashgrad::detail::cuda::driver

@@ -1,0 +1,182 @@
+// Elementwise formulas: a fast kernel for each that a training step leans on, and a general one for all the rest.
+#include "grid.h"
+
+namespace flashgrad::detail::cuda {
+namespace {
+
+/// The output, then the inputs.
+using Operands = std::array<View, 4>;
+
+template <class T>
+struct MapOperands {
+  Elements out, inputs[3];
+  T constants[3];
+  Layout<4> layout;
+
+  MapOperands(const MapArgs& args, const Operands& views) : out(elements(views[0])), layout(views) {
+    for (int i = 0; i < 3; ++i) {
+      inputs[i] = elements(views[i + 1]);
+      constants[i] = inputs[i].data != nullptr ? T(0) : args.constants[i].as<T>();
+    }
+  }
+};
+
+template <class T>
+struct MapElement {
+  Formula formula;
+  MapOperands<T> operands;
+
+  FG_DEVICE void operator()(int64_t i) const {
+    const auto offsets = operands.layout.offsets(i);
+    const auto x = make_pack<3>([&](int k) {
+      const Elements& input = operands.inputs[k];
+      return input.data != nullptr ? input.read<T>(offsets[k + 1]) : operands.constants[k];
+    });
+    T result{};
+    with_formula<T>(formula, [&](auto apply) { result = apply(x[0], x[1], x[2]); });
+    operands.out.write(offsets[0], result);
+  }
+};
+
+/// One input's pack, between the start of its load and its use.
+class Fetched {
+ public:
+  Fetched() = default;
+  FG_DEVICE Fetched(const Elements& input, int64_t offset, bool repeats, float constant) {
+    const auto* address = static_cast<const char*>(input.data) + offset * (input.dtype == bfloat16 ? 2 : 4);
+    if (repeats) {
+      low_.parts[0] = input.data == nullptr     ? constant
+                      : input.dtype == bfloat16 ? convert<float>(*reinterpret_cast<const BFloat16*>(address))
+                                                : *reinterpret_cast<const float*>(address);
+    } else {
+      low_ = fetch<4>(reinterpret_cast<const float*>(address));
+      if (input.dtype == float32) high_ = fetch<4>(reinterpret_cast<const float*>(address) + 4);
+    }
+  }
+
+  FG_DEVICE Pack<float, pack_size> values(DType dtype, bool repeats) const {
+    if (repeats) return make_pack<pack_size>([&](int) { return low_.parts[0]; });
+    if (dtype == float32) return make_pack<pack_size>([&](int i) { return (i < 4 ? low_ : high_).parts[i % 4]; });
+    const auto words = make_pack<4>([&](int i) { return bit_cast<uint32_t>(low_.parts[i]); });
+    return Stored<BFloat16, pack_size>{words}.values();
+  }
+
+ private:
+  Stored<float, 4> low_{}, high_{};
+};
+
+/// For any mix of bfloat16 and float32. The layout's last dimension counts packs.
+template <class Apply>
+struct MapPacks : KernelOf<block_threads, 3> {
+  static constexpr int packs_per_thread = Apply::operands == 3 ? 1 : 2;
+
+  int64_t packs;
+  MapOperands<float> operands;
+  bool repeats[3];  ///< whether an input is the same throughout a pack
+
+  FG_DEVICE void operator()() const {
+    const int64_t first = int64_t{block_index()} * threads * packs_per_thread + thread_index();
+    Fetched fetched[packs_per_thread][Apply::operands];
+    int64_t to[packs_per_thread] = {};
+    FG_UNROLL
+    for (int p = 0; p < packs_per_thread; ++p) {
+      if (first + p * threads >= packs) continue;
+      const auto offsets = operands.layout.offsets(first + p * threads);
+      to[p] = offsets[0];
+      FG_UNROLL
+      for (int k = 0; k < Apply::operands; ++k) {
+        fetched[p][k] = Fetched(operands.inputs[k], offsets[k + 1], repeats[k], operands.constants[k]);
+      }
+    }
+    FG_UNROLL
+    for (int p = 0; p < packs_per_thread; ++p) {
+      if (first + p * threads >= packs) continue;
+      Pack<float, pack_size> x[3] = {};
+      FG_UNROLL
+      for (int k = 0; k < Apply::operands; ++k) x[k] = fetched[p][k].values(operands.inputs[k].dtype, repeats[k]);
+      operands.out.write(to[p], make_pack<pack_size>([&](int i) { return Apply{}(x[0][i], x[1][i], x[2][i]); }));
+    }
+  }
+};
+
+template <class Apply, class... Listed>
+inline constexpr bool is_among = (same_type<Apply, Listed> || ...);
+
+template <class Apply>
+inline constexpr bool is_fast =
+    is_among<Apply, math::formula_copy, math::formula_add, math::formula_sub, math::formula_mul, math::formula_div,
+             math::formula_multiply_add, math::formula_lerp, math::formula_relu, math::formula_silu, math::formula_gelu,
+             math::formula_gelu_backward, math::formula_relu_squared, math::formula_relu_squared_backward>;
+
+bool repeats_in_rows(const View& view) { return !view || view.strides.back() == 0; }
+
+bool can_map_packs(const MapArgs& args, const Operands& views) {
+  const auto suits = [](const View& view) {
+    return in_packs(view) || (repeats_in_rows(view) && (view.dtype == bfloat16 || view.dtype == float32));
+  };
+  return args.compute == float32 && in_packs(views[0]) && std::all_of(views.begin() + 1, views.end(), suits);
+}
+
+Operands counted_in_packs(Operands views) {
+  for (View& view : views) {
+    if (!view) continue;
+    view.shape.back() /= pack_size;
+    view.strides.back() *= pack_size;
+  }
+  return views;
+}
+
+/// Returns false if the formula has no fast kernel.
+template <class Apply>
+bool map_packs(const MapArgs& args, const Operands& views) {
+  if constexpr (is_fast<Apply>) {
+    using Kernel = MapPacks<Apply>;
+    const int64_t packs = views[0].numel() / pack_size;
+    launch(formula_name(args.formula), ceil_div<int64_t>(packs, Kernel::threads * Kernel::packs_per_thread),
+           Kernel{{},
+                  packs,
+                  {args, counted_in_packs(views)},
+                  {repeats_in_rows(views[1]), repeats_in_rows(views[2]), repeats_in_rows(views[3])}});
+  }
+  return is_fast<Apply>;
+}
+
+void map_coalesced(const MapArgs& args, const Operands& views) {
+  if (can_map_packs(args, views)) {
+#define FG_ROW(name, count, expression) \
+  if (args.formula == Formula::name && map_packs<math::formula_##name>(args, views)) return;
+    FG_FORMULAS(FG_ROW)
+#undef FG_ROW
+  }
+  with_wide_type(args.compute, [&](auto type) {
+    for_each(formula_name(args.formula), views[0].numel(), MapElement<decltype(type)>{args.formula, {args, views}});
+  });
+}
+
+/// The elements from `first` to `last` of views that have one dimension.
+Operands part_of(Operands views, int64_t first, int64_t last) {
+  for (View& view : views) {
+    if (!view) continue;
+    view.data = view.as<char>() + first * view.strides[0] * element_size(view.dtype);
+    view.shape[0] = last - first;
+  }
+  return views;
+}
+
+}  // namespace
+
+void CudaBackend::map(const MapArgs& args) {
+  const int64_t count = args.out.numel();
+  if (count == 0) return;
+  Operands views = {args.out, args.inputs[0], args.inputs[1], args.inputs[2]};
+  coalesce(views);
+  // A long run that ends in a broken pack is worth a second launch.
+  const int64_t whole = count - count % pack_size;
+  if (views[0].shape.size() == 1 && whole != count && count > 4096 && can_map_packs(args, part_of(views, 0, whole))) {
+    map_coalesced(args, part_of(views, 0, whole));
+    views = part_of(views, whole, count);
+  }
+  map_coalesced(args, views);
+}
+
+}  // namespace flashgrad::detail::cuda

@@ -1,0 +1,77 @@
+// What cuBLASLt leaves to its caller.
+#include "backend.h"
+#include "driver.h"
+#include "epilogue.h"
+#include "scratch.h"
+
+namespace flashgrad::detail::cuda {
+namespace {
+
+// A grid holds no more along the dimension that cuBLASLt uses for the batch.
+constexpr int64_t max_batch = 65535;
+
+void copy(const View& to, const View& from) { backend().map({.out = to, .inputs = {from}}); }
+
+View batch_part(View view, int64_t first, int64_t count) {
+  if (!view) return view;
+  view.data = view.as<char>() + first * view.strides[0] * element_size(view.dtype);
+  view.shape[0] = count;
+  return view;
+}
+
+/// A float32 copy of a factor. A matrix that the batch shares stays shared.
+class Widened {
+ public:
+  explicit Widened(const View& factor)
+      : matrices_(batch_part(factor, 0, factor.strides[0] == 0 ? 1 : factor.shape[0])),
+        copy_(matrices_.shape, float32),
+        view_(copy_.view()) {
+    copy(view_, matrices_);
+    view_.shape[0] = factor.shape[0];
+    if (factor.strides[0] == 0) view_.strides[0] = 0;
+  }
+  const View& view() const { return view_; }
+
+ private:
+  View matrices_;
+  Scratch copy_;
+  View view_;
+};
+
+// Before compute capability 8.0 there are no bfloat16 products.
+void multiply_in_float32(const MatmulArgs& args) {
+  const Widened a(args.a);
+  const Widened b(args.b);
+  const Scratch out(args.out.shape, float32);
+  if (args.beta != 0) copy(out.view(), args.out);
+  driver::matmul({.out = out.view(), .a = a.view(), .b = b.view(), .alpha = args.alpha, .beta = args.beta});
+  copy(args.out, out.view());
+}
+
+}  // namespace
+
+void apply_epilogue(const MatmulArgs& args) {
+  const DType compute = wide(args.out.dtype);
+  if (args.bias) {
+    const View bias{args.bias.data, args.bias.dtype, args.out.shape, {0, 0, 1}};
+    backend().map({.formula = Formula::add, .compute = compute, .out = args.out, .inputs = {args.out, bias}});
+  }
+  if (args.activated) {
+    backend().map({.formula = args.activation, .compute = compute, .out = args.activated, .inputs = {args.out}});
+  }
+}
+
+void CudaBackend::matmul(const MatmulArgs& args) {
+  const int64_t batch = args.out.shape[0];
+  for (int64_t first = 0; first < batch; first += max_batch) {
+    MatmulArgs part = args;
+    for (View* view : {&part.out, &part.a, &part.b, &part.activated}) {
+      *view = batch_part(*view, first, std::min(max_batch, batch - first));
+    }
+    const bool widens = args.a.dtype == bfloat16 && driver::properties().compute_capability < 80;
+    if (widens) multiply_in_float32(part);
+    if (widens || !driver::matmul(part)) apply_epilogue(part);
+  }
+}
+
+}  // namespace flashgrad::detail::cuda

@@ -1,0 +1,289 @@
+// Layer and RMS normalisation, with the residual sum and its dropout. A team of up to one warp takes a row.
+#include "dropping.h"
+#include "grid.h"
+
+namespace flashgrad::detail::cuda {
+namespace {
+
+using RowTeam = Team<block_threads>;
+
+/// Rows of up to this many packs for each thread stay in registers. Wider ones are read again for each pass.
+constexpr int held_packs = 4;
+
+/// The columns of a row that one thread takes. It holds `Held` packs, or if that is 0, none.
+template <int N, int Held>
+struct Columns {
+  int64_t width;  ///< 0 for a team that has no row
+  RowTeam team;
+
+  /// Calls `visit` with each pack's slot and first column.
+  template <class Visit>
+  FG_DEVICE void each(Visit visit) const {
+    if constexpr (Held > 0) {
+      FG_UNROLL
+      for (int slot = 0; slot < Held; ++slot) {
+        const int column = (slot * team.size + team.member()) * N;
+        if (column < static_cast<int>(width)) visit(slot, column);
+      }
+    } else {
+      for (int64_t column = team.member() * N; column < width; column += team.size * N) visit(0, column);
+    }
+  }
+};
+
+/// One thread's part of a row. A row that was left out reads as zeros.
+template <class T, int N, int Held>
+class Row {
+ public:
+  FG_DEVICE Row(const T* tensor, int64_t origin, const Columns<N, Held>& columns)
+      : data_(tensor != nullptr ? tensor + origin : nullptr) {
+    if (Held > 0 && data_ != nullptr) columns.each([&](int slot, auto at) { held_[slot] = fetch<N>(data_ + at); });
+  }
+
+  FG_DEVICE Pack<Wide<T>, N> operator()(int slot, int64_t column) const {
+    return (Held > 0 || data_ == nullptr ? held_[slot] : fetch<N>(data_ + column)).values();
+  }
+  /// Later reads come from `row`, once the thread has `set` each of its packs there.
+  FG_DEVICE void move_to(const T* row) { data_ = row; }
+  FG_DEVICE void set(T* row, int slot, int64_t column, const Pack<Wide<T>, N>& values) {
+    held_[slot] = Stored<T, N>::of(values);
+    store(row + column, held_[slot]);
+  }
+
+ private:
+  const T* data_;
+  Stored<T, N> held_[Held > 0 ? Held : 1] = {};
+};
+
+template <int N, class W>
+FG_DEVICE Pack<W, N> load_or(const W* vector, int64_t column, W otherwise) {
+  return vector != nullptr ? load<N>(vector + column) : make_pack<N>([&](int) { return otherwise; });
+}
+
+template <class T, int N, int Held>
+struct Norm : KernelOf<block_threads, 2> {
+  using W = Wide<T>;
+  T *out, *sum;
+  W* statistics;
+  const T *input, *input_branch;
+  const W *weight, *bias;
+  int64_t rows, width;
+  W eps;
+  bool rms;
+  Dropout dropout;
+  RowTeam team;
+
+  FG_DEVICE void operator()() const {
+    const int64_t row = team.in_grid();
+    const int64_t origin = row * width;
+    const Columns<N, Held> columns{row < rows ? width : 0, team};
+    Row<T, N, Held> x(input, origin, columns);
+    if (input_branch != nullptr) {
+      const Row<T, N, Held> branch(input_branch, origin, columns);
+      const Dropping<W> drop(dropout);
+      columns.each([&](int slot, auto column) {
+        const auto a = x(slot, column);
+        const auto b = drop(branch(slot, column), origin + column);
+        x.set(sum + origin, slot, column, make_pack<N>([&](int i) { return a[i] + b[i]; }));
+      });
+      x.move_to(sum + origin);
+    }
+
+    const auto average = [&](auto term) {
+      W total = 0;
+      columns.each([&](int slot, auto column) {
+        const auto values = x(slot, column);
+        FG_UNROLL
+        for (int i = 0; i < N; ++i) total += term(values[i]);
+      });
+      return team.sum(total) / static_cast<W>(width);
+    };
+    const W mean = rms ? W(0) : average([](W value) { return value; });
+    const W scale = 1 / math::sqrt(average([&](W value) { return (value - mean) * (value - mean); }) + eps);
+    if (row < rows && team.member() == 0) store(statistics + 2 * row, Pack<W, 2>{{mean, scale}});
+
+    columns.each([&](int slot, auto column) {
+      const auto values = x(slot, column);
+      const auto gain = load_or<N>(weight, column, W(1));
+      const auto shift = load_or<N>(bias, column, W(0));
+      store(out + origin + column,
+            make_pack<N>([&](int i) { return (values[i] - mean) * scale * gain[i] + shift[i]; }));
+    });
+  }
+};
+
+/// With n the normalised x and g = dout * weight, dx = scale * (g - mean(g) - n * mean(g n)); RMS has no mean(g).
+///
+/// Each team keeps running sums of its rows' dweight and dbias. If rows are held, these lie in shared memory, and a
+/// block leaves their total in `partials`; otherwise they lie in `partials` from the start.
+template <class T, int N, int Held>
+struct NormBackward : KernelOf<block_threads, sizeof(T) == 2 ? 2 : 1> {
+  using W = Wide<T>;
+  T *dx, *dbranch;
+  W* partials[2];  ///< of dweight and dbias, where wanted
+  const T *input_dout, *input_dsum, *input;
+  const W *weight, *statistics;
+  int64_t rows, width;
+  bool rms;
+  Dropout dropout;
+  RowTeam team;
+
+  FG_DEVICE void operator()() const {
+    W* const sums[2] = {sums_of(0, team.in_block()), sums_of(1, team.in_block())};
+    Columns<N, Held>{width, team}.each([&](int, auto column) {
+      if (partials[0] != nullptr) store(sums[0] + column, Pack<W, N>{});
+      if (partials[1] != nullptr) store(sums[1] + column, Pack<W, N>{});
+    });
+    const Dropping<W> drop(dropout);
+    const int64_t step = int64_t{block_count()} * team.per_block();
+    for (int64_t first = int64_t{block_index()} * team.per_block(); first < rows; first += step) {
+      one_row(first + team.in_block(), sums, drop);
+    }
+    if constexpr (Held > 0) {
+      sync_block();
+      if (partials[0] != nullptr) add_up_teams(0);
+      if (partials[1] != nullptr) add_up_teams(1);
+    }
+  }
+
+  FG_DEVICE W* sums_of(int which, int team_in_block) const {
+    if (partials[which] == nullptr) return nullptr;
+    if (Held == 0) return partials[which] + team.in_grid() * width;
+    const int skipped = which == 1 && partials[0] != nullptr ? team.per_block() : 0;
+    return &shared_memory<W>() + (skipped + team_in_block) * static_cast<int>(width);
+  }
+
+  FG_DEVICE void add_up_teams(int which) const {
+    for (int column = thread_index(); column < width; column += block_threads) {
+      W total = 0;
+      for (int t = 0; t < team.per_block(); ++t) total += sums_of(which, t)[column];
+      partials[which][block_index() * width + column] = total;
+    }
+  }
+
+  static FG_DEVICE void accumulate(W* sums, const Pack<W, N>& terms) {
+    const auto before = load<N>(sums);
+    store(sums, make_pack<N>([&](int i) { return before[i] + terms[i]; }));
+  }
+
+  FG_DEVICE void one_row(int64_t row, W* const (&sums)[2], const Dropping<W>& drop) const {
+    const int64_t origin = row * width;
+    const Columns<N, Held> columns{row < rows ? width : 0, team};
+    const Row<T, N, Held> x(input, origin, columns);
+    const Row<T, N, Held> dout(input_dout, origin, columns);
+    const Row<T, N, Held> dsum(input_dsum, origin, columns);
+    const auto mean_and_scale = load<2>(statistics + (row < rows ? 2 * row : 0));
+    const W scale = mean_and_scale[1];
+    const auto normalized = [&](int slot, int64_t column) {
+      const auto values = x(slot, column);
+      return make_pack<N>([&](int i) { return (values[i] - mean_and_scale[0]) * scale; });
+    };
+
+    W mean_g = 0;
+    W mean_gn = 0;
+    columns.each([&](int slot, auto column) {
+      const auto n = normalized(slot, column);
+      const auto d = dout(slot, column);
+      const auto gain = load_or<N>(weight, column, W(1));
+      FG_UNROLL
+      for (int i = 0; i < N; ++i) {
+        mean_g += d[i] * gain[i];
+        mean_gn += d[i] * gain[i] * n[i];
+      }
+      if (partials[0] != nullptr) accumulate(sums[0] + column, make_pack<N>([&](int i) { return d[i] * n[i]; }));
+      if (partials[1] != nullptr) accumulate(sums[1] + column, d);
+    });
+    mean_g = rms ? W(0) : team.sum(mean_g) / static_cast<W>(width);
+    mean_gn = team.sum(mean_gn) / static_cast<W>(width);
+
+    columns.each([&](int slot, auto column) {
+      const auto n = normalized(slot, column);
+      const auto d = dout(slot, column);
+      const auto gain = load_or<N>(weight, column, W(1));
+      const auto through = dsum(slot, column);
+      const auto result =
+          make_pack<N>([&](int i) { return scale * (d[i] * gain[i] - mean_g - n[i] * mean_gn) + through[i]; });
+      store(dx + origin + column, result);
+      if (dbranch != nullptr) store(dbranch + origin + column, drop(result, origin + column));
+    });
+  }
+};
+
+/// Calls `visit` with a value of x's type, the pack size, the packs held, and the team.
+template <class Visit>
+void with_row_plan(const View& x, bool packed, Visit visit) {
+  with_packs(x.dtype, packed, [&](auto type, auto n) {
+    const int64_t wanted = ceil_div<int64_t>(x.shape[1] / n, held_packs);
+    const RowTeam team{threads_for(wanted, warp_size)};
+    if constexpr (decltype(n)::value > 1) {
+      if (wanted <= warp_size) return visit(type, n, std::integral_constant<int, held_packs>(), team);
+    }
+    visit(type, n, std::integral_constant<int, 0>(), team);
+  });
+}
+
+}  // namespace
+
+void CudaBackend::norm(const NormArgs& args) {
+  if (args.x.numel() == 0) return;
+  const bool packed = in_packs({args.out, args.x, args.branch, args.sum, args.weight, args.bias});
+  with_row_plan(args.x, packed, [&](auto type, auto n, auto held, RowTeam team) {
+    using T = decltype(type);
+    using W = Wide<T>;
+    launch("norm", team.blocks_for(args.x.shape[0]),
+           Norm<T, n, held>{{},
+                            args.out.as<T>(),
+                            args.sum.as<T>(),
+                            args.statistics.as<W>(),
+                            args.x.as<T>(),
+                            args.branch.as<T>(),
+                            args.weight.as<W>(),
+                            args.bias.as<W>(),
+                            args.x.shape[0],
+                            args.x.shape[1],
+                            static_cast<W>(args.eps),
+                            args.rms,
+                            args.dropout,
+                            team});
+  });
+}
+
+void CudaBackend::norm_backward(const NormBackwardArgs& args) {
+  const int64_t rows = args.x.shape[0];
+  const int64_t width = args.x.shape[1];
+  if (width == 0) return;
+  const bool packed = in_packs({args.dx, args.dbranch, args.dout, args.dsum, args.x, args.weight});
+  with_row_plan(args.x, packed, [&](auto type, auto n, auto held, RowTeam team) {
+    using T = decltype(type);
+    using W = Wide<T>;
+    const int sums = (args.dweight ? 1 : 0) + (args.dbias ? 1 : 0);
+    const int64_t blocks = sums == 0 ? team.blocks_for(rows) : blocks_up_to(team.blocks_for(rows), 2);
+    const Shape partial_shape = {1, held > 0 ? blocks : blocks * team.per_block(), width};
+    const Scratch dweights(args.dweight ? partial_shape : Shape{0}, wide(args.x.dtype));
+    const Scratch dbiases(args.dbias ? partial_shape : Shape{0}, wide(args.x.dtype));
+    const auto where_wanted = [](const View& wanted, const View& partials) {
+      return wanted ? partials.as<W>() : nullptr;
+    };
+    launch("norm_backward", blocks,
+           NormBackward<T, n, held>{
+               {},
+               args.dx.as<T>(),
+               args.dbranch.as<T>(),
+               {where_wanted(args.dweight, dweights.view()), where_wanted(args.dbias, dbiases.view())},
+               args.dout.as<T>(),
+               args.dsum.as<T>(),
+               args.x.as<T>(),
+               args.weight.as<W>(),
+               args.statistics.as<W>(),
+               rows,
+               width,
+               args.rms,
+               args.dropout,
+               team},
+           held > 0 ? sums * team.per_block() * width * sizeof(W) : 0);
+    if (args.dweight) reduce({.out = reshaped(args.dweight, {1, width}), .in = dweights.view()});
+    if (args.dbias) reduce({.out = reshaped(args.dbias, {1, width}), .in = dbiases.view()});
+  });
+}
+
+}  // namespace flashgrad::detail::cuda

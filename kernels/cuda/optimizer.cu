@@ -1,0 +1,153 @@
+// Passes over all of a model's tensors. Their addresses travel as kernel arguments, so one launch serves dozens of them
+// and a graph needs no table in memory.
+#include "grid.h"
+
+namespace flashgrad::detail::cuda {
+namespace {
+
+constexpr int block_elements = 4096;
+
+/// Tensors that share a launch. A block takes `block_elements` of one.
+template <class Pointers, int Capacity>
+struct TensorList {
+  static constexpr int capacity = Capacity;
+  struct Item {
+    Pointers pointers;
+    int64_t count;
+    int first_block;
+    bool aligned;
+  };
+  Item items[Capacity];
+  int size = 0;
+  int blocks = 0;
+
+  void add(const Pointers& pointers, int64_t count, bool aligned) {
+    items[size++] = {pointers, count, blocks, aligned};
+    blocks += static_cast<int>(ceil_div<int64_t>(count, block_elements));
+  }
+
+  /// Calls `visit` with the pointers, the offset and the size of each of this thread's packs. Sizes are N or 1.
+  template <int N, class Visit>
+  FG_DEVICE void each_pack(Visit visit) const {
+    int found = 0;
+    for (int step = Capacity / 2; step > 0; step /= 2) {
+      if (found + step < size && items[found + step].first_block <= block_index()) found += step;
+    }
+    const Item& item = items[found];
+    const int64_t first = int64_t{block_index() - item.first_block} * block_elements;
+    const int count = static_cast<int>(item.count - first < block_elements ? item.count - first : block_elements);
+    const int whole = item.aligned ? count - count % N : 0;
+    for (int i = thread_index() * N; i < whole; i += block_threads * N) {
+      visit(item.pointers, first + i, std::integral_constant<int, N>());
+    }
+    for (int i = whole + thread_index(); i < count; i += block_threads) {
+      visit(item.pointers, first + i, std::integral_constant<int, 1>());
+    }
+  }
+};
+
+/// Fills lists through `add`, and passes each to `run`.
+template <class List, class Tensor, class Add, class Run>
+void in_lists(const std::vector<Tensor>& tensors, Add add, Run run) {
+  for (size_t first = 0; first < tensors.size(); first += List::capacity) {
+    List list{};
+    for (size_t i = first; i < std::min(tensors.size(), first + List::capacity); ++i) add(list, tensors[i]);
+    run(list);
+  }
+}
+
+bool is_aligned(const View& view) { return reinterpret_cast<uintptr_t>(view.data) % 16 == 0; }
+
+struct SumOfSquares : KernelOf<block_threads> {
+  using List = TensorList<Elements, 64>;
+  List list;
+  double* of_block;
+
+  FG_DEVICE void operator()() const {
+    double total = 0;
+    list.each_pack<pack_size>([&](const Elements& tensor, int64_t offset, auto size) {
+      constexpr int n = decltype(size)::value;
+      // Most cards are slow in float64, so a pack's own sum is in float32.
+      using W = std::conditional_t<n == 1, double, float>;
+      const auto x = tensor.read<W, n>(offset);
+      W squares = 0;
+      FG_UNROLL
+      for (int i = 0; i < n; ++i) squares += x[i] * x[i];
+      total += squares;
+    });
+    total = Team<threads>{threads}.sum(total);
+    if (thread_index() == 0) of_block[block_index()] = total;
+  }
+};
+
+template <class T>
+struct AdamW : KernelOf<block_threads> {
+  struct Pointers {
+    T *value, *mean, *square;
+    const T* grad;
+    BFloat16* low_precision;
+  };
+  using List = TensorList<Pointers, 64>;
+  List list;
+  Live<AdamWStep> step;
+  const double* sum_of_squares;
+  double max_norm;
+
+  FG_DEVICE void operator()() const {
+    const AdamWRule<T> rule(step.get());
+    const T clip = sum_of_squares != nullptr ? static_cast<T>(clip_factor(*sum_of_squares, max_norm)) : T(1);
+    list.template each_pack<16 / sizeof(T)>([&](const Pointers& at, int64_t offset, auto size) {
+      constexpr int n = decltype(size)::value;
+      auto value = load<n>(at.value + offset);
+      auto mean = load<n>(at.mean + offset);
+      auto square = load<n>(at.square + offset);
+      const auto grad = load<n>(at.grad + offset);
+      FG_UNROLL
+      for (int i = 0; i < n; ++i) rule.update(value[i], mean[i], square[i], grad[i] * clip);
+      store(at.value + offset, value);
+      store(at.mean + offset, mean);
+      store(at.square + offset, square);
+      if (at.low_precision != nullptr) store(at.low_precision + offset, value);
+    });
+  }
+};
+
+template <class T>
+void update(const AdamWArgs& args) {
+  using List = typename AdamW<T>::List;
+  const auto add = [](List& list, const AdamWSlot& s) {
+    list.add({s.value.as<T>(), s.mean.as<T>(), s.square.as<T>(), s.grad.as<T>(), s.low_precision.as<BFloat16>()},
+             s.value.numel(),
+             is_aligned(s.value) && is_aligned(s.mean) && is_aligned(s.square) && is_aligned(s.grad) &&
+                 is_aligned(s.low_precision));
+  };
+  in_lists<List>(args.slots, add, [&](const List& list) {
+    launch("adamw", list.blocks, AdamW<T>{{}, list, args.step, args.sum_of_squares.as<double>(), args.max_norm});
+  });
+}
+
+}  // namespace
+
+void CudaBackend::sum_of_squares(const View& out, const std::vector<View>& tensors) {
+  int64_t blocks = 0;
+  for (const View& tensor : tensors) blocks += ceil_div<int64_t>(tensor.numel(), block_elements);
+  const Scratch partials({1, blocks, 1}, float64);
+  auto* next = partials.view().as<double>();
+
+  using List = SumOfSquares::List;
+  const auto add = [](List& list, const View& tensor) {
+    list.add(elements(tensor), tensor.numel(), tensor.dtype != float64 && is_aligned(tensor));
+  };
+  in_lists<List>(tensors, add, [&](const List& list) {
+    launch("sum_of_squares", list.blocks, SumOfSquares{{}, list, next}, Team<block_threads>::shared_bytes);
+    next += list.blocks;
+  });
+  reduce({.out = reshaped(out, {1, 1}), .in = partials.view()});
+}
+
+void CudaBackend::adamw(const AdamWArgs& args) {
+  if (args.slots.empty()) return;
+  args.slots.front().value.dtype == float32 ? update<float>(args) : update<double>(args);
+}
+
+}  // namespace flashgrad::detail::cuda

@@ -1,0 +1,116 @@
+// Neighbouring elements that one thread moves together. Memory-bound kernels reach the card's bandwidth only when each
+// access takes 16 bytes, and when a thread starts all its loads before it uses the first.
+#pragma once
+
+#include <type_traits>
+
+#include "platform.h"
+
+namespace flashgrad::detail::cuda {
+
+inline constexpr int pack_size = 8;
+
+/// Values to compute on.
+template <class T, int N>
+struct Pack {
+  T at[N];
+
+  FG_DEVICE T& operator[](int i) { return at[i]; }
+  FG_DEVICE const T& operator[](int i) const { return at[i]; }
+};
+
+/// The pack whose element i is `make(i)`.
+template <int N, class Make>
+FG_DEVICE auto make_pack(Make make) {
+  Pack<decltype(make(0)), N> pack;
+  FG_UNROLL
+  for (int i = 0; i < N; ++i) pack[i] = make(i);
+  return pack;
+}
+
+/// N elements as they lie in memory. Holding one costs no wait for the load, and for bfloat16 half the registers.
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Stored {
+  static constexpr bool in_pairs = same_type<T, BFloat16> && N % 2 == 0;
+  Pack<std::conditional_t<in_pairs, uint32_t, T>, in_pairs ? N / 2 : N> parts;
+
+  FG_DEVICE Pack<Wide<T>, N> values() const {
+    return make_pack<N>([&](int i) {
+      if constexpr (in_pairs) {
+        return bit_cast<float>(i % 2 == 0 ? parts[i / 2] << 16 : parts[i / 2] & 0xFFFF0000U);
+      } else {
+        return convert<Wide<T>>(parts[i]);
+      }
+    });
+  }
+
+  template <class W>
+  static FG_DEVICE Stored of(const Pack<W, N>& values) {
+    if constexpr (in_pairs) {
+      return {make_pack<N / 2>([&](int i) { return pack_bfloat16(values[2 * i], values[2 * i + 1]); })};
+    } else {
+      return {make_pack<N>([&](int i) { return convert<T>(values[i]); })};
+    }
+  }
+};
+
+template <int N, class T>
+FG_DEVICE Stored<T, N> fetch(const T* from) {
+  return *reinterpret_cast<const Stored<T, N>*>(from);
+}
+template <int N, class T>
+FG_DEVICE Pack<Wide<T>, N> load(const T* from) {
+  return fetch<N>(from).values();
+}
+template <int N, class T>
+FG_DEVICE void store(T* to, const Stored<T, N>& stored) {
+  *reinterpret_cast<Stored<T, N>*>(to) = stored;
+}
+template <int N, class T, class W>
+FG_DEVICE void store(T* to, const Pack<W, N>& values) {
+  store(to, Stored<T, N>::of(values));
+}
+
+/// Memory whose dtype is known only at run time, which spares a kernel for each dtype. All threads take the same
+/// branch. Packs of more than one element are for bfloat16 and float32.
+struct Elements {
+  void* data = nullptr;
+  DType dtype = float32;
+
+  template <class W, int N>
+  FG_DEVICE Pack<W, N> read(int64_t offset) const {
+    Pack<W, N> values{};
+    with_type<N>([&](auto type) {
+      const auto stored = load<N>(static_cast<const decltype(type)*>(data) + offset);
+      values = make_pack<N>([&](int i) { return convert<W>(stored[i]); });
+    });
+    return values;
+  }
+  template <class W>
+  FG_DEVICE W read(int64_t offset) const {
+    return read<W, 1>(offset)[0];
+  }
+
+  template <class W, int N>
+  FG_DEVICE void write(int64_t offset, const Pack<W, N>& values) const {
+    with_type<N>([&](auto type) { store(static_cast<decltype(type)*>(data) + offset, values); });
+  }
+  template <class W>
+  FG_DEVICE void write(int64_t offset, W value) const {
+    write(offset, Pack<W, 1>{{value}});
+  }
+
+ private:
+  template <int N, class Visit>
+  FG_DEVICE void with_type(Visit visit) const {
+    if constexpr (N == 1) {
+      with_stored_type(dtype, visit);
+    } else if (dtype == bfloat16) {
+      visit(BFloat16{});
+    } else {
+      visit(float{});
+    }
+  }
+};
+
+}  // namespace flashgrad::detail::cuda

@@ -1,0 +1,189 @@
+// Reductions and running sums along the middle of [outer, n, inner]. Both combine in a fixed order.
+#include <optional>
+
+#include "grid.h"
+
+namespace flashgrad::detail::cuda {
+namespace {
+
+template <class T, int N>
+struct Summing {
+  static constexpr int width = N;
+  using Partial = Pack<T, N>;
+  Elements out, in;
+
+  FG_DEVICE Partial none() const { return {}; }
+  FG_DEVICE Partial read(int64_t offset, int64_t /*position*/) const { return in.read<T, N>(offset); }
+  FG_DEVICE Partial merge(const Partial& a, const Partial& b) const {
+    return make_pack<N>([&](int i) { return a[i] + b[i]; });
+  }
+  FG_DEVICE void write(int64_t offset, const Partial& total) const { out.write(offset, total); }
+};
+
+template <class T>
+struct Choosing {
+  static constexpr int width = 1;
+  struct Partial {
+    T value;
+    int64_t position;  ///< negative for none
+  };
+  Elements out, in;
+  int64_t* positions;
+  const int64_t* earlier_positions;  ///< when `in` holds the choices of a first pass
+  bool largest;
+
+  FG_DEVICE Partial none() const { return {T(0), -1}; }
+  FG_DEVICE Partial read(int64_t offset, int64_t position) const {
+    return {in.read<T>(offset), earlier_positions != nullptr ? earlier_positions[offset] : position};
+  }
+  FG_DEVICE bool beats(T a, T b) const { return a != a ? b == b : largest ? a > b : a < b; }
+  FG_DEVICE Partial merge(const Partial& a, const Partial& b) const {
+    if (a.position < 0 || b.position < 0) return a.position < 0 ? b : a;
+    return beats(b.value, a.value) || (!beats(a.value, b.value) && b.position < a.position) ? b : a;
+  }
+  FG_DEVICE void write(int64_t offset, const Partial& best) const {
+    out.write(offset, best.value);
+    if (positions != nullptr) positions[offset] = best.position;
+  }
+};
+
+/// A block is a box of threads: `across` along inner, `deep` along n, and the rest along outer. A long n is cut into
+/// chunks, so that the result is [outer, chunks, inner].
+struct Tiling {
+  int64_t outer, n, inner;
+  int across, deep;
+  int64_t column_blocks, chunk = 0, chunks = 0;
+
+  Tiling(const Shape& shape, int width) : outer(shape[0]), n(shape[1]), inner(shape[2]) {
+    // Rows of 128 bytes or so are enough for full memory transactions.
+    across = threads_for(inner / width, n >= 32 ? warp_size / std::min(width, 4) : block_threads);
+    deep = threads_for(ceil_div<int64_t>(n, 4), block_threads / across);
+    column_blocks = ceil_div<int64_t>(inner / width, across);
+    const int64_t blocks = column_blocks * ceil_div<int64_t>(outer, lines());
+    const int64_t pieces = blocks_up_to(blocks * (n / (deep * 16)), 8) / blocks;
+    chunk = std::max<int64_t>(ceil_div(n, std::max<int64_t>(pieces, 1)), 1);
+    chunks = std::max<int64_t>(ceil_div(n, chunk), 1);
+  }
+
+  FG_PORTABLE int lines() const { return block_threads / (across * deep); }
+  int64_t blocks() const { return column_blocks * ceil_div<int64_t>(outer * chunks, lines()); }
+};
+
+template <class Rule>
+struct Reduce : KernelOf<block_threads> {
+  using Partial = typename Rule::Partial;
+  using Shared = Pack<Partial, block_threads>;
+  Tiling tiling;
+  Rule rule;
+
+  FG_DEVICE void operator()() const {
+    const Tiling& t = tiling;
+    const int thread = thread_index();
+    const int depth = thread / t.across % t.deep;
+    const int64_t column = (block_index() % t.column_blocks * t.across + thread % t.across) * Rule::width;
+    const int64_t line = block_index() / t.column_blocks * t.lines() + thread / (t.across * t.deep);
+    const bool active = column < t.inner && line < t.outer * t.chunks;
+
+    const int64_t first = line % t.chunks * t.chunk;
+    const int64_t last = !active ? 0 : first + t.chunk < t.n ? first + t.chunk : t.n;
+    const int64_t origin = line / t.chunks * t.n * t.inner + column;
+    Partial partial = rule.none();
+    for (int64_t i = first + depth; i < last; i += t.deep) {
+      partial = rule.merge(partial, rule.read(origin + i * t.inner, i));
+    }
+
+    auto& partials = shared_memory<Shared>();
+    for (int half = t.deep / 2; half > 0; half /= 2) {
+      // Each slot is written once, by a thread that then drops out, so one barrier a round is enough.
+      if (depth >= half && depth < 2 * half) partials[thread] = partial;
+      sync_block();
+      if (depth < half) partial = rule.merge(partial, partials[thread + half * t.across]);
+    }
+    if (active && depth == 0) rule.write(line * t.inner + column, partial);
+  }
+};
+
+template <class Rule>
+void run(const Tiling& tiling, const Rule& rule) {
+  launch("reduce", tiling.blocks(), Reduce<Rule>{{}, tiling, rule}, sizeof(typename Reduce<Rule>::Shared));
+}
+
+void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) {
+  const bool sums = args.combine == Combine::sum;
+  View in = args.in;
+  // A long contiguous sum is first a sum of packs.
+  const bool folded = sums && in.shape[2] == 1 && in.shape[1] >= 32768 && in_packs(reshaped(in, in.shape.sub(0, 2)));
+  if (folded) in = reshaped(in, {in.shape[0], in.shape[1] / pack_size, pack_size});
+  const bool packed = folded || (sums && in_packs({in, args.out}));
+  const Tiling tiling(in.shape, packed ? pack_size : 1);
+
+  View out = args.out;
+  View positions = args.positions;
+  std::optional<Scratch> partials;
+  std::optional<Scratch> partial_positions;
+  if (folded || tiling.chunks > 1) {
+    const Shape shape = {tiling.outer, tiling.chunks * (folded ? pack_size : 1), args.in.shape[2]};
+    out = partials.emplace(shape, wide(in.dtype)).view();
+    if (!sums) positions = partial_positions.emplace(shape, int64).view();
+  }
+
+  with_wide_type(in.dtype, [&](auto type) {
+    using T = decltype(type);
+    if (packed) return run(tiling, Summing<float, pack_size>{elements(out), elements(in)});
+    if (sums) return run(tiling, Summing<T, 1>{elements(out), elements(in)});
+    run(tiling, Choosing<T>{elements(out), elements(in), positions.as<int64_t>(), earlier_positions,
+                            args.combine == Combine::max});
+  });
+  if (partials) reduce_in_passes({args.combine, args.out, args.positions, out}, positions.as<int64_t>());
+}
+
+/// A team walks along one line, and scans a piece of its own size at each step.
+template <class T>
+struct Scan : KernelOf<block_threads> {
+  Elements out, in;
+  int64_t lines, n, inner;
+  bool reverse;
+  Team<block_threads> team;
+
+  FG_DEVICE void operator()() const {
+    const int64_t line = team.in_grid();
+    const int64_t origin = line / inner * n * inner + line % inner;
+    const int lane = thread_index() % warp_size;
+    T carried = 0;
+    for (int64_t start = 0; start < n; start += team.size) {
+      const int64_t i = start + team.member();
+      const bool active = line < lines && i < n;
+      const int64_t offset = origin + (reverse ? n - 1 - i : i) * inner;
+      T total = active ? in.read<T>(offset) : T(0);
+      for (int step = 1; step < team.size; step *= 2) {
+        const T before = shuffle(total, (lane - step) & (warp_size - 1));
+        if (team.member() >= step) total += before;
+      }
+      total += carried;
+      if (active) out.write(offset, total);
+      carried = team.size == 1 ? total : shuffle(total, lane | (team.size - 1));
+    }
+  }
+};
+
+}  // namespace
+
+void CudaBackend::reduce(const ReduceArgs& args) {
+  if (args.out.numel() > 0) reduce_in_passes(args, nullptr);
+}
+
+void CudaBackend::scan(const ScanArgs& args) {
+  if (args.in.numel() == 0) return;
+  const int64_t n = args.in.shape[1];
+  const int64_t inner = args.in.shape[2];
+  const int64_t lines = args.in.shape[0] * inner;
+  const Team<block_threads> team{inner == 1 ? threads_for(n, warp_size) : 1};
+  const auto run = [&](auto type) {
+    launch("scan", team.blocks_for(lines),
+           Scan<decltype(type)>{{}, elements(args.out), elements(args.in), lines, n, inner, args.reverse, team});
+  };
+  // In float64, so that a long float32 sum does not stall.
+  is_floating(args.in.dtype) ? run(double{}) : run(int64_t{});
+}
+
+}  // namespace flashgrad::detail::cuda

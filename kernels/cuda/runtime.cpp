@@ -1,0 +1,112 @@
+// The GPU's memory and queue, and the ways into the CUDA back end.
+#include <atomic>
+
+#include "../check.h"
+#include "../graph.h"
+#include "allocator.h"
+#include "backend.h"
+#include "driver.h"
+#include "index_error.h"
+
+namespace flashgrad::detail::cuda {
+namespace {
+
+class CudaRuntime final : public Runtime {
+ public:
+  CudaRuntime() : report_(static_cast<IndexReport*>(driver::allocate(sizeof(IndexReport)))) {
+    if (report_ == nullptr) throw OutOfMemory("cuda: out of memory: other processes have filled the GPU");
+    driver::fill_zero(report_, sizeof(IndexReport));
+  }
+
+  DeviceInfo info() override {
+    const driver::Properties& card = driver::properties();
+    return {card.name, card.multiprocessors, std::max(card.compute_capability, card.card_capability),
+            card.memory_bytes};
+  }
+
+  void* allocate(size_t bytes) override { return allocator.allocate(bytes); }
+  void release(void* memory, size_t /*bytes*/) noexcept override { allocator.release(memory); }
+  MemoryStats memory_stats() override { return allocator.stats(); }
+  void reset_peak_memory() override { allocator.reset_peak(); }
+  void empty_cache() override { allocator.empty_cache(); }
+
+  void upload(void* device, const void* host, size_t bytes) override { driver::upload(device, host, bytes); }
+  void download(void* host, const void* device, size_t bytes) override {
+    driver::download(host, device, bytes);
+    throw_index_error();
+  }
+  void synchronize() override {
+    driver::synchronize();
+    throw_index_error();
+  }
+
+  IndexGuard guard(const char* op) {
+    guarded_ = true;
+    return {report_, op};
+  }
+
+  Allocator allocator;
+
+ private:
+  void throw_index_error() {
+    if (!guarded_) return;
+    const std::lock_guard lock(report_mutex_);
+    IndexReport report{};
+    driver::download(&report, report_, sizeof report);
+    if (report.raised == 0) return;
+    driver::fill_zero(report_, sizeof report);
+    fail("{}: index {} is out of range for size {}", report.op, report.index, report.size);
+  }
+
+  IndexReport* report_;
+  std::mutex report_mutex_;
+  std::atomic<bool> guarded_ = false;
+};
+
+// Never destroyed, because a static tensor may outlive any other static.
+CudaRuntime& the_runtime() {
+  static auto* const instance = new CudaRuntime;
+  return *instance;
+}
+
+class PooledGraph final : public Graph {
+ public:
+  ~PooledGraph() override { allocator_.dissolve(pool_); }
+
+  void record(const std::function<void()>& enqueue) {
+    allocator_.enter(pool_);
+    const std::unique_ptr<Allocator, void (*)(Allocator*)> entered(&allocator_, [](Allocator* a) { a->leave(); });
+    graph_ = driver::record(enqueue);
+  }
+
+  void launch() override {
+    allocator_.count_replay(pool_);
+    graph_->launch();
+  }
+
+ private:
+  Allocator& allocator_ = the_runtime().allocator;
+  Allocator::Pool pool_;
+  std::unique_ptr<driver::Graph> graph_;
+};
+
+}  // namespace
+
+CudaStatus probe() { return driver::probe(); }
+void select_device(int index) { driver::select_device(index); }
+Runtime& runtime() { return the_runtime(); }
+
+Backend& backend() {
+  static CudaBackend instance;
+  return instance;
+}
+
+IndexGuard index_guard(const char* op) { return the_runtime().guard(op); }
+
+std::unique_ptr<Graph> record_graph(const std::function<void()>& enqueue) {
+  auto graph = std::make_unique<PooledGraph>();
+  graph->record(enqueue);
+  return graph;
+}
+
+}  // namespace flashgrad::detail::cuda

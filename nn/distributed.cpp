@@ -1,0 +1,100 @@
+#include "distributed.h"
+
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "../kernels/capture.h"
+#include "../ops/in_place.h"
+#include "../ops/views.h"
+#include "../tensor/impl.h"
+#include "transport.h"
+
+namespace flashgrad {
+
+using namespace detail;
+
+Collectives* detail::collectives(const char* op, Device device) {
+  distributed::init();
+  if (job().host == nullptr) return nullptr;
+  if (device == Device::cpu) {
+    check_not_capturing(op);
+    return job().host;
+  }
+  // Never destroyed: NCCL's shutdown would wait for ranks that may have failed.
+  static Collectives* const connected = cuda::connect(job()).release();
+  return connected;
+}
+
+namespace distributed {
+namespace {
+
+void share_machine(const Job& job) {
+  if (job.local_size == 1) return;
+  if (std::getenv("OMP_NUM_THREADS") == nullptr) {
+    const int share = static_cast<int>(std::thread::hardware_concurrency()) / job.local_size;
+    set_num_threads(std::clamp(share, 1, num_threads()));
+  }
+  if (cuda_available()) set_cuda_device(job.local_rank % cuda_status().device_count);
+}
+
+/// Runs `start` on x's values as a contiguous tensor of `dtype`, and leaves the result in x.
+template <class Start>
+void exchange(const char* op, const Tensor& x, DType dtype, Start start) {
+  check(!x.requires_grad() || !grad_enabled(), "{}: it has no gradient, so use NoGrad, or detach the tensor", op);
+  Collectives* ranks = collectives(op, x.device());
+  if (ranks == nullptr || x.numel() == 0) return;
+  const Tensor sent = dense(x, dtype);
+  start(*ranks, view_of(sent));
+  ranks->wait();
+  if (!sent.is(x)) copy_(x, sent);
+  mark_changed(x);
+}
+
+}  // namespace
+
+void init() {
+  static std::once_flag once;
+  std::call_once(once, [] { share_machine(job()); });
+}
+
+int rank() {
+  init();
+  return job().rank;
+}
+
+int world_size() {
+  init();
+  return job().size;
+}
+
+Tensor all_reduce(const Tensor& x, Reduce how) {
+  check_floating("all_reduce", x);
+  exchange("all_reduce", x, wide(x.dtype()), [&](Collectives& ranks, const View& values) {
+    ranks.start_all_reduce(values, how == Reduce::max ? Combine::max : Combine::sum);
+  });
+  return how == Reduce::mean && world_size() > 1 ? div_(x, world_size()) : x;
+}
+
+double all_reduce(double value, Reduce how) {
+  const Tensor x = allocate({}, float64, Device::cpu);
+  fill_values(x, value);
+  return all_reduce(x, how).item();
+}
+
+Tensor broadcast(const Tensor& x) {
+  exchange("broadcast", x, x.dtype(), [](Collectives& ranks, const View& values) { ranks.start_broadcast(values); });
+  return x;
+}
+
+void barrier() { all_reduce(0.0); }
+
+Tensor shard(const Tensor& batch) {
+  check(batch.dim() > 0 && batch.size(0) % world_size() == 0,
+        "shard: the first size of {} must be a multiple of the {} ranks", batch.shape(), world_size());
+  const int64_t share = batch.size(0) / world_size();
+  return narrow(batch, 0, rank() * share, share);
+}
+
+}  // namespace distributed
+}  // namespace flashgrad
