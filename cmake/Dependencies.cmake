@@ -5,13 +5,78 @@ if(POLICY CMP0135)
   cmake_policy(SET CMP0135 NEW)
 endif()
 
+# Unpacks a release without running its CMake files, which would add their own targets and install rules, and sets
+# `source` to its folder.
+macro(flashgrad_unpack name url sha256)
+  message(STATUS "flashgrad: ${name} is not installed, so it is fetched from ${url}")
+  FetchContent_Declare(flashgrad_${name} URL ${url} URL_HASH SHA256=${sha256} SOURCE_SUBDIR no-cmake)
+  FetchContent_MakeAvailable(flashgrad_${name})
+  set(source ${flashgrad_${name}_SOURCE_DIR})
+endmacro()
+
+# Defines `alias` from a folder of headers and any sources.
+function(flashgrad_fetched alias headers)
+  string(MAKE_C_IDENTIFIER flashgrad_${alias} target)
+  if(ARGN)
+    add_library(${target} STATIC EXCLUDE_FROM_ALL ${ARGN})
+    target_include_directories(${target} SYSTEM PRIVATE ${headers} ${headers}/..)
+  else()
+    add_library(${target} INTERFACE)
+  endif()
+  target_include_directories(${target} SYSTEM INTERFACE ${headers})
+  add_library(${alias} ALIAS ${target})
+endfunction()
+
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(nlohmann_json REQUIRED)
-find_package(CLI11 REQUIRED)
+
+find_package(fmt 8 QUIET)
+if(NOT TARGET fmt::fmt)
+  flashgrad_unpack(fmt https://github.com/fmtlib/fmt/releases/download/10.2.1/fmt-10.2.1.zip
+    312151a2d13c8327f5c9c586ac6cf7cddc1658e8f53edae0ec56509c8fa516c9)
+  flashgrad_fetched(fmt::fmt ${source}/include ${source}/src/format.cc)
+endif()
+
+find_package(Eigen3 3.4 QUIET NO_MODULE)
+if(NOT TARGET Eigen3::Eigen)
+  flashgrad_unpack(eigen https://gitlab.com/libeigen/eigen/-/archive/3.4.0/eigen-3.4.0.tar.gz
+    8586084f71f9bde545ee7fa6d00288b264a2b7ac3607b974e54d13e7162c1c72)
+  flashgrad_fetched(Eigen3::Eigen ${source})
+endif()
+
+find_package(nlohmann_json 3.10 QUIET)
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  flashgrad_unpack(json https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz
+    d6c65aca6b1ed68e7a182f4757257b107ae403032760ed6ef121c9d55e81757d)
+  flashgrad_fetched(nlohmann_json::nlohmann_json ${source}/include)
+endif()
+
+find_package(CLI11 2.1 QUIET)
+if(FLASHGRAD_PROGRAMS AND NOT TARGET CLI11::CLI11)
+  flashgrad_unpack(cli11 https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
+    f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)
+  flashgrad_fetched(CLI11::CLI11 ${source}/include)
+endif()
+
 if(FLASHGRAD_TESTS)
-  find_package(GTest REQUIRED)
+  find_package(GTest 1.11 QUIET)
+  if(NOT TARGET GTest::gtest)
+    flashgrad_unpack(gtest https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz
+      8ad598c73ad796e0d8280b082cebd82a630d73e73cd3c70057938a6501bba5d7)
+    set(source ${source}/googletest)
+    flashgrad_fetched(GTest::gtest ${source}/include ${source}/src/gtest-all.cc)
+    flashgrad_fetched(GTest::gtest_main ${source}/include ${source}/src/gtest-all.cc ${source}/src/gtest_main.cc)
+  endif()
+endif()
+
+# Boost.Context switches the emulator's fibers. It is written in assembly, so it needs its own build.
+if(FLASHGRAD_TESTS AND FLASHGRAD_EMULATOR)
+  find_package(Boost QUIET CONFIG COMPONENTS context)
+  if(NOT TARGET Boost::context)
+    flashgrad_unpack(boost https://github.com/boostorg/boost/releases/download/boost-1.87.0/boost-1.87.0-cmake.tar.xz
+      7da75f171837577a52bbf217e17f8ea576c7c246e4594d617bfde7fafd408be5)
+    set(BOOST_INCLUDE_LIBRARIES context)
+    add_subdirectory(${source} ${PROJECT_BINARY_DIR}/boost EXCLUDE_FROM_ALL)
+  endif()
 endif()
 
 if(FLASHGRAD_OPENMP)

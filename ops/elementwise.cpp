@@ -52,7 +52,7 @@ Tensor elementwise(const char* op, Formula formula, Operands operands, const std
   run_formula(formula, dtype, out, operands);
   if (!grad_enabled() && !modes().anomaly) return out;
 
-  Tensors inputs(3);
+  Tensors inputs(operands.size());
   std::array<std::optional<Number>, 3> numbers;
   std::array<Shape, 3> shapes;
   unsigned used = uses_nothing;
@@ -64,20 +64,27 @@ Tensor elementwise(const char* op, Formula formula, Operands operands, const std
     shapes[i] = operand.tensor.shape();
     used |= partials[i].uses;
   }
-  Tensors saved = {inputs[0], inputs[1], inputs[2], out};
-  for (size_t i = 0; i < saved.size(); ++i) {
-    if ((used >> i & 1U) == 0) saved[i] = {};
+  Tensors saved;
+  for (size_t i = 0; i < 4; ++i) {
+    if ((used >> i & 1U) != 0) saved.push_back(i < 3 ? inputs[i] : out);
   }
 
-  return record_plain(op, out, std::move(inputs), std::move(saved), [partials, numbers, shapes](const Backward& pass) {
-    const auto operand = [&](int i) { return numbers[i] ? Operand(*numbers[i]) : Operand(pass.saved(i)); };
-    const Point point = {pass.grad(), operand(0), operand(1), operand(2), pass.saved(3)};
-    Tensors grads(3);
-    for (int i = 0; i < 3; ++i) {
+  const auto backward = [partials, numbers, shapes, used,
+                         count = static_cast<int>(operands.size())](const Backward& pass) {
+    int next = 0;
+    const auto tensor = [&](int i) { return (used >> i & 1U) != 0 ? pass.saved(next++) : Tensor(); };
+    const auto operand = [&](int i) {
+      const Tensor kept = tensor(i);
+      return numbers[i] ? Operand(*numbers[i]) : Operand(kept);
+    };
+    const Point point = {pass.grad(), operand(0), operand(1), operand(2), tensor(3)};
+    Tensors grads(count);
+    for (int i = 0; i < count; ++i) {
       if (pass.needs(i)) grads[i] = sum_to(partials[i].gradient(point), shapes[i]);
     }
     return grads;
-  });
+  };
+  return record_plain(op, out, std::move(inputs), std::move(saved), backward);
 }
 
 Tensor predicate(const char* op, Formula formula, const Operand& a, const Operand& b) {

@@ -38,3 +38,6 @@ foreach(list_file ${folders})
   get_filename_component(folder ${list_file} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()
+
+add_test(NAME layers COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
+set_tests_properties(layers PROPERTIES LABELS cpu)

@@ -3,12 +3,6 @@ if(NOT FLASHGRAD_EMULATOR)
   return()
 endif()
 
-find_package(Boost QUIET CONFIG COMPONENTS context)
-if(NOT TARGET Boost::context)
-  message(FATAL_ERROR "The tests' CUDA emulator needs Boost.Context. Install it (libboost-context-dev on Debian and "
-    "Ubuntu), or configure with -DFLASHGRAD_EMULATOR=OFF.")
-endif()
-
 # Sanitizers cannot follow fibers, so only the alignment check is on, which a GPU needs and most CPUs do not.
 set(kernel_flags -O1 -fno-strict-aliasing -fno-math-errno -fno-sanitize=all -fsanitize=alignment
   -fno-sanitize-recover=alignment)

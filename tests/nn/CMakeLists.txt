@@ -1,0 +1,1 @@
+flashgrad_tests(nn DEVICES)
