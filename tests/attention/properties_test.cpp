@@ -66,6 +66,7 @@ TEST_P(Attention, DropsItsShareWithTheMaskOfTheCpu) {
 }
 
 TEST_P(Attention, TakesPackedInputsAndABroadcastGradient) {
+  set_deterministic(true);
   const Tensor qkv = random({2, 70, 8, 64});
   const AttentionOptions options = {.causal = true, .kernel = target().kernel};
   const Tensor packed = attention(qkv, 4, options);
