@@ -98,9 +98,8 @@ elseif(FLASHGRAD_PROGRAMS)
   set(PCRE2_BUILD_TESTS OFF CACHE INTERNAL "")
   set(PCRE2_STATIC_PIC ON CACHE INTERNAL "")
   set(PCRE2_SUPPORT_JIT ON CACHE INTERNAL "")
-  FetchContent_Declare(pcre2
-    URL https://github.com/PCRE2Project/pcre2/releases/download/pcre2-10.44/pcre2-10.44.tar.bz2
-    URL_HASH SHA256=d34f02e113cf7193a1ebf2770d3ac527088d485d4e047ed10e5d217c6ef5de96)
-  FetchContent_MakeAvailable(pcre2)
+  flashgrad_unpack(pcre2 https://github.com/PCRE2Project/pcre2/releases/download/pcre2-10.44/pcre2-10.44.tar.bz2
+    d34f02e113cf7193a1ebf2770d3ac527088d485d4e047ed10e5d217c6ef5de96)
+  add_subdirectory(${source} ${PROJECT_BINARY_DIR}/pcre2 EXCLUDE_FROM_ALL)
   target_link_libraries(flashgrad_pcre2 INTERFACE pcre2-8-static)
 endif()

@@ -33,9 +33,12 @@ foreach(path flashgrad.h eigen.h kernels tensor autograd ops nn examples/gpt)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${FLASHGRAD_INCLUDE_DIR}/flashgrad/${name} SYMBOLIC)
 endforeach()
 
-# Only kernels gain from -O3; elsewhere it just lengthens the build.
+# Only kernels gain from -O3; elsewhere it just lengthens the build. A parent project that names no build type still
+# gets a fast library.
 function(flashgrad_optimize target level)
-  target_compile_options(${target} PRIVATE "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O${level}>")
+  set(optimized "$<AND:$<COMPILE_LANGUAGE:CXX>,$<OR:$<CONFIG:Release>,$<CONFIG:>>>")
+  target_compile_options(${target} PRIVATE "$<${optimized}:-O${level}>")
+  target_compile_definitions(${target} PRIVATE "$<$<CONFIG:>:NDEBUG>")
 endfunction()
 
 # One layer of the library: the object target flashgrad_<name>, from the sources that match the patterns.

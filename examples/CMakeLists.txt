@@ -1,6 +1,4 @@
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpt/CMakeLists.txt)
-  add_subdirectory(gpt)
-endif()
+add_subdirectory(gpt)
 
 # Each file here is a whole program, and exits with a failure if its model does not learn.
 if(FLASHGRAD_PROGRAMS)

@@ -8,6 +8,11 @@ endforeach()
 set_target_properties(flashgrad_gpt PROPERTIES EXPORT_NAME gpt VERSION ${PROJECT_VERSION} SOVERSION 0)
 flashgrad_optimize(flashgrad_gpt 1)
 
+if(NOT FLASHGRAD_PROGRAMS)
+  set_target_properties(flashgrad_gpt PROPERTIES EXCLUDE_FROM_ALL ON)
+  return()
+endif()
+
 file(GLOB program_sources CONFIGURE_DEPENDS cli/*.cpp)
 flashgrad_program(flashgrad-gpt ${program_sources})
 target_link_libraries(flashgrad-gpt PRIVATE flashgrad_gpt fmt::fmt CLI11::CLI11)
