@@ -1,0 +1,48 @@
+# Turns the C++ blocks of the Markdown file PAGE into the program OUTPUT. A block's opening fence says where it goes:
+#   ```cpp             into main, after the blocks before it, whose names it may use or declare anew
+#   ```cpp top         before main; if such a block defines main, the page has no others
+#   ```cpp skip        nowhere
+#   ```cpp from PATH   nowhere, but each of its lines must be in that file of the project
+# The umbrella header, <cassert>, <iostream> and the alias `fg` are always there.
+cmake_minimum_required(VERSION 3.22)
+
+set(top "#include <flashgrad/flashgrad.h>\n#include <cassert>\n#include <iostream>\nnamespace fg = flashgrad;\n")
+set(body "")
+set(closing "")
+set(destination "")
+set(quoted "")
+set(number 0)
+file(READ ${PAGE} rest)
+while(rest MATCHES "^([^\n]*)\n(.*)$")
+  set(line "${CMAKE_MATCH_1}")
+  set(rest "${CMAKE_MATCH_2}")
+  math(EXPR number "${number} + 1")
+  if(line MATCHES "^ *```")
+    set(destination "")
+    set(quoted "")
+    if(line MATCHES "```cpp from (.+)")
+      file(READ ${CMAKE_CURRENT_LIST_DIR}/../../${CMAKE_MATCH_1} quoted)
+    elseif(line STREQUAL "```cpp top")
+      set(destination top)
+    elseif(line STREQUAL "```cpp")
+      set(destination body)
+      string(APPEND body "{\n")
+      string(APPEND closing "}")
+    endif()
+    set(line "#line ${number} \"${PAGE}\"\n")
+  elseif(quoted)
+    string(STRIP "${line}" line)
+    string(FIND "${quoted}" "${line}" found)
+    if(found EQUAL -1)
+      message(FATAL_ERROR "${PAGE}:${number}: this is not in the file that it quotes: ${line}")
+    endif()
+  endif()
+  if(destination)
+    string(APPEND ${destination} "${line}\n")
+  endif()
+endwhile()
+
+if(body OR NOT top MATCHES "\nint main\\(")
+  string(APPEND top "int main() {\n${body}${closing}\n}\n")
+endif()
+file(WRITE ${OUTPUT} "${top}")
