@@ -69,6 +69,8 @@ const std::vector<Case>& cases() {
       {.name = "broadcast", .queries = 50, .keys = 70, .batch = 2, .layout = Layout::broadcast},
       {.name = "lse", .queries = 150, .keys = 100, .causal = true, .dropout = 0.25, .through_lse = true},
       {.name = "deterministic", .queries = 300, .keys = 400, .heads = 3, .causal = true, .deterministic = true},
+      {.name = "deterministic_128", .queries = 140, .keys = 520, .size = 128, .heads = 3, .deterministic = true},
+      {.name = "short_128", .queries = 128, .keys = 200, .size = 128, .causal = true, .dropout = 0.25},
       {.name = "wide_deterministic", .queries = 40, .keys = 300, .size = 256, .heads = 3, .deterministic = true},
   };
   return all;
@@ -164,10 +166,20 @@ TEST_P(AttentionCases, MatchComposedAttention) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, AttentionCases, testing::Combine(testing::ValuesIn(targets()), testing::ValuesIn(cases())),
-                         [](const auto& instance) {
-                           return std::get<0>(instance.param).name + "_" + std::get<1>(instance.param).name;
-                         });
+std::vector<std::tuple<Target, Case>> served_cases() {
+  std::vector<std::tuple<Target, Case>> served;
+  for (const Target& target : targets()) {
+    for (const Case& c : cases()) {
+      if (target.kernel != AttentionKernel::hopper || std::max(c.size, c.value_size) <= 128)
+        served.emplace_back(target, c);
+    }
+  }
+  return served;
+}
+
+INSTANTIATE_TEST_SUITE_P(, AttentionCases, testing::ValuesIn(served_cases()), [](const auto& instance) {
+  return std::get<0>(instance.param).name + "_" + std::get<1>(instance.param).name;
+});
 
 }  // namespace
 }  // namespace flashgrad::test

@@ -35,6 +35,11 @@ KernelSource tensor_core(int size) {
           detail::message("TensorCoreBackward<{}, {}, Variant>", size, size > 64), true};
 }
 
+KernelSource hopper(int size) {
+  return {"hopper", detail::message("HopperForward<{}, Variant>", size),
+          detail::message("HopperBackward<{}, Variant>", size), true};
+}
+
 // Between them, these three hold every ready-made variant.
 Variant fixed_scores() { return variants::alibi(heads) & variants::soft_cap(30) & variants::sliding_window(100); }
 Variant masks() {
@@ -53,6 +58,8 @@ std::vector<Build> builds() {
       {"tensor_core_80_fixed_scores", 80, tensor_core(128), fixed_scores},
       {"tensor_core_80_learned_scores", 80, tensor_core(64), learned_scores},
       {"tensor_core_90_masks", 90, tensor_core(256), masks},
+      {"hopper_fixed_scores", 90, hopper(128), fixed_scores},
+      {"hopper_masks", 90, hopper(64), masks},
   };
 }
 

@@ -98,8 +98,8 @@ TEST_P(Attention, TakesMemoryLinearInLength) {
     return static_cast<double>(memory_stats(target().device).peak_bytes - before);
   };
   const bool gpu = target().device == cuda && !emulated();
-  const int64_t length = gpu ? 4096 : 256;
-  const int growth = gpu ? 16 : 4;
+  const int64_t length = gpu ? 4096 : 384;  // on Hopper, up to 256 takes less than its share
+  const int growth = gpu ? 16 : 3;
   const double small = peak(length);
   EXPECT_GE(small, static_cast<double>(8 * length * 64 * element_size(target().dtype)));
   EXPECT_LE(peak(growth * length), 1.02 * growth * small);
@@ -174,8 +174,9 @@ FG_DEVICE_SUITE(KernelChoice);
 TEST_P(KernelChoice, TakesTheFastestThatTheCardRuns) {
   const int capability = device_info(device()).compute_capability;
   const AttentionKernel general = device() == cpu ? AttentionKernel::cpu : AttentionKernel::simple;
-  const AttentionKernel fast = capability >= 80 ? AttentionKernel::tensor_core : general;
-  for (const int64_t size : {64, 128}) {
+  const AttentionKernel for_wide_heads = capability >= 80 ? AttentionKernel::tensor_core : general;
+  for (const int64_t size : {64, 128, 256}) {
+    const AttentionKernel fast = capability == 90 && size <= 128 ? AttentionKernel::hopper : for_wide_heads;
     for (const DType dtype : {bfloat16, float32, float64}) {
       const Tensor x = zeros({1, 1, 256, size}, on(dtype));
       EXPECT_STREQ(name(attention_kernel(x, x, x)), name(dtype == bfloat16 ? fast : general)) << name(dtype);
@@ -199,7 +200,10 @@ TEST_P(KernelChoice, RefusesAKernelThatCannotServe) {
     EXPECT_TRUE(throws(force(AttentionKernel::tensor_core, bfloat16), {"tensor-core", "compute capability 8.0"}));
   }
   if (device_info(cuda).compute_capability != 90) {
-    EXPECT_TRUE(throws(force(AttentionKernel::hopper, bfloat16), {"hopper"}));
+    EXPECT_TRUE(throws(force(AttentionKernel::hopper, bfloat16), {"hopper", "compute capability 9.0"}));
+  } else {
+    const Tensor wide = zeros({1, 1, 4, 136}, on(bfloat16));
+    EXPECT_TRUE(throws([&] { attention(wide, wide, wide, {.kernel = AttentionKernel::hopper}); }, {"128", "136"}));
   }
 }
 

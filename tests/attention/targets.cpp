@@ -13,6 +13,7 @@ const std::vector<Target>& targets() {
       {"cuda_simple_float32", cuda, AttentionKernel::simple, float32},
       {"cuda_simple_bfloat16", cuda, AttentionKernel::simple, bfloat16},
       {"cuda_tensor_core", cuda, AttentionKernel::tensor_core, bfloat16},
+      {"cuda_hopper", cuda, AttentionKernel::hopper, bfloat16},
   };
   return all;
 }

@@ -45,3 +45,6 @@ target_compile_options(test-emulator PRIVATE ${kernel_flags} -O0)
 set_target_properties(test-emulator PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_test(NAME emulator COMMAND test-emulator)
 set_tests_properties(emulator PROPERTIES LABELS emulated ENVIRONMENT "${FLASHGRAD_EMULATED_ENVIRONMENT}")
+
+add_test(NAME emulator-faults-plantable COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plant_faults.sh --check)
+set_tests_properties(emulator-faults-plantable PROPERTIES LABELS emulated)

@@ -88,5 +88,7 @@ void simple_forward(const AttentionArgs& args);
 void simple_backward(const AttentionBackwardArgs& args);
 void tensor_core_forward(const AttentionArgs& args);
 void tensor_core_backward(const AttentionBackwardArgs& args);
+void hopper_forward(const AttentionArgs& args);
+void hopper_backward(const AttentionBackwardArgs& args);
 
 }  // namespace flashgrad::detail::cuda::flash

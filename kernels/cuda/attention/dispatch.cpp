@@ -14,24 +14,45 @@ struct Family {
   std::string (*obstacle)(const AttentionArgs&);
   void (*forward)(const AttentionArgs&);
   void (*backward)(const AttentionBackwardArgs&);
-  bool whole_chunks;
+  /// Whether it can take a tensor as it lies in memory.
+  bool (*takes)(const View&);
 };
 
 std::string no_obstacle(const AttentionArgs& /*args*/) { return {}; }
 
-std::string tensor_core_obstacle(const AttentionArgs& args) {
+std::string lacks_capability(const char* needed) {
   const driver::Properties& card = driver::properties();
-  if (card.compute_capability < 80) {
-    return message("needs compute capability 8.0 or more, and {} has {}.{}", card.name, card.compute_capability / 10,
-                   card.compute_capability % 10);
-  }
+  return message("needs compute capability {}, and {} has {}.{}", needed, card.name, card.compute_capability / 10,
+                 card.compute_capability % 10);
+}
+
+std::string tensor_core_obstacle(const AttentionArgs& args) {
+  if (driver::properties().compute_capability < 80) return lacks_capability("8.0 or more");
   return args.q.dtype == bfloat16 ? "" : message("takes bfloat16, not {}", args.q.dtype);
+}
+
+std::string hopper_obstacle(const AttentionArgs& args) {
+  if (driver::properties().compute_capability != 90) return lacks_capability("9.0");
+  const int64_t size = std::max(args.q.shape[3], args.v.shape[3]);
+  return size <= 128 ? tensor_core_obstacle(args) : message("takes head sizes up to 128, not {}", size);
+}
+
+bool any_layout(const View& /*tensor*/) { return true; }
+
+/// The copy engine is not documented to broadcast.
+bool suits_copy_engine(const View& tensor) {
+  for (int dim = 0; dim < 3; ++dim) {
+    if (tensor.shape[dim] > 1 && tensor.strides[dim] == 0) return false;
+  }
+  return flash::in_whole_chunks(tensor);
 }
 
 /// The fastest first.
 constexpr Family families[] = {
-    {AttentionKernel::tensor_core, tensor_core_obstacle, flash::tensor_core_forward, flash::tensor_core_backward, true},
-    {AttentionKernel::simple, no_obstacle, flash::simple_forward, flash::simple_backward, false},
+    {AttentionKernel::hopper, hopper_obstacle, flash::hopper_forward, flash::hopper_backward, suits_copy_engine},
+    {AttentionKernel::tensor_core, tensor_core_obstacle, flash::tensor_core_forward, flash::tensor_core_backward,
+     flash::in_whole_chunks},
+    {AttentionKernel::simple, no_obstacle, flash::simple_forward, flash::simple_backward, any_layout},
 };
 
 const Family& choose(const AttentionArgs& args) {
@@ -52,7 +73,7 @@ const Family& choose(const AttentionArgs& args) {
 /// Stands padded copies in for tensors whose rows are not whole aligned chunks, such as heads of size 59.
 class Staging {
  public:
-  explicit Staging(const Family& family) : needed_(family.whole_chunks) {}
+  explicit Staging(const Family& family) : family_(family) {}
 
   void input(View& tensor) {
     const View original = tensor;
@@ -72,7 +93,7 @@ class Staging {
 
  private:
   bool replace(View& tensor) {
-    if (!needed_ || flash::in_whole_chunks(tensor)) return false;
+    if (family_.takes(tensor)) return false;
     tensor.shape.back() = ceil_div<int64_t>(tensor.shape.back(), 8) * 8;
     tensor.strides = contiguous_strides(tensor.shape);
     tensor.data = buffers_.emplace_back(Device::cuda, tensor.bytes()).data();
@@ -86,7 +107,7 @@ class Staging {
 
   static void copy(const View& to, const View& from) { backend().map({.out = to, .inputs = {from}}); }
 
-  bool needed_;
+  const Family& family_;
   std::list<Buffer> buffers_;
   std::vector<std::pair<View, View>> outputs_;
 };

@@ -1,0 +1,144 @@
+// Hopper's tiles, which the copy engine moves, and their products, which a warpgroup starts and later waits for.
+#pragma once
+
+#include "problem.h"
+
+namespace flashgrad::detail::cuda::flash {
+
+inline constexpr int warpgroup_size = 4 * warp_size;
+/// The side of the square that one copy moves, and the rows of a warpgroup's product.
+inline constexpr int box_side = 64;
+
+FG_DEVICE int thread_in_warpgroup() { return static_cast<int>(static_cast<unsigned>(thread_index()) % warpgroup_size); }
+/// The first row of this warp's strip, within its warpgroup's product.
+FG_DEVICE int strip_offset() { return thread_in_warpgroup() / warp_size * 16; }
+
+using cuda::pin;
+/// Keeps the compiler from touching a product's registers on the wrong side of a fence or a wait.
+template <class T, int N>
+FG_DEVICE void pin(T (&registers)[N]) {
+  FG_UNROLL
+  for (T& value : registers) pin(value);
+}
+
+/// A strip rounded to bfloat16, which is already the layout of a left operand.
+template <int Columns>
+struct RoundedStrip {
+  uint32_t fragments[Columns / 16][4];
+
+  FG_DEVICE explicit RoundedStrip(const float (&strip)[Columns / 2]) {
+    FG_UNROLL
+    for (int i = 0; i < Columns / 4; ++i) fragments[i / 4][i % 4] = pack_bfloat16(strip[2 * i], strip[2 * i + 1]);
+  }
+};
+
+/// Where a tile begins in a tensor.
+struct Origin {
+  int batch, head, row;
+};
+
+/// Panels of 64 columns. In a panel, the 16-byte chunk c of row r lies at chunk c ^ (r % 8): the 128-byte swizzle,
+/// which the copy engine and the tensor cores both know.
+template <int Rows, int Columns>
+class alignas(1024) PanelTile {
+ public:
+  /// One thread starts the copy. What the tensor lacks arrives as zeros.
+  FG_DEVICE void start_load(const TensorMap& map, Origin from, Barrier& done) {
+    FG_UNROLL
+    for (int panel = 0; panel < panels; ++panel) {
+      FG_UNROLL
+      for (int row = 0; row < Rows; row += box_side) {
+        tensor_load(panels_[panel][row], map, panel * box_side, from.row + row, from.head, from.batch, done);
+      }
+    }
+  }
+
+  /// One thread starts to copy out the 64 rows from `first_row` on.
+  FG_DEVICE void start_store(int first_row, const TensorMap& map, Origin to) const {
+    FG_UNROLL
+    for (int panel = 0; panel < panels; ++panel) {
+      tensor_store(panels_[panel][first_row], map, panel * box_side, to.row + first_row, to.head, to.batch);
+    }
+    bulk_commit();
+  }
+
+  /// A warpgroup writes its 64 rows. After a barrier, products and stores may read them.
+  FG_DEVICE void write(int first_row, const RoundedStrip<Columns>& strip) {
+    const int lane = lane_index();
+    const int row = first_row + strip_offset() + lane % 16;
+    FG_UNROLL
+    for (int i = 0; i < Columns / 16; ++i) {
+      const int chunk = i % 4 * 2 + lane / 16;
+      store_matrices(&panels_[i / 4][row][(chunk ^ lane % 8) * 8], strip.fragments[i]);
+    }
+    fence_async_proxy();
+  }
+
+  /// The operand for the `step`th 16 of a product's inner index, where that runs along the columns.
+  FG_DEVICE uint64_t across(int step, int first_row = 0) const {
+    return descriptor(panels_[0][first_row], 16) + (step / 4 * panel_bytes + step % 4 * 32) / 16;
+  }
+  /// The same where it runs down the rows.
+  FG_DEVICE uint64_t down(int step, int first_panel = 0) const {
+    return descriptor(panels_[first_panel], panel_bytes) + step * 16 * row_bytes / 16;
+  }
+
+ private:
+  static constexpr int panels = Columns / box_side;
+  static constexpr int row_bytes = 128;
+  static constexpr int panel_bytes = Rows * row_bytes;
+
+  /// Holds the start, the distances to the next panel and to the next 8 rows, all in units of 16 bytes, and the
+  /// swizzle.
+  FG_DEVICE static uint64_t descriptor(const void* start, uint64_t to_next_panel) {
+    constexpr uint64_t to_next_rows = uint64_t{8} * row_bytes;
+    constexpr uint64_t swizzle_128 = uint64_t{1} << 62;
+    return (shared_address(start) & 0x3FFFFU) / 16 | to_next_panel / 16 << 16 | to_next_rows / 16 << 32 | swizzle_128;
+  }
+
+  BFloat16 panels_[panels][Rows][box_side];
+};
+
+/// d = (64 rows of a) b^T
+template <int M, int N, int Depth>
+FG_DEVICE void start_a_bt(float (&d)[N / 2], const PanelTile<M, Depth>& a, int first_row,
+                          const PanelTile<N, Depth>& b) {
+  wgmma_fence();
+  FG_UNROLL
+  for (int step = 0; step < Depth / 16; ++step) {
+    wgmma<false, false>(d, a.across(step, first_row), b.across(step), step > 0);
+  }
+  wgmma_commit();
+}
+
+/// d += a b
+template <int Depth, int N>
+FG_DEVICE void start_add_a_b(float (&d)[N / 2], RoundedStrip<Depth>& a, const PanelTile<Depth, N>& b) {
+  pin(a.fragments);
+  pin(d);
+  wgmma_fence();
+  FG_UNROLL
+  for (int step = 0; step < Depth / 16; ++step) wgmma<true>(d, a.fragments[step], b.down(step), true);
+  wgmma_commit();
+}
+
+/// d = (one panel of a)^T (one panel of b)
+template <int Depth, int M, int N>
+FG_DEVICE void start_at_b(float (&d)[box_side / 2], const PanelTile<Depth, M>& a, int a_panel,
+                          const PanelTile<Depth, N>& b, int b_panel) {
+  wgmma_fence();
+  FG_UNROLL
+  for (int step = 0; step < Depth / 16; ++step) {
+    wgmma<true, true>(d, a.down(step, a_panel), b.down(step, b_panel), step > 0);
+  }
+  wgmma_commit();
+}
+
+/// Waits for all but the latest `Pending` products, after which `results` may be used.
+template <int Pending, class... Results>
+FG_DEVICE void await_products(Results&... results) {
+  wgmma_wait<Pending>();
+  (pin(results), ...);
+}
+
+}  // namespace flashgrad::detail::cuda::flash
