@@ -1,13 +1,99 @@
 #include "captured_step.h"
 
-#include "../tensor/impl.h"
-#include "engine.h"
+#include <list>
+
+#include "../kernels/stopwatch.h"
+#include "recording.h"
 
 namespace flashgrad {
 
+using namespace detail;
+
+namespace {
+
+// Each holds a step's worth of memory.
+constexpr size_t most_recordings = 8;
+
+/// What must be as it was for a recording to serve, beside the conditions that the step itself met.
+std::vector<int64_t> signature_of(const Tensors& arguments) {
+  std::vector<int64_t> signature = {modes().grad, static_cast<int>(modes().autocast), deterministic()};
+  for (const Tensor& argument : arguments) {
+    signature.push_back(argument.defined() ? argument.dim() : -1);
+    if (!argument.defined()) continue;
+    signature.push_back(static_cast<int>(argument.dtype()));
+    signature.insert(signature.end(), argument.shape().begin(), argument.shape().end());
+  }
+  return signature;
+}
+
+Tensor own_copy(const Tensor& x) { return x.defined() ? copy_of(x, x.dtype(), x.device()) : x; }
+
+Tensors own_copies(Tensors arguments, Device device) {
+  for (Tensor& argument : arguments) {
+    if (argument.defined()) argument = copy_of(argument, argument.dtype(), device);
+  }
+  return arguments;
+}
+
+/// Two runs can be compared bit for bit only if kernels add in a fixed order.
+class FixedOrder {
+ public:
+  explicit FixedOrder(bool wanted) : changed_(wanted && !deterministic()) {
+    if (changed_) set_deterministic(true);
+  }
+  ~FixedOrder() {
+    if (changed_) set_deterministic(false);
+  }
+  FixedOrder(const FixedOrder&) = delete;
+  FixedOrder& operator=(const FixedOrder&) = delete;
+
+ private:
+  bool changed_;
+};
+
+}  // namespace
+
 struct CapturedStep::State {
+  struct Case {
+    std::vector<int64_t> signature;
+    HostTrace rehearsal;
+    std::optional<Recording> recording;
+
+    bool serves(const std::vector<int64_t>& wanted) const {
+      return signature == wanted && (recording ? recording->trace() : rehearsal).conditions_hold();
+    }
+  };
+
   Function function;
   CaptureOptions options;
+  std::list<Case> cases;  ///< the latest first
+
+  Tensor run_on_gpu(const Tensors& arguments) {
+    const FixedOrder order(options.check);
+    const std::vector<int64_t> signature = signature_of(arguments);
+    const auto found = std::find_if(cases.begin(), cases.end(), [&](const Case& c) { return c.serves(signature); });
+    if (found == cases.end()) return rehearse(signature, arguments);
+
+    cases.splice(cases.begin(), cases, found);
+    if (!found->recording) {
+      return found->recording.emplace(function.run, own_copies(arguments, Device::cuda), found->rehearsal).result();
+    }
+    if (options.check) return found->recording->run_and_compare(function.run, own_copies(arguments, Device::cuda));
+    found->recording->replay(arguments);
+    return found->recording->result();
+  }
+
+  // A real first run makes the optimizer's state, compiles kernels and tunes products, none of which a graph can do.
+  Tensor rehearse(const std::vector<int64_t>& signature, const Tensors& arguments) {
+    if (cases.size() == most_recordings) cases.pop_back();
+    HostTrace trace;
+    Tensor result = run_watched(function.run, own_copies(arguments, Device::cuda), trace);
+    trace.touched.clear();
+    Case& added = cases.emplace_front();
+    added.signature = signature;
+    added.rehearsal = std::move(trace);
+    return result;
+  }
 };
 
 CapturedStep::CapturedStep(Function function, const CaptureOptions& options)
@@ -17,13 +103,24 @@ CapturedStep::CapturedStep(CapturedStep&&) noexcept = default;
 CapturedStep& CapturedStep::operator=(CapturedStep&&) noexcept = default;
 
 Tensor CapturedStep::call(const Tensors& arguments) {
-  detail::check(arguments.size() == state_->function.arity, "CapturedStep: the step takes {} tensors, but got {}",
-                state_->function.arity, arguments.size());
-  const Device device = state_->options.device.value_or(arguments.empty() ? best_device() : arguments[0].device());
-  Tensors copies;
-  for (const Tensor& argument : arguments) copies.push_back(detail::copy_of(argument, argument.dtype(), device));
-  const Tensor result = state_->function.run(copies);
-  return result.defined() ? detail::copy_of(result, result.dtype(), result.device()) : result;
+  check(state_ != nullptr, "CapturedStep: it has been moved from");
+  check(arguments.size() == state_->function.arity, "CapturedStep: the step takes {} tensors, but got {}",
+        state_->function.arity, arguments.size());
+  std::optional<Device> device = state_->options.device;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].defined()) continue;
+    check(!arguments[i].requires_grad() || !grad_enabled(),
+          "CapturedStep: argument {} requires a gradient, but the step gets only a copy of it; detach it, or let the "
+          "step refer to it",
+          i);
+    if (!device) device = arguments[i].device();
+  }
+  if (!device) device = best_device();
+
+  // Inside another captured step, this one becomes part of that one's graph.
+  const bool plain = device == Device::cpu || !state_->options.enabled || active_capture() != nullptr ||
+                     modes().anomaly || profiling();
+  return own_copy(plain ? state_->function.run(own_copies(arguments, *device)) : state_->run_on_gpu(arguments));
 }
 
 }  // namespace flashgrad

@@ -15,6 +15,8 @@ class Graph {
 namespace cuda {
 /// Records the kernels that `enqueue` starts on this thread, without running them.
 std::unique_ptr<Graph> record_graph(const std::function<void()>& enqueue);
+/// The size of the allocation that starts at `memory`.
+size_t allocated_bytes(void* memory);
 }  // namespace cuda
 
 /// Whether this thread's `active_capture()` only watches a step that really runs, and so may do anything.

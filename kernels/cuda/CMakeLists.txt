@@ -10,9 +10,5 @@ target_compile_options(flashgrad_cuda PRIVATE
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CONFIG:Release>>:-Xcompiler=-O1>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CONFIG:RelWithDebInfo>>:-lineinfo>")
 
-if(NOT FLASHGRAD_CUDA_ARCHITECTURES MATCHES 90a)
-  target_compile_definitions(flashgrad_cuda PRIVATE FLASHGRAD_WITHOUT_SM90A)
-endif()
-
 list(JOIN FLASHGRAD_CUDA_ARCHITECTURES "," architectures)
 set_property(SOURCE driver/probe.cpp PROPERTY COMPILE_DEFINITIONS FLASHGRAD_CUDA_ARCHITECTURES="${architectures}")

@@ -88,6 +88,11 @@ void Allocator::release_cached() noexcept {
   shared_.free.clear();
 }
 
+size_t Allocator::bytes_of(void* memory) {
+  const std::lock_guard lock(mutex_);
+  return used_.at(memory).bytes;
+}
+
 void Allocator::empty_cache() {
   const std::lock_guard lock(mutex_);
   release_cached();

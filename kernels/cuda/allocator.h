@@ -22,6 +22,7 @@ class Allocator {
   /// Throws OutOfMemory.
   void* allocate(size_t bytes);
   void release(void* memory) noexcept;
+  size_t bytes_of(void* memory);
   void empty_cache();
   MemoryStats stats();
   void reset_peak();

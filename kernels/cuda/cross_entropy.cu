@@ -7,9 +7,6 @@ namespace {
 
 constexpr int loss_threads = 512;
 
-FG_DEVICE float quick_exp(float x) { return fast_exp2(x * 1.4426950408889634F); }
-FG_DEVICE double quick_exp(double x) { return math::exp(x); }
-
 template <class T, int N>
 struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
   using W = Wide<T>;

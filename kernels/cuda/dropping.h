@@ -21,7 +21,7 @@ class Dropping {
       // Shifting, where indexing by a variable would put the bits in memory.
       const uint64_t bits = uint64_t{groups[i / 4].word[1]} << 32 | groups[i / 4].word[0];
       const int entry = N == 1 ? static_cast<int>(first & 3) : i % 4;
-      return values[i] * (dropout_.keeps(static_cast<uint32_t>(bits >> (16 * entry)) & 0xFFFFU) ? scale_ : W(0));
+      return dropout_.keeps(static_cast<uint32_t>(bits >> (16 * entry)) & 0xFFFFU) ? values[i] * scale_ : W(0);
     });
   }
 

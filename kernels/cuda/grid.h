@@ -20,6 +20,9 @@ namespace flashgrad::detail::cuda {
 
 inline constexpr int block_threads = 256;
 
+FG_DEVICE float quick_exp(float x) { return fast_exp2(x * 1.4426950408889634F); }
+FG_DEVICE double quick_exp(double x) { return math::exp(x); }
+
 inline Elements elements(const View& view) { return {view.data, view.dtype}; }
 
 /// Whether every row of the view is a whole number of aligned packs. A view that was left out does not object.

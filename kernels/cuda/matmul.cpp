@@ -50,15 +50,23 @@ void multiply_in_float32(const MatmulArgs& args) {
 
 }  // namespace
 
-void apply_epilogue(const MatmulArgs& args) {
-  const DType compute = wide(args.out.dtype);
-  if (args.bias) {
-    const View bias{args.bias.data, args.bias.dtype, args.out.shape, {0, 0, 1}};
-    backend().map({.formula = Formula::add, .compute = compute, .out = args.out, .inputs = {args.out, bias}});
-  }
-  if (args.activated) {
-    backend().map({.formula = args.activation, .compute = compute, .out = args.activated, .inputs = {args.out}});
-  }
+MatmulArgs fold_bias(MatmulArgs args) {
+  if (!args.bias) return args;
+  const View bias{args.bias.data, args.bias.dtype, args.out.shape, {0, 0, 1}};
+  backend().map({.formula = Formula::multiply_add,
+                 .compute = wide(args.out.dtype),
+                 .out = args.out,
+                 .inputs = {args.beta != 0 ? args.out : View(), View(), bias},
+                 .constants = {0, args.beta}});
+  args.bias = {};
+  args.beta = 1;
+  return args;
+}
+
+void activate(const MatmulArgs& args) {
+  if (!args.activated) return;
+  backend().map(
+      {.formula = args.activation, .compute = wide(args.out.dtype), .out = args.activated, .inputs = {args.out}});
 }
 
 void CudaBackend::matmul(const MatmulArgs& args) {
@@ -69,8 +77,9 @@ void CudaBackend::matmul(const MatmulArgs& args) {
       *view = batch_part(*view, first, std::min(max_batch, batch - first));
     }
     const bool widens = args.a.dtype == bfloat16 && driver::properties().compute_capability < 80;
+    if (widens || args.a.dtype == float64 || args.out.shape[2] % 8 != 0) part = fold_bias(part);
     if (widens) multiply_in_float32(part);
-    if (widens || !driver::matmul(part)) apply_epilogue(part);
+    if (widens || !driver::matmul(part)) activate(part);
   }
 }
 

@@ -103,6 +103,8 @@ Backend& backend() {
 
 IndexGuard index_guard(const char* op) { return the_runtime().guard(op); }
 
+size_t allocated_bytes(void* memory) { return the_runtime().allocator.bytes_of(memory); }
+
 std::unique_ptr<Graph> record_graph(const std::function<void()>& enqueue) {
   auto graph = std::make_unique<PooledGraph>();
   graph->record(enqueue);

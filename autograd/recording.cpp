@@ -1,0 +1,168 @@
+#include "recording.h"
+
+#include <deque>
+#include <map>
+
+namespace flashgrad::detail {
+namespace {
+
+constexpr size_t slot_alignment = 16;
+
+class Tracer final : public Capture {
+ public:
+  /// Without `device_slots`, it only watches.
+  Tracer(HostTrace& trace, const Buffer* device_slots) : trace_(trace), device_slots_(device_slots) {}
+
+  Tensor run(const StepFunction& step, const Tensors& arguments) {
+    const ScopedValue<Capture*> active(active_capture(), this);
+    const ScopedValue<bool> watching(capture_only_watches(), device_slots_ == nullptr);
+    const Tensor result = step(arguments);
+    return result.defined() ? alias(result) : result;
+  }
+
+  void keep(std::shared_ptr<void> memory) override { trace_.touched.insert(std::static_pointer_cast<Storage>(memory)); }
+  void valid_while(std::function<bool()> holds) override { trace_.conditions.push_back(std::move(holds)); }
+  void on_replay(std::function<void()> effect) override {
+    if (device_slots_ != nullptr) trace_.effects.push_back(std::move(effect));
+  }
+
+  const void* live_slot(const void* first, size_t bytes, std::function<void(void*)> refill) override {
+    std::vector<char>& live = trace_.live;
+    const size_t at = live.size();
+    live.resize(at + ceil_div(bytes, slot_alignment) * slot_alignment);
+    std::memcpy(&live[at], first, bytes);
+    if (device_slots_ == nullptr) return nullptr;
+    check(live.size() <= cuda::allocated_bytes(device_slots_->data()),
+          "CapturedStep: the step must do the same on each call, but it draws far more often than on its first");
+    on_replay([&live, at, refill = std::move(refill)] { refill(&live[at]); });
+    return device_slots_->data<char>() + at;
+  }
+
+ private:
+  HostTrace& trace_;
+  const Buffer* device_slots_;
+};
+
+// A storage knows its recording by the tracer's address, and may outlive both. So an address is never used twice.
+Tracer& new_recording_tracer(HostTrace& trace, const Buffer& device_slots) {
+  static std::mutex mutex;
+  static std::deque<Tracer> tracers;
+  const std::lock_guard lock(mutex);
+  return tracers.emplace_back(trace, &device_slots);
+}
+
+using Bytes = std::vector<char>;
+using Snapshot = std::map<std::shared_ptr<Storage>, Bytes>;
+
+Bytes download(const void* memory, size_t count) {
+  Bytes bytes(count);
+  if (count > 0) runtime(Device::cuda).download(bytes.data(), memory, count);
+  return bytes;
+}
+
+Bytes bytes_of(const Tensor& x) {
+  if (!x.defined()) return {};
+  const Tensor values = copy_of(x, x.dtype(), Device::cuda);
+  return download(view_of(values).data, view_of(values).bytes());
+}
+
+Snapshot snapshot(const HostTrace& trace) {
+  Snapshot taken;
+  for (const auto& storage : trace.touched) {
+    void* memory = storage->buffer.data();
+    if (storage->device == Device::cuda) taken[storage] = download(memory, cuda::allocated_bytes(memory));
+  }
+  return taken;
+}
+
+void restore(const Snapshot& taken) {
+  for (const auto& [storage, bytes] : taken) {
+    runtime(Device::cuda).upload(storage->buffer.data(), bytes.data(), bytes.size());
+  }
+}
+
+}  // namespace
+
+bool HostTrace::conditions_hold() const {
+  return std::all_of(conditions.begin(), conditions.end(), [](const auto& holds) { return holds(); });
+}
+
+Tensor run_watched(const StepFunction& step, const Tensors& arguments, HostTrace& trace) {
+  return Tracer(trace, nullptr).run(step, arguments);
+}
+
+// The live slots are allocated first. In the graph's own pool, they might share memory with an earlier kernel's output.
+Recording::Recording(const StepFunction& step, Tensors arguments, const HostTrace& rehearsal)
+    : arguments_(std::move(arguments)), live_(Device::cuda, 2 * rehearsal.live.size() + 4096) {
+  try {
+    graph_ = cuda::record_graph([&] { result_ = new_recording_tracer(trace_, live_).run(step, arguments_); });
+  } catch (...) {
+    // No kernel ran, so no copy that the step meant to refresh may pass for current.
+    for (const auto& storage : trace_.touched) ++storage->version;
+    throw;
+  }
+  launch(trace_.live);
+  versions_at_last_call_ = sum_of_versions();
+}
+
+void Recording::replay(const Tensors& arguments) {
+  load(arguments);
+  for (const auto& effect : trace_.effects) effect();
+  launch(trace_.live);
+}
+
+// The real run does the host's part, and the replay borrows its live values. The real run's outcome is the one kept.
+Tensor Recording::run_and_compare(const StepFunction& step, const Tensors& arguments) {
+  const bool changed_from_outside = sum_of_versions() != versions_at_last_call_;
+  load(arguments);
+  const Snapshot before = snapshot(trace_);
+  HostTrace real;
+  Tensor result = run_watched(step, arguments, real);
+  const Bytes result_bytes = bytes_of(result);
+  const Snapshot after = snapshot(trace_);
+
+  const char* difference = real.live.size() != trace_.live.size() ? "its random draws or optimizer steps" : nullptr;
+  if (difference == nullptr) {
+    restore(before);
+    launch(real.live);
+    for (const auto& [storage, replayed] : snapshot(trace_)) {
+      const bool used = real.touched.contains(storage) || before.at(storage) != after.at(storage);
+      if (used && replayed != after.at(storage)) difference = "a tensor that it changes";
+    }
+    if (bytes_of(result_) != result_bytes) difference = "its result";
+    restore(after);
+  }
+  versions_at_last_call_ = sum_of_versions();
+
+  // A true replay first catches up with a change from outside, such as loaded weights. This one could not.
+  const bool excused = changed_from_outside && !differed_at_last_call_;
+  differed_at_last_call_ = difference != nullptr;
+  if (difference != nullptr && !excused) {
+    fail(
+        "CapturedStep: a replay differs from the step itself in {}. C++ values and tensor handles that the step reads "
+        "are frozen when it is recorded; pass what changes as an argument, or change a tensor in place",
+        difference);
+  }
+  return result;
+}
+
+void Recording::load(const Tensors& arguments) const {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].defined()) continue;
+    copy_values(arguments_[i], arguments[i]);
+    mark_changed(arguments_[i]);
+  }
+}
+
+void Recording::launch(const std::vector<char>& live) {
+  if (!live.empty()) runtime(Device::cuda).upload(live_.data(), live.data(), live.size());
+  graph_->launch();
+}
+
+uint64_t Recording::sum_of_versions() const {
+  uint64_t sum = 0;
+  for (const auto& storage : trace_.touched) sum += storage->version;
+  return sum;
+}
+
+}  // namespace flashgrad::detail
