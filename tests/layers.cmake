@@ -1,4 +1,5 @@
 # Fails if a source includes something that its layer must not see. Run as: cmake -DROOT=<source folder> -P layers.cmake
+cmake_minimum_required(VERSION 3.22)
 
 # forbid(FOLDER PATTERN REASON)
 function(forbid folder pattern reason)
@@ -25,6 +26,29 @@ foreach(layer kernels tensor autograd ops nn)
 endforeach()
 
 forbid(kernels/portable "<" "NVRTC has no standard headers")
+
+# The public headers are those that flashgrad.h reaches.
+set(public "")
+set(waiting flashgrad.h)
+while(waiting)
+  list(POP_FRONT waiting header)
+  if(NOT header IN_LIST public)
+    list(APPEND public ${header})
+    cmake_path(GET header PARENT_PATH folder)
+    file(STRINGS ${ROOT}/${header} lines REGEX "^#include \"")
+    foreach(line ${lines})
+      string(REGEX REPLACE "^#include \"([^\"]*)\".*" "\\1" included "${line}")
+      cmake_path(APPEND folder ${included} OUTPUT_VARIABLE included)
+      cmake_path(NORMAL_PATH included)
+      list(APPEND waiting ${included})
+    endforeach()
+  endif()
+endwhile()
+
+file(GLOB_RECURSE internal RELATIVE ${ROOT} ${ROOT}/kernels/*.h ${ROOT}/tensor/*.h ${ROOT}/autograd/*.h ${ROOT}/ops/*.h
+  ${ROOT}/nn/*.h)
+list(REMOVE_ITEM internal ${public})
+list(JOIN internal "|" internal)
 foreach(folder examples bench)
-  forbid(${folder} "(\"(\\.\\./)+|<flashgrad/)(kernels|tensor|autograd|ops|nn)/" "programs use <flashgrad/flashgrad.h> alone")
+  forbid(${folder} "(\"(\\.\\./)+|<flashgrad/)(${internal})" "programs use the public API alone")
 endforeach()
