@@ -44,12 +44,22 @@ struct Sizes {
   int64_t blocks;  ///< in a head
 };
 
-/// exp(score - reference). A weight below 1e-26 of the row's largest becomes 0, or its products would be subnormal,
-/// which is slow.
-template <class T>
-FG_PORTABLE Lanes<T> weight_of(Lanes<T> score, Lanes<T> reference) {
-  const Lanes<T> gap = score - reference;
-  return select(gap < Lanes<T>(same_type<T, float> ? -60 : -600), Lanes<T>(0), math::exp(gap));
+/// exp(score - reference), where the reference is no less than the score. A float below about 1e-26 becomes 0, or its
+/// products would be subnormal, which is slow.
+FG_PORTABLE Lanes<double> weight_of(Lanes<double> score, Lanes<double> reference) { return math::exp(score - reference); }
+FG_PORTABLE Lanes<float> weight_of(Lanes<float> score, Lanes<float> reference) {
+  using L = Lanes<float>;
+  // That range needs half the work of a general exp: gap = n ln 2 + rest, and exp(gap) = 2^n exp(rest).
+  const L difference = score - reference;
+  const L gap = select(difference > L(0), L(0), difference);
+  const L rounder(0x1.8p23 + 127);  // adding it leaves the biased exponent of 2^n in the lowest bits
+  const L shifted = gap * L(1.4426950408889634) + rounder;
+  const L n = shifted - rounder;
+  const L rest = gap - n * L(0.693359375) + n * L(2.12194440e-4);
+  L series(1.0 / 5040);
+  for (const double coefficient : {1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0}) series = series * rest + L(coefficient);
+  const L power = reinterpret_cast<L::Vector>(reinterpret_cast<L::Mask>(shifted.v) << 23);
+  return select(gap < L(-60), L(0), series * power);
 }
 
 /// What one thread needs in both directions.

@@ -120,23 +120,21 @@ template <class T>
 void Scorer<T>::dropout_factors(T* factors) const {
   const Dropout dropout = args_.dropout;
   const DropoutStream stream(dropout.key.get(), block_.batch * args_.q.shape[1] + block_.head);
-  const auto factor = [&](uint32_t bits) { return dropout.keeps(bits) ? static_cast<T>(dropout.scale) : T(0); };
-  const int64_t width = width_;
+  const auto scale = static_cast<T>(dropout.scale);
+  const auto first_row = static_cast<uint32_t>(block_.first_row);
+  const auto width = static_cast<uint32_t>(width_);
 
+  // One draw serves two keys and two rows, each pair 8 apart. Both rows draw it, which keeps the lanes in order.
   for (int64_t key = 0; key < key_count_; ++key) {
     if ((key & 8) != 0) continue;
     const auto position = static_cast<uint32_t>(keys_[key]);
-    for (int64_t first = 0; first < block_.rows; first += 16) {
-      T* at = factors + key * width + first;
-      const auto row = static_cast<uint32_t>(block_.first_row + first);
-#pragma omp simd
-      for (int i = 0; i < 8; ++i) {
-        const DropoutBits bits = stream.score_group(row + i, position);
-        at[i] = factor(bits[0]);
-        at[i + 8 * width] = factor(bits[1]);
-        at[i + 8] = factor(bits[2]);
-        at[i + 8 * width + 8] = factor(bits[3]);
-      }
+    T* near = factors + key * width;
+    T* far = near + int64_t{8} * width;
+    for (uint32_t i = 0; i < width; ++i) {
+      const DropoutBits bits = stream.score_group((first_row + i) & ~8U, position);
+      const uint32_t pair = (i & 8) == 0 ? bits.word[0] : bits.word[1];
+      near[i] = dropout.keeps(pair & 0xFFFFU) ? scale : T(0);
+      far[i] = dropout.keeps(pair >> 16) ? scale : T(0);
     }
   }
 }

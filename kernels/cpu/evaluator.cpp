@@ -63,7 +63,7 @@ const void* Evaluator::fetch(Value value, Spread as) {
   with_wide_type(instruction.integer ? int64 : program_.real(), [&]<class T>(T) {
     if (!result.memory)
       result.memory = std::make_unique<Buffer>(Device::cpu, (as == Spread::uniform ? 1 : capacity_) * sizeof(T));
-    T* out = result.memory->data<T>();
+    T* out = result.target != nullptr ? static_cast<T*>(result.target) : result.memory->data<T>();
     as == own ? compute(instruction, own, out) : widen(get<T>(value, own), own, as, out);
     result.values = out;
   });

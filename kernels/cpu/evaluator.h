@@ -23,6 +23,9 @@ class Evaluator {
   /// `values` are int64_t or of the program's real type, as the input is, and are read in place.
   void set_input(int slot, const void* values);
 
+  /// Has the whole tile of `value` computed at `target` from now on, or in the evaluator's own memory for null.
+  void set_target(Value value, void* target) { results_[value].back().target = target; }
+
   Spread spread(Value value) const { return spreads_[value]; }
   /// The value for each element of the tile, row by row; or with `as`, for each of those. Valid until an input changes.
   template <class T>
@@ -33,6 +36,7 @@ class Evaluator {
  private:
   struct Result {
     const void* values = nullptr;  ///< null when out of date
+    void* target = nullptr;
     std::unique_ptr<Buffer> memory;
   };
 
