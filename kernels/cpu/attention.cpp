@@ -46,7 +46,9 @@ struct Sizes {
 
 /// exp(score - reference), where the reference is no less than the score. A float below about 1e-26 becomes 0, or its
 /// products would be subnormal, which is slow.
-FG_PORTABLE Lanes<double> weight_of(Lanes<double> score, Lanes<double> reference) { return math::exp(score - reference); }
+FG_PORTABLE Lanes<double> weight_of(Lanes<double> score, Lanes<double> reference) {
+  return math::exp(score - reference);
+}
 FG_PORTABLE Lanes<float> weight_of(Lanes<float> score, Lanes<float> reference) {
   using L = Lanes<float>;
   // That range needs half the work of a general exp: gap = n ln 2 + rest, and exp(gap) = 2^n exp(rest).
@@ -57,7 +59,8 @@ FG_PORTABLE Lanes<float> weight_of(Lanes<float> score, Lanes<float> reference) {
   const L n = shifted - rounder;
   const L rest = gap - n * L(0.693359375) + n * L(2.12194440e-4);
   L series(1.0 / 5040);
-  for (const double coefficient : {1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0}) series = series * rest + L(coefficient);
+  for (const double coefficient : {1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0})
+    series = series * rest + L(coefficient);
   const L power = reinterpret_cast<L::Vector>(reinterpret_cast<L::Mask>(shifted.v) << 23);
   return select(gap < L(-60), L(0), series * power);
 }

@@ -1,4 +1,4 @@
-// A user's elementwise expression, in runs short enough for every intermediate value to stay in the first-level cache.
+// A user's elementwise expression, in runs short enough for every intermediate value to stay in cache.
 #include "../expr/fused.h"
 
 #include "../check.h"
@@ -10,8 +10,25 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-constexpr int64_t run_length = 512;
+constexpr int64_t run_length = 1024;
 constexpr size_t cache_line = 64;
+
+/// Part of a row, where rows are counted through all dimensions but the last.
+struct Run {
+  int64_t row = 0;
+  int64_t column = 0;
+  int64_t count = 0;
+
+  int64_t offset_in(const View& view) const {
+    int64_t offset = column * view.strides.back();
+    int64_t rest = row;
+    for (int dim = view.shape.size() - 2; dim >= 0; --dim) {
+      offset += rest % view.shape[dim] * view.strides[dim];
+      rest /= view.shape[dim];
+    }
+    return offset;
+  }
+};
 
 /// One thread's.
 class Runner {
@@ -27,50 +44,38 @@ class Runner {
     });
   }
 
-  /// Rows are counted through all dimensions but the last.
-  void run(int64_t row, int64_t column, int64_t count) {
-    row_ = row;
-    column_ = column;
+  void run(const Run& run, const Run& next) {
+    const int64_t count = run.count;
     evaluator_.set_tile(1, count);
     for (int slot = 0; slot < std::ssize(inputs_); ++slot) {
       const View& in = inputs_[slot];
       void* spare = scratch_.data<double>() + slot * run_length;
       with_wide_type(is_floating(in.dtype) ? args_.program->real() : int64, [&]<class T>(T) {
-        evaluator_.set_input(slot, read_row(in, offset_in(in), in.strides.back(), count, static_cast<T*>(spare)));
+        evaluator_.set_input(slot, read_row(in, run.offset_in(in), in.strides.back(), count, static_cast<T*>(spare)));
       });
     }
     for_each_output([&]<class T>(T, const View& out, Value result) {
-      evaluator_.set_target(result, row_target<T>(out, offset_in(out), out.strides.back(), nullptr));
+      evaluator_.set_target(result, row_target<T>(out, run.offset_in(out), out.strides.back(), nullptr));
     });
-    compute();
+    compute(next);
     check_indices(count);
     for_each_output([&]<class T>(T, const View& out, Value result) {
-      write_row(out, offset_in(out), out.strides.back(), count, evaluator_.get<T>(result));
+      write_row(out, run.offset_in(out), out.strides.back(), count, evaluator_.get<T>(result));
     });
   }
 
  private:
-  int64_t offset_in(const View& view) const {
-    int64_t offset = column_ * view.strides.back();
-    int64_t row = row_;
-    for (int dim = view.shape.size() - 2; dim >= 0; --dim) {
-      offset += row % view.shape[dim] * view.strides[dim];
-      row /= view.shape[dim];
-    }
-    return offset;
-  }
-
   /// Memory would stand idle while a run is computed, so each step first asks for a share of the next run.
-  void compute() {
-    std::array<std::span<const char>, FusedArgs::max_views> next;
+  void compute(const Run& next) {
+    std::array<std::span<const char>, FusedArgs::max_views> wanted;
     size_t streams = 0;
     for (const View& view : views_) {
-      if (view.strides.back() != 1 || column_ + 2 * run_length > view.shape.back()) continue;
+      if (view.strides.back() != 1) continue;
       const size_t size = element_size(view.dtype);
-      next[streams++] = {view.as<char>() + (offset_in(view) + run_length) * size, run_length * size};
+      wanted[streams++] = {view.as<char>() + next.offset_in(view) * size, next.count * size};
     }
     for (size_t step = 0; step < steps_.size(); ++step) {
-      for (const auto bytes : std::span(next.data(), streams)) {
+      for (const auto bytes : std::span(wanted.data(), streams)) {
         const size_t share = ceil_div(bytes.size() / cache_line, steps_.size()) * cache_line;
         const size_t end = std::min((step + 1) * share, bytes.size());
         for (size_t at = step * share; at < end; at += cache_line) __builtin_prefetch(&bytes[at], 0, 2);
@@ -105,8 +110,6 @@ class Runner {
   std::vector<Value> steps_;
   Evaluator evaluator_{*args_.program, std::vector(inputs_.size(), Spread::full), run_length};
   Buffer scratch_{Device::cpu, inputs_.size() * run_length * sizeof(double)};
-  int64_t row_ = 0;
-  int64_t column_ = 0;
 };
 
 }  // namespace
@@ -117,12 +120,14 @@ void CpuBackend::fused(const FusedArgs& args) {
   const int64_t runs_per_row = ceil_div(columns, run_length);
   const int64_t runs = views[0].numel() / columns * runs_per_row;
 
+  const auto run_at = [&](int64_t index) {
+    const int64_t column = index % runs_per_row * run_length;
+    return index == runs ? Run{} : Run{index / runs_per_row, column, std::min(run_length, columns - column)};
+  };
+
   parallel_for(runs, std::min(columns, run_length), [&](int64_t begin, int64_t end) {
     Runner runner(args, views);
-    for (int64_t run = begin; run < end; ++run) {
-      const int64_t column = run % runs_per_row * run_length;
-      runner.run(run / runs_per_row, column, std::min(run_length, columns - column));
-    }
+    for (int64_t index = begin; index < end; ++index) runner.run(run_at(index), run_at(index + 1));
   });
 }
 

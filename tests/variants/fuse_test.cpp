@@ -1,5 +1,10 @@
 #include "twins.h"
 
+#ifdef FLASHGRAD_HAS_NVRTC
+#include <flashgrad/kernels/cuda/driver/nvrtc.h>
+#include <flashgrad/kernels/expr/fused.h>
+#endif
+
 namespace flashgrad::test {
 namespace {
 
@@ -69,6 +74,31 @@ TEST(Fused, MistakesAreNamed) {
   EXPECT_TRUE(throws([] { fuse(swiglu)(ones({2}), Tensor()); }, {"fuse", "undefined"}));
   const Tensor x = ones({}).set_requires_grad();
   EXPECT_TRUE(throws([&] { backward(grad({fuse(swiglu)(x, x)}, {x}, {.create_graph = true})[0]); }, {"fuse"}));
+}
+
+TEST(Fused, EachKindOfInstructionCompilesWithNvrtc) {
+#ifdef FLASHGRAD_HAS_NVRTC
+  using detail::Formula;
+  detail::Program program(float32);
+  const int table = program.capture({nullptr, bfloat16, {5}, {1}});
+  const detail::Value id = program.input(1, true);
+  detail::Value x = program.apply(Formula::add, program.input(0, false), program.read(table, {id}));
+  x = program.apply(Formula::add, x, program.apply(Formula::remainder, program.as_integer(x), id));
+  for (const Formula formula : {Formula::sigmoid, Formula::gelu, Formula::erf, Formula::maximum, Formula::where}) {
+    x = program.apply(formula, x, program.number(0.5), x);
+  }
+  const auto checks = index_checks(program, x, std::vector(2, detail::interval::anything()));
+  ASSERT_EQ(checks.size(), 1);
+  const detail::FusedArgs args = {"fuse", &program, {{.dtype = bfloat16}, {.dtype = uint8}}, {{.dtype = bfloat16}},
+                                  {x},    checks};
+
+  const auto compiled = detail::cuda::nvrtc::compile(args.source(), 80);
+  EXPECT_NE(compiled.binary.find("fused_runs"), std::string::npos);
+  EXPECT_EQ(compiled.log.find("warning"), std::string::npos) << compiled.log;
+  EXPECT_NE(compiled.log.find(" 0 bytes spill stores"), std::string::npos) << compiled.log;
+#else
+  GTEST_SKIP() << "no CUDA toolkit was found";
+#endif
 }
 
 }  // namespace

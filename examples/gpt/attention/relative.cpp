@@ -11,7 +11,7 @@ class RelativeBias : public LayerAttention {
 
   Variant variant() const override {
     return {.score = [bias = bias_](const Expr& score, const Position& p) {
-      return score + at(bias, p.head, minimum(p.query - p.key, bias.size(1) - 1));
+      return score + at(bias, p.head, clamp(p.query - p.key, 0, bias.size(1) - 1));
     }};
   }
 
