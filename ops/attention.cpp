@@ -113,7 +113,7 @@ Tensors attention_backward(Call call, const Backward& pass) {
     }
     for (int i = count; i < std::ssize(gradients); ++i) {
       variant.program.tensors[i - count] = view_of(pass.saved(2 + i));
-      variant.gradients.push_back(view_of(gradients[i]));
+      variant.gradients.push_back(gradients[i].defined() ? view_of(gradients[i]) : View{.shape = {0}});
     }
   }
   if (!call.point_at(inputs, out, lse)) {

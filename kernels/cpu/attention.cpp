@@ -347,7 +347,7 @@ void run_backward(const AttentionBackwardArgs& args) {
   const std::vector<View> captured =
       args.forward.variant != nullptr ? args.forward.variant->gradients : std::vector<View>{};
   int64_t captured_size = 0;
-  for (const View& gradient : captured) captured_size += gradient ? gradient.numel() : 0;
+  for (const View& gradient : captured) captured_size += gradient.numel();
 
   const int64_t total = n.batch * n.heads * n.blocks;
   const int64_t per_kv_head = n.group() * n.blocks;
@@ -374,7 +374,7 @@ void run_backward(const AttentionBackwardArgs& args) {
     int64_t used = 0;
     for (const View& gradient : captured) {
       share.gradients.push_back(part == 0 ? gradient.as<T>() : copies[part - 1] + used);
-      used += gradient ? gradient.numel() : 0;
+      used += gradient.numel();
     }
     Backward<T>& pass = share.pass.emplace(args, share.gradients);
     for (int64_t begin = first_block(part), end = 0; begin < first_block(part + 1); begin = end) {
@@ -403,7 +403,7 @@ void run_backward(const AttentionBackwardArgs& args) {
     }
     if (finishes || !share.dk) unfinished = &*share.pass;
     for (size_t i = 0; i < captured.size(); ++i) {
-      if (captured[i]) add_to(captured[i].as<T>(), share.gradients[i], captured[i].numel());
+      add_to(captured[i].as<T>(), share.gradients[i], captured[i].numel());
     }
   }
 }

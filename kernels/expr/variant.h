@@ -20,7 +20,7 @@ struct BoundVariant {
   Value slope = no_value;  ///< d score / d the scaled product; there whenever `score` is
   Value mask = no_value;   ///< 1 to keep or 0; left out if there is none. It never depends on the score.
   std::vector<ReadGradient> read_gradients;
-  /// In backward, one for each captured tensor: zeroed, contiguous and of the program's real dtype, or left out.
+  /// In backward, one for each captured tensor: zeroed, contiguous and of the program's real dtype, or empty.
   std::vector<View> gradients;
   /// For each instruction, whether it is an integer that fits 32 bits at every position in range.
   std::vector<bool> narrow;
