@@ -16,6 +16,9 @@ endif()
 file(GLOB program_sources CONFIGURE_DEPENDS cli/*.cpp)
 flashgrad_program(flashgrad-gpt ${program_sources})
 target_link_libraries(flashgrad-gpt PRIVATE flashgrad_gpt fmt::fmt CLI11::CLI11)
+if(TARGET flashgrad_mpi)
+  add_dependencies(flashgrad-gpt flashgrad_mpi)
+endif()
 # Parsing flags needs no speed, and CLI11 takes long to optimise.
 set_source_files_properties(cli/main.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS FLASHGRAD_VERSION="${PROJECT_VERSION}")

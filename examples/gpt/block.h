@@ -48,8 +48,10 @@ class Block : public nn::Module {
   }
 
   AttentionOptions attention_options() const {
-    return {.variant = attention_.variant(), .causal = true, .dropout = training() ? config_.attention_dropout : 0};
+    const double dropout = training() ? config_.attention_dropout : 0;
+    return {.variant = attention_.variant(), .causal = true, .dropout = dropout, .kernel = kernel_};
   }
+  void force_attention_kernel(AttentionKernel kernel) { kernel_ = kernel; }
 
   void draw_weights() const {
     const double reading = is_modern(config_) ? 0.5 / std::sqrt(config_.width) : 0.02;
@@ -90,6 +92,7 @@ class Block : public nn::Module {
   nn::Norm& norm2_;
   nn::Linear& up_;
   nn::Linear& down_;
+  AttentionKernel kernel_ = AttentionKernel::automatic;
 };
 
 }  // namespace flashgrad::gpt::detail

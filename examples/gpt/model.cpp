@@ -66,6 +66,10 @@ AttentionKernel Gpt::attention_kernel(DType dtype) const {
   return flashgrad::attention_kernel(q, q, q, blocks_[0].attention_options());
 }
 
+void Gpt::force_attention_kernel(AttentionKernel kernel) {
+  for (Block& block : blocks_) block.force_attention_kernel(kernel);
+}
+
 void Gpt::check_input(const Tensor& ids, const KvCache* cache) const {
   if (ids.dim() != 2 || ids.numel() == 0) {
     throw Error("Gpt: ids must be [batch, time] and not empty, but are " + to_string(ids.shape()));

@@ -45,6 +45,7 @@ class Gpt : public nn::Module {
   Tensors attention_weights(const Tensor& ids) const;
   /// The kernel that attention runs on, with activations of this dtype.
   AttentionKernel attention_kernel(DType dtype) const;
+  void force_attention_kernel(AttentionKernel kernel);
 
   /// Runs each block again during backward instead of keeping its activations.
   void checkpoint_activations(bool on) { checkpoint_activations_ = on; }

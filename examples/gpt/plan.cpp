@@ -152,7 +152,7 @@ Settings resumed_settings(const RunOptions& options, const CheckpointInfo& store
   if (settings.minutes != stored.settings.minutes) settings.steps = steps_in_new_time(settings, stored.progress);
   if (settings.device == "cuda" && !options.overrides.contains("device") && !cuda_available()) {
     observer.notice("the run was on a GPU, and goes on with the CPU: " + cuda_status().reason);
-    settings.device = "auto";
+    settings.device = settings.attention_kernel = "auto";
   }
   if (!options.data.empty()) settings.data = absolute(options.data);
   if (!options.val_data.empty()) settings.val_data = absolute(options.val_data);

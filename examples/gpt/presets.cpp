@@ -142,8 +142,8 @@ const std::vector<Preset>& presets() {
              {{"steps", "5000"}, {"dropout", "0.2"}}),
       preset("gpt2", "GPT-2's smallest shape, for a large text", gpt2_recipe(), {12, 12, 768, 1024, 32},
              {{"steps", "20000"}, {"lr", "6e-4"}, {"warmup", "700"}, {"eval-every", "1000"}}),
-      preset("tiny-fast", "tiny's loss in a few seconds on a CPU", modern_recipe(), {2, 4, 128, 64, 16},
-             {{"steps", "300"}, {"muon-lr", "0.03"}, {"eval-every", "300"}}),
+      preset("tiny-fast", "tiny's loss in a few seconds on a CPU", modern_recipe(), {2, 2, 64, 64, 16},
+             {{"steps", "420"}, {"muon-lr", "0.03"}, {"eval-every", "420"}}),
       preset("fast", "baby's loss in 600 steps on a GPU", modern_recipe(), {4, 4, 256, 256, 64},
              {{"steps", "600"}, {"dropout", "0.1"}, {"muon-lr", "0.04"}, {"eval-every", "600"}}),
   };

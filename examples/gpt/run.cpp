@@ -65,6 +65,7 @@ class Run {
       if (folder_ != nullptr && !options_.resume && saved_step_ == 0 && !best_) folder_->remove_run();
       throw;
     }
+    distributed::barrier();  // An exit may end the whole job, so the last save comes first.
     return {finished() ? RunResult::finished : RunResult::stopped, progress_, best_};
   }
 

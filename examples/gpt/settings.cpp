@@ -91,6 +91,8 @@ std::vector<Field> fields(Settings& s) {
             choice("device", &s.device, "auto|cpu|cuda", "auto takes the GPU if there is one"),
             choice("dtype", &s.dtype, "auto|bfloat16|float32|float64",
                    "auto is bfloat16 on a GPU that multiplies it fast, and otherwise float32"),
+            choice("attention-kernel", &s.attention_kernel, "auto|simple|tensor-core|hopper",
+                   "auto takes the fastest; the others are for a GPU"),
             {"threads", &s.threads, "CPU threads; 0 for all cores", 0, 4096},
             {"accumulate", &s.accumulate, "Split each batch into this many parts, to save memory", 1, 1 << 24},
             {"checkpoint-activations", &s.checkpoint_activations, "Run blocks again in backward, to save memory"},

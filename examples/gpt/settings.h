@@ -39,6 +39,7 @@ struct Settings {
 
   std::string device = "auto";
   std::string dtype = "auto";
+  std::string attention_kernel = "auto";
   int64_t threads = 0;
   int64_t accumulate = 1;
   bool checkpoint_activations = false;

@@ -85,6 +85,9 @@ Trainer::Trainer(Gpt& model, const Settings& settings, const Tensor& tokens)
 
   model.to(dtype_ == float64 ? float64 : float32);
   model.train();
+  for (const auto kernel : {AttentionKernel::simple, AttentionKernel::tensor_core, AttentionKernel::hopper}) {
+    if (settings.attention_kernel == name(kernel)) model.force_attention_kernel(kernel);
+  }
   model.checkpoint_activations(settings.checkpoint_activations);
   optimizers_["adamw"] = make_adamw(model, settings_);
   if (settings.optimizer == "muon") optimizers_["muon"] = make_muon(model, settings_);
