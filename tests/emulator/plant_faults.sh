@@ -17,7 +17,7 @@ each_fault() {
   "$1" "dropped wait for TMA" attention/hopper_forward.h \
     '/shared.k_channel.await(turn + 1);/d' '*cuda_hopper_length_129'
   "$1" "causal mask off by one" attention/head.h \
-    's/key <= smaller(row + p.reach,/key <= smaller(row + p.reach + 1,/' '*cuda_*_length_31'
+    's/smaller(row + p.reach,/smaller(row + p.reach + 1,/' '*cuda_*_length_31'
   "$1" "wrong swizzle" attention/hopper_tile.h \
     's/chunk ^ lane % 8/chunk ^ lane % 4/' '*cuda_hopper_length_129'
   "$1" "write past the end of a tensor" attention/strip.h \

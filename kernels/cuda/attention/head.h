@@ -60,8 +60,9 @@ struct Head {
 
   /// Rows past the last are zeros, which do no harm unless a variant changes their scores.
   FG_DEVICE bool attends(int row, int key) const {
-    bool kept = key <= smaller(row + p.reach, p.keys - 1);
-    if constexpr (Variant::has_score || Variant::has_mask) kept &= row < p.queries;
+    int last_key = smaller(row + p.reach, p.keys - 1);
+    if constexpr (Variant::has_score || Variant::has_mask) last_key = row < p.queries ? last_key : -1;
+    bool kept = key <= last_key;
     if constexpr (Variant::has_mask) kept &= Variant::mask(p.arguments, batch, head, query(row), key);
     return kept;
   }

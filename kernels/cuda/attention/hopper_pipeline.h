@@ -61,7 +61,7 @@ FG_DEVICE void run_roles(const Kernel& kernel) {
 
   auto& shared = shared_memory<typename Kernel::Shared>();
   if (thread_index() == 0) {
-    shared.init(kernel.p);
+    shared.init();
     fence_async_proxy();
   }
   sync_block();

@@ -76,11 +76,11 @@ class alignas(1024) PanelTile {
 
   /// The operand for the `step`th 16 of a product's inner index, where that runs along the columns.
   FG_DEVICE uint64_t across(int step, int first_row = 0) const {
-    return descriptor(panels_[0][first_row], 16) + (step / 4 * panel_bytes + step % 4 * 32) / 16;
+    return descriptor(panels_[0][first_row], step / 4 * panel_bytes + step % 4 * 32, 16);
   }
   /// The same where it runs down the rows.
   FG_DEVICE uint64_t down(int step, int first_panel = 0) const {
-    return descriptor(panels_[first_panel], panel_bytes) + step * 16 * row_bytes / 16;
+    return descriptor(panels_[first_panel], step * 16 * row_bytes, panel_bytes);
   }
 
  private:
@@ -90,10 +90,12 @@ class alignas(1024) PanelTile {
 
   /// Holds the start, the distances to the next panel and to the next 8 rows, all in units of 16 bytes, and the
   /// swizzle.
-  FG_DEVICE static uint64_t descriptor(const void* start, uint64_t to_next_panel) {
+  FG_DEVICE static uint64_t descriptor(const void* base, uint32_t offset, uint32_t to_next_panel) {
     constexpr uint64_t to_next_rows = uint64_t{8} * row_bytes;
     constexpr uint64_t swizzle_128 = uint64_t{1} << 62;
-    return (shared_address(start) & 0x3FFFFU) / 16 | to_next_panel / 16 << 16 | to_next_rows / 16 << 32 | swizzle_128;
+    // The sum cannot carry, and in 32 bits the compiler knows that the upper word is a constant.
+    const uint32_t lower = (shared_address(base) & 0x3FFFFU) / 16 + (offset / 16 | to_next_panel / 16 << 16);
+    return lower | to_next_rows / 16 << 32 | swizzle_128;
   }
 
   BFloat16 panels_[panels][Rows][box_side];
