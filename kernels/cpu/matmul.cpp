@@ -87,6 +87,33 @@ void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range col
   }
 }
 
+/// For a weight's gradient, whose inner dimension runs over the rows of two activations. Each thread takes the rows
+/// that it has worked on in the ops before, and the partial products are summed, which moves far less between caches.
+template <class T>
+void multiply_by_depth(const MatmulArgs& args, int threads) {
+  const int64_t depth = args.a.shape[2];
+  const int64_t size = args.out.numel();
+  const Buffer partials(Device::cpu, (threads - 1) * size * sizeof(T));
+  parallel_parts(threads, [&](int part) {
+    const int64_t first = depth * part / threads;
+    MatmulArgs share = args;
+    share.a.data = args.a.as<T>() + first * args.a.strides[2];
+    share.b.data = args.b.as<T>() + first * args.b.strides[1];
+    share.a.shape[2] = share.b.shape[1] = depth * (part + 1) / threads - first;
+    if (part > 0) {
+      share.out.data = partials.data<T>() + (part - 1) * size;
+      share.beta = 0;
+    }
+    multiply_block<T>(share, 0, {0, args.out.shape[1]}, {0, args.out.shape[2]});
+  });
+  parallel_for(size, threads, [&](int64_t begin, int64_t end) {
+    T* out = args.out.as<T>() + begin;
+    for (int part = 1; part < threads; ++part) {
+      apply_formula<T>(Formula::add, end - begin, out, out, partials.data<T>() + (part - 1) * size + begin, nullptr);
+    }
+  });
+}
+
 template <class T>
 void multiply(const MatmulArgs& args) {
   const int64_t batches = args.out.shape[0];
@@ -94,12 +121,17 @@ void multiply(const MatmulArgs& args) {
   const int64_t n = args.out.shape[2];
   // A multiply-add costs far less than an elementwise kernel's element.
   const int threads = part_count(batches * std::max(m, n), std::min(m, n) * args.a.shape[2] / 8);
+  const SerialBlas serial;
+  const int64_t depth = args.a.shape[2];
+  const bool is_deep = depth > std::max(m, n) && depth >= 64 * threads && threads * m * n < depth * (m + n);
+  if (is_deep && threads > 1 && batches == 1 && !args.bias && !args.activated)
+    return multiply_by_depth<T>(args, threads);
+
   const bool by_rows = 4 * m >= n;
   const int64_t length = by_rows ? m : n;
   const int64_t shares =
       batches % threads == 0 || batches > 4 * int64_t{threads} ? 1 : std::min<int64_t>(threads, length);
 
-  const SerialBlas serial;
   parallel_parts(threads, [&](int part) {
     for (int64_t item = batches * shares * part / threads; item < batches * shares * (part + 1) / threads; ++item) {
       const int64_t first = length * (item % shares) / shares;

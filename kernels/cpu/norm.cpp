@@ -2,19 +2,21 @@
 #include <cmath>
 
 #include "backend.h"
+#include "lanes.h"
 #include "parallel.h"
 #include "rows.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// The sum of term(i) over [0, count), in whatever order vectorises.
+/// The sum of `term` over [0, count). `term` gets a function that loads its stretch of any row, padded with `rest`.
 template <class T, class Term>
-T sum_of(int64_t count, Term term) {
-  T total = 0;
-#pragma omp simd reduction(+ : total)
-  for (int64_t i = 0; i < count; ++i) total += term(i);
-  return total;
+FG_PORTABLE T sum_of(int64_t count, Term term) {
+  Lanes<T> total(0);
+  for_lanes<T>(count, [&](int64_t at, auto n) {
+    total = total + term([&](const T* row, T rest = 0) { return Lanes<T>::load(row + at, n, rest); });
+  });
+  return total.sum();
 }
 
 /// An optional weight or bias, or else `neutral` values, so that the loops need no cases.
@@ -47,8 +49,12 @@ void normalize_rows(const NormArgs& args, int64_t begin, int64_t end) {
       sums.write(row, sum);
       x = sums.read(row);
     }
-    const T mean = args.rms ? 0 : sum_of<T>(width, [&](int64_t i) { return x[i]; }) / width;
-    const T variance = sum_of<T>(width, [&](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / width;
+    const T mean = args.rms ? 0 : sum_of<T>(width, [&](auto at) { return at(x); }) / width;
+    const auto squared_distance = [&](auto at) {
+      const Lanes<T> distance = at(x, mean) - Lanes<T>::broadcast(mean);
+      return distance * distance;
+    };
+    const T variance = sum_of<T>(width, squared_distance) / width;
     const T inverse = 1 / std::sqrt(variance + static_cast<T>(args.eps));
     args.statistics.as<T>()[2 * row] = mean;
     args.statistics.as<T>()[2 * row + 1] = inverse;
@@ -79,16 +85,18 @@ void differentiate_rows(const NormBackwardArgs& args, int64_t begin, int64_t end
     const T* dsum = args.dsum ? dsums.read(row) : zeros.data();
     const T mean = args.statistics.as<T>()[2 * row];
     const T inverse = args.statistics.as<T>()[2 * row + 1];
-    const auto normalized = [&](int64_t i) { return (x[i] - mean) * inverse; };
-    const T along_ones = args.rms ? 0 : sum_of<T>(width, [&](int64_t i) { return dout[i] * weight[i]; }) / width;
-    const T along_row = sum_of<T>(width, [&](int64_t i) { return dout[i] * weight[i] * normalized(i); }) / width;
+    const auto scaled = [&](auto at) { return at(dout) * at(weight.data()); };
+    const auto centered = [&](auto at) { return at(x) - Lanes<T>::broadcast(mean); };
+    const T along_ones = args.rms ? 0 : sum_of<T>(width, scaled) / width;
+    const T along_row = sum_of<T>(width, [&](auto at) { return scaled(at) * centered(at); }) * inverse / width;
 
     T* dx = dxs.target(row);
 #pragma omp simd
     for (int64_t i = 0; i < width; ++i) {
-      dweight[i] += dout[i] * normalized(i);
+      const T normalized = (x[i] - mean) * inverse;
+      dweight[i] += dout[i] * normalized;
       dbias[i] += dout[i];
-      dx[i] = (dout[i] * weight[i] - along_ones - normalized(i) * along_row) * inverse + dsum[i];
+      dx[i] = (dout[i] * weight[i] - along_ones - normalized * along_row) * inverse + dsum[i];
     }
     dxs.write(row, dx);
     if (args.dbranch) {
@@ -129,12 +137,12 @@ void rotate_heads(const RotaryArgs& args, int64_t begin, int64_t end) {
         continue;
       }
       const T* x = read_row(args.x, start(args.x), 1, size, &scratch[size]);
-      const T mean_square = args.normalize ? sum_of<T>(size, [&](int64_t i) { return x[i] * x[i]; }) / size : 0;
+      const T mean_square = args.normalize ? sum_of<T>(size, [&](auto at) { return at(x) * at(x); }) / size : 0;
       const T inverse = args.normalize ? 1 / std::sqrt(mean_square + static_cast<T>(args.eps)) : 1;
       T* out = row_target(args.out, start(args.out), 1, &scratch[2 * size]);
       turn<T>(out, in, turns, size / 2, inverse, args.dout ? -1 : 1);
       if (args.dout && args.normalize) {
-        const T along = sum_of<T>(size, [&](int64_t i) { return out[i] * x[i]; }) * inverse * inverse / size;
+        const T along = sum_of<T>(size, [&](auto at) { return at(out) * at(x); }) * inverse * inverse / size;
         for (int64_t i = 0; i < size; ++i) out[i] -= x[i] * along;
       }
       write_row(args.out, start(args.out), 1, size, out);
@@ -159,7 +167,8 @@ void CpuBackend::norm_backward(const NormBackwardArgs& args) {
     std::vector<std::vector<T>> shares(parts);
     parallel_parts(parts, [&](int part) {
       std::vector<T>& share = shares[part];
-      share.resize(2 * width);
+      // The spare end keeps two threads' sums out of one cache line.
+      share.resize(2 * width + 32);
       differentiate_rows<T>(args, rows * part / parts, rows * (part + 1) / parts, share.data(), share.data() + width);
     });
     T* total = shares[0].data();

@@ -1,6 +1,7 @@
 #include "parallel.h"
 
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <vector>
 
@@ -22,6 +23,29 @@ std::atomic<int>& thread_count() {
   return count;
 }
 
+using Clock = std::chrono::steady_clock;
+
+/// OpenMP's threads spin while they wait. When other programs keep the cores busy, the thread that they wait for is off
+/// its core, and an op of microseconds takes a whole time slice. So this keeps an account of the time that threads have
+/// saved, and when they cost more than that, the caller works alone for a while. The results are the same either way.
+class TeamAccount {
+ public:
+  bool allows_team(Clock::time_point now) const { return now >= alone_until_; }
+
+  void settle(Clock::duration alone, Clock::duration together, Clock::time_point now) {
+    saved_ = std::min<Clock::duration>(saved_ + alone - together, most_saved);
+    if (saved_.count() >= 0) return;
+    alone_until_ = now + std::min<Clock::duration>(-10 * saved_, longest_alone);
+    saved_ = {};
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds most_saved{100};
+  static constexpr std::chrono::milliseconds longest_alone{200};
+  Clock::duration saved_ = most_saved;
+  Clock::time_point alone_until_;
+};
+
 }  // namespace
 
 void set_num_threads(int count) {
@@ -32,16 +56,30 @@ void set_num_threads(int count) {
 int num_threads() { return thread_count(); }
 
 void detail::cpu::run_parts(int parts, void (*task)(const void*, int), const void* context) {
+  thread_local TeamAccount account;
+  const Clock::time_point start = Clock::now();
+  if (!account.allows_team(start)) {
+    for (int part = 0; part < parts; ++part) task(context, part);
+    return;
+  }
+
   std::vector<std::exception_ptr> errors(parts);
+  std::vector<Clock::duration> times(parts);
   // The team keeps one size, because OpenMP ends and restarts threads whenever it changes.
 #pragma omp parallel for num_threads(num_threads()) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {
+    const Clock::time_point begun = Clock::now();
     try {
       task(context, part);
     } catch (...) {
       errors[part] = std::current_exception();
     }
+    times[part] = Clock::now() - begun;
   }
+  // Parts are about equal, and the quickest is the least likely to have been interrupted.
+  const Clock::time_point end = Clock::now();
+  account.settle(parts * *std::min_element(times.begin(), times.end()), end - start, end);
+
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }

@@ -33,7 +33,11 @@ T* row_target(const View& view, int64_t offset, int64_t stride, T* scratch) {
 
 template <class T>
 void write_row(const View& view, int64_t offset, int64_t stride, int64_t count, const T* values) {
-  if (is_plain_row<T>(view, stride) && values == view.as<T>() + offset) return;
+  if (is_plain_row<T>(view, stride)) {
+    T* to = view.as<T>() + offset;
+    if (values != to) std::copy_n(values, count, to);
+    return;
+  }
   with_stored_type(view.dtype, [&]<class Stored>(Stored) {
     Stored* to = view.as<Stored>() + offset;
     for (int64_t i = 0; i < count; ++i) to[i * stride] = convert<Stored>(values[i]);
