@@ -1,13 +1,16 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cu *.cpp)
 list(REMOVE_ITEM sources ${FLASHGRAD_NVRTC_SOURCES})
+# This level is for the launch code. nvcc optimises kernels fully whatever it is.
+string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 flashgrad_layer(cuda ${sources})
 set_target_properties(flashgrad_cuda PROPERTIES CUDA_ARCHITECTURES "${FLASHGRAD_CUDA_ARCHITECTURES}")
 target_link_libraries(flashgrad_cuda PRIVATE flashgrad_nvrtc CUDA::cudart_static)
 
-# CMake before 3.25.2 does not know that nvcc has C++20, so the flag is given here.
+# CMake before 3.25.2 does not know that nvcc has C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set_target_properties(flashgrad_cuda PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF)
 target_compile_options(flashgrad_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Xptxas=--warn-on-spills>"
-  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CONFIG:Release>>:-Xcompiler=-O1>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xptxas=--warn-on-spills>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CONFIG:RelWithDebInfo>>:-lineinfo>")
 
 list(JOIN FLASHGRAD_CUDA_ARCHITECTURES "," architectures)
