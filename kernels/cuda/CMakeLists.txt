@@ -15,3 +15,6 @@ target_compile_options(flashgrad_cuda PRIVATE
 
 list(JOIN FLASHGRAD_CUDA_ARCHITECTURES "," architectures)
 set_property(SOURCE driver/probe.cpp PROPERTY COMPILE_DEFINITIONS FLASHGRAD_CUDA_ARCHITECTURES="${architectures}")
+
+# fmt 9 turns constexpr off for nvcc, and then does not compile as C++20.
+target_compile_definitions(flashgrad_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
