@@ -70,9 +70,10 @@ Sniffed sniff(std::string_view head, Encoding requested, const std::string& name
     if (head.starts_with(signature)) return {plain, kind};
   }
   const bool has_zero = head.find('\0') != std::string_view::npos;
-  const bool has_foreign = std::any_of(head.begin(), head.end(), [](unsigned char c) { return is_foreign_to_text(c); });
+  const size_t foreign = std::count_if(head.begin(), head.end(), [](unsigned char c) { return is_foreign_to_text(c); });
   const bool is_utf8 = valid_utf8_prefix(head) + unfinished_utf8(head) == head.size();
-  if (is_utf8 && !has_foreign) return {plain};
+  // A few stray control characters, as logs have, do not make a file binary.
+  if (is_utf8 && foreign <= head.size() / 50) return {plain};
 
   const double little = utf16_ascii_share(head, Format::utf16_little);
   const double big = utf16_ascii_share(head, Format::utf16_big);
@@ -81,7 +82,7 @@ Sniffed sniff(std::string_view head, Encoding requested, const std::string& name
     return {big > little ? Format::utf16_big : Format::utf16_little};
   }
   if (has_zero && share > 0) return {plain, "a binary file, or else UTF-16, which --encoding utf-16 reads"};
-  return {plain, has_zero || (has_foreign && !is_utf8) ? "a binary file" : ""};
+  return {plain, has_zero || (foreign > head.size() / 50 && !is_utf8) ? "a binary file" : ""};
 }
 
 std::u32string_view Decoder::decode(std::string_view bytes) {

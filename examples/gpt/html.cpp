@@ -55,6 +55,7 @@ svg text { fill: var(--faint); font-size: 12px; }
 .enlarged { display: none; }
 :checked ~ .enlarged { display: block; }
 .enlarged, .tokens { position: absolute; top: 14px; right: 16px; width: 500px; }
+.enlarged b { margin-left: 100px; }
 .enlarged i { position: absolute; top: 110px; right: 0; width: 400px; }
 .tokens { top: 24px; pointer-events: none; }
 .tokens text { font: 11px ui-monospace, monospace; fill: var(--ink); }

@@ -117,6 +117,11 @@ TEST_F(Reading, NamesTheFileTheOffsetAndTheWayOut) {
   EXPECT_TRUE(throws([] { gpt::parse_encoding("ebcdic"); }, {"ebcdic", "windows-1252"}));
 }
 
+TEST_F(Reading, TakesTextWithAStrayZeroByteForText) {
+  const std::string log = repeated("started\n", 10) + '\0' + "stopped\n";
+  EXPECT_EQ(content_of(read(log)), log);
+}
+
 TEST_F(Reading, SaysWhatIsMissingBeforeTraining) {
   EXPECT_TRUE(throws([&] { train_on(file("short.txt", "0123456789")); }, {"short.txt", "10 characters", "641"}));
   EXPECT_TRUE(throws([&] { train_on(file("empty.txt", "")); }, {"empty.txt", "0 characters", "641"}));
