@@ -34,6 +34,8 @@ std::string describe_character(char32_t character) {
   const std::string number = fmt::format("U+{:04X}", uint32_t{character});
   if (character == '\n') return "a line end (" + number + ")";
   if (character == '\t') return "a tab (" + number + ")";
+  if (character == 0xA0) return "a no-break space (" + number + ")";
+  if (character >= 0x300 && character < 0x370) return "an accent stored apart from its letter (" + number + ")";
   // A control character would act on the terminal instead of showing.
   if (character < 0x20 || (character >= 0x7F && character < 0xA0)) return number;
   return fmt::format("'{}' ({})", detail::to_utf8({&character, 1}), number);

@@ -215,6 +215,7 @@ TEST(Characters, ThatAreUnseenAreNamedCountedOrReplaced) {
   EXPECT_TRUE(
       throws([&] { tokenizer.encode(text); },
              {"other.txt", "'é' (U+00E9) 2 times, U+001B once, '✓' (U+2713) once (4 in all)", "--replace-unseen"}));
+  EXPECT_TRUE(throws([&] { tokenizer.encode("a\u0301\u00A0"); }, {"accent stored apart", "no-break space"}));
   EXPECT_TRUE(same(tokenizer.encode(text, {.replacement = "?"}), tensor({1, 0, 2, 0, 0, 0})));
   EXPECT_TRUE(throws([&] { tokenizer.encode(text, {.replacement = "ab"}); }, {"one character", "\"ab\""}));
 }
