@@ -183,6 +183,7 @@ Tensor softmax(const Tensor& x, int dim) {
 Tensor log_softmax(const Tensor& x, int dim) {
   const Tensor values = widened("log_softmax", x);
   const Tensor shifted = values - shift_for("log_softmax", values, dim);
+  if (x.numel() == 0) return to(shifted, x.dtype());
   return to(shifted - log(sum(exp(shifted), dim, true)), x.dtype());
 }
 

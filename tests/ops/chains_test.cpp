@@ -99,7 +99,7 @@ TEST_P(ChainsOfViews, MatchChainsOfCopiesOnTheCpu) {
     const Tensors gradients = grad({sum(sin(output)) + sum(inputs[0]) + sum(inputs[1])}, inputs);
     return cat({output, gradients[0], flatten(gradients[1])});
   };
-  for (unsigned seed = 0; seed < (emulated() ? 40 : 300); ++seed) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
     EXPECT_TRUE(close(evaluate(seed, device(), true), evaluate(seed, cpu, false), 1e-11)) << "seed " << seed;
   }
 }

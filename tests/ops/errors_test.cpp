@@ -183,7 +183,6 @@ const Mistake bad_values[] = {
     {TRY(multinomial(ids({2, -1}) * 1.0, 1, true)), {"multinomial"}},
     {TRY(multinomial(x({3}) * NAN, 1)), {"multinomial"}},
     {TRY(multinomial(ids({1, 0, 0}) * 1.0, 2)), {"multinomial"}},
-    {TRY(binary_cross_entropy(x({2}) * 2, x({2}))), {"binary_cross_entropy"}},
 };
 
 const Mistake mixed_devices[] = {
@@ -222,6 +221,14 @@ FG_DEVICE_SUITE(OpErrors);
 
 TEST_P(OpErrors, NameTheOpAndItsArguments) { expect_errors(bad_arguments, device()); }
 TEST_P(OpErrors, NameAValueOutOfRange) { expect_errors(bad_values, device()); }
+
+TEST_P(OpErrors, AProbabilityOutOfRangeGivesNoNumber) {
+  for (const double p : {-0.5, 1.5}) {
+    const auto loss = [&] { return binary_cross_entropy(full({2}, p, on()), ones({2}, on())).item(); };
+    EXPECT_TRUE(device() == cpu ? throws(loss, {"binary_cross_entropy", "0 to 1"})
+                                : testing::AssertionResult(std::isnan(loss())));
+  }
+}
 
 TEST(MixedDevices, NameBothCpuAnd_cuda) {
   FG_SKIP_WITHOUT_CUDA();

@@ -50,15 +50,12 @@ void expect_twins(Device device, const std::vector<Shape>& shapes, const Functio
 }
 
 // Widths below, at and past whole vectors and warps, and enough rows for several threads.
-std::vector<std::pair<int64_t, int64_t>> row_sizes(Device device) {
-  if (device == cuda && emulated()) return {{3, 7}, {5, 64}, {2, 1031}};
-  return {{3, 7}, {5, 64}, {257, 131}, {9, 4099}};
-}
+constexpr std::pair<int64_t, int64_t> row_sizes[] = {{3, 7}, {5, 64}, {257, 131}, {9, 4099}};
 
 FG_DEVICE_SUITE(FusedOp);
 
 TEST_P(FusedOp, Norms) {
-  for (const auto& [rows, width] : row_sizes(device())) {
+  for (const auto& [rows, width] : row_sizes) {
     expect_twins(
         device(), {{rows, width}, {width}, {width}}, [](const Tensors& x) { return layer_norm(x[0], x[1], x[2]); },
         [](const Tensors& x) { return composed_layer_norm(x[0]) * x[1] + x[2]; });
@@ -74,7 +71,7 @@ TEST_P(FusedOp, LayerNormKeepsItsDigitsFarFromZero) {
 }
 
 TEST_P(FusedOp, AddNormWithDropout) {
-  for (const auto& [rows, width] : row_sizes(device())) {
+  for (const auto& [rows, width] : row_sizes) {
     for (const bool rms : {false, true}) {
       const auto fused = [=](const Tensors& x) {
         const AddNormResult result = add_norm(x[0], x[1], {.weight = x[2], .rms = rms, .dropout = 0.25});
@@ -90,7 +87,7 @@ TEST_P(FusedOp, AddNormWithDropout) {
 }
 
 TEST_P(FusedOp, CrossEntropy) {
-  for (const auto& [rows, width] : row_sizes(device())) {
+  for (const auto& [rows, width] : row_sizes) {
     const int64_t classes = width - 2;
     const Tensor targets = randint(0, classes, {rows});
     const Tensor ignored = arange(rows) % 3 == 1;
@@ -109,7 +106,7 @@ TEST_P(FusedOp, CrossEntropy) {
 
 TEST_P(FusedOp, LinearWithActivations) {
   const auto affine = [](const Tensors& x) { return sum(unsqueeze(x[0], -2) * x[1], -1) + x[2]; };
-  for (const auto& [rows, width] : row_sizes(device())) {
+  for (const auto& [rows, width] : row_sizes) {
     const std::vector<Shape> shapes = {{rows, 3}, {width, 3}, {width}};
     expect_twins(
         device(), shapes, [](const Tensors& x) { return linear(x[0], x[1], x[2], Activation::gelu); },
@@ -121,7 +118,7 @@ TEST_P(FusedOp, LinearWithActivations) {
 }
 
 TEST_P(FusedOp, Embedding) {
-  for (const auto& [rows, width] : row_sizes(device())) {
+  for (const auto& [rows, width] : row_sizes) {
     const Tensor ids = randint(0, 5, {rows});
     expect_twins(
         device(), {{5, width}}, [&](const Tensors& x) { return embedding(to(ids, device()), x[0]); },
@@ -131,7 +128,7 @@ TEST_P(FusedOp, Embedding) {
 
 TEST_P(FusedOp, Rotary) {
   for (const int64_t size : {6, 64, 166}) {
-    const Shape shape = {2, emulated() ? 3 : 45, 3, size};
+    const Shape shape = {2, 45, 3, size};
     expect_twins(
         device(), {shape}, [](const Tensors& x) { return rotary(x[0], {.offset = 5000}); },
         [](const Tensors& x) { return composed_rotary(x[0], 5000); });

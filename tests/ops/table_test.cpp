@@ -120,18 +120,77 @@ AssertionResult holds_in_every_dtype_and_layout(const OpCase& op) {
 }
 
 AssertionResult matches_cpu(const OpCase& op, DType dtype) {
-  // The emulator has time for large inputs in one setting only.
-  const bool brief = op.large() && emulated();
-  if (brief && dtype != float32) return AssertionSuccess();
   const Tensors expected = evaluate(op, {dtype});
   for (const bool strided : {false, true}) {
-    if (brief && strided) continue;
     const Tensors actual = evaluate(op, {dtype, cuda, strided});
     if (actual[0].dtype() != expected[0].dtype()) return AssertionFailure() << "the dtypes differ";
     const Setting setting = {std::min(dtype, std::max(actual[0].dtype(), float32)), cuda, strided};
     if (AssertionResult result = agree(actual, expected, setting); !result) return result;
   }
   return AssertionSuccess();
+}
+
+AssertionResult holds_under_autocast(const OpCase& op) {
+  if (op.large()) return AssertionSuccess();
+  const Tensors expected = evaluate(op, {float32});
+  const Autocast autocast(bfloat16);
+  const Tensors actual = evaluate(op, {float32});
+  const auto is_narrow = [](const Tensor& x) { return x.dtype() == bfloat16; };
+  if (std::any_of(actual.begin() + 1, actual.end(), is_narrow)) return AssertionFailure() << "a gradient is bfloat16";
+  return agree(actual, expected, {bfloat16});
+}
+
+// A NaN that an op makes and discards inside itself is no anomaly.
+AssertionResult raises_no_false_anomaly(const OpCase& op) {
+  const auto has_nan = [](const Tensors& tensors) {
+    return std::any_of(tensors.begin(), tensors.end(), [](Input x) { return any(isnan(x)).item<bool>(); });
+  };
+  if (op.large() || has_nan(op.values()) || has_nan(evaluate(op))) return AssertionSuccess();
+  const DetectAnomaly detect;
+  return AssertionResult(!has_nan(evaluate(op)));
+}
+
+// Backward may reuse memory, but none that the caller or a second pass still reads.
+AssertionResult accumulates_twice(const OpCase& op) {
+  const Tensors once = op.large() ? Tensors() : evaluate(op);
+  if (once.size() < 2) return AssertionSuccess();
+  manual_seed(0);
+  const Tensors inputs = inputs_for(op);
+  const Tensor output = op(inputs);
+  const Tensor weights = output_gradient(output);
+  for (const bool retain : {true, false}) backward(output, {.grad_outputs = {weights}, .retain_graph = retain});
+  Tensors actual = {output};
+  for (const Tensor& x : differentiable(inputs)) actual.push_back(x.grad().defined() ? x.grad() / 2 : zeros_like(x));
+  if (!same(weights, output_gradient(output))) return AssertionFailure() << "the output's gradient has changed";
+  return agree(actual, once, {});
+}
+
+// The third call of a captured step is a replay, which must draw and compute what a third plain call does.
+AssertionResult replays_or_says_why_not(const OpCase& op) {
+  if (op.large()) return AssertionSuccess();
+  const auto third_result = [&](bool captured) {
+    const Tensors inputs = inputs_for(op, {float32, cuda});
+    const auto step = [&] {
+      const Tensor output = op(inputs);
+      Tensors flat = {flatten(output)};
+      if (!output.requires_grad()) return flat[0];
+      for (const Tensor& gradient : grad({sum(output * output)}, differentiable(inputs), {.allow_unused = true})) {
+        if (gradient.defined()) flat.push_back(flatten(gradient));
+      }
+      return cat(flat);
+    };
+    manual_seed(0);
+    CapturedStep call(step, {.device = cuda, .enabled = captured});
+    call();
+    call();
+    return call();
+  };
+  const std::string_view code = op.row.code;
+  for (const auto& [needs_host, called] :
+       {std::pair("multinomial(", "multinomial"), {"tensor(", "tensor"}, {"to(to(a, cpu)", "copy"}}) {
+    if (code.starts_with(needs_host)) return throws([&] { third_result(true); }, {called, "CapturedStep"});
+  }
+  return close(third_result(true), third_result(false), 1e-6);
 }
 
 bool suits_gradcheck(const OpCase& op) {
@@ -178,6 +237,9 @@ void expect_of_every_case(const std::function<AssertionResult(const OpCase&)>& c
 
 TEST(OpTable, MatchesPyTorch) { expect_of_every_case(matches_pytorch); }
 TEST(OpTable, HoldsInEveryDtypeAndLayout) { expect_of_every_case(holds_in_every_dtype_and_layout); }
+TEST(OpTable, HoldsUnderAutocast) { expect_of_every_case(holds_under_autocast); }
+TEST(OpTable, RaisesNoFalseAnomaly) { expect_of_every_case(raises_no_false_anomaly); }
+TEST(OpTable, AccumulatesOverTwoBackwardPasses) { expect_of_every_case(accumulates_twice); }
 TEST(OpTable, PassesGradcheck) { expect_of_every_case(passes_gradcheck); }
 TEST(OpTable, PassesSecondOrderGradcheckUnlessFused) { expect_of_every_case(passes_second_order); }
 
@@ -188,6 +250,11 @@ INSTANTIATE_TEST_SUITE_P(cuda, OpTableOn, testing::ValuesIn(floating_dtypes),
 TEST_P(OpTableOn, MatchesCpu) {
   FG_SKIP_WITHOUT_CUDA();
   expect_of_every_case([](const OpCase& op) { return matches_cpu(op, GetParam()); });
+}
+
+TEST(OpTable, ReplaysAsA_cuda_Graph) {
+  FG_SKIP_WITHOUT_CUDA();
+  expect_of_every_case(replays_or_says_why_not);
 }
 
 Tensor sin_with_slope_times(double factor, const Tensor& x) {
