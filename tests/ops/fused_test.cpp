@@ -24,9 +24,8 @@ Tensor composed_rotary(const Tensor& x, int64_t offset) {
 }
 
 // The output, then the gradient of each input. Every call draws the same random numbers.
-Tensors evaluate(const Function& function, const Tensors& values, DType dtype, Device device) {
-  Tensors inputs;
-  for (const Tensor& value : values) inputs.push_back(clone(to(to(value, dtype), device)).set_requires_grad());
+Tensors evaluate(const Function& function, Tensors inputs, DType dtype, Device device) {
+  for (Tensor& input : inputs) input = clone(to(to(input, dtype), device)).set_requires_grad();
   manual_seed(1);
   const Tensor output = function(inputs);
   const Tensor weights = to(randn(output.shape(), {bfloat16, device}), output.dtype());
@@ -38,6 +37,7 @@ Tensors evaluate(const Function& function, const Tensors& values, DType dtype, D
 // The twin runs on the CPU in float64, from inputs that bfloat16 holds exactly.
 void expect_twins(Device device, const std::vector<Shape>& shapes, const Function& fused, const Function& twin) {
   Tensors values;
+  values.reserve(shapes.size());
   for (const Shape& shape : shapes) values.push_back(randn(shape, {bfloat16}));
   const Tensors expected = evaluate(twin, values, float64, cpu);
   for (const auto& [dtype, limit] : {std::pair(float64, 1e-12), {float32, 1e-5}, {bfloat16, 0.02}}) {

@@ -161,8 +161,8 @@ TEST(Random, NormalNumbersHaveTheRightTails) {
 
 TEST(Random, PermutationsHoldEachNumberOnceAndAnywhere) {
   EXPECT_TRUE(same(sort(randperm(1000)).values, arange(1000)));
-  Tensors firsts;
-  for (int i = 0; i < 1000; ++i) firsts.push_back(select(randperm(4), 0, 0));
+  Tensors firsts(1000);
+  for (Tensor& first : firsts) first = select(randperm(4), 0, 0);
   EXPECT_TRUE(distributed_as(stack(firsts), std::vector(4, 0.25)));
 }
 

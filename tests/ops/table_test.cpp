@@ -102,8 +102,8 @@ AssertionResult matches_pytorch(const OpCase& op) {
   for (const DType dtype : floating_dtypes) signature += std::string(" ") + name(op(inputs_for(op, {dtype})).dtype());
   if (signature != stored->first) return AssertionFailure() << signature << "\nbut PyTorch has\n" << stored->first;
 
-  Tensors digests;
-  for (const Tensor& result : results) digests.push_back(digest(result));
+  Tensors digests = results;
+  for (Tensor& result : digests) result = digest(result);
   // Integer inputs give float32 results, which two libraries may round differently.
   return close(cat(digests), stored->second, results[0].dtype() == float32 ? 1e-6 : 1e-11);
 }

@@ -12,8 +12,9 @@ int main(int argc, char** argv) try {
     file.metadata[op.fixture_name()] = "";
     int position = 0;
     for (const Tensor& input : op.values()) {
-      const std::string name = op.inputs + " #" + std::to_string(position++);
-      file.tensors[name + (input.requires_grad() ? " grad" : "")] = detach(input);
+      std::string name = op.inputs + " #";
+      name.append(std::to_string(position++)).append(input.requires_grad() ? " grad" : "");
+      file.tensors[name] = detach(input);
     }
   }
   save_safetensors(argv[1], file);
