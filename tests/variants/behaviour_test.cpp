@@ -14,9 +14,7 @@ const KernelCase& exact_on(Device device) { return kernel_cases()[device == cpu 
 /// Scores that read table[query - key + shift]. All the uses of it share one kernel.
 Tensor by_distance(const Tensors& x, int64_t shift, bool causal) {
   const auto score = [&](const Expr& s, const Position& p) { return s + at(x[3], p.query - p.key + shift); };
-  Tensor out = attention(x[0], x[1], x[2], {.score = score, .causal = causal});
-  synchronize(out.device());
-  return out;
+  return attention(x[0], x[1], x[2], {.score = score, .causal = causal});
 }
 
 TEST_P(Variants, ATableOf130IsNeverReadForPaddingOrMaskedPositions) {
@@ -35,9 +33,21 @@ TEST_P(Variants, ATableOf130IsNeverReadForPaddingOrMaskedPositions) {
 
 TEST_P(Variants, AnIndexOutOfRangeThrows) {
   const Tensors x = exact_on(device()).place(attention_inputs({1, 1, 10, 10}, 8, {exact_randn({10})}));
-  EXPECT_TRUE(throws([&] { by_distance(x, 1, true); }, {"attention", "index 10", "out of range"}));
-  EXPECT_TRUE(throws([&] { by_distance(x, 0, false); }, {"attention", "index -", "out of range"}));
-  EXPECT_NO_THROW(by_distance(x, 0, true));
+  EXPECT_TRUE(throws([&] { by_distance(x, 1, true).to_vector(); }, {"attention", "index 10", "out of range"}));
+  EXPECT_TRUE(throws([&] { by_distance(x, 0, false).to_vector(); }, {"attention", "index -", "out of range"}));
+  EXPECT_NO_THROW(by_distance(x, 0, true).to_vector());
+}
+
+TEST_P(Variants, ACapturedStepSeesNewValuesInACapturedTensor) {
+  const Tensors x = exact_on(device()).place(attention_inputs({1, 1, 10, 10}, 8, {exact_randn({10})}));
+  const auto table_gradient = [&](const Tensor& q) {
+    return grad({sum(square(by_distance({q, x[1], x[2], x[3]}, 0, true)))}, {x[3]})[0];
+  };
+  CapturedStep step(table_gradient);
+  for (int round = 0; round < 4; ++round) {
+    copy_(detach(x[3]), exact_randn({10}));
+    EXPECT_TRUE(close(step(detach(x[0])), table_gradient(x[0]), 1e-12)) << round;
+  }
 }
 
 TEST_P(Variants, ABiasOfTheLowestFloatStaysFinite) {
@@ -125,6 +135,22 @@ TEST(Variant, ACapturedTensorAloneCanNeedAGradientAndMustNotChange) {
   EXPECT_TRUE(all(slopes.grad() != 0).item<bool>());
   fill_(detach(slopes), 2);
   EXPECT_TRUE(throws([&] { backward(loss); }, {"attention"}));
+}
+
+TEST(Variant, UnderAutocastEachGradientHasItsTensorsDtype) {
+  const Tensors x = {randn({1, 2, 5, 4}, {float32, cpu, true}), ones({2}, {float64, cpu, true}),
+                     randn({5, 5}, {bfloat16, cpu, true})};
+  const auto gradients = [&](DType dtype) {
+    const Autocast autocast(dtype);
+    const Tensor out = attention(x[0], x[0], x[0], {.variant = variants::alibi(x[1]) & variants::dense_bias(x[2])});
+    EXPECT_EQ(out.dtype(), dtype);
+    return grad({sum(square(out))}, x);
+  };
+  const Tensors mixed = gradients(bfloat16), full = gradients(float32);
+  for (size_t i = 0; i < x.size(); ++i) {
+    EXPECT_EQ(mixed[i].dtype(), x[i].dtype());
+    EXPECT_TRUE(close(mixed[i], full[i], 5e-2));
+  }
 }
 
 TEST(Variant, DividesIntegersExactly) {

@@ -193,7 +193,8 @@ void expect_agreement(const KernelCase& kernel, const Tensors& inputs, const Fun
   const Tensor actual = fused(placed);
   EXPECT_LE(relative_error(actual, expected), tolerance);
 
-  const Tensor incoming = exact_randn(expected.shape());
+  // With noise alone, a gradient that sums over the whole output could cancel to nearly nothing but rounding errors.
+  const Tensor incoming = to(to(exact_randn(expected.shape()) + detach(expected), bfloat16), float64);
   backward(expected, {.grad_outputs = {incoming}});
   backward(actual, {.grad_outputs = {to(to(incoming, actual.dtype()), kernel.device)}});
   for (size_t i = 0; i < inputs.size(); ++i) {
