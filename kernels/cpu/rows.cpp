@@ -44,9 +44,8 @@ void write_row(const View& view, int64_t offset, int64_t stride, int64_t count, 
   });
 }
 
-// Flattened, because the compiler would leave a call to exp in each loop.
 template <class T>
-[[gnu::flatten]] void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b, const T* c) {
+void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b, const T* c) {
   with_formula<T>(formula, [=]<class Function>(Function function) {
     const T* second = Function::operands > 1 ? b : a;
     const T* third = Function::operands > 2 ? c : a;
