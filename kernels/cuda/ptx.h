@@ -100,18 +100,20 @@ FG_DEVICE void copy_async_wait() {
   FG_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Four 8 x 8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8.
-FG_DEVICE void load_matrices(uint32_t (&r)[4], const void* row) {
-  FG_AMPERE_ASM("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+/// Four 8 x 8 matrices of 16-bit values. For lane l, `row` plus `offset` bytes is row l % 8 of matrix l / 8. A constant
+/// offset ends up inside the instruction; added outside, each sum would be kept in a register of its own.
+FG_DEVICE void load_matrices(uint32_t (&r)[4], const void* row, int offset = 0) {
+  FG_AMPERE_ASM("{.reg .b32 at; add.s32 at, %4, %5; ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [at];}"
                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                : "r"(shared_address(row))
+                : "r"(shared_address(row)), "r"(offset)
                 : "memory");
 }
-FG_DEVICE void load_matrices_transposed(uint32_t (&r)[4], const void* row) {
-  FG_AMPERE_ASM("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                : "r"(shared_address(row))
-                : "memory");
+FG_DEVICE void load_matrices_transposed(uint32_t (&r)[4], const void* row, int offset = 0) {
+  FG_AMPERE_ASM(
+      "{.reg .b32 at; add.s32 at, %4, %5; ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [at];}"
+      : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+      : "r"(shared_address(row)), "r"(offset)
+      : "memory");
 }
 
 /// d (16 x 8, float32) += a (16 x 16) b (16 x 8), across a warp.

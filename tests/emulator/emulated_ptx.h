@@ -84,8 +84,12 @@ void copy_async_wait() {
   emulator::copy_async_wait(Pending);
 }
 
-inline void load_matrices(uint32_t (&r)[4], const void* row) { emulator::load_matrices(r, row, false); }
-inline void load_matrices_transposed(uint32_t (&r)[4], const void* row) { emulator::load_matrices(r, row, true); }
+inline void load_matrices(uint32_t (&r)[4], const void* row, int offset = 0) {
+  emulator::load_matrices(r, static_cast<const char*>(row) + offset, false);
+}
+inline void load_matrices_transposed(uint32_t (&r)[4], const void* row, int offset = 0) {
+  emulator::load_matrices(r, static_cast<const char*>(row) + offset, true);
+}
 inline void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) { emulator::mma(d, a, b0, b1); }
 
 inline constexpr bool hopper_target = true;

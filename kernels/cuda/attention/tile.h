@@ -34,11 +34,31 @@ struct RegisterTile {
   FG_DEVICE Fragment left(int row, int column) const { return fragments[row / 16][column / 16]; }
 };
 
-/// The part of a shared tile from one element on, as an operand. `first_row` and `first_column` are the tile's own.
-template <class Tile, bool Transposed>
+/// Rows of Columns elements are stored in order, but the chunks of each row are shuffled ("swizzled"). The same chunk
+/// of eight successive rows then lies in eight different groups of banks, and ldmatrix reads them at once.
+///
+/// This is where a chunk of the block at (row, column) lies, where `row` is a multiple of 8 and column / 8 has no bit
+/// in common with `chunk_within`. Only the last two arguments vary by lane.
+template <int Columns>
+struct Swizzled {
+  unsigned of_lane;  ///< takes only a few values, which stay in registers
+  int of_block;      ///< a constant
+
+  FG_DEVICE Swizzled(int row, int column, unsigned row_within, unsigned chunk_within) {
+    constexpr int row_chunks = Columns / 8;
+    constexpr int shuffled = smaller(row_chunks, 8);  // the banks span 8 chunks; shorter rows share a span
+    of_lane = (row_within * row_chunks + (chunk_within ^ (row_within / (8 / shuffled) % shuffled))) ^ (column >> 3 & 7);
+    of_block = row * row_chunks + (column >> 6) * 8;
+  }
+
+  FG_DEVICE Chunk* in(Chunk* tile) const { return tile + of_lane + of_block; }
+};
+
+/// Part of a shared tile, as an operand.
+template <int Columns, bool Transposed>
 struct TileOperand {
-  const Tile& tile;
-  int first_row, first_column;
+  const Chunk* first_row;
+  int first_column;
 
   FG_DEVICE Fragment left(int row, int column) const { return load<true>(row, column); }
   FG_DEVICE Fragment right(int row, int column) const { return load<false>(row, column); }
@@ -47,37 +67,32 @@ struct TileOperand {
   template <bool Left>
   FG_DEVICE Fragment load(int row, int column) const {
     const int lane = lane_index();
-    const Chunk* address =
-        Transposed ? &tile.at(first_row + column, first_column + row, lane / 16 * 8 + lane % 8, lane / 8 % 2)
-                   : &tile.at(first_row + row, first_column + column, lane % 16, lane / 16);
+    const auto at = Transposed ? Swizzled<Columns>(column, first_column + row, lane / 16 * 8 + lane % 8, lane / 8 % 2)
+                               : Swizzled<Columns>(row, first_column + column, lane % 16, lane / 16);
     Fragment fragment;
     if constexpr (Left == Transposed) {
-      load_matrices_transposed(fragment.pair, address);
+      load_matrices_transposed(fragment.pair, first_row + at.of_lane, 16 * at.of_block);
     } else {
-      load_matrices(fragment.pair, address);
+      load_matrices(fragment.pair, first_row + at.of_lane, 16 * at.of_block);
     }
     return fragment;
   }
 };
 
-/// Row-major, except that the chunks of each row are shuffled ("swizzled"). The same chunk of eight successive rows
-/// then lies in eight different groups of banks, and ldmatrix reads them at once.
 template <int Rows, int Columns>
 class SharedTile {
  public:
-  FG_DEVICE TileOperand<SharedTile, false> from(int row = 0, int column = 0) const { return {*this, row, column}; }
-  FG_DEVICE TileOperand<SharedTile, true> transposed(int column = 0) const { return {*this, 0, column}; }
-
-  /// A chunk of the 16 x 16 block at (row, column). Only the last two arguments vary by lane, so the compiler keeps a
-  /// few addresses and reaches the rest by constant offsets.
-  FG_DEVICE const Chunk& at(int row, int column, int row_within, int chunk_within) const {
-    return chunks_[index(row, column, row_within, chunk_within)];
+  FG_DEVICE TileOperand<Columns, false> from(int row = 0, int column = 0) const {
+    return {chunks_ + row * row_chunks, column};
   }
+  /// The transpose of the columns from `column` on.
+  FG_DEVICE TileOperand<Columns, true> transposed(int column = 0) const { return {chunks_, column}; }
 
   /// The block starts to copy a tile, with zeros for the rows and columns that the tensor lacks.
   template <int Threads>
   FG_DEVICE void start_load(Slab<BFloat16> from) {
     constexpr int rows_a_pass = Threads / row_chunks;
+    static_assert(Rows % rows_a_pass == 0);
     const auto thread = static_cast<unsigned>(thread_index());
     const auto first = static_cast<int>(thread / row_chunks);
     const auto chunk = static_cast<int>(thread % row_chunks);
@@ -85,8 +100,7 @@ class SharedTile {
     const BFloat16* source = from.row(first) + 8 * chunk;
     FG_UNROLL
     for (int row = 0; row < Rows; row += rows_a_pass, source += rows_a_pass * from.stride) {
-      if (rows_a_pass > Rows && first >= Rows) break;
-      copy_async(&chunks_[index(row / 8 * 8, 0, first + row % 8, chunk)], source, row < rows_left);
+      copy_async(Swizzled<Columns>(row / 8 * 8, 0, first + row % 8, chunk).in(chunks_), source, row < rows_left);
     }
   }
 
@@ -99,8 +113,9 @@ class SharedTile {
       FG_UNROLL
       for (int i = 0; i < Width / 4; ++i) {
         const int column = i / 4 * 16;
-        Chunk& chunk = chunks_[index(first_row + row + i % 2 * 8, column + i / 2 % 2 * 8, lane / 4, 0)];
-        chunk.pair[lane % 4] = from.left(row, column).pair[i % 4];
+        Chunk* chunk = Swizzled<Columns>(row + i % 2 * 8, column + i / 2 % 2 * 8, lane / 4, 0)
+                           .in(chunks_ + first_row * row_chunks);
+        chunk->pair[lane % 4] = from.left(row, column).pair[i % 4];
       }
     }
   }
@@ -112,25 +127,15 @@ class SharedTile {
     sync_warp();
     constexpr int width_chunks = Width / 8;
     const int chunk = lane_index() % width_chunks;
-    FG_UNROLL
-    for (int pass = 0; pass < 16 * Strips; pass += warp_size / width_chunks) {
-      const int row = pass + lane_index() / width_chunks;
-      if (row < to.rows && 8 * chunk < to.columns) {
-        reinterpret_cast<Chunk*>(to.row(row))[chunk] = at(first_row, 0, row, chunk);
-      }
+    const int rows = 8 * chunk < to.columns ? smaller(to.rows, 16 * Strips) : 0;
+    for (int row = lane_index() / width_chunks; row < rows; row += warp_size / width_chunks) {
+      reinterpret_cast<Chunk*>(to.row(row))[chunk] =
+          *Swizzled<Columns>(0, 0, row, chunk).in(chunks_ + first_row * row_chunks);
     }
   }
 
  private:
   static constexpr int row_chunks = Columns / 8;
-  static constexpr int shuffled = smaller(row_chunks, 8);  ///< the banks span 8 chunks; shorter rows share a span
-
-  /// `row` is a multiple of 8, and column / 8 has no bit in common with `chunk_within`.
-  FG_DEVICE static unsigned index(unsigned row, unsigned column, unsigned row_within, unsigned chunk_within) {
-    const unsigned of_lane = row_within * row_chunks + (chunk_within ^ (row_within / (8 / shuffled) % shuffled));
-    return row * row_chunks + column / 64 * 8 + (of_lane ^ (column / 8 % 8));
-  }
-
   Chunk chunks_[Rows * row_chunks];
 };
 
