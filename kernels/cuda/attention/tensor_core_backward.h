@@ -21,7 +21,7 @@ struct BackwardShape {
   FG_PORTABLE constexpr int parts() const { return ceil_div(size, 128); }
   /// After these comes a GradientTable for each warp, if captured tensors need gradients.
   FG_PORTABLE constexpr int shared_bytes() const {
-    return 4 * keys() * size + stages * rows * (4 * size + 8) + 2 * keys() * rows;
+    return 4 * keys() * size + stages * rows * (4 * size + 8) + 2 * keys() * rows + 16;
   }
 };
 
@@ -56,6 +56,7 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
     SharedTile<keys, Size> k, v;
     SharedTile<keys, rows> grads;
     Queries queries[stages];
+    DropoutStream random;
   };
   static_assert(sizeof(Shared) == backward_shape(Size, Roomy).shared_bytes());
 
@@ -65,7 +66,7 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
     auto& shared = shared_memory<Shared>();
     const KeyBlock block = KeyBlock::at(p, block_index() / parts);
     const int first_column = block_index() % parts * columns;
-    const int warp_key = warp_index() * strips * 16;
+    const int warp_key = shuffle(warp_index(), 0) * strips * 16;
     CapturedGradients<Variant> captured(p, reinterpret_cast<GradientTable<float>*>(&shared + 1) + warp_index());
 
     for (int first_key = block.split * keys; first_key < p.keys; first_key += p.splits * keys) {
@@ -80,7 +81,7 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
         TileWalk<Variant, Along::rows> walk(head, {0, rows, first_key, keys});
         Step step = walk.next();
         if (step) start_load(shared.queries[0], head, step.first);
-        const DropoutStream random = head.dropout_stream();
+        if (p.dropout.active() && thread_index() == 0) shared.random = head.dropout_stream();
 
         for (int stage = 0; step; stage ^= stages - 1) {
           copy_async_wait<0>();
@@ -96,7 +97,7 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
           FG_UNROLL
           for (int s = 0; s < strips; ++s) {
             differentiate_strip(weights[s], grads[s], head, {step.first, first_key + warp_key + 16 * s}, step.partial,
-                                random, now.shift, now.delta, captured, first_column == 0);
+                                shared.random, now.shift, now.delta, captured, first_column == 0);
           }
           captured.end_tile();
           const RegisterTile<strips, rows> rounded_weights(weights);

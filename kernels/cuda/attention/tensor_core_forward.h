@@ -14,7 +14,7 @@ struct ForwardShape {
   int strips;  ///< for each warp; two share each read of K and V
 
   FG_PORTABLE constexpr int rows() const { return threads / warp_size * strips * 16; }
-  FG_PORTABLE constexpr int shared_bytes() const { return 2 * size * (rows() + 2 * keys); }
+  FG_PORTABLE constexpr int shared_bytes() const { return 2 * size * (rows() + 2 * keys) + 16; }
 };
 
 /// `size` is the head size, rounded up to 32, 64, 128 or 256. Registers set the limits.
@@ -29,6 +29,7 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
   struct Shared {
     SharedTile<rows, Size> q;
     SharedTile<keys, Size> k, v;
+    DropoutStream random;  ///< here, so that it takes no registers between its uses
   };
   static_assert(sizeof(Shared) == forward_shape(Size).shared_bytes());
 
@@ -39,7 +40,7 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
     const auto block = QueryBlock<Variant>::at(p, block_index(), rows);
     const Head<Variant> head = block.head;
     const int kv_head = head.kv_head();
-    const int warp_row = warp_index() * strips * 16;
+    const int warp_row = shuffle(warp_index(), 0) * strips * 16;
     const int first_row = block.first_row + warp_row;
     const auto start_load = [&](auto& tile, const HeadTensor& tensor, int tensor_head, int row) {
       tile.template start_load<threads>(tensor.from<BFloat16>(head.batch, tensor_head, row));
@@ -52,7 +53,7 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
       start_load(shared.q, p.q, head.head, block.first_row);
       start_load(shared.k, p.k, kv_head, step.first);
     }
-    const DropoutStream random = head.dropout_stream();
+    if (p.dropout.active() && thread_index() == 0) shared.random = head.dropout_stream();
     RunningSoftmax<Variant> softmax[strips];
     float out[strips][Size / 2] = {};
 
@@ -80,7 +81,7 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
       if (p.dropout.active()) {
         FG_UNROLL
         for (int s = 0; s < strips; ++s) {
-          draw_dropout<keys / 2>(p.dropout, random, Corner<false>{first_row + 16 * s, step.first},
+          draw_dropout<keys / 2>(p.dropout, shared.random, Corner<false>{first_row + 16 * s, step.first},
                                  [&](int e, bool kept) { weights[s][e] = kept ? weights[s][e] : 0; });
         }
       }

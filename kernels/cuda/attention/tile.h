@@ -93,7 +93,7 @@ class SharedTile {
   FG_DEVICE void start_load(Slab<BFloat16> from) {
     constexpr int rows_a_pass = Threads / row_chunks;
     static_assert(Rows % rows_a_pass == 0);
-    const auto thread = static_cast<unsigned>(thread_index());
+    const auto thread = static_cast<unsigned>(fresh_thread_index());
     const auto first = static_cast<int>(thread / row_chunks);
     const auto chunk = static_cast<int>(thread % row_chunks);
     const int rows_left = 8 * chunk < from.columns ? from.rows - first : 0;
@@ -107,7 +107,7 @@ class SharedTile {
   /// A warp writes its strips, from `first_row` on.
   template <int Strips, int Width>
   FG_DEVICE void write(int first_row, const RegisterTile<Strips, Width>& from) {
-    const int lane = lane_index();
+    const int lane = fresh_lane_index();
     FG_UNROLL
     for (int row = 0; row < 16 * Strips; row += 16) {
       FG_UNROLL
