@@ -8,7 +8,7 @@
 #include <flashgrad/kernels/cuda/driver/nvrtc.h>
 #include <flashgrad/ops/tracing.h>
 
-#include <chrono>
+#include <ctime>
 #include <iostream>
 
 namespace flashgrad::test {
@@ -70,10 +70,10 @@ TEST_P(Nvrtc, CompilesWithoutWarnings) {
   const detail::TracedVariant traced({.variant = build.variant()}, {1, heads, length, length});
   const auto bound = detail::bind_variant(traced, {1, heads, length, length}, float32, cpu);
 
-  const auto start = std::chrono::steady_clock::now();
+  const std::clock_t start = std::clock();
   const auto compiled = detail::cuda::nvrtc::compile(source_text(build.kernels, &bound.variant), build.capability);
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-  std::cout << compiled.log << "compiled in " << took.count() << " s\n";
+  const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  std::cout << compiled.log << "compiled in " << seconds << " s of processor time\n";
 
   for (const char* symbol : {"attention_forward", "attention_backward", "attention_mask_map"}) {
     EXPECT_NE(compiled.binary.find(symbol), std::string::npos) << symbol;
