@@ -6,9 +6,11 @@ Run it with a Python that has PyTorch, on a machine that is doing nothing else.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +55,70 @@ def compare_step(args: argparse.Namespace) -> None:
     print_table(table)
 
 
-COMPARISONS = {"step": compare_step}
+def total_ms(row: Row) -> float:
+    return float(row["fwd_ms"] + row["bwd_ms"])
+
+
+def attention_case(row: Row) -> str:
+    if "variant" in row:
+        return str(row["variant"])
+    dropout = f", dropout {row['dropout']}" if row["dropout"] else ""
+    return " x ".join(map(str, row["shape"])) + (", causal" if row["causal"] else ", full") + dropout
+
+
+def print_attention_ratios(ours: list[Row], theirs: list[Row], peer: str) -> None:
+    """Forward plus backward, of the cases that both sides ran."""
+    peers = {attention_case(row): row for row in theirs if row["peer"] == peer}
+    pairs = [(row, peers[attention_case(row)]) for row in ours]
+    ratios = [total_ms(b) / total_ms(a) for a, b in pairs]
+    table = [["case", f"flashgrad {ours[0]['kernel']}, ms", f"{peer}, ms", "speed-up"]]
+    for pair, ratio in zip(pairs, ratios, strict=True):
+        times = [f"{row['fwd_ms']:.3f} + {row['bwd_ms']:.3f}" for row in pair]
+        table.append([attention_case(pair[0]), *times, f"{ratio:.2f}"])
+    print(f"\n{ours[0]['device']}, PyTorch {theirs[0]['torch']}\n")
+    print_table([*table, ["geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}"]])
+
+
+def compare_attention(args: argparse.Namespace) -> None:
+    def ours(*words: str) -> list[Row]:
+        return rows_of(args.bench, "attention", *words, "--device", args.device, "--json")
+
+    def theirs(suite: str) -> list[Row]:
+        return rows_of(sys.executable, HERE / "peers/attention.py", suite, "--device", args.device)
+
+    gpu = args.device == "cuda"
+    for suite in args.cases or ["plain", "variants", "memory"]:
+        if suite == "plain":
+            mine, peers = ours(suite), theirs(suite)
+            print_attention_ratios(mine, peers, "cudnn" if gpu else "pytorch")
+            if gpu:
+                print_attention_ratios(ours(suite, "--kernel", "tensor-core"), peers, "flash2")
+        elif suite == "variants" and gpu:
+            with tempfile.TemporaryDirectory() as cache:  # empty, so that the first run compiles
+                os.environ["FLASHGRAD_CACHE_DIR"] = cache
+                new, cached = ours(suite, "--rounds", "1"), ours(suite)
+                del os.environ["FLASHGRAD_CACHE_DIR"]
+            peers = theirs(suite)
+            print_attention_ratios(cached, peers, "flex")
+            print()
+            table = [["first call", "flashgrad, s", "from its cache, s", "flex, s"]]
+            for rows in zip(new, cached, peers, strict=True):
+                table.append([rows[0]["variant"], *(f"{row['first_call_s']:.2f}" for row in rows)])
+            print_table(table)
+        elif suite == "variants":
+            base, *changed = ours("plain", suite)
+            table = [["variant", "flashgrad, ms", "times plain causal"]]
+            for row in changed:
+                table.append([row["variant"], f"{total_ms(row):.1f}", f"{total_ms(row) / total_ms(base):.2f}"])
+            print()
+            print_table(table)
+        else:
+            short, long = ours(suite)
+            peaks = ", ".join(f"{row['peak_mib']} MiB at length {row['shape'][2]}" for row in (short, long))
+            print(f"\nPeak memory: {peaks}: {long['peak_mib'] / short['peak_mib']:.2f} times")
+
+
+COMPARISONS = {"step": compare_step, "attention": compare_attention}
 
 
 def default_device() -> str:
