@@ -107,6 +107,31 @@ TEST_P(Ranks, AverageAParameterThatOnlySomeUse) {
   EXPECT_TRUE(close(weights[1].grad(), full({3}, 1.0 / world_size()), 1e-7));
 }
 
+TEST_P(Ranks, SendABucketBeforeBackwardHasFinished) {
+  const Tensor early = ones({2, 4}, on(float64, true));
+  const Tensor late = ones({3, 4}, on(float32, true));
+  nn::DataParallel parallel({early, late});
+  const Tensor hidden = exp(early);
+  const Tensor loss = sum(linear(to(hidden, float32), late));
+
+  // Sending starts with a copy into the bucket, which a profiler sees.
+  const auto copies_before_the_last_layer = [&](const std::function<void()>& pass) {
+    const Profiler profiler;
+    int64_t copies = 0;
+    const HookHandle hook = register_hook(hidden, [&](const Tensor& /*grad*/) {
+      for (const ProfileEntry& entry : profiler.entries()) copies += entry.name == "copy float32" ? entry.calls : 0;
+      return Tensor();
+    });
+    pass();
+    hook.remove();
+    late.set_grad({});
+    return copies;
+  };
+  const int64_t plain = copies_before_the_last_layer([&] { backward(loss, {.retain_graph = true}); });
+  const int64_t sending = copies_before_the_last_layer([&] { parallel.backward(loss); });
+  EXPECT_EQ(sending > plain, std::getenv("FLASHGRAD_TEST_RANKS") != nullptr);
+}
+
 TEST_P(Ranks, DrawTheirOwnMasks) {
   const Tensor alone = dropout(ones({256}, on()), 0.5);
   manual_seed(0);

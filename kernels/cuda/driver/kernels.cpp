@@ -82,10 +82,8 @@ std::string compiler_identity() { return nvrtc::identity(properties().card_capab
 std::string compile(const std::string& source) { return nvrtc::compile(source, properties().card_capability).binary; }
 
 std::vector<Function> load(const std::string& binary, const std::vector<std::string>& symbols) {
-  // The driver may read the image when a kernel first runs, so it stays for as long as the module.
-  const auto* image = new std::string(binary);
   CUmodule module = nullptr;
-  api().ok(api().cuModuleLoadData(&module, image->c_str()), "loading a compiled kernel");
+  api().ok(api().cuModuleLoadData(&module, binary.c_str()), "loading a compiled kernel");
   std::vector<Function> functions;
   for (const std::string& symbol : symbols) {
     CUfunction function = nullptr;

@@ -38,7 +38,12 @@ class NcclCollectives final : public Collectives {
     if (job.rank == 0) nccl_.ok(nccl_.ncclGetUniqueId(&id));
     job.host->start_broadcast({&id, uint8, {sizeof id}, {1}});
     job.host->wait();
-    nccl_.ok(nccl_.ncclCommInitRank(&ranks_, job.size, id, job.rank));
+    const ncclResult_t joined = nccl_.ncclCommInitRank(&ranks_, job.size, id, job.rank);
+    // Not checked beforehand, because a scheduler may show each rank only its own card.
+    check(joined == ncclSuccess || job.local_size <= cuda_status().device_count,
+          "distributed: each rank needs a GPU of its own, but this machine has {} ranks and {} GPU(s)", job.local_size,
+          cuda_status().device_count);
+    nccl_.ok(joined);
   }
 
   void start_all_reduce(const View& values, Combine combine) override {
