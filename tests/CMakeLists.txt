@@ -10,6 +10,12 @@ set(FLASHGRAD_EMULATED_DIR ${PROJECT_BINARY_DIR}/emulated)
 set(FLASHGRAD_EMULATED_ENVIRONMENT FLASHGRAD_EMULATED=1 LD_LIBRARY_PATH=${FLASHGRAD_EMULATED_DIR}
   FLASHGRAD_CACHE_DIR=${FLASHGRAD_EMULATED_DIR}/cache)
 
+# Ranks talk through shared memory only. CI runs as root, maybe on one core, and Open MPI does not free all it holds.
+set(FLASHGRAD_MPI_ENVIRONMENT OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
+  OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+  OMPI_MCA_hwloc_base_binding_policy=none NCCL_SOCKET_IFNAME=lo ASAN_OPTIONS=detect_leaks=0)
+
 # Builds the current folder's sources into test-<name>, and registers it under the label cpu. With DEVICES, tests that
 # have "cuda" in their names are registered under gpu, and under emulated unless they also have "gpu_only".
 function(flashgrad_tests name)

@@ -76,7 +76,7 @@ int64_t steps_for(double tokens, const Settings& s) {
 /// The largest model that the time can train and that the text can fill.
 Size choose_size(Settings s, const Workload& workload) {
   const std::vector<Size> for_cpu = {
-      {2, 4, 128, 64, 16}, {4, 4, 128, 128, 16}, {4, 4, 256, 128, 32}, {6, 6, 384, 256, 32}};
+      {2, 2, 64, 64, 32}, {3, 3, 96, 64, 32}, {4, 4, 128, 128, 16}, {4, 4, 256, 128, 32}, {6, 6, 384, 256, 32}};
   const std::vector<Size> for_gpu = {{2, 2, 128, 64, 64},  {4, 2, 128, 128, 64}, {4, 4, 256, 256, 64},
                                      {6, 6, 384, 256, 64}, {8, 8, 512, 512, 32}, {12, 12, 768, 1024, 32}};
   const std::vector<Size>& sizes = workload.device == cpu ? for_cpu : for_gpu;
@@ -98,6 +98,7 @@ Settings automatic_start(const Settings& given, const Workload& workload) {
   s.minutes = given.minutes;
   s.model.vocabulary = workload.vocabulary;
   resize(s, choose_size(s, workload));
+  if (modern && s.model.width <= 128) apply_overrides({{"lr", "0.02"}}, s);  // Small models like higher rates.
   if (workload.pretrained) {
     // Gentler than from scratch, so as to keep what the model knows.
     s.lr = modern ? s.lr / 2 : 0.08 / static_cast<double>(given.model.width);
@@ -142,8 +143,13 @@ const std::vector<Preset>& presets() {
              {{"steps", "5000"}, {"dropout", "0.2"}}),
       preset("gpt2", "GPT-2's smallest shape, for a large text", gpt2_recipe(), {12, 12, 768, 1024, 32},
              {{"steps", "20000"}, {"lr", "6e-4"}, {"warmup", "700"}, {"eval-every", "1000"}}),
-      preset("tiny-fast", "tiny's loss in a few seconds on a CPU", modern_recipe(), {2, 2, 64, 64, 16},
-             {{"steps", "420"}, {"muon-lr", "0.03"}, {"eval-every", "420"}}),
+      preset("tiny-fast", "tiny's loss in a few seconds on a CPU", modern_recipe(), {2, 2, 64, 64, 32},
+             {{"steps", "220"},
+              {"lr", "0.02"},
+              {"muon-lr", "0.06"},
+              {"muon-momentum", "0.85"},
+              {"weight-decay", "0"},
+              {"eval-every", "220"}}),
       preset("fast", "baby's loss in 600 steps on a GPU", modern_recipe(), {4, 4, 256, 256, 64},
              {{"steps", "600"}, {"dropout", "0.1"}, {"muon-lr", "0.04"}, {"eval-every", "600"}}),
   };

@@ -9,7 +9,8 @@ namespace flashgrad::gpt::detail {
 
 class TimeFit {
  public:
-  /// Until one has been timed, an evaluation is taken to last as long as `evaluation_in_steps` steps.
+  /// Until one has been timed, an evaluation is taken to last as long as `evaluation_in_steps` steps, or at most a
+  /// quarter of the budget.
   TimeFit(double budget_s, double evaluation_in_steps)
       : budget_s_(budget_s), evaluation_in_steps_(evaluation_in_steps) {}
 
@@ -27,7 +28,7 @@ class TimeFit {
     if (elapsed_s >= budget_s_) return step;
     if (seconds_ <= 0) return {};
     const double step_s = seconds_ / steps_;
-    const double evaluation_s = evaluation_s_.value_or(evaluation_in_steps_ * step_s);
+    const double evaluation_s = evaluation_s_.value_or(std::min(evaluation_in_steps_ * step_s, budget_s_ / 4));
     const double left =
         (budget_s_ - elapsed_s - evaluation_s) / (step_s + evaluation_s / static_cast<double>(eval_every));
     return step + static_cast<int64_t>(std::clamp(left, 0.0, 1e11));

@@ -3,16 +3,10 @@ if(NOT TARGET flashgrad_mpi)
   return()
 endif()
 
-# Ranks talk through shared memory only. CI runs as root, maybe on one core, and Open MPI does not free all it holds.
-set(environment OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
-  OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-  OMPI_MCA_hwloc_base_binding_policy=none NCCL_SOCKET_IFNAME=lo ASAN_OPTIONS=detect_leaks=0)
-
 function(flashgrad_job name label ranks program)
   add_test(NAME distributed-${name}
     COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${program}> ${ARGN})
-  set(settings ${environment} FLASHGRAD_TEST_RANKS=${ranks})
+  set(settings ${FLASHGRAD_MPI_ENVIRONMENT} FLASHGRAD_TEST_RANKS=${ranks})
   if(label STREQUAL emulated)
     list(APPEND settings ${FLASHGRAD_EMULATED_ENVIRONMENT})
   endif()

@@ -198,12 +198,10 @@ TEST_F(Program, FiftyKillsChangeNoWeight) {
 class Job : public Program {
  protected:
   void SetUp() override {
-    if (FLASHGRAD_WITH_MPI == 0 || shell("command -v mpirun").status != 0) GTEST_SKIP() << "MPI is not installed";
+    if (std::string_view(FLASHGRAD_MPIRUN).empty()) GTEST_SKIP() << "this build has no MPI";
   }
   static std::string mpirun(int processes, const std::string& arguments) {
-    return "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1 "
-           "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_mpi_yield_when_idle=1; exec mpirun -n " +
-           std::to_string(processes) + " \"$gpt\" " + arguments;
+    return "exec " FLASHGRAD_MPIRUN " -n " + std::to_string(processes) + " \"$gpt\" " + arguments;
   }
 };
 

@@ -301,6 +301,19 @@ TEST(Checkpoints, AreRefusedByNameWhenDamaged) {
   expect_refused("weights");
 }
 
+// The fixture is never made again: it stands for the files that users have. It is step 5 of 10 on prose(2000), and the
+// losses are those of the run that wrote it.
+TEST(Checkpoints, OfFormat1StillResume) {
+  Workshop shop;
+  fs::create_directory(shop.scratch / "run");
+  fs::copy_file(fixture("format1.safetensors"), shop.last("run"));
+  const gpt::LoadedModel loaded = gpt::load_model(shop.last("run"));
+  EXPECT_EQ(loaded.tokenizer.encode("\n .a"), (std::vector<int64_t>{0, 1, 2, 3}));
+  const Tensor val = slice(loaded.tokenizer.encode(gpt::Text::read({shop.text()})), 0, 1800);
+  EXPECT_NEAR(gpt::evaluate(loaded.model, val).loss, 2.661835, 1e-5);
+  EXPECT_NEAR(shop.resume("run", {}, {shop.text()}).last.val_loss.value_or(0), 2.599028, 1e-4);
+}
+
 TEST(Presets, ScaleTheirScheduleAndYieldToFlags) {
   const gpt::Workload shakespeare{cpu, 7e10, 65, 1003854, 111540};
   const gpt::Settings tiny = gpt::choose_settings({{"preset", "tiny"}}, shakespeare);

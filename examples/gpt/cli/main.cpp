@@ -33,7 +33,7 @@ void add_settings(CLI::App& app, Overrides& overrides) {
         setting.type.empty()
             ? app.add_flag_function(flag, turn, help_for(setting))
             : app.add_option_function<std::string>(flag, set, help_for(setting))->type_name(setting.type);
-    option->group(setting.group);
+    option->group(setting.group)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
 }
 

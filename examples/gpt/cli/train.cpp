@@ -28,7 +28,7 @@ void on_signal(int number) {
   }
 }
 
-void handle_signals() {
+void stop_on_signals() {
   struct sigaction action = {};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
@@ -36,11 +36,14 @@ void handle_signals() {
   sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup has its way
   for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
-  // A closed pipe and a limit on file sizes become failed writes.
-  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
 }
 
+/// Until the run has started there is nothing to save, so a signal simply ends the program.
 struct InterruptibleDisplay : Display {
+  void started(const RunOutline& outline) override {
+    stop_on_signals();
+    Display::started(outline);
+  }
   bool stop_requested() override { return stop_signal != 0; }
 };
 
@@ -57,13 +60,24 @@ RunOptions run_options(const TrainCommand& command) {
   return options;
 }
 
+void show_sample(const std::filesystem::path& folder) {
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
+  const Settings settings = read_checkpoint_info(checkpoint_path(folder, Which::last)).settings;
+  try {
+    run(SampleCommand{.model = {.path = folder, .device = settings.device, .quiet = true}, .seed = settings.seed});
+  } catch (const Error&) {
+    if (std::ferror(stdout) == 0) throw;  // That nobody is reading does not make the run a failure.
+  }
+}
+
 }  // namespace
 
 int run(const TrainCommand& command) {
   const RunOptions options = run_options(command);
   const std::string folder = options.folder.string();
   distributed::init();
-  handle_signals();
+  // A closed pipe and a limit on file sizes become failed writes.
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
   InterruptibleDisplay display;
   const RunResult result = train(options, display);
 
@@ -83,11 +97,8 @@ int run(const TrainCommand& command) {
                           result.last.val_loss.value_or(0), best.val_loss.value_or(0), best.step));
   display.say(
       fmt::format("The report is {}. A sample from the best checkpoint:", (options.folder / "report.html").string()));
-  if (distributed::rank() != 0 || std::ferror(stdout) != 0 || stop_signal != 0) return 0;
-
-  for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
-  const Settings settings = read_checkpoint_info(checkpoint_path(options.folder, Which::last)).settings;
-  return run(SampleCommand{.model = {.path = folder, .device = settings.device, .quiet = true}, .seed = settings.seed});
+  if (distributed::rank() == 0 && stop_signal == 0) show_sample(options.folder);
+  return 0;
 }
 
 }  // namespace flashgrad::gpt::cli
