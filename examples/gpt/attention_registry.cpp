@@ -40,7 +40,7 @@ double argument_of(const std::string& text) {
   const std::string number = text.substr(kind.name.size() + 1);
   const std::string what = argument.label + " in --attention " + kind.usage();
   const auto value = detail::parse_number<double>(number, what);
-  if (!(value > 0 && value <= 1e9)) throw Error(what + " must be above 0 and at most 1e9, not " + number);
+  if (!(value > 0 && value <= 1e6)) throw Error(what + " must be above 0 and at most 1e6, not " + number);
   if (argument.whole && value != std::floor(value)) throw Error(what + " must be a whole number, not " + number);
   return value;
 }

@@ -98,7 +98,9 @@ Settings automatic_start(const Settings& given, const Workload& workload) {
   s.minutes = given.minutes;
   s.model.vocabulary = workload.vocabulary;
   resize(s, choose_size(s, workload));
-  if (modern && s.model.width <= 128) apply_overrides({{"lr", "0.02"}}, s);  // Small models like higher rates.
+  // Narrow models learn best at higher rates.
+  if (modern && s.model.width <= 256) s.muon_lr *= 2;
+  if (modern && s.model.width <= 128) s.lr *= 2;
   if (workload.pretrained) {
     // Gentler than from scratch, so as to keep what the model knows.
     s.lr = modern ? s.lr / 2 : 0.08 / static_cast<double>(given.model.width);

@@ -62,7 +62,8 @@ class Run {
       for (bool stop = false; !stop && !finished();) stop = advance();
     } catch (const OutOfMemory&) {
       // A run that has no room for its first steps leaves nothing behind, so that the next try needs no --overwrite.
-      if (folder_ != nullptr && !options_.resume && saved_step_ == 0 && !best_) folder_->remove_run();
+      const bool new_folder = folder_ != nullptr && !options_.resume && !options_.overwrite;
+      if (new_folder && saved_step_ == 0 && !best_) folder_->remove_run();
       throw;
     }
     distributed::barrier();  // An exit may end the whole job, so the last save comes first.
@@ -87,7 +88,7 @@ class Run {
     announce();
     distributed::barrier();  // No process may still be reading a model that is about to be replaced.
     if (folder_ == nullptr) return;
-    folder_->remove_run();
+    folder_->make_way();
     save(Which::last);
     folder_->rewind_metrics(0);
   }

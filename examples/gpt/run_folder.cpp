@@ -15,11 +15,15 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* metrics_name = "metrics.jsonl";
-// The last checkpoint goes last, so that a removal which is cut short leaves a run that can be resumed.
-constexpr std::array run_files = {"report.html", "best.safetensors", metrics_name, "last.safetensors"};
+constexpr const char* last_name = "last.safetensors";
+constexpr std::array other_names = {"report.html", "best.safetensors", metrics_name};
 
 [[noreturn]] void fail(const std::string& action, const fs::path& path, int code = errno) {
   throw Error("cannot " + action + " " + path.string() + ": " + std::generic_category().message(code));
+}
+
+void remove_file(const fs::path& path) {
+  if (unlink(path.c_str()) != 0 && errno != ENOENT) fail("remove", path);
 }
 
 }  // namespace
@@ -44,14 +48,18 @@ RunFolder::~RunFolder() {
 }
 
 bool RunFolder::holds_run() const {
-  return std::any_of(run_files.begin(), run_files.end(), [&](const char* name) { return fs::exists(path_ / name); });
+  const auto holds = [&](const char* name) { return fs::exists(path_ / name); };
+  return holds(last_name) || std::any_of(other_names.begin(), other_names.end(), holds);
 }
 
 void RunFolder::remove_run() {
+  make_way();
+  remove_file(path_ / last_name);
+}
+
+void RunFolder::make_way() {
   close_metrics();
-  for (const char* name : run_files) {
-    if (unlink((path_ / name).c_str()) != 0 && errno != ENOENT) fail("remove", path_ / name);
-  }
+  for (const char* name : other_names) remove_file(path_ / name);
 }
 
 std::vector<Metric> RunFolder::rewind_metrics(int64_t step) {

@@ -17,6 +17,8 @@ class RunFolder {
   bool holds_run() const;
   /// Removes the run's files and no others.
   void remove_run();
+  /// The same but for the last checkpoint, which stays whole until a new one takes its place.
+  void make_way();
 
   /// Drops the lines of the steps after `step`, which are about to be taken again, and returns the rest.
   std::vector<Metric> rewind_metrics(int64_t step);

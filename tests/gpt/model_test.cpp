@@ -17,7 +17,7 @@ constexpr int64_t vocabulary = 11;
 
 StateDict from_pytorch(const std::string& prefix) {
   StateDict section;
-  for (const auto& [name, tensor] : load_safetensors(fixture("gpt.safetensors"), {.prefix = prefix}).tensors) {
+  for (const auto& [name, tensor] : load_safetensors(fixture("small_gpt.safetensors"), {.prefix = prefix}).tensors) {
     section[name.substr(prefix.size())] = tensor;
   }
   return section;

@@ -163,6 +163,9 @@ TEST_F(Program, KeepsItsCheckpointWhenTheDiskIsFull) {
   succeed(gpt("train --resume run"));
   EXPECT_TRUE(same_tensors(last("run"), last("whole")));
   EXPECT_EQ(losses_of(scratch / "run"), losses_of(scratch / "whole"));
+
+  EXPECT_EQ(shell("ulimit -f 4; " + gpt(train("run") + " --init-from run --overwrite")).status, 1);
+  EXPECT_TRUE(same_tensors(last("run"), last("whole")));
 }
 
 TEST_F(Program, FiftyKillsChangeNoWeight) {
