@@ -128,7 +128,8 @@ std::vector<Case> cases() {
          set_deterministic(true);
          const Tensor x = in.wide({5, 3});
          const Tensor index = in.skewed_ids(5, {400, 3});
-         return Tensors{scatter_add(x, 0, index, in.wide({400, 3})), gather(x, 0, index)};
+         return Tensors{scatter_add(x, 0, index, in.wide({400, 3})), gather(x, 0, index),
+                        scatter_add(narrow(index, 0, 0, 5), 0, index, index)};
        }},
       norm_case(70, 384, false, 0.2),
       norm_case(9, 768, true, 0),
