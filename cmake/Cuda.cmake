@@ -2,7 +2,7 @@
 # flashgrad_nvrtc, through which tests compile kernels even in a build without the CUDA back end.
 
 set(FLASHGRAD_HAS_CUDA OFF)
-if(NOT FLASHGRAD_CUDA AND NOT FLASHGRAD_TESTS)
+if(NOT FLASHGRAD_CUDA AND (NOT FLASHGRAD_TESTS OR FLASHGRAD_SANITIZE))
   return()
 endif()
 

@@ -19,7 +19,9 @@ Evaluator::Evaluator(const Program& program, const std::vector<Spread>& inputs, 
   };
   for (Value value = 0; value < program.size(); ++value) {
     const Instruction& instruction = program[value];
-    Spread joined = instruction.kind == Kind::input ? inputs[instruction.slot] : Spread::uniform;
+    // A pass may leave out the last inputs, if nothing that it computes needs them.
+    const bool is_given = instruction.kind == Kind::input && instruction.slot < std::ssize(inputs);
+    Spread joined = is_given ? inputs[instruction.slot] : Spread::uniform;
     for (const Value operand : instruction.operands) {
       if (operand != no_value) joined = join(joined, spread(operand));
     }

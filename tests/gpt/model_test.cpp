@@ -132,7 +132,7 @@ TEST(Memory, IsFlatOverTenThousandSteps) {
   gpt::Trainer trainer(model, settings, counting_text());
   for (int step = 0; step < 10; ++step) trainer.step();
   const MemoryStats early = memory_stats(cpu);
-  for (int step = 0; step < 10000; ++step) trainer.step();
+  for (int step = 0; step < (sanitized ? 20 : 10000); ++step) trainer.step();
   EXPECT_EQ(memory_stats(cpu).used_bytes, early.used_bytes);
   EXPECT_LE(memory_stats(cpu).reserved_bytes, early.reserved_bytes);
 }

@@ -166,7 +166,7 @@ TEST_P(Captured, MemoryStaysFlatAndIsGivenBack) {
     Training training(device(), true);
     training.run(4);
     const MemoryStats early = memory_stats(device());
-    for (int i = 0; i < (emulated() ? 20 : 10000); ++i) training.next();
+    for (int i = 0; i < (emulated() || sanitized ? 20 : 10000); ++i) training.next();
     EXPECT_EQ(memory_stats(device()).used_bytes, early.used_bytes);
     EXPECT_LE(memory_stats(device()).reserved_bytes, early.reserved_bytes);
   }

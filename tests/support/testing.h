@@ -13,6 +13,12 @@ namespace flashgrad::test {
 
 /// Whether `cuda` is the emulator, where only small sizes finish.
 bool emulated();
+/// Whether this is a sanitizer's build, where long runs would take minutes and show nothing more.
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool sanitized = true;
+#else
+inline constexpr bool sanitized = false;
+#endif
 
 /// A test whose body runs once on each device. The `cuda` instance runs on a GPU or in the emulator, and otherwise
 /// skips. Any test with "cuda" in its full name is run that way, and any other as a CPU test.
