@@ -51,18 +51,9 @@ FG_PORTABLE Lanes<double> weight_of(Lanes<double> score, Lanes<double> reference
 }
 FG_PORTABLE Lanes<float> weight_of(Lanes<float> score, Lanes<float> reference) {
   using L = Lanes<float>;
-  // That range needs half the work of a general exp: gap = n ln 2 + rest, and exp(gap) = 2^n exp(rest).
   const L difference = score - reference;
   const L gap = select(difference > L(0), L(0), difference);
-  const L rounder(0x1.8p23 + 127);  // adding it leaves the biased exponent of 2^n in the lowest bits
-  const L shifted = gap * L(1.4426950408889634) + rounder;
-  const L n = shifted - rounder;
-  const L rest = gap - n * L(0.693359375) + n * L(2.12194440e-4);
-  L series(1.0 / 5040);
-  for (const double coefficient : {1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0})
-    series = series * rest + L(coefficient);
-  const L power = reinterpret_cast<L::Vector>(reinterpret_cast<L::Mask>(shifted.v) << 23);
-  return select(gap < L(-60), L(0), series * power);
+  return select(gap < L(-60), L(0), math::exp_in_range(gap));
 }
 
 /// What one thread needs in both directions.

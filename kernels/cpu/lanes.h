@@ -1,5 +1,5 @@
 // One SIMD register of floats or doubles, with the operators and maths that the portable formulas use. The compiler's
-// vector types give the arithmetic, and Eigen the transcendental functions.
+// vector types give the arithmetic, and Eigen the logarithm and tanh.
 #pragma once
 
 #include <cstring>
@@ -103,16 +103,32 @@ Lanes<T> fmod(Lanes<T> x, Lanes<T> y) {
   return x;
 }
 
-#ifdef EIGEN_VECTORIZE
 using Floats = Lanes<float>;
+
+/// For x from -86.6 to 88.72. It is inlined into the loops of attention and GELU, which Eigen's exp is too long for.
+FG_PORTABLE Floats exp_in_range(Floats x) {
+  // x = n ln 2 + rest, and exp(x) = 2^(n - 1) * 2 exp(rest).
+  const Floats rounder(0x1.8p23 + 126);  // adding it leaves the biased exponent of 2^(n - 1) in the lowest bits
+  const Floats shifted = x * Floats(1.4426950408889634) + rounder;
+  const Floats n = shifted - rounder;
+  const Floats rest = x - n * Floats(0.693359375) + n * Floats(2.12194440e-4);
+  Floats series(2.0 / 5040);
+  for (const double coefficient : {2.0 / 720, 2.0 / 120, 2.0 / 24, 2.0 / 6, 1.0, 2.0, 2.0}) {
+    series = series * rest + Floats(coefficient);
+  }
+  return series * reinterpret_cast<Floats::Vector>(reinterpret_cast<Floats::Mask>(shifted.v) << 23);
+}
+
+/// Results that are nearly too small to be normal become exactly 0, because subnormals are slow.
+FG_PORTABLE Floats exp(Floats x) {
+  const auto tiny = x < Floats(-86.6);
+  const Floats result = exp_in_range(select(tiny, Floats(0), x));
+  return select(tiny, Floats(0), select(x > Floats(88.72), Floats(infinity<double>()), result));
+}
+
+#ifdef EIGEN_VECTORIZE
 using FloatPacket = Eigen::internal::packet_traits<float>::type;
 
-/// Results too small to be normal become exactly 0: masked scores rely on it, and subnormals are slow.
-FG_PORTABLE Floats exp(Floats x) {
-  const auto tiny = x < Floats(-87.3);
-  const Floats result = Eigen::internal::pexp_float<FloatPacket>(select(tiny, Floats(0), x).v);
-  return select(tiny, Floats(0), select(x <= Floats(88.72), result, x + Floats(infinity<double>())));
-}
 FG_PORTABLE Floats log(Floats x) { return Eigen::internal::plog<FloatPacket>(x.v); }
 FG_PORTABLE Floats tanh(Floats x) { return select(x != x, x, Eigen::internal::ptanh<FloatPacket>(x.v)); }
 FG_PORTABLE Floats sqrt(Floats x) {

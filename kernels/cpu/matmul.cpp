@@ -87,6 +87,18 @@ void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range col
   }
 }
 
+/// A band of the output stays in the second-level cache while it is cleared, summed into and activated. Each band packs
+/// b again, which only pays while b is small.
+template <class T>
+void multiply_in_bands(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
+  constexpr int64_t cached_elements = 65536;
+  const bool pays = args.a.shape[2] * columns.count <= cached_elements;
+  const int64_t band = pays ? std::max<int64_t>(cached_elements / columns.count, 128) : rows.count;
+  for (int64_t done = 0; done < rows.count; done += band) {
+    multiply_block<T>(args, batch, {rows.first + done, std::min(band, rows.count - done)}, columns);
+  }
+}
+
 /// For a weight's gradient, whose inner dimension runs over the rows of two activations. Each thread takes the rows
 /// that it has worked on in the ops before, and the partial products are summed, which moves far less between caches.
 template <class T>
@@ -136,7 +148,7 @@ void multiply(const MatmulArgs& args) {
     for (int64_t item = batches * shares * part / threads; item < batches * shares * (part + 1) / threads; ++item) {
       const int64_t first = length * (item % shares) / shares;
       const Range share = {first, length * (item % shares + 1) / shares - first};
-      multiply_block<T>(args, item / shares, by_rows ? share : Range{0, m}, by_rows ? Range{0, n} : share);
+      multiply_in_bands<T>(args, item / shares, by_rows ? share : Range{0, m}, by_rows ? Range{0, n} : share);
     }
   });
 }

@@ -76,6 +76,13 @@ TEST_P(Storage, TooLargeForMemoryIsRefused) {
   EXPECT_THROW(empty({1 << 30, 1 << 30, 1 << 30}, on()), OutOfMemory);
 }
 
+TEST(Float32, ExpIsAccurateOverItsWholeRange) {
+  const Tensor x = linspace(-86.5, 88.7, 20001);
+  EXPECT_LT(max(abs(to(exp(x), float64) / exp(to(x, float64)) - 1)).item(), 3e-7);
+  EXPECT_TRUE(same(exp(tensor({-HUGE_VAL, -1e30, -200.0, 0.0, 89.0, HUGE_VAL, double{NAN}})),
+                   tensor({0.0, 0.0, 0.0, 1.0, HUGE_VAL, HUGE_VAL, double{NAN}})));
+}
+
 TEST(Tensor, NamesItsMisuse) {
   EXPECT_TRUE(throws([] { Tensor().shape(); }, {"undefined"}));
   EXPECT_TRUE(throws([] { zeros({2, -3}); }, {"negative", "[2, -3]"}));
