@@ -100,7 +100,10 @@ void check_size(const ModelConfig& config, const StateDict& weights) {
 
 fs::path find_checkpoint(const fs::path& path, std::optional<Which> which) {
   if (!fs::exists(path)) throw Error(path.string() + " does not exist");
-  if (!fs::is_directory(path)) return path;
+  if (!fs::is_directory(path)) {
+    if (which) throw Error("--checkpoint chooses within a run's folder, but " + path.string() + " is a file");
+    return path;
+  }
   const bool has_best = fs::exists(checkpoint_path(path, Which::best));
   fs::path file = checkpoint_path(path, which.value_or(has_best ? Which::best : Which::last));
   if (!fs::exists(file)) throw Error(path.string() + " holds no model: there is no " + file.string());

@@ -70,6 +70,10 @@ std::string Comparison::caveat() const {
 }
 
 void Comparison::write_page(const std::filesystem::path& file) const {
+  if (std::error_code ignored; exists(file, ignored) && !is_own_page(file)) {
+    throw Error(
+        fmt::format("{} is not a page of flashgrad's, so it is not replaced; choose another --out", file.string()));
+  }
   std::vector<Curve> by_step;
   std::vector<Curve> by_time;
   std::vector<Curve> training;

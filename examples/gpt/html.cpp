@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <fstream>
 
 #include "utf8.h"
 
@@ -103,8 +104,17 @@ std::string html_table(const Rows& rows) {
   return html + "</table></div>\n";
 }
 
+bool is_own_page(const std::filesystem::path& file) {
+  if (std::error_code ignored; !is_regular_file(file, ignored)) return false;
+  std::string opening(4096, '\0');
+  std::ifstream(file, std::ios::binary).read(opening.data(), std::ssize(opening));
+  return opening.starts_with("<!DOCTYPE html>") && opening.find(" - flashgrad</title>") != std::string::npos;
+}
+
 void write_html(const std::filesystem::path& file, const std::string& title, const std::string& subtitle,
                 const std::string& body_html) {
+  std::error_code ignored;
+  if (file.has_parent_path()) create_directories(file.parent_path(), ignored);
   AtomicFile page(file);
   page.write(fmt::format(R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">

@@ -19,6 +19,8 @@ std::string notice(const std::string& text);
 /// The first row holds the headings.
 std::string html_table(const Rows& rows);
 
+/// Whether `write_html` wrote this file.
+bool is_own_page(const std::filesystem::path& file);
 /// Replaces `file` atomically. The page forbids the browser to load anything or to run any script.
 void write_html(const std::filesystem::path& file, const std::string& title, const std::string& subtitle,
                 const std::string& body_html);

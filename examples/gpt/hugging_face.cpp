@@ -116,7 +116,7 @@ void check_exportable(const ModelConfig& config) {
   if (config.architecture != Architecture::gpt2) {
     throw Error(
         fmt::format("GPT-2's layout cannot express the {} architecture: it has no rotary positions, RMSNorm, "
-                    "squared ReLU or untied output layer",
+                    "squared ReLU or untied output layer. To export, train with --architecture gpt2",
                     name(config.architecture)));
   }
   if (config.attention != "causal") {

@@ -6,6 +6,7 @@
 
 #include "corpus.h"
 #include "hardware.h"
+#include "parse.h"
 #include "presets.h"
 
 namespace flashgrad::gpt::detail {
@@ -170,8 +171,9 @@ Plan plan_resumed_run(const RunOptions& options, const CheckpointInfo& info, Dev
   const Texts texts = read_texts(settings.data, settings.val_data, encoding, options.folder, observer);
   if (texts.digest() != info.progress.text_digest) {
     throw Error(fmt::format(
-        "the text in {} has changed since the run began. Put it back, or train on the new text with --init-from {}",
-        texts.name(), options.folder.string()));
+        "the text in {} has changed since the run began. Put it back or give it with --data, or train on the new text "
+        "with --init-from {}",
+        texts.name(), shell_word(options.folder.string())));
   }
   const Corpus corpus = texts.encode(info.tokenizer);
   texts.check_length(corpus, settings.model.context, info.tokenizer);

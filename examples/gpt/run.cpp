@@ -9,6 +9,7 @@
 
 #include "evaluation.h"
 #include "hardware.h"
+#include "parse.h"
 #include "plan.h"
 #include "presets.h"
 #include "report.h"
@@ -308,6 +309,9 @@ void check_options(const RunOptions& options) {
   if (options.stop_after < 0) throw Error(fmt::format("--stop-after must be at least 0, not {}", options.stop_after));
   if (!options.resume) return;
   if (options.overwrite || !options.init_from.empty()) throw Error("--resume excludes --overwrite and --init-from");
+  if (fs::is_regular_file(options.folder)) {
+    throw Error("--resume takes a run's folder, but " + options.folder.string() + " is a file");
+  }
   const fs::path last = checkpoint_path(options.folder, Which::last);
   if (!fs::exists(last)) throw Error(options.folder.string() + " holds no run to resume: there is no " + last.string());
 }
@@ -331,8 +335,12 @@ RunResult train(const RunOptions& options, RunObserver& observer) {
   } else {
     apply_overrides(options.overrides, info.settings);
     if (folder && folder->holds_run() && !options.overwrite) {
-      throw Error(fmt::format("{0} already holds a run. Continue it with --resume {0}, or replace it with --overwrite",
-                              options.folder.string()));
+      const std::string name = options.folder.string();
+      if (!fs::exists(checkpoint_path(options.folder, Which::last))) {
+        throw Error(name + " holds files of a run that cannot be resumed. Choose another --out, or give --overwrite");
+      }
+      throw Error(fmt::format("{} already holds a run. Continue it with --resume {}, or replace it with --overwrite",
+                              name, detail::shell_word(name)));
     }
   }
 

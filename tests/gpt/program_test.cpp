@@ -102,6 +102,27 @@ TEST_F(Program, ComparesAndExports) {
   succeed(gpt("train --data text.txt --init-from exported --out tuned --steps 2 --batch 2 --device cpu"));
 }
 
+TEST_F(Program, ComparesIntoNoFileButItsOwnPage) {
+  succeed(gpt(train("run")));
+  const std::string text = read_file(scratch / "text.txt");
+  for (const std::string file : {"text.txt", "run/best.safetensors", "run"}) {
+    EXPECT_TRUE(mentions(run("compare run --out " + file).err, {file, "not replaced"}));
+  }
+  EXPECT_EQ(read_file(scratch / "text.txt"), text);
+  for (int again = 0; again < 2; ++again) succeed(gpt("compare run --out new/page.html"));
+}
+
+TEST_F(Program, GivesAdviceThatCanBeFollowed) {
+  EXPECT_TRUE(mentions(succeed(gpt(train("\"it's mine\"") + " --stop-after 1")), {"--resume 'it'\\''s mine'"}));
+  succeed(gpt("train --resume 'it'\\''s mine'"));
+
+  succeed(gpt(train("run")));
+  EXPECT_TRUE(mentions(run("train --resume run/last.safetensors").err, {"takes a run's folder"}));
+  EXPECT_TRUE(mentions(run("sample run/best.safetensors --checkpoint last").err, {"--checkpoint", "is a file"}));
+  fs::remove(last("run"));
+  EXPECT_TRUE(mentions(run(train("run")).err, {"cannot be resumed", "--overwrite"}));
+}
+
 TEST_F(Program, ExplainsItself) {
   EXPECT_TRUE(mentions(succeed(gpt("--version")), {"flashgrad-gpt 0."}));
   EXPECT_TRUE(

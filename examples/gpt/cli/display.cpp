@@ -2,6 +2,7 @@
 
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/hardware.h>
+#include <flashgrad/gpt/html.h>
 #include <flashgrad/nn/distributed.h>
 #include <fmt/core.h>
 #include <sys/ioctl.h>
@@ -43,7 +44,7 @@ std::string describe_plan(const RunOutline& run) {
   const std::string steps =
       fmt::format("{} steps of {} windows, {:.3g} passes over the text", with_commas(s.steps), s.batch, passes);
   const std::string length =
-      s.minutes > 0 ? fmt::format("{}, at a first guess {}", duration(60 * s.minutes), steps) : steps;
+      s.minutes > 0 ? fmt::format("{}, at a first guess {}", detail::short_duration(60 * s.minutes), steps) : steps;
   return fmt::format("{}: {}", s.preset == "auto" ? "chosen for this device and text" : "preset " + s.preset, length);
 }
 
@@ -74,7 +75,7 @@ void Display::started(const RunOutline& run) {
                   run.processes > 1 ? fmt::format(" in each of {} processes", run.processes) : "", name(run.dtype),
                   name(run.attention_kernel)));
   say("text       " + describe_text(run));
-  say(fmt::format("model      {} parameters: {}, {} layers, {} heads, width {}, context {}, {} attention, dropout {}",
+  say(fmt::format("model      {} parameters: {}, layers {}, heads {}, width {}, context {}, {} attention, dropout {}",
                   with_commas(run.parameters), name(m.architecture), m.layers, m.heads, m.width, m.context, m.attention,
                   m.dropout));
   say(fmt::format("optimizer  {}AdamW at {:.3g}, {} warm-up steps, {} decay",
@@ -99,7 +100,7 @@ void Display::stepped(const Metric& metric, int64_t steps) {
     const double pace = (metric.elapsed_s - first_->elapsed_s) / static_cast<double>(metric.step - first_->step);
     const double left =
         minutes_ > 0 ? 60 * minutes_ - metric.elapsed_s : pace * static_cast<double>(steps - metric.step);
-    status += fmt::format("  {} left", duration(std::max(left, 0.0)));
+    status += fmt::format("  {} left", detail::short_duration(std::max(left, 0.0)));
   }
   if (terminal_ && !metric.val_loss) {
     draw_bar(static_cast<double>(metric.step) / static_cast<double>(steps), status);
@@ -131,13 +132,6 @@ std::string with_commas(int64_t number) {
   std::string digits = std::to_string(number);
   for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
   return digits;
-}
-
-std::string duration(double seconds) {
-  if (seconds < 59.95) return fmt::format("{:.1f} s", seconds);
-  const int64_t whole = std::llround(seconds);
-  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
-  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
 }
 
 }  // namespace flashgrad::gpt::cli

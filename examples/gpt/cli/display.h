@@ -38,7 +38,5 @@ class Display : public RunObserver {
 
 /// As in "1,115,394".
 std::string with_commas(int64_t number);
-/// As in "7.9 s", "3 min 05 s" or "2 h 10 min".
-std::string duration(double seconds);
 
 }  // namespace flashgrad::gpt::cli

@@ -1,3 +1,5 @@
+#include <flashgrad/gpt/html.h>
+#include <flashgrad/gpt/parse.h>
 #include <flashgrad/nn/distributed.h>
 #include <fmt/core.h>
 #include <unistd.h>
@@ -82,18 +84,19 @@ int run(const TrainCommand& command) {
   const RunResult result = train(options, display);
 
   if (result.outcome == RunResult::was_finished) {
-    display.say(fmt::format("{} has finished its {} steps. A larger --steps extends it.", folder, result.last.step));
+    display.say(fmt::format("{} has finished its {} steps. A larger --steps or --minutes extends it.", folder,
+                            result.last.step));
     return 0;
   }
   if (result.outcome == RunResult::stopped) {
-    display.say(
-        fmt::format("Saved at step {}. Continue with: flashgrad-gpt train --resume {}", result.last.step, folder));
+    display.say(fmt::format("Saved at step {}. Continue with: flashgrad-gpt train --resume {}", result.last.step,
+                            detail::shell_word(folder)));
     return stop_signal != 0 ? 128 + stop_signal : 0;
   }
   const Progress best = result.best.value_or(result.last);
   display.say(fmt::format("Finished in {} ({} since launch). Validation loss {:.4f}; the best was {:.4f}, at step {}.",
-                          duration(result.last.elapsed_s),
-                          duration(std::chrono::duration<double>(Clock::now() - launched).count()),
+                          detail::short_duration(result.last.elapsed_s),
+                          detail::short_duration(std::chrono::duration<double>(Clock::now() - launched).count()),
                           result.last.val_loss.value_or(0), best.val_loss.value_or(0), best.step));
   display.say(
       fmt::format("The report is {}. A sample from the best checkpoint:", (options.folder / "report.html").string()));
