@@ -68,6 +68,7 @@ struct MatmulArgs {
   double beta = 0;
   View bias;       ///< optional, [n], with out's dtype
   View activated;  ///< optional, like out: receives activation(out)
+  View slope_at;   ///< or instead, and with no bias: out becomes activation(out, slope_at), for a backward formula
   Formula activation = Formula::copy;
 };
 

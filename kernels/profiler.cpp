@@ -79,8 +79,8 @@ class TimedBackend final : public Backend {
     const int64_t inner_size = a.a.shape[2];
     const std::string batch = size[0] == 1 ? "" : message("{} x ", size[0]);
     time_as(message("matmul {} {}[{} x {}] [{} x {}]", a.a.dtype, batch, size[1], inner_size, inner_size, size[2]),
-            bytes_of(a.out, a.a, a.b, a.bias, a.activated), 2 * static_cast<double>(size.numel() * inner_size),
-            [&] { inner->matmul(a); });
+            bytes_of(a.out, a.a, a.b, a.bias, a.activated, a.slope_at),
+            2 * static_cast<double>(size.numel() * inner_size), [&] { inner->matmul(a); });
   }
 
   void gather(const IndexArgs& a) override { time_indexed("gather", &Backend::gather, a); }

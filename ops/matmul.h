@@ -15,4 +15,12 @@ enum class Activation : unsigned char { none, gelu, relu_squared };
 /// activation(x weight^T + bias), for x [..., in], weight [out, in] and an optional bias [out].
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, Activation activation = Activation::none);
 
+struct FeedForwardOptions {
+  Activation activation = Activation::gelu;
+  Tensor up_bias, down_bias;
+};
+
+/// linear(linear(x, up, up_bias, activation), down, down_bias), with the activation fused in the backward pass too.
+Tensor feed_forward(const Tensor& x, const Tensor& up, const Tensor& down, const FeedForwardOptions& options = {});
+
 }  // namespace flashgrad

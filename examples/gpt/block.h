@@ -34,8 +34,7 @@ class Block : public nn::Module {
         attention_(static_cast<LayerAttention&>(add_owned("attention", make_attention(config, layer)))),
         mix_(add("mix", nn::Linear(config.width, config.width, {.bias = config.bias}))),
         norm2_(static_cast<nn::Norm&>(add_owned("norm2", make_norm(config)))),
-        up_(add("up", nn::Linear(config.width, 4 * config.width,
-                                 {config.bias, is_modern(config) ? Activation::relu_squared : Activation::gelu}))),
+        up_(add("up", nn::Linear(config.width, 4 * config.width, {.bias = config.bias}))),
         down_(add("down", nn::Linear(4 * config.width, config.width, {.bias = config.bias}))) {}
 
   /// The first block gets the embeddings alone, with no branch.
@@ -44,7 +43,8 @@ class Block : public nn::Module {
                                                    : norm1_.add_and_normalize(stream[0], stream[1], config_.dropout);
     const Tensor attended = mix_(flatten(attend(qkv_(first.normalized), pass), 2));
     const AddNormResult second = norm2_.add_and_normalize(first.sum, attended, config_.dropout);
-    return {second.sum, down_(up_(second.normalized))};
+    const Activation activation = is_modern(config_) ? Activation::relu_squared : Activation::gelu;
+    return {second.sum, feed_forward(second.normalized, up_.weight, down_.weight, {activation, up_.bias, down_.bias})};
   }
 
   AttentionOptions attention_options() const {

@@ -59,6 +59,8 @@ void with_block(const View& view, int64_t batch, Range rows, Range columns, Visi
   }
 }
 
+bool has_epilogue(const MatmulArgs& args) { return args.bias || args.activated || args.slope_at; }
+
 template <class T>
 void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
   const int64_t n = args.out.shape[2];
@@ -76,12 +78,16 @@ void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range col
                   [&](const auto& b) { out.noalias() += static_cast<T>(args.alpha) * a * b; });
   });
 
-  for (int64_t row = 0; row < rows.count && (args.bias || args.activated); ++row) {
+  for (int64_t row = 0; row < rows.count && has_epilogue(args); ++row) {
     T* values = &out(row, 0);
     if (args.bias)
       apply_formula<T>(Formula::add, columns.count, values, values, args.bias.as<T>() + columns.first, nullptr);
     if (args.activated) {
       apply_formula<T>(args.activation, columns.count, args.activated.as<T>() + start + row * n, values, nullptr,
+                       nullptr);
+    }
+    if (args.slope_at) {
+      apply_formula<T>(args.activation, columns.count, values, values, args.slope_at.as<T>() + start + row * n,
                        nullptr);
     }
   }
@@ -136,8 +142,7 @@ void multiply(const MatmulArgs& args) {
   const SerialBlas serial;
   const int64_t depth = args.a.shape[2];
   const bool is_deep = depth > std::max(m, n) && depth >= 64 * threads && threads * m * n < depth * (m + n);
-  if (is_deep && threads > 1 && batches == 1 && !args.bias && !args.activated)
-    return multiply_by_depth<T>(args, threads);
+  if (is_deep && threads > 1 && batches == 1 && !has_epilogue(args)) return multiply_by_depth<T>(args, threads);
 
   const bool by_rows = 4 * m >= n;
   const int64_t length = by_rows ? m : n;
@@ -186,6 +191,7 @@ void CpuBackend::matmul(const MatmulArgs& args) {
   multiply<float>({out.view, a.view, b.view, args.alpha, args.beta, bias.view});
   out.write_back();
   if (args.activated) map({.formula = args.activation, .out = args.activated, .inputs = {args.out}});
+  if (args.slope_at) map({.formula = args.activation, .out = args.out, .inputs = {args.out, args.slope_at}});
 }
 
 }  // namespace flashgrad::detail::cpu

@@ -65,7 +65,7 @@ std::string compile(const std::string& source);
 /// The entry points, named by FG_EXPORT_KERNEL, of a result of `compile`. They stay loaded.
 std::vector<Function> load(const std::string& binary, const std::vector<std::string>& symbols);
 
-/// The product. Returns false if it left `activated` for the caller to fill. Only a bfloat16 or float32 product whose
+/// The product. Returns false if it left the activation to the caller. Only a bfloat16 or float32 product whose
 /// width is a multiple of 8 may have a bias.
 bool matmul(const MatmulArgs& args);
 

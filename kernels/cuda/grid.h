@@ -8,6 +8,7 @@
 #include "backend.h"
 #include "launch.h"
 #include "pack.h"
+#include "quick.h"
 #include "scratch.h"
 
 #ifdef __CUDA_ARCH__
@@ -19,9 +20,6 @@
 namespace flashgrad::detail::cuda {
 
 inline constexpr int block_threads = 256;
-
-FG_DEVICE float quick_exp(float x) { return fast_exp2(x * 1.4426950408889634F); }
-FG_DEVICE double quick_exp(double x) { return math::exp(x); }
 
 inline Elements elements(const View& view) { return {view.data, view.dtype}; }
 

@@ -65,31 +65,6 @@ class Fetched {
   Stored<float, 4> low_{}, high_{};
 };
 
-/// A float whose sigmoid takes two of the hardware's approximations, each good to about a unit in the last place. With
-/// the exact exponential and division, GELU on bfloat16 would be bound by arithmetic rather than by memory.
-struct Quick {
-  float value;
-
-  Quick() = default;
-  FG_PORTABLE explicit Quick(double x) : value(static_cast<float>(x)) {}
-  friend FG_PORTABLE Quick operator+(Quick a, Quick b) { return bit_cast<Quick>(a.value + b.value); }
-  friend FG_PORTABLE Quick operator-(Quick a, Quick b) { return bit_cast<Quick>(a.value - b.value); }
-  friend FG_PORTABLE Quick operator*(Quick a, Quick b) { return bit_cast<Quick>(a.value * b.value); }
-  friend FG_DEVICE Quick sigmoid(Quick x) { return bit_cast<Quick>(fast_reciprocal(1 + quick_exp(-x.value))); }
-};
-
-template <class Apply, class... Listed>
-inline constexpr bool is_among = (same_type<Apply, Listed> || ...);
-
-template <class Apply>
-FG_DEVICE float evaluate(float a, float b, float c) {
-  if constexpr (is_among<Apply, math::formula_gelu, math::formula_gelu_backward, math::formula_silu>) {
-    return Apply{}(bit_cast<Quick>(a), bit_cast<Quick>(b)).value;
-  } else {
-    return Apply{}(a, b, c);
-  }
-}
-
 /// For any mix of bfloat16 and float32. The layout's last dimension counts packs.
 template <class Apply>
 struct MapPacks : KernelOf<block_threads, 3> {

@@ -64,16 +64,17 @@ MatmulArgs fold_bias(MatmulArgs args) {
 }
 
 void activate(const MatmulArgs& args) {
-  if (!args.activated) return;
-  backend().map(
-      {.formula = args.activation, .compute = wide(args.out.dtype), .out = args.activated, .inputs = {args.out}});
+  const DType compute = wide(args.out.dtype);
+  if (args.activated) backend().map({args.activation, compute, args.activated, {args.out}});
+  if (args.slope_at) backend().map({args.activation, compute, args.out, {args.out, args.slope_at}});
 }
 
 void CudaBackend::matmul(const MatmulArgs& args) {
+  if (multiply_and_activate(args)) return;
   const int64_t batch = args.out.shape[0];
   for (int64_t first = 0; first < batch; first += max_batch) {
     MatmulArgs part = args;
-    for (View* view : {&part.out, &part.a, &part.b, &part.activated}) {
+    for (View* view : {&part.out, &part.a, &part.b, &part.activated, &part.slope_at}) {
       *view = batch_part(*view, first, std::min(max_batch, batch - first));
     }
     const bool widens = args.a.dtype == bfloat16 && driver::properties().compute_capability < 80;

@@ -7,13 +7,24 @@
 #define FG_EXPORT_KERNEL(symbol, ...)                                                                 \
   extern "C" __global__ __launch_bounds__(__VA_ARGS__::threads, __VA_ARGS__::min_blocks) void symbol( \
       const __grid_constant__ __VA_ARGS__ kernel) {                                                   \
+    ::flashgrad::detail::cuda::await_earlier_kernels();                                               \
     kernel();                                                                                         \
   }
 
 namespace flashgrad::detail::cuda {
 
+/// From compute capability 9.0 on, a kernel is started while the one before it ends, which hides the launch. So each
+/// begins by waiting, and then lets the next be started.
+FG_DEVICE void await_earlier_kernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 template <class Kernel>
 __global__ __launch_bounds__(Kernel::threads, Kernel::min_blocks) void entry(const __grid_constant__ Kernel kernel) {
+  await_earlier_kernels();
   kernel();
 }
 

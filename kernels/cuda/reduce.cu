@@ -57,6 +57,8 @@ struct Tiling {
   Tiling(const Shape& shape, int width) : outer(shape[0]), n(shape[1]), inner(shape[2]) {
     // Rows of 128 bytes or so are enough for full memory transactions.
     across = threads_for(inner / width, n >= 32 ? warp_size / std::min(width, 4) : block_threads);
+    // A small tensor's time is the latency of each thread's reads, one after another.
+    if (n >= 128 && outer * n * inner <= 1 << 18) across = std::min(across, 8 / width);
     deep = threads_for(ceil_div<int64_t>(n, 4), block_threads / across);
     column_blocks = ceil_div<int64_t>(inner / width, across);
     const int64_t blocks = column_blocks * ceil_div<int64_t>(outer, lines());

@@ -105,6 +105,10 @@ struct Dropout {
 
   FG_PORTABLE bool active() const { return threshold != 0; }
   FG_PORTABLE bool keeps(uint32_t bits) const { return bits >= threshold; }
+  /// keeps(group[i]), if active. An upper half is compared where it lies, which saves an instruction.
+  FG_PORTABLE bool keeps(DropoutBits group, int i) const {
+    return (i % 2 == 1 ? group.word[i / 2] : group.word[i / 2] << 16) > (threshold << 16) - 1;
+  }
 };
 
 }  // namespace flashgrad::detail

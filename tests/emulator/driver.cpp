@@ -118,9 +118,9 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
 bool matmul(const MatmulArgs& args) {
   const bool has_epilogue = args.a.dtype != float64 && args.out.shape.back() % 8 == 0;
   MatmulArgs product = args;
-  if (!has_epilogue) product.bias = product.activated = {};
+  if (!has_epilogue) product.bias = product.activated = product.slope_at = {};
   enqueue([product] {
-    for (const View& view : {product.out, product.a, product.b, product.bias, product.activated}) {
+    for (const View& view : {product.out, product.a, product.b, product.bias, product.activated, product.slope_at}) {
       check_on_device("matmul", view);
     }
     cpu::backend().matmul(product);

@@ -11,14 +11,14 @@ each_fault() {
   "$1" "dropped barrier, simple kernel" attention/simple_forward.h \
     '/sync_block();.*F2/d' '*cuda_simple_float32_length_129'
   "$1" "dropped barrier, Hopper" attention/hopper_backward.h \
-    '/sync_consumers();.*is whole/d' '*cuda_hopper_length_129'
+    '/sync_consumer(consumer);.*is whole/d' '*cuda_hopper_length_129'
   "$1" "dropped wait for cp.async" attention/tensor_core_forward.h \
     '0,/copy_async_wait<0>();/s///' '*cuda_tensor_core_length_129'
   "$1" "dropped wait for TMA" attention/hopper_forward.h \
     '/shared.k_channel.await(turn + 1);/d' '*cuda_hopper_length_129'
   "$1" "causal mask off by one" attention/head.h \
     's/smaller(row + p.reach,/smaller(row + p.reach + 1,/' '*cuda_*_length_31'
-  "$1" "wrong swizzle" attention/hopper_tile.h \
+  "$1" "wrong swizzle" hopper/tile.h \
     's/chunk ^ lane % 8/chunk ^ lane % 4/' '*cuda_hopper_length_129'
   "$1" "write past the end of a tensor" attention/strip.h \
     's/row < p.queries && lane_index/row <= p.queries \&\& lane_index/' '*cuda_tensor_core_length_1025'

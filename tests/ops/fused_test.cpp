@@ -28,7 +28,8 @@ Tensors evaluate(const Function& function, Tensors inputs, DType dtype, Device d
   for (Tensor& input : inputs) input = clone(to(to(input, dtype), device)).set_requires_grad();
   manual_seed(1);
   const Tensor output = function(inputs);
-  const Tensor weights = to(randn(output.shape(), {bfloat16, device}), output.dtype());
+  // Drawn on the CPU, because a GPU's normal numbers may differ in the last bit.
+  const Tensor weights = to(to(randn(output.shape(), {bfloat16}), output.dtype()), device);
   Tensors results = grad({output}, inputs, {.grad_outputs = {weights}});
   results.insert(results.begin(), output);
   return results;
@@ -101,6 +102,28 @@ TEST_P(FusedOp, CrossEntropy) {
       return sum(masked_fill(losses, ignored, 0)) / sum(!ignored);
     };
     expect_twins(device(), {{rows, width}}, fused, twin);
+  }
+}
+
+// Hopper's own product takes 128 rows or more in bfloat16. The last case gives each of its consumers several tiles.
+TEST_P(FusedOp, FeedForward) {
+  const int64_t many_rows = device() == cuda && !emulated() ? 40001 : 1100;
+  for (const auto& [rows, width, hidden] :
+       std::vector<std::array<int64_t, 3>>{{5, 7, 13}, {128, 8, 8}, {131, 392, 136}, {many_rows, 72, 200}}) {
+    const std::vector<Shape> shapes = {{rows, width}, {hidden, width}, {width, hidden}, {hidden}, {width}};
+    const double scale = std::exp2(-std::round(std::log2(width) / 2));
+    expect_twins(
+        device(), shapes,
+        [=](const Tensors& x) {
+          return feed_forward(x[0] * scale, x[1], x[2], {Activation::gelu, x[3], x[4]});
+        },
+        [=](const Tensors& x) {
+          return matmul(composed_gelu(matmul(x[0] * scale, transpose(x[1])) + x[3]), transpose(x[2])) + x[4];
+        });
+    expect_twins(
+        device(), {shapes.begin(), shapes.begin() + 3},
+        [](const Tensors& x) { return feed_forward(x[0], x[1], x[2], {Activation::relu_squared}); },
+        [](const Tensors& x) { return matmul(pow(relu(matmul(x[0], transpose(x[1]))), 2), transpose(x[2])); });
   }
 }
 

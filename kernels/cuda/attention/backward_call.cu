@@ -29,6 +29,8 @@ struct RowTerms : KernelOf<256> {
     const auto head = static_cast<int>(index / padded_queries);
     const auto row = static_cast<int>(index % padded_queries);
     const bool exists = index < rows && row < out.rows;
+    const int64_t unpadded = int64_t{head} * out.rows + row;
+    const Real row_lse = exists ? lse[unpadded] : -math::infinity<Real>();
     Real dot = 0;
     if (exists) {
       const auto* a = reinterpret_cast<const Piece*>(out.from<T>(head / heads, head % heads, row).data);
@@ -43,9 +45,8 @@ struct RowTerms : KernelOf<256> {
     dot = sum_over_lanes<1, lanes>(dot);
     if (index >= rows || thread_index() % lanes != 0) return;
 
-    const int64_t unpadded = int64_t{head} * out.rows + row;
-    const bool has_keys = exists && lse[unpadded] != -math::infinity<Real>();
-    shift[index] = has_keys ? lse[unpadded] * shift_unit : math::infinity<Real>();
+    const bool has_keys = row_lse != -math::infinity<Real>();
+    shift[index] = has_keys ? row_lse * shift_unit : math::infinity<Real>();
     delta[index] = has_keys ? dot - (dlse != nullptr ? dlse[unpadded] : 0) : 0;
   }
 };

@@ -68,6 +68,8 @@ Call::Call(const AttentionArgs& args, const Kernels& kernels) {
   p_.reach = args.causal ? p_.keys - p_.queries : p_.keys;
   p_.scale = args.scale;
   p_.dropout = args.dropout;
+  p_.single_scale = static_cast<float>(args.scale);
+  p_.single_dropout_scale = static_cast<float>(args.dropout.scale);
   if (args.variant == nullptr) return;
 
   const BoundVariant& variant = *args.variant;
@@ -76,7 +78,7 @@ Call::Call(const AttentionArgs& args, const Kernels& kernels) {
   p_.mask = mask_map_shape(p_, variant.program[variant.mask].depends);
   const int64_t cells = int64_t{p_.mask.batches} * p_.mask.heads * p_.mask.rows * p_.mask.columns;
   p_.mask.cells = mask_cells_.emplace(Device::cuda, cells * sizeof(Coverage)).data<Coverage>();
-  start(kernels.mask_map, {"attention_mask_map", ceil_div<int64_t>(cells, mask_map_threads), mask_map_threads}, p_);
+  start(kernels.mask_map, {"attention_mask_map", ceil_div<int64_t>(cells, mask_map_cells), mask_map_threads}, p_);
 }
 
 }  // namespace flashgrad::detail::cuda::flash

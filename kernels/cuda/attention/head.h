@@ -58,27 +58,28 @@ struct Head {
     return Variant::slope(p.arguments, product, batch, head, query(row), key);
   }
 
+  FG_DEVICE int last_key(int row) const { return smaller(row + p.reach, p.keys - 1); }
   /// Rows past the last are zeros, which do no harm unless a variant changes their scores.
-  FG_DEVICE bool attends(int row, int key) const {
-    int last_key = smaller(row + p.reach, p.keys - 1);
-    if constexpr (Variant::has_score || Variant::has_mask) last_key = row < p.queries ? last_key : -1;
-    bool kept = key <= last_key;
+  FG_DEVICE bool variant_keeps(int row, int key) const {
+    bool kept = true;
+    if constexpr (Variant::has_score || Variant::has_mask) kept = row < p.queries;
     if constexpr (Variant::has_mask) kept &= Variant::mask(p.arguments, batch, head, query(row), key);
     return kept;
   }
+  FG_DEVICE bool attends(int row, int key) const { return key <= last_key(row) && variant_keeps(row, key); }
 
   /// For a box whose corner is in range. A full one needs no call of `attends`.
   FG_DEVICE Coverage coverage(Box box) const {
     const int last_row = box.first_row + box.rows - 1;
-    const int last_key = box.first_key + box.keys - 1;
-    bool full = last_key <= smaller(box.first_row + p.reach, p.keys - 1);
+    const int end_key = box.first_key + box.keys - 1;
+    bool full = end_key <= last_key(box.first_row);
     if constexpr (Variant::has_score) full &= last_row < p.queries;
     if constexpr (Variant::has_mask) {
       const MaskMap& map = p.mask;
       const int64_t plane = int64_t{map.batches > 1 ? batch : 0} * map.heads + (map.heads > 1 ? head : 0);
       bool empty = true;
       for (int i = box.first_row >> map.shift; i <= smaller(last_row >> map.shift, map.rows - 1); ++i) {
-        for (int j = box.first_key >> map.shift; j <= smaller(last_key >> map.shift, map.columns - 1); ++j) {
+        for (int j = box.first_key >> map.shift; j <= smaller(end_key >> map.shift, map.columns - 1); ++j) {
           const Coverage cell = map.cells[(plane * map.rows + i) * map.columns + j];
           empty &= cell == Coverage::empty;
           full &= cell == Coverage::full;
@@ -105,6 +106,9 @@ enum class Along : unsigned char { keys, rows };
 template <class Variant, Along Direction>
 class TileWalk {
  public:
+  /// How many lanes of a warp must walk together.
+  static constexpr int lanes = Variant::has_mask ? warp_size : 1;
+
   /// The box's first key (or first row) is ignored.
   FG_DEVICE TileWalk(const Head<Variant>& head, Box box) : head_(head), box_(box) {
     const Problem& p = head.p;
@@ -166,7 +170,7 @@ struct QueryBlock {
   }
 };
 
-/// The key head of a backward block, which takes that head's tiles split, split + splits, and so on.
+/// The key head of a backward block, which takes one of every `splits` tiles of that head's keys.
 struct KeyBlock {
   int batch, kv_head, split;
 

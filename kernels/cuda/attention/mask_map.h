@@ -6,9 +6,10 @@
 
 namespace flashgrad::detail::cuda::flash {
 
-inline constexpr int mask_map_threads = 64;
+inline constexpr int mask_map_threads = 128;
+inline constexpr int mask_map_cells = mask_map_threads / warp_size;
 
-/// One thread a cell.
+/// One warp a cell.
 template <class Variant>
 struct FillMaskMap : KernelOf<mask_map_threads> {
   Problem p;
@@ -61,15 +62,12 @@ struct FillMaskMap : KernelOf<mask_map_threads> {
     if constexpr (Variant::has_mask) {
       const MaskMap& map = p.mask;
       const int64_t cells = int64_t{map.batches} * map.heads * map.rows * map.columns;
-      const int64_t index = int64_t{block_index()} * threads + thread_index();
-      Coverage coverage = index < cells ? bound(cell_at(index)) : Coverage::empty;
-      const uint32_t undecided = ballot(coverage == Coverage::partial);
-      for (int lane = 0; lane < warp_size; ++lane) {
-        if ((undecided >> lane & 1U) == 0) continue;
-        const Coverage found = test(cell_at(index - lane_index() + lane));
-        if (lane == lane_index()) coverage = found;
-      }
-      if (index < cells) map.cells[index] = coverage;
+      const int64_t index = int64_t{block_index()} * mask_map_cells + warp_index();
+      if (index >= cells) return;
+      const Cell cell = cell_at(index);
+      Coverage coverage = bound(cell);
+      if (coverage == Coverage::partial) coverage = test(cell);
+      if (lane_index() == 0) map.cells[index] = coverage;
     }
   }
 };

@@ -3,7 +3,7 @@
 
 #include "../../portable/program.h"
 #include "../../portable/random.h"
-#include "../platform.h"
+#include "../warp.h"
 
 namespace flashgrad::detail::cuda::flash {
 
@@ -55,6 +55,7 @@ struct Problem {
   int reach;  ///< row i sees no key after i + reach; this is all that `causal` changes
   double scale;
   Dropout dropout;
+  float single_scale, single_dropout_scale;  ///< rounded once, since a conversion in a loop is slow
   MaskMap mask;
 
   // For backward only.
@@ -72,13 +73,6 @@ struct Problem {
 
   ProgramArguments arguments;
 };
-
-FG_DEVICE int lane_index() { return static_cast<int>(static_cast<unsigned>(thread_index()) % warp_size); }
-FG_DEVICE int warp_index() { return static_cast<int>(static_cast<unsigned>(thread_index()) / warp_size); }
-/// The same values, by way of a shuffle that the compiler cannot see through. What is computed from them inside a loop
-/// stays there, and holds no registers between its uses. The whole warp calls these.
-FG_DEVICE int fresh_thread_index() { return shuffle_xor(thread_index(), 0); }
-FG_DEVICE int fresh_lane_index() { return fresh_thread_index() & (warp_size - 1); }
 
 FG_PORTABLE constexpr int smaller(int a, int b) { return a < b ? a : b; }
 FG_PORTABLE constexpr int larger(int a, int b) { return a > b ? a : b; }

@@ -42,7 +42,7 @@ struct SumQueryBlocks : KernelOf<256> {
         odd.at[i] += more_odd.at[i];
       }
     }
-    const auto scale = static_cast<float>(p.scale);
+    const float scale = p.single_scale;
     Chunk chunk;
     FG_UNROLL
     for (int i = 0; i < 4; ++i) chunk.pair[i] = pack_bfloat16(scale * even.at[i], scale * odd.at[i]);

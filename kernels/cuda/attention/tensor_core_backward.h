@@ -118,8 +118,8 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
       copy_async_wait<0>();
       sync_block();  // nobody still reads K or V, or copies into them
       const int key = first_key + warp_key;
-      store(dk, p.scale, shared.k, p.dk.from<BFloat16>(block.batch, block.kv_head, key, first_column));
-      store(dv, p.dropout.scale, shared.v, p.dv.from<BFloat16>(block.batch, block.kv_head, key, first_column));
+      store(dk, p.single_scale, shared.k, p.dk.from<BFloat16>(block.batch, block.kv_head, key, first_column));
+      store(dv, p.single_dropout_scale, shared.v, p.dv.from<BFloat16>(block.batch, block.kv_head, key, first_column));
       sync_block();  // they are free for the next keys
     }
     captured.finish();
@@ -157,9 +157,9 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
     }
   }
 
-  FG_DEVICE static void store(float (&gradient)[strips][columns / 2], double factor, SharedTile<keys, Size>& through,
+  FG_DEVICE static void store(float (&gradient)[strips][columns / 2], float factor, SharedTile<keys, Size>& through,
                               Slab<BFloat16> to) {
-    const float factors[2] = {static_cast<float>(factor), static_cast<float>(factor)};
+    const float factors[2] = {factor, factor};
     FG_UNROLL
     for (int s = 0; s < strips; ++s) scale_rows(gradient[s], factors);
     through.store_through(warp_index() * strips * 16, RegisterTile<strips, columns>(gradient), to);

@@ -20,7 +20,7 @@ struct Api {
   FG_IMPORT(cuModuleLoadData);
   FG_IMPORT(cuModuleGetFunction);
   FG_IMPORT(cuFuncSetAttribute);
-  FG_IMPORT(cuLaunchKernel);
+  FG_IMPORT(cuLaunchKernelEx);
   FG_IMPORT(cuTensorMapEncodeTiled);
 
   void ok(CUresult result, const char* doing) const {
@@ -57,6 +57,16 @@ void allow_shared_memory(Function function, const Launch& launch) {
   allowed[function.handle] = bytes;
 }
 
+// See await_earlier_kernels. A graph can hold such a launch from CUDA 12.3 on.
+bool starts_early() {
+  static const bool can = [] {
+    int version = 0;
+    cudaDriverGetVersion(&version);
+    return properties().compute_capability >= 90 && version >= 12030;
+  }();
+  return can;
+}
+
 }  // namespace
 
 void launch(Function function, const Launch& launch, const void* kernel, size_t /*kernel_bytes*/) {
@@ -67,13 +77,18 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
   const auto blocks = static_cast<unsigned>(launch.blocks);
   const auto threads = static_cast<unsigned>(launch.threads);
   void* arguments[] = {const_cast<void*>(kernel)};
+  const unsigned attributes = starts_early() ? 1 : 0;
   if (function.loaded) {
+    CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    early.value.programmaticStreamSerializationAllowed = 1;
     const auto shared = static_cast<unsigned>(launch.shared_bytes);
-    api().ok(api().cuLaunchKernel(loaded(function), blocks, 1, 1, threads, 1, 1, shared, queue, arguments, nullptr),
-             launch.name);
+    const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, shared, queue, &early, attributes};
+    api().ok(api().cuLaunchKernelEx(&config, loaded(function), arguments, nullptr), launch.name);
   } else {
-    ok(cudaLaunchKernel(function.handle, dim3(blocks), dim3(threads), arguments, launch.shared_bytes, queue),
-       launch.name);
+    cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), launch.shared_bytes, queue, &early, attributes};
+    ok(cudaLaunchKernelExC(&config, function.handle, arguments), launch.name);
   }
 }
 

@@ -157,6 +157,10 @@ const OpRow rows[] = {
     {"[2,3] [4,3] [4] | [0,3] [4,3] [4] | [2,0] [4,0] [4] | [131,7] [259,7] [259]",
      OP(linear(a, b, c, Activation::gelu)), "gelu(linear(a, b, c), approximate='tanh')"},
     {"[2,3] [4,3] | [131,7] [259,7]", OP(linear(a, b, {}, Activation::relu_squared)), "relu(linear(a, b)).square()"},
+    {"[2,2,3] [4,3] [2,4] [4] | [3] [4,3] [2,4] [4] | [0,3] [4,3] [2,4] [4] | [2,3] [4,3] [0,4] [4]",
+     OP(feed_forward(a, b, c, {.up_bias = d})), "linear(gelu(linear(a, b, d), approximate='tanh'), c)", fused},
+    {"[2,3] [4,3] [2,4] [2]", OP(feed_forward(a, b, c, {.activation = Activation::relu_squared, .down_bias = d})),
+     "linear(relu(linear(a, b)).square(), c, d)", fused},
 
     // Views and conversions
     {"fixed[2,3] | int[3] | mask[4]", OP(to(a, float32)), "a.float()"},

@@ -1,9 +1,9 @@
 // Hopper's tiles, which the copy engine moves, and their products, which a warpgroup starts and later waits for.
 #pragma once
 
-#include "problem.h"
+#include "../warp.h"
 
-namespace flashgrad::detail::cuda::flash {
+namespace flashgrad::detail::cuda {
 
 inline constexpr int warpgroup_size = 4 * warp_size;
 /// The side of the square that one copy moves, and the rows of a warpgroup's product.
@@ -13,7 +13,6 @@ FG_DEVICE int thread_in_warpgroup() { return static_cast<int>(static_cast<unsign
 /// The first row of this warp's strip, within its warpgroup's product.
 FG_DEVICE int strip_offset() { return thread_in_warpgroup() / warp_size * 16; }
 
-using cuda::pin;
 /// Keeps the compiler from touching a product's registers on the wrong side of a fence or a wait.
 template <class T, int N>
 FG_DEVICE void pin(T (&registers)[N]) {
@@ -26,15 +25,23 @@ template <int Columns>
 struct RoundedStrip {
   uint32_t fragments[Columns / 16][4];
 
-  FG_DEVICE explicit RoundedStrip(const float (&strip)[Columns / 2]) {
+  RoundedStrip() = default;
+  FG_DEVICE explicit RoundedStrip(const float* strip, float factor = 1) {
     FG_UNROLL
-    for (int i = 0; i < Columns / 4; ++i) fragments[i / 4][i % 4] = pack_bfloat16(strip[2 * i], strip[2 * i + 1]);
+    for (int i = 0; i < Columns / 4; ++i) {
+      fragments[i / 4][i % 4] = pack_bfloat16(factor * strip[2 * i], factor * strip[2 * i + 1]);
+    }
+  }
+
+  FG_DEVICE float operator[](int e) const {
+    const uint32_t pair = fragments[e / 8][e / 2 % 4];
+    return bit_cast<float>(e % 2 == 0 ? pair << 16 : pair & 0xFFFF0000U);
   }
 };
 
 /// Where a tile begins in a tensor.
 struct Origin {
-  int batch, head, row;
+  int batch, head, row, column = 0;
 };
 
 /// Panels of 64 columns. In a panel, the 16-byte chunk c of row r lies at chunk c ^ (r % 8): the 128-byte swizzle,
@@ -48,30 +55,35 @@ class alignas(1024) PanelTile {
     for (int panel = 0; panel < panels; ++panel) {
       FG_UNROLL
       for (int row = 0; row < Rows; row += box_side) {
-        tensor_load(panels_[panel][row], map, panel * box_side, from.row + row, from.head, from.batch, done);
+        tensor_load(panels_[panel][row], map, from.column + panel * box_side, from.row + row, from.head, from.batch,
+                    done);
       }
     }
   }
 
-  /// One thread starts to copy out the 64 rows from `first_row` on.
+  /// One thread starts to copy out `Width` columns of the 64 rows from `first_row` on.
+  template <int Width = Columns>
   FG_DEVICE void start_store(int first_row, const TensorMap& map, Origin to) const {
     FG_UNROLL
-    for (int panel = 0; panel < panels; ++panel) {
-      tensor_store(panels_[panel][first_row], map, panel * box_side, to.row + first_row, to.head, to.batch);
+    for (int panel = 0; panel < Width / box_side; ++panel) {
+      tensor_store(panels_[panel][first_row], map, to.column + panel * box_side, to.row + first_row, to.head, to.batch);
     }
     bulk_commit();
   }
 
   /// A warpgroup writes its 64 rows. After a barrier, products and stores may read them.
-  FG_DEVICE void write(int first_row, const RoundedStrip<Columns>& strip) {
-    const int lane = lane_index();
-    const int row = first_row + strip_offset() + lane % 16;
+  template <int Width>
+  FG_DEVICE void write(int first_row, const RoundedStrip<Width>& strip) {
     FG_UNROLL
-    for (int i = 0; i < Columns / 16; ++i) {
-      const int chunk = i % 4 * 2 + lane / 16;
-      store_matrices(&panels_[i / 4][row][(chunk ^ lane % 8) * 8], strip.fragments[i]);
-    }
+    for (int i = 0; i < Width / 16; ++i) store_matrices(fragment_row(first_row, i), strip.fragments[i]);
     fence_async_proxy();
+  }
+
+  FG_DEVICE RoundedStrip<Columns> read(int first_row) {
+    RoundedStrip<Columns> strip;
+    FG_UNROLL
+    for (int i = 0; i < Columns / 16; ++i) load_matrices(strip.fragments[i], fragment_row(first_row, i));
+    return strip;
   }
 
   /// The operand for the `step`th 16 of a product's inner index, where that runs along the columns.
@@ -87,6 +99,13 @@ class alignas(1024) PanelTile {
   static constexpr int panels = Columns / box_side;
   static constexpr int row_bytes = 128;
   static constexpr int panel_bytes = Rows * row_bytes;
+
+  /// The chunk that this lane names when its warp moves fragment i of its strip.
+  FG_DEVICE BFloat16* fragment_row(int first_row, int i) {
+    const int lane = lane_index();
+    const int chunk = i % 4 * 2 + lane / 16;
+    return &panels_[i / 4][first_row + strip_offset() + lane % 16][(chunk ^ lane % 8) * 8];
+  }
 
   /// Holds the start, the distances to the next panel and to the next 8 rows, all in units of 16 bytes, and the
   /// swizzle.
@@ -143,4 +162,4 @@ FG_DEVICE void await_products(Results&... results) {
   (pin(results), ...);
 }
 
-}  // namespace flashgrad::detail::cuda::flash
+}  // namespace flashgrad::detail::cuda
