@@ -16,7 +16,7 @@ target_link_libraries(flashgrad_emulated_platform INTERFACE flashgrad_warnings f
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
 list(FILTER kernel_sources EXCLUDE REGEX "/kernels/cuda/driver/")
-set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;${kernel_flags}")
+set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 
 flashgrad_layer(emulator *.cpp)
 flashgrad_optimize(flashgrad_emulator 3)
@@ -35,7 +35,7 @@ set_property(SOURCE compiler.cpp PROPERTY COMPILE_DEFINITIONS FLASHGRAD_SOURCE_D
 flashgrad_library(flashgrad_emulated flashgrad_emulator)
 target_sources(flashgrad_emulated PRIVATE ${kernel_sources})
 target_link_libraries(flashgrad_emulated PRIVATE flashgrad_emulated_platform)
-target_compile_options(flashgrad_emulated PRIVATE -fno-semantic-interposition -Wno-unknown-pragmas)
+target_compile_options(flashgrad_emulated PRIVATE ${kernel_flags} -fno-semantic-interposition -Wno-unknown-pragmas)
 set_target_properties(flashgrad_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${FLASHGRAD_EMULATED_DIR})
 
 file(GLOB self_tests CONFIGURE_DEPENDS self_test/*.cpp)
