@@ -132,11 +132,11 @@ DataParallel::DataParallel(const Tensors& parameters, const DataParallelOptions&
   std::vector<Bucket>& buckets = state_->buckets;
   std::set<const TensorImpl*> seen;
   // Backward reaches the last parameters first.
-  for (auto parameter = parameters.rbegin(); parameter != parameters.rend(); ++parameter) {
-    if (!seen.insert(&parameter->impl()).second) continue;
-    distributed::broadcast(*parameter);
-    if (buckets.empty() || !buckets.back().accepts(*parameter, options.bucket_bytes)) buckets.emplace_back();
-    buckets.back().add(*parameter);
+  for (const Tensor& parameter : Tensors(parameters.rbegin(), parameters.rend())) {
+    if (!seen.insert(&parameter.impl()).second) continue;
+    distributed::broadcast(parameter);
+    if (buckets.empty() || !buckets.back().accepts(parameter, options.bucket_bytes)) buckets.emplace_back();
+    buckets.back().add(parameter);
   }
 
   // Rank 0 keeps its seed, so what it stores in a checkpoint suits a job of any size.

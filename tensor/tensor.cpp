@@ -47,13 +47,14 @@ void Tensor::read(const char* op, void* values, DType dtype, int64_t count) cons
   check(numel() == count, "{}: the tensor {} has {} elements, not {}", op, shape(), numel(), count);
   detail::check_not_capturing(op);
   if (count == 0) return;
-  const Tensor here = device() == cpu ? *this : detail::copy_of(*this, this->dtype(), cpu);
+  const Tensor here = device() == Device::cpu ? *this : detail::copy_of(*this, this->dtype(), Device::cpu);
   const detail::View out = {values, dtype, shape(), detail::contiguous_strides(shape())};
-  detail::backend(cpu).map({.compute = detail::wide(here.dtype()), .out = out, .inputs = {detail::view_of(here)}});
+  detail::backend(Device::cpu)
+      .map({.compute = detail::wide(here.dtype()), .out = out, .inputs = {detail::view_of(here)}});
 }
 
 void* Tensor::host_data(DType dtype, bool writable) const {
-  check(device() == cpu, "span: the tensor is on {}; use to_vector, or move it to the cpu", device());
+  check(device() == Device::cpu, "span: the tensor is on {}; use to_vector, or move it to the cpu", device());
   check(dtype == this->dtype(), "span: the tensor holds {}, not {}", this->dtype(), dtype);
   check(is_contiguous(), "span: the tensor {} has strides {}; make it contiguous first", shape(), strides());
   if (writable) detail::mark_changed(*this);

@@ -31,7 +31,7 @@ int64_t utf8_bytes(const Text& text) {
 }
 
 std::string describe_character(char32_t character) {
-  const std::string number = fmt::format("U+{:04X}", uint32_t{character});
+  std::string number = fmt::format("U+{:04X}", uint32_t{character});
   if (character == '\n') return "a line end (" + number + ")";
   if (character == '\t') return "a tab (" + number + ")";
   if (character == 0xA0) return "a no-break space (" + number + ")";

@@ -5,9 +5,6 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// Elements at a time: few enough that converted operands stay in the first-level cache.
-constexpr int64_t piece = 1024;
-
 template <class T>
 void map_as(const MapArgs& args) {
   std::array<View, 4> views = {args.out, args.inputs[0], args.inputs[1], args.inputs[2]};

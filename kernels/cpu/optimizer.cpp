@@ -8,8 +8,6 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-constexpr int64_t piece = 1024;
-
 /// Gives each of `parts` threads an equal share of the elements: `body(part, tensor, first, count)`, a piece at a time.
 template <class Body>
 void for_pieces(const std::vector<int64_t>& sizes, int parts, const Body& body) {

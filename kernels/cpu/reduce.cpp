@@ -8,8 +8,6 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-constexpr int64_t piece = 512;
-
 /// Long float32 sums would lose digits, so they are kept in float64.
 template <class T>
 using Total = std::conditional_t<same_type<T, int64_t>, int64_t, double>;

@@ -79,13 +79,11 @@ void drop_row(const Dropout& dropout, int64_t first, int64_t count, T* out, cons
   }
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): T is a type
 #define FG_INSTANTIATE(T)                                                    \
   template const T* read_row(const View&, int64_t, int64_t, int64_t, T*);    \
   template T* row_target(const View&, int64_t, int64_t, T*);                 \
   template void write_row(const View&, int64_t, int64_t, int64_t, const T*); \
   template void apply_formula(Formula, int64_t, T*, const T*, const T*, const T*);
-// NOLINTEND(bugprone-macro-parentheses)
 FG_INSTANTIATE(float)
 FG_INSTANTIATE(double)
 FG_INSTANTIATE(int64_t)

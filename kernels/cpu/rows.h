@@ -9,6 +9,9 @@
 
 namespace flashgrad::detail::cpu {
 
+/// Elements that a kernel takes at a time: few enough that converted operands stay in the first-level cache.
+inline constexpr int64_t piece = 1024;
+
 // In all of these, T is float, double or int64_t.
 
 /// `count` values of `view`, `stride` apart from element `offset` on. Returns the view's own memory if that already has

@@ -37,7 +37,7 @@ struct MergeRuns {
     }
     int64_t place = group + i - own;
     FG_UNROLL
-    for (int r = 0; r < fan_in; ++r) place += before[r];
+    for (const auto count : before) place += count;
     out[place] = entry;
   }
 };

@@ -6,7 +6,7 @@
 namespace flashgrad::detail {
 namespace {
 
-constexpr const char* skeleton = R"(
+constexpr const char* fused_skeleton = R"(
 #include "cuda/fused.h"
 namespace flashgrad::detail::cuda {{
 template <int Length>
@@ -56,8 +56,8 @@ std::string FusedArgs::source() const {
     needed.insert(needed.end(), {read.index, read.last_index});
     results_and_checks += message("    guard(v{}, v{} + 1);\n", read.index, read.last_index);
   }
-  return message(skeleton, inputs.size() + outputs.size(), before, printer.statements(needed) + results_and_checks,
-                 after);
+  return message(fused_skeleton, inputs.size() + outputs.size(), before,
+                 printer.statements(needed) + results_and_checks, after);
 }
 
 }  // namespace flashgrad::detail

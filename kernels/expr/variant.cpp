@@ -5,7 +5,7 @@
 namespace flashgrad::detail {
 namespace {
 
-constexpr const char* skeleton = R"(struct {0} {{
+constexpr const char* variant_skeleton = R"(struct {0} {{
   using Real = {1};
   static constexpr bool has_score = {2};
   static constexpr bool has_mask = {3};
@@ -70,7 +70,7 @@ std::string variant_source(const BoundVariant& variant, const std::string& name,
 
   const bool has_mask = variant.mask != no_value;
   return message(
-      skeleton, name, type_name(program.real()), variant.score != no_value, has_mask,
+      variant_skeleton, name, type_name(program.real()), variant.score != no_value, has_mask,
       has_mask && program[variant.mask].reads, has_mask ? program[variant.mask].depends : 0U,
       variant.read_gradients.size(), "const ProgramArguments& arguments, int batch, int head, int query, int key",
       "const ProgramArguments& arguments, Real product, int batch, int head, int query, int key",

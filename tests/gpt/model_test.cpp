@@ -39,7 +39,7 @@ Gpt random_model(const gpt::ModelConfig& config, Device device, DType dtype, dou
 
 Tensor counting_text() { return to(arange(500) * arange(500) % 7 + arange(500) % 5, uint8); }
 
-Tensor losses_of(gpt::Trainer& trainer, int steps) {
+Tensor step_losses(gpt::Trainer& trainer, int steps) {
   Tensors losses;
   losses.reserve(steps);
   for (int step = 0; step < steps; ++step) losses.push_back(trainer.step());
@@ -79,7 +79,7 @@ TEST_P(Model, MatchesPyTorchInFloat64) {
 
     // A text of one window leaves the trainer no choice of batch.
     gpt::Trainer trainer(model, settings, select(windows, 0, 0));
-    EXPECT_TRUE(close(losses_of(trainer, 10), from_pytorch(prefix).at("losses"), 1e-9));
+    EXPECT_TRUE(close(step_losses(trainer, 10), from_pytorch(prefix).at("losses"), 1e-9));
   }
 }
 
@@ -90,7 +90,7 @@ TEST_P(Model, CapturedStepsEqualUncapturedOnesWithDropoutAndASchedule) {
         settings_for({{"architecture", name(architecture)}, {"dropout", "0.2"}, {"warmup", "2"}, {"steps", "5"}});
     Gpt model = random_model(settings.model, device(), float32);
     gpt::Trainer captured(model, settings, counting_text());
-    const Tensor losses = losses_of(captured, 5);
+    const Tensor losses = step_losses(captured, 5);
 
     Gpt twin = random_model(settings.model, device(), float32);
     gpt::Trainer plain(twin, settings, counting_text());
@@ -104,7 +104,7 @@ TEST_P(Model, SavingMemoryChangesNoLoss) {
     const gpt::Settings settings = settings_for(changes);
     Gpt model = random_model(settings.model, device(), float64);
     gpt::Trainer trainer(model, settings, counting_text());
-    return losses_of(trainer, 4);
+    return step_losses(trainer, 4);
   };
   EXPECT_TRUE(close(train({{"accumulate", "3"}}), train({}), 1e-10));
   EXPECT_TRUE(
@@ -218,7 +218,7 @@ void expect_bfloat16_follows_the_cpu(Architecture architecture, const std::strin
   exact.step();
   StateDict grads;
   for (const auto& [name, parameter] : reference.named_parameters()) grads[name] = clone(parameter.grad());
-  const Tensor losses = losses_of(exact, 4);
+  const Tensor losses = step_losses(exact, 4);
   EXPECT_LT(select(losses, 0, 3).item(), select(losses, 0, 0).item());
 
   gpt::Trainer trainer(model, low, counting_text());
@@ -228,7 +228,7 @@ void expect_bfloat16_follows_the_cpu(Architecture architecture, const std::strin
   for (const auto& [name, parameter] : model.named_parameters()) {
     EXPECT_LT(relative_error(parameter.grad(), grads.at(name)), 0.03) << name;
   }
-  EXPECT_TRUE(close(losses_of(trainer, 4), losses, 0.005));
+  EXPECT_TRUE(close(step_losses(trainer, 4), losses, 0.005));
 }
 
 TEST(Bfloat16, FollowsTheCpuOn_cuda) {

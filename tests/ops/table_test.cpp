@@ -81,7 +81,7 @@ AssertionResult agree(const Tensors& actual, const Tensors& expected, const Sett
 
 // As in ops.py: up to 13 elements as they are, and more of them as 13 weighted means.
 Tensor digest(const Tensor& x) {
-  const Tensor flat = to(flatten(detach(x)), float64);
+  Tensor flat = to(flatten(detach(x)), float64);
   if (flat.numel() <= 13) return flat;
   const Tensor lines = reshape(pad(flat, {0, (13 - flat.numel() % 13) % 13}), {-1, 13});
   const Tensor weights = unsqueeze(arange(lines.size(0)) % 11 + 1, 1);
