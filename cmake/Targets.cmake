@@ -23,6 +23,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC 12 raises these falsely, inside its own vector intrinsics and std::string.
   target_compile_options(flashgrad_warnings INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wno-maybe-uninitialized;-Wno-restrict>")
+  if(CMAKE_UNITY_BUILD)
+    # Every source then looks like a header.
+    target_compile_options(flashgrad_warnings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>")
+  endif()
 endif()
 
 # The headers as an installation lays them out, so that <flashgrad/flashgrad.h> also works from the build tree.
