@@ -37,7 +37,8 @@ Tensors cross_entropy_gradient(const Backward& pass) {
 
 }  // namespace
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEntropyOptions& options) {
+// NOLINTNEXTLINE(performance-unnecessary-value-param): only an owner can tell that it is the only one
+Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOptions& options) {
   check_floating("cross_entropy", logits);
   check_same_device("cross_entropy", {logits, targets});
   check(logits.dim() > 0 && logits.shape().sub(0, logits.dim() - 1) == targets.shape(),
@@ -48,6 +49,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEnt
   check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
         "cross_entropy: label_smoothing must be from 0 to 1, not {}", options.label_smoothing);
 
+  const bool reusable = is_sole_owner(logits) && logits.is_contiguous();
   const Tensor input = dense(logits);
   const Tensor ids = dense(as_index("cross_entropy", targets));
   const DType dtype = wide(logits.dtype());
@@ -55,7 +57,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEnt
   const Tensor scale = options.reduction == Reduction::mean ? 1 / sum_as(ids != options.ignore_index, {}, dtype)
                                                             : ones({}, {dtype, logits.device()});
   const Tensor losses = allocate(targets.shape(), dtype, logits.device());
-  const Tensor gradient = needs_grad({logits}) ? allocate_like(logits) : Tensor();
+  const Tensor gradient = !needs_grad({logits}) ? Tensor() : reusable ? alias(logits) : allocate_like(logits);
   backend(logits.device())
       .cross_entropy({view_as(losses, {rows[0]}), view_as(gradient, rows), view_as(input, rows),
                       view_as(ids, {rows[0]}), view_of(scale), classes, options.ignore_index, options.label_smoothing});

@@ -15,8 +15,8 @@ struct CrossEntropyOptions {
 };
 
 /// For logits [..., classes] and integer targets [...]. The classes come last, whatever the rank. bfloat16 logits give
-/// a float32 loss.
-Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEntropyOptions& options = {});
+/// a float32 loss. If nothing else holds the logits, as when they are a temporary, their gradient takes their memory.
+Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOptions& options = {});
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);

@@ -20,7 +20,6 @@ void score_rows(const CrossEntropyArgs& args, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
     const int64_t target = args.targets.as<int64_t>()[row];
     T* gradient = args.gradient ? gradients.target(row) : nullptr;
-    if (gradient != nullptr) std::fill_n(gradient, width, 0);
     T& loss = args.losses.as<T>()[row];
     loss = 0;
 
@@ -48,7 +47,10 @@ void score_rows(const CrossEntropyArgs& args, int64_t begin, int64_t end) {
         gradient[target] -= scale * (1 - smoothing);
       }
     }
-    if (gradient != nullptr) gradients.write(row, gradient);
+    if (gradient == nullptr) continue;
+    // Last, because the gradient may lie where the logits did.
+    std::fill(gradient + (target != args.ignore_index ? classes : 0), gradient + width, 0);
+    gradients.write(row, gradient);
   }
 }
 

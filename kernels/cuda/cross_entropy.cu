@@ -83,6 +83,7 @@ struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
     W loss = math::log(exponentials) + (1 - smoothing) * (row_most - chosen);
     if (smoothing != 0) loss += smoothing * row_most - spread * team.sum(total);
     if (exists && team.member() == 0) losses[row] = counts ? loss : W(0);
+    sync_warp();  // every lane has read `chosen`
     if (gradient == nullptr || !exists) return;
 
     const W factor = *scale;

@@ -105,6 +105,23 @@ TEST_P(FusedOp, CrossEntropy) {
   }
 }
 
+TEST_P(FusedOp, CrossEntropyOverwritesOnlyLogitsThatNobodyHolds) {
+  const Tensor x = randn({64, 1000}, {float32, device(), true});
+  const Tensor targets = randint(0, 990, {64}, {.device = device()});
+  fill_(select(targets, 0, 3), -100);
+  const auto loss_of = [&](Tensor logits) { return cross_entropy(std::move(logits), targets, {.classes = 990}); };
+
+  const Tensor held = x * 2;
+  const Tensor expected = grad({loss_of(held)}, {x})[0];
+  EXPECT_TRUE(close(held, x * 2, 0));
+
+  const int64_t before = memory_stats(device()).used_bytes;
+  reset_peak_memory(device());
+  const Tensor loss = loss_of(x * 2);
+  EXPECT_LT(memory_stats(device()).peak_bytes - before, 6 * x.numel());
+  EXPECT_TRUE(close(grad({loss}, {x})[0], expected, 0));
+}
+
 // Hopper's own product takes 128 rows or more in bfloat16. The last case gives each of its consumers several tiles.
 TEST_P(FusedOp, FeedForward) {
   const int64_t many_rows = device() == cuda && !emulated() ? 40001 : 1100;
