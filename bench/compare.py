@@ -11,6 +11,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +37,16 @@ def print_table(rows: list[list[str]]) -> None:
         print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
 
 
-def median_run(runs: list[Row]) -> Row:
-    middle = statistics.median_low(run["step_ms"] for run in runs)
-    return next(run for run in runs if run["step_ms"] == middle)
+def median_runs(repeats: int, cost: Callable[[Row], float], *sides: Callable[[], list[Row]]) -> list[list[Row]]:
+    """For each side, each row from the run in which its cost was the median.
+
+    The sides take turns, so that a drift in the machine's speed reaches all of them.
+    """
+    rounds = [[side() for side in sides] for _ in range(repeats)]
+    return [
+        [sorted(rows, key=cost)[(repeats - 1) // 2] for rows in zip(*runs, strict=True)]
+        for runs in zip(*rounds, strict=True)
+    ]
 
 
 def compare_step(args: argparse.Namespace) -> None:
@@ -44,11 +54,12 @@ def compare_step(args: argparse.Namespace) -> None:
     mode = args.mode or ("graph" if gpu else "eager")
     table = [["preset", "flashgrad, ms", f"PyTorch {mode}, ms", "speed-up", "flashgrad, MiB", "PyTorch, MiB"]]
     for preset in args.cases or (["baby", "gpt2"] if gpu else ["tiny"]):
-        our_runs, their_runs = [], []
-        for _ in range(args.repeats):  # in turns, so that a drift in the machine's speed reaches both
-            our_runs += rows_of(args.bench, "step", preset, "--device", args.device, "--json")
-            their_runs += rows_of(sys.executable, HERE / "peers/gpt.py", preset, mode, "--device", args.device)
-        ours, theirs = median_run(our_runs), median_run(their_runs)
+        (ours,), (theirs,) = median_runs(
+            args.repeats,
+            itemgetter("step_ms"),
+            partial(rows_of, args.bench, "step", preset, "--device", args.device, "--json"),
+            partial(rows_of, sys.executable, HERE / "peers/gpt.py", preset, mode, "--device", args.device),
+        )
         times = [f"{ours['step_ms']:.2f}", f"{theirs['step_ms']:.2f}", f"{theirs['step_ms'] / ours['step_ms']:.2f}"]
         table.append([preset, *times, str(ours["peak_mib"]), str(theirs.get("peak_mib", ""))])
     print(f"{ours['device']}, PyTorch {theirs['torch']}\n")
@@ -89,7 +100,7 @@ def compare_attention(args: argparse.Namespace) -> None:
     gpu = args.device == "cuda"
     for suite in args.cases or ["plain", "variants", "memory"]:
         if suite == "plain":
-            mine, peers = ours(suite), theirs(suite)
+            mine, peers = median_runs(args.repeats, total_ms, partial(ours, suite), partial(theirs, suite))
             print_attention_ratios(mine, peers, "cudnn" if gpu else "pytorch")
             if gpu:
                 print_attention_ratios(ours(suite, "--kernel", "tensor-core"), peers, "flash2")
@@ -106,7 +117,7 @@ def compare_attention(args: argparse.Namespace) -> None:
                 table.append([rows[0]["variant"], *(f"{row['first_call_s']:.2f}" for row in rows)])
             print_table(table)
         elif suite == "variants":
-            base, *changed = ours("plain", suite)
+            ((base, *changed),) = median_runs(args.repeats, total_ms, partial(ours, "plain", suite))
             table = [["variant", "flashgrad, ms", "times plain causal"]]
             for row in changed:
                 table.append([row["variant"], f"{total_ms(row):.1f}", f"{total_ms(row) / total_ms(base):.2f}"])
@@ -134,7 +145,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default, the GPU if PyTorch sees one")
     parser.add_argument("--bench", type=Path, default=HERE.parent / "build/bin/flashgrad-bench")
     parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="step: PyTorch's; by default its fastest")
-    parser.add_argument("--repeats", type=int, default=3, help="step: runs of each side, of which the median counts")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each side, of which the median counts")
     args = parser.parse_args()
     if not args.bench.is_file():
         parser.error(f"{args.bench} does not exist; build it with ./run build")
