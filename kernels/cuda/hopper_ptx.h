@@ -62,6 +62,11 @@ FG_DEVICE void tensor_load(void* to, const TensorMap& map, int column, int row, 
       "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch), "r"(shared_address(&done))
       : "memory");
 }
+/// Brings one box into the L2 cache. It is only a hint, so nothing waits for it.
+FG_DEVICE void tensor_prefetch(const TensorMap& map, int column, int row, int head, int batch) {
+  FG_HOPPER_ASM("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1,%2,%3,%4}];" ::"l"(&map), "r"(column), "r"(row),
+                "r"(head), "r"(batch));
+}
 /// Elements outside the tensor are not stored.
 FG_DEVICE void tensor_store(const void* from, const TensorMap& map, int column, int row, int head, int batch) {
   FG_HOPPER_ASM(

@@ -110,10 +110,15 @@ FG_PORTABLE Interval convert(Interval x, bool to_integer) {
 template <class T, class Stored>
 FG_PORTABLE Interval read(const Stored* values, Interval offsets) {
   if (!(offsets.high - offsets.low < 256)) return anything();
-  auto at = static_cast<int64_t>(offsets.low);
-  Interval result = point(change_type<T>(values[at]));
-  while (++at <= static_cast<int64_t>(offsets.high)) result = hull(result, point(change_type<T>(values[at])));
-  return result;
+  const Stored* run = values + static_cast<int64_t>(offsets.low);
+  const auto last = static_cast<int>(offsets.high - offsets.low);
+  T low = change_type<T>(run[0]);
+  T high = low;
+  for (int i = 1; i <= last; ++i) {
+    low = math::formula_minimum{}(low, change_type<T>(run[i]));
+    high = math::formula_maximum{}(high, change_type<T>(run[i]));
+  }
+  return hull(point(low), point(high));
 }
 
 }  // namespace interval

@@ -117,6 +117,9 @@ using emulator::bulk_wait_read;
 using emulator::bulk_wait_written;
 using emulator::tensor_load;
 using emulator::tensor_store;
+inline void tensor_prefetch(const TensorMap& /*map*/, int /*column*/, int /*row*/, int /*head*/, int /*batch*/) {
+  emulator::require_hopper("a tensor prefetch");
+}
 
 using emulator::store_matrices;
 using emulator::wgmma_commit;

@@ -25,7 +25,7 @@ struct RowTerms : KernelOf<256> {
   int heads, padded_queries;
 
   FG_DEVICE void operator()() const {
-    const int64_t index = int64_t{block_index()} * (threads / lanes) + thread_index() / lanes;
+    const int64_t index = int64_t{block_from_end()} * (threads / lanes) + thread_index() / lanes;
     const auto head = static_cast<int>(index / padded_queries);
     const auto row = static_cast<int>(index % padded_queries);
     const bool exists = index < rows && row < out.rows;

@@ -40,17 +40,19 @@ struct FillMaskMap : KernelOf<mask_map_threads> {
                              cell.first_key, cell.last_key);
   }
 
-  /// The warp tries positions until it has seen both outcomes.
+  /// The warp tries positions until it has seen both outcomes. Each pass is spread over the whole cell.
   FG_DEVICE Coverage test(const Cell& cell) const {
+    constexpr int passes = 16;
     bool kept = false;
     bool masked = false;
-    for (int row = cell.first_row; row <= cell.last_row; ++row) {
-      for (int key = cell.first_key + lane_index(); key <= cell.last_key; key += warp_size) {
-        const bool attends = cell.head.attends(row, key);
-        kept |= attends;
-        masked |= !attends;
+    for (int pass = 0; pass < passes; ++pass) {
+      for (int row = cell.last_row - pass; row >= cell.first_row; row -= passes) {
+        for (int key = cell.first_key + lane_index(); key <= cell.last_key; key += warp_size) {
+          const bool attends = cell.head.attends(row, key);
+          kept |= attends;
+          masked |= !attends;
+        }
       }
-      if (row % 8 != 7 && row != cell.last_row) continue;
       kept = ballot(kept) != 0;
       masked = ballot(masked) != 0;
       if (kept && masked) return Coverage::partial;

@@ -74,6 +74,9 @@ struct Problem {
   ProgramArguments arguments;
 };
 
+/// For a pass over what the previous kernel wrote, whose end is still in the L2 cache.
+FG_DEVICE int block_from_end() { return block_count() - 1 - block_index(); }
+
 FG_PORTABLE constexpr int smaller(int a, int b) { return a < b ? a : b; }
 FG_PORTABLE constexpr int larger(int a, int b) { return a > b ? a : b; }
 FG_DEVICE float larger(float a, float b) { return FG_LIBM(fmaxf)(a, b); }

@@ -61,21 +61,34 @@ class alignas(1024) PanelTile {
     }
   }
 
+  /// Shortens a later `start_load`.
+  FG_DEVICE static void prefetch(const TensorMap& map, Origin from) {
+    FG_UNROLL
+    for (int column = 0; column < Columns; column += box_side) {
+      FG_UNROLL
+      for (int row = 0; row < Rows; row += box_side) {
+        tensor_prefetch(map, from.column + column, from.row + row, from.head, from.batch);
+      }
+    }
+  }
+
   /// One thread starts to copy out `Width` columns of the 64 rows from `first_row` on.
   template <int Width = Columns>
-  FG_DEVICE void start_store(int first_row, const TensorMap& map, Origin to) const {
+  FG_DEVICE void start_store(int first_row, const TensorMap& map, Origin to, int first_panel = 0) const {
     FG_UNROLL
-    for (int panel = 0; panel < Width / box_side; ++panel) {
-      tensor_store(panels_[panel][first_row], map, to.column + panel * box_side, to.row + first_row, to.head, to.batch);
+    for (int i = 0; i < Width / box_side; ++i) {
+      tensor_store(panels_[first_panel + i][first_row], map, to.column + i * box_side, to.row + first_row, to.head,
+                   to.batch);
     }
     bulk_commit();
   }
 
   /// A warpgroup writes its 64 rows. After a barrier, products and stores may read them.
   template <int Width>
-  FG_DEVICE void write(int first_row, const RoundedStrip<Width>& strip) {
+  FG_DEVICE void write(int first_row, const RoundedStrip<Width>& strip, int first_panel = 0) {
     FG_UNROLL
-    for (int i = 0; i < Width / 16; ++i) store_matrices(fragment_row(first_row, i), strip.fragments[i]);
+    for (int i = 0; i < Width / 16; ++i)
+      store_matrices(fragment_row(first_row, 4 * first_panel + i), strip.fragments[i]);
     fence_async_proxy();
   }
 
