@@ -60,7 +60,8 @@ FG_DEVICE void pass_turn(int consumer) { arrive_named(5 - consumer, consumer_thr
 template <class Kernel>
 FG_DEVICE void run_roles(const Kernel& kernel, int producer_lanes) {
   // Each thread starts with 168 registers.
-  constexpr int consumer_registers = (3 * 168 - Kernel::producer_registers) / consumers;
+  constexpr int producer_registers = 40;
+  constexpr int consumer_registers = (3 * 168 - producer_registers) / consumers;
 
   auto& shared = shared_memory<typename Kernel::Shared>();
   if (thread_index() == 0) {
@@ -69,7 +70,7 @@ FG_DEVICE void run_roles(const Kernel& kernel, int producer_lanes) {
   }
   sync_block();
   if (consumer_index() < 0) {
-    release_registers<Kernel::producer_registers>();
+    release_registers<producer_registers>();
     if (thread_index() < producer_lanes) kernel.produce(shared);
   } else {
     claim_registers<consumer_registers>();

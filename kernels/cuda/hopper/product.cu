@@ -19,7 +19,6 @@ template <class Apply>
 struct ActivatedProduct : HopperKernel {
   static constexpr bool backward = Apply::operands == 2;
   static constexpr unsigned stages = 5;
-  static constexpr int producer_registers = 40;
   using Half = PanelTile<box_side, product_side>;
   using Sums = float[product_side / 2];
 
