@@ -145,7 +145,12 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default, the GPU if PyTorch sees one")
     parser.add_argument("--bench", type=Path, default=HERE.parent / "build/bin/flashgrad-bench")
     parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="step: PyTorch's; by default its fastest")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each side, of which the median counts")
+    parser.add_argument(
+        "--repeats",
+        type=int,
+        default=3,
+        help="runs of each side, of which the median counts; GPU variants, the forced kernel and memory get one",
+    )
     args = parser.parse_args()
     if not args.bench.is_file():
         parser.error(f"{args.bench} does not exist; build it with ./run build")
