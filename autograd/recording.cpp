@@ -1,6 +1,5 @@
 #include "recording.h"
 
-#include <deque>
 #include <map>
 
 namespace flashgrad::detail {
@@ -11,11 +10,14 @@ constexpr size_t slot_alignment = 16;
 class Tracer final : public Capture {
  public:
   /// Without `device_slots`, it only watches.
-  Tracer(HostTrace& trace, const Buffer* device_slots) : trace_(trace), device_slots_(device_slots) {}
+  Tracer(HostTrace& trace, const Buffer* device_slots) : trace_(trace), device_slots_(device_slots) {
+    static std::atomic<uint64_t> tracers = 0;
+    id = ++tracers;
+    only_watches = device_slots == nullptr;
+  }
 
   Tensor run(const StepFunction& step, const Tensors& arguments) {
     const ScopedValue<Capture*> active(active_capture(), this);
-    const ScopedValue<bool> watching(capture_only_watches(), device_slots_ == nullptr);
     const Tensor result = step(arguments);
     return result.defined() ? alias(result) : result;
   }
@@ -23,7 +25,7 @@ class Tracer final : public Capture {
   void keep(std::shared_ptr<void> memory) override { trace_.touched.insert(std::static_pointer_cast<Storage>(memory)); }
   void valid_while(std::function<bool()> holds) override { trace_.conditions.push_back(std::move(holds)); }
   void on_replay(std::function<void()> effect) override {
-    if (device_slots_ != nullptr) trace_.effects.push_back(std::move(effect));
+    if (!only_watches) trace_.effects.push_back(std::move(effect));
   }
 
   const void* live_slot(const void* first, size_t bytes, std::function<void(void*)> refill) override {
@@ -31,8 +33,8 @@ class Tracer final : public Capture {
     const size_t at = live.size();
     live.resize(at + ceil_div(bytes, slot_alignment) * slot_alignment);
     std::memcpy(&live[at], first, bytes);
-    if (device_slots_ == nullptr) return nullptr;
-    check(live.size() <= cuda::allocated_bytes(device_slots_->data()),
+    if (only_watches) return nullptr;
+    check(live.size() <= runtime(Device::cuda).bytes_of(device_slots_->data()),
           "CapturedStep: the step must do the same on each call, but it draws far more often than on its first");
     on_replay([&live, at, refill = std::move(refill)] { refill(&live[at]); });
     return device_slots_->data<char>() + at;
@@ -42,14 +44,6 @@ class Tracer final : public Capture {
   HostTrace& trace_;
   const Buffer* device_slots_;
 };
-
-// A storage knows its recording by the tracer's address, and may outlive both. So an address is never used twice.
-Tracer& new_recording_tracer(HostTrace& trace, const Buffer& device_slots) {
-  static std::mutex mutex;
-  static std::deque<Tracer> tracers;
-  const std::lock_guard lock(mutex);
-  return tracers.emplace_back(trace, &device_slots);
-}
 
 using Bytes = std::vector<char>;
 using Snapshot = std::map<std::shared_ptr<Storage>, Bytes>;
@@ -70,7 +64,7 @@ Snapshot snapshot(const HostTrace& trace) {
   Snapshot taken;
   for (const auto& storage : trace.touched) {
     void* memory = storage->buffer.data();
-    if (storage->device == Device::cuda) taken[storage] = download(memory, cuda::allocated_bytes(memory));
+    if (storage->device == Device::cuda) taken[storage] = download(memory, runtime(Device::cuda).bytes_of(memory));
   }
   return taken;
 }
@@ -95,7 +89,7 @@ Tensor run_watched(const StepFunction& step, const Tensors& arguments, HostTrace
 Recording::Recording(const StepFunction& step, Tensors arguments, const HostTrace& rehearsal)
     : arguments_(std::move(arguments)), live_(Device::cuda, 2 * rehearsal.live.size() + 4096) {
   try {
-    graph_ = cuda::record_graph([&] { result_ = new_recording_tracer(trace_, live_).run(step, arguments_); });
+    graph_ = cuda::record_graph([&] { result_ = Tracer(trace_, &live_).run(step, arguments_); });
   } catch (...) {
     // No kernel ran, so no copy that the step meant to refresh may pass for current.
     for (const auto& storage : trace_.touched) ++storage->version;

@@ -45,7 +45,9 @@ struct SortArgs {
 };
 
 /// Pairs each element of `items` with the element of `table` at the same position, except that along `dim` the int64
-/// `index` chooses. All are strided; `index` has the shape of `items`, which has the table's dtype.
+/// `index` chooses. All are strided; `index` has the shape of `items`, which has the table's dtype. `gather` does
+/// items = table[index]. `scatter_add` does table[index] += items, for a wide table, in a fixed order if
+/// `deterministic()`.
 struct IndexArgs {
   const char* op = "";  ///< for the message about an index out of range
   View table, index, items;
@@ -53,7 +55,7 @@ struct IndexArgs {
 };
 
 /// The same for whole rows: floating `table` [size, width], int64 `index` [n], floating `items` [n, width]. The two
-/// dtypes are equal, or the table is float32 and the items are bfloat16.
+/// dtypes are equal, or the table is float32 and the items are bfloat16. Adding is always in a fixed order.
 struct RowsArgs {
   const char* op = "";
   View table, index, items;
@@ -80,6 +82,12 @@ struct GenerateArgs {
   View out;
   Live<RandomKey> key;
   uint64_t bound = 1;
+};
+
+/// Of one floating dtype.
+struct DropoutArgs {
+  View out, in;
+  Dropout dropout;
 };
 
 /// Layer or RMS normalisation of the rows of x [rows, width]; with a `branch`, of sum = x + dropout(branch), rounded to
@@ -113,6 +121,11 @@ struct CrossEntropyArgs {
   double smoothing = 0;
 };
 
+/// Multiplies floating `values` by the wide scalar `factor`, without touching them if it is 1.
+struct RescaleArgs {
+  View values, factor;
+};
+
 /// Rotary positions on x [batch, time, heads, size], strided but for its last dimension. In the first `rotated_heads`
 /// heads, elements i and i + size / 2 turn by an angle whose cosine and sine are turns[time][0][i] and
 /// turns[time][1][i] (wide), after the head is scaled to a root mean square of 1 if `normalize`. Other heads are
@@ -122,6 +135,12 @@ struct RotaryArgs {
   int64_t rotated_heads = 0;
   bool normalize = false;
   double eps = 0;
+};
+
+/// The float64 scalar `out` gets the sum, in a fixed order, over tensors of any floating dtypes.
+struct SumOfSquaresArgs {
+  View out;
+  std::vector<View> tensors;
 };
 
 /// One parameter: value, grad, mean and square share a dtype, float32 or float64.

@@ -51,8 +51,8 @@ void synchronize(Device device) {
   detail::runtime(device).synchronize();
 }
 
-MemoryStats memory_stats(Device device) { return detail::runtime(device).memory_stats(); }
-void reset_peak_memory(Device device) { detail::runtime(device).reset_peak_memory(); }
+MemoryStats memory_stats(Device device) { return detail::runtime(device).stats(); }
+void reset_peak_memory(Device device) { detail::runtime(device).reset_peak(); }
 void empty_cache(Device device) { detail::runtime(device).empty_cache(); }
 
 void set_deterministic(bool on) { deterministic_mode = on; }

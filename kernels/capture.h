@@ -15,6 +15,9 @@ class Capture {
  public:
   virtual ~Capture() = default;
 
+  uint64_t id = 0;            ///< above 0, and never used twice
+  bool only_watches = false;  ///< the step really runs, and so may do anything
+
   /// Keeps memory that was allocated before the recording alive for as long as the graph.
   virtual void keep(std::shared_ptr<void> memory) = 0;
   /// Runs `effect` before each replay but the first, in the order of registration. The caller runs it for the first.

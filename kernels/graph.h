@@ -5,7 +5,7 @@
 
 namespace flashgrad::detail {
 
-/// Recorded GPU work, with the memory that it allocated. No other work gets that memory while the graph lives.
+/// Recorded GPU work.
 class Graph {
  public:
   virtual ~Graph() = default;
@@ -13,13 +13,9 @@ class Graph {
 };
 
 namespace cuda {
-/// Records the kernels that `enqueue` starts on this thread, without running them.
+/// Records the kernels that `enqueue` starts on this thread, without running them. No other work gets the memory
+/// that they allocated while the graph lives.
 std::unique_ptr<Graph> record_graph(const std::function<void()>& enqueue);
-/// The size of the allocation that starts at `memory`.
-size_t allocated_bytes(void* memory);
 }  // namespace cuda
-
-/// Whether this thread's `active_capture()` only watches a step that really runs, and so may do anything.
-bool& capture_only_watches();
 
 }  // namespace flashgrad::detail

@@ -21,6 +21,13 @@ bool is_contiguous(const Shape& shape, const Shape& strides) {
   return true;
 }
 
+View sliced(View view, int64_t first, int64_t count) {
+  if (!view) return view;
+  view.data = view.as<char>() + first * view.strides[0] * element_size(view.dtype);
+  view.shape[0] = count;
+  return view;
+}
+
 void coalesce(std::span<View> views) {
   const View first = views.front();
   Shape order;

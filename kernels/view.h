@@ -22,11 +22,19 @@ struct View {
     return static_cast<T*>(data);
   }
   int64_t numel() const { return shape.numel(); }
+  bool is_aligned(size_t bytes) const { return reinterpret_cast<uintptr_t>(data) % bytes == 0; }
   int64_t bytes() const { return data == nullptr ? 0 : numel() * element_size(dtype); }
 };
 
 Shape contiguous_strides(const Shape& shape);
 bool is_contiguous(const Shape& shape, const Shape& strides);
+
+/// A contiguous view under another shape.
+inline View reshaped(const View& view, const Shape& shape) {
+  return {view.data, view.dtype, shape, contiguous_strides(shape)};
+}
+/// `count` entries of the first dimension, from `first` on. A view that was left out stays so.
+View sliced(View view, int64_t first, int64_t count);
 
 /// Rewrites views of one shape to as few dimensions as possible (at least one), ordered by the first view's strides,
 /// largest first. Views that were left out are skipped.

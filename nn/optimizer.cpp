@@ -19,8 +19,7 @@ Operand detail::live_number(const std::function<double()>& compute, Device devic
   const Live<double> number = live(compute);
   if (number.replayed == nullptr) return number.value;
   const Tensor scalar = allocate({}, float64, device);
-  const View slot = {const_cast<double*>(number.replayed), float64};
-  backend(device).map({.compute = float64, .out = view_of(scalar), .inputs = {slot}});
+  backend(device).copy(view_of(scalar), {const_cast<double*>(number.replayed), float64});
   return scalar;
 }
 
@@ -32,7 +31,7 @@ Tensor detail::gradient_sum_of_squares(const char* op, const Tensors& parameters
     views.push_back(view_of(parameter.grad()));
   }
   Tensor total = allocate({}, float64, parameters.front().device());
-  backend(total.device()).sum_of_squares(view_of(total), views);
+  backend(total.device()).sum_of_squares({view_of(total), std::move(views)});
   return total;
 }
 
@@ -197,7 +196,7 @@ Tensor clip_grad_norm(const Tensors& parameters, double max_norm) {
   const Tensor narrow_factor = to(factor, float32);
   for (const Tensor& parameter : with_gradients) {
     backend(norm.device())
-        .rescale(view_of(parameter.grad()), view_of(parameter.dtype() == float64 ? factor : narrow_factor));
+        .rescale({view_of(parameter.grad()), view_of(parameter.dtype() == float64 ? factor : narrow_factor)});
     mark_changed(parameter.grad());
   }
   return norm;

@@ -31,7 +31,7 @@ Tensors cross_entropy_gradient(const Backward& pass) {
   const Tensor& unit = pass.saved(0);
   if (pass.grad().dim() > 0) return {unit * unsqueeze(pass.grad(), -1)};
   const Tensor gradient = pass.retains_graph() ? clone(unit) : unit;
-  backend(unit.device()).rescale(view_of(gradient), view_of(pass.grad()));
+  backend(unit.device()).rescale({view_of(gradient), view_of(pass.grad())});
   return {gradient};
 }
 

@@ -4,7 +4,8 @@
 
 namespace flashgrad::detail {
 
-Storage::Storage(Device device, size_t bytes) : device(device), buffer(device, bytes), pool(active_capture()) {}
+Storage::Storage(Device device, size_t bytes)
+    : device(device), buffer(device, bytes), capture(active_capture() != nullptr ? active_capture()->id : 0) {}
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   // Zeros are left out, so that the strides of an empty tensor cannot overflow either.
@@ -36,16 +37,13 @@ Tensor alias(const Tensor& x, const Shape& shape, const Shape& strides, int64_t 
 View view_of(const Tensor& x) {
   if (!x.defined()) return {};
   const TensorImpl& impl = x.impl();
-  if (Capture* capture = active_capture(); capture != nullptr && impl.storage->pool != capture)
-    capture->keep(impl.storage);
+  Capture* capture = active_capture();
+  if (capture != nullptr && impl.storage->capture != capture->id) capture->keep(impl.storage);
   return {impl.storage->buffer.data<char>() + impl.offset * element_size(impl.dtype), impl.dtype, impl.shape,
           impl.strides};
 }
 
-View view_as(const Tensor& x, const Shape& shape) {
-  if (!x.defined()) return {};
-  return {view_of(x).data, x.dtype(), shape, contiguous_strides(shape)};
-}
+View view_as(const Tensor& x, const Shape& shape) { return x.defined() ? reshaped(view_of(x), shape) : View{}; }
 
 Shape broadcast_strides(const Tensor& x, const Shape& shape) {
   Shape strides = Shape::filled(shape.size(), 0);
@@ -75,11 +73,7 @@ void fill_values(const Tensor& to, Number value) {
 }
 
 void copy_values(const Tensor& to, const Tensor& from) {
-  if (to.device() == from.device()) {
-    backend(to.device())
-        .map({.compute = wide(from.dtype()), .out = view_of(to), .inputs = {broadcast_view(from, to.shape())}});
-    return;
-  }
+  if (to.device() == from.device()) return backend(to.device()).copy(view_of(to), broadcast_view(from, to.shape()));
   check_not_capturing("a copy between the CPU and the GPU");
   const bool direct = to.is_contiguous() && to.shape() == from.shape() && to.dtype() == from.dtype();
   const Tensor arrived = direct ? to : allocate(from.shape(), from.dtype(), to.device());

@@ -10,7 +10,6 @@
 
 namespace flashgrad::detail {
 
-class Capture;
 struct Node;
 struct Hooks;
 
@@ -21,8 +20,8 @@ struct Storage {
   Buffer buffer;
   /// Counts changes in place, through any view.
   std::atomic<uint64_t> version = 0;
-  /// The recording whose private pool holds the memory, if any. Only ever compared.
-  const Capture* pool;
+  /// The id of the Capture during which it was allocated, or 0.
+  uint64_t capture;
 };
 
 struct TensorImpl {

@@ -48,9 +48,7 @@ void Tensor::read(const char* op, void* values, DType dtype, int64_t count) cons
   detail::check_not_capturing(op);
   if (count == 0) return;
   const Tensor here = device() == Device::cpu ? *this : detail::copy_of(*this, this->dtype(), Device::cpu);
-  const detail::View out = {values, dtype, shape(), detail::contiguous_strides(shape())};
-  detail::backend(Device::cpu)
-      .map({.compute = detail::wide(here.dtype()), .out = out, .inputs = {detail::view_of(here)}});
+  detail::backend(Device::cpu).copy(detail::reshaped({values, dtype}, shape()), detail::view_of(here));
 }
 
 void* Tensor::host_data(DType dtype, bool writable) const {

@@ -2,9 +2,9 @@
 // keys a tile at a time, with everything that it touches in cache.
 #include <cmath>
 
+#include "../backend.h"
 #include "../check.h"
 #include "attention_scores.h"
-#include "backend.h"
 #include "parallel.h"
 #include "tile.h"
 

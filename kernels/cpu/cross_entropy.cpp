@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "../backend.h"
 #include "../check.h"
-#include "backend.h"
 #include "parallel.h"
 #include "rows.h"
 

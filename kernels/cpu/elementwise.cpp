@@ -1,4 +1,4 @@
-#include "backend.h"
+#include "../backend.h"
 #include "parallel.h"
 #include "rows.h"
 
@@ -63,24 +63,25 @@ void CpuBackend::generate(const GenerateArgs& args) {
   with_floating_type(args.out.dtype, [&]<class T>(T) { generate_as<T>(args); });
 }
 
-void CpuBackend::dropout(const View& out, const View& in, const Dropout& dropout) {
+void CpuBackend::dropout(const DropoutArgs& args) {
+  const View &out = args.out, &in = args.in;
   with_real_type(in.dtype, [&]<class T>(T) {
     parallel_for(in.numel(), 2, [&](int64_t begin, int64_t end) {
       T scratch[piece];
       for (int64_t first = begin; first < end; first += piece) {
         const int64_t count = std::min(piece, end - first);
         T* result = row_target(out, first, 1, scratch);
-        drop_row(dropout, first, count, result, read_row(in, first, 1, count, scratch));
+        drop_row(args.dropout, first, count, result, read_row(in, first, 1, count, scratch));
         write_row(out, first, 1, count, result);
       }
     });
   });
 }
 
-void CpuBackend::rescale(const View& values, const View& factor) {
+void CpuBackend::rescale(const RescaleArgs& args) {
   double scratch = 0;
-  const double by = *read_row(factor, 0, 1, 1, &scratch);
-  if (by != 1) map({Formula::mul, factor.dtype, values, {values}, {0, by}});
+  const double by = *read_row(args.factor, 0, 1, 1, &scratch);
+  if (by != 1) map({Formula::mul, args.factor.dtype, args.values, {args.values}, {0, by}});
 }
 
 }  // namespace flashgrad::detail::cpu

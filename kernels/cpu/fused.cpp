@@ -1,8 +1,8 @@
 // A user's elementwise expression, in runs short enough for every intermediate value to stay in cache.
 #include "../expr/fused.h"
 
+#include "../backend.h"
 #include "../check.h"
-#include "backend.h"
 #include "evaluator.h"
 #include "parallel.h"
 #include "rows.h"

@@ -1,5 +1,5 @@
+#include "../backend.h"
 #include "../check.h"
-#include "backend.h"
 #include "parallel.h"
 #include "rows.h"
 

@@ -2,7 +2,7 @@
 // leaves that share in the thread's cache for the bias and the activation.
 #include <Eigen/Core>
 
-#include "backend.h"
+#include "../matmul_fallbacks.h"
 #include "parallel.h"
 #include "rows.h"
 
@@ -158,40 +158,12 @@ void multiply(const MatmulArgs& args) {
   });
 }
 
-/// A float32 stand-in for a bfloat16 view, which may have been left out.
-class Widened {
- public:
-  Widened(const View& original, bool read) : original_(original), buffer_(Device::cpu, 2 * original.bytes()) {
-    if (original.dtype != bfloat16) return;
-    view = {buffer_.data(), float32, original.shape, contiguous_strides(original.shape)};
-    if (read) backend().map({.out = view, .inputs = {original}});
-  }
-  void write_back() const {
-    if (original_.dtype == bfloat16) backend().map({.out = original_, .inputs = {view}});
-  }
-
- private:
-  View original_;
-  Buffer buffer_;
-
- public:
-  View view = original_;
-};
-
 }  // namespace
 
 void CpuBackend::matmul(const MatmulArgs& args) {
   if (args.a.dtype == float64) return multiply<double>(args);
   if (args.a.dtype == float32) return multiply<float>(args);
-
-  const Widened a(args.a, true);
-  const Widened b(args.b, true);
-  const Widened bias(args.bias, true);
-  const Widened out(args.out, args.beta != 0);
-  multiply<float>({out.view, a.view, b.view, args.alpha, args.beta, bias.view});
-  out.write_back();
-  if (args.activated) map({.formula = args.activation, .out = args.activated, .inputs = {args.out}});
-  if (args.slope_at) map({.formula = args.activation, .out = args.out, .inputs = {args.out, args.slope_at}});
+  multiply_in_float32(*this, Device::cpu, args);
 }
 
 }  // namespace flashgrad::detail::cpu

@@ -1,7 +1,7 @@
 // Layer and RMS normalisation, and rotary positions.
 #include <cmath>
 
-#include "backend.h"
+#include "../backend.h"
 #include "lanes.h"
 #include "parallel.h"
 #include "rows.h"

@@ -1,7 +1,7 @@
 // Kernels that treat many tensors as one long one.
 #include <numeric>
 
-#include "backend.h"
+#include "../backend.h"
 #include "parallel.h"
 #include "rows.h"
 
@@ -32,7 +32,8 @@ int parts_for(const std::vector<int64_t>& sizes) {
 
 }  // namespace
 
-void CpuBackend::sum_of_squares(const View& out, const std::vector<View>& tensors) {
+void CpuBackend::sum_of_squares(const SumOfSquaresArgs& args) {
+  const std::vector<View>& tensors = args.tensors;
   std::vector<int64_t> sizes(tensors.size());
   std::transform(tensors.begin(), tensors.end(), sizes.begin(), [](const View& view) { return view.numel(); });
   std::vector<double> shares(parts_for(sizes));
@@ -46,7 +47,7 @@ void CpuBackend::sum_of_squares(const View& out, const std::vector<View>& tensor
       shares[part] += total;
     });
   });
-  *out.as<double>() = std::accumulate(shares.begin(), shares.end(), 0.0);
+  *args.out.as<double>() = std::accumulate(shares.begin(), shares.end(), 0.0);
 }
 
 void CpuBackend::adamw(const AdamWArgs& args) {

@@ -1,7 +1,7 @@
 // Kernels that walk along one dimension: reductions, running sums and sorting.
 #include <numeric>
 
-#include "backend.h"
+#include "../backend.h"
 #include "parallel.h"
 #include "rows.h"
 

@@ -146,12 +146,13 @@ void CudaBackend::cross_entropy(const CrossEntropyArgs& args) {
   });
 }
 
-void CudaBackend::rescale(const View& values, const View& factor) {
+void CudaBackend::rescale(const RescaleArgs& args) {
+  const View& values = args.values;
   with_packs(values.dtype, in_packs(reshaped(values, {values.numel()})), [&](auto type, auto n) {
     using T = decltype(type);
     const int64_t packs = values.numel() / n;
     launch("rescale", blocks_up_to(ceil_div<int64_t>(packs, block_threads), 8),
-           Rescale<T, n>{{}, values.as<T>(), factor.as<Wide<T>>(), packs});
+           Rescale<T, n>{{}, values.as<T>(), args.factor.as<Wide<T>>(), packs});
   });
 }
 

@@ -11,6 +11,7 @@
 
 #include "../arguments.h"
 #include "../device.h"
+#include "../graph.h"
 
 namespace flashgrad::detail::cuda {
 struct TensorMap;
@@ -24,7 +25,6 @@ struct Properties {
   int multiprocessors = 0;
   int shared_bytes = 0;  ///< the most that one block may have
   int64_t memory_bytes = 0;
-  /// If not, each tensor is an allocation of its exact size, so that a checker sees any access past its end.
   bool cache_memory = true;
   int card_capability = 0;  ///< the card's own, where that differs
 };
@@ -65,19 +65,13 @@ std::string compile(const std::string& source);
 /// The entry points, named by FG_EXPORT_KERNEL, of a result of `compile`. They stay loaded.
 std::vector<Function> load(const std::string& binary, const std::vector<std::string>& symbols);
 
-/// The product. Returns false if it left the activation to the caller. Only a bfloat16 or float32 product whose
-/// width is a multiple of 8 may have a bias.
-bool matmul(const MatmulArgs& args);
+/// Only a bfloat16 or float32 product whose width is a multiple of 8 may have a bias.
+void matmul(const MatmulArgs& args);
 
 /// Describes strided bfloat16 `tensor` [batch, heads, rows, columns] for boxes of `box_rows` x `box_columns`, swizzled
 /// over the width of a box's row (64 or 128 bytes).
 void tensor_map(TensorMap& map, const View& tensor, int box_rows, int box_columns);
 
-class Graph {
- public:
-  virtual ~Graph() = default;
-  virtual void launch() = 0;
-};
 /// Records the work that `enqueue` starts on this thread, without running it.
 std::unique_ptr<Graph> record(const std::function<void()>& enqueue);
 

@@ -1,8 +1,8 @@
 #include "fused.h"
 
+#include "../backend.h"
 #include "../expr/fused.h"
 #include "../expr/printer.h"
-#include "backend.h"
 #include "jit.h"
 
 namespace flashgrad::detail::cuda {
@@ -16,8 +16,8 @@ bool allows_long_runs(const View& view) {
   if (view.shape.back() % length != 0) return false;
   if (view.strides.back() != 1) return view.strides.back() == 0;
   const auto aligned = [](int64_t stride) { return stride % length == 0; };
-  const auto first = reinterpret_cast<uintptr_t>(view.data) / element_size(view.dtype);
-  return first % length == 0 && std::all_of(view.strides.begin(), view.strides.end() - 1, aligned);
+  return view.is_aligned(length * element_size(view.dtype)) &&
+         std::all_of(view.strides.begin(), view.strides.end() - 1, aligned);
 }
 
 }  // namespace

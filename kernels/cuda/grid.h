@@ -5,11 +5,10 @@
 #include <bit>
 #include <initializer_list>
 
-#include "backend.h"
+#include "../backend.h"
 #include "launch.h"
 #include "pack.h"
 #include "quick.h"
-#include "scratch.h"
 
 #ifdef __CUDA_ARCH__
 #define FG_KEEP_ROLLED _Pragma("unroll 1")
@@ -31,8 +30,7 @@ inline bool in_packs(const View& view) {
   for (int i = 0; i < last; ++i) {
     if (view.shape[i] > 1 && view.strides[i] % pack_size != 0) return false;
   }
-  return view.strides[last] == 1 && view.shape[last] % pack_size == 0 &&
-         reinterpret_cast<uintptr_t>(view.data) % 16 == 0;
+  return view.strides[last] == 1 && view.shape[last] % pack_size == 0 && view.is_aligned(16);
 }
 inline bool in_packs(std::initializer_list<View> views) {
   return std::all_of(views.begin(), views.end(), [](const View& view) { return in_packs(view); });

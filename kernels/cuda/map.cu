@@ -151,13 +151,9 @@ void map_coalesced(const MapArgs& args, const Operands& views) {
   });
 }
 
-/// The elements from `first` to `last` of views that have one dimension.
-Operands part_of(Operands views, int64_t first, int64_t last) {
-  for (View& view : views) {
-    if (!view) continue;
-    view.data = view.as<char>() + first * view.strides[0] * element_size(view.dtype);
-    view.shape[0] = last - first;
-  }
+/// Some of the elements of views that have one dimension.
+Operands part_of(Operands views, int64_t first, int64_t count) {
+  for (View& view : views) view = sliced(view, first, count);
   return views;
 }
 
@@ -172,7 +168,7 @@ void CudaBackend::map(const MapArgs& args) {
   const int64_t whole = count - count % pack_size;
   if (views[0].shape.size() == 1 && whole != count && count > 4096 && can_map_packs(args, part_of(views, 0, whole))) {
     map_coalesced(args, part_of(views, 0, whole));
-    views = part_of(views, whole, count);
+    views = part_of(views, whole, count - whole);
   }
   map_coalesced(args, views);
 }

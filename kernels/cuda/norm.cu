@@ -259,30 +259,29 @@ void CudaBackend::norm_backward(const NormBackwardArgs& args) {
     const int sums = (args.dweight ? 1 : 0) + (args.dbias ? 1 : 0);
     const int64_t blocks = sums == 0 ? team.blocks_for(rows) : blocks_up_to(team.blocks_for(rows), 2);
     const Shape partial_shape = {1, held > 0 ? blocks : blocks * team.per_block(), width};
-    const Scratch dweights(args.dweight ? partial_shape : Shape{0}, wide(args.x.dtype));
-    const Scratch dbiases(args.dbias ? partial_shape : Shape{0}, wide(args.x.dtype));
+    const Scratch dweights(Device::cuda, args.dweight ? partial_shape : Shape{0}, wide(args.x.dtype));
+    const Scratch dbiases(Device::cuda, args.dbias ? partial_shape : Shape{0}, wide(args.x.dtype));
     const auto where_wanted = [](const View& wanted, const View& partials) {
       return wanted ? partials.as<W>() : nullptr;
     };
     launch("norm_backward", blocks,
-           NormBackward<T, n, held>{
-               {},
-               args.dx.as<T>(),
-               args.dbranch.as<T>(),
-               {where_wanted(args.dweight, dweights.view()), where_wanted(args.dbias, dbiases.view())},
-               args.dout.as<T>(),
-               args.dsum.as<T>(),
-               args.x.as<T>(),
-               args.weight.as<W>(),
-               args.statistics.as<W>(),
-               rows,
-               width,
-               args.rms,
-               args.dropout,
-               team},
+           NormBackward<T, n, held>{{},
+                                    args.dx.as<T>(),
+                                    args.dbranch.as<T>(),
+                                    {where_wanted(args.dweight, dweights.view), where_wanted(args.dbias, dbiases.view)},
+                                    args.dout.as<T>(),
+                                    args.dsum.as<T>(),
+                                    args.x.as<T>(),
+                                    args.weight.as<W>(),
+                                    args.statistics.as<W>(),
+                                    rows,
+                                    width,
+                                    args.rms,
+                                    args.dropout,
+                                    team},
            held > 0 ? sums * team.per_block() * width * sizeof(W) : 0);
-    if (args.dweight) reduce({.out = reshaped(args.dweight, {1, width}), .in = dweights.view()});
-    if (args.dbias) reduce({.out = reshaped(args.dbias, {1, width}), .in = dbiases.view()});
+    if (args.dweight) reduce({.out = reshaped(args.dweight, {1, width}), .in = dweights.view});
+    if (args.dbias) reduce({.out = reshaped(args.dbias, {1, width}), .in = dbiases.view});
   });
 }
 

@@ -56,8 +56,6 @@ void in_lists(const std::vector<Tensor>& tensors, Add add, Run run) {
   }
 }
 
-bool is_aligned(const View& view) { return reinterpret_cast<uintptr_t>(view.data) % 16 == 0; }
-
 struct SumOfSquares : KernelOf<block_threads> {
   using List = TensorList<Elements, 64>;
   List list;
@@ -118,8 +116,8 @@ void update(const AdamWArgs& args) {
   const auto add = [](List& list, const AdamWSlot& s) {
     list.add({s.value.as<T>(), s.mean.as<T>(), s.square.as<T>(), s.grad.as<T>(), s.low_precision.as<BFloat16>()},
              s.value.numel(),
-             is_aligned(s.value) && is_aligned(s.mean) && is_aligned(s.square) && is_aligned(s.grad) &&
-                 is_aligned(s.low_precision));
+             s.value.is_aligned(16) && s.mean.is_aligned(16) && s.square.is_aligned(16) && s.grad.is_aligned(16) &&
+                 s.low_precision.is_aligned(16));
   };
   in_lists<List>(args.slots, add, [&](const List& list) {
     launch("adamw", list.blocks, AdamW<T>{{}, list, args.step, args.sum_of_squares.as<double>(), args.max_norm});
@@ -128,21 +126,22 @@ void update(const AdamWArgs& args) {
 
 }  // namespace
 
-void CudaBackend::sum_of_squares(const View& out, const std::vector<View>& tensors) {
+void CudaBackend::sum_of_squares(const SumOfSquaresArgs& args) {
+  const std::vector<View>& tensors = args.tensors;
   int64_t blocks = 0;
   for (const View& tensor : tensors) blocks += ceil_div<int64_t>(tensor.numel(), block_elements);
-  const Scratch partials({1, blocks, 1}, float64);
-  auto* next = partials.view().as<double>();
+  const Scratch partials(Device::cuda, {1, blocks, 1}, float64);
+  auto* next = partials.view.as<double>();
 
   using List = SumOfSquares::List;
   const auto add = [](List& list, const View& tensor) {
-    list.add(elements(tensor), tensor.numel(), tensor.dtype != float64 && is_aligned(tensor));
+    list.add(elements(tensor), tensor.numel(), tensor.dtype != float64 && tensor.is_aligned(16));
   };
   in_lists<List>(tensors, add, [&](const List& list) {
     launch("sum_of_squares", list.blocks, SumOfSquares{{}, list, next}, Team<block_threads>::shared_bytes);
     next += list.blocks;
   });
-  reduce({.out = reshaped(out, {1, 1}), .in = partials.view()});
+  reduce({.out = reshaped(args.out, {1, 1}), .in = partials.view});
 }
 
 void CudaBackend::adamw(const AdamWArgs& args) {

@@ -52,11 +52,12 @@ void CudaBackend::generate(const GenerateArgs& args) {
   });
 }
 
-void CudaBackend::dropout(const View& out, const View& in, const Dropout& dropout) {
+void CudaBackend::dropout(const DropoutArgs& args) {
+  const View &out = args.out, &in = args.in;
   const int64_t count = in.numel();
   with_packs(in.dtype, in_packs({reshaped(out, {count}), reshaped(in, {count})}), [&](auto type, auto n) {
     using T = decltype(type);
-    for_each("dropout", count / n, Drop<T, n>{out.as<T>(), in.as<T>(), dropout});
+    for_each("dropout", count / n, Drop<T, n>{out.as<T>(), in.as<T>(), args.dropout});
   });
 }
 

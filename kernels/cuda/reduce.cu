@@ -125,8 +125,8 @@ void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) 
   std::optional<Scratch> partial_positions;
   if (folded || tiling.chunks > 1) {
     const Shape shape = {tiling.outer, tiling.chunks * (folded ? pack_size : 1), args.in.shape[2]};
-    out = partials.emplace(shape, wide(in.dtype)).view();
-    if (!sums) positions = partial_positions.emplace(shape, int64).view();
+    out = partials.emplace(Device::cuda, shape, wide(in.dtype)).view;
+    if (!sums) positions = partial_positions.emplace(Device::cuda, shape, int64).view;
   }
 
   with_wide_type(in.dtype, [&](auto type) {

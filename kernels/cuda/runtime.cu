@@ -1,10 +1,8 @@
 // The GPU's memory and queue, and the ways into the CUDA back end.
 #include <atomic>
 
+#include "../backend.h"
 #include "../check.h"
-#include "../graph.h"
-#include "allocator.h"
-#include "backend.h"
 #include "driver.h"
 #include "index_error.h"
 
@@ -13,7 +11,9 @@ namespace {
 
 class CudaRuntime final : public Runtime {
  public:
-  CudaRuntime() : report_(static_cast<IndexReport*>(driver::allocate(sizeof(IndexReport)))) {
+  CudaRuntime()
+      : Runtime({.caches = driver::properties().cache_memory, .smallest_step = 512, .sizes_per_doubling = 16}),
+        report_(static_cast<IndexReport*>(driver::allocate(sizeof(IndexReport)))) {
     if (report_ == nullptr) throw OutOfMemory("cuda: out of memory: other processes have filled the GPU");
     driver::fill_zero(report_, sizeof(IndexReport));
   }
@@ -23,12 +23,6 @@ class CudaRuntime final : public Runtime {
     return {card.name, card.multiprocessors, std::max(card.compute_capability, card.card_capability),
             card.memory_bytes};
   }
-
-  void* allocate(size_t bytes) override { return allocator.allocate(bytes); }
-  void release(void* memory, size_t /*bytes*/) noexcept override { allocator.release(memory); }
-  MemoryStats memory_stats() override { return allocator.stats(); }
-  void reset_peak_memory() override { allocator.reset_peak(); }
-  void empty_cache() override { allocator.empty_cache(); }
 
   void upload(void* device, const void* host, size_t bytes) override { driver::upload(device, host, bytes); }
   void download(void* host, const void* device, size_t bytes) override {
@@ -45,9 +39,17 @@ class CudaRuntime final : public Runtime {
     return {report_, op};
   }
 
-  Allocator allocator;
-
  private:
+  void* acquire(size_t bytes, const MemoryStats& /*stats*/) override { return driver::allocate(bytes); }
+  void give_back(void* memory) noexcept override { driver::release(memory); }
+  std::string refusal(const std::string& asked, const MemoryStats& stats) override {
+    return message(
+        "cuda: out of memory: asked for {}, while tensors hold {} and captured steps and the cache hold {} more, of "
+        "the {} on {}",
+        asked, format_bytes(stats.used_bytes), format_bytes(stats.reserved_bytes - stats.used_bytes),
+        format_bytes(driver::properties().memory_bytes), driver::properties().name);
+  }
+
   void throw_index_error() {
     if (!guarded_) return;
     const std::lock_guard lock(report_mutex_);
@@ -85,9 +87,9 @@ class PooledGraph final : public Graph {
   }
 
  private:
-  Allocator& allocator_ = the_runtime().allocator;
+  Allocator& allocator_ = the_runtime();
   Allocator::Pool pool_;
-  std::unique_ptr<driver::Graph> graph_;
+  std::unique_ptr<Graph> graph_;
 };
 
 }  // namespace
@@ -102,8 +104,6 @@ Backend& backend() {
 }
 
 IndexGuard index_guard(const char* op) { return the_runtime().guard(op); }
-
-size_t allocated_bytes(void* memory) { return the_runtime().allocator.bytes_of(memory); }
 
 std::unique_ptr<Graph> record_graph(const std::function<void()>& enqueue) {
   auto graph = std::make_unique<PooledGraph>();

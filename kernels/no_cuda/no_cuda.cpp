@@ -21,7 +21,6 @@ void select_device(int /*index*/) { fail("{}", probe().reason); }
 Runtime& runtime() { fail("{}", probe().reason); }
 Backend& backend() { fail("{}", probe().reason); }
 std::unique_ptr<Graph> record_graph(const std::function<void()>& /*enqueue*/) { fail("{}", probe().reason); }
-size_t allocated_bytes(void* /*memory*/) { fail("{}", probe().reason); }
 std::unique_ptr<Stopwatch> stopwatch(const char* /*name*/) { fail("{}", probe().reason); }
 std::unique_ptr<Collectives> connect(const Job& /*job*/) { fail("{}", probe().reason); }
 

@@ -5,10 +5,10 @@
 #include <limits>
 #include <mutex>
 
-#include "backend.h"
 #include "block.h"
 #include "check.h"
 #include "enqueue.h"
+#include "matmul_fallbacks.h"
 #include "memory.h"
 #include "settings.h"
 
@@ -114,18 +114,20 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
   });
 }
 
-// Like cuBLASLt, this has an epilogue for some products only, so the caller's own gets tested too.
-bool matmul(const MatmulArgs& args) {
+// Like cuBLASLt, this has an epilogue for some products only, so the fallback gets tested too.
+void matmul(const MatmulArgs& args) {
   const bool has_epilogue = args.a.dtype != float64 && args.out.shape.back() % 8 == 0;
   MatmulArgs product = args;
-  if (!has_epilogue) product.bias = product.activated = product.slope_at = {};
+  check(has_epilogue || !args.bias, "emulator: a product of {} and width {} has a bias", args.a.dtype,
+        args.out.shape.back());
+  if (!has_epilogue) product.activated = product.slope_at = {};
   enqueue([product] {
     for (const View& view : {product.out, product.a, product.b, product.bias, product.activated, product.slope_at}) {
       check_on_device("matmul", view);
     }
     cpu::backend().matmul(product);
   });
-  return has_epilogue;
+  if (!has_epilogue) activate(backend(), args);
 }
 
 std::unique_ptr<Graph> record(const std::function<void()>& enqueue) {

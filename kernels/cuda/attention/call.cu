@@ -33,7 +33,7 @@ bool has_captured_gradients(const AttentionArgs& args) {
 }
 
 bool in_whole_chunks(const View& tensor) {
-  bool whole = reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0 && tensor.shape[3] % 8 == 0;
+  bool whole = tensor.is_aligned(16) && tensor.shape[3] % 8 == 0;
   for (int dim = 0; dim < 3; ++dim) whole = whole && (tensor.shape[dim] == 1 || tensor.strides[dim] % 8 == 0);
   return whole;
 }

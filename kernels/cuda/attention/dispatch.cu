@@ -1,8 +1,8 @@
 // Chooses an attention kernel, and gives it tensors that it can read.
 #include <list>
 
+#include "../../backend.h"
 #include "../../check.h"
-#include "../backend.h"
 #include "call.h"
 
 namespace flashgrad::detail::cuda {
@@ -79,7 +79,7 @@ class Staging {
     const View original = tensor;
     if (!replace(tensor)) return;
     if (tensor.shape != original.shape) driver::fill_zero(tensor.data, tensor.bytes());
-    copy(part_of(tensor, original), original);
+    backend().copy(part_of(tensor, original), original);
   }
 
   void output(View& tensor) {
@@ -88,7 +88,7 @@ class Staging {
   }
 
   void copy_outputs_back() const {
-    for (const auto& [original, staged] : outputs_) copy(original, staged);
+    for (const auto& [original, staged] : outputs_) backend().copy(original, staged);
   }
 
  private:
@@ -104,8 +104,6 @@ class Staging {
     padded.shape = original.shape;
     return padded;
   }
-
-  static void copy(const View& to, const View& from) { backend().map({.out = to, .inputs = {from}}); }
 
   const Family& family_;
   std::list<Buffer> buffers_;

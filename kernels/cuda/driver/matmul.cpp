@@ -112,7 +112,7 @@ Plan choose(const MatmulArgs& args) {
 
 }  // namespace
 
-bool matmul(const MatmulArgs& args) {
+void matmul(const MatmulArgs& args) {
   static std::mutex mutex;
   // Never destroyed, because cuBLASLt may have shut down first.
   static auto& plans = *new std::map<std::vector<int64_t>, Plan>;
@@ -127,7 +127,6 @@ bool matmul(const MatmulArgs& args) {
     found = plans.emplace(std::move(key), choose(args)).first;
   }
   found->second.run(args);
-  return true;
 }
 
 }  // namespace flashgrad::detail::cuda::driver

@@ -1,9 +1,7 @@
 // A product with an activation, or with an activation's slope, in one kernel. The two consumers take tiles of the
 // output in turns, so that one's activation runs during the other's product and costs next to nothing.
-#include <algorithm>
+#include "product.h"
 
-#include "../backend.h"
-#include "../epilogue.h"
 #include "../launch.h"
 #include "../quick.h"
 #include "pipeline.h"
@@ -164,7 +162,7 @@ View transposed(View matrix) {
 
 bool has_aligned_rows(const View& matrix) {
   return matrix.dtype == bfloat16 && matrix.strides[2] == 1 && matrix.strides[1] % 8 == 0 && matrix.shape[2] % 8 == 0 &&
-         reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0;
+         matrix.is_aligned(16);
 }
 
 TensorMap map_of_matrix(View matrix) {

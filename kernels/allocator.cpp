@@ -2,21 +2,17 @@
 
 #include <bit>
 
-#include "../check.h"
-#include "driver.h"
+#include "check.h"
+#include "portable/scalar.h"
 
-namespace flashgrad::detail::cuda {
+namespace flashgrad::detail {
 namespace {
 
-thread_local Allocator::Pool* recording_pool = nullptr;
-
-bool caches() { return driver::properties().cache_memory; }
-
-// Sixteen sizes to each doubling let tensors of nearly one size share blocks, and waste at most a sixteenth.
-size_t block_size(size_t bytes) {
-  if (!caches()) return bytes;
-  const size_t unit = std::max<size_t>(std::bit_floor(bytes) / 16, 512);
-  return ceil_div(bytes, unit) * unit;
+// Rounding up lets tensors of nearly one size share blocks.
+size_t block_size(size_t bytes, const Allocator::Policy& policy) {
+  if (!policy.caches) return bytes;
+  const size_t step = std::max(std::bit_floor(bytes) / policy.sizes_per_doubling, policy.smallest_step);
+  return ceil_div(bytes, step) * step;
 }
 
 // The smallest free block of `bytes` to `most` bytes, whose size replaces `bytes`.
@@ -30,9 +26,10 @@ void* take(Allocator::Pool& pool, size_t& bytes, size_t most) {
 }  // namespace
 
 void* Allocator::allocate(size_t bytes) {
-  size_t size = block_size(bytes);
+  size_t size = block_size(std::max<size_t>(bytes, 1), policy_);
   const std::lock_guard lock(mutex_);
-  Pool& pool = recording_pool != nullptr ? *recording_pool : shared_;
+  const auto recording = recordings_.find(std::this_thread::get_id());
+  Pool& pool = recording != recordings_.end() ? *recording->second : shared_;
   // A recording takes over the blocks that the plain step before it left, rather than double them.
   const auto reuse = [&](size_t most) {
     void* found = take(pool, size, most);
@@ -40,20 +37,13 @@ void* Allocator::allocate(size_t bytes) {
   };
 
   void* memory = reuse(size);
-  if (memory == nullptr) memory = from_driver(size);
+  if (memory == nullptr) memory = fresh_block(size);
   if (memory == nullptr) {
     release_cached();
-    memory = from_driver(size);
+    memory = fresh_block(size);
   }
   if (memory == nullptr) memory = reuse(SIZE_MAX);
-  if (memory == nullptr) {
-    throw OutOfMemory(message(
-        "cuda: out of memory: asked for {}, while tensors hold {} and captured steps and the cache hold {} more, of "
-        "the {} on {}",
-        format_bytes(static_cast<int64_t>(bytes)), format_bytes(stats_.used_bytes),
-        format_bytes(stats_.reserved_bytes - stats_.used_bytes), format_bytes(driver::properties().memory_bytes),
-        driver::properties().name));
-  }
+  if (memory == nullptr) throw OutOfMemory(refusal(format_bytes(static_cast<int64_t>(bytes)), stats_));
 
   used_[memory] = {size, &pool};
   pool.used += static_cast<int64_t>(size);
@@ -66,23 +56,24 @@ void* Allocator::allocate(size_t bytes) {
 void Allocator::release(void* memory) noexcept {
   const std::lock_guard lock(mutex_);
   const Block block = used_.extract(memory).mapped();
-  block.pool->free.emplace(block.bytes, memory);
+  // It goes before the others of its size, as the likeliest to be still in a cache.
+  block.pool->free.emplace_hint(block.pool->free.lower_bound(block.bytes), block.bytes, memory);
   block.pool->used -= static_cast<int64_t>(block.bytes);
   stats_.used_bytes -= static_cast<int64_t>(block.bytes);
-  if (!caches()) release_cached();
+  if (!policy_.caches) release_cached();
 }
 
-void* Allocator::from_driver(size_t bytes) {
-  void* memory = driver::allocate(bytes);
+void* Allocator::fresh_block(size_t bytes) {
+  void* memory = acquire(bytes, stats_);
   if (memory != nullptr) stats_.reserved_bytes += static_cast<int64_t>(bytes);
   return memory;
 }
 
 void Allocator::release_cached() noexcept {
-  // The driver waits for the device before it frees, which would break a recording.
-  if (recordings_ > 0) return;
+  // A GPU's driver waits for the device before it frees, which would break a recording.
+  if (!recordings_.empty()) return;
   for (const auto& [bytes, memory] : shared_.free) {
-    driver::release(memory);
+    give_back(memory);
     stats_.reserved_bytes -= static_cast<int64_t>(bytes);
   }
   shared_.free.clear();
@@ -110,14 +101,12 @@ void Allocator::reset_peak() {
 
 void Allocator::enter(Pool& pool) {
   const std::lock_guard lock(mutex_);
-  recording_pool = &pool;
-  ++recordings_;
+  recordings_[std::this_thread::get_id()] = &pool;
 }
 
 void Allocator::leave() {
   const std::lock_guard lock(mutex_);
-  recording_pool = nullptr;
-  --recordings_;
+  recordings_.erase(std::this_thread::get_id());
 }
 
 void Allocator::count_replay(const Pool& pool) {
@@ -132,7 +121,7 @@ void Allocator::dissolve(Pool& pool) noexcept {
   for (auto& [memory, block] : used_) {
     if (block.pool == &pool) block.pool = &shared_;
   }
-  if (!caches()) release_cached();
+  if (!policy_.caches) release_cached();
 }
 
-}  // namespace flashgrad::detail::cuda
+}  // namespace flashgrad::detail
