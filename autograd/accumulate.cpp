@@ -63,8 +63,7 @@ void accumulate_into_leaf(const Tensor& leaf, Tensor grad) {
       });
     }
     // Optimizers change gradients in place, so a leaf's must be its own.
-    leaf.set_grad(is_reusable(grad) ? grad
-                                    : record_pass_through("clone", copy_of(grad, grad.dtype(), grad.device()), {grad}));
+    leaf.set_grad(is_reusable(grad) ? grad : record_pass_through("clone", copy_of(grad), {grad}));
   } else if (grad_enabled() || total.requires_grad() || !total.is_contiguous()) {
     add_gradient(total, std::move(grad));
     leaf.set_grad(total);

@@ -26,8 +26,6 @@ std::vector<int64_t> signature_of(const Tensors& arguments) {
   return signature;
 }
 
-Tensor own_copy(const Tensor& x) { return x.defined() ? copy_of(x, x.dtype(), x.device()) : x; }
-
 Tensors own_copies(Tensors arguments, Device device) {
   for (Tensor& argument : arguments) {
     if (argument.defined()) argument = copy_of(argument, argument.dtype(), device);
@@ -120,7 +118,7 @@ Tensor CapturedStep::call(const Tensors& arguments) {
   // Inside another captured step, this one becomes part of that one's graph.
   const bool plain = device == Device::cpu || !state_->options.enabled || active_capture() != nullptr ||
                      modes().anomaly || profiling();
-  return own_copy(plain ? state_->function.run(own_copies(arguments, *device)) : state_->run_on_gpu(arguments));
+  return copy_of(plain ? state_->function.run(own_copies(arguments, *device)) : state_->run_on_gpu(arguments));
 }
 
 }  // namespace flashgrad

@@ -1,6 +1,6 @@
 flashgrad_layer(kernels *.cpp expr/*.cpp)
 
-flashgrad_layer(cpu cpu/*.cpp)
+flashgrad_layer(cpu cpu/*.cpp cpu/attention/*.cpp)
 flashgrad_optimize(flashgrad_cpu 3)
 target_link_libraries(flashgrad_cpu PRIVATE Eigen3::Eigen Threads::Threads)
 # Kernels share out the work themselves, so Eigen must not start threads of its own.

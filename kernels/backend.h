@@ -2,7 +2,6 @@
 #pragma once
 
 #include "arguments.h"
-#include "attention.h"
 #include "runtime.h"
 
 /// Every kernel that a device provides, with its arguments, whose comments say what it does.

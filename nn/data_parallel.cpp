@@ -3,9 +3,8 @@
 #include <set>
 
 #include "../autograd/engine.h"
-#include "../ops/in_place.h"
-#include "../tensor/generator.h"
-#include "../tensor/impl.h"
+#include "../ops/creation.h"
+#include "../ops/elementwise.h"
 #include "transport.h"
 
 namespace flashgrad::nn {
@@ -52,8 +51,7 @@ struct Bucket {
   void send() {
     const Tensor& first = members.front().parameter;
     if (!values.defined() || values.device() != first.device() || values.dtype() != wide(first.dtype())) {
-      values = allocate({size}, wide(first.dtype()), first.device());
-      fill_values(values, 0);
+      values = zeros({size}, {wide(first.dtype()), first.device()});
     }
     for (const Member& member : members) {
       const Tensor grad = member.parameter.grad();
@@ -69,12 +67,7 @@ struct Bucket {
       const Tensor& parameter = member.parameter;
       if (!parameter.requires_grad()) continue;
       if (!parameter.grad().defined()) parameter.set_grad(allocate_like(parameter));
-      backend(values.device())
-          .map({.formula = Formula::mul,
-                .compute = values.dtype(),
-                .out = view_of(parameter.grad()),
-                .inputs = {view_of(part(member))},
-                .constants = {0, 1.0 / job().size}});
+      run_formula(Formula::mul, values.dtype(), parameter.grad(), {part(member), 1.0 / job().size});
       mark_changed(parameter.grad());
     }
   }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "../kernels/capture.h"
+#include "../ops/creation.h"
 #include "../ops/in_place.h"
 #include "../ops/views.h"
 #include "../tensor/impl.h"
@@ -76,11 +77,7 @@ Tensor all_reduce(const Tensor& x, Reduce how) {
   return how == Reduce::mean && world_size() > 1 ? div_(x, world_size()) : x;
 }
 
-double all_reduce(double value, Reduce how) {
-  const Tensor x = allocate({}, float64, Device::cpu);
-  fill_values(x, value);
-  return all_reduce(x, how).item();
-}
+double all_reduce(double value, Reduce how) { return all_reduce(full({}, value, {float64}), how).item(); }
 
 Tensor broadcast(const Tensor& x) {
   exchange("broadcast", x, x.dtype(), [](Collectives& ranks, const View& values) { ranks.start_broadcast(values); });

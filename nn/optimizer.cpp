@@ -1,6 +1,5 @@
 #include "optimizer.h"
 
-#include <cmath>
 #include <set>
 
 #include "../kernels/capture.h"
@@ -11,39 +10,10 @@
 #include "../tensor/impl.h"
 #include "optimizer_support.h"
 
-namespace flashgrad {
+namespace flashgrad::nn {
 
 using namespace detail;
 
-Operand detail::live_number(const std::function<double()>& compute, Device device) {
-  const Live<double> number = live(compute);
-  if (number.replayed == nullptr) return number.value;
-  const Tensor scalar = allocate({}, float64, device);
-  backend(device).copy(view_of(scalar), {const_cast<double*>(number.replayed), float64});
-  return scalar;
-}
-
-Tensor detail::gradient_sum_of_squares(const char* op, const Tensors& parameters) {
-  std::vector<View> views;
-  for (const Tensor& parameter : parameters) {
-    check_same_device(op, {parameters.front(), parameter});
-    if (!parameter.grad().is_contiguous()) parameter.set_grad(dense(parameter.grad()));
-    views.push_back(view_of(parameter.grad()));
-  }
-  Tensor total = allocate({}, float64, parameters.front().device());
-  backend(total.device()).sum_of_squares({view_of(total), std::move(views)});
-  return total;
-}
-
-void detail::check_fraction(const char* op, const char* option, double value) {
-  check(value >= 0 && value < 1, "{}: {} must be at least 0 and below 1, not {}", op, option, value);
-}
-
-void detail::check_not_negative(const char* op, const char* option, double value) {
-  check(value >= 0 && std::isfinite(value), "{}: {} must be finite and not negative, not {}", op, option, value);
-}
-
-namespace nn {
 namespace {
 
 /// A recorded update reads one fixed buffer, so each replay first brings the parameter's gradient there.
@@ -202,5 +172,4 @@ Tensor clip_grad_norm(const Tensors& parameters, double max_norm) {
   return norm;
 }
 
-}  // namespace nn
-}  // namespace flashgrad
+}  // namespace flashgrad::nn

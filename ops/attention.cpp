@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "arithmetic.h"
+#include "creation.h"
 #include "fuse.h"
 #include "joining.h"
 #include "matmul.h"
@@ -49,8 +50,7 @@ Shape score_shape(const Tensor& q, const Tensor& k) { return {q.size(0), q.size(
 
 /// x's values in `dtype`, with a last stride of 1.
 Tensor kernel_form(const Tensor& x, DType dtype) {
-  Tensor values = x.dtype() == dtype ? x : values_as(x, dtype);
-  return values.strides().back() == 1 ? values : copy_of(values, dtype, x.device());
+  return with_dense_rows(x.dtype() == dtype ? x : values_as(x, dtype));
 }
 
 /// How the op's tensors hold q, k, v and the output. The kernels see each as [batch, heads, time, size].
@@ -107,9 +107,7 @@ Tensors attention_backward(Call call, const Backward& pass) {
     gradients.resize(count + variant.program.tensors.size());
     for (const ReadGradient& read : variant.read_gradients) {
       Tensor& gradient = gradients[count + read.slot];
-      if (gradient.defined()) continue;
-      gradient = allocate(variant.program.tensors[read.slot].shape, lse.dtype(), lse.device());
-      fill_values(gradient, 0);
+      if (!gradient.defined()) gradient = zeros(variant.program.tensors[read.slot].shape, like(lse));
     }
     for (int i = count; i < std::ssize(gradients); ++i) {
       variant.program.tensors[i - count] = view_of(pass.saved(2 + i));
@@ -121,8 +119,7 @@ Tensors attention_backward(Call call, const Backward& pass) {
     return gradients;
   }
 
-  const Tensor dout = pass.grad(0).defined() ? kernel_form(pass.grad(0), out.dtype()) : allocate_like(out);
-  if (!pass.grad(0).defined()) fill_values(dout, 0);
+  const Tensor dout = pass.grad(0).defined() ? kernel_form(pass.grad(0), out.dtype()) : zeros_like(out);
   const Tensor dlse = dense(pass.grad(1), lse.dtype());
   const Tensors dqkv = call.layout.qkv(gradients);
   backend(out.device())

@@ -35,7 +35,7 @@ Operand apart_from(const Tensor& x, const Operand& operand) {
   const TensorImpl& a = x.impl();
   const TensorImpl& b = operand.tensor.impl();
   if (a.storage != b.storage || (a.offset == b.offset && a.shape == b.shape && a.strides == b.strides)) return operand;
-  return copy_of(operand.tensor, b.dtype, x.device());
+  return copy_of(operand.tensor);
 }
 
 /// x = formula(a, b, c), where one of the operands is x.

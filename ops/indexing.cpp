@@ -66,9 +66,7 @@ Tensor add_rows(const Tensor& items, const Tensor& ids, const Shape& table_shape
 }
 
 Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype) {
-  Shape shape = ids.shape();
-  shape.push_back(table.size(1));
-  const Tensor out = allocate(shape, dtype, table.device());
+  const Tensor out = allocate(appended(ids.shape(), {table.size(1)}), dtype, table.device());
   const Tensor rows = dense(table);
   const int64_t count = ids.numel();
   backend(table.device())
@@ -121,9 +119,7 @@ Tensor embedding(const Tensor& ids, const Tensor& weight) {
 Tensor one_hot(const Tensor& ids, int64_t classes) {
   check(classes > 0, "one_hot: the number of classes must be positive, not {}", classes);
   const Tensor index = unsqueeze(as_index("one_hot", ids), -1);
-  Shape shape = index.shape();
-  shape.back() = classes;
-  return add_at("one_hot", zeros(shape, like(index)), ids.dim(), index, ones_like(index));
+  return add_at("one_hot", zeros(appended(ids.shape(), {classes}), like(index)), ids.dim(), index, ones_like(index));
 }
 
 Tensor flip(const Tensor& x, const Dims& dims) {

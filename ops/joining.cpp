@@ -64,8 +64,7 @@ Tensor stack(const Tensors& parts, int dim) {
 }
 
 Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
-  check(x.dim() > 0, "split: the tensor has no dimensions");
-  const int at = wrap_dim("split", dim, x.dim());
+  const int at = existing_dim("split", x, dim);
   int64_t rest = x.shape()[at];
   for (const int64_t size : sizes) {
     check(size >= 0 && size <= rest, "split: a part of size {} does not fit what is left of dimension {} of {}", size,
@@ -77,10 +76,8 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
   const auto backward = [sizes, at, shape = x.shape(), options = like(x)](const Backward& pass) {
     Tensors grads;
     for (size_t i = 0; i < sizes.size(); ++i) {
-      Shape part = shape;
-      part[at] = sizes[i];
       const Tensor& grad = pass.grad(static_cast<int>(i));
-      grads.push_back(grad.defined() ? grad : expand(zeros({}, options), part));
+      grads.push_back(grad.defined() ? grad : expand(zeros({}, options), spliced(shape, at, at + 1, {sizes[i]})));
     }
     return Tensors{cat(grads, at)};
   };
@@ -89,7 +86,7 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
 
 Tensors split(const Tensor& x, int64_t size, int dim) {
   check(size > 0, "split: the size must be positive, not {}", size);
-  const int64_t whole = x.shape()[wrap_dim("split", dim, x.dim())];
+  const int64_t whole = x.shape()[existing_dim("split", x, dim)];
   std::vector<int64_t> sizes(whole / size, size);
   if (whole % size != 0 || whole == 0) sizes.push_back(whole % size);
   return split(x, sizes, dim);
@@ -97,13 +94,12 @@ Tensors split(const Tensor& x, int64_t size, int dim) {
 
 Tensors chunk(const Tensor& x, int64_t chunks, int dim) {
   check(chunks > 0, "chunk: the number of chunks must be positive, not {}", chunks);
-  const int64_t whole = x.shape()[wrap_dim("chunk", dim, x.dim())];
+  const int64_t whole = x.shape()[existing_dim("chunk", x, dim)];
   return whole == 0 ? split(x, std::vector<int64_t>(chunks, 0), dim) : split(x, (whole - 1) / chunks + 1, dim);
 }
 
 Tensors unbind(const Tensor& x, int dim) {
-  check(x.dim() > 0, "unbind: the tensor has no dimensions");
-  Tensors parts = split(x, std::vector<int64_t>(x.shape()[wrap_dim("unbind", dim, x.dim())], 1), dim);
+  Tensors parts = split(x, std::vector<int64_t>(x.shape()[existing_dim("unbind", x, dim)], 1), dim);
   for (Tensor& part : parts) part = squeeze(part, dim);
   return parts;
 }

@@ -106,7 +106,7 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, con
 
 Tensor dropout(const Tensor& x, double rate, bool training, const Generator& generator) {
   check_floating("dropout", x);
-  check(rate >= 0 && rate <= 1, "dropout: the dropout rate must be from 0 to 1, not {}", rate);
+  check_dropout_rate("dropout", rate);
   const Dropout mask = draw_dropout("dropout", training ? rate : 0, generator);
   return mask.active() ? apply_dropout(x, mask) : x;
 }

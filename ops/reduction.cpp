@@ -41,10 +41,8 @@ void run_reduction(Combine combine, const Tensor& x, const Plan& plan, const Ten
   Tensor in = x;
   if (count > 0 && plan.reduced.back() != first + count - 1) {
     // The kernel reduces one run of neighbouring dimensions.
-    Shape order = plan.others;
-    first = order.size();
-    for (const int64_t d : plan.reduced) order.push_back(d);
-    in = permute(alias(x), order);
+    first = plan.others.size();
+    in = permute(alias(x), appended(plan.others, plan.reduced));
   }
   in = dense(in);
   const Shape shape = around(in.shape(), first, first + count);

@@ -53,6 +53,11 @@ Shape resolve_shape(const char* op, const Shape& shape, int64_t count) {
   return resolved;
 }
 
+int existing_dim(const char* op, const Tensor& x, int dim) {
+  check(x.dim() > 0, "{}: the tensor has no dimensions", op);
+  return wrap_dim(op, dim, x.dim());
+}
+
 std::array<bool, Shape::max_rank> chosen_dims(const char* op, const Dims& dims, int rank) {
   std::array<bool, Shape::max_rank> chosen{};
   chosen.fill(dims.list.empty());
@@ -69,6 +74,14 @@ Shape around(const Shape& shape, int first, int last) {
   return {shape.sub(0, first).numel(), shape.sub(first, end).numel(), shape.sub(end, shape.size()).numel()};
 }
 
+Shape spliced(const Shape& shape, int first, int last, const Shape& sizes) {
+  Shape result = shape.sub(0, first);
+  for (const Shape& part : {sizes, shape.sub(last, shape.size())}) {
+    for (const int64_t size : part) result.push_back(size);
+  }
+  return result;
+}
+
 void check_holds(const char* op, DType dtype, Number value) {
   if (is_floating(dtype) || dtype == boolean || (dtype == int64 && value.dtype() != float64)) return;
   const bool has_sign = dtype >= int32;
@@ -76,8 +89,6 @@ void check_holds(const char* op, DType dtype, Number value) {
   const auto real = value.as<double>();
   check(real >= (has_sign ? -end : 0) && real < end, "{}: {} cannot hold {}", op, dtype, real);
 }
-
-DType promote(DType a, DType b) { return std::max(a, b); }
 
 DType autocast_dtype(const Tensor& x) {
   return x.dtype() == float32 && modes().autocast == bfloat16 ? bfloat16 : x.dtype();
@@ -100,8 +111,12 @@ Live<RandomKey> draw_key(const Generator& generator) {
   return recomputation ? recomputation->key(draw) : draw();
 }
 
-Dropout draw_dropout(const char* op, double rate, const Generator& generator) {
+void check_dropout_rate(const char* op, double rate) {
   check(rate >= 0 && rate <= 1, "{}: the dropout rate must be from 0 to 1, not {}", op, rate);
+}
+
+Dropout draw_dropout(const char* op, double rate, const Generator& generator) {
+  check_dropout_rate(op, rate);
   constexpr double steps = 65536;
   const double threshold = std::round(rate * steps);
   if (threshold == 0) return {};

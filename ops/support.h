@@ -19,23 +19,33 @@ Tensor sum_as(const Tensor& x, const Dims& dims, DType dtype, bool keepdim = fal
 /// Fills in a size of -1, and checks that the shape holds `count` elements.
 Shape resolve_shape(const char* op, const Shape& shape, int64_t count);
 
+/// `wrap_dim` for an op that needs the dimension to be there.
+int existing_dim(const char* op, const Tensor& x, int dim);
 /// Which dimensions `dims` names: all if it is empty. Naming one twice is an error.
 std::array<bool, Shape::max_rank> chosen_dims(const char* op, const Dims& dims, int rank);
 /// `shape` as [before, first up to last, after].
 Shape around(const Shape& shape, int first, int last);
+/// `shape` with `sizes` in place of its entries from `first` up to `last`.
+Shape spliced(const Shape& shape, int first, int last, const Shape& sizes);
+inline Shape appended(const Shape& shape, const Shape& sizes) {
+  return spliced(shape, shape.size(), shape.size(), sizes);
+}
 /// x's shape as [rows, last dimension].
 inline Shape rows_of(const Tensor& x) { return around(x.shape(), std::max(x.dim() - 1, 0), x.dim()).sub(0, 2); }
 
 /// Throws if `value` lies outside an integer dtype's range.
 void check_holds(const char* op, DType dtype, Number value);
-DType promote(DType a, DType b);
+inline DType promote(DType a, DType b) { return std::max(a, b); }
 /// The dtype in which a product or an attention takes `x`, given Autocast.
 DType autocast_dtype(const Tensor& x);
+/// `x` itself if it has a last stride of 1, or is undefined; otherwise a copy.
+inline Tensor with_dense_rows(const Tensor& x) { return !x.defined() || x.strides().back() == 1 ? x : copy_of(x); }
 /// An integer tensor as int64.
 Tensor as_index(const char* op, const Tensor& index);
 
 /// One draw from `generator`, repeated in each replay of a captured step and in a checkpoint's second run.
 Live<RandomKey> draw_key(const Generator& generator);
+void check_dropout_rate(const char* op, double rate);
 /// Checks the rate, and draws only if it is above 0.
 Dropout draw_dropout(const char* op, double rate, const Generator& generator);
 

@@ -8,34 +8,7 @@
 #include "support.h"
 #include "views.h"
 
-namespace flashgrad {
-namespace {
-
-template <class Join>
-Variant combine(const Variant& a, const Variant& b, Join join) {
-  Variant both = {a.score ? a.score : b.score};
-  if (a.score && b.score) {
-    both.score = [first = a.score, second = b.score](const Expr& s, const Position& p) {
-      return second(first(s, p), p);
-    };
-  }
-  if (a.mask && b.mask) {
-    both.mask = [first = a.mask, second = b.mask, join](const Position& p) { return join(first(p), second(p)); };
-  }
-  return both;
-}
-
-}  // namespace
-
-Variant operator&(const Variant& a, const Variant& b) {
-  Variant both = combine(a, b, std::logical_and{});
-  if (!both.mask) both.mask = a.mask ? a.mask : b.mask;
-  return both;
-}
-
-Variant operator|(const Variant& a, const Variant& b) { return combine(a, b, std::logical_or{}); }
-
-namespace detail {
+namespace flashgrad::detail {
 namespace {
 
 std::vector<Interval> input_bounds(const Shape& sizes) {
@@ -146,5 +119,4 @@ VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, 
   return {std::move(variant), lowering.captured()};
 }
 
-}  // namespace detail
-}  // namespace flashgrad
+}  // namespace flashgrad::detail

@@ -19,7 +19,7 @@ Tensor unary(Formula formula, const Tensor& x, unsigned uses, Tensor (*gradient)
 Tensor flat(const Point& p) { return zeros_like(p.grad); }
 
 Tensor rounded(Formula formula, const Tensor& x) {
-  return is_floating(x.dtype()) ? unary(formula, x, uses_nothing, flat) : copy_of(x, x.dtype(), x.device());
+  return is_floating(x.dtype()) ? unary(formula, x, uses_nothing, flat) : copy_of(x);
 }
 
 Tensor gelu_second_derivative(const Tensor& x) {

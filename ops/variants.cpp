@@ -4,7 +4,34 @@
 
 #include "../kernels/check.h"
 
-namespace flashgrad::variants {
+namespace flashgrad {
+namespace {
+
+template <class Join>
+Variant combine(const Variant& a, const Variant& b, Join join) {
+  Variant both = {a.score ? a.score : b.score};
+  if (a.score && b.score) {
+    both.score = [first = a.score, second = b.score](const Expr& s, const Position& p) {
+      return second(first(s, p), p);
+    };
+  }
+  if (a.mask && b.mask) {
+    both.mask = [first = a.mask, second = b.mask, join](const Position& p) { return join(first(p), second(p)); };
+  }
+  return both;
+}
+
+}  // namespace
+
+Variant operator&(const Variant& a, const Variant& b) {
+  Variant both = combine(a, b, std::logical_and{});
+  if (!both.mask) both.mask = a.mask ? a.mask : b.mask;
+  return both;
+}
+
+Variant operator|(const Variant& a, const Variant& b) { return combine(a, b, std::logical_or{}); }
+
+namespace variants {
 namespace {
 
 using detail::check;
@@ -102,4 +129,5 @@ Variant dense_bias(const Tensor& bias) {
   }};
 }
 
-}  // namespace flashgrad::variants
+}  // namespace variants
+}  // namespace flashgrad

@@ -37,11 +37,6 @@ std::optional<Shape> strides_for(const Tensor& x, const Shape& shape) {
   return strides;
 }
 
-int existing_dim(const char* op, const Tensor& x, int dim) {
-  check(x.dim() > 0, "{}: the tensor has no dimensions", op);
-  return wrap_dim(op, dim, x.dim());
-}
-
 /// `count` elements, `step` apart from `start` on, along `dim`.
 struct Stretch {
   int dim;
@@ -108,19 +103,12 @@ Tensor flatten(const Tensor& x, int first, int last) {
   const int begin = wrap_dim("flatten", first, x.dim());
   const int end = std::min(wrap_dim("flatten", last, x.dim()) + 1, x.dim());
   check(begin < end || x.dim() == 0, "flatten: dimension {} comes after dimension {} in {}", first, last, x.shape());
-  Shape shape = x.shape().sub(0, begin);
-  shape.push_back(x.shape().sub(begin, end).numel());
-  for (const int64_t size : x.shape().sub(end, x.dim())) shape.push_back(size);
-  return reshape(x, shape);
+  return reshape(x, spliced(x.shape(), begin, end, {x.shape().sub(begin, end).numel()}));
 }
 
 Tensor unflatten(const Tensor& x, int dim, const Shape& sizes) {
-  int at = existing_dim("unflatten", x, dim);
-  Shape shape = x.shape();
-  const Shape resolved = resolve_shape("unflatten", sizes, shape[at]);
-  shape.erase(at);
-  for (const int64_t size : resolved) shape.insert(at++, size);
-  return reshape(x, shape);
+  const int at = existing_dim("unflatten", x, dim);
+  return reshape(x, spliced(x.shape(), at, at + 1, resolve_shape("unflatten", sizes, x.shape()[at])));
 }
 
 Tensor unsqueeze(const Tensor& x, int dim) {
@@ -207,11 +195,8 @@ Tensor unfold(const Tensor& x, int dim, int64_t size, int64_t step) {
   check(size > 0 && step > 0 && size <= x.shape()[at],
         "unfold: windows of {} in steps of {} do not fit dimension {} of {}", size, step, dim, x.shape());
   const Tensor starts = Stretch{at, 0, (x.shape()[at] - size) / step + 1, step}.of(x);
-  Shape shape = starts.shape();
-  Shape strides = starts.strides();
-  shape.push_back(size);
-  strides.push_back(x.strides()[at]);
-  return record_plain("unfold", alias(x, shape, strides), {x}, {}, [=, from = x.shape()](const Backward& pass) {
+  const Tensor windows = alias(x, appended(starts.shape(), {size}), appended(starts.strides(), {x.strides()[at]}));
+  return record_plain("unfold", windows, {x}, {}, [=, from = x.shape()](const Backward& pass) {
     return Tensors{fold(pass.grad(), from, at, step)};
   });
 }

@@ -65,8 +65,9 @@ bool is_sole_owner(const Tensor& x);
 void fill_values(const Tensor& to, Number value);
 /// Broadcasts, converts and crosses devices as needed.
 void copy_values(const Tensor& to, const Tensor& from);
-/// A new contiguous leaf with `x`'s values.
+/// A new contiguous leaf with `x`'s values. The short form leaves an undefined tensor so.
 Tensor copy_of(const Tensor& x, DType dtype, Device device);
+inline Tensor copy_of(const Tensor& x) { return x.defined() ? copy_of(x, x.dtype(), x.device()) : x; }
 /// `x` itself if it is contiguous and of this dtype, or is undefined; otherwise a copy.
 Tensor dense(const Tensor& x, DType dtype);
 inline Tensor dense(const Tensor& x) { return x.defined() ? dense(x, x.dtype()) : x; }

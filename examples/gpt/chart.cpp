@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "html.h"
+#include "phrasing.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -3,6 +3,7 @@
 #include <flashgrad/tensor/safetensors.h>
 #include <fmt/format.h>
 
+#include "errors.h"
 #include "hugging_face.h"
 #include "parse.h"
 
@@ -72,13 +73,7 @@ CheckpointInfo from_metadata(const Metadata& metadata) {
 /// Runs `read`, and puts the file's name before whatever it finds wrong.
 template <class Read>
 auto naming(const fs::path& file, Read read) {
-  try {
-    return read();
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    throw Error(file.string() + " cannot be used as a checkpoint: " + error.what());
-  }
+  return detail::explaining(file.string() + " cannot be used as a checkpoint: ", read);
 }
 
 StateDict read_section(const fs::path& file, const std::string& prefix, Device device) {

@@ -2,6 +2,7 @@
 
 #include "chart.h"
 #include "html.h"
+#include "phrasing.h"
 #include "report.h"
 #include "results.h"
 #include "utf8.h"

@@ -3,10 +3,9 @@
 #include <flashgrad/tensor/atomic_file.h>
 #include <fmt/core.h>
 
-#include <cmath>
 #include <fstream>
 
-#include "utf8.h"
+#include "phrasing.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -67,16 +66,6 @@ svg text { fill: var(--faint); font-size: 12px; }
 
 }  // namespace
 
-std::string harmless(std::string_view text) {
-  std::u32string characters = from_utf8(text);
-  for (char32_t& c : characters) {
-    const bool is_direction = (c >= 0x202A && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
-    if (c < 0x20 && c != '\n' && c != '\t') c += 0x2400;  // the control character's picture
-    if ((c >= 0x7F && c < 0xA0) || is_direction) c = replacement_character;
-  }
-  return to_utf8(characters);
-}
-
 std::string escape(std::string_view text) {
   std::string escaped;
   for (const char c : harmless(text)) {
@@ -126,20 +115,6 @@ void write_html(const std::filesystem::path& file, const std::string& title, con
 )",
                          escape(title), style, escape(subtitle), body_html));
   page.commit();
-}
-
-std::string short_number(double value) {
-  const double size = std::abs(value);
-  if (size >= 999.5e6) return fmt::format("{:.3g}B", value / 1e9);
-  if (size >= 999.5e3) return fmt::format("{:.3g}M", value / 1e6);
-  return size >= 999.5 ? fmt::format("{:.3g}k", value / 1e3) : fmt::format("{:.3g}", value);
-}
-
-std::string short_duration(double seconds) {
-  if (seconds < 59.95) return fmt::format("{:.1f} s", seconds);
-  const int64_t whole = std::llround(seconds);
-  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
-  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
 }
 
 }  // namespace flashgrad::gpt::detail

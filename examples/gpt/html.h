@@ -9,8 +9,6 @@ namespace flashgrad::gpt::detail {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-/// Valid UTF-8 with no character that would act on a terminal or reorder its neighbours. Tabs and line feeds stay.
-std::string harmless(std::string_view text);
 /// Text that stays text, in an element or in a quoted attribute.
 std::string escape(std::string_view text);
 
@@ -24,10 +22,5 @@ bool is_own_page(const std::filesystem::path& file);
 /// Replaces `file` atomically. The page forbids the browser to load anything or to run any script.
 void write_html(const std::filesystem::path& file, const std::string& title, const std::string& subtitle,
                 const std::string& body_html);
-
-/// As in "950", "12.5k" or "3M".
-std::string short_number(double value);
-/// As in "8.2 s", "4 min 05 s" or "3 h 20 min".
-std::string short_duration(double seconds);
 
 }  // namespace flashgrad::gpt::detail

@@ -5,6 +5,7 @@
 #include <flashgrad/tensor/safetensors.h>
 #include <fmt/core.h>
 
+#include "errors.h"
 #include "hugging_face_files.h"
 
 namespace flashgrad::gpt {
@@ -150,17 +151,16 @@ bool is_hugging_face_folder(const fs::path& path) {
 
 LoadedModel load_hugging_face(const fs::path& folder, Device device) {
   const std::string refusal = fmt::format("cannot use {} as a GPT-2: ", folder.string());
-  try {
+  const auto load = [&]() -> LoadedModel {
     const NoGrad no_grad;
     const ModelConfig config = read_config(folder);
     Gpt model(config, to_our_layout(read_parameters(folder), config), device);
     model.eval();
     const Tokenizer tokenizer = detail::read_hugging_face_tokenizer(folder, config.vocabulary);
     return {std::move(model), tokenizer, {.model = config}, {}, folder / weights_file};
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    throw Error(refusal + error.what());
+  };
+  try {
+    return detail::explaining(refusal, load);
   } catch (const Json::exception& error) {
     throw Error(refusal + "one of its JSON files is not as transformers writes it: " + error.what());
   }

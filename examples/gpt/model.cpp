@@ -148,6 +148,12 @@ void Gpt::load_weights(const StateDict& weights) {
   load_state_dict(padded);
 }
 
+int64_t detail::count_weights(const Gpt& model) {
+  int64_t count = 0;
+  for (const auto& [name, weight] : model.weights()) count += weight.numel();
+  return count;
+}
+
 int64_t padded_vocabulary(int64_t vocabulary) {
   const int64_t multiple = vocabulary > 1024 ? 64 : 8;
   return (vocabulary + multiple - 1) / multiple * multiple;

@@ -77,6 +77,11 @@ class Gpt : public nn::Module {
   bool checkpoint_activations_ = false;
 };
 
+namespace detail {
+/// The elements of `weights()`.
+int64_t count_weights(const Gpt& model);
+}  // namespace detail
+
 /// The loss and the gradients do not depend on how far the vocabulary is padded, but the products' speed does.
 int64_t padded_vocabulary(int64_t vocabulary);
 

@@ -1,4 +1,4 @@
-// Numbers from text that a person typed or a file held, and words for a person to type.
+// Numbers from text that a person typed or a file held.
 #pragma once
 
 #include <flashgrad/kernels/error.h>
@@ -20,14 +20,6 @@ T parse_number(const std::string& text, const std::string& what) {
                 "\"");
   }
   return value;
-}
-
-/// `text` as one word of a shell command.
-inline std::string shell_word(const std::string& text) {
-  if (!text.empty() && text.find_first_of(" \t\n'\"`$&|;<>()[]{}*?!#~\\") == std::string::npos) return text;
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return word + "'";
 }
 
 }  // namespace flashgrad::gpt::detail

@@ -6,7 +6,7 @@
 
 #include "corpus.h"
 #include "hardware.h"
-#include "parse.h"
+#include "phrasing.h"
 #include "presets.h"
 
 namespace flashgrad::gpt::detail {

@@ -5,6 +5,7 @@
 #include "chart.h"
 #include "heat_maps.h"
 #include "html.h"
+#include "phrasing.h"
 #include "results.h"
 
 namespace flashgrad::gpt {
@@ -17,15 +18,13 @@ constexpr size_t max_samples = 9;
 
 std::string headline_figures(const Gpt& model, const std::vector<Metric>& metrics) {
   const Results results(metrics);
-  int64_t parameters = 0;
-  for (const auto& [name, weight] : model.weights()) parameters += weight.numel();
   const std::pair<std::string, std::string> figures[] = {
       {results.best_val_loss, "best validation loss, at step " + results.best_step},
       {results.train_loss, "training loss"},
       {results.steps, "steps"},
       {results.time, "elapsed"},
       {results.tokens_per_s, "tokens a second"},
-      {short_number(static_cast<double>(parameters)), "parameters"}};
+      {short_number(static_cast<double>(detail::count_weights(model))), "parameters"}};
   std::string html = "<div class='grid figures'>";
   for (const auto& [value, label] : figures) {
     html += fmt::format("<div class='card'><b>{}</b><span>{}</span></div>", escape(value), escape(label));

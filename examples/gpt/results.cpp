@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "html.h"
+#include "phrasing.h"
 
 namespace flashgrad::gpt::detail {
 

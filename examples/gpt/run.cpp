@@ -7,9 +7,10 @@
 #include <chrono>
 #include <cmath>
 
+#include "errors.h"
 #include "evaluation.h"
 #include "hardware.h"
-#include "parse.h"
+#include "phrasing.h"
 #include "plan.h"
 #include "presets.h"
 #include "report.h"
@@ -77,11 +78,9 @@ class Run {
   fs::path path(Which which) const { return checkpoint_path(options_.folder, which); }
 
   void announce() {
-    int64_t parameters = 0;
-    for (const auto& [name, weight] : model_.weights()) parameters += weight.numel();
     observer_.started({settings_, model_.device(), dtype_, model_.attention_kernel(dtype_), distributed::world_size(),
-                       parameters, info_.tokenizer.unit(), train_tokens_, val_tokens_.numel(), val_windows_,
-                       progress_.step});
+                       detail::count_weights(model_), info_.tokenizer.unit(), train_tokens_, val_tokens_.numel(),
+                       val_windows_, progress_.step});
   }
 
   /// The checkpoint of step 0 lets even a run that is killed at once be resumed.
@@ -96,13 +95,8 @@ class Run {
 
   void take_up() {
     const StateDict state = read_optimizer_state(path(Which::last), model_.device());
-    try {
-      trainer_.restore(state, progress_);
-    } catch (const OutOfMemory&) {
-      throw;
-    } catch (const Error& error) {
-      throw Error(path(Which::last).string() + " cannot be resumed: " + error.what());
-    }
+    detail::explaining(path(Which::last).string() + " cannot be resumed: ",
+                       [&] { trainer_.restore(state, progress_); });
     announce();
     if (folder_ == nullptr) return;
     metrics_ = folder_->rewind_metrics(progress_.step);

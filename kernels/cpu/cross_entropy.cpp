@@ -32,7 +32,7 @@ void score_rows(const CrossEntropyArgs& args, int64_t begin, int64_t end) {
       T shifted_total = 0;
 #pragma omp simd reduction(+ : shifted_total)
       for (int64_t i = 0; i < classes; ++i) shifted_total += weights[i] = logits[i] - top;
-      apply_formula<T>(Formula::exp, classes, weights.data(), weights.data(), nullptr, nullptr);
+      apply_formula<T>(Formula::exp, classes, weights.data(), weights.data());
       T total = 0;
 #pragma omp simd reduction(+ : total)
       for (int64_t i = 0; i < classes; ++i) total += weights[i];

@@ -10,28 +10,19 @@ void map_as(const MapArgs& args) {
   std::array<View, 4> views = {args.out, args.inputs[0], args.inputs[1], args.inputs[2]};
   coalesce(views);
   const View& out = views[0];
-  const int outer_rank = out.shape.size() - 1;
-  const int64_t width = out.shape.back();
-  const int64_t pieces = ceil_div(width, piece);
-  const int64_t longest = std::min(width, piece);
+  const int64_t longest = std::min(out.shape.back(), piece);
 
-  parallel_for(out.numel() / width * pieces, longest, [&](int64_t begin, int64_t end) {
+  parallel_for(Piece::count_in(out.shape), longest, [&](int64_t begin, int64_t end) {
     alignas(64) T scratch[4][piece];
     for (int i = 1; i < 4; ++i) {
       if (!views[i]) std::fill_n(scratch[i], longest, args.constants[i - 1].as<T>());
     }
     for (int64_t item = begin; item < end; ++item) {
-      const int64_t first = item % pieces * piece;
-      const int64_t count = std::min(piece, width - first);
-      const auto start = [&](const View& view) {
-        return offset_of(view, item / pieces, outer_rank) + first * view.strides.back();
-      };
-      const auto input = [&](int i) -> const T* {
-        return views[i] ? read_row(views[i], start(views[i]), views[i].strides.back(), count, scratch[i]) : scratch[i];
-      };
-      T* result = row_target(out, start(out), out.strides.back(), scratch[0]);
-      apply_formula(args.formula, count, result, input(1), input(2), input(3));
-      write_row(out, start(out), out.strides.back(), count, result);
+      const Piece run = Piece::at(out.shape, item);
+      const auto input = [&](int i) -> const T* { return views[i] ? run.read(views[i], scratch[i]) : scratch[i]; };
+      T* result = run.target(out, scratch[0]);
+      apply_formula(args.formula, run.count, result, input(1), input(2), input(3));
+      run.write(out, result);
     }
   });
 }

@@ -62,7 +62,7 @@ const void* Evaluator::fetch(Value value, Spread as) {
 
   Result& result = results_[value][static_cast<int>(as)];
   if (result.values != nullptr) return result.values;
-  with_wide_type(instruction.integer ? int64 : program_.real(), [&]<class T>(T) {
+  with_wide_type(program_.dtype(value), [&]<class T>(T) {
     if (!result.memory)
       result.memory = std::make_unique<Buffer>(Device::cpu, (as == Spread::uniform ? 1 : capacity_) * sizeof(T));
     T* out = result.target != nullptr ? static_cast<T*>(result.target) : result.memory->data<T>();
@@ -80,7 +80,7 @@ void Evaluator::compute(const Instruction& instruction, Spread spread, T* out) {
     apply_formula(instruction.formula, n, out, get<T>(a, spread), get<T>(instruction.operands[1], spread),
                   get<T>(instruction.operands[2], spread));
   } else if (instruction.kind == Kind::convert) {
-    with_wide_type(instruction.integer ? program_.real() : int64, [&]<class From>(From) {
+    with_wide_type(program_.dtype(a), [&]<class From>(From) {
       const From* in = get<From>(a, spread);
       for (int64_t i = 0; i < n; ++i) out[i] = change_type<T>(in[i]);
     });

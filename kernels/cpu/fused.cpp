@@ -10,25 +10,7 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-constexpr int64_t run_length = 1024;
 constexpr size_t cache_line = 64;
-
-/// Part of a row, where rows are counted through all dimensions but the last.
-struct Run {
-  int64_t row = 0;
-  int64_t column = 0;
-  int64_t count = 0;
-
-  int64_t offset_in(const View& view) const {
-    int64_t offset = column * view.strides.back();
-    int64_t rest = row;
-    for (int dim = view.shape.size() - 2; dim >= 0; --dim) {
-      offset += rest % view.shape[dim] * view.strides[dim];
-      rest /= view.shape[dim];
-    }
-    return offset;
-  }
-};
 
 /// One thread's.
 class Runner {
@@ -44,29 +26,24 @@ class Runner {
     });
   }
 
-  void run(const Run& run, const Run& next) {
-    const int64_t count = run.count;
-    evaluator_.set_tile(1, count);
+  void run(const Piece& run, const Piece& next) {
+    evaluator_.set_tile(1, run.count);
     for (int slot = 0; slot < std::ssize(inputs_); ++slot) {
       const View& in = inputs_[slot];
-      void* spare = scratch_.data<double>() + slot * run_length;
-      with_wide_type(is_floating(in.dtype) ? args_.program->real() : int64, [&]<class T>(T) {
-        evaluator_.set_input(slot, read_row(in, run.offset_in(in), in.strides.back(), count, static_cast<T*>(spare)));
-      });
+      void* spare = scratch_.data<double>() + slot * piece;
+      with_wide_type(is_floating(in.dtype) ? args_.program->real() : int64,
+                     [&]<class T>(T) { evaluator_.set_input(slot, run.read(in, static_cast<T*>(spare))); });
     }
-    for_each_output([&]<class T>(T, const View& out, Value result) {
-      evaluator_.set_target(result, row_target<T>(out, run.offset_in(out), out.strides.back(), nullptr));
-    });
+    for_each_output(
+        [&]<class T>(T, const View& out, Value result) { evaluator_.set_target(result, run.target<T>(out, nullptr)); });
     compute(next);
-    check_indices(count);
-    for_each_output([&]<class T>(T, const View& out, Value result) {
-      write_row(out, run.offset_in(out), out.strides.back(), count, evaluator_.get<T>(result));
-    });
+    check_indices(run.count);
+    for_each_output([&]<class T>(T, const View& out, Value result) { run.write(out, evaluator_.get<T>(result)); });
   }
 
  private:
   /// Memory would stand idle while a run is computed, so each step first asks for a share of the next run.
-  void compute(const Run& next) {
+  void compute(const Piece& next) {
     std::array<std::span<const char>, FusedArgs::max_views> wanted;
     size_t streams = 0;
     for (const View& view : views_) {
@@ -88,8 +65,7 @@ class Runner {
   void for_each_output(Visit visit) const {
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const Value result = args_.results[i];
-      with_wide_type((*args_.program)[result].integer ? int64 : args_.program->real(),
-                     [&](auto type) { visit(type, outputs_[i], result); });
+      with_wide_type(args_.program->dtype(result), [&](auto type) { visit(type, outputs_[i], result); });
     }
   }
 
@@ -108,26 +84,20 @@ class Runner {
   const FusedArgs& args_;
   std::span<const View> views_, outputs_, inputs_;
   std::vector<Value> steps_;
-  Evaluator evaluator_{*args_.program, std::vector(inputs_.size(), Spread::full), run_length};
-  Buffer scratch_{Device::cpu, inputs_.size() * run_length * sizeof(double)};
+  Evaluator evaluator_{*args_.program, std::vector(inputs_.size(), Spread::full), piece};
+  Buffer scratch_{Device::cpu, inputs_.size() * piece * sizeof(double)};
 };
 
 }  // namespace
 
 void CpuBackend::fused(const FusedArgs& args) {
   const std::vector<View> views = args.coalesced_views();
-  const int64_t columns = views[0].shape.back();
-  const int64_t runs_per_row = ceil_div(columns, run_length);
-  const int64_t runs = views[0].numel() / columns * runs_per_row;
-
-  const auto run_at = [&](int64_t index) {
-    const int64_t column = index % runs_per_row * run_length;
-    return index == runs ? Run{} : Run{index / runs_per_row, column, std::min(run_length, columns - column)};
-  };
-
-  parallel_for(runs, std::min(columns, run_length), [&](int64_t begin, int64_t end) {
+  const Shape& shape = views[0].shape;
+  const int64_t runs = Piece::count_in(shape);
+  parallel_for(runs, std::min(shape.back(), piece), [&](int64_t begin, int64_t end) {
     Runner runner(args, views);
-    for (int64_t index = begin; index < end; ++index) runner.run(run_at(index), run_at(index + 1));
+    for (int64_t i = begin; i < end; ++i)
+      runner.run(Piece::at(shape, i), i + 1 < runs ? Piece::at(shape, i + 1) : Piece{});
   });
 }
 

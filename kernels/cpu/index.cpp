@@ -73,9 +73,7 @@ void CpuBackend::scatter_add_rows(const RowsArgs& args) {
       Rows<T> items(args.items, width);
       for (int64_t i = 0; i < count; ++i) {
         const int64_t row = checked(args.op, args.index.as<int64_t>()[i], args.table.shape[0]);
-        if (row % parts != part) continue;
-        T* entry = args.table.as<T>() + row * width;
-        apply_formula<T>(Formula::add, width, entry, entry, items.read(i), nullptr);
+        if (row % parts == part) add_to(args.table.as<T>() + row * width, items.read(i), width);
       }
     });
   });

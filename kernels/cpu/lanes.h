@@ -26,12 +26,6 @@ struct Lanes {
   FG_PORTABLE explicit Lanes(double value) : v(static_cast<T>(value) - Vector{}) {}
 
   static FG_PORTABLE Lanes broadcast(T value) { return value - Vector{}; }
-  /// 0, 1, 2, ...
-  static FG_PORTABLE Lanes iota() {
-    Vector result{};
-    for (int i = 0; i < count; ++i) result[i] = static_cast<T>(i);
-    return result;
-  }
   static FG_PORTABLE Lanes load(const T* from) {
     Vector result;
     std::memcpy(&result, from, sizeof result);
@@ -52,8 +46,9 @@ struct Lanes {
     for (int i = 0; i < n; ++i) to[i] = all[i];
   }
 
-  FG_PORTABLE T sum() const { return Eigen::Map<const Eigen::Array<T, count, 1>>(data()).sum(); }
-  FG_PORTABLE T max() const { return Eigen::Map<const Eigen::Array<T, count, 1>>(data()).maxCoeff(); }
+  FG_PORTABLE T sum() const {
+    return Eigen::Map<const Eigen::Array<T, count, 1>>(reinterpret_cast<const T*>(&v)).sum();
+  }
 
   friend FG_PORTABLE Lanes operator-(Lanes a) { return -a.v; }
   friend FG_PORTABLE Lanes operator+(Lanes a, Lanes b) { return a.v + b.v; }
@@ -66,9 +61,6 @@ struct Lanes {
   friend FG_PORTABLE Mask operator<=(Lanes a, Lanes b) { return a.v <= b.v; }
   friend FG_PORTABLE Mask operator>(Lanes a, Lanes b) { return a.v > b.v; }
   friend FG_PORTABLE Lanes select(Mask mask, Lanes chosen, Lanes otherwise) { return mask ? chosen.v : otherwise.v; }
-
- private:
-  const T* data() const { return reinterpret_cast<const T*>(&v); }
 };
 
 // Functions that no hot loop needs, and all of float64's, go through the C library a lane at a time.
@@ -150,6 +142,16 @@ FG_PORTABLE void for_lanes(int64_t count, Body body) {
   int64_t at = 0;
   for (; at + width <= count; at += width) body(at, std::integral_constant<int64_t, width>{});
   if (at < count) body(at, count - at);
+}
+
+/// The sum of `term` over [0, count). `term` gets a function that loads its stretch of any row, padded with `rest`.
+template <class T, class Term>
+FG_PORTABLE T sum_of(int64_t count, Term term) {
+  Lanes<T> total(0);
+  for_lanes<T>(count, [&](int64_t at, auto n) {
+    total = total + term([&](const T* row, T rest = 0) { return Lanes<T>::load(row + at, n, rest); });
+  });
+  return total.sum();
 }
 
 }  // namespace flashgrad::detail::cpu

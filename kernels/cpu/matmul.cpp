@@ -80,16 +80,10 @@ void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range col
 
   for (int64_t row = 0; row < rows.count && has_epilogue(args); ++row) {
     T* values = &out(row, 0);
-    if (args.bias)
-      apply_formula<T>(Formula::add, columns.count, values, values, args.bias.as<T>() + columns.first, nullptr);
-    if (args.activated) {
-      apply_formula<T>(args.activation, columns.count, args.activated.as<T>() + start + row * n, values, nullptr,
-                       nullptr);
-    }
-    if (args.slope_at) {
-      apply_formula<T>(args.activation, columns.count, values, values, args.slope_at.as<T>() + start + row * n,
-                       nullptr);
-    }
+    const int64_t at = start + row * n;
+    if (args.bias) add_to(values, args.bias.as<T>() + columns.first, columns.count);
+    if (args.activated) apply_formula<T>(args.activation, columns.count, args.activated.as<T>() + at, values);
+    if (args.slope_at) apply_formula<T>(args.activation, columns.count, values, values, args.slope_at.as<T>() + at);
   }
 }
 
@@ -125,9 +119,8 @@ void multiply_by_depth(const MatmulArgs& args, int threads) {
     multiply_block<T>(share, 0, {0, args.out.shape[1]}, {0, args.out.shape[2]});
   });
   parallel_for(size, threads, [&](int64_t begin, int64_t end) {
-    T* out = args.out.as<T>() + begin;
     for (int part = 1; part < threads; ++part) {
-      apply_formula<T>(Formula::add, end - begin, out, out, partials.data<T>() + (part - 1) * size + begin, nullptr);
+      add_to(args.out.as<T>() + begin, partials.data<T>() + (part - 1) * size + begin, end - begin);
     }
   });
 }

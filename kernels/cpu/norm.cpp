@@ -1,4 +1,4 @@
-// Layer and RMS normalisation, and rotary positions.
+// Layer and RMS normalisation, with the residual sum and its dropout.
 #include <cmath>
 
 #include "../backend.h"
@@ -8,16 +8,6 @@
 
 namespace flashgrad::detail::cpu {
 namespace {
-
-/// The sum of `term` over [0, count). `term` gets a function that loads its stretch of any row, padded with `rest`.
-template <class T, class Term>
-FG_PORTABLE T sum_of(int64_t count, Term term) {
-  Lanes<T> total(0);
-  for_lanes<T>(count, [&](int64_t at, auto n) {
-    total = total + term([&](const T* row, T rest = 0) { return Lanes<T>::load(row + at, n, rest); });
-  });
-  return total.sum();
-}
 
 /// An optional weight or bias, or else `neutral` values, so that the loops need no cases.
 template <class T>
@@ -107,49 +97,6 @@ void differentiate_rows(const NormBackwardArgs& args, int64_t begin, int64_t end
   }
 }
 
-/// `direction` is 1, or -1 to turn back.
-template <class T>
-void turn(T* out, const T* in, const T* turns, int64_t half, T scale, T direction) {
-#pragma omp simd
-  for (int64_t i = 0; i < half; ++i) {
-    const T cosine = turns[i] * scale;
-    const T sine = turns[half + i] * scale * direction;
-    out[i] = in[i] * cosine - in[half + i] * sine;
-    out[half + i] = in[i] * sine + in[half + i] * cosine;
-  }
-}
-
-template <class T>
-void rotate_heads(const RotaryArgs& args, int64_t begin, int64_t end) {
-  const int64_t times = args.x.shape[1];
-  const int64_t heads = args.x.shape[2];
-  const int64_t size = args.x.shape[3];
-  const View& source = args.dout ? args.dout : args.x;
-  std::vector<T> scratch(3 * size);
-
-  for (int64_t step = begin; step < end; ++step) {
-    const T* turns = args.turns.as<T>() + step % times * size;
-    for (int64_t head = 0; head < heads; ++head) {
-      const auto start = [&](const View& view) { return offset_of(view, step, 2) + head * view.strides[2]; };
-      const T* in = read_row(source, start(source), 1, size, scratch.data());
-      if (head >= args.rotated_heads) {
-        write_row(args.out, start(args.out), 1, size, in);
-        continue;
-      }
-      const T* x = read_row(args.x, start(args.x), 1, size, &scratch[size]);
-      const T mean_square = args.normalize ? sum_of<T>(size, [&](auto at) { return at(x) * at(x); }) / size : 0;
-      const T inverse = args.normalize ? 1 / std::sqrt(mean_square + static_cast<T>(args.eps)) : 1;
-      T* out = row_target(args.out, start(args.out), 1, &scratch[2 * size]);
-      turn<T>(out, in, turns, size / 2, inverse, args.dout ? -1 : 1);
-      if (args.dout && args.normalize) {
-        const T along = sum_of<T>(size, [&](auto at) { return at(out) * at(x); }) * inverse * inverse / size;
-        for (int64_t i = 0; i < size; ++i) out[i] -= x[i] * along;
-      }
-      write_row(args.out, start(args.out), 1, size, out);
-    }
-  }
-}
-
 }  // namespace
 
 void CpuBackend::norm(const NormArgs& args) {
@@ -172,18 +119,9 @@ void CpuBackend::norm_backward(const NormBackwardArgs& args) {
       differentiate_rows<T>(args, rows * part / parts, rows * (part + 1) / parts, share.data(), share.data() + width);
     });
     T* total = shares[0].data();
-    for (int part = 1; part < parts; ++part)
-      apply_formula<T>(Formula::add, 2 * width, total, total, shares[part].data(), nullptr);
+    for (int part = 1; part < parts; ++part) add_to(total, shares[part].data(), 2 * width);
     if (args.dweight) std::copy_n(total, width, args.dweight.as<T>());
     if (args.dbias) std::copy_n(total + width, width, args.dbias.as<T>());
-  });
-}
-
-void CpuBackend::rotary(const RotaryArgs& args) {
-  const Shape& shape = args.x.shape;
-  with_real_type(args.x.dtype, [&]<class T>(T) {
-    parallel_for(shape[0] * shape[1], shape[2] * shape[3],
-                 [&](int64_t begin, int64_t end) { rotate_heads<T>(args, begin, end); });
   });
 }
 

@@ -26,9 +26,14 @@ T* row_target(const View& view, int64_t offset, int64_t stride, T* scratch);
 template <class T>
 void write_row(const View& view, int64_t offset, int64_t stride, int64_t count, const T* values);
 
-/// out[i] = formula(a[i], b[i], c[i]), vectorised. Operands that the formula does not take may be null.
+/// out[i] = formula(a[i], b[i], c[i]), vectorised.
 template <class T>
-void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b, const T* c);
+void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b = nullptr, const T* c = nullptr);
+
+template <class T>
+void add_to(T* sums, const T* terms, int64_t count) {
+  apply_formula<T>(Formula::add, count, sums, sums, terms);
+}
 
 /// out = dropout(in) for `count` floating elements, the first of which is element `first` of its tensor.
 template <class T>
@@ -66,5 +71,33 @@ inline int64_t offset_of(const View& view, int64_t index, int rank) {
   }
   return rank > 0 ? offset + index * view.strides[0] : 0;
 }
+
+/// Up to `piece` elements of one row of a shape, whose rows are counted through all dimensions but the last.
+struct Piece {
+  int64_t row, column, count;
+
+  static int64_t count_in(const Shape& shape) { return shape.numel() / shape.back() * ceil_div(shape.back(), piece); }
+  static Piece at(const Shape& shape, int64_t index) {
+    const int64_t in_row = ceil_div(shape.back(), piece);
+    const int64_t column = index % in_row * piece;
+    return {index / in_row, column, std::min(piece, shape.back() - column)};
+  }
+
+  int64_t offset_in(const View& view) const {
+    return offset_of(view, row, view.shape.size() - 1) + column * view.strides.back();
+  }
+  template <class T>
+  const T* read(const View& view, T* scratch) const {
+    return read_row(view, offset_in(view), view.strides.back(), count, scratch);
+  }
+  template <class T>
+  T* target(const View& view, T* scratch) const {
+    return row_target(view, offset_in(view), view.strides.back(), scratch);
+  }
+  template <class T>
+  void write(const View& view, const T* values) const {
+    write_row(view, offset_in(view), view.strides.back(), count, values);
+  }
+};
 
 }  // namespace flashgrad::detail::cpu

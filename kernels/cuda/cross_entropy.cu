@@ -99,23 +99,6 @@ struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
   }
 };
 
-template <class T, int N>
-struct Rescale : KernelOf<block_threads> {
-  T* values;
-  const Wide<T>* factor;
-  int64_t packs;
-
-  FG_DEVICE void operator()() const {
-    const Wide<T> by = *factor;
-    if (by == 1) return;
-    const int64_t step = int64_t{block_count()} * threads;
-    for (int64_t p = int64_t{block_index()} * threads + thread_index(); p < packs; p += step) {
-      const auto x = load<N>(values + p * N);
-      store(values + p * N, make_pack<N>([&](int i) { return x[i] * by; }));
-    }
-  }
-};
-
 }  // namespace
 
 void CudaBackend::cross_entropy(const CrossEntropyArgs& args) {
@@ -143,16 +126,6 @@ void CudaBackend::cross_entropy(const CrossEntropyArgs& args) {
                   index_guard("cross_entropy"),
                   team},
            team.shared_bytes);
-  });
-}
-
-void CudaBackend::rescale(const RescaleArgs& args) {
-  const View& values = args.values;
-  with_packs(values.dtype, in_packs(reshaped(values, {values.numel()})), [&](auto type, auto n) {
-    using T = decltype(type);
-    const int64_t packs = values.numel() / n;
-    launch("rescale", blocks_up_to(ceil_div<int64_t>(packs, block_threads), 8),
-           Rescale<T, n>{{}, values.as<T>(), args.factor.as<Wide<T>>(), packs});
   });
 }
 

@@ -26,11 +26,6 @@ struct FusedKernel : KernelOf<256> {
   IndexGuard guard;
 };
 
-template <class T, int Length>
-struct alignas(sizeof(T) * Length < 16 ? sizeof(T) * Length : 16) Run {
-  T at[Length];
-};
-
 /// Where run number `index` starts in each view.
 template <int Views, int Length>
 class RunPlace {
@@ -47,18 +42,18 @@ class RunPlace {
   }
 
   template <class T>
-  FG_DEVICE Run<T, Length> load(int view) const {
+  FG_DEVICE Aligned<T, Length> load(int view) const {
     const T* first = static_cast<const T*>(layout_.data[view]) + offsets_[view];
-    if (layout_.strides[view][layout_.rank - 1] != 0) return *reinterpret_cast<const Run<T, Length>*>(first);
-    Run<T, Length> repeated;
+    if (layout_.strides[view][layout_.rank - 1] != 0) return *reinterpret_cast<const Aligned<T, Length>*>(first);
+    Aligned<T, Length> repeated;
     FG_UNROLL
     for (T& element : repeated.at) element = *first;
     return repeated;
   }
 
   template <class T>
-  FG_DEVICE void store(int view, const Run<T, Length>& run) const {
-    *reinterpret_cast<Run<T, Length>*>(static_cast<T*>(layout_.data[view]) + offsets_[view]) = run;
+  FG_DEVICE void store(int view, const Aligned<T, Length>& run) const {
+    *reinterpret_cast<Aligned<T, Length>*>(static_cast<T*>(layout_.data[view]) + offsets_[view]) = run;
   }
 
  private:

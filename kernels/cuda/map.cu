@@ -102,9 +102,9 @@ struct MapPacks : KernelOf<block_threads, 3> {
 
 template <class Apply>
 inline constexpr bool is_fast =
-    is_among<Apply, math::formula_copy, math::formula_add, math::formula_sub, math::formula_mul, math::formula_div,
-             math::formula_multiply_add, math::formula_lerp, math::formula_relu, math::formula_silu, math::formula_gelu,
-             math::formula_gelu_backward, math::formula_relu_squared, math::formula_relu_squared_backward>;
+    one_of<Apply, math::formula_copy, math::formula_add, math::formula_sub, math::formula_mul, math::formula_div,
+           math::formula_multiply_add, math::formula_lerp, math::formula_relu, math::formula_silu, math::formula_gelu,
+           math::formula_gelu_backward, math::formula_relu_squared, math::formula_relu_squared_backward>;
 
 bool repeats_in_rows(const View& view) { return !view || view.strides.back() == 0; }
 
@@ -157,6 +157,23 @@ Operands part_of(Operands views, int64_t first, int64_t count) {
   return views;
 }
 
+template <class T, int N>
+struct Rescale : KernelOf<block_threads> {
+  T* values;
+  const Wide<T>* factor;
+  int64_t packs;
+
+  FG_DEVICE void operator()() const {
+    const Wide<T> by = *factor;
+    if (by == 1) return;
+    const int64_t step = int64_t{block_count()} * threads;
+    for (int64_t p = int64_t{block_index()} * threads + thread_index(); p < packs; p += step) {
+      const auto x = load<N>(values + p * N);
+      store(values + p * N, make_pack<N>([&](int i) { return x[i] * by; }));
+    }
+  }
+};
+
 }  // namespace
 
 void CudaBackend::map(const MapArgs& args) {
@@ -171,6 +188,16 @@ void CudaBackend::map(const MapArgs& args) {
     views = part_of(views, whole, count - whole);
   }
   map_coalesced(args, views);
+}
+
+void CudaBackend::rescale(const RescaleArgs& args) {
+  const View& values = args.values;
+  with_packs(values.dtype, in_packs(reshaped(values, {values.numel()})), [&](auto type, auto n) {
+    using T = decltype(type);
+    const int64_t packs = values.numel() / n;
+    launch("rescale", blocks_up_to(ceil_div<int64_t>(packs, block_threads), 8),
+           Rescale<T, n>{{}, values.as<T>(), args.factor.as<Wide<T>>(), packs});
+  });
 }
 
 }  // namespace flashgrad::detail::cuda

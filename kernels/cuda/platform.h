@@ -14,6 +14,12 @@ struct KernelOf {
   static constexpr int min_blocks = MinBlocks;
 };
 
+/// Neighbouring elements that are aligned so that one access moves them, or one for each 16 bytes.
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Aligned {
+  T at[N];
+};
+
 /// What the copy engine knows of a tensor. Filled by `driver::tensor_map`.
 struct alignas(64) TensorMap {
   uint64_t opaque[16];
@@ -25,6 +31,7 @@ struct Barrier {
 };
 
 inline constexpr int warp_size = 32;
+inline constexpr float log2_e = 1.4426950408889634F;
 
 }  // namespace flashgrad::detail::cuda
 

@@ -6,7 +6,7 @@
 
 namespace flashgrad::detail::cuda {
 
-FG_DEVICE float quick_exp(float x) { return fast_exp2(x * 1.4426950408889634F); }
+FG_DEVICE float quick_exp(float x) { return fast_exp2(x * log2_e); }
 FG_DEVICE double quick_exp(double x) { return math::exp(x); }
 
 /// A float whose sigmoid takes those two. With the exact ones, GELU on bfloat16 would be bound by arithmetic rather
@@ -22,12 +22,9 @@ struct Quick {
   friend FG_DEVICE Quick sigmoid(Quick x) { return bit_cast<Quick>(fast_reciprocal(1 + quick_exp(-x.value))); }
 };
 
-template <class Apply, class... Listed>
-inline constexpr bool is_among = (same_type<Apply, Listed> || ...);
-
 template <class Apply>
 FG_DEVICE float evaluate(float a, float b = 0, float c = 0) {
-  if constexpr (is_among<Apply, math::formula_gelu, math::formula_gelu_backward, math::formula_silu>) {
+  if constexpr (one_of<Apply, math::formula_gelu, math::formula_gelu_backward, math::formula_silu>) {
     return Apply{}(bit_cast<Quick>(a), bit_cast<Quick>(b)).value;
   } else {
     return Apply{}(a, b, c);

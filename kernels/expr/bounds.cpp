@@ -42,9 +42,7 @@ Bounds::Bounds(const Program& program, const std::vector<Value>& results, bool m
 
 void Bounds::compute(std::span<const Interval> inputs) {
   for (const Value value : order_) {
-    const Instruction& instruction = program_[value];
-    with_wide_type(instruction.integer ? int64 : program_.real(),
-                   [&]<class T>(T) { bounds_[value] = bound<T>(instruction, inputs); });
+    with_wide_type(program_.dtype(value), [&]<class T>(T) { bounds_[value] = bound<T>(program_[value], inputs); });
   }
 }
 

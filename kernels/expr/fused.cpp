@@ -47,7 +47,7 @@ std::string FusedArgs::source() const {
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const char* type = type_name(outputs[i].dtype);
-    before += message("      Run<{}, Length> out{};\n", type, i);
+    before += message("      Aligned<{}, Length> out{};\n", type, i);
     results_and_checks += message("    out{}.at[i] = convert<{}>(v{});\n", i, type, results[i]);
     after += message("      place.store({0}, out{0});\n", i);
   }

@@ -51,6 +51,7 @@ class Program {
   DType real() const { return real_; }
   int size() const { return static_cast<int>(instructions_.size()); }
   const Instruction& operator[](Value value) const { return instructions_[value]; }
+  DType dtype(Value value) const { return instructions_[value].integer ? int64 : real_; }
   bool is_literal(Value value, double number) const;
   const std::vector<Read>& reads() const { return reads_; }
   /// The instructions that `results` need, in order. Entries that are `no_value` are skipped.

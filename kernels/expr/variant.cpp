@@ -5,34 +5,33 @@
 namespace flashgrad::detail {
 namespace {
 
+// A read's gradient G goes to `read_address`, which varies with the inputs in `read_depends`.
 constexpr const char* variant_skeleton = R"(struct {0} {{
   using Real = {1};
   static constexpr bool has_score = {2};
   static constexpr bool has_mask = {3};
-  static constexpr bool mask_reads = {4};
-  static constexpr unsigned mask_depends = {5};
-  static constexpr int read_gradients = {6};
+  static constexpr int read_gradients = {4};
 
-  static FG_PORTABLE bool mask({7}) {{
-{9}  }}
+  static FG_PORTABLE bool mask({5}) {{
+{7}  }}
   static FG_PORTABLE Coverage coverage(const ProgramArguments& arguments, int batch, int head, int first_query,
                                        int last_query, int first_key, int last_key) {{
+{8}  }}
+  static FG_PORTABLE Real score({6}) {{
+{9}  }}
+  static FG_PORTABLE Real slope({6}) {{
 {10}  }}
-  static FG_PORTABLE Real score({8}) {{
-{11}  }}
-  static FG_PORTABLE Real slope({8}) {{
-{12}  }}
   template <int G>
   static FG_PORTABLE constexpr unsigned read_depends() {{
-    return {13}0;
+    return {11}0;
   }}
   template <int G>
-  static FG_PORTABLE Real read_slope({8}) {{
-{14}    {{ return 0; }}
+  static FG_PORTABLE Real read_slope({6}) {{
+{12}    {{ return 0; }}
   }}
   template <int G>
-  static FG_PORTABLE Real* read_address({8}) {{
-{15}    {{ return nullptr; }}
+  static FG_PORTABLE Real* read_address({6}) {{
+{13}    {{ return nullptr; }}
   }}
 }};
 )";
@@ -68,10 +67,8 @@ std::string variant_source(const BoundVariant& variant, const std::string& name,
     addresses += message("    if constexpr (G == {}) {{\n{}    }} else\n", g, fast.statements({read.offset}) + address);
   }
 
-  const bool has_mask = variant.mask != no_value;
   return message(
-      variant_skeleton, name, type_name(program.real()), variant.score != no_value, has_mask,
-      has_mask && program[variant.mask].reads, has_mask ? program[variant.mask].depends : 0U,
+      variant_skeleton, name, type_name(program.real()), variant.score != no_value, variant.mask != no_value,
       variant.read_gradients.size(), "const ProgramArguments& arguments, int batch, int head, int query, int key",
       "const ProgramArguments& arguments, Real product, int batch, int head, int query, int key",
       returning(exact, variant.mask, "true"), coverage_body(variant), returning(fast, variant.score, "product"),

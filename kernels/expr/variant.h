@@ -26,26 +26,9 @@ struct BoundVariant {
   std::vector<bool> narrow;
 };
 
-/// Source, for a namespace within flashgrad::detail and after portable/interval.h, of the struct below. It depends on
-/// the expression's form and the dtypes, and not on lengths or captured values. `P` stands for
-/// `int batch, int head, int query, int key`, and `A` for `const ProgramArguments&`. The functions have no side
-/// effects, so the compiler shares their work and moves it out of loops.
-///
-///     struct <name> {
-///       using Real = float;  // or double
-///       static constexpr bool has_score, has_mask;
-///       static constexpr bool mask_reads;          // whether the mask reads a captured tensor
-///       static constexpr unsigned mask_depends;    // on_batch | on_head | on_query | on_key
-///       static constexpr int read_gradients;
-///
-///       static bool mask(A, P);
-///       static Coverage coverage(A, int batch, int head, int first_query, int last_query, int first_key, int
-///       last_key); static Real score(A, Real product, P); static Real slope(A, Real product, P);
-///       // For each G below read_gradients:
-///       template <int G> static constexpr unsigned read_depends();  // what its address varies with, on_score included
-///       template <int G> static Real read_slope(A, Real product, P);
-///       template <int G> static Real* read_address(A, Real product, P);
-///     };
+/// The struct that attention kernels take as their `Variant`, for a namespace within flashgrad::detail and after
+/// portable/interval.h. It depends on the expression's form and the dtypes, and not on lengths or captured values. Its
+/// functions have no side effects, so the compiler shares their work and moves it out of loops.
 std::string variant_source(const BoundVariant& variant, const std::string& name,
                            const FormulaOverrides& overrides = {});
 ProgramArguments variant_arguments(const BoundVariant& variant);

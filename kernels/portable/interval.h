@@ -40,7 +40,7 @@ FG_PORTABLE Interval rounded(Interval x, bool integer) {
 
 template <class T>
 FG_PORTABLE Interval point(T x) {
-  return checked({static_cast<double>(x), static_cast<double>(x)}, !same_type<T, float> && !same_type<T, double>);
+  return checked({static_cast<double>(x), static_cast<double>(x)}, !one_of<T, float, double>);
 }
 
 /// For a function that is monotonic in each operand, whose extremes therefore lie at corners.
@@ -62,9 +62,6 @@ FG_PORTABLE Interval remainder(Interval a, Interval b) {
   if (b.low != b.high || times.low != times.high) return {0, b.high - 1};
   return {a.low - times.low * b.low, a.high - times.low * b.low};
 }
-
-template <class F, class... Formulas>
-inline constexpr bool one_of = (same_type<F, Formulas> || ...);
 
 /// Bounds on formula `f` of integers or of reals.
 template <class F>

@@ -33,7 +33,7 @@ enum class Coverage : unsigned char { empty, partial, full };
 /// Converts between an expression's reals and integers. A real loses its fraction and saturates, and NaN gives 0.
 template <class To, class From>
 FG_PORTABLE To change_type(From x) {
-  if constexpr (same_type<To, int64_t> && (same_type<From, float> || same_type<From, double>)) {
+  if constexpr (same_type<To, int64_t> && one_of<From, float, double>) {
     constexpr From limit = 0x1p62;
     return static_cast<To>(x != x ? From(0) : x < -limit ? -limit : x > limit ? limit : x);
   } else {

@@ -34,6 +34,8 @@ template <class A, class B>
 inline constexpr bool same_type = false;
 template <class A>
 inline constexpr bool same_type<A, A> = true;
+template <class T, class... Listed>
+inline constexpr bool one_of = (same_type<T, Listed> || ...);
 
 template <class To, class From>
 FG_PORTABLE To bit_cast(const From& from) {

@@ -53,7 +53,7 @@ void enqueue(Work work) {
 
 CudaStatus probe() { return {.available = true, .gpu_present = true, .device_count = 1}; }
 
-void select_device(int index) { check(index == 0, "set_cuda_device: there is no GPU {}, only GPU 0", index); }
+void select_device(int /*index*/) {}
 
 const Properties& properties() { return emulator::card(); }
 

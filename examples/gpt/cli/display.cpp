@@ -2,7 +2,7 @@
 
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/hardware.h>
-#include <flashgrad/gpt/html.h>
+#include <flashgrad/gpt/phrasing.h>
 #include <flashgrad/nn/distributed.h>
 #include <fmt/core.h>
 #include <sys/ioctl.h>
@@ -13,6 +13,8 @@
 
 namespace flashgrad::gpt::cli {
 namespace {
+
+using detail::with_commas;
 
 constexpr double seconds_between_bars = 0.2;
 constexpr double seconds_between_lines = 5;
@@ -126,12 +128,6 @@ void Display::draw_bar(double share, const std::string& status) {
 void Display::erase_bar() {
   if (bar_shown_) put("\r\033[K");
   bar_shown_ = false;
-}
-
-std::string with_commas(int64_t number) {
-  std::string digits = std::to_string(number);
-  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
-  return digits;
 }
 
 }  // namespace flashgrad::gpt::cli

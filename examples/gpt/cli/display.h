@@ -36,7 +36,4 @@ class Display : public RunObserver {
   int64_t count_ = 0;
 };
 
-/// As in "1,115,394".
-std::string with_commas(int64_t number);
-
 }  // namespace flashgrad::gpt::cli

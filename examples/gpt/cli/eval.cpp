@@ -1,11 +1,11 @@
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/hardware.h>
+#include <flashgrad/gpt/phrasing.h>
 #include <fmt/core.h>
 
 #include <cmath>
 
 #include "commands.h"
-#include "display.h"
 
 namespace flashgrad::gpt::cli {
 
@@ -38,7 +38,7 @@ int run(const EvalCommand& command) {
                result.loss, bits, tokenizer.unit(), result.windows, result.windows * context);
   } else {
     fmt::print("loss {:.4f} nats a {} ({:.4f} bits, perplexity {:.2f}) over {} windows of {}\n", result.loss,
-               tokenizer.unit(), bits, std::exp(result.loss), with_commas(result.windows), context);
+               tokenizer.unit(), bits, std::exp(result.loss), detail::with_commas(result.windows), context);
   }
   return 0;
 }

@@ -1,5 +1,4 @@
-#include <flashgrad/gpt/html.h>
-#include <flashgrad/gpt/parse.h>
+#include <flashgrad/gpt/phrasing.h>
 #include <flashgrad/nn/distributed.h>
 #include <fmt/core.h>
 #include <unistd.h>

@@ -13,9 +13,7 @@ template <class T, int Width>
 struct RowTerms : KernelOf<256> {
   using Real = Wide<T>;
   static constexpr int lanes = 8;
-  struct alignas(Width * sizeof(T)) Piece {
-    T at[Width];
-  };
+  using Piece = Aligned<T, Width>;
 
   HeadTensor out, dout;
   const Real *lse, *dlse;

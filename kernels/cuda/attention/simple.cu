@@ -50,7 +50,7 @@ struct Simple {
 
   static Kernels kernels(const AttentionArgs& args) {
     if (args.variant == nullptr) return built_in<Forward, Backward>();
-    const std::string type = same_type<T, BFloat16> ? "BFloat16" : same_type<T, float> ? "float" : "double";
+    const std::string type = type_name(args.q.dtype);
     return on_demand(args, {"simple", "SimpleForward<" + type + ", Variant>", "SimpleBackward<" + type + ", Variant>"});
   }
 

@@ -10,9 +10,7 @@ namespace {
 
 /// Adds up the slices of `dq_sum`, in order, and rounds the result into dq. A thread writes one chunk.
 struct SumQueryBlocks : KernelOf<256> {
-  struct alignas(16) Four {
-    float at[4];
-  };
+  using Four = Aligned<float, 4>;
 
   Problem p;
   int size;  ///< the columns of `dq_sum`
@@ -45,7 +43,7 @@ struct SumQueryBlocks : KernelOf<256> {
     const float scale = p.single_scale;
     Chunk chunk;
     FG_UNROLL
-    for (int i = 0; i < 4; ++i) chunk.pair[i] = pack_bfloat16(scale * even.at[i], scale * odd.at[i]);
+    for (int i = 0; i < 4; ++i) chunk.at[i] = pack_bfloat16(scale * even.at[i], scale * odd.at[i]);
     *reinterpret_cast<Chunk*>(p.dq.from<BFloat16>(block.head.batch, block.head.head, row, column).data) = chunk;
   }
 };

@@ -6,9 +6,7 @@
 namespace flashgrad::detail::cuda::flash {
 
 /// Eight bfloat16: what one asynchronous copy moves, and one row of an ldmatrix matrix.
-struct alignas(16) Chunk {
-  uint32_t pair[4];
-};
+using Chunk = Aligned<uint32_t, 4>;
 
 /// A thread's share of 16 x 16 elements of an operand.
 struct Fragment {
@@ -115,7 +113,7 @@ class SharedTile {
         const int column = i / 4 * 16;
         Chunk* chunk = Swizzled<Columns>(row + i % 2 * 8, column + i / 2 % 2 * 8, lane / 4, 0)
                            .in(chunks_ + first_row * row_chunks);
-        chunk->pair[lane % 4] = from.left(row, column).pair[i % 4];
+        chunk->at[lane % 4] = from.left(row, column).pair[i % 4];
       }
     }
   }

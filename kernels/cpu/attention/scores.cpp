@@ -1,4 +1,4 @@
-#include "attention_scores.h"
+#include "scores.h"
 
 #include <numeric>
 

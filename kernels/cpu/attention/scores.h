@@ -4,9 +4,9 @@
 
 #include <optional>
 
-#include "../expr/bounds.h"
-#include "../expr/variant.h"
-#include "evaluator.h"
+#include "../../expr/bounds.h"
+#include "../../expr/variant.h"
+#include "../evaluator.h"
 
 namespace flashgrad::detail::cpu {
 

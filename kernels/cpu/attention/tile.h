@@ -1,9 +1,9 @@
 // Small matrices that stay in cache, and their product.
 #pragma once
 
-#include "../backend.h"
-#include "lanes.h"
-#include "rows.h"
+#include "../../runtime.h"
+#include "../lanes.h"
+#include "../rows.h"
 
 namespace flashgrad::detail::cpu {
 

@@ -1,0 +1,32 @@
+// Keys with payloads, which sort.cu sorts.
+#pragma once
+
+#include "../runtime.h"
+
+namespace flashgrad::detail::cuda {
+
+struct alignas(16) Entry {
+  int64_t key;
+  int64_t payload;
+};
+
+/// Room for entries, and for as many again, which passes over them take turns to fill.
+class Entries {
+ public:
+  explicit Entries(int64_t count) : count_(count), buffer_(Device::cuda, 2 * count * sizeof(Entry)) {}
+
+  int64_t count() const { return count_; }
+  Entry* data() const { return buffer_.data<Entry>() + (flipped_ ? count_ : 0); }
+  Entry* spare() const { return buffer_.data<Entry>() + (flipped_ ? 0 : count_); }
+  void flip() { flipped_ = !flipped_; }
+
+  /// Sorts each row of `n` entries by key, stably.
+  void sort_rows(int64_t n);
+
+ private:
+  int64_t count_;
+  Buffer buffer_;
+  bool flipped_ = false;
+};
+
+}  // namespace flashgrad::detail::cuda
