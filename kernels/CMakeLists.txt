@@ -7,6 +7,8 @@ target_link_libraries(flashgrad_cpu PRIVATE Eigen3::Eigen Threads::Threads)
 target_compile_definitions(flashgrad_cpu PRIVATE EIGEN_DONT_PARALLELIZE)
 target_compile_options(flashgrad_cpu PRIVATE
   -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv -fopenmp-simd)
+# Otherwise an edit anywhere can move a short loop across a cache line, which changes `fuse`'s speed by a tenth.
+target_compile_options(flashgrad_cpu PRIVATE -falign-loops=64)
 # GCC 12 takes the "undefined" vectors in its own AVX-512 header for faults.
 target_compile_options(flashgrad_cpu PRIVATE -Wno-psabi -Wno-ignored-attributes -Wno-uninitialized)
 
