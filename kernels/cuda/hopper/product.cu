@@ -75,7 +75,12 @@ struct ActivatedProduct : HopperKernel {
         outgoing[1].start_load(extra, lower, shared.extra_loaded[consumer]);
       }
 
+#if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ < 13
+      Sums sums[2] = {};
+      pin(sums);  // or else CUDA 12's assembler makes each product wait for the one before
+#else
       Sums sums[2];
+#endif
       await_turn(consumer);
       for (unsigned step = 0; step < steps; ++step) {
         const unsigned turn = round * steps + step;
