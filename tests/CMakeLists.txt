@@ -1,4 +1,4 @@
-add_library(flashgrad_testing STATIC support/testing.cpp support/main.cpp)
+add_library(flashgrad_testing STATIC support/testing.cpp support/target.cpp support/main.cpp)
 target_include_directories(flashgrad_testing PUBLIC support)
 target_link_libraries(flashgrad_testing PUBLIC flashgrad flashgrad_warnings GTest::gtest)
 set_source_files_properties(support/testing.cpp PROPERTIES

@@ -18,25 +18,9 @@ const std::vector<Target>& targets() {
   return all;
 }
 
-std::string Target::obstacle() const {
-  if (device == cpu) return {};
-  if (!cuda_available()) return "no GPU: " + cuda_status().reason;
-  const int capability = device_info(cuda).compute_capability;
-  const bool runs = kernel == AttentionKernel::hopper        ? capability == 90
-                    : kernel == AttentionKernel::tensor_core ? capability >= 80
-                                                             : true;
-  return runs ? "" : "not a kernel for " + device_info(cuda).name;
-}
-
-Tensor Target::leaf(const Tensor& values) const {
-  return detach(to(to(detach(values), dtype), device)).set_requires_grad();
-}
-
 Tensor TargetTest::random(const Shape& shape) { return randn(shape, {target().dtype, target().device, true}); }
 
 double TargetTest::tolerance() { return target().dtype == float64 ? 1e-12 : target().dtype == float32 ? 1e-5 : 1e-2; }
-
-Tensor exact_randn(const Shape& shape) { return to(randn(shape, {bfloat16}), float64); }
 
 AttentionResult composed_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Composition& how) {
   const int64_t group = q.size(1) / k.size(1);

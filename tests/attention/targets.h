@@ -1,26 +1,11 @@
 // The kernels that every attention test runs on, and the composed attention that they are compared with.
 #pragma once
 
-#include "testing.h"
+#include "target.h"
 
 namespace flashgrad::test {
 
-struct Target {
-  std::string name;
-  Device device;
-  AttentionKernel kernel;
-  DType dtype;
-
-  /// Why this machine cannot run it; empty if it can.
-  std::string obstacle() const;
-  /// A leaf with these values, in the target's dtype and on its device.
-  Tensor leaf(const Tensor& values) const;
-};
 const std::vector<Target>& targets();
-inline std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.name; }
-
-#define FG_SKIP_UNLESS_RUNS(target) \
-  if (const std::string why = (target).obstacle(); !why.empty()) GTEST_SKIP() << why
 
 /// A test whose body runs on each target.
 class TargetTest : public testing::TestWithParam<Target> {
@@ -32,9 +17,6 @@ class TargetTest : public testing::TestWithParam<Target> {
   /// For a comparison with float64 on the same inputs.
   static double tolerance();
 };
-
-/// Normal float64 values on the CPU that bfloat16 holds exactly, so that every target gets the same inputs.
-Tensor exact_randn(const Shape& shape);
 
 struct Composition {
   bool causal = false;

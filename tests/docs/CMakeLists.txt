@@ -19,3 +19,7 @@ foreach(page ${pages})
   add_test(NAME doc-${name} COMMAND doc-${name})
   set_tests_properties(doc-${name} PROPERTIES LABELS cpu)
 endforeach()
+
+add_test(NAME doc-references
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/references.cmake)
+set_tests_properties(doc-references PROPERTIES LABELS cpu)

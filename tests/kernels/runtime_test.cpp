@@ -40,6 +40,44 @@ TEST_P(Memory, ThreadsShareTheAllocator) {
   EXPECT_EQ(memory_stats(device()).used_bytes, before);
 }
 
+TEST(CpuMemory, TheBlockReleasedLastIsReusedFirst) {
+  if (sanitized) GTEST_SKIP() << "nothing is cached under AddressSanitizer";
+  Tensor first = empty({1000});
+  Tensor second = empty({1000});
+  const float* warmest = first.span<float>().data();
+  second = {};
+  first = {};
+  EXPECT_EQ(empty({1000}).span<float>().data(), warmest);
+}
+
+TEST(CpuMemory, SizesThatAreNoLongerAskedForDoNotPileUp) {
+  empty_cache(cpu);
+  reset_peak_memory(cpu);
+  for (int64_t mebibytes = 1; mebibytes <= 64; ++mebibytes) {
+    empty({mebibytes << 20}, {uint8});
+    const MemoryStats stats = memory_stats(cpu);
+    EXPECT_LE(stats.reserved_bytes, stats.peak_bytes * 3 / 2 + (64 << 20));
+  }
+}
+
+// The devices share an allocator's code, but a graph's pool must hold none of the host's blocks.
+TEST(GpuMemory, ARecordingLeavesHostMemoryAlone_cuda) {
+  FG_SKIP_WITHOUT_CUDA();
+  const Tensor x = ones({1000}, {.device = cuda});
+  CapturedStep step(
+      [&] {
+        empty({1000});
+        return x + x;
+      },
+      {cuda});
+  empty_cache(cpu);
+  const int64_t before = memory_stats(cpu).reserved_bytes;
+  for (int i = 0; i < 3; ++i) step();
+  empty_cache(cpu);
+  EXPECT_EQ(memory_stats(cpu).reserved_bytes, before);
+  EXPECT_EQ(sum(step()).item(), 2000);
+}
+
 TEST(GpuMemory, RefusalSaysWhatWasAskedForAndHeld_cuda) {
   FG_SKIP_WITHOUT_CUDA();
   const Tensor held = ones({3}, {.device = cuda});

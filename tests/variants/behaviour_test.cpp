@@ -9,7 +9,7 @@ namespace {
 
 FG_DEVICE_SUITE(Variants);
 
-const KernelCase& exact_on(Device device) { return kernel_cases()[device == cpu ? 0 : 3]; }
+const Target& exact_on(Device device) { return variant_targets()[device == cpu ? 0 : 3]; }
 
 /// Scores that read table[query - key + shift]. All the uses of it share one kernel.
 Tensor by_distance(const Tensors& x, int64_t shift, bool causal) {
@@ -55,7 +55,7 @@ TEST_P(Variants, ABiasOfTheLowestFloatStaysFinite) {
   fill_(slice(bias, 1, 0, 5), std::numeric_limits<float>::lowest());
   fill_(slice(bias, 2, 3, 66), std::numeric_limits<float>::lowest());
   fill_(select(bias, 1, 9), -std::numeric_limits<double>::infinity());
-  for (const KernelCase& kernel : kernel_cases()) {
+  for (const Target& kernel : variant_targets()) {
     if (kernel.device != device() || !kernel.obstacle().empty() || (emulated() && kernel.dtype == float32)) continue;
     const Tensors x = kernel.place(attention_inputs({1, 2, 70, 70}, 32, {bias}));
     const Tensor out = attention(x[0], x[1], x[2], {.variant = variants::dense_bias(x[3]), .kernel = kernel.kernel});

@@ -130,7 +130,7 @@ Builder<Tensor> of_tensors(unsigned seed, const Shape& sizes, const Tensors& x) 
 Tensors tables() { return {cumsum(rand({table_size}) < 0.03, 0), exact_randn({table_size})}; }
 
 /// Several expressions go into one variant, since on a GPU each variant costs a compilation.
-void expect_random_variant_agrees(const KernelCase& kernel, unsigned seed, unsigned terms, const Shape& sizes) {
+void expect_random_variant_agrees(const Target& kernel, unsigned seed, unsigned terms, const Shape& sizes) {
   SCOPED_TRACE("seed " + std::to_string(seed));
   manual_seed(seed);
   const auto score = [&](auto builder, const auto& s) {
@@ -153,18 +153,18 @@ void expect_random_variant_agrees(const KernelCase& kernel, unsigned seed, unsig
 }
 
 TEST(RandomExpressions, HaveTheDerivativesOfTheirTwins) {
-  for (unsigned seed = 0; seed < 150; ++seed) expect_random_variant_agrees(kernel_cases()[0], seed, 1, {2, 2, 5, 7});
+  for (unsigned seed = 0; seed < 150; ++seed) expect_random_variant_agrees(variant_targets()[0], seed, 1, {2, 2, 5, 7});
 }
 
 TEST(RandomExpressions, AgreeAcrossTiles) {
   for (unsigned seed = 200; seed < 212; ++seed)
-    expect_random_variant_agrees(kernel_cases()[0], seed, 1, {1, 1, 70, 135});
+    expect_random_variant_agrees(variant_targets()[0], seed, 1, {1, 1, 70, 135});
 }
 
 TEST(RandomExpressions, AgreeOn_cuda) {
   FG_SKIP_WITHOUT_CUDA();
   for (unsigned seed = 0; seed < (emulated() ? 2 : 12); ++seed) {
-    expect_random_variant_agrees(kernel_cases()[3], seed, 4, {1, 2, 70, 135});
+    expect_random_variant_agrees(variant_targets()[3], seed, 4, {1, 2, 70, 135});
   }
 }
 

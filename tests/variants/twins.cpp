@@ -142,8 +142,8 @@ const Twin& twin_named(const std::string& name) {
   throw Error("no twin is called " + name);
 }
 
-const std::vector<KernelCase>& kernel_cases() {
-  static const std::vector<KernelCase> all = {
+const std::vector<Target>& variant_targets() {
+  static const std::vector<Target> all = {
       {"cpu_float64", cpu, AttentionKernel::cpu, float64},
       {"cpu_float32", cpu, AttentionKernel::cpu, float32},
       {"cpu_bfloat16", cpu, AttentionKernel::cpu, bfloat16},
@@ -155,27 +155,6 @@ const std::vector<KernelCase>& kernel_cases() {
   return all;
 }
 
-std::string KernelCase::obstacle() const {
-  if (device == cpu) return "";
-  if (!cuda_available()) return "no GPU: " + cuda_status().reason;
-  const int capability = device_info(cuda).compute_capability;
-  const bool runs =
-      kernel == AttentionKernel::hopper ? capability == 90 : kernel == AttentionKernel::simple || capability >= 80;
-  return runs ? "" : "this card lacks the kernel's instructions";
-}
-
-Tensors KernelCase::place(const Tensors& values) const {
-  Tensors leaves;
-  for (const Tensor& value : values) {
-    const bool real = is_floating(value.dtype());
-    const DType stored = !real ? value.dtype() : leaves.size() < 3 ? dtype : std::max(dtype, float32);
-    leaves.push_back(clone(to(to(detach(value), stored), device)).set_requires_grad(real));
-  }
-  return leaves;
-}
-
-Tensor exact_randn(const Shape& shape) { return to(randn(shape, {bfloat16}), float64); }
-
 Tensors attention_inputs(const Shape& sizes, int64_t size, const Tensors& others) {
   const Shape keys = {sizes[0], (sizes[1] + 1) / 2, sizes[3], size};
   Tensors inputs = {exact_randn({sizes[0], sizes[1], sizes[2], size}), exact_randn(keys), exact_randn(keys)};
@@ -183,11 +162,10 @@ Tensors attention_inputs(const Shape& sizes, int64_t size, const Tensors& others
   return inputs;
 }
 
-void expect_agreement(const KernelCase& kernel, const Tensors& inputs, const Function& fused,
-                      const Function& composed) {
+void expect_agreement(const Target& kernel, const Tensors& inputs, const Function& fused, const Function& composed) {
   // bfloat16 rounds by up to 2^-8 each time, and a gradient passes through several roundings.
   const double tolerance = kernel.dtype == float64 ? 1e-11 : kernel.dtype == float32 ? 2e-5 : 2e-2;
-  const Tensors exact = kernel_cases()[0].place(inputs);
+  const Tensors exact = variant_targets()[0].place(inputs);
   const Tensors placed = kernel.place(inputs);
   const Tensor expected = composed(exact);
   const Tensor actual = fused(placed);

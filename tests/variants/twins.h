@@ -1,7 +1,7 @@
 // Each variant beside its twin, which is composed of plain ops on the whole score matrix.
 #pragma once
 
-#include "testing.h"
+#include "target.h"
 
 namespace flashgrad::test {
 
@@ -31,31 +31,14 @@ struct Twin {
 const std::vector<Twin>& twins();
 const Twin& twin_named(const std::string& name);
 
-struct KernelCase {
-  std::string name;
-  Device device;
-  AttentionKernel kernel;
-  DType dtype;
-
-  /// Why this machine cannot run it; empty if it can.
-  std::string obstacle() const;
-  /// Leaves on the device: the first three (q, k and v) in the case's dtype, and other reals in at least float32.
-  Tensors place(const Tensors& values) const;
-};
-const std::vector<KernelCase>& kernel_cases();
-inline std::ostream& operator<<(std::ostream& out, const KernelCase& kernel) { return out << kernel.name; }
+const std::vector<Target>& variant_targets();
 inline std::ostream& operator<<(std::ostream& out, const Twin& twin) { return out << twin.name; }
 
-#define FG_SKIP_UNLESS_RUNS(kernel) \
-  if (const std::string why = (kernel).obstacle(); !why.empty()) GTEST_SKIP() << why
-
-/// Normal float64 values that bfloat16 holds exactly.
-Tensor exact_randn(const Shape& shape);
 /// q, k and v for [batch, heads, queries, keys], with one key head for every two query heads, and then `others`.
 Tensors attention_inputs(const Shape& sizes, int64_t size, const Tensors& others = {});
 
 using Function = std::function<Tensor(const Tensors&)>;
 /// `fused` on the kernel agrees with `composed` in float64 on the CPU, in its result and in every gradient.
-void expect_agreement(const KernelCase& kernel, const Tensors& inputs, const Function& fused, const Function& composed);
+void expect_agreement(const Target& kernel, const Tensors& inputs, const Function& fused, const Function& composed);
 
 }  // namespace flashgrad::test

@@ -23,26 +23,27 @@ Function fused_form(const Twin& twin, AttentionKernel kernel, double dropout = 0
   };
 }
 
-void expect_twins_agree(const KernelCase& kernel, const Twin& twin, const Shape& sizes) {
+void expect_twins_agree(const Target& kernel, const Twin& twin, const Shape& sizes) {
   expect_agreement(kernel, attention_inputs(sizes, head_size, twin.tensors(sizes)), fused_form(twin, kernel.kernel),
                    [&](const Tensors& x) { return mix(weights_of(twin_scores(twin, x)), x[2]); });
 }
 
 template <class Subject>
-class OnEachKernel : public testing::TestWithParam<std::tuple<KernelCase, Subject>> {
+class OnEachKernel : public testing::TestWithParam<std::tuple<Target, Subject>> {
  protected:
   void SetUp() override {
     FG_SKIP_UNLESS_RUNS(kernel());
     manual_seed(1);
   }
-  const KernelCase& kernel() const { return std::get<0>(this->GetParam()); }
+  const Target& kernel() const { return std::get<0>(this->GetParam()); }
   const Subject& subject() const { return std::get<1>(this->GetParam()); }
 };
 
 using ReadyMade = OnEachKernel<Twin>;
-INSTANTIATE_TEST_SUITE_P(, ReadyMade, testing::Combine(testing::ValuesIn(kernel_cases()), testing::ValuesIn(twins())),
+INSTANTIATE_TEST_SUITE_P(, ReadyMade,
+                         testing::Combine(testing::ValuesIn(variant_targets()), testing::ValuesIn(twins())),
                          [](const auto& instance) {
-                           const KernelCase& kernel = std::get<0>(instance.param);
+                           const Target& kernel = std::get<0>(instance.param);
                            const Twin& twin = std::get<1>(instance.param);
                            return kernel.name + "_" + twin.name +
                                   (kernel.device == cuda && !twin.emulate ? "_gpu_only" : "");
@@ -64,7 +65,7 @@ TEST(Weights, MatchEachTwinAndAreDifferentiable) {
     SCOPED_TRACE(twin.name);
     const Shape sizes = {2, 2, 9, 14};
     expect_agreement(
-        kernel_cases()[0], attention_inputs(sizes, 8, twin.tensors(sizes)),
+        variant_targets()[0], attention_inputs(sizes, 8, twin.tensors(sizes)),
         [&](const Tensors& x) { return attention_weights(x[0], x[1], {.variant = twin.variant(captured(x))}); },
         [&](const Tensors& x) { return weights_of(twin_scores(twin, x)); });
   }
@@ -78,8 +79,8 @@ TEST(CpuThreads, AnyCountGivesTheTwinAndRepeats) {
     SCOPED_TRACE(threads);
     set_num_threads(threads);
     const Shape sizes = {1, 4, 190, 190};
-    expect_twins_agree(kernel_cases()[0], twin, sizes);
-    const Tensors x = kernel_cases()[1].place(attention_inputs(sizes, head_size, twin.tensors(sizes)));
+    expect_twins_agree(variant_targets()[0], twin, sizes);
+    const Tensors x = variant_targets()[1].place(attention_inputs(sizes, head_size, twin.tensors(sizes)));
     const Tensor loss = sum(square(fused_form(twin, AttentionKernel::cpu)(x)));
     const Tensors first = grad({loss}, x, {.retain_graph = true});
     const Tensors second = grad({loss}, x);
@@ -134,7 +135,8 @@ const Idea published[] = {
 };
 
 using Published = OnEachKernel<Idea>;
-INSTANTIATE_TEST_SUITE_P(, Published, testing::Combine(testing::ValuesIn(kernel_cases()), testing::ValuesIn(published)),
+INSTANTIATE_TEST_SUITE_P(, Published,
+                         testing::Combine(testing::ValuesIn(variant_targets()), testing::ValuesIn(published)),
                          [](const auto& instance) {
                            return std::get<0>(instance.param).name + "_" + std::get<1>(instance.param).name;
                          });
@@ -149,7 +151,7 @@ TEST_P(Published, MatchesItsTwinAndPassesGradcheck) {
 
 /// The most that a forward and backward pass on the CPU holds beyond its inputs.
 double peak_bytes(const Function& function, const Tensors& values) {
-  const Tensors inputs = kernel_cases()[1].place(values);
+  const Tensors inputs = variant_targets()[1].place(values);
   const int64_t before = memory_stats(cpu).used_bytes;
   reset_peak_memory(cpu);
   backward(sum(function(inputs)));
