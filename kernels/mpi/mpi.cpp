@@ -60,11 +60,16 @@ class MpiCollectives final : public Collectives {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
       receive_farewells();
     }
-    if (!all_left() || !finished()) {
-      fmt::print(stderr, "flashgrad: rank {} of {} has failed, which ends the job\n", rank_, size_);
-      MPI_Abort(MPI_COMM_WORLD, status != 0 ? status : EXIT_FAILURE);
+    // MPI_Finalize waits for every rank, and mpirun may crash if the job ends meanwhile. So all ranks call it, or none.
+    const auto in_step = [&](const Farewell& other) { return other.operations == operations_; };
+    if (all_left() && std::all_of(farewells_.begin(), farewells_.end(), in_step) && finished()) {
+      MPI_Finalize();
+      return;
     }
-    MPI_Finalize();
+    fmt::print(stderr, "flashgrad: rank {} of {} has failed, which ends the job\n", rank_, size_);
+    const int failure = status != 0 ? status : EXIT_FAILURE;
+    if (!all_left()) MPI_Abort(MPI_COMM_WORLD, failure);
+    std::_Exit(failure);
   }
 
  private:

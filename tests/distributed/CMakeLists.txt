@@ -37,4 +37,6 @@ function(flashgrad_failing_job name status others message)
 endfunction()
 flashgrad_failing_job(rank-fails 3 waiting "rank 1 has exited with status 3, while rank 0 waits")
 flashgrad_failing_job(rank-leaves 0 waiting "rank 1 has exited with status 0, while rank 0 waits")
+# Once every rank has left, none may be aborted: mpirun can crash if one is in MPI_Finalize by then.
+set_tests_properties(distributed-rank-fails distributed-rank-leaves PROPERTIES FAIL_REGULAR_EXPRESSION MPI_ABORT)
 flashgrad_failing_job(rank-fails-unseen 3 busy "rank 1 of 2 has failed, which ends the job")
