@@ -8,8 +8,6 @@ namespace flashgrad::detail::cuda {
 void CudaBackend::matmul(const MatmulArgs& args) {
   // A grid holds no more along the dimension that cuBLASLt uses for the batch.
   constexpr int64_t max_batch = 65535;
-  const bool has_products = args.a.dtype != bfloat16 || driver::properties().compute_capability >= 80;
-  if (!has_products) return multiply_in_float32(*this, Device::cuda, args);
   if (multiply_and_activate(args)) return;
 
   const int64_t batch = args.out.shape[0];
@@ -18,8 +16,9 @@ void CudaBackend::matmul(const MatmulArgs& args) {
     for (View* view : {&part.out, &part.a, &part.b, &part.activated, &part.slope_at}) {
       *view = sliced(*view, first, std::min(max_batch, batch - first));
     }
-    const bool takes_bias = args.a.dtype != float64 && args.out.shape[2] % 8 == 0;
-    driver::matmul(takes_bias ? part : fold_bias(*this, part));
+    const bool widens = args.a.dtype == bfloat16 && driver::properties().compute_capability < 80;
+    if (widens || args.a.dtype == float64 || args.out.shape[2] % 8 != 0) part = fold_bias(*this, part);
+    widens ? multiply_in_float32(*this, Device::cuda, part) : driver::matmul(part);
   }
 }
 

@@ -60,13 +60,21 @@ class MpiCollectives final : public Collectives {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
       receive_farewells();
     }
-    // MPI_Finalize waits for every rank, and mpirun may crash if the job ends meanwhile. So all ranks call it, or none.
-    const auto in_step = [&](const Farewell& other) { return other.operations == operations_; };
-    if (all_left() && std::all_of(farewells_.begin(), farewells_.end(), in_step) && finished()) {
+    // mpirun may crash if a job ends while a rank waits in MPI_Finalize. After a failure that left the ranks out of
+    // step, one of them is probably stuck, so none calls it.
+    bool in_step = true;
+    bool all_succeeded = status == 0;
+    for (const Farewell& other : farewells_) {
+      in_step = in_step && other.operations == operations_;
+      all_succeeded = all_succeeded && other.status == 0;
+    }
+    if (all_left() && finished() && (in_step || all_succeeded)) {
       MPI_Finalize();
       return;
     }
-    fmt::print(stderr, "flashgrad: rank {} of {} has failed, which ends the job\n", rank_, size_);
+    if (status != 0 || !finished()) {
+      fmt::print(stderr, "flashgrad: rank {} of {} has failed, which ends the job\n", rank_, size_);
+    }
     const int failure = status != 0 ? status : EXIT_FAILURE;
     if (!all_left()) MPI_Abort(MPI_COMM_WORLD, failure);
     std::_Exit(failure);
