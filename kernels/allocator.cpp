@@ -1,6 +1,7 @@
 #include "allocator.h"
 
 #include <bit>
+#include <utility>
 
 #include "check.h"
 #include "portable/scalar.h"
@@ -17,10 +18,15 @@ size_t block_size(size_t bytes, const Allocator::Policy& policy) {
 
 // The smallest free block of `bytes` to `most` bytes, whose size replaces `bytes`.
 void* take(Allocator::Pool& pool, size_t& bytes, size_t most) {
-  const auto found = pool.free.lower_bound(bytes);
-  if (found == pool.free.end() || found->first > most) return nullptr;
-  bytes = found->first;
-  return pool.free.extract(found).mapped();
+  for (auto at = pool.free.lower_bound(bytes); at != pool.free.end() && at->first <= most; ++at) {
+    auto& [size, blocks] = *at;
+    if (blocks.empty()) continue;
+    void* memory = blocks.back();
+    blocks.pop_back();
+    bytes = size;
+    return memory;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -45,7 +51,7 @@ void* Allocator::allocate(size_t bytes) {
   if (memory == nullptr) memory = reuse(SIZE_MAX);
   if (memory == nullptr) throw OutOfMemory(refusal(format_bytes(static_cast<int64_t>(bytes)), stats_));
 
-  used_[memory] = {size, &pool};
+  blocks_[memory] = {size, &pool};
   pool.used += static_cast<int64_t>(size);
   pool.peak = std::max(pool.peak, pool.used);
   stats_.used_bytes += static_cast<int64_t>(size);
@@ -55,9 +61,8 @@ void* Allocator::allocate(size_t bytes) {
 
 void Allocator::release(void* memory) noexcept {
   const std::lock_guard lock(mutex_);
-  const Block block = used_.extract(memory).mapped();
-  // It goes before the others of its size, as the likeliest to be still in a cache.
-  block.pool->free.emplace_hint(block.pool->free.lower_bound(block.bytes), block.bytes, memory);
+  const Block block = blocks_[memory];
+  block.pool->free[block.bytes].push_back(memory);
   block.pool->used -= static_cast<int64_t>(block.bytes);
   stats_.used_bytes -= static_cast<int64_t>(block.bytes);
   if (!policy_.caches) release_cached();
@@ -72,16 +77,19 @@ void* Allocator::fresh_block(size_t bytes) {
 void Allocator::release_cached() noexcept {
   // A GPU's driver waits for the device before it frees, which would break a recording.
   if (!recordings_.empty()) return;
-  for (const auto& [bytes, memory] : shared_.free) {
-    give_back(memory);
-    stats_.reserved_bytes -= static_cast<int64_t>(bytes);
+  for (const auto& [bytes, blocks] : shared_.free) {
+    for (void* memory : blocks) {
+      blocks_.erase(memory);
+      give_back(memory);
+      stats_.reserved_bytes -= static_cast<int64_t>(bytes);
+    }
   }
   shared_.free.clear();
 }
 
 size_t Allocator::bytes_of(void* memory) {
   const std::lock_guard lock(mutex_);
-  return used_.at(memory).bytes;
+  return blocks_.at(memory).bytes;
 }
 
 void Allocator::empty_cache() {
@@ -116,9 +124,12 @@ void Allocator::count_replay(const Pool& pool) {
 
 void Allocator::dissolve(Pool& pool) noexcept {
   const std::lock_guard lock(mutex_);
-  shared_.free.merge(pool.free);
+  for (const auto& [bytes, blocks] : std::exchange(pool.free, {})) {
+    std::vector<void*>& shared = shared_.free[bytes];
+    shared.insert(shared.begin(), blocks.begin(), blocks.end());
+  }
   shared_.used += pool.used;
-  for (auto& [memory, block] : used_) {
+  for (auto& [memory, block] : blocks_) {
     if (block.pool == &pool) block.pool = &shared_;
   }
   if (!policy_.caches) release_cached();

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <thread>
 #include <unordered_map>
+#include <vector>
 
 #include "device.h"
 
@@ -16,7 +17,7 @@ class Allocator {
  public:
   /// Free blocks by size. A graph has a pool of its own, since each replay writes to the blocks that it released.
   struct Pool {
-    std::multimap<size_t, void*> free;
+    std::map<size_t, std::vector<void*>> free;  ///< the last of a size is the likeliest to be still in a cache
     int64_t used = 0;
     int64_t peak = 0;
   };
@@ -64,7 +65,7 @@ class Allocator {
   std::mutex mutex_;
   Pool shared_;
   std::map<std::thread::id, Pool*> recordings_;
-  std::unordered_map<void*, Block> used_;
+  std::unordered_map<void*, Block> blocks_;  ///< free ones too, so that reusing one allocates nothing
   MemoryStats stats_;
 };
 
