@@ -30,7 +30,7 @@ FG_DEVICE auto make_pack(Make make) {
 
 /// N elements as they lie in memory. Holding one costs no wait for the load, and for bfloat16 half the registers.
 template <class T, int N>
-struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Stored {
+struct alignas(Aligned<T, N>) Stored {
   static constexpr bool in_pairs = same_type<T, BFloat16> && N % 2 == 0;
   Pack<std::conditional_t<in_pairs, uint32_t, T>, in_pairs ? N / 2 : N> parts;
 

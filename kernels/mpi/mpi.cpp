@@ -68,11 +68,12 @@ class MpiCollectives final : public Collectives {
       in_step = in_step && other.operations == operations_;
       all_succeeded = all_succeeded && other.status == 0;
     }
-    if (all_left() && finished() && (in_step || all_succeeded)) {
+    const bool idle = finished();
+    if (all_left() && idle && (in_step || all_succeeded)) {
       MPI_Finalize();
       return;
     }
-    if (status != 0 || !finished()) {
+    if (status != 0 || !idle) {
       fmt::print(stderr, "flashgrad: rank {} of {} has failed, which ends the job\n", rank_, size_);
     }
     const int failure = status != 0 ? status : EXIT_FAILURE;

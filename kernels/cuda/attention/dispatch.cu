@@ -95,8 +95,7 @@ class Staging {
   bool replace(View& tensor) {
     if (family_.takes(tensor)) return false;
     tensor.shape.back() = ceil_div<int64_t>(tensor.shape.back(), 8) * 8;
-    tensor.strides = contiguous_strides(tensor.shape);
-    tensor.data = buffers_.emplace_back(Device::cuda, tensor.bytes()).data();
+    tensor = copies_.emplace_back(Device::cuda, tensor.shape, tensor.dtype).view;
     return true;
   }
 
@@ -106,7 +105,7 @@ class Staging {
   }
 
   const Family& family_;
-  std::list<Buffer> buffers_;
+  std::list<Scratch> copies_;
   std::vector<std::pair<View, View>> outputs_;
 };
 
