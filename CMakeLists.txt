@@ -3,6 +3,7 @@ project(flashgrad VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A small deep-learning
 
 option(FLASHGRAD_CUDA "Build the CUDA back end if a toolkit is found" ON)
 option(FLASHGRAD_BLAS "Multiply with OpenBLAS if it is found" ON)
+option(FLASHGRAD_ONEDNN "Convolve, and multiply in bfloat16, with oneDNN if it is found" ON)
 option(FLASHGRAD_OPENMP "Use threads if OpenMP is found" ON)
 option(FLASHGRAD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FLASHGRAD_EMULATOR "Build the tests' CUDA emulator" ${FLASHGRAD_TESTS})

@@ -3,11 +3,11 @@
 
 #include "autograd/captured_step.h"
 #include "autograd/engine.h"
-#include "autograd/gradcheck.h"
 #include "kernels/profiler.h"
 #include "nn/attention.h"
 #include "nn/containers.h"
 #include "nn/data_parallel.h"
+#include "nn/gradcheck.h"
 #include "nn/init.h"
 #include "nn/layers.h"
 #include "nn/optimizer.h"

@@ -1,1 +1,1 @@
-flashgrad_layer(autograd *.cpp)
+flashgrad_layer(autograd *.cpp gradcheck/*.cpp)

@@ -1,6 +1,6 @@
 #include "accumulate.h"
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 
 namespace flashgrad::detail {
 namespace {
@@ -12,6 +12,7 @@ Tensor record_pass_through(const char* name, Tensor output, Tensors inputs) {
 }
 
 void add_into(const Tensor& out, const Tensor& a, const Tensor& b) {
+  const OpScope scope("summing gradients");
   backend(out.device()).map({Formula::add, wide(out.dtype()), view_of(out), {view_of(a), view_of(b)}});
 }
 
@@ -41,6 +42,12 @@ void add_gradient(Tensor& total, Tensor grad) {
   total = record_pass_through("add", sum, {total, grad});
 }
 
+void add_gradient_within(Tensor& total, const Node& view, const Tensor& grad) {
+  if (!is_reusable(total)) total = copy_of(total);
+  const Tensor part = view.region(total);
+  add_into(part, part, grad);
+}
+
 Tensor conform(Tensor grad, const Signature& signature, const std::string& source, size_t index) {
   check(grad.shape() == signature.shape && grad.device() == signature.device && is_floating(grad.dtype()),
         "{}: gradient {} is {} {} on {}, but must be floating and {} on {}", source, index, grad.dtype(), grad.shape(),
@@ -50,6 +57,7 @@ Tensor conform(Tensor grad, const Signature& signature, const std::string& sourc
 }
 
 void accumulate_into_leaf(const Tensor& leaf, Tensor grad) {
+  const std::lock_guard lock(leaf.impl().mutex);
   Capture* capture = active_capture();
   Tensor total = leaf.grad();
   if (!total.defined()) {

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "../kernels/stopwatch.h"
+#include "../kernels/runtime/stopwatch.h"
 #include "recording.h"
 
 namespace flashgrad {

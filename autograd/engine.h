@@ -36,7 +36,8 @@ HookHandle register_hook(const Tensor& x, std::function<Tensor(const Tensor&)> h
 HookHandle register_post_accumulate_hook(const Tensor& leaf, std::function<void(const Tensor&)> hook);
 
 /// Activation checkpointing: runs `function` without keeping what its ops save, and runs it again during backward,
-/// with the same random numbers. It must do the same both times, and what it refers to must live until then.
+/// with the same random numbers. What it refers to must live until then, and backward throws if that has
+/// changed the result.
 Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs);
 
 }  // namespace flashgrad

@@ -37,13 +37,16 @@ int position_in(const Tensors& tensors, const Tensor& x) {
 
 SavedTensor save(const Tensor& x, const Tensors& inputs, const Tensors& outputs) {
   if (!x.defined()) return {};
-  SavedTensor saved = {.tensor = x, .version = x.impl().storage->version};
+  SavedTensor saved;
   if (position_in(inputs, x) < 0) saved.own_output = position_in(outputs, x);
-  if (const auto& recomputation = Recomputation::active(); recomputation && !edge_of(x).leaf.defined()) {
-    saved.position = recomputation->take(x);
+  const auto& recomputation = Recomputation::active();
+  if (const auto position = recomputation && !edge_of(x).leaf.defined() ? recomputation->take(x) : std::nullopt) {
+    saved.position = *position;
     saved.recomputation = recomputation;
     saved.origin = edge_of(x);
-    saved.tensor = {};
+  } else {
+    saved.tensor = x;
+    saved.witness = Witness(x);
   }
   return saved;
 }
@@ -76,8 +79,8 @@ Tensors unpack_saved(const std::shared_ptr<Node>& node) {
     if (saved.recomputation) {
       x = linked(saved.recomputation->give(saved.position, node->name), saved.origin.node, saved.origin.output);
     } else if (x.defined()) {
-      check(x.impl().storage->version == saved.version,
-            "backward: {} saved a {} tensor {} that has since been changed in place", node->name, x.dtype(), x.shape());
+      check(Witness(x) == saved.witness, "backward: {} saved a {} tensor {} that has since been changed in place",
+            node->name, x.dtype(), x.shape());
     }
     const bool relink = saved.own_output >= 0 && is_floating(x.dtype());
     tensors.push_back(relink ? linked(x, node, saved.own_output) : x);
@@ -105,6 +108,7 @@ Tensors record_outputs(Tensors outputs, Derivative derivative) {
   static std::atomic<uint64_t> next_sequence = 0;
   const std::shared_ptr<Node> node(new Node, destroy_node);
   node->name = std::move(derivative.name);
+  node->caller = OpScope::name() != nullptr ? OpScope::name() : node->name;
   node->sequence = next_sequence++;
   node->backward = std::move(derivative.backward);
   node->higher_order = derivative.higher_order;
@@ -131,6 +135,7 @@ Tensor custom_op(std::string name, const Tensors& inputs, const std::function<Te
   Tensors saved = inputs;
   {
     const NoGrad no_grad;
+    const detail::OpScope scope(name.c_str());
     saved.push_back(forward());
   }
   detail::check(saved.back().defined(), "{}: the forward function returned an undefined tensor", name);

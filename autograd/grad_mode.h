@@ -3,6 +3,8 @@
 
 #include "../kernels/dtype.h"
 
+#define FG_SCOPE [[nodiscard("a scope acts only while it lives, so give it a name, as in `NoGrad no_grad;`")]]
+
 namespace flashgrad {
 
 namespace detail {
@@ -31,23 +33,25 @@ inline bool grad_enabled() { return detail::modes().grad; }
 
 /// While it lives, ops record how to differentiate themselves, or do not.
 struct GradMode : private detail::ScopedValue<bool> {
-  explicit GradMode(bool enabled) : ScopedValue(detail::modes().grad, enabled) {}
+  FG_SCOPE explicit GradMode(bool enabled) : ScopedValue(detail::modes().grad, enabled) {}
 };
 
 struct NoGrad : GradMode {
-  NoGrad() : GradMode(false) {}
+  FG_SCOPE NoGrad() : GradMode(false) {}
 };
 
 /// While it lives, the first op to make a NaN, forward or backward, throws with its name. It waits for the device after
 /// every op.
 struct DetectAnomaly : private detail::ScopedValue<bool> {
-  explicit DetectAnomaly(bool enabled = true) : ScopedValue(detail::modes().anomaly, enabled) {}
+  FG_SCOPE explicit DetectAnomaly(bool enabled = true) : ScopedValue(detail::modes().anomaly, enabled) {}
 };
 
 /// Mixed precision. With bfloat16, products, convolutions, embeddings and attention take float32 inputs in bfloat16 and
 /// give bfloat16; parameters and their gradients stay float32. Any other dtype turns it off.
 struct Autocast : private detail::ScopedValue<DType> {
-  explicit Autocast(DType dtype) : ScopedValue(detail::modes().autocast, dtype) {}
+  FG_SCOPE explicit Autocast(DType dtype) : ScopedValue(detail::modes().autocast, dtype) {}
 };
 
 }  // namespace flashgrad
+
+#undef FG_SCOPE

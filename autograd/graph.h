@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "../tensor/impl.h"
+#include "../tensor/witness.h"
 #include "function.h"
 
 namespace flashgrad::detail {
@@ -35,7 +35,7 @@ struct Hooks {
 
 struct SavedTensor {
   Tensor tensor;
-  uint64_t version = 0;
+  Witness witness;
   /// Which output of its own node it is, if any. It then holds no link to the node, which would be a cycle.
   int own_output = -1;
   /// Under `checkpoint` there is no tensor: a second run brings it back, and `origin` links it to the graph.
@@ -46,6 +46,7 @@ struct SavedTensor {
 
 struct Node {
   std::string name;
+  std::string caller;  ///< the op that the program called, of which this may be a part
   /// Grows with each node, so a node's inputs always have smaller ones.
   uint64_t sequence = 0;
   std::vector<Edge> inputs;
@@ -53,6 +54,9 @@ struct Node {
   std::vector<Hooks> outputs;
   std::vector<SavedTensor> saved;
   std::function<Tensors(const Backward&)> backward;
+  /// For an op that only takes a view of its one input: the same view of any tensor of that shape. The engine adds the
+  /// gradient straight into that part, so that T slices of one tensor cost T, and not T squared.
+  std::function<Tensor(const Tensor&)> region;
   bool higher_order = false;
   bool freed = false;
 };

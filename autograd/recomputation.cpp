@@ -8,20 +8,18 @@ namespace flashgrad {
 namespace detail {
 namespace {
 
-std::vector<uint64_t> versions_of(const Tensors& tensors) {
-  std::vector<uint64_t> versions;
-  for (const Tensor& x : tensors) {
-    if (x.defined()) versions.push_back(x.impl().storage->version);
-  }
-  return versions;
-}
+std::vector<Witness> witnesses_of(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
 
-void check_same_run(bool same) { check(same, "checkpoint: the function did something else when it was run again"); }
+void check_same_run(bool same) {
+  check(same,
+        "checkpoint: the function did something else when it was run again; a tensor, a number or a mode that it "
+        "refers to has changed since the forward pass");
+}
 
 }  // namespace
 
 Recomputation::Recomputation(std::function<Tensors(const Tensors&)> function, Tensors inputs)
-    : function_(std::move(function)), inputs_(std::move(inputs)), input_versions_(versions_of(inputs_)) {}
+    : function_(std::move(function)), inputs_(std::move(inputs)), input_witnesses_(witnesses_of(inputs_)) {}
 
 std::shared_ptr<Recomputation>& Recomputation::active() {
   thread_local std::shared_ptr<Recomputation> current;
@@ -32,38 +30,67 @@ Tensors Recomputation::run() {
   const ScopedValue<std::shared_ptr<Recomputation>> scope(active(), shared_from_this());
   const GradMode recording(true);
   const Autocast autocast(autocast_);
-  tensors_.clear();
-  next_key_ = 0;
-  Tensors outputs = function_(inputs_);
-  check_same_run(first_run_ || tensors_.size() == shapes_.size());
-  first_run_ = false;
-  return outputs;
+  ReadLog reads;
+  const ScopedValue<ReadLog*> logging(ReadLog::active(), first_run_ ? &first_reads_ : &reads);
+  next_entry_ = next_key_ = 0;
+  try {
+    Tensors outputs = function_(inputs_);
+    if (std::exchange(first_run_, false)) {
+      first_reads_.close();
+    } else {
+      check_same_run(next_entry_ == entries_.size() && next_key_ == keys_.size() &&
+                     (!saves_on_gpu_ || first_reads_.repeated_by(reads)));
+    }
+    return outputs;
+  } catch (...) {
+    for (Entry& entry : entries_) entry.tensor = {};
+    throw;
+  }
 }
 
-int Recomputation::take(const Tensor& x) {
+std::optional<int> Recomputation::take(const Tensor& x) {
+  const auto digest = [&] { return x.device() == Device::cpu ? std::optional(digest_of(x)) : std::nullopt; };
   if (first_run_) {
-    shapes_.push_back(x.shape());
-    return static_cast<int>(shapes_.size()) - 1;
+    const bool from_outside = first_reads_.predates(*x.impl().storage);
+    entries_.push_back({x.shape(), from_outside, from_outside ? std::nullopt : digest()});
+    saves_on_gpu_ = saves_on_gpu_ || (!from_outside && x.device() != Device::cpu);
   }
-  check_same_run(tensors_.size() < shapes_.size() && shapes_[tensors_.size()] == x.shape());
-  tensors_.push_back(alias(x));
-  return static_cast<int>(tensors_.size()) - 1;
+  check_same_run(next_entry_ < entries_.size());
+  const int position = static_cast<int>(next_entry_++);
+  Entry& entry = entries_[position];
+  if (entry.from_outside) return std::nullopt;
+  if (!first_run_) {
+    check_same_run(entry.shape == x.shape() && entry.digest == digest());
+    entry.tensor = alias(x);
+    entry.witness = Witness(x);
+  }
+  return position;
 }
 
 Tensor Recomputation::give(int position, const std::string& op) {
   check(!first_run_, "checkpoint: the function cannot differentiate {} while it runs", op);
-  if (tensors_.size() != shapes_.size() || !tensors_[position].defined()) {
-    check(versions_of(inputs_) == input_versions_,
+  Entry& entry = entries_[position];
+  if (!entry.tensor.defined()) {
+    check(witnesses_of(inputs_) == input_witnesses_,
           "backward: an input of the checkpoint around {} has been changed in place", op);
     run();
   }
-  return std::exchange(tensors_[position], {});
+  check(Witness(entry.tensor) == entry.witness, "backward: {} saved a tensor {} that has since been changed in place",
+        op, entry.shape);
+  return std::exchange(entry.tensor, {});
 }
 
 Live<RandomKey> Recomputation::key(const std::function<Live<RandomKey>()>& draw) {
   if (first_run_) keys_.push_back(draw());
   check_same_run(next_key_ < keys_.size());
   return keys_[next_key_++];
+}
+
+void once_per_forward(const std::function<void()>& effect) {
+  if (Recomputation::active() && !Recomputation::active()->is_first_run()) return;
+  const NoGrad no_grad;
+  const ScopedValue<ReadLog*> unlogged(ReadLog::active(), nullptr);
+  effect();
 }
 
 }  // namespace detail

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "../tensor/generator.h"
-#include "../tensor/impl.h"
+#include "../tensor/witness.h"
 #include "function.h"
 
 namespace flashgrad::detail {
 
 /// One call of `checkpoint`. Its first run builds the graph but keeps none of the saved tensors; a second run, when
-/// backward first asks for one, supplies them in the same order.
+/// backward first asks for one, supplies them in the same order, or throws if it would supply others.
 class Recomputation : public std::enable_shared_from_this<Recomputation> {
  public:
   Recomputation(std::function<Tensors(const Tensors&)> function, Tensors inputs);
@@ -16,22 +16,37 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
   static std::shared_ptr<Recomputation>& active();
 
   Tensors run();
-  /// Takes over a tensor that an op saves, and returns its position.
-  int take(const Tensor& x);
+  bool is_first_run() const { return first_run_; }
+  /// Takes over a tensor that an op saves, and returns its position. One from outside the function is left to the op.
+  std::optional<int> take(const Tensor& x);
   Tensor give(int position, const std::string& op);
   Live<RandomKey> key(const std::function<Live<RandomKey>()>& draw);
 
  private:
+  struct Entry {
+    Shape shape;
+    bool from_outside = false;
+    std::optional<uint64_t> digest;  ///< of the first run's values, on the CPU
+    Tensor tensor;                   ///< from the latest run, until it is given
+    Witness witness;
+  };
+
   std::function<Tensors(const Tensors&)> function_;
   Tensors inputs_;
-  std::vector<uint64_t> input_versions_;
+  std::vector<Witness> input_witnesses_;
   DType autocast_ = modes().autocast;
 
   bool first_run_ = true;
-  std::vector<Shape> shapes_;
-  Tensors tensors_;
+  ReadLog first_reads_;
+  bool saves_on_gpu_ = false;
+  std::vector<Entry> entries_;
+  size_t next_entry_ = 0;
   std::vector<Live<RandomKey>> keys_;
   size_t next_key_ = 0;
 };
+
+/// Runs a side effect of the forward pass, such as an update of running statistics, without recording it. A
+/// checkpoint's second run leaves it out.
+void once_per_forward(const std::function<void()>& effect);
 
 }  // namespace flashgrad::detail

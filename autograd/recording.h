@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "../kernels/capture.h"
-#include "../kernels/graph.h"
+#include "../kernels/runtime/capture.h"
+#include "../kernels/runtime/graph.h"
 #include "../tensor/impl.h"
 #include "function.h"
 

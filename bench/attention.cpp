@@ -1,5 +1,5 @@
 // Times attention on the shapes and variants of peers/attention.py, and prints the same keys.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <sstream>

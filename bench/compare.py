@@ -52,16 +52,19 @@ def median_runs(repeats: int, cost: Callable[[Row], float], *sides: Callable[[],
 def compare_step(args: argparse.Namespace) -> None:
     gpu = args.device == "cuda"
     mode = args.mode or ("graph" if gpu else "eager")
+    changes = [f"--{flag}={value}" for flag in ("batch", "dropout") if (value := getattr(args, flag)) is not None]
     table = [["preset", "flashgrad, ms", f"PyTorch {mode}, ms", "speed-up", "flashgrad, MiB", "PyTorch, MiB"]]
     for preset in args.cases or (["baby", "gpt2"] if gpu else ["tiny"]):
-        (ours,), (theirs,) = median_runs(
-            args.repeats,
-            itemgetter("step_ms"),
-            partial(rows_of, args.bench, "step", preset, "--device", args.device, "--json"),
-            partial(rows_of, sys.executable, HERE / "peers/gpt.py", preset, mode, "--device", args.device),
-        )
-        times = [f"{ours['step_ms']:.2f}", f"{theirs['step_ms']:.2f}", f"{theirs['step_ms'] / ours['step_ms']:.2f}"]
-        table.append([preset, *times, str(ours["peak_mib"]), str(theirs.get("peak_mib", ""))])
+        flags = ["--device", args.device, *changes]
+        peer = partial(rows_of, sys.executable, HERE / "peers/gpt.py", preset, mode, *flags)
+        peers = [peer] if gpu else [peer, partial(peer, "--bfloat16")]
+        mine = partial(rows_of, args.bench, "step", preset, *flags, "--json")
+        (ours,), *others = median_runs(args.repeats, itemgetter("step_ms"), mine, *peers)
+        theirs = min((rows[0] for rows in others), key=itemgetter("step_ms"))
+        their_dtype = "bfloat16" if gpu or theirs["bfloat16"] else "float32"
+        times = [f"{ours['step_ms']:.2f} in {ours['dtype']}", f"{theirs['step_ms']:.2f} in {their_dtype}"]
+        speed_up = f"{theirs['step_ms'] / ours['step_ms']:.2f}"
+        table.append([preset, *times, speed_up, str(ours["peak_mib"]), str(theirs.get("peak_mib", ""))])
     print(f"{ours['device']}, PyTorch {theirs['torch']}\n")
     print_table(table)
 
@@ -129,7 +132,30 @@ def compare_attention(args: argparse.Namespace) -> None:
             print(f"\nPeak memory: {peaks}: {long['peak_mib'] / short['peak_mib']:.2f} times")
 
 
-COMPARISONS = {"step": compare_step, "attention": compare_attention}
+def compare_ops(args: argparse.Namespace) -> None:
+    ours = partial(rows_of, args.bench, "ops", *args.cases, "--device", "cpu", "--json")
+    with tempfile.NamedTemporaryFile("w") as cases:
+        print(*map(json.dumps, ours()), sep="\n", file=cases, flush=True)
+        theirs = partial(rows_of, sys.executable, HERE / "peers/ops.py", cases.name)
+        mine, peers = median_runs(args.repeats, itemgetter("ms"), ours, theirs)
+    ranked = sorted(((b["ms"] / a["ms"], a, b) for a, b in zip(mine, peers, strict=True)), key=itemgetter(0))
+    table = [["op", "inputs", "flashgrad, ms", "PyTorch, ms", "speed-up"]]
+    table += [[a["op"], a["inputs"], f"{a['ms']:.3f}", f"{b['ms']:.3f}", f"{ratio:.2f}"] for ratio, a, b in ranked]
+    mean = statistics.geometric_mean(ratio for ratio, _, _ in ranked)
+    print(f"PyTorch {peers[0]['torch']}\n")
+    print_table([*table, [f"geometric mean of {len(ranked)}", "", "", "", f"{mean:.2f}"]])
+
+
+def compare_models(args: argparse.Namespace) -> None:
+    ours = partial(rows_of, args.bench, "models", "--device", "cpu", "--json")
+    theirs = partial(rows_of, sys.executable, HERE / "peers/models.py")
+    table = [["model", "flashgrad, ms", "PyTorch, ms", "speed-up"]]
+    for a, b in zip(*median_runs(args.repeats, itemgetter("step_ms"), ours, theirs), strict=True):
+        table.append([a["model"], f"{a['step_ms']:.2f}", f"{b['step_ms']:.2f}", f"{b['step_ms'] / a['step_ms']:.2f}"])
+    print_table(table)
+
+
+COMPARISONS = {"step": compare_step, "attention": compare_attention, "ops": compare_ops, "models": compare_models}
 
 
 def default_device() -> str:
@@ -145,6 +171,8 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default, the GPU if PyTorch sees one")
     parser.add_argument("--bench", type=Path, default=HERE.parent / "build/bin/flashgrad-bench")
     parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="step: PyTorch's; by default its fastest")
+    parser.add_argument("--batch", type=int, help="step: in place of the preset's")
+    parser.add_argument("--dropout", type=float, help="step: in place of the preset's")
     parser.add_argument(
         "--repeats",
         type=int,
@@ -157,6 +185,8 @@ def main() -> None:
     if args.repeats < 1:
         parser.error("--repeats must be at least 1")
     args.device = args.device or default_device()
+    # Otherwise PyTorch hands large tensors back to the system, and pays for their pages again each time.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_=str(1 << 25), MALLOC_TRIM_THRESHOLD_=str(1 << 32))
     COMPARISONS[args.benchmark](args)
 
 

@@ -1,7 +1,7 @@
 // Generation with and without the KV cache, from one token until the context is full.
-#include <flashgrad/gpt/hardware.h>
 #include <flashgrad/gpt/presets.h>
 #include <flashgrad/gpt/sampler.h>
+#include <flashgrad/gpt/train/hardware.h>
 
 #include "bench.h"
 

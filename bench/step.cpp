@@ -1,6 +1,6 @@
 // One whole training step: cutting the batch, forward, backward, clipping and the update.
-#include <flashgrad/gpt/hardware.h>
 #include <flashgrad/gpt/presets.h>
+#include <flashgrad/gpt/train/hardware.h>
 #include <flashgrad/gpt/trainer.h>
 #include <flashgrad/kernels/profiler.h>
 
@@ -15,8 +15,13 @@ void time_preset(const std::string& preset, int steps, const Arguments& argument
   const Device device = arguments.device;
   const int64_t vocabulary = preset == "gpt2" ? 50304 : 65;
   const int64_t text = 1 << 18;
+  gpt::Overrides overrides = {{"preset", preset}};
+  for (const char* flag : {"batch", "dropout", "dtype"}) {
+    if (!arguments.flags.at(flag).empty()) overrides[flag] = arguments.flags.at(flag);
+  }
+  if (device_info(device).fast_bfloat16) overrides.emplace("dtype", name(bfloat16));  // as a new run would
   const gpt::Settings settings =
-      gpt::choose_settings({{"preset", preset}}, {device, gpt::nominal_flops_per_s(device), vocabulary, text, text});
+      gpt::choose_settings(overrides, {device, gpt::nominal_flops_per_s(device), vocabulary, text, text});
   const Tensor tokens = to(randint(0, vocabulary, {text}), vocabulary > 256 ? uint16 : uint8);
 
   empty_cache(device);
@@ -33,6 +38,7 @@ void time_preset(const std::string& preset, int steps, const Arguments& argument
   Row()
       .text("preset", preset)
       .text("device", gpt::describe_device(device))
+      .text("dtype", name(gpt::choose_dtype(settings.dtype, device)))
       .number("step_ms", step_ms, 3)
       .number("tokens_per_s", 1e3 * static_cast<double>(settings.batch * settings.model.context) / step_ms)
       .number("first_step_s", first_step_s, 2)
@@ -57,7 +63,11 @@ const bool registered = register_benchmark({
     .name = "step",
     .help = "One training step of a GPT",
     .cases_help = "Presets [default: tiny on the CPU; baby and gpt2 on a GPU]",
-    .flags = {{"steps", "Steps in each of five timed rounds", "10"}, {"profile", "Then print each op's time"}},
+    .flags = {{"steps", "Steps in each of five timed rounds", "10"},
+              {"batch", "In place of the preset's", ""},
+              {"dropout", "In place of the preset's", ""},
+              {"dtype", "In place of what a new run takes", ""},
+              {"profile", "Then print each op's time"}},
     .run = run,
 });
 

@@ -15,6 +15,16 @@ if(NOT CUDAToolkit_FOUND)
   return()
 endif()
 
+# Some packages of the toolkit bring nvcc alone.
+foreach(header cublasLt.h nvrtc.h nvtx3/nvToolsExt.h)
+  unset(place)
+  find_file(place ${header} PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
+  if(NOT place)
+    message(STATUS "flashgrad: the CUDA toolkit lacks ${header}, so this build runs on the CPU only")
+    return()
+  endif()
+endforeach()
+
 # ---- The run-time compiler, with the kernel headers inside it ----
 
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
@@ -34,7 +44,7 @@ target_include_directories(flashgrad_nvrtc PRIVATE ${PROJECT_BINARY_DIR}/generat
 target_include_directories(flashgrad_nvrtc SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(flashgrad_nvrtc
   PRIVATE FLASHGRAD_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}" INTERFACE FLASHGRAD_HAS_NVRTC)
-target_link_libraries(flashgrad_nvrtc PRIVATE flashgrad_warnings fmt::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(flashgrad_nvrtc PRIVATE flashgrad_flags fmt::fmt ${CMAKE_DL_LIBS})
 set_target_properties(flashgrad_nvrtc PROPERTIES CXX_VISIBILITY_PRESET hidden)
 flashgrad_optimize(flashgrad_nvrtc 1)
 
@@ -58,7 +68,7 @@ function(flashgrad_default_architectures result)
     endif()
   endforeach()
   if(failed OR NOT cards)
-    set(cards 75-virtual 80 90-real)
+    set(cards 75-real 80 90-real)
   endif()
   set(${result} ${cards} PARENT_SCOPE)
 endfunction()
@@ -79,6 +89,8 @@ list(TRANSFORM architectures REPLACE "^90(-virtual)?$" "80-virtual;90a-real")
 list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
 list(REMOVE_DUPLICATES architectures)
 set(FLASHGRAD_CUDA_ARCHITECTURES ${architectures})
+# CMake 3.22 appends to a variable of this name while it tests the compiler.
+unset(architectures)
 
 # ---- The compiler ----
 
@@ -97,7 +109,18 @@ endif()
 
 # Only for CMake's own test of the compiler. Left undefined, it would be cached as if the user had chosen it.
 set(CMAKE_CUDA_ARCHITECTURES 75)
-set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+
+# nvcc has no flag that takes back a parent project's fast math.
+set(inexact "--?(use_fast_math|ftz[= ]true|prec-(div|sqrt)[= ]false|fmad[= ]false)")
+string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+foreach(flags CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_${build_type})
+  string(REGEX REPLACE ${inexact} "" ${flags} "${${flags}}")
+endforeach()
+get_directory_property(options COMPILE_OPTIONS)
+string(REGEX REPLACE ${inexact} "" options "${options}")
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+
 set(FLASHGRAD_HAS_CUDA ON)
 message(STATUS "flashgrad: CUDA ${CUDAToolkit_VERSION}, for ${FLASHGRAD_CUDA_ARCHITECTURES}")

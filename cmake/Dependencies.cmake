@@ -36,7 +36,11 @@ if(NOT TARGET fmt::fmt)
   flashgrad_fetched(fmt::fmt ${source}/include ${source}/src/format.cc)
 endif()
 
-find_package(Eigen3 3.4 QUIET NO_MODULE)
+# Eigen accepts a request only for its own major version.
+find_package(Eigen3 5 QUIET NO_MODULE)
+if(NOT TARGET Eigen3::Eigen)
+  find_package(Eigen3 3.4 QUIET NO_MODULE)
+endif()
 if(NOT TARGET Eigen3::Eigen)
   flashgrad_unpack(eigen https://gitlab.com/libeigen/eigen/-/archive/3.4.0/eigen-3.4.0.tar.gz
     8586084f71f9bde545ee7fa6d00288b264a2b7ac3607b974e54d13e7162c1c72)
@@ -55,6 +59,16 @@ if(FLASHGRAD_PROGRAMS AND NOT TARGET CLI11::CLI11)
   flashgrad_unpack(cli11 https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
     f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)
   flashgrad_fetched(CLI11::CLI11 ${source}/include)
+endif()
+
+# Only its headers are used, so that an installation needs no further library.
+find_path(FLASHGRAD_TOML_INCLUDE_DIR toml++/toml.h)
+if(FLASHGRAD_TOML_INCLUDE_DIR)
+  flashgrad_fetched(flashgrad::toml ${FLASHGRAD_TOML_INCLUDE_DIR})
+elseif(FLASHGRAD_PROGRAMS)
+  flashgrad_unpack(toml https://github.com/marzer/tomlplusplus/archive/refs/tags/v3.4.0.tar.gz
+    8517f65938a4faae9ccf8ebb36631a38c1cadfb5efa85d9a72e15b9e97d25155)
+  flashgrad_fetched(flashgrad::toml ${source}/include)
 endif()
 
 if(FLASHGRAD_TESTS)
@@ -85,6 +99,10 @@ endif()
 if(FLASHGRAD_BLAS)
   find_library(FLASHGRAD_OPENBLAS openblas PATH_SUFFIXES openblas-openmp)
 endif()
+if(FLASHGRAD_ONEDNN)
+  find_path(FLASHGRAD_ONEDNN_INCLUDE_DIR dnnl.hpp)
+  find_library(FLASHGRAD_ONEDNN_LIBRARY dnnl)
+endif()
 
 # PCRE2 cuts text into words for GPT-2's tokenizer.
 add_library(flashgrad_pcre2 INTERFACE)
@@ -102,4 +120,20 @@ elseif(FLASHGRAD_PROGRAMS)
     d34f02e113cf7193a1ebf2770d3ac527088d485d4e047ed10e5d217c6ef5de96)
   add_subdirectory(${source} ${PROJECT_BINARY_DIR}/pcre2 EXCLUDE_FROM_ALL)
   target_link_libraries(flashgrad_pcre2 INTERFACE pcre2-8-static)
+endif()
+
+# zlib's CRC-32 is the checkpoints' checksum.
+find_package(ZLIB 1.2.9 QUIET)
+if(NOT TARGET ZLIB::ZLIB)
+  enable_language(C)
+  flashgrad_unpack(zlib https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz
+    9a93b2b7dfdac77ceba5a558a580e74667dd6fede4585b91eefb60f03b72df23)
+  flashgrad_fetched(ZLIB::ZLIB ${source} ${source}/crc32.c)
+endif()
+
+# glibc holds iconv. Where GNU's separate library is installed too, its header is the one that gets included.
+add_library(flashgrad_iconv INTERFACE)
+find_library(FLASHGRAD_ICONV iconv)
+if(FLASHGRAD_ICONV)
+  target_link_libraries(flashgrad_iconv INTERFACE ${FLASHGRAD_ICONV})
 endif()

@@ -4,11 +4,11 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 set(libraries flashgrad)
-set(entry_headers flashgrad.h eigen.h)
+set(entry_headers flashgrad.h eigen.h gtest.h)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 if(FLASHGRAD_PROGRAMS)
   list(APPEND libraries flashgrad_gpt)
-  list(APPEND entry_headers gpt/attention_registry.h gpt/evaluation.h gpt/hugging_face.h gpt/presets.h gpt/run.h
+  list(APPEND entry_headers gpt/command_line.h gpt/evaluation.h gpt/hugging_face.h gpt/presets.h gpt/run.h
     gpt/sampler.h gpt/trainer.h)
   set_property(TARGET flashgrad-gpt APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
   install(TARGETS flashgrad-gpt)

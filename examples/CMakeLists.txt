@@ -12,3 +12,9 @@ if(FLASHGRAD_PROGRAMS)
     endif()
   endforeach()
 endif()
+
+# own_model is a project of its own. Built here too, it is checked with the rest and serves the tests.
+if(FLASHGRAD_PROGRAMS)
+  flashgrad_program(own-gpt own_model/main.cpp)
+  target_link_libraries(own-gpt PRIVATE flashgrad_gpt)
+endif()

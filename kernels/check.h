@@ -1,7 +1,7 @@
 // Error reporting for the library's own sources.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 
@@ -9,6 +9,10 @@
 #include "dtype.h"
 #include "error.h"
 #include "shape.h"
+
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#error "flashgrad's own sources give wrong numbers under -ffast-math; cmake/Targets.cmake turns it off for them"
+#endif
 
 namespace flashgrad::detail {
 

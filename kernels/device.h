@@ -25,6 +25,7 @@ struct DeviceInfo {
   int processors = 0;          ///< CPU threads in use, or multiprocessors
   int compute_capability = 0;  ///< 86 for 8.6; 0 on the CPU
   int64_t memory_bytes = 0;
+  bool fast_bfloat16 = false;  ///< whether it has instructions for such products, and this build uses them
 };
 
 struct MemoryStats {

@@ -2,7 +2,7 @@
 
 namespace flashgrad {
 
-/// Element types, in the order of type promotion. The narrow integers exist to store a corpus compactly.
+/// Element types. The narrow integers exist to store a corpus compactly.
 enum class DType : unsigned char { boolean, uint8, uint16, int32, int64, bfloat16, float32, float64 };
 
 inline constexpr DType boolean = DType::boolean;
@@ -15,17 +15,47 @@ inline constexpr DType float32 = DType::float32;
 inline constexpr DType float64 = DType::float64;
 
 #ifndef __CUDACC_RTC__
-constexpr bool is_floating(DType dtype) { return dtype >= bfloat16; }
+namespace detail {
+struct DTypeTraits {
+  const char* name;
+  int bytes;
+  int digits;  ///< binary ones, without the sign: every integer of so many is exact
+  bool floating;
+  bool has_sign;
+};
 
-constexpr int element_size(DType dtype) {
-  constexpr int sizes[] = {1, 1, 2, 4, 8, 2, 4, 8};
-  return sizes[static_cast<int>(dtype)];
+constexpr DTypeTraits traits(DType dtype) {
+  constexpr DTypeTraits table[] = {
+      {"bool", 1, 1, false, false},   {"uint8", 1, 8, false, false},  {"uint16", 2, 16, false, false},
+      {"int32", 4, 31, false, true},  {"int64", 8, 63, false, true},  {"bfloat16", 2, 8, true, true},
+      {"float32", 4, 24, true, true}, {"float64", 8, 53, true, true},
+  };
+  return table[static_cast<int>(dtype)];
 }
 
-constexpr const char* name(DType dtype) {
-  constexpr const char* names[] = {"bool", "uint8", "uint16", "int32", "int64", "bfloat16", "float32", "float64"};
-  return names[static_cast<int>(dtype)];
+/// The dtype of an op on two tensors.
+constexpr DType promote(DType a, DType b) {
+  constexpr DType b1 = boolean, u8 = uint8, u16 = uint16, i32 = int32, i64 = int64;
+  constexpr DType bf = bfloat16, f32 = float32, f64 = float64;
+  // clang-format off
+  constexpr DType table[][8] = {
+      {b1,  u8,  u16, i32, i64, bf,  f32, f64},
+      {u8,  u8,  u16, i32, i64, bf,  f32, f64},
+      {u16, u16, u16, i32, i64, bf,  f32, f64},
+      {i32, i32, i32, i32, i64, bf,  f32, f64},
+      {i64, i64, i64, i64, i64, bf,  f32, f64},
+      {bf,  bf,  bf,  bf,  bf,  bf,  f32, f64},
+      {f32, f32, f32, f32, f32, f32, f32, f64},
+      {f64, f64, f64, f64, f64, f64, f64, f64},
+  };
+  // clang-format on
+  return table[static_cast<int>(a)][static_cast<int>(b)];
 }
+}  // namespace detail
+
+constexpr bool is_floating(DType dtype) { return detail::traits(dtype).floating; }
+constexpr int element_size(DType dtype) { return detail::traits(dtype).bytes; }
+constexpr const char* name(DType dtype) { return detail::traits(dtype).name; }
 #endif
 
 }  // namespace flashgrad

@@ -4,23 +4,45 @@
 #include <deque>
 #include <map>
 
-#include "capture.h"
-#include "costs.h"
-#include "stopwatch.h"
+#include "backend/costs.h"
+#include "runtime/capture.h"
+#include "runtime/op_scope.h"
+#include "runtime/stopwatch.h"
 
 namespace flashgrad {
 namespace {
 thread_local Profiler::Log* active_log = nullptr;
+
+void add(ProfileEntry& total, const ProfileEntry& entry) {
+  total.calls += entry.calls;
+  total.seconds += entry.seconds;
+  total.flops += entry.flops;
+  total.bytes += entry.bytes;
 }
+}  // namespace
 
 struct Profiler::Log {
   Log* outer = active_log;
-  std::map<std::pair<std::string, Device>, ProfileEntry> totals;
+  std::map<std::tuple<std::string, Device, std::string>, ProfileEntry> totals;  ///< by kernel, device and op
   // A GPU's watches are read late, so that the host stays ahead of it.
   std::deque<std::pair<ProfileEntry*, std::unique_ptr<detail::Stopwatch>>> unread;
 
   void read_until(size_t left) {
     for (; unread.size() > left; unread.pop_front()) unread.front().first->seconds += unread.front().second->seconds();
+  }
+
+  std::vector<ProfileEntry> entries(bool by_op) {
+    read_until(0);
+    std::vector<ProfileEntry> all;
+    for (const auto& [key, entry] : totals) {
+      const std::string& op = std::get<2>(key);
+      const std::string name = by_op && !op.empty() ? op + ": " + entry.name : entry.name;
+      if (all.empty() || all.back().name != name || all.back().device != entry.device)
+        all.push_back({name, entry.device});
+      add(all.back(), entry);
+    }
+    std::stable_sort(all.begin(), all.end(), [](const auto& a, const auto& b) { return a.seconds > b.seconds; });
+    return all;
   }
 };
 
@@ -43,27 +65,36 @@ class TimedBackend final : public Backend {
   Device device = Device::cpu;
   Backend* inner = nullptr;
 
-#define FG_ROW(kernel, Args)                                    \
-  void kernel(const Args& args) override {                      \
-    time(cost_of(#kernel, args), [&] { inner->kernel(args); }); \
+#define FG_ROW(kernel, Args)                                                 \
+  void kernel(const Args& args) override {                                   \
+    time(cost_of(#kernel, args), [&] { return inner->kernel(args), true; }); \
   }
   FG_KERNELS(FG_ROW)
+#undef FG_ROW
+#define FG_ROW(kernel, Args)                                                  \
+  bool kernel(const Args& args) override {                                    \
+    return time(cost_of(#kernel, args), [&] { return inner->kernel(args); }); \
+  }
+  FG_SHORTCUTS(FG_ROW)
 #undef FG_ROW
   AttentionKernel attention_kernel(const AttentionArgs& args) override { return inner->attention_kernel(args); }
 
  private:
-  void time(const Cost& cost, const std::function<void()>& run) const {
+  bool time(const Cost& cost, const std::function<bool()>& run) const {
     if (active_log == nullptr) return run();
     std::unique_ptr<Stopwatch> watch = device == Device::cpu ? host_stopwatch() : cuda::stopwatch(cost.name.c_str());
-    run();
+    const bool has_run = run();
     watch->stop();
+    if (!has_run) return false;
     ProfileEntry& entry =
-        active_log->totals.try_emplace({cost.name, device}, ProfileEntry{cost.name, device}).first->second;
+        active_log->totals.try_emplace({cost.name, device, OpScope::describe()}, ProfileEntry{cost.name, device})
+            .first->second;
     entry.calls += 1;
     entry.flops += cost.flops;
     entry.bytes += cost.bytes;
     active_log->unread.emplace_back(&entry, std::move(watch));
     active_log->read_until(4096);
+    return true;
   }
 };
 
@@ -96,25 +127,16 @@ Profiler::~Profiler() {
   if (*link != nullptr) *link = log_->outer;
 }
 
-std::vector<ProfileEntry> Profiler::entries() const {
-  log_->read_until(0);
-  std::vector<ProfileEntry> entries;
-  entries.reserve(log_->totals.size());
-  for (const auto& [key, entry] : log_->totals) entries.push_back(entry);
-  std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.seconds > b.seconds; });
-  return entries;
-}
+std::vector<ProfileEntry> Profiler::entries() const { return log_->entries(false); }
+std::vector<ProfileEntry> Profiler::entries_by_op() const { return log_->entries(true); }
 
 std::string Profiler::table(int64_t steps) const {
   detail::check(steps > 0, "Profiler::table: steps must be positive, but is {}", steps);
-  std::vector<ProfileEntry> rows = entries();
+  std::vector<ProfileEntry> rows = entries_by_op();
   ProfileEntry total{"total"};
   size_t width = total.name.size();
   for (const ProfileEntry& row : rows) {
-    total.calls += row.calls;
-    total.seconds += row.seconds;
-    total.flops += row.flops;
-    total.bytes += row.bytes;
+    add(total, row);
     width = std::max(width, row.name.size());
   }
 

@@ -22,14 +22,16 @@ struct ProfileEntry {
 /// runs as a plain call, so that its kernels can be told apart. Profilers nest, and the newest one counts.
 class Profiler {
  public:
-  Profiler();
+  [[nodiscard("it times ops only while it lives, so give it a name")]] Profiler();
   ~Profiler();
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
 
   /// What has run so far, slowest first. It waits for a GPU.
   std::vector<ProfileEntry> entries() const;
-  /// The same as text, with each entry's share of the time, FLOP/s and bytes/s. Calls and times are divided by `steps`.
+  /// The same, apart for each op that the program called, as in "softmax backward: mul float32".
+  std::vector<ProfileEntry> entries_by_op() const;
+  /// Those as text, with each entry's share of the time, FLOP/s and bytes/s. Calls and times are divided by `steps`.
   std::string table(int64_t steps = 1) const;
 
   struct Log;

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "../tensor/impl.h"
 #include "optimizer.h"
 #include "optimizer_support.h"
@@ -68,7 +68,10 @@ void AdamW::update(const std::vector<std::vector<const Slot*>>& groups) {
                               view_of(parameter.impl().low_precision)});
       }
       backend(std::get<Device>(key)).adamw(args);
-      for (const Slot* slot : slots) mark_changed_with_low_precision(slot->parameter);
+      for (const Slot* slot : slots) {
+        mark_changed_with_low_precision(slot->parameter);
+        for (const Tensor& moment : slot->moments) mark_changed(moment);
+      }
     }
   }
 }

@@ -143,6 +143,7 @@ DataParallel::DataParallel(DataParallel&&) noexcept = default;
 DataParallel& DataParallel::operator=(DataParallel&&) noexcept = default;
 
 void DataParallel::backward(const Tensor& loss) {
+  check(state_ != nullptr, "{}: it was moved from", op);
   state_->backward_and_send(loss);
   // Activation checkpoints that share a parameter each add to its gradient, and the bucket may have left by then.
   for (Bucket& bucket : state_->buckets) {

@@ -1,10 +1,11 @@
 #include "distributed.h"
 
+#include <cstdio>
 #include <cstdlib>
 #include <mutex>
-#include <thread>
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
+#include "../kernels/runtime/machine.h"
 #include "../ops/creation.h"
 #include "../ops/in_place.h"
 #include "../ops/views.h"
@@ -31,12 +32,19 @@ namespace distributed {
 namespace {
 
 void share_machine(const Job& job) {
-  if (job.local_size == 1) return;
-  if (std::getenv("OMP_NUM_THREADS") == nullptr) {
-    const int share = static_cast<int>(std::thread::hardware_concurrency()) / job.local_size;
-    set_num_threads(std::clamp(share, 1, num_threads()));
+  if (job.size > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
+    const int share = std::max(machine_cores() / job.local_size, 1);
+    const bool is_bound = 2 * num_threads() <= share && !cuda_available();
+    if (is_bound && job.rank == 0) {
+      std::fputs(message("note: each process uses {} of the {} cores that the machine has for it. To use all, give "
+                         "mpirun --bind-to none\n",
+                         num_threads(), share)
+                     .c_str(),
+                 stderr);
+    }
+    set_num_threads(std::min(share, num_threads()));
   }
-  if (cuda_available()) set_cuda_device(job.local_rank % cuda_status().device_count);
+  if (job.local_size > 1 && cuda_available()) set_cuda_device(job.local_rank % cuda_status().device_count);
 }
 
 /// Runs `start` on x's values as a contiguous tensor of `dtype`, and leaves the result in x.

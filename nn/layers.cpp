@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "../autograd/recomputation.h"
 #include "../kernels/check.h"
+#include "../ops/in_place.h"
 #include "../ops/indexing.h"
 #include "init.h"
 
@@ -57,6 +59,28 @@ Tensor Norm::operator()(const Tensor& x) const {
 AddNormResult Norm::add_and_normalize(const Tensor& x, const Tensor& branch, double dropout) const {
   return add_norm(x, branch,
                   {.weight = weight, .bias = bias, .rms = rms_, .eps = eps_, .dropout = training() ? dropout : 0});
+}
+
+BatchNorm::BatchNorm(int64_t channels, const BatchNormLayerOptions& options)
+    : weight(parameter("weight", options.affine ? ones(positive("BatchNorm", {channels})) : Tensor())),
+      bias(parameter("bias", options.affine ? zeros({channels}) : Tensor())),
+      running_mean(buffer("running_mean", zeros(positive("BatchNorm", {channels})))),
+      running_var(buffer("running_var", ones({channels}))),
+      num_batches_tracked(buffer("num_batches_tracked", zeros({}, {int64}))),
+      options_(options) {}
+
+Tensor BatchNorm::operator()(const Tensor& x) const {
+  Tensor out = batch_norm(x, {weight, bias, running_mean, running_var, training(), options_.momentum, options_.eps});
+  if (training()) detail::once_per_forward([&] { add_(num_batches_tracked, 1); });
+  return out;
+}
+
+GroupNorm::GroupNorm(int64_t groups, int64_t channels, const NormOptions& options)
+    : weight(parameter("weight", options.affine ? ones(positive("GroupNorm", {channels})) : Tensor())),
+      bias(parameter("bias", options.affine && options.bias ? zeros({channels}) : Tensor())),
+      groups_(groups),
+      eps_(options.eps.value_or(1e-5)) {
+  detail::check(groups > 0 && channels % groups == 0, "GroupNorm: {} channels cannot form {} groups", channels, groups);
 }
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel, const Conv2dLayerOptions& options)

@@ -68,6 +68,41 @@ struct RMSNorm : Norm {
   explicit RMSNorm(int64_t width, const NormOptions& options = {}) : Norm(width, options, true) {}
 };
 
+struct BatchNormLayerOptions {
+  bool affine = true;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// For [batch, channels, ...] of any rank. In eval mode it uses its running statistics.
+class BatchNorm : public Module {
+ public:
+  explicit BatchNorm(int64_t channels, const BatchNormLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor& weight;
+  Tensor& bias;
+  Tensor& running_mean;
+  Tensor& running_var;
+  Tensor& num_batches_tracked;
+
+ private:
+  BatchNormLayerOptions options_;
+};
+
+class GroupNorm : public Module {
+ public:
+  GroupNorm(int64_t groups, int64_t channels, const NormOptions& options = {});
+  Tensor operator()(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
+
+  Tensor& weight;
+  Tensor& bias;
+
+ private:
+  int64_t groups_;
+  double eps_;
+};
+
 class Dropout : public Module {
  public:
   explicit Dropout(double rate = 0.5) : rate_(rate) {}

@@ -6,7 +6,7 @@
 #include <ostream>
 #include <set>
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "../ops/in_place.h"
 #include "../tensor/impl.h"
 
@@ -61,23 +61,22 @@ std::string class_name(const Module& module) {
 
 }  // namespace
 
-void Module::check_new_name(const std::string& name) const {
-  const auto holds = [&](const auto& entries) {
-    return std::any_of(entries.begin(), entries.end(), [&](const auto& entry) { return entry.first == name; });
-  };
+void Module::check_not_moved() const { check(training_ != nullptr, "Module: it has been moved from"); }
+
+void Module::claim_name(const std::string& name) {
   check(!name.empty() && name.find('.') == std::string::npos, "Module: a name cannot be empty or hold a dot: \"{}\"",
         name);
-  check(!holds(parameters_) && !holds(buffers_) && !holds(children_), "Module: the name \"{}\" is taken", name);
+  check(names_.insert(name).second, "Module: the name \"{}\" is taken", name);
 }
 
 Module& Module::add_owned(const std::string& name, std::unique_ptr<Module> child) {
-  check_new_name(name);
+  claim_name(name);
   check(child != nullptr, "Module: the child \"{}\" is null", name);
   return *children_.emplace_back(name, std::move(child)).second;
 }
 
 Tensor& Module::parameter(const std::string& name, Tensor value) {
-  check_new_name(name);
+  claim_name(name);
   if (value.defined()) {
     check(is_floating(value.dtype()), "Module: the parameter \"{}\" is {}; make it floating, or a buffer", name,
           value.dtype());
@@ -87,11 +86,12 @@ Tensor& Module::parameter(const std::string& name, Tensor value) {
 }
 
 Tensor& Module::buffer(const std::string& name, Tensor value) {
-  check_new_name(name);
+  claim_name(name);
   return buffers_.emplace_back(name, std::move(value)).second;
 }
 
 void Module::collect(Slots Module::*slots, const std::string& prefix, NamedTensors& found) const {
+  check_not_moved();
   for (const auto& [name, tensor] : this->*slots) {
     if (tensor.defined()) found.emplace_back(prefix + name, tensor);
   }
@@ -141,11 +141,13 @@ void Module::to(DType dtype) {
 }
 
 void Module::train(bool on) {
+  check_not_moved();
   *training_ = on;
   for (const auto& [name, child] : children_) child->train(on);
 }
 
 bool Module::training() const {
+  check_not_moved();
   if (detail::Capture* capture = detail::active_capture()) {
     capture->valid_while([flag = training_, recorded = *training_] { return *flag == recorded; });
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -70,11 +71,13 @@ class Module {
  private:
   using Slots = std::list<std::pair<std::string, Tensor>>;
 
-  void check_new_name(const std::string& name) const;
+  void check_not_moved() const;
+  void claim_name(const std::string& name);
   void collect(Slots Module::*slots, const std::string& prefix, NamedTensors& found) const;
   NamedTensors named_state() const;
   void describe(const std::string& name, int depth, std::string& text) const;
 
+  std::set<std::string> names_;
   Slots parameters_;
   Slots buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;

@@ -1,10 +1,9 @@
 #include "optimizer.h"
 
-#include <set>
-
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
+#include "../ops/in_place.h"
 #include "../ops/unary.h"
 #include "../ops/views.h"
 #include "../tensor/impl.h"
@@ -27,12 +26,15 @@ void keep_reading_gradient(const std::string& name, const Tensor& parameter) {
   });
 }
 
+std::string rate_key(int group) { return message("groups.{}.lr", group); }
+
 }  // namespace
 
 /// Shared with captured steps, which go on reading and advancing it.
 struct Optimizer::Clock {
   int64_t steps = 0;
   std::vector<double> rates;
+  std::set<int> changed_rates;  ///< the groups whose rate is no longer the constructor's
   Schedule schedule;
 
   double lr(int group) const { return rates[group] * (schedule ? schedule(steps) : 1); }
@@ -41,22 +43,29 @@ struct Optimizer::Clock {
 Optimizer::Optimizer(std::string name, std::vector<std::string> moment_names)
     : name_(std::move(name)), moment_names_(std::move(moment_names)), clock_(std::make_shared<Clock>()) {}
 
+Optimizer::Clock& Optimizer::clock() const {
+  check(clock_ != nullptr, "Optimizer: it has been moved from");
+  return *clock_;
+}
+
 void Optimizer::add_group(const Tensors& parameters, double lr) {
   check_not_negative(name_.c_str(), "lr", lr);
-  std::set<const void*> seen;
-  for (const Slot& slot : slots_) seen.insert(&slot.parameter.impl());
   for (const Tensor& parameter : parameters) {
     check(parameter.is_leaf(), "{}: the parameter {} is not a leaf, so it gets no gradient", name_, parameter.shape());
-    check(seen.insert(&parameter.impl()).second, "{}: the parameter {} is given twice", name_, parameter.shape());
-    slots_.push_back({.parameter = parameter, .group = static_cast<int>(clock_->rates.size())});
+    check(members_.insert(&parameter.impl()).second, "{}: the parameter {} is given twice", name_, parameter.shape());
+    slots_.push_back({.parameter = parameter, .group = static_cast<int>(clock().rates.size())});
   }
-  clock_->rates.push_back(lr);
+  clock().rates.push_back(lr);
 }
 
 void Optimizer::step() {
+  const OpScope scope(name_.c_str());
   const NoGrad no_grad;
   const Autocast full_precision(float32);
-  std::vector<std::vector<const Slot*>> groups(clock_->rates.size());
+  // Another class's `update` reads its rate and its counts on the host, where a recording would freeze them.
+  const bool replays = typeid(*this) == typeid(AdamW) || typeid(*this) == typeid(SGD) || typeid(*this) == typeid(Muon);
+  if (!replays && active_capture() != nullptr) active_capture()->valid_while([] { return false; });
+  std::vector<std::vector<const Slot*>> groups(clock().rates.size());
   for (Slot& slot : slots_) {
     const Tensor& parameter = slot.parameter;
     if (!parameter.grad().defined()) continue;
@@ -84,25 +93,32 @@ void Optimizer::zero_grad() {
   for (const Slot& slot : slots_) slot.parameter.set_grad({});
 }
 
-int64_t Optimizer::steps_taken() const { return clock_->steps; }
-void Optimizer::set_schedule(Schedule schedule) { clock_->schedule = std::move(schedule); }
+int64_t Optimizer::steps_taken() const { return clock().steps; }
+void Optimizer::set_schedule(Schedule schedule) { clock().schedule = std::move(schedule); }
 
 void Optimizer::set_lr(double lr, int group) {
   check_not_negative(name_.c_str(), "lr", lr);
   live_lr(group);
-  clock_->rates[group] = lr;
+  clock().rates[group] = lr;
+  clock().changed_rates.insert(group);
 }
 
-double Optimizer::lr(int group) const { return live_lr(group)(); }
+double Optimizer::lr(int group) const {
+  const auto rate = live_lr(group);
+  if (Capture* capture = active_capture())
+    capture->valid_while([rate, recorded = rate()] { return rate() == recorded; });
+  return rate();
+}
 
 std::function<double()> Optimizer::live_lr(int group) const {
-  check(group >= 0 && group < std::ssize(clock_->rates), "{}: there is no group {} among {}", name_, group,
-        clock_->rates.size());
+  check(group >= 0 && group < std::ssize(clock().rates), "{}: there is no group {} among {}", name_, group,
+        clock().rates.size());
   return [clock = clock_, group] { return clock->lr(group); };
 }
 
 StateDict Optimizer::state_dict() const {
-  StateDict state = {{"steps", full({}, clock_->steps)}};
+  StateDict state = {{"steps", full({}, clock().steps)}};
+  for (const int group : clock().changed_rates) state[rate_key(group)] = full({}, clock().rates[group], {float64});
   for (size_t i = 0; i < slots_.size(); ++i) {
     if (*slots_[i].updates == 0) continue;
     state[message("{}.updates", i)] = full({}, *slots_[i].updates);
@@ -112,8 +128,8 @@ StateDict Optimizer::state_dict() const {
   return state;
 }
 
-void Optimizer::load_state_dict(const StateDict& state) {
-  StateDict unread = state;
+void Optimizer::load_state_dict(StateDict state) {
+  StateDict& unread = state;
   const auto take = [&](const std::string& key, const Shape& shape) {
     const auto entry = unread.extract(key);
     check(!entry.empty(), "{}: the state has no \"{}\"", name_, key);
@@ -136,18 +152,28 @@ void Optimizer::load_state_dict(const StateDict& state) {
     for (const std::string& moment : moment_names_)
       loaded[i].second.push_back(take(message("{}.{}", i, moment), slots_[i].parameter.shape()));
   }
+  std::map<int, double> rates;
+  for (int group = 0; group < std::ssize(clock().rates); ++group) {
+    if (!unread.contains(rate_key(group))) continue;
+    rates[group] = take(rate_key(group), {}).item();
+    check_not_negative(name_.c_str(), "lr", rates[group]);
+  }
   if (!unread.empty()) fail("{}: the state has an unexpected \"{}\"", name_, unread.begin()->first);
 
-  clock_->steps = steps;
+  clock().steps = steps;
+  for (const auto& [group, rate] : rates) set_lr(rate, group);
   for (size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
     const auto& [updates, moments] = loaded[i];
     *slot.updates = updates;
     // Moments that exist keep their memory, which a captured step may be using.
     for (size_t m = 0; m < slot.moments.size(); ++m)
-      moments.empty() ? fill_values(slot.moments[m], 0) : copy_values(slot.moments[m], moments[m]);
+      moments.empty() ? zero_(slot.moments[m]) : copy_(slot.moments[m], alias(moments[m]));
     for (size_t m = slot.moments.size(); m < moments.size(); ++m) {
-      slot.moments.push_back(dense(to(alias(moments[m]), slot.parameter.device()), slot.parameter.dtype()));
+      const Tensor& parameter = slot.parameter;
+      const bool adopts = is_sole_owner(moments[m]) && moments[m].device() == parameter.device();
+      slot.moments.push_back(adopts ? dense(alias(moments[m]), parameter.dtype())
+                                    : copy_of(moments[m], parameter.dtype(), parameter.device()));
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "../autograd/function.h"
 #include "../tensor/state_dict.h"
@@ -16,7 +17,8 @@ struct ParameterGroup {
 };
 
 /// What the optimizers share. A parameter that has no gradient is left alone. The learning rate and the step count
-/// stay live inside a CapturedStep; other options are frozen there.
+/// stay live inside a CapturedStep; other options are frozen there. A step with an optimizer of your own is not
+/// recorded, and runs as plain calls.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -34,10 +36,11 @@ class Optimizer {
   /// The rate of the next step, with the schedule applied.
   double lr(int group = 0) const;
 
-  /// Step counts and moments, named by each parameter's position. The moments share the optimizer's memory.
+  /// Step counts, moments by their parameter's position, and the rates that `set_lr` has changed. The moments share the
+  /// optimizer's memory.
   StateDict state_dict() const;
-  /// A moment that is contiguous and already has its parameter's dtype and device is adopted, not copied.
-  void load_state_dict(const StateDict& state);
+  /// Moments are copied. Move a state in, and those that nothing else holds are adopted instead.
+  void load_state_dict(StateDict state);
 
  protected:
   struct Slot {
@@ -56,10 +59,12 @@ class Optimizer {
 
  private:
   struct Clock;
+  Clock& clock() const;
 
   std::string name_;
   std::vector<std::string> moment_names_;
   std::vector<Slot> slots_;
+  std::set<const void*> members_;
   std::shared_ptr<Clock> clock_;
 };
 

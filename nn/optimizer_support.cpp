@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "../tensor/impl.h"
 
 namespace flashgrad::detail {

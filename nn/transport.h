@@ -1,7 +1,7 @@
 #pragma once
 
-#include "../kernels/collectives.h"
 #include "../kernels/device.h"
+#include "../kernels/distributed/collectives.h"
 
 namespace flashgrad::detail {
 

@@ -14,6 +14,8 @@ using namespace detail;
 namespace {
 
 constexpr Partial negates_gradient = {uses_nothing, [](const Point& p) { return -p.grad; }};
+constexpr Partial times_a = {uses_a, [](const Point& p) { return p.grad * p.a; }};
+constexpr Partial times_b = {uses_b, [](const Point& p) { return p.grad * p.b; }};
 constexpr Partial zero_gradient = {uses_nothing, [](const Point& p) { return zeros_like(p.grad); }};
 
 void check_not_bool(const char* op, Operands operands) {
@@ -52,10 +54,10 @@ Tensor sub(const Operand& a, const Operand& b) {
   return elementwise("sub", Formula::sub, {a, b}, {passes_gradient, negates_gradient});
 }
 
-Tensor mul(const Operand& a, const Operand& b) {
-  const Partial by_a = {uses_b, [](const Point& p) { return p.grad * p.b; }};
-  const Partial by_b = {uses_a, [](const Point& p) { return p.grad * p.a; }};
-  return elementwise("mul", Formula::mul, {a, b}, {by_a, by_b});
+Tensor mul(const Operand& a, const Operand& b) { return elementwise("mul", Formula::mul, {a, b}, {times_b, times_a}); }
+
+Tensor detail::multiply_add(const Tensor& a, const Operand& b, const Operand& c) {
+  return elementwise("multiply_add", Formula::multiply_add, {a, b, c}, {times_b, times_a, passes_gradient});
 }
 
 Tensor div(const Operand& a, const Operand& b) {
@@ -104,6 +106,7 @@ Tensor minimum(const Operand& a, const Operand& b) {
 }
 
 Tensor clamp(const Tensor& x, std::optional<Number> min, std::optional<Number> max) {
+  FG_OP;
   check(min || max, "clamp: needs a lower bound, an upper bound or both");
   const Partial above = {uses_x, [](const Point& p) { return where(p.a > p.b, p.grad, 0); }};
   const Partial below = {uses_x, [](const Point& p) { return where(p.a < p.b, p.grad, 0); }};
@@ -126,6 +129,7 @@ Tensor where(const Tensor& condition, const Operand& chosen, const Operand& othe
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Number value) {
+  FG_OP;
   check(mask.dtype() == boolean, "masked_fill: the mask must be bool, not {}", mask.dtype());
   check_same_device("masked_fill", {x, mask});
   broadcast_shapes("masked_fill", x.shape(), mask.shape());
@@ -144,6 +148,7 @@ Tensor logical_not(const Tensor& x) { return predicate("logical_not", Formula::e
 Tensor isnan(const Tensor& x) { return predicate("isnan", Formula::not_equal, x, x); }
 
 Tensor isfinite(const Tensor& x) {
+  FG_OP;
   const NoGrad no_grad;
   return abs(x) < INFINITY;
 }

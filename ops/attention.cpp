@@ -191,14 +191,17 @@ struct Attention {
 }  // namespace
 
 AttentionResult attention_with_lse(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  FG_OP;
   return Attention({}, {q, k, v}, options).run(options);
 }
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  FG_OP;
   return attention_with_lse(q, k, v, options).output;
 }
 
 Tensor attention(const Tensor& qkv, int64_t heads, const AttentionOptions& options) {
+  FG_OP;
   check(qkv.defined(), "attention: qkv must be defined");
   check(qkv.dim() == 4 && heads > 0 && qkv.size(2) > heads && (qkv.size(2) - heads) % 2 == 0,
         "attention: qkv must be [batch, time, heads + 2 kv_heads, size]: {} with {} heads", qkv.shape(), heads);
@@ -210,15 +213,20 @@ AttentionKernel attention_kernel(const Tensor& q, const Tensor& k, const Tensor&
 }
 
 Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
+  FG_OP;
   constexpr const char* op = "attention_weights";
   check_inputs(op, q, k, k);
   const DType dtype = wide(autocast_dtype(q));
   const Autocast full_precision(float32);
   const Tensor keys = repeat_interleave(to(k, dtype), q.size(1) / std::max<int64_t>(k.size(1), 1), 1);
 
+  const Tensor products = matmul(to(q, dtype) * scale_of(op, options, q), transpose(keys));
+  const bool has_variant = options.score || options.mask || options.variant.score || options.variant.mask;
+  if (!has_variant && !options.causal) return softmax(products);
+
   const TracedVariant traced(options, score_shape(q, k));
   Tensors inputs = position_tensors(score_shape(q, k), q.device());
-  inputs.push_back(matmul(to(q, dtype), transpose(keys)) * scale_of(op, options, q));
+  inputs.push_back(products);
   const Tensor scores = to(run_fused(op, traced.masked_score(), traced.inputs, inputs), dtype);
 
   const Tensor no_key = all(scores == -math::infinity<double>(), -1, true);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "elementwise.h"
 
 namespace flashgrad {
@@ -13,11 +13,11 @@ namespace {
 
 /// start + step * i, worked out in `compute`.
 Tensor sequence(Number start, Number step, int64_t count, DType compute, const TensorOptions& options) {
-  const Tensor steps = allocate({count}, int64, options.device);
+  const DType dtype = options.dtype.value_or(default_dtype(compute));
+  const bool is_count = dtype == int64 && start.as<double>() == 0 && step.as<double>() == 1;
+  const Tensor steps = allocate({count}, is_count || count > INT32_MAX ? int64 : int32, options.device);
   backend(options.device).generate({.distribution = Distribution::sequence, .out = view_of(steps)});
-  const DType dtype = options.dtype.value_or(std::min(compute, float32));
-  if (dtype == int64 && start.as<double>() == 0 && step.as<double>() == 1)
-    return steps.set_requires_grad(options.requires_grad);
+  if (is_count) return steps.set_requires_grad(options.requires_grad);
   Tensor out = empty({count}, {dtype, options.device, options.requires_grad});
   run_formula(Formula::multiply_add, compute, out, {steps, step, start});
   return out;
@@ -30,27 +30,39 @@ Tensor empty(const Shape& shape, const TensorOptions& options) {
 }
 
 Tensor full(const Shape& shape, Number value, const TensorOptions& options) {
+  FG_OP;
   Tensor out =
-      empty(shape, {options.dtype.value_or(std::min(value.dtype(), float32)), options.device, options.requires_grad});
+      empty(shape, {options.dtype.value_or(default_dtype(value.dtype())), options.device, options.requires_grad});
   check_holds("full", out.dtype(), value);
   fill_values(out, value);
   return out;
 }
 
-Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
-Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
+Tensor zeros(const Shape& shape, const TensorOptions& options) {
+  FG_OP;
+  return full(shape, 0.0, options);
+}
+Tensor ones(const Shape& shape, const TensorOptions& options) {
+  FG_OP;
+  return full(shape, 1.0, options);
+}
 
 Tensor eye(int64_t size, const TensorOptions& options) {
+  FG_OP;
   check(size >= 0, "eye: the size cannot be negative: {}", size);
   Tensor out = zeros({size, size}, options);
   fill_values(alias(out, {size}, {size + 1}), 1);
   return out;
 }
 
-Tensor arange(Number end, const TensorOptions& options) { return arange(0, end, 1, options); }
+Tensor arange(Number end, const TensorOptions& options) {
+  FG_OP;
+  return arange(0, end, 1, options);
+}
 
 Tensor arange(Number start, Number end, Number step, const TensorOptions& options) {
-  const DType compute = std::max({start.dtype(), end.dtype(), step.dtype(), int64});
+  FG_OP;
+  const DType compute = wide(promote(promote(start.dtype(), end.dtype()), step.dtype()));
   const long double count = std::ceil((end.as<long double>() - start.as<long double>()) / step.as<long double>());
   check(count >= 0 && count < 0x1p62, "arange: cannot go from {} to {} in steps of {}", start.as<double>(),
         end.as<double>(), step.as<double>());
@@ -64,6 +76,7 @@ Tensor arange(Number start, Number end, Number step, const TensorOptions& option
 }
 
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
+  FG_OP;
   check(steps >= 0, "linspace: the number of steps cannot be negative: {}", steps);
   return sequence(start, steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0.0, steps, float64, options);
 }

@@ -1,5 +1,7 @@
 #include "elementwise.h"
 
+#include "../tensor/witness.h"
+
 namespace flashgrad::detail {
 namespace {
 
@@ -17,6 +19,14 @@ Tensor allocate_result(const char* op, Operands operands, DType dtype) {
   return allocate(shape, dtype, first.defined() ? first.device() : Device::cpu);
 }
 
+Tensor gradient_of(const Partial& partial, const Point& p) {
+  if (!partial.at_once || grad_enabled()) return partial.gradient(p);
+  Tensor gradient = allocate_like(p.grad);
+  run_formula(*partial.at_once, gradient.dtype(), gradient,
+              {p.grad, partial.uses == uses_out ? p.out : p.x(), p.b.number.value_or(0)});
+  return gradient;
+}
+
 }  // namespace
 
 DType result_dtype(const char* op, Operands operands) {
@@ -24,7 +34,7 @@ DType result_dtype(const char* op, Operands operands) {
   std::array<std::optional<DType>, 3> by_rank;
   for (const Operand& operand : operands) {
     check(operand.number || operand.tensor.defined(), "{}: a tensor is undefined", op);
-    const DType dtype = operand.number ? std::min(operand.number->dtype(), float32) : operand.tensor.dtype();
+    const DType dtype = operand.number ? default_dtype(operand.number->dtype()) : operand.tensor.dtype();
     std::optional<DType>& slot = by_rank[operand.number ? 2 : operand.tensor.dim() == 0 ? 1 : 0];
     slot = promote(slot.value_or(dtype), dtype);
   }
@@ -40,12 +50,14 @@ void run_formula(Formula formula, DType dtype, const Tensor& out, Operands opera
   int i = 0;
   for (const Operand& operand : operands) {
     args.inputs[i] = broadcast_view(operand.tensor, out.shape());
+    if (operand.number) note_number(operand.number->as<double>());
     args.constants[i++] = operand.number.value_or(0);
   }
   backend(out.device()).map(args);
 }
 
 Tensor elementwise(const char* op, Formula formula, Operands operands, const std::array<Partial, 3>& partials) {
+  const OpScope scope(op);
   DType dtype = result_dtype(op, operands);
   if (!is_exact(formula) && !is_floating(dtype)) dtype = float32;
   Tensor out = allocate_result(op, operands, dtype);
@@ -80,7 +92,7 @@ Tensor elementwise(const char* op, Formula formula, Operands operands, const std
     const Point point = {pass.grad(), operand(0), operand(1), operand(2), tensor(3)};
     Tensors grads(count);
     for (int i = 0; i < count; ++i) {
-      if (pass.needs(i)) grads[i] = sum_to(partials[i].gradient(point), shapes[i]);
+      if (pass.needs(i)) grads[i] = sum_to(gradient_of(partials[i], point), shapes[i]);
     }
     return grads;
   };
@@ -88,6 +100,7 @@ Tensor elementwise(const char* op, Formula formula, Operands operands, const std
 }
 
 Tensor predicate(const char* op, Formula formula, const Operand& a, const Operand& b) {
+  const OpScope scope(op);
   const DType dtype = result_dtype(op, {a, b});
   Tensor out = allocate_result(op, {a, b}, boolean);
   // A number is rounded as the tensor was, so that a bfloat16 made from 0.1 equals 0.1.

@@ -20,6 +20,9 @@ enum Uses : unsigned { uses_nothing = 0, uses_a = 1, uses_b = 2, uses_c = 4, use
 struct Partial {
   unsigned uses = uses_nothing;
   Tensor (*gradient)(const Point&) = nullptr;
+  /// The same in one pass, from the gradient, the one tensor that it uses and any number b. It serves unless the
+  /// backward pass is itself recorded.
+  std::optional<Formula> at_once{};
 };
 inline constexpr Partial passes_gradient = {uses_nothing, [](const Point& p) { return p.grad; }};
 
@@ -36,6 +39,9 @@ Tensor elementwise(const char* op, Formula formula, Operands operands, const std
 
 /// The same for a formula that gives a truth value.
 Tensor predicate(const char* op, Formula formula, const Operand& a, const Operand& b);
+
+/// a * b + c
+Tensor multiply_add(const Tensor& a, const Operand& b, const Operand& c);
 
 /// The gradient of an activation's input `x`, from that of its output.
 Tensor gelu_backward(const Tensor& grad, const Tensor& x);

@@ -62,7 +62,10 @@ Expr pow(const Expr& base, const Expr& exponent) { return apply(Formula::pow, {b
 Expr where(const Expr& condition, const Expr& chosen, const Expr& otherwise) {
   return apply(Formula::where, {condition, chosen, otherwise});
 }
-Expr clamp(const Expr& x, const Expr& min, const Expr& max) { return minimum(maximum(x, min), max); }
+Expr clamp(const Expr& x, const Expr& min, const Expr& max) {
+  const Expr raised = make({.formula = Formula::maximum, .operands = {x, min}, .slot = detail::tie_goes_to_bound});
+  return make({.formula = Formula::minimum, .operands = {raised, max}, .slot = detail::tie_goes_to_bound});
+}
 
 Expr operator-(const Expr& x) { return apply(Formula::neg, {x}); }
 Expr operator!(const Expr& x) { return x == make({.kind = Kind::literal, .number = 0}); }

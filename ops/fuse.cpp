@@ -54,8 +54,8 @@ Tensors fused_backward(const char* op, Program program, Value result, int count,
 
   const Value incoming = program.input(count, false);
   const auto gradient_by = [&](Value variable, DType dtype) {
-    const Value slope = differentiate(program, result, variable);
-    return call.output(slope == no_value ? program.literal(0.0) : program.apply(Formula::mul, incoming, slope), dtype);
+    const Value gradient = differentiate(program, result, variable, incoming);
+    return call.output(gradient == no_value ? program.literal(0.0) : gradient, dtype);
   };
 
   Tensors gradients(count + program.tensors.size());
@@ -95,6 +95,7 @@ Tensors fused_backward(const char* op, Program program, Value result, int count,
 
 Tensor run_fused(const char* op, const Expr& result, const std::vector<Expr>& placeholders, const Tensors& inputs) {
   const int count = static_cast<int>(inputs.size());
+  const OpScope scope(op);
   check(count <= max_inputs, "{}: takes at most {} tensors, not {}", op, max_inputs, count);
   Shape shape;
   DType dtype = boolean;

@@ -43,7 +43,8 @@ Tensor update(const char* op, Formula formula, const Tensor& x, const Operand& a
               const Operand& c = false) {
   check_writable(op, x, {a, b, c});
   check_same_device(op, {a.tensor, b.tensor, c.tensor});
-  const DType dtype = std::max(result_dtype(op, {a, b, c}), is_exact(formula) ? boolean : bfloat16);
+  const DType given = result_dtype(op, {a, b, c});
+  const DType dtype = is_exact(formula) || is_floating(given) ? given : float32;
   check(is_floating(x.dtype()) || (!is_floating(dtype) && x.dtype() != boolean),
         "{}: the result does not fit a tensor of {}", op, x.dtype());
   run_formula(formula, dtype, x, {apart_from(x, a), apart_from(x, b), apart_from(x, c)});
@@ -54,6 +55,7 @@ Tensor update(const char* op, Formula formula, const Tensor& x, const Operand& a
 }  // namespace
 
 Tensor copy_(const Tensor& to, const Tensor& from) {
+  FG_OP;
   check_writable("copy_", to, {to, from});
   copy_values(to, apart_from(to, from).tensor);
   mark_changed(to);
@@ -61,6 +63,7 @@ Tensor copy_(const Tensor& to, const Tensor& from) {
 }
 
 Tensor fill_(const Tensor& x, Number value) {
+  FG_OP;
   check_writable("fill_", x, {x});
   check_holds("fill_", x.dtype(), value);
   fill_values(x, value);
@@ -69,12 +72,23 @@ Tensor fill_(const Tensor& x, Number value) {
 }
 
 Tensor add_(const Tensor& x, const Operand& other, const Operand& alpha) {
+  FG_OP;
   return update("add_", Formula::multiply_add, x, other, alpha, x);
 }
-Tensor sub_(const Tensor& x, const Operand& other) { return update("sub_", Formula::sub, x, x, other); }
-Tensor mul_(const Tensor& x, const Operand& other) { return update("mul_", Formula::mul, x, x, other); }
-Tensor div_(const Tensor& x, const Operand& other) { return update("div_", Formula::div, x, x, other); }
+Tensor sub_(const Tensor& x, const Operand& other) {
+  FG_OP;
+  return update("sub_", Formula::sub, x, x, other);
+}
+Tensor mul_(const Tensor& x, const Operand& other) {
+  FG_OP;
+  return update("mul_", Formula::mul, x, x, other);
+}
+Tensor div_(const Tensor& x, const Operand& other) {
+  FG_OP;
+  return update("div_", Formula::div, x, x, other);
+}
 Tensor lerp_(const Tensor& x, const Operand& end, const Operand& weight) {
+  FG_OP;
   return update("lerp_", Formula::lerp, x, x, end, weight);
 }
 

@@ -76,20 +76,34 @@ Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype) {
   });
 }
 
-/// Each element's column minus its row.
-Tensor diagonals(const char* op, const Tensor& x) {
+/// Zeros on one side of a diagonal.
+Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
   check(x.dim() >= 2, "{}: needs at least two dimensions, not {}", op, x.shape());
-  const TensorOptions options = {.device = x.device()};
-  return arange(x.size(-1), options) - unsqueeze(arange(x.size(-2), options), 1);
+  const int64_t rows = x.size(-2), columns = x.size(-1);
+  const Tensor offsets = arange(-rows, columns, 1, {.device = x.device()});
+  const Tensor hidden = lower ? offsets > diagonal : offsets < diagonal;
+  // Each row of the mask is the one above it, moved by one. Strides cannot go back, so the rows are turned over.
+  return masked_fill(x, flip(alias(hidden, {rows, columns}, {1, 1}, 1), 0), 0);
+}
+
+/// The first `needed` positions along `dim` of the sorted order.
+Tensor sorted_positions(const Tensor& x, int dim, bool descending, int64_t needed) {
+  const Tensor rows = dense(transpose(alias(x), dim, -1));
+  const Tensor positions = allocate(rows.shape(), int64, x.device());
+  const Shape shape = rows_of(rows);
+  backend(x.device()).sort({view_as(positions, shape), view_as(rows, shape), descending, needed});
+  return transpose(needed < shape[1] ? narrow(positions, -1, 0, needed) : positions, dim, -1);
 }
 
 }  // namespace
 
 Tensor gather(const Tensor& x, int dim, const Tensor& index) {
+  FG_OP;
   return take_at("gather", x, wrap_dim("gather", dim, x.dim()), as_index("gather", index));
 }
 
 Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
+  FG_OP;
   const int at = wrap_dim("scatter_add", dim, x.dim());
   check_fits("scatter_add", x, at, index);
   check_same_device("scatter_add", {x, source});
@@ -103,12 +117,14 @@ Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& 
 }
 
 Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
+  FG_OP;
   const int at = wrap_dim("index_select", dim, x.dim());
   check(index.dim() <= 1, "index_select: the index must have one dimension, not {}", index.shape());
   return take_at("index_select", x, at, along(flatten(as_index("index_select", index)), at, x.shape()));
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& weight) {
+  FG_OP;
   check_floating("embedding", weight);
   check_same_device("embedding", {ids, weight});
   check(weight.dim() == 2 && (weight.size(0) > 0 || ids.numel() == 0),
@@ -117,43 +133,52 @@ Tensor embedding(const Tensor& ids, const Tensor& weight) {
 }
 
 Tensor one_hot(const Tensor& ids, int64_t classes) {
+  FG_OP;
   check(classes > 0, "one_hot: the number of classes must be positive, not {}", classes);
   const Tensor index = unsqueeze(as_index("one_hot", ids), -1);
-  return add_at("one_hot", zeros(appended(ids.shape(), {classes}), like(index)), ids.dim(), index, ones_like(index));
+  const Tensor nothing = expand(zeros({}, like(index)), appended(ids.shape(), {classes}));
+  return add_at("one_hot", nothing, ids.dim(), index, ones_like(index));
 }
 
 Tensor flip(const Tensor& x, const Dims& dims) {
+  FG_OP;
   const auto chosen = chosen_dims("flip", dims, x.dim());
-  Tensor out = x;
+  const Tensor values = alias(x);
+  Tensor out = values;
   for (int d = 0; d < x.dim(); ++d) {
     if (chosen[d]) out = index_select(out, d, arange(x.shape()[d] - 1, -1, -1, {.device = x.device()}));
   }
-  return out.is(x) ? clone(x) : out;
+  return record_plain("flip", out.is(values) ? clone(values) : out, {x}, {},
+                      [dims](const Backward& pass) { return Tensors{flip(pass.grad(), dims)}; });
 }
 
-Tensor tril(const Tensor& x, int64_t diagonal) { return masked_fill(x, diagonals("tril", x) > diagonal, 0); }
-Tensor triu(const Tensor& x, int64_t diagonal) { return masked_fill(x, diagonals("triu", x) < diagonal, 0); }
+Tensor tril(const Tensor& x, int64_t diagonal) {
+  FG_OP;
+  return triangle("tril", x, diagonal, true);
+}
+Tensor triu(const Tensor& x, int64_t diagonal) {
+  FG_OP;
+  return triangle("triu", x, diagonal, false);
+}
 
 Tensor argsort(const Tensor& x, int dim, bool descending) {
-  const int at = wrap_dim("sort", dim, x.dim());
-  const Tensor rows = dense(transpose(alias(x), at, -1));
-  const Tensor positions = allocate(rows.shape(), int64, x.device());
-  const Shape shape = rows_of(rows);
-  backend(x.device()).sort({view_as(positions, shape), view_as(rows, shape), descending});
-  return transpose(positions, at, -1);
+  FG_OP;
+  return sorted_positions(x, wrap_dim("sort", dim, x.dim()), descending, INT64_MAX);
 }
 
 ValuesAndIndices sort(const Tensor& x, int dim, bool descending) {
-  const Tensor indices = argsort(x, dim, descending);
+  FG_OP;
+  const Tensor indices = contiguous(argsort(x, dim, descending));
   return {gather(x, dim, indices), indices};
 }
 
 ValuesAndIndices topk(const Tensor& x, int64_t k, int dim, bool largest) {
+  FG_OP;
   const int at = wrap_dim("topk", dim, x.dim());
   if (x.dim() == 0 && k == 1) return sort(x, dim);
   check(x.dim() > 0 && k >= 0 && k <= x.shape()[at], "topk: cannot take {} along dimension {} of {}", k, dim,
         x.shape());
-  const Tensor indices = contiguous(narrow(argsort(x, at, largest), at, 0, k));
+  const Tensor indices = contiguous(sorted_positions(x, at, largest, k));
   return {gather(x, at, indices), indices};
 }
 

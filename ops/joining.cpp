@@ -28,6 +28,7 @@ Tensors parts_of(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
 }  // namespace
 
 Tensor cat(const Tensors& parts, int dim) {
+  FG_OP;
   check(!parts.empty(), "cat: needs at least one tensor");
   const Tensor& first = parts.front();
   check(first.dim() > 0, "cat: tensors with no dimensions cannot be joined; use stack");
@@ -52,6 +53,7 @@ Tensor cat(const Tensors& parts, int dim) {
 }
 
 Tensor stack(const Tensors& parts, int dim) {
+  FG_OP;
   check(!parts.empty(), "stack: needs at least one tensor");
   const int at = wrap_dim("stack", dim, parts.front().dim() + 1);
   Tensors lifted;
@@ -64,6 +66,7 @@ Tensor stack(const Tensors& parts, int dim) {
 }
 
 Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
+  FG_OP;
   const int at = existing_dim("split", x, dim);
   int64_t rest = x.shape()[at];
   for (const int64_t size : sizes) {
@@ -85,6 +88,7 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
 }
 
 Tensors split(const Tensor& x, int64_t size, int dim) {
+  FG_OP;
   check(size > 0, "split: the size must be positive, not {}", size);
   const int64_t whole = x.shape()[existing_dim("split", x, dim)];
   std::vector<int64_t> sizes(whole / size, size);
@@ -93,18 +97,21 @@ Tensors split(const Tensor& x, int64_t size, int dim) {
 }
 
 Tensors chunk(const Tensor& x, int64_t chunks, int dim) {
+  FG_OP;
   check(chunks > 0, "chunk: the number of chunks must be positive, not {}", chunks);
   const int64_t whole = x.shape()[existing_dim("chunk", x, dim)];
   return whole == 0 ? split(x, std::vector<int64_t>(chunks, 0), dim) : split(x, (whole - 1) / chunks + 1, dim);
 }
 
 Tensors unbind(const Tensor& x, int dim) {
+  FG_OP;
   Tensors parts = split(x, std::vector<int64_t>(x.shape()[existing_dim("unbind", x, dim)], 1), dim);
   for (Tensor& part : parts) part = squeeze(part, dim);
   return parts;
 }
 
 Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, Number value) {
+  FG_OP;
   const auto padded_dims = static_cast<int>(amounts.size() / 2);
   check(amounts.size() % 2 == 0 && padded_dims <= x.dim(),
         "pad: needs two amounts for each of at most {} dimensions, not {} amounts", x.dim(), amounts.size());
@@ -131,6 +138,7 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, Number value) {
 }
 
 Tensor repeat(const Tensor& x, const Shape& repeats) {
+  FG_OP;
   const bool negative = std::any_of(repeats.begin(), repeats.end(), [](int64_t count) { return count < 0; });
   check(repeats.size() >= x.dim() && !negative, "repeat: {} is not a count for each dimension of {}", repeats,
         x.shape());
@@ -145,6 +153,7 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
 }
 
 Tensor repeat_interleave(const Tensor& x, int64_t repeats, int dim) {
+  FG_OP;
   check(repeats >= 0 && x.dim() > 0, "repeat_interleave: cannot repeat {} {} times", x.shape(), repeats);
   const int at = wrap_dim("repeat_interleave", dim, x.dim());
   Shape shape = x.shape();

@@ -39,6 +39,7 @@ Tensors cross_entropy_gradient(const Backward& pass) {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): only an owner can tell that it is the only one
 Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOptions& options) {
+  FG_OP;
   check_floating("cross_entropy", logits);
   check_same_device("cross_entropy", {logits, targets});
   check(logits.dim() > 0 && logits.shape().sub(0, logits.dim() - 1) == targets.shape(),
@@ -66,14 +67,17 @@ Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOpt
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
+  FG_OP;
   return reduce(square(checked_input("mse_loss", input, target) - target), reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
+  FG_OP;
   return reduce(abs(checked_input("l1_loss", input, target) - target), reduction);
 }
 
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, Reduction reduction) {
+  FG_OP;
   const Tensor p = checked_input("binary_cross_entropy", probabilities, target);
   const Tensor y = to(target, p.dtype());
   if (p.device() == Device::cpu) {
@@ -97,6 +101,7 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, R
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, Reduction reduction) {
+  FG_OP;
   const Tensor x = checked_input("binary_cross_entropy_with_logits", logits, target);
   return reduce(softplus(-x) + (x - x * target), reduction);
 }

@@ -1,5 +1,6 @@
 #include "lowering.h"
 
+#include "../tensor/witness.h"
 #include "support.h"
 
 namespace flashgrad::detail {
@@ -23,6 +24,7 @@ Value Lowering::lower(const Expr& expression) {
     case Kind::input:
       fail("{}: an Expr was kept from another call; it has a meaning only inside the lambda that received it", op_);
     case Kind::number:
+      note_number(node.number.as<double>());
       value = program_.number(node.number);
       break;
     case Kind::literal:
@@ -36,7 +38,11 @@ Value Lowering::lower(const Expr& expression) {
       break;
     case Kind::formula:
       operands.resize(3, no_value);
-      value = program_.apply(node.formula, operands[0], operands[1], operands[2]);
+      value = program_.apply(node.formula, operands[0], operands[1], operands[2], node.slot);
+      if (node.formula == Formula::pow && program_[value].integer) {
+        const auto power = program_[operands[1]].number.as<double>();
+        check(power >= 0, "{}: integers cannot be raised to the negative integer {}; write {:.1f}", op_, power, power);
+      }
   }
   bind(expression, value);
   return value;

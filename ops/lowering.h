@@ -15,6 +15,7 @@ struct ExprNode {
   std::vector<Expr> operands;  ///< for a read, its index
   Number number;
   Tensor tensor;
+  int slot = 0;
   int depth = 0;
 };
 

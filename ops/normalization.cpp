@@ -87,14 +87,17 @@ AddNormResult normalize(const char* op, const Tensor& x, const Tensor& branch, c
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps) {
+  FG_OP;
   return normalize("layer_norm", x, {}, {.weight = weight, .bias = bias, .eps = eps}).normalized;
 }
 
 Tensor rms_norm(const Tensor& x, const Tensor& weight, double eps) {
+  FG_OP;
   return normalize("rms_norm", x, {}, {.weight = weight, .rms = true, .eps = eps}).normalized;
 }
 
 AddNormResult add_norm(const Tensor& x, const Tensor& branch, const AddNormOptions& options) {
+  FG_OP;
   check_floating("add_norm", x);
   check_floating("add_norm", branch);
   check(x.shape() == branch.shape(), "add_norm: the shapes differ: {} and {}", x.shape(), branch.shape());

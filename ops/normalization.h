@@ -1,4 +1,4 @@
-// Fused normalisation over the last dimension, and rotary positions.
+// Normalisation, fused over the last dimension or by channels, and rotary positions.
 #pragma once
 
 #include "../tensor/generator.h"
@@ -26,6 +26,20 @@ struct AddNormResult {
 
 /// The joint between two residual blocks, in one pass each way.
 AddNormResult add_norm(const Tensor& x, const Tensor& branch, const AddNormOptions& options = {});
+
+struct BatchNormOptions {
+  /// Each is optional, and [channels]. Training moves the running statistics in place; otherwise they are what counts.
+  Tensor weight, bias, running_mean, running_var;
+  bool training = true;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// Normalises each channel of x [batch, channels, ...] over all its other dimensions.
+Tensor batch_norm(const Tensor& x, const BatchNormOptions& options = {});
+/// Normalises each sample of x [batch, channels, ...] in `groups` groups of channels.
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {}, const Tensor& bias = {},
+                  double eps = 1e-5);
 
 struct RotaryOptions {
   int64_t offset = 0;  ///< the position of the first time step

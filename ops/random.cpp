@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "arithmetic.h"
 #include "indexing.h"
 #include "reduction.h"
@@ -29,7 +29,7 @@ Tensor finish_integers(const char* op, const Tensor& values, int64_t low, int64_
   const DType dtype = options.dtype.value_or(int64);
   for (const int64_t bound : {low, last}) {
     check_holds(op, dtype, bound);
-    const int64_t exact = int64_t{1} << (dtype == boolean ? 0 : dtype == bfloat16 ? 8 : dtype == float32 ? 24 : 53);
+    const int64_t exact = int64_t{1} << (dtype == boolean ? 0 : std::min(traits(dtype).digits, 53));
     check(dtype == int64 || (bound >= -exact && bound <= exact), "{}: {} cannot hold every integer up to {}", op, dtype,
           bound);
   }
@@ -58,15 +58,18 @@ Tensor apply_dropout(const Tensor& x, const Dropout& mask) {
 }  // namespace
 
 Tensor rand(const Shape& shape, const TensorOptions& options, const Generator& generator) {
+  FG_OP;
   return draw_reals("rand", Distribution::uniform, shape, options, generator);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options, const Generator& generator) {
+  FG_OP;
   return draw_reals("randn", Distribution::normal, shape, options, generator);
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options,
                const Generator& generator) {
+  FG_OP;
   check(low < high, "randint: the range from {} up to {} is empty", low, high);
   const Tensor offsets = allocate(shape, int64, options.device);
   const uint64_t bound = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
@@ -75,24 +78,28 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOption
 }
 
 Tensor randperm(int64_t count, const TensorOptions& options, const Generator& generator) {
+  FG_OP;
   check(count >= 0, "randperm: the count cannot be negative: {}", count);
   const Tensor order = argsort(rand({count}, {float64, options.device}, generator));
   return finish_integers("randperm", order, 0, std::max<int64_t>(count - 1, 0), options);
 }
 
 Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, const Generator& generator) {
+  FG_OP;
   check_floating("multinomial", weights);
   check((weights.dim() == 1 || weights.dim() == 2) && weights.size(-1) > 0,
         "multinomial: the weights must be [classes] or [rows, classes], not {}", weights.shape());
   check(samples > 0, "multinomial: the number of samples must be positive, not {}", samples);
   check_not_capturing("multinomial");
   const NoGrad no_grad;
-  const Tensor exact = to(weights, float64);
-  check(all(isfinite(exact) && exact >= 0).item<bool>(), "multinomial: the weights must be finite and not negative");
+  const Tensor largest = amax(weights, -1);
+  check(all(isfinite(largest) && amin(weights, -1) >= 0).item<bool>(),
+        "multinomial: the weights must be finite and not negative");
   const int64_t needed = replacement ? 1 : samples;
-  check(all(sum(exact > 0, -1) >= needed).item<bool>(),
+  check(all(needed == 1 ? largest > 0 : sum(weights > 0, -1) >= needed).item<bool>(),
         "multinomial: each row of the weights {} needs at least {} above zero", weights.shape(), needed);
 
+  const Tensor exact = to(weights, float64);
   if (!replacement) {
     // A race of exponential clocks: the first to ring are a sample without replacement.
     const Tensor clocks = -log1p(-rand(exact.shape(), like(exact), generator));
@@ -105,6 +112,7 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, con
 }
 
 Tensor dropout(const Tensor& x, double rate, bool training, const Generator& generator) {
+  FG_OP;
   check_floating("dropout", x);
   check_dropout_rate("dropout", rate);
   const Dropout mask = draw_dropout("dropout", training ? rate : 0, generator);

@@ -18,36 +18,66 @@ namespace {
 /// The shapes that a reduction of `x` over some dimensions involves.
 struct Plan {
   Shape result;
-  Shape kept;     ///< the result with a 1 for each reduced dimension
-  Shape reduced;  ///< which dimensions
-  Shape others;
+  Shape kept;         ///< the result with a 1 for each reduced dimension
   int64_t count = 1;  ///< elements behind each result
 
   Plan(const char* op, const Tensor& x, const Dims& dims, bool keepdim) : kept(x.shape()) {
     const auto chosen = chosen_dims(op, dims, x.dim());
     for (int d = 0; d < x.dim(); ++d) {
-      (chosen[d] ? reduced : others).push_back(d);
       if (chosen[d]) count *= std::exchange(kept[d], 1);
       if (!chosen[d] || keepdim) result.push_back(kept[d]);
     }
   }
 };
 
-/// Fills `out`, and `positions` if it is defined.
-void run_reduction(Combine combine, const Tensor& x, const Plan& plan, const Tensor& out,
-                   const Tensor& positions = {}) {
-  const int count = plan.reduced.size();
-  int first = count > 0 ? static_cast<int>(plan.reduced[0]) : 0;
-  Tensor in = x;
-  if (count > 0 && plan.reduced.back() != first + count - 1) {
-    // The kernel reduces one run of neighbouring dimensions.
-    first = plan.others.size();
-    in = permute(alias(x), appended(plan.others, plan.reduced));
+/// One of a tensor's dimensions, or several neighbours that are all reduced or all kept.
+struct Run {
+  int64_t size;
+  bool reduced;
+};
+
+/// x's memory as runs, if it is dense in an order that leaves the results where they belong.
+std::optional<std::vector<Run>> runs_in_memory(const Tensor& x, const Plan& plan, bool positions_count) {
+  std::vector<int> order;
+  for (int d = 0; d < x.dim(); ++d) {
+    if (x.shape()[d] != 1) order.push_back(d);
   }
-  in = dense(in);
-  const Shape shape = around(in.shape(), first, first + count);
-  const Shape flat = {shape[0], shape[2]};
-  backend(x.device()).reduce({combine, view_as(out, flat), view_as(positions, flat), view_as(in, shape)});
+  const bool in_order = x.is_contiguous();
+  if (!in_order) std::ranges::stable_sort(order, std::greater(), [&](int d) { return x.strides()[d]; });
+  std::vector<Run> runs;
+  int64_t stride = x.numel();
+  std::array<int, 2> latest = {-1, -1};
+  for (const int d : order) {
+    const bool reduced = plan.kept[d] != x.shape()[d];
+    const bool goes_back = std::exchange(latest[reduced ? 1 : 0], d) > d && (!reduced || positions_count);
+    if (!in_order && (goes_back || x.strides()[d] != (stride /= x.shape()[d]))) return {};
+    if (runs.empty() || runs.back().reduced != reduced) runs.push_back({1, reduced});
+    runs.back().size *= x.shape()[d];
+  }
+  return runs;
+}
+
+/// Fills `out`, and `positions` if it is defined. The kernel reduces one run, so several take turns, from the last.
+void run_reduction(Combine combine, Tensor in, const Plan& plan, const Tensor& out, const Tensor& positions = {}) {
+  std::optional<std::vector<Run>> found = runs_in_memory(in, plan, positions.defined());
+  if (!found) return run_reduction(combine, copy_of(in), plan, out, positions);
+  std::vector<Run>& runs = *found;
+  if (std::ranges::none_of(runs, &Run::reduced)) runs.push_back({1, true});
+  for (int64_t inner = 1; !runs.empty(); runs.pop_back()) {
+    if (!runs.back().reduced) {
+      inner *= runs.back().size;
+      continue;
+    }
+    int64_t outer = 1;
+    for (size_t i = 0; i + 1 < runs.size(); ++i) outer *= runs[i].size;
+    const Shape flat = {outer, inner};
+    const DType between = combine == Combine::sum ? wide(in.dtype()) : in.dtype();
+    const Tensor result = runs.size() <= 2 ? out : allocate(flat, between, in.device());
+    backend(in.device())
+        .reduce(
+            {combine, view_as(result, flat), view_as(positions, flat), view_as(in, {outer, runs.back().size, inner})});
+    in = result;
+  }
 }
 
 Plan extreme_plan(const char* op, const Tensor& x, const Dims& dims, bool keepdim) {
@@ -82,11 +112,17 @@ ValuesAndIndices extreme_along(const char* op, Combine combine, const Tensor& x,
 
 Tensor running_sum(const Tensor& x, int dim, bool reverse) {
   const Tensor in = dense(x);
-  const Tensor out = allocate(x.shape(), std::max(x.dtype(), int64), x.device());
+  const Tensor out = allocate(x.shape(), promote(x.dtype(), int64), x.device());
   const Shape shape = around(x.shape(), dim, dim + 1);
   backend(x.device()).scan({view_as(out, shape), view_as(in, shape), reverse});
   return record_plain("cumsum", out, {x}, {},
                       [=](const Backward& pass) { return Tensors{running_sum(pass.grad(), dim, !reverse)}; });
+}
+
+Tensor truth_of(const char* op, Combine combine, const Tensor& x, const Dims& dims, bool keepdim) {
+  const Plan plan(op, x, dims, keepdim);
+  if (plan.count == 0) return full(plan.result, combine == Combine::min, {boolean, x.device()});
+  return extreme(op, combine, x.dtype() == boolean ? x : x != 0, dims, keepdim);
 }
 
 /// `x` in the dtype that a chain of ops on it should run in, so that bfloat16 is rounded only once.
@@ -99,6 +135,34 @@ Tensor widened(const char* op, const Tensor& x) {
 Tensor shift_for(const char* op, const Tensor& x, const Dims& dims) {
   const Plan plan(op, x, dims, true);
   return plan.count == 0 ? zeros(plan.kept, like(x)) : amax(alias(x), dims, true);
+}
+
+Tensor composed_softmax(const char* op, const Tensor& x, int dim, bool as_log) {
+  const Tensor values = widened(op, x);
+  const Tensor shifted = values - shift_for(op, values, dim);
+  if (x.numel() == 0) return to(shifted, x.dtype());
+  const Tensor weights = exp(shifted);
+  const Tensor total = sum(weights, dim, true);
+  return to(as_log ? shifted - log(total) : weights / total, x.dtype());
+}
+
+Tensor normalized_exponentials(const char* op, const Tensor& x, int dim, bool as_log) {
+  check_floating(op, x);
+  const int at = wrap_dim(op, dim, x.dim());
+  // The result, or with `dout` the gradient; undefined if the device has no such kernel.
+  const auto at_once = [=, shape = around(x.shape(), at, at + 1)](const Tensor& in, const Tensor& dout) {
+    const Tensor out = allocate_like(in);
+    return backend(in.device()).softmax({view_as(out, shape), view_as(in, shape), view_as(dout, shape), as_log})
+               ? out
+               : Tensor();
+  };
+  const Tensor out = x.numel() > 0 ? at_once(dense(x), {}) : Tensor();
+  if (!out.defined()) return composed_softmax(op, x, dim, as_log);
+  return record_plain(op, out, {x}, {out}, [=](const Backward& pass) {
+    const Tensor &g = pass.grad(), &y = pass.saved(0);
+    if (!grad_enabled()) return Tensors{at_once(y, dense(g))};
+    return Tensors{as_log ? g - exp(y) * sum(g, dim, true) : y * (g - sum(g * y, dim, true))};
+  });
 }
 
 /// A square root whose gradient at 0 is 0, as that of a norm is taken to be.
@@ -119,16 +183,19 @@ Tensor detail::sum_as(const Tensor& x, const Dims& dims, DType dtype, bool keepd
 }
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
-  return sum_as(x, dims, std::max(x.dtype(), int64), keepdim);
+  FG_OP;
+  return sum_as(x, dims, promote(x.dtype(), int64), keepdim);
 }
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
+  FG_OP;
   check_floating("mean", x);
   const int64_t count = Plan("mean", x, dims, keepdim).count;
   return to(sum_as(x, dims, wide(x.dtype()), keepdim) / count, x.dtype());
 }
 
 Tensor var(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
+  FG_OP;
   const auto count = static_cast<double>(Plan("var", x, dims, true).count);
   const Tensor values = widened("var", x);
   const Tensor total = sum(square(values - mean(values, dims, true)), dims, options.keepdim);
@@ -136,34 +203,56 @@ Tensor var(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
 }
 
 Tensor stddev(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
+  FG_OP;
   return to(root_of_squares(var(widened("stddev", x), dims, options)), x.dtype());
 }
 
 Tensor norm(const Tensor& x, const Dims& dims, bool keepdim) {
+  FG_OP;
   chosen_dims("norm", dims, x.dim());
   return to(root_of_squares(sum(square(widened("norm", x)), dims, keepdim)), x.dtype());
 }
 
-Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) { return extreme("amax", Combine::max, x, dims, keepdim); }
-Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) { return extreme("amin", Combine::min, x, dims, keepdim); }
+Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
+  FG_OP;
+  return extreme("amax", Combine::max, x, dims, keepdim);
+}
+Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) {
+  FG_OP;
+  return extreme("amin", Combine::min, x, dims, keepdim);
+}
 ValuesAndIndices max(const Tensor& x, int dim, bool keepdim) {
+  FG_OP;
   return extreme_along("max", Combine::max, x, dim, keepdim);
 }
 ValuesAndIndices min(const Tensor& x, int dim, bool keepdim) {
+  FG_OP;
   return extreme_along("min", Combine::min, x, dim, keepdim);
 }
 Tensor argmax(const Tensor& x, std::optional<int> dim, bool keepdim) {
+  FG_OP;
   return extreme_position("argmax", Combine::max, x, dim, keepdim);
 }
 Tensor argmin(const Tensor& x, std::optional<int> dim, bool keepdim) {
+  FG_OP;
   return extreme_position("argmin", Combine::min, x, dim, keepdim);
 }
-Tensor any(const Tensor& x, const Dims& dims, bool keepdim) { return sum(x != 0, dims, keepdim) != 0; }
-Tensor all(const Tensor& x, const Dims& dims, bool keepdim) { return sum(x == 0, dims, keepdim) == 0; }
+Tensor any(const Tensor& x, const Dims& dims, bool keepdim) {
+  FG_OP;
+  return truth_of("any", Combine::max, x, dims, keepdim);
+}
+Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
+  FG_OP;
+  return truth_of("all", Combine::min, x, dims, keepdim);
+}
 
-Tensor cumsum(const Tensor& x, int dim) { return running_sum(x, wrap_dim("cumsum", dim, x.dim()), false); }
+Tensor cumsum(const Tensor& x, int dim) {
+  FG_OP;
+  return running_sum(x, wrap_dim("cumsum", dim, x.dim()), false);
+}
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
+  FG_OP;
   const DType dtype = is_floating(x.dtype()) ? x.dtype() : float32;
   const Tensor values = to(x, wide(dtype));
   const Tensor top = shift_for("logsumexp", values, dims);
@@ -173,19 +262,16 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
 }
 
 Tensor softmax(const Tensor& x, int dim) {
-  const Tensor values = widened("softmax", x);
-  const Tensor weights = exp(values - shift_for("softmax", values, dim));
-  return to(weights / sum(weights, dim, true), x.dtype());
+  FG_OP;
+  return normalized_exponentials("softmax", x, dim, false);
 }
-
 Tensor log_softmax(const Tensor& x, int dim) {
-  const Tensor values = widened("log_softmax", x);
-  const Tensor shifted = values - shift_for("log_softmax", values, dim);
-  if (x.numel() == 0) return to(shifted, x.dtype());
-  return to(shifted - log(sum(exp(shifted), dim, true)), x.dtype());
+  FG_OP;
+  return normalized_exponentials("log_softmax", x, dim, true);
 }
 
 bool allclose(const Tensor& a, const Tensor& b, double rtol, double atol) {
+  FG_OP;
   if (a.shape() != b.shape()) return false;
   check_same_device("allclose", {a, b});
   const NoGrad no_grad;

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <map>
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "normalization.h"
 #include "support.h"
 #include "views.h"
@@ -26,7 +26,7 @@ Tensor turn_table(const Tensor& x, int64_t positions, double base) {
   check_not_capturing("rotary at a new length");
   const int64_t rows = table.defined() ? std::max(positions, 2 * table.size(0)) : positions;
   const Tensor exact = allocate({rows, 2, size / 2}, float64, Device::cpu);
-  const std::span<double> values = exact.span<double>();
+  auto* values = view_of(exact).as<double>();
   for (int64_t i = 0; i < size / 2; ++i) {
     const double frequency = std::pow(base, -2 * static_cast<double>(i) / static_cast<double>(size));
     for (int64_t position = 0; position < rows; ++position) {
@@ -34,7 +34,9 @@ Tensor turn_table(const Tensor& x, int64_t positions, double base) {
       values[position * size + size / 2 + i] = std::sin(static_cast<double>(position) * frequency);
     }
   }
-  return table = copy_of(exact, dtype, x.device());
+  table = copy_of(exact, dtype, x.device());
+  table.impl().storage->is_cache = true;
+  return table;
 }
 
 /// Turns x, or with `dout`, returns x's gradient.
@@ -53,6 +55,7 @@ Tensor run_rotary(const Tensor& x, const Tensor& dout, const RotaryOptions& opti
 }  // namespace
 
 Tensor rotary(const Tensor& x, const RotaryOptions& options) {
+  FG_OP;
   check_floating("rotary", x);
   check(x.dim() == 4 && x.size(3) % 2 == 0, "rotary: needs [batch, time, heads, size] with an even size, not {}",
         x.shape());

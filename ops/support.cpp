@@ -2,8 +2,9 @@
 
 #include <cmath>
 
+#include "../autograd/engine.h"
 #include "../autograd/recomputation.h"
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "reduction.h"
 #include "views.h"
 
@@ -12,6 +13,26 @@ namespace flashgrad::detail {
 Tensor record_plain(const char* name, Tensor output, Tensors inputs, Tensors saved,
                     std::function<Tensors(const Backward&)> backward) {
   return record(std::move(output), {name, std::move(inputs), std::move(saved), std::move(backward), true});
+}
+
+Tensors composed_gradients(const Backward& pass, const Tensors& inputs,
+                           const std::function<Tensor(const Tensors&)>& composed) {
+  const BackwardOptions options = {.grad_outputs = {pass.grad()}, .create_graph = grad_enabled()};
+  const GradMode recording(true);
+  // Views of their own keep the inputs apart, should one depend on another.
+  Tensors apart = inputs;
+  Tensors wanted;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (!pass.needs(i)) continue;
+    apart[i] = inputs[i].requires_grad() ? reshape(inputs[i], inputs[i].shape()) : alias(inputs[i]).set_requires_grad();
+    wanted.push_back(apart[i]);
+  }
+  const Tensors found = wanted.empty() ? wanted : grad({composed(apart)}, wanted, options);
+  Tensors gradients(inputs.size());
+  for (int i = 0, next = 0; i < std::ssize(inputs); ++i) {
+    if (pass.needs(i)) gradients[i] = found[next++];
+  }
+  return gradients;
 }
 
 Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
@@ -84,10 +105,9 @@ Shape spliced(const Shape& shape, int first, int last, const Shape& sizes) {
 
 void check_holds(const char* op, DType dtype, Number value) {
   if (is_floating(dtype) || dtype == boolean || (dtype == int64 && value.dtype() != float64)) return;
-  const bool has_sign = dtype >= int32;
-  const double end = std::ldexp(1, 8 * element_size(dtype) - (has_sign ? 1 : 0));
+  const double end = std::ldexp(1, traits(dtype).digits);
   const auto real = value.as<double>();
-  check(real >= (has_sign ? -end : 0) && real < end, "{}: {} cannot hold {}", op, dtype, real);
+  check(real >= (traits(dtype).has_sign ? -end : 0) && real < end, "{}: {} cannot hold {}", op, dtype, real);
 }
 
 DType autocast_dtype(const Tensor& x) {

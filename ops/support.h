@@ -11,6 +11,11 @@ namespace flashgrad::detail {
 Tensor record_plain(const char* name, Tensor output, Tensors inputs, Tensors saved,
                     std::function<Tensors(const Backward&)> backward);
 
+/// For an op that took a kernel of FG_SHORTCUTS, where that cannot give the gradients: those of its composed form, for
+/// its first inputs.
+Tensors composed_gradients(const Backward& pass, const Tensors& inputs,
+                           const std::function<Tensor(const Tensors&)>& composed);
+
 Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b);
 /// Sums a gradient over the dimensions along which a tensor of `shape` was broadcast.
 Tensor sum_to(const Tensor& grad, const Shape& shape);
@@ -35,7 +40,8 @@ inline Shape rows_of(const Tensor& x) { return around(x.shape(), std::max(x.dim(
 
 /// Throws if `value` lies outside an integer dtype's range.
 void check_holds(const char* op, DType dtype, Number value);
-inline DType promote(DType a, DType b) { return std::max(a, b); }
+/// What C++'s numbers become: a real is float32.
+inline DType default_dtype(DType of_number) { return is_floating(of_number) ? float32 : of_number; }
 /// The dtype in which a product or an attention takes `x`, given Autocast.
 DType autocast_dtype(const Tensor& x);
 /// `x` itself if it has a last stride of 1, or is undefined; otherwise a copy.

@@ -59,6 +59,12 @@ std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
   std::iota(all.begin(), all.end(), 0);
   Bounds bounds(program, all, false);
   bounds.compute(input_bounds(sizes));
+  for (const Value value : all) {
+    if (program[value].formula != Formula::pow || !program[value].integer) continue;
+    const Interval power = bounds[program[value].operands[1]];
+    check(power.low >= 0 || power.high > 0,
+          "attention: integers cannot be raised to negative integers; make the base a real, as in pow(2.0, -p.head)");
+  }
   std::vector<bool> narrow(all.size());
   // The margin is for the positions that pad a tile.
   for (const Value value : all) narrow[value] = program[value].integer && bounds[value].within(-0x1p30, 0x1p30);

@@ -12,8 +12,9 @@ using namespace detail;
 
 namespace {
 
-Tensor unary(Formula formula, const Tensor& x, unsigned uses, Tensor (*gradient)(const Point&)) {
-  return elementwise(formula_name(formula), formula, {x}, {Partial{uses, gradient}});
+Tensor unary(Formula formula, const Tensor& x, unsigned uses, Tensor (*gradient)(const Point&),
+             std::optional<Formula> at_once = {}) {
+  return elementwise(formula_name(formula), formula, {x}, {Partial{uses, gradient, at_once}});
 }
 
 Tensor flat(const Point& p) { return zeros_like(p.grad); }
@@ -49,8 +50,14 @@ Tensor abs(const Tensor& x) {
   return unary(Formula::abs, x, uses_x, [](const Point& p) { return p.grad * sign(p.x()); });
 }
 Tensor sign(const Tensor& x) { return unary(Formula::sign, x, uses_nothing, flat); }
-Tensor square(const Tensor& x) { return x * x; }
-Tensor reciprocal(const Tensor& x) { return 1 / x; }
+Tensor square(const Tensor& x) {
+  return unary(
+      Formula::square, x, uses_x, [](const Point& p) { return 2 * p.grad * p.x(); }, Formula::square_backward);
+}
+Tensor reciprocal(const Tensor& x) {
+  FG_OP;
+  return 1 / x;
+}
 Tensor sqrt(const Tensor& x) {
   return unary(Formula::sqrt, x, uses_out, [](const Point& p) { return p.grad / (2 * p.out); });
 }
@@ -76,7 +83,8 @@ Tensor cos(const Tensor& x) {
   return unary(Formula::cos, x, uses_x, [](const Point& p) { return -p.grad * sin(p.x()); });
 }
 Tensor tanh(const Tensor& x) {
-  return unary(Formula::tanh, x, uses_out, [](const Point& p) { return p.grad * (1 - square(p.out)); });
+  return unary(
+      Formula::tanh, x, uses_out, [](const Point& p) { return p.grad * (1 - square(p.out)); }, Formula::tanh_backward);
 }
 Tensor erf(const Tensor& x) {
   return unary(Formula::erf, x, uses_x,
@@ -87,29 +95,46 @@ Tensor ceil(const Tensor& x) { return rounded(Formula::ceil, x); }
 Tensor round(const Tensor& x) { return rounded(Formula::round, x); }
 
 Tensor relu(const Tensor& x) {
-  return unary(Formula::relu, x, uses_out, [](const Point& p) { return where(p.out <= 0, 0, p.grad); });
+  return unary(
+      Formula::relu, x, uses_out, [](const Point& p) { return where(p.out <= 0, 0, p.grad); }, Formula::relu_backward);
 }
 Tensor relu_squared(const Tensor& x) {
   return unary(Formula::relu_squared, x, uses_x, [](const Point& p) { return relu_squared_backward(p.grad, p.x()); });
 }
-Tensor leaky_relu(const Tensor& x, double negative_slope) { return where(x > 0, x, x * negative_slope); }
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  const Partial by_x = {uses_x, [](const Point& p) { return where(p.a > 0, p.grad, p.grad * p.b); },
+                        Formula::leaky_relu_backward};
+  return elementwise("leaky_relu", Formula::leaky_relu, {x, negative_slope}, {by_x});
+}
 Tensor elu(const Tensor& x, double alpha) {
-  // The branch that is not taken must not overflow, which would poison the gradient.
-  const Tensor positive = x > 0;
-  return where(positive, x, alpha * expm1(where(positive, 0, x)));
+  // The branch that is not taken must not overflow, which would poison the next gradient.
+  const Partial by_x = {uses_x,
+                        [](const Point& p) { return where(p.a > 0, p.grad, p.grad * p.b * exp(clamp(p.x(), {}, 1))); },
+                        Formula::elu_backward};
+  return elementwise("elu", Formula::elu, {x, alpha}, {by_x});
 }
 Tensor sigmoid(const Tensor& x) {
-  return unary(Formula::sigmoid, x, uses_out, [](const Point& p) { return p.grad * (p.out * (1 - p.out)); });
+  return unary(
+      Formula::sigmoid, x, uses_out, [](const Point& p) { return p.grad * (p.out * (1 - p.out)); },
+      Formula::sigmoid_backward);
 }
-Tensor logsigmoid(const Tensor& x) { return -softplus(x * -1.0); }
+Tensor logsigmoid(const Tensor& x) {
+  return unary(
+      Formula::logsigmoid, x, uses_x, [](const Point& p) { return p.grad * sigmoid(-p.x()); },
+      Formula::logsigmoid_backward);
+}
 Tensor silu(const Tensor& x) {
-  return unary(Formula::silu, x, uses_x, [](const Point& p) {
-    const Tensor gate = sigmoid(p.x());
-    return p.grad * (gate * (1 + p.x() * (1 - gate)));
-  });
+  return unary(
+      Formula::silu, x, uses_x,
+      [](const Point& p) {
+        const Tensor gate = sigmoid(p.x());
+        return p.grad * (gate * (1 + p.x() * (1 - gate)));
+      },
+      Formula::silu_backward);
 }
 Tensor softplus(const Tensor& x) {
-  return unary(Formula::softplus, x, uses_x, [](const Point& p) { return p.grad * sigmoid(p.x()); });
+  return unary(
+      Formula::softplus, x, uses_x, [](const Point& p) { return p.grad * sigmoid(p.x()); }, Formula::softplus_backward);
 }
 Tensor gelu(const Tensor& x) {
   return unary(Formula::gelu, x, uses_x, [](const Point& p) { return gelu_backward(p.grad, p.x()); });

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "../kernels/check.h"
+#include "../kernels/runtime/capture.h"
 
 namespace flashgrad {
 namespace {
@@ -42,7 +43,24 @@ void check_fits(const char* variant, bool fits, const Tensor& tensor, const char
         p.sizes);
 }
 
+/// A mask of reals may be meant for adding to the scores, where 0 keeps a key. A recorded step was checked in the plain
+/// run before it.
+void check_not_additive(const char* variant, const Tensor& kept) {
+  const detail::Capture* capture = detail::active_capture();
+  if (!is_floating(kept.dtype()) || kept.numel() == 0 || (capture != nullptr && !capture->only_watches)) return;
+  const std::vector<float> values = kept.to_vector();
+  const auto [least, most] = std::minmax_element(values.begin(), values.end());
+  check(*least >= 0 && *most > 0,
+        "{}: the tensor {} looks like a mask that is added to the scores; pass `mask == 0`, which is true for the keys "
+        "to keep, or give the mask to dense_bias",
+        variant, kept.shape());
+}
+
 Variant first_keys(const char* variant, const Tensor& lengths) {
+  check(lengths.dtype() != boolean,
+        "{}: a tensor of one dimension holds each sequence's length, and cannot be bool; key_padding takes a mask as "
+        "[batch, keys]",
+        variant);
   return {.mask = [=](const Position& p) {
     check_fits(variant, lengths.shape() == Shape{p.sizes[0]}, lengths, "[batch] lengths", p);
     return p.key < at(lengths, p.batch);
@@ -77,6 +95,7 @@ Variant documents(const Tensor& ids) {
 }
 
 Variant key_padding(const Tensor& kept) {
+  check_not_additive("key_padding", kept);
   if (kept.dim() == 1) return first_keys("key_padding", kept);
   return {.mask = [=](const Position& p) {
     check_fits("key_padding", kept.shape() == Shape{p.sizes[0], p.sizes[3]}, kept, "[batch] or [batch, keys]", p);
@@ -117,7 +136,7 @@ Variant relative_bias(const Tensor& table) {
 
 Variant dense_bias(const Tensor& bias) {
   check(bias.dim() <= 4, "dense_bias: the bias may have 4 dimensions at most, not {}", bias.shape());
-  return {.score = [=](const Expr& s, const Position& p) {
+  const auto entry = [=](const Position& p) {
     const Expr position[] = {p.batch, p.head, p.row, p.key};
     std::vector<Expr> index;
     for (int dim = 4 - bias.dim(); dim < 4; ++dim) {
@@ -125,8 +144,10 @@ Variant dense_bias(const Tensor& bias) {
       check_fits("dense_bias", size == 1 || size == p.sizes[dim], bias, "a shape that broadcasts to the scores", p);
       index.push_back(size == p.sizes[dim] ? position[dim] : 0);
     }
-    return s + at(bias, index);
-  }};
+    return at(bias, index);
+  };
+  if (bias.dtype() == boolean) return {.mask = entry};
+  return {.score = [=](const Expr& s, const Position& p) { return s + entry(p); }};
 }
 
 }  // namespace variants

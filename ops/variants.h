@@ -15,7 +15,8 @@ Variant prefix_lm(int64_t length);
 Variant prefix_lm(const Tensor& lengths);
 /// A query sees the keys that have its id, for `ids` [keys] or [batch, keys]. It is not causal on its own.
 Variant documents(const Tensor& ids);
-/// A query sees the first `kept` [batch] keys, or those where `kept` [batch, keys] is true.
+/// A query sees the first `kept` [batch] keys, or those where `kept` [batch, keys] is true. A mask that is meant
+/// to be added to the scores is refused.
 Variant key_padding(const Tensor& kept);
 
 /// Subtracts slope * |query - key|, with the slope 2^(-8 (head + 1) / heads), or from `slopes` [heads].
@@ -25,7 +26,7 @@ Variant alibi(const Tensor& slopes);
 Variant soft_cap(double cap);
 /// Adds table[head][reach + key - query], for `table` [heads, 2 reach + 1]. Greater distances use the table's ends.
 Variant relative_bias(const Tensor& table);
-/// Adds `bias`, which broadcasts to [batch, heads, queries, keys].
+/// Adds `bias`, which broadcasts to [batch, heads, queries, keys]. A boolean one is a mask: true keeps a key.
 Variant dense_bias(const Tensor& bias);
 
 }  // namespace flashgrad::variants

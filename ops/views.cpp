@@ -1,5 +1,6 @@
 #include "views.h"
 
+#include "../autograd/graph.h"
 #include "creation.h"
 #include "elementwise.h"
 
@@ -65,9 +66,11 @@ Tensor place_stretch(const Tensor& values, const Shape& shape, const Stretch& st
 
 Tensor take_stretch(const Tensor& x, const Stretch& stretch) {
   if (stretch.count == x.shape()[stretch.dim]) return reshape(x, x.shape());
-  return record_plain("slice", stretch.of(x), {x}, {}, [stretch, shape = x.shape()](const Backward& pass) {
+  Tensor out = record_plain("slice", stretch.of(x), {x}, {}, [stretch, shape = x.shape()](const Backward& pass) {
     return Tensors{place_stretch(pass.grad(), shape, stretch)};
   });
+  if (const auto& node = out.impl().node) node->region = [stretch](const Tensor& whole) { return stretch.of(whole); };
+  return out;
 }
 
 /// The gradient of `unfold`: adds each window back where it came from.
@@ -86,12 +89,25 @@ Tensor fold(const Tensor& windows, const Shape& shape, int dim, int64_t step) {
 
 }  // namespace
 
-Tensor to(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : copied("to", x, dtype, x.device()); }
-Tensor to(const Tensor& x, Device device) { return x.device() == device ? x : copied("to", x, x.dtype(), device); }
-Tensor contiguous(const Tensor& x) { return x.is_contiguous() ? x : clone(x); }
-Tensor clone(const Tensor& x) { return copied("clone", x, x.dtype(), x.device()); }
+Tensor to(const Tensor& x, DType dtype) {
+  FG_OP;
+  return x.dtype() == dtype ? x : copied("to", x, dtype, x.device());
+}
+Tensor to(const Tensor& x, Device device) {
+  FG_OP;
+  return x.device() == device ? x : copied("to", x, x.dtype(), device);
+}
+Tensor contiguous(const Tensor& x) {
+  FG_OP;
+  return x.is_contiguous() ? x : clone(x);
+}
+Tensor clone(const Tensor& x) {
+  FG_OP;
+  return copied("clone", x, x.dtype(), x.device());
+}
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
+  FG_OP;
   const Shape resolved = resolve_shape("reshape", shape, x.numel());
   const std::optional<Shape> strides = strides_for(x, resolved);
   Tensor out = strides ? alias(x, resolved, *strides) : alias(dense(x), resolved, contiguous_strides(resolved));
@@ -150,6 +166,7 @@ Tensor transpose(const Tensor& x, int first, int second) {
 }
 
 Tensor expand(const Tensor& x, const Shape& shape) {
+  FG_OP;
   const int added = shape.size() - x.dim();
   Shape resolved = shape;
   bool fits = added >= 0;
@@ -191,6 +208,7 @@ Tensor select(const Tensor& x, int dim, int64_t index) {
 }
 
 Tensor unfold(const Tensor& x, int dim, int64_t size, int64_t step) {
+  FG_OP;
   const int at = existing_dim("unfold", x, dim);
   check(size > 0 && step > 0 && size <= x.shape()[at],
         "unfold: windows of {} in steps of {} do not fit dimension {} of {}", size, step, dim, x.shape());

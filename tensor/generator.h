@@ -15,6 +15,9 @@ class Generator {
   };
 
   explicit Generator(uint64_t seed = 0);
+  // Moving copies, so that no handle is ever empty.
+  Generator(const Generator&) = default;
+  Generator& operator=(const Generator&) = default;
 
   State state() const;
   void set_state(State state) const;

@@ -1,11 +1,21 @@
 #include "impl.h"
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
+#include "witness.h"
 
 namespace flashgrad::detail {
 
+namespace {
+std::atomic<uint64_t> storages_born = 0;
+}
+
 Storage::Storage(Device device, size_t bytes)
-    : device(device), buffer(device, bytes), capture(active_capture() != nullptr ? active_capture()->id : 0) {}
+    : device(device),
+      buffer(device, bytes),
+      capture(active_capture() != nullptr ? active_capture()->id : 0),
+      birth(storages_born++) {}
+
+uint64_t Storage::births() { return storages_born; }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   // Zeros are left out, so that the strides of an empty tensor cannot overflow either.
@@ -39,6 +49,7 @@ View view_of(const Tensor& x) {
   const TensorImpl& impl = x.impl();
   Capture* capture = active_capture();
   if (capture != nullptr && impl.storage->capture != capture->id) capture->keep(impl.storage);
+  if (ReadLog* log = ReadLog::active()) log->note(impl.storage);
   return {impl.storage->buffer.data<char>() + impl.offset * element_size(impl.dtype), impl.dtype, impl.shape,
           impl.strides};
 }

@@ -4,8 +4,9 @@
 #include <atomic>
 #include <mutex>
 
-#include "../kernels/backend.h"
+#include "../kernels/backend/backend.h"
 #include "../kernels/check.h"
+#include "../kernels/runtime/op_scope.h"
 #include "tensor.h"
 
 namespace flashgrad::detail {
@@ -22,6 +23,13 @@ struct Storage {
   std::atomic<uint64_t> version = 0;
   /// The id of the Capture during which it was allocated, or 0.
   uint64_t capture;
+  /// Its place among all storages, of which there have been `births()`.
+  uint64_t birth;
+  static uint64_t births();
+  /// Whether a writable span was handed out, through which it may change at any time.
+  std::atomic<bool> exposed = false;
+  /// Whether it only holds what the library could work out again.
+  bool is_cache = false;
 };
 
 struct TensorImpl {
@@ -37,7 +45,7 @@ struct TensorImpl {
   int output_index = 0;
   std::shared_ptr<Hooks> hooks;  ///< a leaf's; other tensors keep theirs in the node
 
-  std::mutex low_precision_mutex;
+  std::mutex mutex;      ///< for threads that share a leaf: it guards additions to `grad`, and the copy below
   Tensor low_precision;  ///< a parameter's bfloat16 copy, current while the two versions agree
   uint64_t low_precision_version = 0;
 };

@@ -1,6 +1,6 @@
 // The bfloat16 copy that a float32 parameter keeps for mixed precision.
-#include "../kernels/capture.h"
-#include "impl.h"
+#include "../kernels/runtime/capture.h"
+#include "witness.h"
 
 namespace flashgrad::detail {
 namespace {
@@ -11,11 +11,16 @@ bool is_current(const TensorImpl& impl) {
 
 void refresh(const Tensor& x) {
   TensorImpl& impl = x.impl();
-  if (!impl.low_precision.defined()) impl.low_precision = allocate(x.shape(), bfloat16, x.device());
+  if (!impl.low_precision.defined()) {
+    impl.low_precision = allocate(x.shape(), bfloat16, x.device());
+    impl.low_precision.impl().storage->is_cache = true;
+  }
   copy_values(impl.low_precision, x);
 }
 
+/// The copy has been rewritten, which a graph that saved it must see.
 void mark_current(const Tensor& x) {
+  mark_changed(x.impl().low_precision);
   now_and_on_replay([weak = std::weak_ptr(x.shared_impl())] {
     if (const auto impl = weak.lock()) impl->low_precision_version = impl->storage->version;
   });
@@ -25,10 +30,11 @@ void mark_current(const Tensor& x) {
 
 Tensor values_as(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return alias(x);
-  if (dtype != bfloat16 || !x.is_leaf()) return copy_of(x, dtype, x.device());
+  if (dtype != bfloat16 || !x.is_leaf() || x.impl().storage->exposed) return copy_of(x, dtype, x.device());
 
   TensorImpl& impl = x.impl();
-  const std::lock_guard lock(impl.low_precision_mutex);
+  if (ReadLog* log = ReadLog::active()) log->note(impl.storage);
+  const std::lock_guard lock(impl.mutex);
   if (!is_current(impl)) {
     refresh(x);
     mark_current(x);

@@ -30,17 +30,17 @@ constexpr int64_t piece_elements = 1 << 20;
 struct StoredType {
   std::string_view name;
   int bytes;
-  std::optional<DType> dtype;  ///< empty for those that can only be skipped
+  DType dtype;
 };
 
-constexpr StoredType stored_types[] = {
-    {"BOOL", 1, boolean},  {"U8", 1, uint8},    {"U16", 2, uint16},  {"I32", 4, int32},   {"I64", 8, int64},
-    {"BF16", 2, bfloat16}, {"F32", 4, float32}, {"F64", 8, float64}, {"F16", 2, float32}, {"I8", 1, {}},
-    {"I16", 2, {}},        {"U32", 4, {}},      {"U64", 8, {}},      {"F8_E4M3", 1, {}},  {"F8_E5M2", 1, {}}};
+constexpr StoredType stored_types[] = {{"BOOL", 1, boolean}, {"U8", 1, uint8},    {"U16", 2, uint16},
+                                       {"I32", 4, int32},    {"I64", 8, int64},   {"BF16", 2, bfloat16},
+                                       {"F32", 4, float32},  {"F64", 8, float64}, {"F16", 2, float32}};
 
 struct Entry {
   std::string name;
-  const StoredType* type;
+  std::string type_name;
+  const StoredType* type;  ///< null for one that can only be skipped
   Shape shape;
   int64_t begin;
   int64_t end;
@@ -80,7 +80,7 @@ void read_piece(std::istream& file, const StoredType& type, const Tensor& piece)
   if (type.name == "F16") {
     std::vector<uint16_t> halves(piece.numel());
     read_bytes(file, halves.data(), piece.numel() * type.bytes);
-    std::transform(halves.begin(), halves.end(), piece.span<float>().begin(), widen_float16);
+    std::transform(halves.begin(), halves.end(), view_of(piece).as<float>(), widen_float16);
     return;
   }
   char* bytes = bytes_of(piece);
@@ -92,12 +92,12 @@ void read_piece(std::istream& file, const StoredType& type, const Tensor& piece)
 }
 
 Tensor read_tensor(std::istream& file, const Entry& entry, Device device) {
-  const std::optional<DType> dtype = entry.type->dtype;
-  if (!dtype) fail("tensor \"{}\" has dtype {}, which flashgrad lacks", entry.name, entry.type->name);
-  Tensor x = allocate(entry.shape, *dtype, device);
+  check(entry.type != nullptr, "tensor \"{}\" has dtype {:.40}, which flashgrad lacks", entry.name, entry.type_name);
+  const DType dtype = entry.type->dtype;
+  Tensor x = allocate(entry.shape, dtype, device);
   for (int64_t first = 0; first < x.numel(); first += piece_elements) {
     const Tensor piece = piece_of(x, first);
-    const Tensor on_host = device == Device::cpu ? piece : allocate(piece.shape(), *dtype, Device::cpu);
+    const Tensor on_host = device == Device::cpu ? piece : allocate(piece.shape(), dtype, Device::cpu);
     read_piece(file, *entry.type, on_host);
     if (device != Device::cpu) copy_values(piece, on_host);
   }
@@ -114,13 +114,13 @@ Entry parse_entry(const std::string& name, const Json& fields) {
   const auto& type_name = fields.at("dtype").get_ref<const std::string&>();
   const auto* type = std::find_if(std::begin(stored_types), std::end(stored_types),
                                   [&](const StoredType& known) { return known.name == type_name; });
-  check(type != std::end(stored_types), "tensor \"{}\" has the unknown dtype \"{}\"", name, type_name);
+  if (type == std::end(stored_types)) type = nullptr;
   const Json& sizes = fields.at("shape");
   const Json& offsets = fields.at("data_offsets");
   check(sizes.is_array() && sizes.size() <= Shape::max_rank && offsets.is_array() && offsets.size() == 2,
         "tensor \"{}\" needs two offsets and a shape of at most {} dimensions", name, Shape::max_rank);
 
-  Entry entry{name, type, {}, count_from(offsets[0], name), count_from(offsets[1], name)};
+  Entry entry{name, type_name, type, {}, count_from(offsets[0], name), count_from(offsets[1], name)};
   int64_t extent = 1;  // leaves out zeros, since an empty tensor's strides must not overflow either
   for (const Json& size : sizes) {
     entry.shape.push_back(count_from(size, name));
@@ -128,7 +128,7 @@ Entry parse_entry(const std::string& name, const Json& fields) {
     check(factor <= max_elements / extent, "tensor \"{}\" has an impossibly large shape", name);
     extent *= factor;
   }
-  const int64_t bytes = entry.shape.numel() * type->bytes;
+  const int64_t bytes = type != nullptr ? entry.shape.numel() * type->bytes : std::abs(entry.end - entry.begin);
   check(entry.end - entry.begin == bytes, "tensor \"{}\", {} {}, takes {} bytes, but its offsets are {} and {}", name,
         type_name, entry.shape, bytes, entry.begin, entry.end);
   return entry;
@@ -142,13 +142,12 @@ Json read_header(std::istream& file, int64_t file_bytes) {
   const int64_t end = length_bytes + static_cast<int64_t>(length);
   check(end <= file_bytes, "it is cut short or damaged: the header claims {} bytes of {}", length, file_bytes);
 
-  // Parsing straight from the file means that a damaged length allocates nothing.
-  Json header;
-  file >> header;
-  int64_t position = file.tellg();
-  while (position < end && std::isspace(file.get()) != 0) ++position;
-  check(position == end, "the header is damaged: it does not take the {} bytes that it claims", length);
-  return header;
+  std::string text(length, '\0');
+  read_bytes(file, text.data(), std::ssize(text));
+  check_json_limits(text);
+  check(text.find('\0') == std::string::npos, "the header is damaged: it does not take the {} bytes that it claims",
+        length);
+  return Json::parse(text);
 }
 
 /// The tensors in the order of their bytes, which they must cover exactly.

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "json_limits.h"
 #include "state_dict.h"
 
 namespace flashgrad {

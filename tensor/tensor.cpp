@@ -1,6 +1,6 @@
 #include "tensor.h"
 
-#include "../kernels/capture.h"
+#include "../kernels/runtime/capture.h"
 #include "impl.h"
 
 namespace flashgrad {
@@ -55,7 +55,10 @@ void* Tensor::host_data(DType dtype, bool writable) const {
   check(device() == Device::cpu, "span: the tensor is on {}; use to_vector, or move it to the cpu", device());
   check(dtype == this->dtype(), "span: the tensor holds {}, not {}", this->dtype(), dtype);
   check(is_contiguous(), "span: the tensor {} has strides {}; make it contiguous first", shape(), strides());
-  if (writable) detail::mark_changed(*this);
+  if (writable) {
+    detail::mark_changed(*this);
+    impl().storage->exposed = true;
+  }
   return detail::view_of(*this).data;
 }
 

@@ -38,6 +38,17 @@ class Tensor {
  public:
   /// An undefined tensor, which stands for "none".
   Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  [[deprecated("this changes only a temporary handle: write copy_(view, values), or x.set_grad(gradient)")]] Tensor&
+  operator=(const Tensor& other) && {  // NOLINT(bugprone-unhandled-self-assignment)
+    impl_ = other.impl_;
+    return *this;
+  }
+
   bool defined() const { return impl_ != nullptr; }
 
   const Shape& shape() const;
@@ -84,7 +95,9 @@ class Tensor {
   void copy_to(std::span<T> values) const {
     read("copy_to", values.data(), detail::dtype_of<T>(), static_cast<int64_t>(values.size()));
   }
-  /// The memory of a contiguous CPU tensor of T's dtype. Asking for a non-const T counts as a change in place.
+  /// The memory of a contiguous CPU tensor of T's dtype. A span of non-const T may be kept and written at any
+  /// time. So from then on, backward reads the tensor once more to see that it is unchanged, and Autocast converts it
+  /// for each use.
   template <class T>
   std::span<T> span() const {
     void* data = host_data(detail::dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>);

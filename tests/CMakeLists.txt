@@ -1,6 +1,6 @@
 add_library(flashgrad_testing STATIC support/testing.cpp support/target.cpp support/main.cpp)
 target_include_directories(flashgrad_testing PUBLIC support)
-target_link_libraries(flashgrad_testing PUBLIC flashgrad flashgrad_warnings GTest::gtest)
+target_link_libraries(flashgrad_testing PUBLIC flashgrad flashgrad_flags GTest::gtest)
 set_source_files_properties(support/testing.cpp PROPERTIES
   COMPILE_DEFINITIONS FLASHGRAD_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 flashgrad_optimize(flashgrad_testing 1)
@@ -16,11 +16,25 @@ set(FLASHGRAD_MPI_ENVIRONMENT OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   OMPI_MCA_hwloc_base_binding_policy=none NCCL_SOCKET_IFNAME=lo ASAN_OPTIONS=detect_leaks=0)
 
-# Builds the current folder's sources into test-<name>, and registers it under the label cpu. With DEVICES, tests that
-# have "cuda" in their names are registered under gpu, and under emulated unless they also have "gpu_only".
+# For tests that include support/program.h.
+if(TARGET flashgrad-gpt)
+  set(mpirun "")
+  if(TARGET flashgrad_mpi AND MPIEXEC_EXECUTABLE)
+    string(JOIN " " mpirun env ${FLASHGRAD_MPI_ENVIRONMENT} ${MPIEXEC_EXECUTABLE})
+  endif()
+  add_library(flashgrad_program_testing INTERFACE)
+  target_link_libraries(flashgrad_program_testing INTERFACE flashgrad_gpt)
+  target_compile_definitions(flashgrad_program_testing INTERFACE
+    FLASHGRAD_GPT_PROGRAM="$<TARGET_FILE:flashgrad-gpt>" FLASHGRAD_MPIRUN="${mpirun}")
+  add_dependencies(flashgrad_program_testing flashgrad-gpt)
+endif()
+
+# Builds the sources of FOLDER, or of the current folder, into test-<name>, and registers it under the label cpu. With
+# DEVICES, tests that have "cuda" in their names are registered under gpu, and under emulated unless they also have
+# "gpu_only".
 function(flashgrad_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "DEVICES" "" "")
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "DEVICES" "FOLDER" "")
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${ARG_FOLDER}/*.cpp)
   add_executable(test-${name} ${sources})
   target_link_libraries(test-${name} PRIVATE flashgrad_testing)
   target_link_options(test-${name} PRIVATE LINKER:--enable-new-dtags)

@@ -1,18 +1,22 @@
 # Fails if a source includes something that its layer must not see. Run as: cmake -DROOT=<source folder> -P layers.cmake
 cmake_minimum_required(VERSION 3.22)
 
-# forbid(FOLDER PATTERN REASON)
-function(forbid folder pattern reason)
+# forbid_lines(FOLDER PATTERN REASON)
+function(forbid_lines folder pattern reason)
   file(GLOB_RECURSE sources ${ROOT}/${folder}/*.h ${ROOT}/${folder}/*.cpp ${ROOT}/${folder}/*.cu)
   if(NOT sources)
     message(SEND_ERROR "${folder} has no sources")
   endif()
   foreach(source ${sources})
-    file(STRINGS ${source} lines REGEX "^#include ${pattern}")
+    file(STRINGS ${source} lines REGEX "${pattern}")
     if(lines)
       message(SEND_ERROR "${source}: ${lines}: ${reason}")
     endif()
   endforeach()
+endfunction()
+
+function(forbid folder included reason)
+  forbid_lines(${folder} "^#include ${included}" "${reason}")
 endfunction()
 
 set(later tensor autograd ops nn examples bench tests)
@@ -26,6 +30,32 @@ foreach(layer kernels tensor autograd ops nn)
 endforeach()
 
 forbid(kernels/portable "<" "NVRTC has no standard headers")
+
+foreach(folder backend runtime distributed expr portable)
+  forbid(kernels/${folder} "\"\\.\\./(cpu|cuda|no_cuda)/" "what every device shares knows none of them")
+endforeach()
+forbid(kernels/cpu "\".*/cuda/" "the back ends know nothing of each other")
+forbid(kernels/cuda "\".*/cpu/" "the back ends know nothing of each other")
+foreach(folder kernels/backend kernels/runtime kernels/cpu kernels/cuda tensor autograd ops nn examples)
+  forbid(${folder} "<mpi\\.h>" "only kernels/distributed knows MPI")
+endforeach()
+
+# The GPT's folders, each with the folders and installed headers that it must not see.
+set(gpt "(\"(\\.\\./)+|<flashgrad/gpt/)")
+set(training "train/|trainer\\.h|run\\.h")
+forbid(examples/gpt/text "${gpt}(model|language_model|store/|checkpoint|report/|cli/|${training})" "text knows no model or run")
+forbid(examples/gpt/model "${gpt}(store/|checkpoint|report/|cli/|${training})" "a model knows nothing of runs")
+forbid(examples/gpt/store "${gpt}(model/|report/|cli/|${training})" "files know nothing of training")
+foreach(folder train report cli)
+  set(reason "${folder}/ knows a model only as a LanguageModel")
+  forbid(examples/gpt/${folder} "${gpt}(model/|model\\.h)" "${reason}")
+  forbid_lines(examples/gpt/${folder} "(^|[^A-Za-z_])(Gpt|LoadedModel|load_model|read_model)[^A-Za-z_]" "${reason}")
+endforeach()
+forbid(examples/gpt/train "${gpt}cli/" "the library prints nothing")
+forbid(examples/gpt/report "${gpt}cli/" "the library prints nothing")
+foreach(folder gpt/model/attention own_model)
+  forbid(examples/${folder} "(\"|<flashgrad/gpt/.*/)" "it must build on the installed headers, so that users can copy it")
+endforeach()
 
 # The public headers are those that flashgrad.h reaches.
 set(public "")

@@ -2,7 +2,7 @@
 """Times one GPT training step (forward, backward, clip, AdamW) in PyTorch; prints one JSON line.
 
 Modes: eager; compile (torch.compile); graph (torch.compile, the whole step in one CUDA graph).
-On a GPU it runs under bf16 autocast with cuDNN attention preferred; on a CPU in float32.
+On a GPU it runs under bf16 autocast with cuDNN attention preferred; on a CPU in float32, unless --bfloat16.
 """
 
 import argparse
@@ -60,9 +60,14 @@ def main() -> None:
     parser.add_argument("mode", choices=["eager", "compile", "graph"])
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--steps", type=int, default=10, help="steps in each of five timed rounds")
+    parser.add_argument("--bfloat16", action="store_true", help="mixed precision on a CPU too, as always on a GPU")
+    parser.add_argument("--batch", type=int, help="in place of the preset's")
+    parser.add_argument("--dropout", type=float, help="in place of the preset's")
     args = parser.parse_args()
     layers, heads, width, context, batch, vocabulary, dropout = PRESETS[args.preset]
+    batch, dropout = args.batch or batch, dropout if args.dropout is None else args.dropout
     gpu = args.device == "cuda"
+    mixed = gpu or args.bfloat16
 
     def wait() -> None:
         if gpu:
@@ -77,7 +82,7 @@ def main() -> None:
 
     def plain_step() -> None:
         optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, enabled=gpu), sdpa_kernel(order, set_priority=gpu):
+        with torch.autocast(args.device, torch.bfloat16, enabled=mixed), sdpa_kernel(order, set_priority=gpu):
             loss = loss_of(ids, targets)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)

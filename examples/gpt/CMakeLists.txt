@@ -1,24 +1,27 @@
-file(GLOB library_sources CONFIGURE_DEPENDS *.cpp attention/*.cpp)
-add_library(flashgrad_gpt SHARED ${library_sources})
+file(GLOB sources CONFIGURE_DEPENDS model/*.cpp model/attention/*.cpp report/*.cpp store/*.cpp text/*.cpp train/*.cpp)
+add_library(flashgrad_gpt SHARED ${sources})
 add_library(flashgrad::gpt ALIAS flashgrad_gpt)
 target_link_libraries(flashgrad_gpt PUBLIC flashgrad)
-foreach(library flashgrad_warnings fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2)
+foreach(library flashgrad_flags fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2 flashgrad_iconv ZLIB::ZLIB)
   target_link_libraries(flashgrad_gpt PRIVATE $<BUILD_INTERFACE:${library}>)
 endforeach()
 set_target_properties(flashgrad_gpt PROPERTIES EXPORT_NAME gpt VERSION ${PROJECT_VERSION} SOVERSION 0)
 flashgrad_optimize(flashgrad_gpt 1)
+flashgrad_hide_dependencies(flashgrad_gpt)
 
-if(NOT FLASHGRAD_PROGRAMS)
+# A parent project that lacks CLI11 or toml++, and has no FLASHGRAD_PROGRAMS, gets the library without `command_line`.
+if(TARGET CLI11::CLI11 AND TARGET flashgrad::toml)
+  file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
+  target_sources(flashgrad_gpt PRIVATE ${sources})
+  target_link_libraries(flashgrad_gpt PRIVATE $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:flashgrad::toml>)
+  # Parsing flags needs no speed, and these libraries take long to optimise.
+  set_source_files_properties(cli/command_line.cpp cli/config_file.cpp PROPERTIES
+    COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS FLASHGRAD_VERSION="${PROJECT_VERSION}")
+endif()
+
+if(FLASHGRAD_PROGRAMS)
+  flashgrad_program(flashgrad-gpt main.cpp)
+  target_link_libraries(flashgrad-gpt PRIVATE flashgrad_gpt)
+else()
   set_target_properties(flashgrad_gpt PROPERTIES EXCLUDE_FROM_ALL ON)
-  return()
 endif()
-
-file(GLOB program_sources CONFIGURE_DEPENDS cli/*.cpp)
-flashgrad_program(flashgrad-gpt ${program_sources})
-target_link_libraries(flashgrad-gpt PRIVATE flashgrad_gpt fmt::fmt CLI11::CLI11)
-if(TARGET flashgrad_mpi)
-  add_dependencies(flashgrad-gpt flashgrad_mpi)
-endif()
-# Parsing flags needs no speed, and CLI11 takes long to optimise.
-set_source_files_properties(cli/main.cpp PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS FLASHGRAD_VERSION="${PROJECT_VERSION}")

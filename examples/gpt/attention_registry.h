@@ -1,19 +1,9 @@
-// The names that --attention takes. One new file under attention/ adds a name: see attention/relative.cpp.
+// The names that --attention takes. docs/own-models.md is the guide.
 #pragma once
 
-#include <flashgrad/nn/module.h>
-#include <flashgrad/ops/attention.h>
-
-#include "model_config.h"
+#include "layer_attention.h"
 
 namespace flashgrad::gpt {
-
-/// One layer's change to causal attention. Parameters that it declares are trained and stored with the model.
-class LayerAttention : public nn::Module {
- public:
-  /// Called in each forward pass. The causal mask is applied as well.
-  virtual Variant variant() const = 0;
-};
 
 /// A LayerAttention with nothing to learn.
 std::unique_ptr<LayerAttention> fixed_attention(Variant variant);
@@ -37,6 +27,9 @@ struct AttentionKind {
   AttentionArgument argument;
   std::string help;
   std::function<std::unique_ptr<LayerAttention>(const AttentionSite&)> make;
+  std::vector<OwnSetting> settings{};
+  /// Gives way to any other kind of this name. Ours do, but for causal, alibi, softcap, window and relative.
+  bool replaceable = false;
 
   /// As in "window:N" or "softcap[:CAP]".
   std::string usage() const;
@@ -50,5 +43,10 @@ std::vector<AttentionKind> attention_kinds();
 /// Throws, with the choices, unless `text` is a registered name with the number that it takes.
 void check_attention_name(const std::string& text);
 std::unique_ptr<LayerAttention> make_attention(const ModelConfig& config, int64_t layer);
+
+namespace detail {
+/// The kind that a text such as "window:128" names, or null.
+const AttentionKind* find_attention_kind(const std::string& text);
+}  // namespace detail
 
 }  // namespace flashgrad::gpt

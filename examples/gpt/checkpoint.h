@@ -23,6 +23,7 @@ struct Progress {
   uint64_t dropout_draws = 0;
   std::string text_digest;  ///< of the training and validation text
   int64_t text_tokens = 0;
+  std::map<std::string, std::string> text_files{};  ///< each file's fingerprint by its path, to name those that change
 };
 
 /// All of a checkpoint but its tensors.
@@ -41,6 +42,15 @@ struct LoadedModel {
   std::filesystem::path path;  ///< the file that held the weights
 };
 
+/// The same for a model of any architecture.
+struct LoadedAnyModel {
+  std::unique_ptr<LanguageModel> model;
+  Tokenizer tokenizer;
+  Settings settings;
+  Progress progress;
+  std::filesystem::path path;
+};
+
 struct LoadModelOptions {
   Device device = cpu;
   /// In a run folder. By default the best, or the last while the run has not been evaluated.
@@ -49,17 +59,28 @@ struct LoadModelOptions {
 
 /// `path` is a run folder, a checkpoint file or a folder with a Hugging Face GPT-2.
 LoadedModel load_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
+/// The same, also for an architecture that this program has registered.
+LoadedAnyModel load_any_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
 
-/// Checks the file's header and reads no tensor.
+/// Checks the file's header and reads no tensor. It needs none of the model's code.
 CheckpointInfo read_checkpoint_info(const std::filesystem::path& file);
 
 /// Replaces `file` atomically and durably.
-void save_checkpoint(const std::filesystem::path& file, const CheckpointInfo& info, const Gpt& model,
+void save_checkpoint(const std::filesystem::path& file, const CheckpointInfo& info, const LanguageModel& model,
                      const StateDict& optimizer_state = {});
 
 /// The stored weights in a model of this configuration, which may differ from the stored one in its dropout.
 Gpt read_model(const std::filesystem::path& file, const ModelConfig& config, Device device = cpu);
+std::unique_ptr<LanguageModel> read_any_model(const std::filesystem::path& file, const ModelConfig& config,
+                                              Device device = cpu);
 /// What `save_checkpoint` was given as `optimizer_state`.
 StateDict read_optimizer_state(const std::filesystem::path& file, Device device = cpu);
+
+namespace detail {
+/// Throws, naming what is missing, unless this program has the stored model's code.
+void check_can_build(const std::filesystem::path& file);
+/// The stored model's parameters, without its code.
+int64_t count_stored_weights(const std::filesystem::path& file);
+}  // namespace detail
 
 }  // namespace flashgrad::gpt

@@ -18,7 +18,7 @@ struct ExportOptions {
 
 /// Writes what AutoModelForCausalLM and AutoTokenizer load. A model that GPT-2's layout cannot express is refused with
 /// the reason, before anything is written.
-void export_hugging_face(const Gpt& model, const Tokenizer& tokenizer, const std::filesystem::path& folder,
+void export_hugging_face(const LanguageModel& model, const Tokenizer& tokenizer, const std::filesystem::path& folder,
                          const ExportOptions& options = {});
 
 }  // namespace flashgrad::gpt

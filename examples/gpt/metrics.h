@@ -19,15 +19,23 @@ struct Metric {
   /// Where the model was evaluated: its loss, and a short text that it wrote.
   std::optional<double> val_loss;
   std::string sample;
+  int64_t val_windows = 0;  ///< what `val_loss` was measured on; 0 if unknown
 };
 
 /// One line, with its line end.
 std::string to_json_line(const Metric& metric);
 
-/// A run folder's metrics. A last line that a crash cut short is left out; other damage is an error.
+/// A run folder's metrics. Blank lines and a last one that a crash cut short are left out; other damage is an error.
 std::vector<Metric> read_metrics(const std::filesystem::path& folder);
 
 /// The best evaluation, if the latest is over 1% worse although the training loss has gone on falling.
 std::optional<Metric> overfits_since(const std::vector<Metric>& metrics);
+
+namespace detail {
+/// Like `read_metrics`, but it skips a damaged line, and adds its number to `damaged`.
+std::vector<Metric> salvage_metrics(const std::filesystem::path& folder, std::vector<int64_t>& damaged);
+/// Without the validation losses that were measured on other windows than the latest.
+std::vector<Metric> comparable(std::vector<Metric> metrics);
+}  // namespace detail
 
 }  // namespace flashgrad::gpt

@@ -1,7 +1,12 @@
 #pragma once
 
+#include <flashgrad/kernels/error.h>
+
 #include <cstdint>
+#include <limits>
+#include <map>
 #include <string>
+#include <variant>
 
 namespace flashgrad::gpt {
 
@@ -10,9 +15,29 @@ enum class Architecture : unsigned char {
   gpt2,
   /// Rotary positions on normalised queries and keys, RMSNorm, squared ReLU, and an output layer of its own.
   modern,
+  /// A program's own model, from model_registry.h.
+  registered,
 };
 
-constexpr const char* name(Architecture architecture) { return architecture == Architecture::gpt2 ? "gpt2" : "modern"; }
+constexpr const char* name(Architecture architecture) {
+  constexpr const char* names[] = {"gpt2", "modern", "registered"};
+  return names[static_cast<int>(architecture)];
+}
+
+/// When a setting is decided for good.
+enum class Fixed : unsigned char { never, with_the_run, with_the_weights };
+
+/// A setting that a registered model or attention declares. It becomes a flag, and is stored with the run.
+struct OwnSetting {
+  using Value = std::variant<int64_t, double, bool, std::string>;
+
+  std::string name;  ///< the flag without its dashes: lower-case letters, digits and "-"
+  std::string help;
+  Value by_default;  ///< also gives the type
+  double least = std::numeric_limits<double>::lowest();
+  double most = std::numeric_limits<double>::max();
+  Fixed fixed = Fixed::with_the_weights;
+};
 
 struct ModelConfig {
   int64_t vocabulary = 0;
@@ -25,11 +50,33 @@ struct ModelConfig {
   double dropout = 0;                ///< on the embeddings and both residual branches
   double attention_dropout = 0;      ///< on the attention weights
   std::string attention = "causal";  ///< a name from attention_registry.h, as in "window:128"
+  int64_t kv_heads = 0;              ///< heads of keys and values, which the queries' heads share; 0 for `heads`
+  std::string registered_name{};     ///< which model, if the architecture is `registered`
+  /// The values of own settings, by name, as a person would type them. `setting` reads them.
+  std::map<std::string, std::string> own_settings{};
 
   /// Throws, naming the setting and its value, unless a model can have this shape.
   void check() const;
   /// The elements of the model's matrices, which is nearly all of its parameters.
   double matrix_elements() const;
+
+  /// What --architecture takes: "gpt2", "modern" or the registered name.
+  std::string architecture_name() const {
+    return architecture == Architecture::registered ? registered_name : name(architecture);
+  }
+  int64_t head_size() const { return width / heads; }
+  int64_t key_heads() const { return kv_heads > 0 ? kv_heads : heads; }
+
+  /// An own setting of this architecture or attention, or its default. T is its type among those of OwnSetting::Value.
+  template <class T>
+  T setting(const std::string& name) const {
+    const OwnSetting::Value value = own_value(name);
+    if (!std::holds_alternative<T>(value)) throw Error("--" + name + " is read as another type than its default has");
+    return std::get<T>(value);
+  }
+
+ private:
+  OwnSetting::Value own_value(const std::string& name) const;
 };
 
 }  // namespace flashgrad::gpt

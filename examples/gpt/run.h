@@ -15,7 +15,7 @@ struct RunOptions {
   /// Continues the run in `folder`. Nothing else need be given then.
   bool resume = false;
   bool overwrite = false;
-  /// Anything that `load_model` takes, to fine-tune it.
+  /// Anything that `load_any_model` takes, to fine-tune it.
   std::filesystem::path init_from;
   /// If positive, saves and stops after this step, leaving the schedule as it is.
   int64_t stop_after = 0;
@@ -59,10 +59,17 @@ struct RunResult {
   Outcome outcome = finished;
   Progress last;
   std::optional<Progress> best;
+  std::filesystem::path folder{};  ///< where the run is, which may have been renamed meanwhile
 };
 
-/// Every process of a job calls it, after `distributed::init`, and the first writes the files. If the loss or the
-/// weights stop being finite, it throws and leaves the checkpoints as they were. It uses the default generator, and
+/// The loss or the weights have stopped being finite.
+class Diverged : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Every process of a job calls it, after `distributed::init`, and the first writes the files. If the run
+/// diverges, all of them throw Diverged, and the checkpoints stay as they were. It uses the default generator, and
 /// sets the number of threads and the deterministic mode if the settings ask.
 RunResult train(const RunOptions& options, RunObserver& observer);
 

@@ -26,12 +26,12 @@ using TextSink = std::function<bool(std::string_view)>;
 ///
 /// The model sees the prompt's last `context` tokens, and then each new token. When one no longer fits, the window
 /// shrinks to the latest half of the context and grows again from there, with and without the cache.
-std::string generate(const Gpt& model, const Tokenizer& tokenizer, std::string_view prompt,
+std::string generate(const LanguageModel& model, const Tokenizer& tokenizer, std::string_view prompt,
                      const SampleOptions& options = {}, const TextSink& sink = {});
 
 /// The same on token ids, for a prompt of at least one. It leaves `options.stop` to `sink`.
-std::vector<int64_t> generate_ids(const Gpt& model, std::vector<int64_t> prompt, const SampleOptions& options = {},
-                                  const std::function<bool(int64_t)>& sink = {});
+std::vector<int64_t> generate_ids(const LanguageModel& model, std::vector<int64_t> prompt,
+                                  const SampleOptions& options = {}, const std::function<bool(int64_t)>& sink = {});
 
 /// The token that the options choose from these logits, given a uniform random number in [0, 1).
 int64_t choose_token(std::span<const float> logits, const SampleOptions& options, double uniform);

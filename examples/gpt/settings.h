@@ -45,15 +45,14 @@ struct Settings {
   bool checkpoint_activations = false;
   bool deterministic = false;
 
+  std::string init_from{};  ///< the model that the run started from, if any
+
   /// Throws, naming the flag and its value, unless a run can have these settings.
   void check() const;
 };
 
 /// Values as a person would type them, by their flag's name, as in {"eval-every", "100"}.
 using Overrides = std::map<std::string, std::string>;
-
-/// When a setting is decided for good.
-enum class Fixed : unsigned char { never, with_the_run, with_the_weights };
 
 struct SettingDescription {
   std::string name;
@@ -64,7 +63,8 @@ struct SettingDescription {
   Fixed fixed = Fixed::never;
 };
 
-/// Every setting that `apply_overrides` takes, in a fixed order, with its value in `settings`.
+/// Every setting in a fixed order, with its value in `settings`. Those that its architecture and attention declare come
+/// last.
 std::vector<SettingDescription> setting_descriptions(const Settings& settings = {});
 /// Parses and assigns. An unknown name or a malformed value is an error. Unless they are given too, "attention-dropout"
 /// follows "dropout", and "muon-lr" keeps its proportion to "lr".
@@ -72,5 +72,10 @@ void apply_overrides(const Overrides& overrides, Settings& settings);
 
 std::string to_json(const Settings& settings);
 Settings settings_from_json(const std::string& json);
+
+namespace detail {
+/// Like `settings_from_json`, but also for a model that this program lacks.
+Settings stored_settings(const std::string& json);
+}  // namespace detail
 
 }  // namespace flashgrad::gpt

@@ -12,11 +12,12 @@
 
 namespace flashgrad::gpt {
 
-enum class Encoding : unsigned char { automatic, utf8, utf16, windows1252, bytes };
+/// `named` is any other that iconv knows, by `TextOptions::encoding_name`.
+enum class Encoding : unsigned char { automatic, utf8, utf16, windows1252, bytes, named };
 
-/// "auto", "utf-8", "utf-16", "windows-1252" or "bytes".
+/// "auto", "utf-8", "utf-16", "windows-1252", "bytes" or "named".
 const char* name(Encoding encoding);
-/// The inverse of `name`, in any case and under the usual other spellings. Throws with the choices.
+/// What `--encoding` means, in any case and under the usual other spellings. Throws with the choices.
 Encoding parse_encoding(std::string_view name);
 
 struct TextOptions {
@@ -25,6 +26,7 @@ struct TextOptions {
   int64_t max_bytes = 0;
   /// A folder to leave out wherever it is met, such as the one that a run writes to.
   std::filesystem::path exclude;
+  std::string encoding_name{};  ///< as in "shift_jis"
 };
 
 /// Something inside a folder that was left out.
@@ -54,6 +56,10 @@ class Text {
   /// In the order of reading.
   std::vector<std::filesystem::path> files() const;
   const std::vector<SkippedFile>& skipped() const { return skipped_; }
+  /// What the user should hear, a line each: the skipped files, and any that may be in another encoding.
+  std::vector<std::string> notices() const;
+  /// Of each of `files`.
+  std::vector<std::string> file_fingerprints() const;
 
   /// Hands over all the characters, a piece at a time. Throws if a file has changed since `read`.
   void for_each_piece(const std::function<void(std::u32string_view)>& visit) const;

@@ -14,7 +14,7 @@ namespace flashgrad::gpt {
 class Trainer {
  public:
   /// `tokens` [count] may have any integer dtype. The model must outlive the trainer.
-  Trainer(Gpt& model, const Settings& settings, const Tensor& tokens);
+  Trainer(LanguageModel& model, const Settings& settings, const Tensor& tokens);
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
@@ -31,12 +31,12 @@ class Trainer {
   /// With the weights, these are all that the next steps depend on.
   StateDict optimizer_state() const;
   void store_draws(Progress& progress) const;
-  void restore(const StateDict& optimizer_state, const Progress& progress);
+  void restore(StateDict optimizer_state, const Progress& progress);
 
  private:
   Tensor backward_through(const Tensor& starts, bool last);
 
-  Gpt& model_;
+  LanguageModel& model_;
   Settings settings_;
   DType dtype_;
   Tensor tokens_;

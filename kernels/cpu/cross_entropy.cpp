@@ -1,7 +1,8 @@
 #include <cmath>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "../check.h"
+#include "lanes.h"
 #include "parallel.h"
 #include "rows.h"
 
@@ -33,9 +34,7 @@ void score_rows(const CrossEntropyArgs& args, int64_t begin, int64_t end) {
 #pragma omp simd reduction(+ : shifted_total)
       for (int64_t i = 0; i < classes; ++i) shifted_total += weights[i] = logits[i] - top;
       apply_formula<T>(Formula::exp, classes, weights.data(), weights.data());
-      T total = 0;
-#pragma omp simd reduction(+ : total)
-      for (int64_t i = 0; i < classes; ++i) total += weights[i];
+      const T total = sum_of<T>(classes, [&](auto at) { return at(weights.data()); });
 
       loss = std::log(total) - (1 - smoothing) * (logits[target] - top);
       if (smoothing > 0) loss -= smoothing * shifted_total / classes;

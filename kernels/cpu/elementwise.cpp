@@ -1,6 +1,6 @@
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "parallel.h"
-#include "rows.h"
+#include "patches.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
@@ -9,64 +9,49 @@ template <class T>
 void map_as(const MapArgs& args) {
   std::array<View, 4> views = {args.out, args.inputs[0], args.inputs[1], args.inputs[2]};
   coalesce(views);
+  const Patches patches(views);
   const View& out = views[0];
-  const int64_t longest = std::min(out.shape.back(), piece);
 
-  parallel_for(Piece::count_in(out.shape), longest, [&](int64_t begin, int64_t end) {
-    alignas(64) T scratch[4][piece];
+  parallel_for(patches.count(), patches.largest(), [&](int64_t begin, int64_t end) {
+    alignas(64) T scratch[4][patch_size];
     for (int i = 1; i < 4; ++i) {
-      if (!views[i]) std::fill_n(scratch[i], longest, args.constants[i - 1].as<T>());
+      if (!views[i]) std::fill_n(scratch[i], patches.largest(), args.constants[i - 1].as<T>());
     }
     for (int64_t item = begin; item < end; ++item) {
-      const Piece run = Piece::at(out.shape, item);
-      const auto input = [&](int i) -> const T* { return views[i] ? run.read(views[i], scratch[i]) : scratch[i]; };
-      T* result = run.target(out, scratch[0]);
-      apply_formula(args.formula, run.count, result, input(1), input(2), input(3));
-      run.write(out, result);
+      const Patch patch = patches[item];
+      const auto input = [&](int i) -> const T* { return views[i] ? patch.read(views[i], scratch[i]) : scratch[i]; };
+      T* result = patch.target(out, scratch[0]);
+      if (args.formula == Formula::copy) {
+        patch.write(out, views[1] ? patch.read(views[1], result) : scratch[1]);
+      } else {
+        apply_formula(args.formula, patch.count(), result, input(1), input(2), input(3));
+        patch.write(out, result);
+      }
     }
   });
 }
 
-template <class T>
-void generate_as(const GenerateArgs& args) {
-  const RandomKey key = args.key.get();
-  T* out = args.out.as<T>();
-  parallel_for(args.out.numel(), 8, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      if constexpr (same_type<T, int64_t>) {
-        out[i] = args.distribution == Distribution::sequence ? i : random_below(key, i, args.bound);
-      } else {
-        out[i] = args.distribution == Distribution::uniform ? random_uniform<T>(key, i) : random_normal<T>(key, i);
-      }
-    }
-  });
+/// Masks and bytes need not be widened to eight bytes each.
+bool fits_bytes(const MapArgs& args) {
+  const auto is_byte = [](Number number) { return number.as<double>() == 0 || number.as<double>() == 1; };
+  const bool cannot_overflow = args.formula == Formula::copy || gives_truth(args.formula);
+  return args.compute == int64 && cannot_overflow && std::ranges::all_of(args.constants, is_byte) &&
+         std::ranges::all_of(args.inputs, [](const View& in) { return !in || element_size(in.dtype) == 1; });
+}
+
+/// A mask's bytes are 0 or 1, so they can be read, and written with truths, where they lie.
+MapArgs with_masks_as_bytes(MapArgs args) {
+  for (View& input : args.inputs) input.dtype = uint8;
+  if (args.out.dtype == boolean && gives_truth(args.formula)) args.out.dtype = uint8;
+  return args;
 }
 
 }  // namespace
 
 void CpuBackend::map(const MapArgs& args) {
   if (args.out.numel() == 0) return;
+  if (fits_bytes(args)) return map_as<uint8_t>(with_masks_as_bytes(args));
   with_wide_type(args.compute, [&]<class T>(T) { map_as<T>(args); });
-}
-
-void CpuBackend::generate(const GenerateArgs& args) {
-  if (args.out.dtype == int64) return generate_as<int64_t>(args);
-  with_floating_type(args.out.dtype, [&]<class T>(T) { generate_as<T>(args); });
-}
-
-void CpuBackend::dropout(const DropoutArgs& args) {
-  const View &out = args.out, &in = args.in;
-  with_real_type(in.dtype, [&]<class T>(T) {
-    parallel_for(in.numel(), 2, [&](int64_t begin, int64_t end) {
-      T scratch[piece];
-      for (int64_t first = begin; first < end; first += piece) {
-        const int64_t count = std::min(piece, end - first);
-        T* result = row_target(out, first, 1, scratch);
-        drop_row(args.dropout, first, count, result, read_row(in, first, 1, count, scratch));
-        write_row(out, first, 1, count, result);
-      }
-    });
-  });
 }
 
 void CpuBackend::rescale(const RescaleArgs& args) {

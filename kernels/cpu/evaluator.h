@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "../expr/program.h"
 
 namespace flashgrad::detail::cpu {

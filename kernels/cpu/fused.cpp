@@ -1,11 +1,11 @@
 // A user's elementwise expression, in runs short enough for every intermediate value to stay in cache.
 #include "../expr/fused.h"
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "../check.h"
 #include "evaluator.h"
 #include "parallel.h"
-#include "rows.h"
+#include "patches.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
@@ -26,30 +26,30 @@ class Runner {
     });
   }
 
-  void run(const Piece& run, const Piece& next) {
-    evaluator_.set_tile(1, run.count);
+  void run(const Patch& run, const Patch& next) {
+    evaluator_.set_tile(1, run.count());
     for (int slot = 0; slot < std::ssize(inputs_); ++slot) {
       const View& in = inputs_[slot];
-      void* spare = scratch_.data<double>() + slot * piece;
+      void* spare = scratch_.data<double>() + slot * patch_size;
       with_wide_type(is_floating(in.dtype) ? args_.program->real() : int64,
                      [&]<class T>(T) { evaluator_.set_input(slot, run.read(in, static_cast<T*>(spare))); });
     }
     for_each_output(
         [&]<class T>(T, const View& out, Value result) { evaluator_.set_target(result, run.target<T>(out, nullptr)); });
     compute(next);
-    check_indices(run.count);
+    check_indices(run.count());
     for_each_output([&]<class T>(T, const View& out, Value result) { run.write(out, evaluator_.get<T>(result)); });
   }
 
  private:
   /// Memory would stand idle while a run is computed, so each step first asks for a share of the next run.
-  void compute(const Piece& next) {
+  void compute(const Patch& next) {
     std::array<std::span<const char>, FusedArgs::max_views> wanted;
     size_t streams = 0;
     for (const View& view : views_) {
-      if (view.strides.back() != 1) continue;
+      if (view.strides.back() != 1 || !next.is_run_in(view)) continue;
       const size_t size = element_size(view.dtype);
-      wanted[streams++] = {view.as<char>() + next.offset_in(view) * size, next.count * size};
+      wanted[streams++] = {view.as<char>() + next.offset_in(view) * size, next.count() * size};
     }
     for (size_t step = 0; step < steps_.size(); ++step) {
       for (const auto bytes : std::span(wanted.data(), streams)) {
@@ -84,20 +84,19 @@ class Runner {
   const FusedArgs& args_;
   std::span<const View> views_, outputs_, inputs_;
   std::vector<Value> steps_;
-  Evaluator evaluator_{*args_.program, std::vector(inputs_.size(), Spread::full), piece};
-  Buffer scratch_{Device::cpu, inputs_.size() * piece * sizeof(double)};
+  Evaluator evaluator_{*args_.program, std::vector(inputs_.size(), Spread::full), patch_size};
+  Buffer scratch_{Device::cpu, inputs_.size() * patch_size * sizeof(double)};
 };
 
 }  // namespace
 
 void CpuBackend::fused(const FusedArgs& args) {
-  const std::vector<View> views = args.coalesced_views();
-  const Shape& shape = views[0].shape;
-  const int64_t runs = Piece::count_in(shape);
-  parallel_for(runs, std::min(shape.back(), piece), [&](int64_t begin, int64_t end) {
+  std::vector<View> views = args.coalesced_views();
+  if (views[0].numel() == 0) return;
+  const Patches patches(views);
+  parallel_for(patches.count(), patches.largest(), [&](int64_t begin, int64_t end) {
     Runner runner(args, views);
-    for (int64_t i = begin; i < end; ++i)
-      runner.run(Piece::at(shape, i), i + 1 < runs ? Piece::at(shape, i + 1) : Piece{});
+    for (int64_t i = begin; i < end; ++i) runner.run(patches[i], i + 1 < end ? patches[i + 1] : Patch{});
   });
 }
 

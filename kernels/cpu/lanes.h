@@ -1,5 +1,4 @@
-// One SIMD register of floats or doubles, with the operators and maths that the portable formulas use. The compiler's
-// vector types give the arithmetic, and Eigen the logarithm and tanh.
+// One SIMD register of floats or doubles, on the compiler's vector types.
 #pragma once
 
 #include <cstring>
@@ -34,6 +33,9 @@ struct Lanes {
   /// The first `n` lanes; the others get `rest`.
   static FG_PORTABLE Lanes load(const T* from, int64_t n, T rest = 0) {
     if (n >= count) return load(from);
+#ifdef __AVX512F__
+    if constexpr (same_type<T, float>) return _mm512_mask_loadu_ps(broadcast(rest).v, first_lanes(n), from);
+#endif
     T padded[count];
     for (int i = 0; i < count; ++i) padded[i] = i < n ? from[i] : rest;
     return load(padded);
@@ -41,14 +43,26 @@ struct Lanes {
   FG_PORTABLE void store(T* to) const { std::memcpy(to, &v, sizeof v); }
   FG_PORTABLE void store(T* to, int64_t n) const {
     if (n >= count) return store(to);
+#ifdef __AVX512F__
+    if constexpr (same_type<T, float>) return _mm512_mask_storeu_ps(to, first_lanes(n), v);
+#endif
     T all[count];
     store(all);
     for (int i = 0; i < n; ++i) to[i] = all[i];
   }
 
-  FG_PORTABLE T sum() const {
-    return Eigen::Map<const Eigen::Array<T, count, 1>>(reinterpret_cast<const T*>(&v)).sum();
+  static FG_PORTABLE uint16_t first_lanes(int64_t n) { return static_cast<uint16_t>((1U << n) - 1); }
+
+  using Array = Eigen::Array<T, count, 1>;
+  FG_PORTABLE Array array() const {
+    Array values;
+    store(values.data());
+    return values;
   }
+  static FG_PORTABLE Lanes of(const Array& values) { return load(values.data()); }
+  FG_PORTABLE T sum() const { return array().sum(); }
+  /// Of lanes that hold no NaN.
+  FG_PORTABLE T max() const { return array().maxCoeff(); }
 
   friend FG_PORTABLE Lanes operator-(Lanes a) { return -a.v; }
   friend FG_PORTABLE Lanes operator+(Lanes a, Lanes b) { return a.v + b.v; }
@@ -63,77 +77,60 @@ struct Lanes {
   friend FG_PORTABLE Lanes select(Mask mask, Lanes chosen, Lanes otherwise) { return mask ? chosen.v : otherwise.v; }
 };
 
-// Functions that no hot loop needs, and all of float64's, go through the C library a lane at a time.
-#define FG_BY_LANE(name)                                                \
-  template <class T>                                                    \
-  Lanes<T> name(Lanes<T> x) {                                           \
-    for (int i = 0; i < Lanes<T>::count; ++i) x.v[i] = name(T{x.v[i]}); \
-    return x;                                                           \
-  }
-FG_BY_LANE(exp)
-FG_BY_LANE(expm1)
-FG_BY_LANE(log)
-FG_BY_LANE(log1p)
-FG_BY_LANE(sqrt)
-FG_BY_LANE(sin)
-FG_BY_LANE(cos)
-FG_BY_LANE(tanh)
-FG_BY_LANE(erf)
-FG_BY_LANE(floor)
-FG_BY_LANE(ceil)
-FG_BY_LANE(rint)
-#undef FG_BY_LANE
-
-template <class T>
-Lanes<T> pow(Lanes<T> x, Lanes<T> y) {
-  for (int i = 0; i < Lanes<T>::count; ++i) x.v[i] = pow(T{x.v[i]}, T{y.v[i]});
-  return x;
-}
-template <class T>
-Lanes<T> fmod(Lanes<T> x, Lanes<T> y) {
-  for (int i = 0; i < Lanes<T>::count; ++i) x.v[i] = fmod(T{x.v[i]}, T{y.v[i]});
-  return x;
-}
-
 using Floats = Lanes<float>;
+// NOLINTBEGIN(modernize-use-using): GCC needs a typedef
+typedef uint32_t Words __attribute__((vector_size(register_bytes)));
+typedef uint16_t Halves __attribute__((vector_size(register_bytes / 2)));
+// NOLINTEND(modernize-use-using)
 
-/// For x from -86.6 to 88.72. It is inlined into the loops of attention and GELU, which Eigen's exp is too long for.
-FG_PORTABLE Floats exp_in_range(Floats x) {
-  // x = n ln 2 + rest, and exp(x) = 2^(n - 1) * 2 exp(rest).
-  const Floats rounder(0x1.8p23 + 126);  // adding it leaves the biased exponent of 2^(n - 1) in the lowest bits
-  const Floats shifted = x * Floats(1.4426950408889634) + rounder;
-  const Floats n = shifted - rounder;
-  const Floats rest = x - n * Floats(0.693359375) + n * Floats(2.12194440e-4);
-  Floats series(2.0 / 5040);
-  for (const double coefficient : {2.0 / 720, 2.0 / 120, 2.0 / 24, 2.0 / 6, 1.0, 2.0, 2.0}) {
-    series = series * rest + Floats(coefficient);
-  }
-  return series * reinterpret_cast<Floats::Vector>(reinterpret_cast<Floats::Mask>(shifted.v) << 23);
-}
+FG_PORTABLE bool any_of(Floats::Mask mask) { return select(mask, Floats(1), Floats(0)).sum() != 0; }
 
-/// Results that are nearly too small to be normal become exactly 0, because subnormals are slow.
-FG_PORTABLE Floats exp(Floats x) {
-  const auto tiny = x < Floats(-86.6);
-  const Floats result = exp_in_range(select(tiny, Floats(0), x));
-  return select(tiny, Floats(0), select(x > Floats(88.72), Floats(infinity<double>()), result));
-}
-
-#ifdef EIGEN_VECTORIZE
-using FloatPacket = Eigen::internal::packet_traits<float>::type;
-
-FG_PORTABLE Floats log(Floats x) { return Eigen::internal::plog<FloatPacket>(x.v); }
-FG_PORTABLE Floats tanh(Floats x) { return select(x != x, x, Eigen::internal::ptanh<FloatPacket>(x.v)); }
-FG_PORTABLE Floats sqrt(Floats x) {
-  for (int i = 0; i < Floats::count; ++i) x.v[i] = __builtin_sqrtf(x.v[i]);
-  return x;
-}
+/// The first `n` lanes; the others get 0.
+FG_PORTABLE Floats load_floats(const BFloat16* from, int64_t n = Floats::count) {
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+  const __m256i halves = n >= Floats::count ? _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))
+                                            : _mm256_maskz_loadu_epi16(Floats::first_lanes(n), from);
+  return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+#else
+  Halves halves{};
+  n >= Floats::count ? std::memcpy(&halves, from, sizeof halves) : std::memcpy(&halves, from, n * sizeof *from);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(reinterpret_cast<__m128i>(halves)), 16));
+#else
+  return reinterpret_cast<Floats::Vector>(__builtin_convertvector(halves, Words) << 16);
 #endif
+#endif
+}
+template <class T>
+FG_PORTABLE Lanes<T> load_floats(const T* from, int64_t n = Lanes<T>::count) {
+  return Lanes<T>::load(from, n);
+}
+
+/// Rounds as BFloat16 does. The processor's own instruction would flush subnormals.
+FG_PORTABLE void store_floats(Floats x, BFloat16* to, int64_t n = Floats::count) {
+  const auto bits = reinterpret_cast<Words>(x.v);
+  const Words rounded = x.v != x.v ? Words{} + 0x7FFFU : (bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16;
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+  const __m256i halves = _mm512_cvtepi32_epi16(reinterpret_cast<__m512i>(rounded));
+  if (n < Floats::count) return _mm256_mask_storeu_epi16(to, Floats::first_lanes(n), halves);
+#else
+  const auto halves = __builtin_convertvector(rounded, Halves);
+#endif
+  void* bytes = to;
+  n >= Floats::count ? std::memcpy(bytes, &halves, sizeof halves) : std::memcpy(bytes, &halves, n * sizeof *to);
+}
+template <class T>
+FG_PORTABLE void store_floats(Lanes<T> x, T* to, int64_t n = Lanes<T>::count) {
+  x.store(to, n);
+}
 
 }  // namespace flashgrad::detail::math
 
 namespace flashgrad::detail::cpu {
 
 using math::Lanes;
+using math::load_floats;
+using math::store_floats;
 
 /// Calls `body(at, n)` for each register's worth of [0, count). `n` is a constant for all but the last, shorter one.
 template <class T, class Body>
@@ -147,11 +144,17 @@ FG_PORTABLE void for_lanes(int64_t count, Body body) {
 /// The sum of `term` over [0, count). `term` gets a function that loads its stretch of any row, padded with `rest`.
 template <class T, class Term>
 FG_PORTABLE T sum_of(int64_t count, Term term) {
-  Lanes<T> total(0);
-  for_lanes<T>(count, [&](int64_t at, auto n) {
-    total = total + term([&](const T* row, T rest = 0) { return Lanes<T>::load(row + at, n, rest); });
-  });
-  return total.sum();
+  // Short stretches are added up apart, or a long row's small terms would vanish beside its large ones.
+  constexpr int64_t stretch = 32 * Lanes<T>::count;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += stretch) {
+    Lanes<T> part(0);
+    for_lanes<T>(std::min(stretch, count - first), [&](int64_t at, auto n) {
+      part = part + term([&](const T* row, T rest = 0) { return Lanes<T>::load(row + first + at, n, rest); });
+    });
+    total += part.sum();
+  }
+  return static_cast<T>(total);
 }
 
 }  // namespace flashgrad::detail::cpu

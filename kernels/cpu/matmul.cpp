@@ -1,89 +1,77 @@
 // Each thread multiplies a share of the output on its own, which beats a threaded BLAS at a small model's sizes and
 // leaves that share in the thread's cache for the bias and the activation.
-#include <Eigen/Core>
+#include <optional>
 
-#include "../matmul_fallbacks.h"
+#include "../backend/backend.h"
+#include "gemm.h"
+#include "onednn/onednn.h"
 #include "parallel.h"
 #include "rows.h"
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
-#ifdef EIGEN_USE_BLAS
-extern "C" int openblas_get_parallel();
-extern "C" void openblas_set_num_threads(int count);
-#endif
-
 namespace flashgrad::detail::cpu {
 namespace {
-
-/// Keeps OpenBLAS from starting threads while it lives.
-class SerialBlas {
- public:
-  SerialBlas() {
-#ifdef EIGEN_USE_BLAS
-    constexpr int own_threads = 1;
-    static const bool once = (openblas_get_parallel() == own_threads ? openblas_set_num_threads(1) : void(), true);
-    static_cast<void>(once);
-#endif
-#ifdef _OPENMP
-    omp_set_num_threads(1);
-#endif
-  }
-#ifdef _OPENMP
-  ~SerialBlas() { omp_set_num_threads(before_); }
-
- private:
-  int before_ = omp_get_max_threads();
-#endif
-};
-
-template <class T, int Order>
-using Matrix =
-    Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Order>, Eigen::Unaligned, Eigen::OuterStride<>>;
 
 struct Range {
   int64_t first;
   int64_t count;
 };
 
-/// Calls `visit` with part of one matrix of `view`, in whichever order it is stored.
-template <class T, class Visit>
-void with_block(const View& view, int64_t batch, Range rows, Range columns, Visit visit) {
-  T* start = view.as<T>() + batch * view.strides[0] + rows.first * view.strides[1] + columns.first * view.strides[2];
-  if (view.strides[2] == 1 && view.strides[1] >= view.shape[2]) {
-    visit(Matrix<T, Eigen::RowMajor>(start, rows.count, columns.count, Eigen::OuterStride<>(view.strides[1])));
-  } else {
-    visit(Matrix<T, Eigen::ColMajor>(start, rows.count, columns.count, Eigen::OuterStride<>(view.strides[2])));
-  }
+/// Part of one matrix of `view`.
+template <class T>
+Block<const T> block_of(const View& view, int64_t batch, Range rows, Range columns) {
+  const T* start =
+      view.as<T>() + batch * view.strides[0] + rows.first * view.strides[1] + columns.first * view.strides[2];
+  const bool by_rows = view.strides[2] == 1 && view.strides[1] >= view.shape[2];
+  return {start, rows.count, columns.count, view.strides[by_rows ? 1 : 2], !by_rows};
 }
+
+/// The size of the fewest equal parts of at most `most`, a multiple of 16.
+int64_t even_share(int64_t count, int64_t most) { return ceil_div(count, 16 * ceil_div(count, most)) * 16; }
 
 bool has_epilogue(const MatmulArgs& args) { return args.bias || args.activated || args.slope_at; }
 
 template <class T>
-void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
-  const int64_t n = args.out.shape[2];
-  const int64_t start = (batch * args.out.shape[1] + rows.first) * n + columns.first;
-  Matrix<T, Eigen::RowMajor> out(args.out.as<T>() + start, rows.count, columns.count, Eigen::OuterStride<>(n));
-  if (args.beta == 0) {
-    out.setZero();
-  } else if (args.beta != 1) {
-    out *= static_cast<T>(args.beta);
+void multiply_blocks(Wide<T> alpha, const Block<const T>& a, const Block<const T>& b, Wide<T> beta,
+                     const Block<Wide<T>>& out) {
+  if constexpr (same_type<T, Wide<T>>) {
+    if (b.columns > 1 && multiply_few_columns(alpha, a, b, beta, out)) return;
   }
+  if (a.rows <= few_rows) return multiply_few_rows<T>(alpha, a, b, beta, out);
+  if (b.columns == 1) return multiply_few_rows<T>(alpha, b.transposed(), a.transposed(), beta, out.transposed());
+  gemm(alpha, a, b, beta, out);
+}
 
+/// Sums are wide. An output in bfloat16 is rounded once, as each row leaves the cache.
+template <class T>
+void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
+  using W = Wide<T>;
+  const int64_t n = args.out.shape[2], width = columns.count;
+  const int64_t start = (batch * args.out.shape[1] + rows.first) * n + columns.first;
+  const bool is_narrow = args.out.dtype == bfloat16;
+  std::optional<Buffer> scratch;
+  W* const spare =
+      is_narrow ? scratch.emplace(Device::cpu, (rows.count + 2) * width * sizeof(W)).template data<W>() : nullptr;
+  const Block<W> out = is_narrow ? Block<W>{spare + 2 * width, rows.count, width, width}
+                                 : Block<W>{args.out.as<W>() + start, rows.count, width, n};
+  for (int64_t row = 0; row < rows.count && is_narrow && args.beta != 0; ++row) {
+    read_row(args.out, start + row * n, 1, width, out.data + row * width);
+  }
   const Range inner = {0, args.a.shape[2]};
-  with_block<T>(args.a, batch, rows, inner, [&](const auto& a) {
-    with_block<T>(args.b, batch, inner, columns,
-                  [&](const auto& b) { out.noalias() += static_cast<T>(args.alpha) * a * b; });
-  });
+  multiply_blocks<T>(static_cast<W>(args.alpha), block_of<T>(args.a, batch, rows, inner),
+                     block_of<T>(args.b, batch, inner, columns), static_cast<W>(args.beta), out);
 
-  for (int64_t row = 0; row < rows.count && has_epilogue(args); ++row) {
-    T* values = &out(row, 0);
+  const W* bias = args.bias ? read_row(args.bias, columns.first, 1, width, is_narrow ? spare + width : spare) : nullptr;
+  for (int64_t row = 0; row < rows.count && (is_narrow || has_epilogue(args)); ++row) {
     const int64_t at = start + row * n;
-    if (args.bias) add_to(values, args.bias.as<T>() + columns.first, columns.count);
-    if (args.activated) apply_formula<T>(args.activation, columns.count, args.activated.as<T>() + at, values);
-    if (args.slope_at) apply_formula<T>(args.activation, columns.count, values, values, args.slope_at.as<T>() + at);
+    W* values = out.data + row * out.stride;
+    if (args.bias) add_to(values, bias, width);
+    if (args.slope_at)
+      apply_formula<W>(args.activation, width, values, values, read_row(args.slope_at, at, 1, width, spare));
+    write_row(args.out, at, 1, width, values);
+    if (!args.activated) continue;
+    W* activated = row_target(args.activated, at, 1, spare);
+    apply_formula<W>(args.activation, width, activated, read_row(args.out, at, 1, width, values));
+    write_row(args.activated, at, 1, width, activated);
   }
 }
 
@@ -93,9 +81,17 @@ template <class T>
 void multiply_in_bands(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
   constexpr int64_t cached_elements = 65536;
   const bool pays = args.a.shape[2] * columns.count <= cached_elements;
-  const int64_t band = pays ? std::max<int64_t>(cached_elements / columns.count, 128) : rows.count;
-  for (int64_t done = 0; done < rows.count; done += band) {
-    multiply_block<T>(args, batch, {rows.first + done, std::min(band, rows.count - done)}, columns);
+  // Sums for a narrow output need memory of their own, so that is always cut up.
+  const bool is_narrow = args.out.dtype == bfloat16;
+  const int64_t width = is_narrow && rows.count > few_rows ? even_share(columns.count, 384) : columns.count;
+  const int64_t band = is_narrow ? even_share(rows.count, 512)
+                       : pays    ? std::max<int64_t>(cached_elements / columns.count, 128)
+                                 : rows.count;
+  for (int64_t row = 0; row < rows.count; row += band) {
+    for (int64_t column = 0; column < columns.count; column += width) {
+      multiply_block<T>(args, batch, {rows.first + row, std::min(band, rows.count - row)},
+                        {columns.first + column, std::min(width, columns.count - column)});
+    }
   }
 }
 
@@ -105,23 +101,27 @@ template <class T>
 void multiply_by_depth(const MatmulArgs& args, int threads) {
   const int64_t depth = args.a.shape[2];
   const int64_t size = args.out.numel();
-  const Buffer partials(Device::cpu, (threads - 1) * size * sizeof(T));
+  using W = Wide<T>;
+  const bool is_narrow = args.out.dtype == bfloat16;
+  const Buffer partials(Device::cpu, (is_narrow ? threads : threads - 1) * size * sizeof(W));
+  W* const sums = is_narrow ? partials.data<W>() + (threads - 1) * size : args.out.as<W>();
+  if (is_narrow && args.beta != 0) read_row(args.out, 0, 1, size, sums);
   parallel_parts(threads, [&](int part) {
     const int64_t first = depth * part / threads;
     MatmulArgs share = args;
     share.a.data = args.a.as<T>() + first * args.a.strides[2];
     share.b.data = args.b.as<T>() + first * args.b.strides[1];
     share.a.shape[2] = share.b.shape[1] = depth * (part + 1) / threads - first;
-    if (part > 0) {
-      share.out.data = partials.data<T>() + (part - 1) * size;
-      share.beta = 0;
-    }
+    share.out.dtype = wide(args.out.dtype);
+    share.out.data = part == 0 ? sums : partials.data<W>() + (part - 1) * size;
+    if (part > 0) share.beta = 0;
     multiply_block<T>(share, 0, {0, args.out.shape[1]}, {0, args.out.shape[2]});
   });
   parallel_for(size, threads, [&](int64_t begin, int64_t end) {
     for (int part = 1; part < threads; ++part) {
-      add_to(args.out.as<T>() + begin, partials.data<T>() + (part - 1) * size + begin, end - begin);
+      add_to(sums + begin, partials.data<W>() + (part - 1) * size + begin, end - begin);
     }
+    write_row(args.out, begin, 1, end - begin, sums + begin);
   });
 }
 
@@ -132,12 +132,11 @@ void multiply(const MatmulArgs& args) {
   const int64_t n = args.out.shape[2];
   // A multiply-add costs far less than an elementwise kernel's element.
   const int threads = part_count(batches * std::max(m, n), std::min(m, n) * args.a.shape[2] / 8);
-  const SerialBlas serial;
   const int64_t depth = args.a.shape[2];
   const bool is_deep = depth > std::max(m, n) && depth >= 64 * threads && threads * m * n < depth * (m + n);
   if (is_deep && threads > 1 && batches == 1 && !has_epilogue(args)) return multiply_by_depth<T>(args, threads);
 
-  const bool by_rows = 4 * m >= n;
+  const bool by_rows = 4 * m >= n && (m > few_rows || m >= n);
   const int64_t length = by_rows ? m : n;
   const int64_t shares =
       batches % threads == 0 || batches > 4 * int64_t{threads} ? 1 : std::min<int64_t>(threads, length);
@@ -153,10 +152,10 @@ void multiply(const MatmulArgs& args) {
 
 }  // namespace
 
+bool CpuBackend::convolution(const ConvolutionArgs& args) { return onednn::convolve(args); }
+
 void CpuBackend::matmul(const MatmulArgs& args) {
-  if (args.a.dtype == float64) return multiply<double>(args);
-  if (args.a.dtype == float32) return multiply<float>(args);
-  multiply_in_float32(*this, Device::cpu, args);
+  with_floating_type(args.a.dtype, [&]<class T>(T) { multiply<T>(args); });
 }
 
 }  // namespace flashgrad::detail::cpu

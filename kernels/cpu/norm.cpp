@@ -1,7 +1,7 @@
 // Layer and RMS normalisation, with the residual sum and its dropout.
 #include <cmath>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "lanes.h"
 #include "parallel.h"
 #include "rows.h"
@@ -39,7 +39,10 @@ void normalize_rows(const NormArgs& args, int64_t begin, int64_t end) {
       sums.write(row, sum);
       x = sums.read(row);
     }
-    const T mean = args.rms ? 0 : sum_of<T>(width, [&](auto at) { return at(x); }) / width;
+    // Measured from one of its own values, a row far from 0 keeps the digits of its spread.
+    const T origin = args.rms || width == 0 ? 0 : x[0];
+    const auto from_origin = [&](auto at) { return at(x, origin) - Lanes<T>::broadcast(origin); };
+    const T mean = args.rms ? 0 : origin + sum_of<T>(width, from_origin) / width;
     const auto squared_distance = [&](auto at) {
       const Lanes<T> distance = at(x, mean) - Lanes<T>::broadcast(mean);
       return distance * distance;

@@ -1,7 +1,7 @@
 // Kernels that treat many tensors as one long one.
 #include <numeric>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "parallel.h"
 #include "rows.h"
 

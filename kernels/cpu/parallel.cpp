@@ -1,11 +1,16 @@
 #include "parallel.h"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <exception>
 #include <vector>
 
 #include "../check.h"
+#include "../runtime/machine.h"
+#include "../runtime/subnormals.h"
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -14,13 +19,24 @@
 namespace flashgrad {
 namespace {
 
+constexpr int most_threads = 1024;
+
 std::atomic<int>& thread_count() {
 #ifdef _OPENMP
-  static std::atomic<int> count = omp_get_max_threads();
+  static std::atomic<int> count =
+      std::min({omp_get_max_threads(), most_threads,
+                std::getenv("OMP_NUM_THREADS") != nullptr ? most_threads : detail::cgroup_allowance().cores});
 #else
   static std::atomic<int> count = 1;
 #endif
   return count;
+}
+
+/// A child of `fork` has none of its parent's threads, and OpenMP would wait for them for ever.
+bool team_was_lost() {
+  static std::atomic<bool> forked = false;
+  static const int watching = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  return watching == 0 && forked;
 }
 
 using Clock = std::chrono::steady_clock;
@@ -49,16 +65,30 @@ class TeamAccount {
 }  // namespace
 
 void set_num_threads(int count) {
-  detail::check(count >= 1 && count <= 1024, "set_num_threads: the count must be from 1 to 1024, not {}", count);
+  detail::check(count >= 1 && count <= most_threads, "set_num_threads: the count must be from 1 to {}, not {}",
+                most_threads, count);
   thread_count() = count;
 }
 
 int num_threads() { return thread_count(); }
 
+detail::cpu::LibraryThreads::LibraryThreads(int count) : count_(team_was_lost() ? 1 : count) {
+#ifdef _OPENMP
+  before_ = omp_get_max_threads();
+  omp_set_num_threads(count_);
+#endif
+}
+
+detail::cpu::LibraryThreads::~LibraryThreads() {
+#ifdef _OPENMP
+  omp_set_num_threads(before_);
+#endif
+}
+
 void detail::cpu::run_parts(int parts, void (*task)(const void*, int), const void* context) {
   thread_local TeamAccount account;
   const Clock::time_point start = Clock::now();
-  if (!account.allows_team(start)) {
+  if (team_was_lost() || !account.allows_team(start)) {
     for (int part = 0; part < parts; ++part) task(context, part);
     return;
   }
@@ -70,6 +100,7 @@ void detail::cpu::run_parts(int parts, void (*task)(const void*, int), const voi
   for (int part = 0; part < parts; ++part) {
     const Clock::time_point begun = Clock::now();
     try {
+      const KeepSubnormals exact;
       task(context, part);
     } catch (...) {
       errors[part] = std::current_exception();

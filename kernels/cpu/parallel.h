@@ -20,6 +20,21 @@ void parallel_parts(int parts, const Task& task) {
       parts, [](const void* context, int part) { (*static_cast<const Task*>(context))(part); }, &task);
 }
 
+/// While it lives, a library that the calling thread calls starts at most so many OpenMP threads.
+class LibraryThreads {
+ public:
+  explicit LibraryThreads(int count);
+  ~LibraryThreads();
+  LibraryThreads(const LibraryThreads&) = delete;
+  LibraryThreads& operator=(const LibraryThreads&) = delete;
+
+  int count() const { return count_; }
+
+ private:
+  int count_;
+  int before_ = 1;
+};
+
 /// How many threads to give `count` items that cost about `cost` elements' work each.
 inline int part_count(int64_t count, int64_t cost) {
   const int64_t worth = std::min(count, count * std::max<int64_t>(cost, 1) / elements_per_task);

@@ -1,7 +1,7 @@
-// Kernels that walk along one dimension: reductions, running sums and sorting.
+// Sums, running sums and extremes along the middle of [outer, n, inner].
 #include <numeric>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "parallel.h"
 #include "rows.h"
 
@@ -10,97 +10,219 @@ namespace {
 
 /// Long float32 sums would lose digits, so they are kept in float64.
 template <class T>
-using Total = std::conditional_t<same_type<T, int64_t>, int64_t, double>;
+using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
 
+/// The accumulators of some neighbouring columns. Each kind can `clear`, `add` the values at one step along the reduced
+/// dimension, `merge` a later part's column into one of its own, and `write`.
 template <class T>
-Total<T> sum_run(const View& in, int64_t begin, int64_t end) {
-  T scratch[piece];
-  Total<T> total = 0;
-  for (int64_t first = begin; first < end; first += piece) {
-    const int64_t count = std::min(piece, end - first);
-    const T* values = read_row(in, first, 1, count, scratch);
-#pragma omp simd reduction(+ : total)
-    for (int64_t i = 0; i < count; ++i) total += values[i];
-  }
-  return total;
-}
-
-template <class T>
-void sum_rows(const ReduceArgs& args) {
-  const int64_t rows = args.in.shape[0];
-  const int64_t n = args.in.shape[1];
-  parallel_for(rows, n, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      const int parts = rows == 1 ? part_count(n, 1) : 1;
-      std::vector<Total<T>> shares(parts);
-      parallel_parts(parts, [&](int part) {
-        shares[part] = sum_run<T>(args.in, row * n + n * part / parts, row * n + n * (part + 1) / parts);
-      });
-      const Total<T> total = std::accumulate(shares.begin(), shares.end(), Total<T>{0});
-      write_row(args.out, row, 1, 1, &total);
-    }
-  });
-}
-
-/// Calls `body(outer, first, count)` for runs of neighbouring columns of [outer, n, inner].
-template <class Body>
-void for_column_runs(const Shape& shape, const Body& body) {
-  const int64_t inner = shape[2];
-  const int64_t run = 128;
-  const int64_t runs = ceil_div(inner, run);
-  parallel_for(shape[0] * runs, shape[1] * std::min(run, inner), [&](int64_t begin, int64_t end) {
-    for (int64_t item = begin; item < end; ++item) {
-      const int64_t first = item % runs * run;
-      body(item / runs, first, std::min(run, inner - first));
-    }
-  });
-}
-
-/// Adds up the columns' values, and calls `after(offset)` after each step of the way.
-template <class T, class After>
-void add_down_columns(const View& in, int64_t start, int64_t count, bool reverse, Total<T>* totals, After after) {
-  T scratch[piece];
-  const int64_t n = in.shape[1];
-  std::fill_n(totals, count, 0);
-  for (int64_t step = 0; step < n; ++step) {
-    const int64_t offset = start + (reverse ? n - 1 - step : step) * in.shape[2];
-    const T* values = read_row(in, offset, 1, count, scratch);
+struct Sums {
+  void clear(int64_t count) { std::fill_n(totals, count, 0); }
+  void add(const T* values, int64_t count, int64_t /*step*/) {
     for (int64_t i = 0; i < count; ++i) totals[i] += values[i];
-    after(offset);
   }
-}
-
-template <class T>
-void sum_columns(const ReduceArgs& args) {
-  const Shape& shape = args.in.shape;
-  for_column_runs(shape, [&](int64_t outer, int64_t first, int64_t count) {
-    Total<T> totals[piece];
-    add_down_columns<T>(args.in, outer * shape[1] * shape[2] + first, count, false, totals, [](int64_t) {});
-    write_row(args.out, outer * shape[2] + first, 1, count, totals);
-  });
-}
-
-/// Orders NaN after every number.
-template <class T>
-bool sorts_before(T a, T b) {
-  return a < b || (a == a && b != b);
-}
-
-template <class T>
-void find_extremes(const ReduceArgs& args) {
-  const int64_t n = args.in.shape[1];
-  const int64_t inner = args.in.shape[2];
-  parallel_for(args.out.numel(), n, [&](int64_t begin, int64_t end) {
-    std::vector<T> scratch(n);
-    for (int64_t item = begin; item < end; ++item) {
-      const T* values = read_row(args.in, item / inner * n * inner + item % inner, inner, n, scratch.data());
-      int64_t best = 0;
-      for (int64_t i = 1; i < n && values[best] == values[best]; ++i) {
-        const bool holds = args.combine == Combine::max ? values[i] <= values[best] : values[i] >= values[best];
-        if (!holds) best = i;
+  void merge(int64_t column, const Sums& other, int64_t from, int64_t /*times*/, int64_t /*plus*/) {
+    totals[column] += other.totals[from];
+  }
+  /// Reduces a dense run into one column, at once.
+  void set(int64_t column, const T* values, int64_t count) {
+    Total<T> total = 0;
+    if (count < 16) {
+      for (int64_t i = 0; i < count; ++i) total += values[i];
+    } else {
+      constexpr int64_t chains = 32;
+      Total<T> parts[chains] = {};
+      int64_t at = 0;
+      for (; at + chains <= count; at += chains) {
+        for (int64_t i = 0; i < chains; ++i) parts[i] += values[at + i];
       }
-      write_row(args.out, item, 1, 1, values + best);
-      if (args.positions) args.positions.as<int64_t>()[item] = best;
+#pragma omp simd reduction(+ : total)
+      for (int64_t i = at; i < count; ++i) total += values[i];
+#pragma omp simd reduction(+ : total)
+      for (int64_t i = 0; i < chains; ++i) total += parts[i];  // NOLINT(modernize-loop-convert): OpenMP needs it
+    }
+    totals[column] = total;
+  }
+  void write(const ReduceArgs& args, int64_t offset, int64_t count) const {
+    write_row(args.out, offset, 1, count, totals);
+  }
+
+  Total<T> totals[piece];
+};
+
+/// NaN beats every number, and of equals the first wins.
+template <class T, bool Largest>
+struct Extremes {
+  static bool beats(T value, T best) { return !(Largest ? value <= best : value >= best) & (best == best); }
+
+  void clear(int64_t /*count*/) {}
+  void add(const T* values, int64_t count, int64_t step) {
+    if (step == 0) {
+      std::copy_n(values, count, best);
+      std::fill_n(positions, count, 0);
+      return;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      const bool wins = beats(values[i], best[i]);
+      positions[i] = wins ? step : positions[i];
+      best[i] = wins ? values[i] : best[i];
+    }
+  }
+  /// The other's position p stands for p * times + plus.
+  void merge(int64_t column, const Extremes& other, int64_t from, int64_t times, int64_t plus) {
+    const int64_t position = other.positions[from] * times + plus;
+    const T value = other.best[from];
+    if (!beats(value, best[column]) && (beats(best[column], value) || position > positions[column])) return;
+    best[column] = value;
+    positions[column] = position;
+  }
+  void set(int64_t column, const T* values, int64_t count) {
+    T top = values[0];
+    int64_t position = 0;
+    if (count < 16) {
+      for (int64_t i = 1; i < count; ++i) {
+        const bool wins = beats(values[i], top);
+        position = wins ? i : position;
+        top = wins ? values[i] : top;
+      }
+    } else {
+      int nans = 0;
+      if constexpr (Largest) {
+#pragma omp simd reduction(max : top) reduction(| : nans)
+        for (int64_t i = 0; i < count; ++i) top = values[i] > top ? values[i] : top, nans |= values[i] != values[i];
+      } else {
+#pragma omp simd reduction(min : top) reduction(| : nans)
+        for (int64_t i = 0; i < count; ++i) top = values[i] < top ? values[i] : top, nans |= values[i] != values[i];
+      }
+      if (nans != 0 || wants_positions) {
+        const auto n = static_cast<int>(count);
+        int first = n;
+        const T wanted = nans != 0 ? std::numeric_limits<T>::quiet_NaN() : top;
+#pragma omp simd reduction(min : first)
+        for (int i = 0; i < n; ++i)
+          first = std::min(first, ((values[i] == wanted) | (values[i] != values[i])) != 0 ? i : n);
+        position = first;
+        top = values[first];
+      }
+    }
+    best[column] = top;
+    positions[column] = position;
+  }
+  void write(const ReduceArgs& args, int64_t offset, int64_t count) const {
+    write_row(args.out, offset, 1, count, best);
+    if (args.positions) std::copy_n(positions, count, args.positions.as<int64_t>() + offset);
+  }
+
+  T best[piece];
+  int64_t positions[piece];
+  bool wants_positions = true;
+};
+
+template <class T, class Accumulators>
+class Reducer {
+ public:
+  explicit Reducer(const ReduceArgs& args) : args_(args) {}
+
+  void run() const {
+    if (inner_ == 1 && n_ <= piece) return short_rows();
+    // Few results share out their steps, and many take a thread each.
+    const int64_t width = std::min(inner_, piece);
+    const int64_t items = outer_ * ceil_div(inner_, width);
+    const auto columns = [&](int64_t item, int parts) {
+      const int64_t outer = item / ceil_div(inner_, width);
+      const int64_t first = item % ceil_div(inner_, width) * width;
+      const int64_t count = std::min(width, inner_ - first);
+      const std::unique_ptr<Accumulators[]> shares(parts > 1 ? new Accumulators[parts - 1] : nullptr);
+      Accumulators all;
+      parallel_parts(parts, [&](int part) {
+        steps(part == 0 ? all : shares[part - 1], (outer * n_ + n_ * part / parts) * inner_ + first, count,
+              n_ * (part + 1) / parts - n_ * part / parts);
+      });
+      for (int part = 1; part < parts; ++part) {
+        for (int64_t i = 0; i < count; ++i) all.merge(i, shares[part - 1], i, 1, n_ * part / parts);
+      }
+      all.write(args_, outer * inner_ + first, count);
+    };
+    if (items < num_threads()) {
+      for (int64_t item = 0; item < items; ++item) columns(item, part_count(n_, width));
+      return;
+    }
+    parallel_for(items, n_ * width, [&](int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) columns(item, 1);
+    });
+  }
+
+ private:
+  void prepare(Accumulators& accumulators) const {
+    if constexpr (requires { accumulators.wants_positions; }) accumulators.wants_positions = bool(args_.positions);
+  }
+
+  void short_rows() const {
+    const int64_t at_once = piece / std::max<int64_t>(n_, 1);
+    parallel_for(outer_, n_, [&](int64_t begin, int64_t end) {
+      T scratch[piece];
+      Accumulators results;
+      prepare(results);
+      for (int64_t row = begin; row < end; row += at_once) {
+        const int64_t rows = std::min(at_once, end - row);
+        const T* values = read_row(args_.in, row * n_, 1, rows * n_, scratch);
+        for (int64_t i = 0; i < rows; ++i) results.set(i, values + i * n_, n_);
+        results.write(args_, row, rows);
+      }
+    });
+  }
+
+  /// Reduces `n` steps of `count` columns, from element `start` on.
+  void steps(Accumulators& into, int64_t start, int64_t count, int64_t n) const {
+    T scratch[piece];
+    if (inner_ == 1) {
+      prepare(into);
+      for (int64_t done = 0; done < n; done += piece) {
+        const int64_t length = std::min(piece, n - done);
+        into.set(done == 0 ? 0 : 1, read_row(args_.in, start + done, 1, length, scratch), length);
+        if (done > 0) into.merge(0, into, 1, 1, done);
+      }
+      return;
+    }
+    // Several short rows count as one long one, whose parts are merged afterwards.
+    const int64_t folded = count == inner_ && count <= 64 && n * count >= 4096 ? 256 / count : 1;
+    into.clear(folded * count);
+    for (int64_t step = 0; step * folded < n; ++step) {
+      const int64_t length = std::min(folded, n - step * folded) * count;
+      into.add(read_row(args_.in, start + step * folded * inner_, 1, length, scratch), length, step);
+    }
+    if (folded == 1) return;
+    if constexpr (requires { into.positions; }) {
+      for (int64_t i = 0; i < count; ++i) into.positions[i] *= folded;
+    }
+    for (int64_t i = count; i < folded * count; ++i) into.merge(i % count, into, i, folded, i / count);
+  }
+
+  const ReduceArgs& args_;
+  const int64_t outer_ = args_.in.shape[0], n_ = args_.in.shape[1], inner_ = args_.in.shape[2];
+};
+
+template <class In>
+void scan_as(const ScanArgs& args) {
+  using Out = std::conditional_t<std::is_integral_v<In>, int64_t, In>;
+  constexpr int64_t width = 256;
+  const int64_t n = args.in.shape[1], inner = args.in.shape[2], runs = ceil_div(inner, width);
+  const int64_t start = args.reverse ? (n - 1) * inner : 0, stride = args.reverse ? -inner : inner;
+  const In* in = args.in.as<In>();
+  Out* out = args.out.as<Out>();
+  const auto add = [=](Total<In>& total, int64_t at) { out[at] = convert<Out>(total += convert<Total<In>>(in[at])); };
+  parallel_for(args.in.shape[0] * runs, n * std::min(width, inner), [=](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end && inner == 1; ++row) {
+      Total<In> total = 0;
+      for (int64_t step = 0; step < n; ++step) add(total, row * n + start + step * stride);
+    }
+    for (int64_t item = begin; item < end && inner > 1; ++item) {
+      const int64_t first = item % runs * width, count = std::min(width, inner - first);
+      Total<In> totals[width];
+      std::fill_n(totals, count, 0);
+      for (int64_t step = 0, at = item / runs * n * inner + first + start; step < n; ++step, at += stride) {
+        for (int64_t i = 0; i < count; ++i) add(totals[i], at + i);
+      }
     }
   });
 }
@@ -108,39 +230,17 @@ void find_extremes(const ReduceArgs& args) {
 }  // namespace
 
 void CpuBackend::reduce(const ReduceArgs& args) {
-  with_wide_type(args.in.dtype, [&]<class T>(T) {
-    if (args.combine != Combine::sum) return find_extremes<T>(args);
-    if (args.in.shape[2] == 1) return sum_rows<T>(args);
-    sum_columns<T>(args);
-  });
+  if (args.out.numel() == 0) return;
+  const auto run = [&]<class T>(T) {
+    if (args.combine == Combine::sum) return Reducer<T, Sums<T>>(args).run();
+    if (args.combine == Combine::max) return Reducer<T, Extremes<T, true>>(args).run();
+    Reducer<T, Extremes<T, false>>(args).run();
+  };
+  element_size(args.in.dtype) == 1 ? run(uint8_t{}) : with_wide_type(args.in.dtype, run);
 }
 
 void CpuBackend::scan(const ScanArgs& args) {
-  const Shape& shape = args.in.shape;
-  with_wide_type(args.in.dtype, [&]<class T>(T) {
-    for_column_runs(shape, [&](int64_t outer, int64_t first, int64_t count) {
-      Total<T> totals[piece];
-      add_down_columns<T>(args.in, outer * shape[1] * shape[2] + first, count, args.reverse, totals,
-                          [&](int64_t offset) { write_row(args.out, offset, 1, count, totals); });
-    });
-  });
-}
-
-void CpuBackend::sort(const SortArgs& args) {
-  const int64_t n = args.in.shape[1];
-  with_wide_type(args.in.dtype, [&]<class T>(T) {
-    parallel_for(args.in.shape[0], 16 * n, [&](int64_t begin, int64_t end) {
-      Rows<T> rows(args.in, n);
-      for (int64_t row = begin; row < end; ++row) {
-        const T* values = rows.read(row);
-        int64_t* positions = args.positions.as<int64_t>() + row * n;
-        std::iota(positions, positions + n, 0);
-        std::stable_sort(positions, positions + n, [&](int64_t a, int64_t b) {
-          return args.descending ? sorts_before(values[b], values[a]) : sorts_before(values[a], values[b]);
-        });
-      }
-    });
-  });
+  with_stored_type(args.in.dtype, [&]<class In>(In) { scan_as<In>(args); });
 }
 
 }  // namespace flashgrad::detail::cpu

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "lanes.h"
 #include "parallel.h"
 #include "rows.h"

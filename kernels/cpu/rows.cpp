@@ -1,13 +1,43 @@
 #include "rows.h"
 
-#include "lanes.h"
+#include "lane_math.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
 
 template <class T>
 bool is_plain_row(const View& view, int64_t stride) {
-  return stride == 1 && view.dtype == (same_type<T, float> ? float32 : same_type<T, double> ? float64 : int64);
+  return stride == 1 && view.dtype == (same_type<T, float>     ? float32
+                                       : same_type<T, double>  ? float64
+                                       : same_type<T, int64_t> ? int64
+                                                               : uint8);
+}
+
+template <class To, class From>
+void convert_run(To* to, const From* from, int64_t count) {
+  if constexpr (one_of<To, float, BFloat16> && one_of<From, float, BFloat16> && !same_type<To, From>) {
+    for_lanes<float>(count, [=](int64_t at, auto n) { store_floats(load_floats(from + at, n), to + at, n); });
+  } else {
+    // GCC vectorises bytes, but not bools.
+    using Source = std::conditional_t<same_type<From, bool>, uint8_t, From>;
+    const auto* source = reinterpret_cast<const Source*>(from);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) to[i] = convert<To>(source[i]);
+  }
+}
+
+/// Flattened, since with so many formulas in one file the compiler would stop inlining Eigen's smallest functions.
+template <class Function, class T>
+[[gnu::flatten, gnu::noinline]] void apply(int64_t count, T* out, const T* a, const T* b, const T* c) {
+  if constexpr (std::is_floating_point_v<T>) {
+    using L = Lanes<T>;
+    for_lanes<T>(count, [=](int64_t at, auto n) {
+      Function{}(L::load(a + at, n), L::load(b + at, n), L::load(c + at, n)).store(out + at, n);
+    });
+  } else if constexpr (same_type<T, int64_t> || gives_truth(Function::row)) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) out[i] = Function{}(a[i], b[i], c[i]);
+  }
 }
 
 }  // namespace
@@ -19,6 +49,8 @@ const T* read_row(const View& view, int64_t offset, int64_t stride, int64_t coun
     const Stored* from = view.as<Stored>() + offset;
     if (stride == 0 && count > 0) {
       std::fill_n(scratch, count, convert<T>(*from));
+    } else if (stride == 1) {
+      convert_run(scratch, from, count);
     } else {
       for (int64_t i = 0; i < count; ++i) scratch[i] = convert<T>(from[i * stride]);
     }
@@ -40,23 +72,15 @@ void write_row(const View& view, int64_t offset, int64_t stride, int64_t count, 
   }
   with_stored_type(view.dtype, [&]<class Stored>(Stored) {
     Stored* to = view.as<Stored>() + offset;
+    if (stride == 1) return convert_run(to, values, count);
     for (int64_t i = 0; i < count; ++i) to[i * stride] = convert<Stored>(values[i]);
   });
 }
 
 template <class T>
 void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b, const T* c) {
-  with_formula<T>(formula, [=]<class Function>(Function function) {
-    const T* second = Function::operands > 1 ? b : a;
-    const T* third = Function::operands > 2 ? c : a;
-    if constexpr (same_type<T, int64_t>) {
-      for (int64_t i = 0; i < count; ++i) out[i] = function(a[i], second[i], third[i]);
-    } else {
-      using L = Lanes<T>;
-      for_lanes<T>(count, [=](int64_t at, auto n) {
-        function(L::load(a + at, n), L::load(second + at, n), L::load(third + at, n)).store(out + at, n);
-      });
-    }
+  with_formula<std::conditional_t<std::is_integral_v<T>, int64_t, T>>(formula, [=]<class Function>(Function) {
+    apply<Function>(count, out, a, Function::operands > 1 ? b : a, Function::operands > 2 ? c : a);
   });
 }
 
@@ -87,6 +111,7 @@ void drop_row(const Dropout& dropout, int64_t first, int64_t count, T* out, cons
 FG_INSTANTIATE(float)
 FG_INSTANTIATE(double)
 FG_INSTANTIATE(int64_t)
+FG_INSTANTIATE(uint8_t)
 template void drop_row(const Dropout&, int64_t, int64_t, float*, const float*);
 template void drop_row(const Dropout&, int64_t, int64_t, double*, const double*);
 

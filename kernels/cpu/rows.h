@@ -3,16 +3,16 @@
 
 #include <vector>
 
+#include "../backend/view.h"
 #include "../portable/formulas.h"
 #include "../portable/random.h"
-#include "../view.h"
 
 namespace flashgrad::detail::cpu {
 
 /// Elements that a kernel takes at a time: few enough that converted operands stay in the first-level cache.
 inline constexpr int64_t piece = 1024;
 
-// In all of these, T is float, double or int64_t.
+// In all of these, T is float, double, int64_t or uint8_t.
 
 /// `count` values of `view`, `stride` apart from element `offset` on. Returns the view's own memory if that already has
 /// the form, and otherwise `scratch`.
@@ -26,7 +26,7 @@ T* row_target(const View& view, int64_t offset, int64_t stride, T* scratch);
 template <class T>
 void write_row(const View& view, int64_t offset, int64_t stride, int64_t count, const T* values);
 
-/// out[i] = formula(a[i], b[i], c[i]), vectorised.
+/// out[i] = formula(a[i], b[i], c[i]), vectorised. For uint8_t, the formula must give a truth.
 template <class T>
 void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b = nullptr, const T* c = nullptr);
 
@@ -71,33 +71,5 @@ inline int64_t offset_of(const View& view, int64_t index, int rank) {
   }
   return rank > 0 ? offset + index * view.strides[0] : 0;
 }
-
-/// Up to `piece` elements of one row of a shape, whose rows are counted through all dimensions but the last.
-struct Piece {
-  int64_t row, column, count;
-
-  static int64_t count_in(const Shape& shape) { return shape.numel() / shape.back() * ceil_div(shape.back(), piece); }
-  static Piece at(const Shape& shape, int64_t index) {
-    const int64_t in_row = ceil_div(shape.back(), piece);
-    const int64_t column = index % in_row * piece;
-    return {index / in_row, column, std::min(piece, shape.back() - column)};
-  }
-
-  int64_t offset_in(const View& view) const {
-    return offset_of(view, row, view.shape.size() - 1) + column * view.strides.back();
-  }
-  template <class T>
-  const T* read(const View& view, T* scratch) const {
-    return read_row(view, offset_in(view), view.strides.back(), count, scratch);
-  }
-  template <class T>
-  T* target(const View& view, T* scratch) const {
-    return row_target(view, offset_in(view), view.strides.back(), scratch);
-  }
-  template <class T>
-  void write(const View& view, const T* values) const {
-    write_row(view, offset_in(view), view.strides.back(), count, values);
-  }
-};
 
 }  // namespace flashgrad::detail::cpu

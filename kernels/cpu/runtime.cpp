@@ -1,12 +1,12 @@
 // The host as a device.
-#include <unistd.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "../check.h"
+#include "../runtime/machine.h"
+#include "onednn/onednn.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
@@ -18,13 +18,6 @@ constexpr bool caching = true;
 #endif
 
 constexpr size_t alignment = 64;
-
-int64_t memory_limit() {
-  int64_t limit = static_cast<int64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  int64_t container = 0;
-  if (std::ifstream("/sys/fs/cgroup/memory.max") >> container) limit = std::min(limit, container);
-  return limit;
-}
 
 std::string processor_name() {
   std::ifstream info("/proc/cpuinfo");
@@ -38,7 +31,12 @@ class CpuRuntime final : public Runtime {
  public:
   CpuRuntime() : Runtime({.caches = caching, .smallest_step = alignment, .sizes_per_doubling = 8}) {}
 
-  DeviceInfo info() override { return {.name = processor_name(), .processors = num_threads(), .memory_bytes = limit_}; }
+  DeviceInfo info() override {
+    return {.name = name_,
+            .processors = num_threads(),
+            .memory_bytes = limit_,
+            .fast_bfloat16 = onednn::multiplies_bfloat16()};
+  }
   void upload(void* device, const void* host, size_t bytes) override { std::memcpy(device, host, bytes); }
   void download(void* host, const void* device, size_t bytes) override { std::memcpy(host, device, bytes); }
   void synchronize() override {}
@@ -59,6 +57,7 @@ class CpuRuntime final : public Runtime {
                    format_bytes(stats.used_bytes), format_bytes(limit_));
   }
 
+  const std::string name_ = processor_name();
   const int64_t limit_ = memory_limit();
 };
 

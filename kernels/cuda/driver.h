@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "../arguments.h"
+#include "../backend/arguments.h"
 #include "../device.h"
-#include "../graph.h"
+#include "../runtime/graph.h"
 
 namespace flashgrad::detail::cuda {
 struct TensorMap;

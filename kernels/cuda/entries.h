@@ -1,7 +1,7 @@
 // Keys with payloads, which sort.cu sorts.
 #pragma once
 
-#include "../runtime.h"
+#include "../runtime/runtime.h"
 
 namespace flashgrad::detail::cuda {
 

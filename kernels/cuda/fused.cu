@@ -1,6 +1,6 @@
 #include "fused.h"
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "../expr/fused.h"
 #include "../expr/printer.h"
 #include "jit.h"

@@ -5,7 +5,7 @@
 #include <bit>
 #include <initializer_list>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "launch.h"
 #include "pack.h"
 #include "quick.h"

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "../kernel_cache.h"
+#include "../runtime/kernel_cache.h"
 
 namespace flashgrad::detail::cuda {
 

@@ -104,7 +104,9 @@ template <class Apply>
 inline constexpr bool is_fast =
     one_of<Apply, math::formula_copy, math::formula_add, math::formula_sub, math::formula_mul, math::formula_div,
            math::formula_multiply_add, math::formula_lerp, math::formula_relu, math::formula_silu, math::formula_gelu,
-           math::formula_gelu_backward, math::formula_relu_squared, math::formula_relu_squared_backward>;
+           math::formula_gelu_backward, math::formula_relu_squared, math::formula_relu_squared_backward,
+           math::formula_square, math::formula_square_backward, math::formula_relu_backward,
+           math::formula_tanh_backward, math::formula_sigmoid_backward, math::formula_silu_backward>;
 
 bool repeats_in_rows(const View& view) { return !view || view.strides.back() == 0; }
 

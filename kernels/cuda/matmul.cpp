@@ -1,5 +1,5 @@
 // Sends each product to the kernel that serves it.
-#include "../matmul_fallbacks.h"
+#include "../backend/matmul_fallbacks.h"
 #include "driver.h"
 #include "hopper/product.h"
 

@@ -98,7 +98,9 @@ struct Norm : KernelOf<block_threads, 2> {
       });
       return team.sum(total) / static_cast<W>(width);
     };
-    const W mean = rms ? W(0) : average([](W value) { return value; });
+    // The sum of a row far from 0 loses the digits of its spread, which a second pass brings back.
+    const W rough = rms ? W(0) : average([](W value) { return value; });
+    const W mean = rms ? W(0) : rough + average([&](W value) { return value - rough; });
     const W scale = 1 / math::sqrt(average([&](W value) { return (value - mean) * (value - mean); }) + eps);
     if (row < rows && team.member() == 0) store(statistics + 2 * row, Pack<W, 2>{{mean, scale}});
 

@@ -1,7 +1,7 @@
 // The GPU's memory and queue, and the ways into the CUDA back end.
 #include <atomic>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "../check.h"
 #include "driver.h"
 #include "index_error.h"

@@ -1,5 +1,7 @@
 // Forward-mode differentiation. An expression has few variables, and this way `where` picks the derivative of the
 // branch that it took, so a NaN in the other does no harm.
+#include <set>
+
 #include "../check.h"
 #include "program.h"
 
@@ -22,17 +24,23 @@ class Rules {
       case F::where:
         return choose(a, db, dc);
       case F::maximum:
-        return choose(op(F::less, a, b), db, da);
-      case F::minimum:
-        return choose(op(F::less, b, a), db, da);
+      case F::minimum: {
+        const Value tied = program_[y].slot == tie_goes_to_bound ? db : times(plus(da, db), real(0.5));
+        const Value b_wins = formula == F::maximum ? op(F::less, a, b) : op(F::less, b, a);
+        return choose(b_wins, db, choose(op(F::equal, a, b), tied, da));
+      }
+      case F::relu:
+        return choose(op(F::less_equal, y, real(0)), no_value, da);
       case F::add:
         return plus(da, db);
       case F::sub:
         return plus(da, negative(db));
       case F::mul:
         return plus(times(da, b), times(db, a));
-      case F::div:
-        return op(F::div, plus(da, negative(times(db, y))), b);
+      case F::div: {
+        const Value slope = plus(da, negative(times(db, y)));
+        return unless_shut(slope, op(F::div, slope, b));
+      }
       case F::remainder:
         return plus(da, negative(times(db, op(F::floor_divide, a, b))));
       case F::pow: {
@@ -45,6 +53,11 @@ class Rules {
     }
   }
 
+  Value times(Value slope, Value factor) {
+    if (slope == no_value || factor == no_value) return no_value;
+    return program_.is_literal(slope, 1) ? factor : unless_shut(slope, op(F::mul, slope, factor));
+  }
+
  private:
   Value unary_slope(Formula formula, Value x, Value y) {
     switch (formula) {
@@ -52,8 +65,6 @@ class Rules {
         return real(-1);
       case F::abs:
         return op(F::sign, x);
-      case F::relu:
-        return op(F::sign, y);
       case F::exp:
         return y;
       case F::expm1:
@@ -99,23 +110,32 @@ class Rules {
 
   Value real(double value) { return program_.literal(value); }
   Value op(Formula formula, Value a, Value b = no_value) { return a == no_value ? a : program_.apply(formula, a, b); }
-  Value negative(Value x) { return op(F::neg, x); }
-  Value plus(Value a, Value b) { return a == no_value ? b : b == no_value ? a : op(F::add, a, b); }
-  Value times(Value slope, Value factor) {
-    if (slope == no_value || factor == no_value) return no_value;
-    return program_.is_literal(slope, 1) ? factor : op(F::mul, slope, factor);
+  Value negative(Value x) { return gated_if(gated_.contains(x), op(F::neg, x)); }
+  Value plus(Value a, Value b) {
+    if (a == no_value || b == no_value) return a == no_value ? b : a;
+    return gated_if(gated_.contains(a) || gated_.contains(b), op(F::add, a, b));
   }
   Value choose(Value condition, Value a, Value b) {
     if (a == b) return a;
-    return program_.apply(F::where, condition, a == no_value ? real(0) : a, b == no_value ? real(0) : b);
+    return gated_if(true,
+                    program_.apply(F::where, condition, a == no_value ? real(0) : a, b == no_value ? real(0) : b));
+  }
+  /// A slope that a gate has shut stays 0, even where a later factor is infinite, as in sqrt(relu(x)).
+  Value unless_shut(Value slope, Value scaled) {
+    return gated_.contains(slope) ? choose(slope, scaled, no_value) : scaled;
+  }
+  Value gated_if(bool gated, Value slope) {
+    if (gated) gated_.insert(slope);
+    return slope;
   }
 
   Program& program_;
+  std::set<Value> gated_;
 };
 
 }  // namespace
 
-Value differentiate(Program& program, Value result, Value by) {
+Value differentiate(Program& program, Value result, Value by, Value incoming) {
   Rules rules(program);
   std::vector<Value> slopes(program.size(), no_value);
   const auto slope_of = [&](Value value) { return value == no_value ? no_value : slopes[value]; };
@@ -130,7 +150,7 @@ Value differentiate(Program& program, Value result, Value by) {
       slopes[value] = rules.derivative(value, known);
     }
   }
-  return slopes[result];
+  return incoming == no_value ? slopes[result] : rules.times(slopes[result], incoming);
 }
 
 }  // namespace flashgrad::detail

@@ -7,8 +7,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-bool gives_truth(Formula formula) { return formula >= Formula::equal && formula <= Formula::logical_or; }
-
 }  // namespace
 
 bool Program::is_literal(Value value, double number) const {
@@ -131,9 +129,9 @@ Value Program::as_truth(Value x) {
   return from.integer && gives_truth(source.formula) ? x : apply(Formula::not_equal, x, literal(0));
 }
 
-Value Program::apply(Formula formula, Value a, Value b, Value c) {
+Value Program::apply(Formula formula, Value a, Value b, Value c, int slot) {
   if (formula == Formula::where) a = as_truth(a);
-  Instruction instruction{.integer = is_exact(formula), .formula = formula, .operands = {a, b, c}};
+  Instruction instruction{.integer = is_exact(formula), .formula = formula, .operands = {a, b, c}, .slot = slot};
   for (const Value operand : instruction.operands) {
     if (operand != no_value && !instructions_[operand].integer) instruction.integer = false;
   }

@@ -5,15 +5,18 @@
 #include <map>
 #include <vector>
 
+#include "../backend/view.h"
 #include "../number.h"
 #include "../portable/program.h"
-#include "../view.h"
 
 namespace flashgrad::detail {
 
 /// An instruction's place in its program, which also names its result.
 using Value = int;
 inline constexpr Value no_value = -1;
+
+/// As the slot of a maximum or minimum: it is one side of a clamp. Otherwise a tie shares the gradient evenly.
+inline constexpr int tie_goes_to_bound = 1;
 
 struct Instruction {
   enum class Kind : unsigned char {
@@ -72,7 +75,7 @@ class Program {
   /// The integer 1 or 0.
   Value as_truth(Value x);
   /// Promotes the operands. Comparisons and logic give integers.
-  Value apply(Formula formula, Value a, Value b = no_value, Value c = no_value);
+  Value apply(Formula formula, Value a, Value b = no_value, Value c = no_value, int slot = 0);
   /// The size of a captured tensor's dimension, less 1.
   Value last_index(int tensor, int dim);
   /// Where a read's element would lie if its tensor were contiguous, as its gradient is.
@@ -95,7 +98,7 @@ class Program {
   std::map<std::array<int, 3>, Value> layout_numbers_;
 };
 
-/// d result / d by, where `by` is a real input or a read; `no_value` if that is 0 everywhere.
-Value differentiate(Program& program, Value result, Value by);
+/// d result / d by, times `incoming` if that is given. `by` is a real input or a read. `no_value` stands for 0.
+Value differentiate(Program& program, Value result, Value by, Value incoming = no_value);
 
 }  // namespace flashgrad::detail

@@ -1,11 +1,11 @@
 // The CUDA back end of a build without the toolkit: it only says why there is none.
 #include <filesystem>
 
-#include "../backend.h"
+#include "../backend/backend.h"
 #include "../check.h"
-#include "../collectives.h"
-#include "../graph.h"
-#include "../stopwatch.h"
+#include "../distributed/collectives.h"
+#include "../runtime/graph.h"
+#include "../runtime/stopwatch.h"
 
 namespace flashgrad::detail::cuda {
 

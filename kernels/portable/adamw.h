@@ -17,10 +17,12 @@ struct AdamWStep {
 
 template <class T>
 struct AdamWRule {
-  T mean_rate, square_rate, eps, shrink, step_size, root_correction;
+  T beta1, beta2, mean_rate, square_rate, eps, shrink, step_size, root_correction;
 
   FG_PORTABLE explicit AdamWRule(const AdamWStep& s)
-      : mean_rate(T(1 - s.beta1)),
+      : beta1(T(s.beta1)),
+        beta2(T(s.beta2)),
+        mean_rate(T(1 - s.beta1)),
         square_rate(T(1 - s.beta2)),
         eps(T(s.eps)),
         shrink(T(s.shrink)),
@@ -29,8 +31,9 @@ struct AdamWRule {
 
   FG_PORTABLE void update(T& value, T& mean, T& square, T grad) const {
     using math::sqrt;
-    mean = mean + mean_rate * (grad - mean);
-    square = square + square_rate * (grad * grad - square);
+    // A difference from the old moment would lose a gradient that is far smaller, and a bare square might overflow.
+    mean = beta1 * mean + mean_rate * grad;
+    square = beta2 * square + square_rate * grad * grad;
     value = value * shrink - step_size * mean / (sqrt(square) * root_correction + eps);
   }
 };

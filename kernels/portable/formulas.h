@@ -11,6 +11,7 @@
   X(neg,          1, -a)                                                 \
   X(abs,          1, select(a <= T(0), T(0) - a, a))                     \
   X(sign,         1, select(a > T(0), T(1), select(a < T(0), T(-1), T(0)))) \
+  X(square,       1, a * a)                                              \
   X(relu,         1, select(a < T(0), T(0), a))                          \
   X(relu_squared, 1, select(a < T(0), T(0), a * a))                      \
   X(add,          2, a + b)                                              \
@@ -30,7 +31,7 @@
   X(multiply_add, 3, a * b + c)                                          \
   X(where,        3, select(a != T(0), b, c))
 
-// In a `_backward` row, a is the output's gradient and b the input.
+// In a `_backward` row, a is the output's gradient, and b the input or the output, whichever the op saves.
 #define FG_REAL_FORMULAS(X)                                              \
   X(exp,          1, exp(a))                                             \
   X(expm1,        1, expm1(a))                                           \
@@ -48,11 +49,23 @@
   X(sigmoid,      1, sigmoid(a))                                         \
   X(silu,         1, a * sigmoid(a))                                     \
   X(softplus,     1, select(a > T(20), a, log1p(exp(a))))                \
+  X(logsigmoid,   1, select(a < T(0), a, T(0)) - log1p(exp(select(a < T(0), a, -a)))) \
   X(gelu,         1, a * gelu_gate(a))                                   \
   X(div,          2, a / b)                                              \
+  X(leaky_relu,   2, select(a > T(0), a, a * b))                         \
+  X(elu,          2, select(a > T(0), a, b * expm1(a)))                  \
+  X(square_backward,       2, T(2) * a * b)                              \
+  X(relu_backward,         2, select(b <= T(0), T(0), a))                \
+  X(tanh_backward,         2, a * (T(1) - b * b))                        \
+  X(sigmoid_backward,      2, a * (b * (T(1) - b)))                      \
+  X(silu_backward,         2, a * silu_slope(b))                         \
+  X(softplus_backward,     2, a * sigmoid(b))                            \
+  X(logsigmoid_backward,   2, a * sigmoid(-b))                           \
+  X(leaky_relu_backward,   3, select(b > T(0), a, a * c))                \
+  X(elu_backward,          3, select(b > T(0), a, a * c * exp(b)))       \
   X(gelu_backward,         2, a * gelu_slope(b))                         \
   X(relu_squared_backward, 2, select(b <= T(0), T(0), T(2) * a * b))     \
-  X(lerp,         3, a + c * (b - a))
+  X(lerp,         3, select(c < T(0.5), a + c * (b - a), b - (T(1) - c) * (b - a)))
 // clang-format on
 
 #define FG_FORMULAS(X) FG_EXACT_FORMULAS(X) FG_REAL_FORMULAS(X)
@@ -69,6 +82,7 @@ enum class Formula : unsigned char {
 namespace math {
 #define FG_ROW(name, count, expression)                                                         \
   struct formula_##name {                                                                       \
+    static constexpr Formula row = Formula::name;                                               \
     static constexpr int operands = count;                                                      \
     template <class T>                                                                          \
     FG_PORTABLE T operator()(T a, [[maybe_unused]] T b = {}, [[maybe_unused]] T c = {}) const { \
@@ -108,6 +122,7 @@ constexpr const char* formula_name(Formula formula) {
   return names[static_cast<int>(formula)];
 }
 
+constexpr bool gives_truth(Formula formula) { return formula >= Formula::equal && formula <= Formula::logical_or; }
 constexpr bool is_exact(Formula formula) { return formula <= Formula::where; }
 #endif
 

@@ -48,6 +48,12 @@ FG_PORTABLE T sigmoid(T x) {
   return T(1) / (T(1) + exp(-x));
 }
 
+template <class T>
+FG_PORTABLE T silu_slope(T x) {
+  const T gate = sigmoid(x);
+  return gate * (T(1) + x * (T(1) - gate));
+}
+
 // Division rounds down and the remainder takes the divisor's sign, as in Python. An integer divisor of 0 gives 0,
 // because a kernel can neither trap nor throw.
 FG_PORTABLE int64_t remainder(int64_t a, int64_t b) {
@@ -65,7 +71,9 @@ FG_PORTABLE T remainder(T a, T b) {
 }
 template <class T>
 FG_PORTABLE T floor_divide(T a, T b) {
-  return select(b == T(0), a / b, rint((a - remainder(a, b)) / b));
+  const T rest = fmod(a, b);
+  const T borrow = select(rest * select(b < T(0), T(-1), T(1)) < T(0), T(1), T(0));
+  return select(b == T(0), a / b, rint((a - rest) / b) - borrow);
 }
 
 FG_PORTABLE int64_t pow(int64_t base, int64_t exponent) {

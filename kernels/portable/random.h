@@ -16,6 +16,9 @@ struct RandomWords {
   uint32_t word[4];
 };
 
+inline constexpr uint32_t philox_factor0 = 0xD2511F53U, philox_factor1 = 0xCD9E8D57U;
+inline constexpr uint32_t philox_step0 = 0x9E3779B9U, philox_step1 = 0xBB67AE85U;
+
 /// Philox4x32-10.
 FG_PORTABLE RandomWords random_words(RandomKey key, uint64_t position) {
   RandomWords x = {{uint32_t(position), uint32_t(position >> 32), uint32_t(key.draw), uint32_t(key.draw >> 32)}};
@@ -23,11 +26,11 @@ FG_PORTABLE RandomWords random_words(RandomKey key, uint64_t position) {
   auto high_key = uint32_t(key.seed >> 32);
   FG_UNROLL
   for (int round = 0; round < 10; ++round) {
-    const uint64_t a = uint64_t{0xD2511F53U} * x.word[0];
-    const uint64_t b = uint64_t{0xCD9E8D57U} * x.word[2];
+    const uint64_t a = uint64_t{philox_factor0} * x.word[0];
+    const uint64_t b = uint64_t{philox_factor1} * x.word[2];
     x = {{uint32_t(b >> 32) ^ x.word[1] ^ low_key, uint32_t(b), uint32_t(a >> 32) ^ x.word[3] ^ high_key, uint32_t(a)}};
-    low_key += 0x9E3779B9U;
-    high_key += 0xBB67AE85U;
+    low_key += philox_step0;
+    high_key += philox_step1;
   }
   return x;
 }

@@ -146,13 +146,15 @@ TEST(Gradcheck, NamesTheInputTheElementAndBothValues) {
       gradcheck([](const Tensors& in) { return in[0] + cube(in[1], 2); }, {variable({1, 1}), variable({0, 2})});
   EXPECT_FALSE(result);
   EXPECT_EQ(result.message,
-            "gradcheck: input 1, element [1], for output element [1]: backward gives 8, finite differences give 12");
+            "gradcheck: input 1, element [1], for output element [1]: backward gives 8, finite differences give 12\n"
+            "  input 1: 1 of 4 entries differ, and backward is off by a constant factor of 0.666667");
 }
 
 TEST(Gradcheck, NoticesACutGraphAndRefusesFloat32) {
   EXPECT_FALSE(gradcheck([](const Tensors& in) { return detach(in[0]); }, {variable({1})}));
-  EXPECT_TRUE(throws([] { gradcheck([](const Tensors& in) { return in[0]; }, {ones({1}, {.requires_grad = true})}); },
-                     {"input 0", "float32"}));
+  EXPECT_TRUE(throws(
+      [] { std::ignore = gradcheck([](const Tensors& in) { return in[0]; }, {ones({1}, {.requires_grad = true})}); },
+      {"input 0", "float32"}));
 }
 
 TEST(CustomOp, IsHeldToItsContract) {

@@ -11,7 +11,7 @@ foreach(page ${pages})
   add_custom_command(OUTPUT ${name}.cpp DEPENDS ${page} extract.cmake VERBATIM
     COMMAND ${CMAKE_COMMAND} -DPAGE=${page} -DOUTPUT=${name}.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/extract.cmake)
   add_executable(doc-${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
-  target_link_libraries(doc-${name} PRIVATE flashgrad flashgrad_warnings Eigen3::Eigen $<TARGET_NAME_IF_EXISTS:flashgrad_gpt>)
+  target_link_libraries(doc-${name} PRIVATE flashgrad flashgrad_flags Eigen3::Eigen $<TARGET_NAME_IF_EXISTS:flashgrad_gpt>)
   # Pages name results that they never use, and state facts with assert.
   target_compile_options(doc-${name} PRIVATE -Wno-unused -UNDEBUG)
   set_target_properties(doc-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -7,7 +7,7 @@ foreach(folder kernels tensor autograd ops nn examples bench tests docs cmake)
   list(APPEND files ${below})
 endforeach()
 # Files of a user's project, of the toolkit, or that the build makes.
-set(foreign main.cpp nccl.h)
+set(foreign nccl.h)
 list(TRANSFORM foreign PREPEND /)
 string(REPLACE /examples/gpt/ /flashgrad/gpt/ installed "${files}")
 set(known "${files};${installed};${foreign};/flashgrad/flashgrad.h;/flashgrad/eigen.h;")

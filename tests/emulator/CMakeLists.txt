@@ -11,7 +11,7 @@ add_library(flashgrad_emulated_platform INTERFACE)
 target_include_directories(flashgrad_emulated_platform INTERFACE ${PROJECT_SOURCE_DIR}/kernels)
 target_compile_definitions(flashgrad_emulated_platform INTERFACE
   FLASHGRAD_PTX_HEADER="../../tests/emulator/emulated_ptx.h")
-target_link_libraries(flashgrad_emulated_platform INTERFACE flashgrad_warnings fmt::fmt)
+target_link_libraries(flashgrad_emulated_platform INTERFACE flashgrad_flags fmt::fmt)
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)

@@ -5,10 +5,10 @@
 #include <limits>
 #include <mutex>
 
+#include "backend/matmul_fallbacks.h"
 #include "block.h"
 #include "check.h"
 #include "enqueue.h"
-#include "matmul_fallbacks.h"
 #include "memory.h"
 #include "settings.h"
 

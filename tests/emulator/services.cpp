@@ -1,7 +1,7 @@
 // Timing and communication for the emulated card, whose memory and clock are the host's.
-#include "collectives.h"
+#include "distributed/collectives.h"
 #include "enqueue.h"
-#include "stopwatch.h"
+#include "runtime/stopwatch.h"
 
 namespace flashgrad::detail::cuda {
 namespace {

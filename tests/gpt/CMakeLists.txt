@@ -1,14 +1,17 @@
+# One program of tests for each folder of examples/gpt.
 if(NOT TARGET flashgrad-gpt)
   return()
 endif()
 
-flashgrad_tests(gpt DEVICES)
-target_link_libraries(test-gpt PRIVATE flashgrad_gpt)
-add_dependencies(test-gpt flashgrad-gpt)
-
-set(mpirun "")
-if(TARGET flashgrad_mpi AND MPIEXEC_EXECUTABLE)
-  string(JOIN " " mpirun env ${FLASHGRAD_MPI_ENVIRONMENT} ${MPIEXEC_EXECUTABLE})
-endif()
-set_property(SOURCE program_test.cpp PROPERTY COMPILE_DEFINITIONS
-  FLASHGRAD_GPT_PROGRAM="$<TARGET_FILE:flashgrad-gpt>" FLASHGRAD_MPIRUN="${mpirun}")
+foreach(folder model train)
+  flashgrad_tests(gpt-${folder} FOLDER ${folder} DEVICES)
+endforeach()
+foreach(folder cli report store text)
+  flashgrad_tests(gpt-${folder} FOLDER ${folder})
+endforeach()
+foreach(folder cli model report store text train)
+  target_link_libraries(test-gpt-${folder} PRIVATE flashgrad_program_testing Threads::Threads)
+endforeach()
+target_link_libraries(test-gpt-report PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(test-gpt-cli PRIVATE FLASHGRAD_OWN_GPT="$<TARGET_FILE:own-gpt>")
+add_dependencies(test-gpt-cli own-gpt)

@@ -1,7 +1,8 @@
 // Memory, the kernel cache and the profiler.
-#include <flashgrad/kernels/kernel_cache.h>
+#include <flashgrad/kernels/runtime/kernel_cache.h>
 
 #include <atomic>
+#include <set>
 #include <thread>
 
 #include "testing.h"
@@ -167,6 +168,16 @@ TEST_P(Profile, CountsTheWorkOfACapturedStep) {
     EXPECT_NE(profiler.table(3).find(part), std::string::npos) << part;
   }
   EXPECT_TRUE(throws([&] { profiler.table(0); }, {"steps", "0"}));
+}
+
+TEST_P(Profile, NamesTheOpThatTheProgramCalled) {
+  const Tensor x = ones({4, 3}, on(float32, true)), incoming = ones({4}, on());
+  const Profiler profiler;
+  grad({var(x, 1)}, {x}, {.grad_outputs = {incoming}});
+  std::set<std::string> callers;
+  for (const ProfileEntry& entry : profiler.entries_by_op()) callers.insert(entry.name.substr(0, entry.name.find(':')));
+  callers.erase("summing gradients");
+  EXPECT_EQ(callers, (std::set<std::string>{"var", "var backward"}));
 }
 
 TEST_P(Profile, TheNewestProfilerCounts) {

@@ -1,10 +1,13 @@
 add_library(flashgrad_op_table OBJECT table/cases.cpp table/rows.cpp)
-target_link_libraries(flashgrad_op_table PRIVATE flashgrad flashgrad_warnings)
+target_link_libraries(flashgrad_op_table PRIVATE flashgrad flashgrad_flags)
 flashgrad_optimize(flashgrad_op_table 0)
 
 flashgrad_tests(ops DEVICES)
 target_link_libraries(test-ops PRIVATE flashgrad_op_table Eigen3::Eigen)
 set_source_files_properties(table_test.cpp PROPERTIES COMPILE_DEFINITIONS FLASHGRAD_SOURCES="${PROJECT_SOURCE_DIR}")
+
+add_test(NAME ops-without-onednn COMMAND test-ops --gtest_filter=OpTable.Holds*:OpTable.MatchesPyTorch)
+set_tests_properties(ops-without-onednn PROPERTIES LABELS cpu ENVIRONMENT FLASHGRAD_ONEDNN=0)
 
 # Hands the table to tests/fixtures/ops.py.
 flashgrad_program(export-op-cases EXCLUDE_FROM_ALL table/export.cpp)

@@ -1,5 +1,7 @@
 // What the op table cannot say: type promotion, which ops share memory, and the laws of random ops.
 #include <cmath>
+#include <numeric>
+#include <random>
 
 #include "testing.h"
 
@@ -7,6 +9,49 @@ namespace flashgrad::test {
 namespace {
 
 FG_DEVICE_SUITE(Promotion);
+
+TEST(Sorting, IsStableWhereValuesDifferOnlyInTheirLastBits) {
+  std::mt19937_64 random(1);
+  for (const int64_t count : {33, 1000, 20000}) {
+    std::vector<int64_t> values(count);
+    for (int64_t& value : values) value = (static_cast<int64_t>(random() % 7) - 3) * (int64_t{1} << 50) + random() % 50;
+    std::vector<int64_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](int64_t i) { return values[i]; });
+    for (const DType dtype : {int64, float64}) {
+      const Tensor x = to(tensor(values, {count}), dtype);
+      EXPECT_EQ(argsort(x).to_vector<int64_t>(), order);
+      for (const int64_t k : {5, 33})
+        EXPECT_EQ(topk(x, k, 0, false).indices.to_vector<int64_t>(), std::vector(order.begin(), order.begin() + k));
+    }
+  }
+}
+
+TEST(Indexing, TellsAReversedRunFromOneThatOnlyEndsAsSuch) {
+  const Tensor x = arange(0, 40, 1, {int64});
+  for (const int64_t first : {39, 36}) {
+    std::vector<int64_t> order(37);
+    std::iota(order.rbegin(), order.rend(), first - 36);
+    EXPECT_EQ(index_select(x, 0, tensor(order, {37})).to_vector<int64_t>(), order);
+    std::swap(order[3], order[20]);
+    EXPECT_EQ(index_select(x, 0, tensor(order, {37})).to_vector<int64_t>(), order);
+  }
+  EXPECT_THROW(index_select(x, 0, arange(40, 3, -1, {int64})), Error);
+  EXPECT_THROW(index_select(x, 0, arange(35, -2, -1, {int64})), Error);
+}
+
+TEST(PromotionTable, IsTheSameInAnyOrderAndLosesNoKind) {
+  const std::array all = {boolean, uint8, uint16, int32, int64, bfloat16, float32, float64};
+  for (const DType a : all) {
+    EXPECT_EQ(detail::promote(a, a), a);
+    for (const DType b : all) {
+      const DType both = detail::promote(a, b);
+      EXPECT_EQ(detail::promote(b, a), both);
+      EXPECT_EQ(is_floating(both), is_floating(a) || is_floating(b));
+      for (const DType c : all) EXPECT_EQ(detail::promote(both, c), detail::promote(a, detail::promote(b, c)));
+    }
+  }
+}
 
 TEST_P(Promotion, FollowsPyTorch) {
   const auto vector = [](DType dtype) { return ones({2}, on(dtype)); };

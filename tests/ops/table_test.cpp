@@ -62,7 +62,8 @@ Tensors evaluate(const OpCase& op, const Setting& setting = {}) {
   return results;
 }
 
-// Errors count against the typical size of the elements, since one that is small by cancellation cannot be more exact.
+// `matches_pytorch` vouches for the NaNs. Errors count against the typical size of the elements, since one that is
+// small by cancellation cannot be more exact.
 AssertionResult agree(const Tensors& actual, const Tensors& expected, const Setting& setting) {
   if (actual.size() != expected.size()) return AssertionFailure() << "only one side has gradients";
   for (size_t i = 0; i < actual.size(); ++i) {
@@ -72,7 +73,7 @@ AssertionResult agree(const Tensors& actual, const Tensors& expected, const Sett
     const double typical = wanted.numel() == 0 ? 0 : mean(where(sizes < 1e3, sizes, 0)).item();
     const double rounding = setting.dtype == float64 ? 1e-13 : setting.dtype == float32 ? 3e-6 : 0.02;
     const double tolerance = is_floating(wanted.dtype()) ? rounding * std::max(1.0, typical) : 0;
-    if (AssertionResult result = close(actual[i], wanted, tolerance); !result) {
+    if (AssertionResult result = close(actual[i], wanted, tolerance, nan_matches); !result) {
       return result << " in result " << i << ", " << name(setting.dtype) << (setting.strided ? ", strided" : "");
     }
   }
@@ -105,7 +106,7 @@ AssertionResult matches_pytorch(const OpCase& op) {
   Tensors digests = results;
   for (Tensor& result : digests) result = digest(result);
   // Integer inputs give float32 results, which two libraries may round differently.
-  return close(cat(digests), stored->second, results[0].dtype() == float32 ? 1e-6 : 1e-11);
+  return close(cat(digests), stored->second, results[0].dtype() == float32 ? 1e-6 : 1e-11, nan_matches);
 }
 
 AssertionResult holds_in_every_dtype_and_layout(const OpCase& op) {
@@ -190,7 +191,7 @@ AssertionResult replays_or_says_why_not(const OpCase& op) {
        {std::pair("multinomial(", "multinomial"), {"tensor(", "tensor"}, {"to(to(a, cpu)", "copy"}}) {
     if (code.starts_with(needs_host)) return throws([&] { third_result(true); }, {called, "CapturedStep"});
   }
-  return close(third_result(true), third_result(false), 1e-6);
+  return close(third_result(true), third_result(false), 1e-6, nan_matches);
 }
 
 bool suits_gradcheck(const OpCase& op) {
@@ -203,6 +204,28 @@ AssertionResult passes(const GradcheckResult& result) { return AssertionResult(r
 
 AssertionResult passes_gradcheck(const OpCase& op) {
   return suits_gradcheck(op) ? passes(gradcheck(op, inputs_for(op))) : AssertionSuccess();
+}
+
+// Wherever the op and its gradients are finite.
+AssertionResult passes_gradcheck_at_any_scale(const OpCase& op) {
+  if (!suits_gradcheck(op)) return AssertionSuccess();
+  for (const double scale : {1e-4, 1e-3, 1e-2, 1e-1, 1e1, 1e2, 1e3, 1e4}) {
+    if (scale > 1 && op.inputs.find("unit") != std::string::npos) break;
+    Tensors inputs;
+    for (Input x : op.values()) {
+      inputs.push_back(is_floating(x.dtype()) ? (detach(x) * scale).set_requires_grad(x.requires_grad()) : x);
+    }
+    Tensors results = {op(inputs)};
+    for (Input gradient : grad({sum(results[0])}, differentiable(inputs), {.allow_unused = true})) {
+      if (gradient.defined()) results.push_back(gradient);
+    }
+    if (!std::ranges::all_of(results, [](Input x) { return all(isfinite(x)).item<bool>(); })) continue;
+    for (const bool quick : {false, true}) {
+      AssertionResult result = passes(gradcheck(op, inputs, {.quick = quick}));
+      if (!result) return result << "\nat scale " << scale << (quick ? ", quickly" : "");
+    }
+  }
+  return AssertionSuccess();
 }
 
 AssertionResult passes_second_order(const OpCase& op) {
@@ -241,6 +264,7 @@ TEST(OpTable, HoldsUnderAutocast) { expect_of_every_case(holds_under_autocast); 
 TEST(OpTable, RaisesNoFalseAnomaly) { expect_of_every_case(raises_no_false_anomaly); }
 TEST(OpTable, AccumulatesOverTwoBackwardPasses) { expect_of_every_case(accumulates_twice); }
 TEST(OpTable, PassesGradcheck) { expect_of_every_case(passes_gradcheck); }
+TEST(OpTable, PassesGradcheckAtAnyScale) { expect_of_every_case(passes_gradcheck_at_any_scale); }
 TEST(OpTable, PassesSecondOrderGradcheckUnlessFused) { expect_of_every_case(passes_second_order); }
 
 using OpTableOn = testing::TestWithParam<DType>;
@@ -307,6 +331,8 @@ TEST(OpTable, HasARowForEveryPublicOp) {
   const std::set<std::string> ops = public_ops();
   EXPECT_TRUE(ops.contains("matmul") && ops.contains("gt") && ops.contains("topk") && !ops.contains("from_memory"));
   for (const std::string& op : ops) EXPECT_TRUE(uses(code, op)) << op << " has no row in tests/ops/table/rows.cpp";
+  const std::string timed = read_file(std::filesystem::path(FLASHGRAD_SOURCES) / "bench/op_cases.cpp");
+  for (const std::string& op : ops) EXPECT_TRUE(uses(timed, op)) << op << " has no row in bench/op_cases.cpp";
 }
 
 }  // namespace

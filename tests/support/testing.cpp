@@ -15,7 +15,7 @@ void DeviceTest::SetUp() {
   }
 }
 
-testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance) {
+testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance, NanRule nans) {
   if (!actual.defined() || !expected.defined()) return testing::AssertionFailure() << "a tensor is undefined";
   if (actual.shape() != expected.shape()) {
     return testing::AssertionFailure() << "the shape is " << actual.shape() << ", not " << expected.shape();
@@ -23,7 +23,7 @@ testing::AssertionResult close(const Tensor& actual, const Tensor& expected, dou
   const auto got = actual.to_vector<double>();
   const auto want = expected.to_vector<double>();
   for (size_t i = 0; i < got.size(); ++i) {
-    if (got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]))) continue;
+    if (got[i] == want[i] || (nans == nan_matches && std::isnan(got[i]) && std::isnan(want[i]))) continue;
     if (std::isfinite(want[i]) && std::abs(got[i] - want[i]) <= tolerance * (1 + std::abs(want[i]))) continue;
     return testing::AssertionFailure() << "element " << i << " of " << actual.shape() << " is " << got[i] << ", not "
                                        << want[i] << " (tolerance " << tolerance << ")";

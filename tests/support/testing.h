@@ -40,11 +40,15 @@ class DeviceTest : public testing::TestWithParam<Device> {
 #define FG_SKIP_WITHOUT_CUDA() \
   if (!fg::cuda_available()) GTEST_SKIP() << "no GPU: " << fg::cuda_status().reason
 
-/// Equal shapes, and |actual - expected| <= tolerance * (1 + |expected|) everywhere. NaN matches NaN. The tensors may
-/// differ in device and dtype.
-testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance);
-inline testing::AssertionResult same(const Tensor& actual, const Tensor& expected) {
-  return close(actual, expected, 0);
+/// A NaN on both sides may be one fault met twice, so a test has to ask for it to count as a match.
+enum NanRule : unsigned char { nan_fails, nan_matches };
+
+/// Equal shapes, and |actual - expected| <= tolerance * (1 + |expected|) everywhere. The tensors may differ in device
+/// and dtype.
+testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance,
+                               NanRule nans = nan_fails);
+inline testing::AssertionResult same(const Tensor& actual, const Tensor& expected, NanRule nans = nan_fails) {
+  return close(actual, expected, 0, nans);
 }
 /// ||actual - expected|| / ||expected||, or infinity if that is NaN.
 double relative_error(const Tensor& actual, const Tensor& expected);

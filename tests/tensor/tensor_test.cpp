@@ -26,7 +26,7 @@ TEST_P(Storage, KeepsLargeIntegersExact) {
 
 TEST_P(Storage, RoundsToTheNearestEvenBFloat16) {
   const Tensor x = to(tensor({1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1.1p-8, HUGE_VAL, double{NAN}}, {-1}, on()), bfloat16);
-  EXPECT_TRUE(same(x, tensor({1.0, 1 + 0x1p-6, 1 + 0x1p-7, HUGE_VAL, double{NAN}})));
+  EXPECT_TRUE(same(x, tensor({1.0, 1 + 0x1p-6, 1 + 0x1p-7, HUGE_VAL, double{NAN}}), nan_matches));
 }
 
 TEST_P(Storage, IsSharedWithViews) {
@@ -80,7 +80,7 @@ TEST(Float32, ExpIsAccurateOverItsWholeRange) {
   const Tensor x = linspace(-86.5, 88.7, 20001);
   EXPECT_LT(max(abs(to(exp(x), float64) / exp(to(x, float64)) - 1)).item(), 3e-7);
   EXPECT_TRUE(same(exp(tensor({-HUGE_VAL, -1e30, -200.0, 0.0, 89.0, HUGE_VAL, double{NAN}})),
-                   tensor({0.0, 0.0, 0.0, 1.0, HUGE_VAL, HUGE_VAL, double{NAN}})));
+                   tensor({0.0, 0.0, 0.0, 1.0, HUGE_VAL, HUGE_VAL, double{NAN}}), nan_matches));
 }
 
 TEST(Tensor, NamesItsMisuse) {

@@ -50,6 +50,23 @@ TEST(Threads, HaveTheirOwnGradModeAndGraphs) {
   for (int worker = 0; worker < workers; ++worker) EXPECT_TRUE(close(grads[worker], 2 * worker * weight, 1e-6));
 }
 
+TEST(Threads, AllAddToASharedLeaf) {
+  const Tensor weight = zeros({1}, {.requires_grad = true});
+  const int passes = 2000;
+  in_threads([&](int /*worker*/) {
+    for (int pass = 0; pass < passes; ++pass) backward(sum(weight * 1));
+  });
+  EXPECT_EQ(weight.grad().item(), workers * passes);
+}
+
+TEST(Threads, MultiplySideBySide) {
+  in_threads([](int worker) {
+    const Tensor a = full({24, 200}, worker + 1.0);
+    const Tensor b = ones({200, 240});
+    for (int turn = 0; turn < 300; ++turn) ASSERT_EQ(mean(matmul(a, b)).item(), 200 * (worker + 1));
+  });
+}
+
 TEST(Threads, NeverGetTheSameDrawFromASharedGenerator) {
   const Generator shared(3);
   std::vector<double> draws(workers * 50);

@@ -135,11 +135,11 @@ const std::vector<Twin>& twins() {
   return all;
 }
 
-const Twin& twin_named(const std::string& name) {
+const Twin& twin_named(std::string_view name) {
   for (const Twin& twin : twins()) {
     if (twin.name == name) return twin;
   }
-  throw Error("no twin is called " + name);
+  throw Error("no twin is called " + std::string(name));
 }
 
 const std::vector<Target>& variant_targets() {

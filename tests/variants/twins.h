@@ -29,7 +29,7 @@ struct Twin {
   bool emulate = true;
 };
 const std::vector<Twin>& twins();
-const Twin& twin_named(const std::string& name);
+const Twin& twin_named(std::string_view name);
 
 const std::vector<Target>& variant_targets();
 inline std::ostream& operator<<(std::ostream& out, const Twin& twin) { return out << twin.name; }

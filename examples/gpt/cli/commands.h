@@ -1,26 +1,38 @@
-// The subcommands. main.cpp fills in their options. Each returns the exit status, or throws.
+// The subcommands. command_line.cpp fills in their options. Each returns the exit status, or throws.
 #pragma once
 
-#include <flashgrad/gpt/run.h>
+#include "../run.h"
+#include "output.h"
 
 namespace flashgrad::gpt::cli {
+
+/// What this program was started as, without its folder.
+const std::string& program_name();
 
 /// Which model a command works on, and where.
 struct ModelChoice {
   std::string path;
-  std::string checkpoint;  ///< "best", "last", or empty for `load_model`'s default
+  std::string checkpoint;  ///< "best", "last", or empty for `load_any_model`'s default
   std::string device = "auto";
   bool quiet = false;
 };
 
 /// Unless quiet, says on standard error which file and device it chose.
-LoadedModel open_model(const ModelChoice& choice);
+LoadedAnyModel open_model(const ModelChoice& choice);
 
 struct TrainCommand {
   RunOptions run;
   std::string resume;  ///< the folder
 };
+RunOptions run_options(const TrainCommand& command);
 int run(const TrainCommand& command);
+
+struct SweepCommand {
+  TrainCommand train;
+  std::vector<std::string> vary;
+  std::optional<int64_t> seeds;
+};
+int run(const SweepCommand& command);
 
 struct EvalCommand {
   ModelChoice model;
@@ -43,7 +55,7 @@ struct SampleCommand {
   std::optional<uint64_t> seed;
   bool no_cache = false;
 };
-int run(const SampleCommand& command);
+int run(const SampleCommand& command, void (*show)(std::string_view) = print);
 
 struct ExportCommand {
   ModelChoice model;
@@ -55,6 +67,7 @@ int run(const ExportCommand& command);
 struct CompareCommand {
   std::vector<std::string> runs;
   std::string out = "compare.html";
+  bool json = false;
 };
 int run(const CompareCommand& command);
 

@@ -1,15 +1,17 @@
 #include "display.h"
 
-#include <flashgrad/gpt/evaluation.h>
-#include <flashgrad/gpt/hardware.h>
-#include <flashgrad/gpt/phrasing.h>
 #include <flashgrad/nn/distributed.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cmath>
-#include <cstdio>
+
+#include "../evaluation.h"
+#include "../report/report.h"
+#include "../text/phrasing.h"
+#include "../train/hardware.h"
+#include "output.h"
 
 namespace flashgrad::gpt::cli {
 namespace {
@@ -18,11 +20,6 @@ using detail::with_commas;
 
 constexpr double seconds_between_bars = 0.2;
 constexpr double seconds_between_lines = 5;
-
-void put(const std::string& text, FILE* stream = stdout) {
-  std::fputs(text.c_str(), stream);
-  std::fflush(stream);
-}
 
 int terminal_columns() {
   winsize size{};
@@ -56,30 +53,32 @@ Display::Display() : silent_(distributed::rank() != 0), terminal_(isatty(STDOUT_
 
 void Display::say(const std::string& line) {
   erase_bar();
-  if (!silent_) put(line + "\n");
+  if (!silent_) print_progress(line + "\n");
 }
 
 void Display::notice(const std::string& message) {
   erase_bar();
-  if (!silent_) put("note: " + message + "\n", stderr);
+  if (!silent_) tell("note: " + message);
 }
 
 void Display::profiled(const std::string& table) { say(table); }
 
 void Display::started(const RunOutline& run) {
   const Settings& s = run.settings;
-  const ModelConfig& m = s.model;
   minutes_ = s.minutes;
+  first_.reset();
+  losses_ = token_rates_ = 0;
+  count_ = 0;
   if (s.device == "auto" && cuda_status().gpu_present && !cuda_available()) {
     notice("the GPU is not used: " + cuda_status().reason);
   }
-  say(fmt::format("device     {}{}, {}, attention kernel: {}", describe_device(run.device),
+  const bool has_kernel = run.attention_kernel != AttentionKernel::automatic;
+  say(fmt::format("device     {}{}, {}{}", describe_device(run.device),
                   run.processes > 1 ? fmt::format(" in each of {} processes", run.processes) : "", name(run.dtype),
-                  name(run.attention_kernel)));
+                  has_kernel ? fmt::format(", attention kernel: {}", name(run.attention_kernel)) : ""));
   say("text       " + describe_text(run));
-  say(fmt::format("model      {} parameters: {}, layers {}, heads {}, width {}, context {}, {} attention, dropout {}",
-                  with_commas(run.parameters), name(m.architecture), m.layers, m.heads, m.width, m.context, m.attention,
-                  m.dropout));
+  say(fmt::format("model      {} parameters: {}, dropout {}", with_commas(run.parameters),
+                  detail::describe_model(s.model), s.model.dropout));
   say(fmt::format("optimizer  {}AdamW at {:.3g}, {} warm-up steps, {} decay",
                   s.optimizer == "muon" ? fmt::format("Muon at {:.3g} and ", s.muon_lr) : "", s.lr, s.warmup,
                   s.schedule));
@@ -121,12 +120,12 @@ void Display::draw_bar(double share, const std::string& status) {
   const int width = std::clamp(columns - 70, 10, 40);
   const auto filled = static_cast<int>(share * width);
   const std::string line = fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(width - filled, '.'), status);
-  put("\r" + line.substr(0, columns) + "\033[K");
+  control_terminal("\r" + line.substr(0, columns) + "\033[K");
   bar_shown_ = true;
 }
 
 void Display::erase_bar() {
-  if (bar_shown_) put("\r\033[K");
+  if (bar_shown_) control_terminal("\r\033[K");
   bar_shown_ = false;
 }
 

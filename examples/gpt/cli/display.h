@@ -1,12 +1,11 @@
 // What `train` shows while it runs.
 #pragma once
 
-#include <flashgrad/gpt/run.h>
+#include "../run.h"
 
 namespace flashgrad::gpt::cli {
 
-/// A progress bar on a terminal, and plain lines otherwise. Output that cannot be written is dropped, so that a closed
-/// pipe or terminal never ends a run. In a job of several processes, only the first speaks.
+/// A progress bar on a terminal, and plain lines otherwise. In a job of several processes, only the first speaks.
 class Display : public RunObserver {
  public:
   Display();

@@ -1,8 +1,11 @@
 #include "help.h"
 
-#include <flashgrad/gpt/attention_registry.h>
-#include <flashgrad/gpt/presets.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include "../attention_registry.h"
+#include "../model_registry.h"
+#include "../presets.h"
+#include "commands.h"
 
 namespace flashgrad::gpt::cli {
 
@@ -17,7 +20,7 @@ std::string help_for(const SettingDescription& setting) {
   return setting.help + " [default: " + setting.value + "]";
 }
 
-std::string train_footer() {
+std::string train_choices() {
   constexpr auto row = "  {:<10} {:<12} {:>6} {:>5} {:>5} {:>7} {:>5} {:>6} {:>7} {:>6}  {}\n";
   std::string text = "Presets:\n";
   text += fmt::format(row, "name", "architecture", "layers", "heads", "width", "context", "batch", "steps", "dropout",
@@ -28,16 +31,19 @@ std::string train_footer() {
                         m.dropout, s.lr, summary);
   }
   text += "  auto       modern, with its size and steps chosen for the device and the text, to take a few minutes\n";
-  text += "\nAttention variants:\n";
-  for (const AttentionKind& kind : attention_kinds()) text += fmt::format("  {:<14} {}\n", kind.usage(), kind.help);
-  return text + R"(
-Examples:
-  flashgrad-gpt train --data book.txt --out runs/book
-  flashgrad-gpt train --data notes/ letters/ --out runs/mine --minutes 10
-  flashgrad-gpt train --data book.txt --out runs/alibi --preset tiny --attention alibi
-  flashgrad-gpt train --resume runs/book --steps 8000
-  flashgrad-gpt train --data poems.txt --init-from runs/book --out runs/poems
-  mpirun -n 4 flashgrad-gpt train --data large.txt --out runs/large --preset gpt2)";
+  constexpr auto choice = "  {:<14} {}\n";
+  text += "\nArchitectures:\n" + fmt::format(choice, "gpt2", "learned positions, LayerNorm, GELU") +
+          fmt::format(choice, "modern", "rotary positions, RMSNorm, squared ReLU");
+  for (const ModelKind& kind : model_kinds()) text += fmt::format(choice, kind.name, kind.help);
+  text += "\nAttention:\n";
+  for (const AttentionKind& kind : attention_kinds()) text += fmt::format(choice, kind.usage(), kind.help);
+  return text + "\n";
+}
+
+std::string examples(const std::vector<std::string>& lines) {
+  std::string text = lines.size() == 1 ? "Example:" : "Examples:";
+  for (const std::string& line : lines) text += "\n  " + fmt::format(fmt::runtime(line), program_name());
+  return text;
 }
 
 }  // namespace flashgrad::gpt::cli

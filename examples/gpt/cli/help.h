@@ -1,13 +1,15 @@
 // The longer parts of --help.
 #pragma once
 
-#include <flashgrad/gpt/settings.h>
+#include "../settings.h"
 
 namespace flashgrad::gpt::cli {
 
 /// A setting's help, with its default.
 std::string help_for(const SettingDescription& setting);
-/// The presets, the attention variants and examples.
-std::string train_footer();
+/// The presets, the architectures and the kinds of attention.
+std::string train_choices();
+/// Commands, in which "{}" stands for the program's name.
+std::string examples(const std::vector<std::string>& lines);
 
 }  // namespace flashgrad::gpt::cli

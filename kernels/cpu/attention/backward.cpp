@@ -9,7 +9,7 @@ template <class T>
 class Backward : Worker<T> {
   using L = Lanes<T>;
   using Base = Worker<T>;
-  using Base::args, Base::n, Base::scorer, Base::weights, Base::factors, Base::out;
+  using Base::args, Base::n, Base::scorer, Base::weights, Base::factors, Base::out, Base::scale, Base::narrow;
 
  public:
   /// `gradients` are where this thread adds those of the captured tensors.
@@ -26,17 +26,17 @@ class Backward : Worker<T> {
     for (int64_t first = 0; first < visible; first += tile_keys) {
       const int64_t count = std::min(tile_keys, visible - first);
       if (!scorer.set_keys(first, count)) continue;
-      this->multiply_keys(products, this->k, first, count, this->q_transposed);
+      this->multiply_keys(products, this->k, first, count, this->q_transposed, scale);
       scorer.score(weights[0], products[0]);
-      this->multiply_keys(dscores_, this->v, first, count, dout_transposed_);
+      this->multiply_keys(dscores_, this->v, first, count, dout_transposed_, 1);
       differentiate_softmax(block.rows, count);
       scorer.pull_back(dscores_[0], gradients_);
 
-      Product<T>{dv[first], weights[0], n.width, 1, dout_[0], count, block.rows, dv.pitch, true}.run();
-      Product<T>{dk[first], dscores_[0], n.width, 1, this->q[0], count, block.rows, dk.pitch, true}.run();
-      this->gather(dq_, block.rows, dscores_, this->k[first], count);
+      Product<T>{dv[first], weights[0], n.width, 1, dout_[0], count, block.rows, dv.pitch, true, 1, narrow}.run();
+      Product<T>{dk[first], dscores_[0], n.width, 1, this->q[0], count, block.rows, dk.pitch, true, scale, narrow}
+          .run();
+      this->gather(dq_, block.rows, dscores_, this->k[first], count, scale);
     }
-    for (int64_t row = 0; row < block.rows; ++row) dq_.scale_row(row, static_cast<T>(args.scale));
     dq_.store(back_.dq, block.offset_in(back_.dq), block.rows);
   }
 

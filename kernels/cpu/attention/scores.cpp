@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "../lanes.h"
+
 namespace flashgrad::detail::cpu {
 namespace {
 
@@ -71,7 +73,9 @@ void Scorer<T>::score(T* scores, const T* products) {
   }
   if (!args_.causal) return;
   for (int64_t key = std::max<int64_t>(queries_[0] - keys_[0] + 1, 0); key < key_count_; ++key) {
-    std::fill_n(scores + key * width_, std::min(keys_[key] - queries_[0], width_), masked);
+    T* row = scores + key * width_;
+    for_lanes<T>(std::min(keys_[key] - queries_[0], width_),
+                 [&](int64_t at, auto n) { Lanes<T>::broadcast(masked).store(row + at, n); });
   }
 }
 

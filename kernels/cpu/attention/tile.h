@@ -1,9 +1,10 @@
 // Small matrices that stay in cache, and their product.
 #pragma once
 
-#include "../../runtime.h"
-#include "../lanes.h"
+#include "../../runtime/runtime.h"
+#include "../lane_math.h"
 #include "../rows.h"
+#include "../transpose.h"
 
 namespace flashgrad::detail::cpu {
 
@@ -27,34 +28,40 @@ class Tile {
 
   /// Copies `rows` rows of a [batch, heads, time, size] view, from the element at `offset` on.
   void load(const View& view, int64_t offset, int64_t rows) const {
-    for (int64_t row = 0; row < rows; ++row) {
-      T* to = (*this)[row];
-      const T* from = read_row(view, offset + row * view.strides[2], 1, columns, to);
-      for_lanes<T>(columns, [&](int64_t at, auto n) { Lanes<T>::load(from + at, n).store(to + at); });
-    }
+    for_rows(view, offset, rows, [](T* own, const auto* stored, int64_t n) { load_floats(stored, n).store(own); });
   }
   void store(const View& view, int64_t offset, int64_t rows) const {
-    for (int64_t row = 0; row < rows; ++row) write_row(view, offset + row * view.strides[2], 1, columns, (*this)[row]);
+    for_rows(view, offset, rows, [](T* own, auto* stored, int64_t n) { store_floats(Lanes<T>::load(own), stored, n); });
   }
 
   /// Becomes the transpose of the first `rows` rows of `from`, padded with zeros.
   void transpose(const Tile& from, int64_t rows) const {
-    for (int64_t column = 0; column < from.columns; ++column) {
-      T* to = (*this)[column];
-      for (int64_t row = 0; row < rows; ++row) to[row] = from[row][column];
-      std::fill(to + rows, to + pitch, T(0));
-    }
+    if (rows < pitch) clear(from.columns);
+    cpu::transpose((*this)[0], pitch, from[0], from.pitch, rows, from.columns);
   }
 
   const int64_t columns;
   const int64_t pitch;
 
  private:
+  template <class Move>
+  void for_rows(const View& view, int64_t offset, int64_t rows, Move move) const {
+    const auto each = [&, width = columns, own_pitch = pitch, step = view.strides[2]](auto* stored) {
+      for (T *own = (*this)[0], *end = (*this)[rows]; own < end; own += own_pitch, stored += step) {
+        for_lanes<T>(width, [&](int64_t at, auto n) { move(own + at, stored + at, n); });
+      }
+    };
+    if constexpr (same_type<T, float>) {
+      if (view.dtype == bfloat16) return each(view.as<BFloat16>() + offset);
+    }
+    each(view.as<T>() + offset);
+  }
+
   Buffer memory_;
 };
 
-/// c [rows, width] = a [rows, depth] b [depth, width], or += with `accumulate`. The rows of b and c are `width` apart,
-/// which is whole registers. `a` is read an element at a time, so its strides are free and transposing it costs
+/// c [rows, width] = factor a [rows, depth] b [depth, width], or += with `accumulate`. The rows of b and c are `width`
+/// apart, which is whole registers. `a` is read an element at a time, so its strides are free and transposing it costs
 /// nothing.
 template <class T>
 struct Product {
@@ -64,6 +71,10 @@ struct Product {
   const T* b;
   int64_t rows, depth, width;
   bool accumulate;
+  T factor;
+  /// Lets a processor that can round the factors to bfloat16, and multiply twice as fast. One of a's strides is then 1,
+  /// with whole registers to read along it, and each factor is at most 64 by 256.
+  bool may_round;
 
   void run() const;
 };

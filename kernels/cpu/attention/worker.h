@@ -67,25 +67,28 @@ class Worker {
       loaded_ = head / n.group();
     }
     q.load(args.q, block.offset_in(args.q), block.rows);
-    for (int64_t row = 0; row < block.rows; ++row) q.scale_row(row, static_cast<T>(args.scale));
     q_transposed.transpose(q, block.rows);
     return scorer.set_queries(block);
   }
 
-  /// out [keys, width] = rows [keys, size] transposed [size, width]
-  void multiply_keys(const Tile<T>& out, const Tile<T>& rows, int64_t first, int64_t count, const Tile<T>& transposed) {
-    Product<T>{out[0], rows[first], rows.pitch, 1, transposed[0], count, rows.columns, n.width, false}.run();
+  /// out [keys, width] = factor rows [keys, size] transposed [size, width]
+  void multiply_keys(const Tile<T>& out, const Tile<T>& rows, int64_t first, int64_t count, const Tile<T>& transposed,
+                     T factor) {
+    Product<T>{out[0], rows[first], rows.pitch, 1, transposed[0], count, rows.columns, n.width, false, factor, narrow}
+        .run();
   }
   /// For each query, adds the rows of some keys, each times its entry in `tile`.
-  void gather(const Tile<T>& sums, int64_t queries, const Tile<T>& tile, const T* rows, int64_t keys) {
-    Product<T>{sums[0], tile[0], 1, n.width, rows, queries, keys, sums.pitch, true}.run();
+  void gather(const Tile<T>& sums, int64_t queries, const Tile<T>& tile, const T* rows, int64_t keys, T factor) {
+    Product<T>{sums[0], tile[0], 1, n.width, rows, queries, keys, sums.pitch, true, factor, narrow}.run();
   }
 
   const AttentionArgs& args;
   const Sizes n;
+  const T scale = static_cast<T>(args.scale);
+  const bool narrow = args.q.dtype == bfloat16;
   Scorer<T> scorer{args, n.width};
   Tile<T> k{n.keys, n.size}, v{n.keys, n.value_size};
-  Tile<T> q{n.width, n.size}, q_transposed{n.size, n.width};  ///< times the scale
+  Tile<T> q{n.width, n.size}, q_transposed{n.size, n.width};
   Tile<T> weights{tile_keys, n.width}, factors{tile_keys, n.width};
   Tile<T> out{n.width, n.value_size};
 

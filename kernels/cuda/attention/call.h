@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "../../backend.h"
+#include "../../backend/backend.h"
 #include "../launch.h"
 #include "problem.h"
 #include "source.h"

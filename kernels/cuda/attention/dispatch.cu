@@ -1,7 +1,7 @@
 // Chooses an attention kernel, and gives it tensors that it can read.
 #include <list>
 
-#include "../../backend.h"
+#include "../../backend/backend.h"
 #include "../../check.h"
 #include "call.h"
 

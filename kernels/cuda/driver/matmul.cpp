@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "../../check.h"
-#include "../../stopwatch.h"
+#include "../../runtime/stopwatch.h"
 #include "context.h"
 #include "product.h"
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "../../check.h"
-#include "../../collectives.h"
+#include "../../distributed/collectives.h"
 #include "context.h"
 #include "library.h"
 

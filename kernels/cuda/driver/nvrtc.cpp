@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "../../check.h"
-#include "../../kernel_cache.h"
+#include "../../runtime/kernel_cache.h"
 #include "library.h"
 
 namespace flashgrad::detail::cuda::nvrtc {

@@ -28,23 +28,33 @@ CudaStatus unusable(bool gpu_present, std::string reason) {
   return {.gpu_present = gpu_present, .reason = std::move(reason)};
 }
 
-}  // namespace
+struct Code {
+  int capability = 0;
+  bool needs_compiling = true;  ///< by the driver, from PTX
+};
 
-int built_for(int card_capability) {
-  int best = 0;
+Code code_for(int card_capability) {
+  Code best;
   // CMake's list, as in "75-virtual,80,90a-real". Machine code serves its own major version, and PTX every later one,
   // but code with a letter in its name serves one card only.
   std::istringstream list(FLASHGRAD_CUDA_ARCHITECTURES);
   for (std::string entry; std::getline(list, entry, ',');) {
     size_t digits = 0;
     const int built = std::stoi(entry, &digits);
+    const bool same_family = built / 10 == card_capability / 10;
     const bool serves = entry[digits] == 'a'                               ? built == card_capability
-                        : entry[digits] == 'f' || entry.ends_with("-real") ? built / 10 == card_capability / 10
+                        : entry[digits] == 'f' || entry.ends_with("-real") ? same_family
                                                                            : true;
-    if (serves && built <= card_capability) best = std::max(best, built);
+    if (!serves || built > card_capability) continue;
+    best.capability = std::max(best.capability, built);
+    if (same_family && !entry.ends_with("-virtual")) best.needs_compiling = false;
   }
   return best;
 }
+
+}  // namespace
+
+int built_for(int card_capability) { return code_for(card_capability).capability; }
 
 CudaStatus probe() {
   int driver_version = 0;
@@ -74,6 +84,13 @@ CudaStatus probe() {
   if (built_for(capability) == 0) {
     return unusable(true, message("this build has code for {}; build with -DCMAKE_CUDA_ARCHITECTURES={} for this GPU",
                                   FLASHGRAD_CUDA_ARCHITECTURES, capability));
+  }
+  // A driver runs the machine code of a newer toolkit of its major version, but cannot read that toolkit's PTX.
+  if (code_for(capability).needs_compiling && driver_version < CUDART_VERSION) {
+    return unusable(true,
+                    message("this build has only CUDA {}'s PTX for this GPU, and the driver supports CUDA {}; update "
+                            "the driver, or build with -DCMAKE_CUDA_ARCHITECTURES={}",
+                            version_text(CUDART_VERSION), version_text(driver_version), capability));
   }
   return {.available = true, .gpu_present = true, .device_count = count};
 }

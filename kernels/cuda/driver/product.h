@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "../../arguments.h"
+#include "../../backend/arguments.h"
 
 namespace flashgrad::detail::cuda::driver {
 

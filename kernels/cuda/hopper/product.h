@@ -1,6 +1,6 @@
 #pragma once
 
-#include "../../arguments.h"
+#include "../../backend/arguments.h"
 
 namespace flashgrad::detail::cuda {
 

@@ -17,11 +17,15 @@ constexpr const char* pairs =
 constexpr const char* compared = "[2,3] [3] | [] [] | [0,3] [3] | ties[12] ties[12] | int[6] [] | nonfinite[7] fixed[]";
 constexpr const char* truths = "mask[2,4] mask[4] | mask[] mask[] | mask[0,3] mask[3] | ties[6] below2[6]";
 constexpr const char* block = "[2,3,4] | [0,3,4] | [1,3,4] | int[2,3,4]";
-constexpr const char* summed = "[2,3,2] | [2,1,1] | [0,3,2] | [2,0,2] | [7,131,37]";
-constexpr const char* chosen = "[2,3,2] | [2,1,1] | [0,3,2] | ties[2,5,1] | nonfinite[3,3,1] | int[2,3,2] | [7,131,37]";
+constexpr const char* summed = "[2,3,2] | [2,1,1] | [0,3,2] | [2,0,2] | [7,131,37] | [1,11003,3] | [2,3,1031]";
+constexpr const char* chosen =
+    "[2,3,2] | [2,1,1] | [0,3,2] | ties[2,5,1] | nonfinite[3,3,1] | int[2,3,2] | [7,131,37] | "
+    "[1,11003,3] | [1,33001,1] | nonfinite[2,37,1] | nonfinite[1,2053,2]";
 constexpr const char* whole = "[2,3] | [] | ties[9] | nonfinite[7] | int[4] | [131,259]";
-constexpr const char* scores = "[2,3] | [] | [0,3] | [2,0] | extreme[3,4] | nonfinite[5,2] | [131,259]";
+constexpr const char* scores = "[2,3] | [] | [0,3] | [2,0] | extreme[3,4] | nonfinite[5,2] | [131,259] | [1031,5]";
 constexpr const char* images = "[2,2,5,4] | [2,4,5] | [0,2,4,4] | ties[1,1,4,4] | [3,5,47,49]";
+constexpr const char* channels =
+    "[2,4,3,3] [4] [4] | [5,6] [6] [6] | [9,4,2] [4] [4] | [2,4,9] fixed[4] [4] | [7,6,31,29] [6] [6]";
 constexpr const char* classified = "[3,5] below5[3] | [5] below5[] | extreme[3,4] below4[3] | [131,259] below256[131]";
 constexpr const char* targeted = "[2,3] [2,3] | [] [] | [0,3] [0,3] | ties[9] ties[9] | [131,259] [131,259]";
 constexpr const char* updated = "fixed[2,3] fixed[3] | fixed[] fixed[] | fixed[0,3] fixed[3] | fixed[3] int[3]";
@@ -145,13 +149,15 @@ const OpRow rows[] = {
     // Products
     {"[2,3] [3,4] | [3] [3] | [3] [3,2] | [2,3] [3] | [1,3] [3,1] | [2,1] [1,3] | [2,2,3] [3,2] | [2,3] [2,3,2] | "
      "[2,2,3] [3] | [3] [2,3,2] | [2,1,2,3] [3,3,2] | [0,3] [3,2] | [2,0] [0,3] | [0,2,3] [3,2] | [0] [0] | "
-     "[131,67] [67,37] | [5,33,19] [5,19,41]", OP(matmul(a, b)), alike},
+     "[131,67] [67,37] | [5,33,19] [5,19,41] | [1,1031] [1031,67] | [7,67] [67,259] | [131,67] [67] | "
+     "[19,531] [531,3] | [531,4] [4,7]", OP(matmul(a, b)), alike},
     {"[3,2] [4,3] | [2,3,2] [2,4,3]", OP(matmul(transpose(a), transpose(b))), "a.mT @ b.mT"},
     {"[1,3] [3,1]", OP(matmul(expand(a, {2, 3}), expand(b, {3, 4}))), "a.expand(2, 3) @ b.expand(3, 4)"},
     {"[2,2,4] [2,2,3] [2,3,4] | [4] [2,2,3] [2,3,4] | [2,2,4] [2,2,0] [2,0,4]", OP(baddbmm(a, b, c, 0.5, -2)),
      "baddbmm(a, b, c, beta=0.5, alpha=-2)"},
     {"nonfinite[1,2,4] [1,2,3] [1,3,4]", OP(baddbmm(a, b, c, 0)), "baddbmm(a, b, c, beta=0)"},
-    {"[2,3] [4,3] [4] | [3] [4,3] [4] | [2,2,3] [1,3] [1] | [0,3] [4,3] [4] | [2,0] [4,0] [4] | [131,67] [37,67] [37]",
+    {"[2,3] [4,3] [4] | [3] [4,3] [4] | [2,2,3] [1,3] [1] | [0,3] [4,3] [4] | [2,0] [4,0] [4] | [131,67] [37,67] [37] | "
+     "[1,1031] [67,1031] [67] | [7,67] [259,67] [259] | [1031,19] [787,19] [787]",
      OP(linear(a, b, c)), alike},
     {"[2,2,3] [4,3]", OP(linear(a, b)), alike},
     {"[2,3] [4,3] [4] | [0,3] [4,3] [4] | [2,0] [4,0] [4] | [131,7] [259,7] [259]",
@@ -231,9 +237,14 @@ const OpRow rows[] = {
      OP(conv2d(a, b, c)), alike},
     {"[1,4,5,4] [2,2,2,3]", OP(conv2d(a, b, {}, {.stride = {2, 1}, .padding = {1, 2}, .dilation = 2, .groups = 2})),
      "conv2d(a, b, None, (2, 1), (1, 2), 2, 2)"},
+    {"[11,17,41,43] [18,17,3,3] | [1,17,9,8] fixed[18,17,3,3] | fixed[5,1,12,12] [18,1,3,3]",
+     OP(conv2d(a, b, {}, {.stride = 2, .padding = 1})), "conv2d(a, b, None, 2, 1)"},
+    {"[3,16,9,8] [16,1,3,3] [16]", OP(conv2d(a, b, c, {.padding = 1, .groups = 16})), "conv2d(a, b, c, 1, 1, 1, 16)"},
     {images, OP(max_pool2d(a, 2)), alike},
     {images, OP(max_pool2d(a, {3, 2}, {.stride = {{2, 1}}, .padding = 1})), "max_pool2d(a, (3, 2), (2, 1), 1)"},
     {images, OP(avg_pool2d(a, 2)), alike},
+    {"[2,2,5,7] | ties[1,1,4,6]", OP(max_pool2d(a, {3, 5}, {.stride = 3, .padding = 1})), "max_pool2d(a, (3, 5), 3, 1)"},
+    {"[2,2,5,7]", OP(avg_pool2d(a, {3, 5}, {.stride = 3, .padding = 1})), "avg_pool2d(a, (3, 5), 3, 1)"},
     {images, OP(avg_pool2d(a, 3, {.stride = 2, .padding = 1})), "avg_pool2d(a, 3, 2, 1)"},
 
     // Normalisation
@@ -247,6 +258,16 @@ const OpRow rows[] = {
     {"[2,4] [2,4]", OP(add_norm(a, b, {.rms = true}).normalized), "rms_norm(a + b, [4], None, 1e-5)", fused},
     {"[2,4] [2,4]", OP(add_norm(a, b).sum), "a + b", fused},
     {"[3,5] [3,5] | [131,259] [131,259]", OP(both(add_norm(a, b, {.dropout = 0.25}))), nullptr, fused},
+    {channels, OP(batch_norm(a, {.weight = b, .bias = c})), "batch_norm(a, None, None, b, c, True)"},
+    {"[3,2,9] | [4,2]", OP(batch_norm(a, {.eps = 0.1})), "batch_norm(a, None, None, training=True, eps=0.1)"},
+    {"[2,2,9] [2] fixed[2] fixed[2] | [1,2] [2] fixed[2] fixed[2]",
+     OP(batch_norm(a, {.weight = b, .running_mean = c, .running_var = abs(d), .training = false})),
+     "batch_norm(a, c, abs(d), b)"},
+    {"fixed[3,2,9] fixed[2] fixed[2] | fixed[3,2] fixed[2] fixed[2]",
+     OP((batch_norm(a, {.running_mean = b, .running_var = c, .momentum = 0.25}), stack({b, c}))),
+     "(batch_norm(a, b, c, training=True, momentum=0.25), stack([b, c]))[-1]"},
+    {channels, OP(group_norm(a, 2, b, c)), alike},
+    {"[2,3,9] | [0,3,9]", OP(group_norm(a, 3)), alike},
     {"[2,3,2,4] | [0,3,2,4] | [1,0,2,4] | [3,67,5,38]", OP(rotary(a)), alike, fused},
     {"[1,3,3,4] | [3,67,5,38]", OP(rotary(a, {.offset = 5, .base = 100, .normalize = true, .heads = 2})),
      "cat([rotary(rms_norm(a[:, :, :2], a.shape[-1:], eps=1e-6), 5, 100), a[:, :, 2:]], 2)", fused},

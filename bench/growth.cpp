@@ -1,0 +1,59 @@
+// Work that must grow in proportion to its size. A tenfold size should give a ratio near 10.
+#include "bench.h"
+
+namespace flashgrad::bench {
+namespace {
+
+double select_each_step(int64_t steps) {
+  const Tensor x = randn({steps, 8, 16}, {.requires_grad = true});
+  return median_ms(
+      cpu,
+      [&] {
+        Tensor total = zeros({8, 16});
+        for (int64_t step = 0; step < steps; ++step) total = total + select(x, 0, step);
+        grad({sum(total)}, {x});
+      },
+      1, 3);
+}
+
+double step_many_groups(int64_t count) {
+  std::vector<nn::AdamW::Group> groups(count);
+  for (nn::AdamW::Group& group : groups) {
+    group.parameters = {ones({4}, {.requires_grad = true})};
+    group.parameters[0].set_grad(ones({4}));
+  }
+  return median_ms(
+      cpu, [&] { nn::AdamW(groups).step(); }, 1, 3);
+}
+
+double greatest_byte(int64_t count) {
+  const Tensor bytes = ones({count}, {uint8});
+  return median_ms(
+      cpu, [&] { max(bytes); }, 1, 3);
+}
+
+void run(const Arguments& arguments) {
+  const auto report = [&](const char* name, int64_t size, double (*milliseconds)(int64_t)) {
+    const double small = milliseconds(size);
+    const double large = milliseconds(10 * size);
+    Row()
+        .text("work", name)
+        .number("size", static_cast<double>(size))
+        .number("ms", small, 2)
+        .number("tenfold_ms", large, 2)
+        .number("ratio", large / small, 1)
+        .print(arguments);
+  };
+  report("select, then backward", 2000, select_each_step);
+  report("optimizer groups", 10'000, step_many_groups);
+  report("max of uint8", 100'000'000, greatest_byte);
+}
+
+const bool registered = register_benchmark({
+    .name = "growth",
+    .help = "Work on the CPU that must grow linearly, at a size and at ten times it",
+    .run = run,
+});
+
+}  // namespace
+}  // namespace flashgrad::bench

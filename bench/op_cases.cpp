@@ -1,0 +1,215 @@
+// Every public op, at sizes that people use and in layouts that slow a careless loop. A view is timed with the copy
+// that reads it.
+#include "op_cases.h"
+
+namespace flashgrad::bench {
+namespace {
+
+#define OP(...)                                                                                                \
+#__VA_ARGS__,                                                                                                \
+      []([[maybe_unused]] const Tensor& a, [[maybe_unused]] const Tensor& b, [[maybe_unused]] const Tensor& c, \
+         [[maybe_unused]] const Tensor& d) -> Tensor { return __VA_ARGS__; }
+
+constexpr const char* one = "[1024,1024]";
+constexpr const char* fixed = "fixed[1024,1024]";
+constexpr const char* positive = "positive[1024,1024]";
+constexpr const char* mask = "mask[1024,1024]";
+constexpr const char* layouts = "[1024,1024] | turned[1024,1024] | [32,128]";
+constexpr const char* lines = "[1024,1024] | turned[1024,1024] | [262144,4]";
+constexpr const char* images = "[64,16,28,28]";
+constexpr const char* pair = "[1024,1024] [1024,1024]";
+constexpr const char* pairs =
+    "[1024,1024] [1024,1024] | [1024,1024] turned[1024,1024] | [1024,1024] [1024] | [1024,1024] [1024,1] | [262144,4] "
+    "[4] | [262144,4] [262144,1] | [64,16,28,28] [16,1,1]";
+constexpr const char* fixed_pair = "fixed[1024,1024] fixed[1024,1024]";
+constexpr const char* masks = "mask[1024,1024] mask[1024,1024]";
+constexpr const char* targeted = "[1024,1024] fixed[1024,1024]";
+constexpr const char* indexed = "[1024,1024] below1024[1024,1024]";
+constexpr const char* attended = "[2,4,256,64] [2,4,256,64] [2,4,256,64] | [12,4,64,32] [12,4,64,32] [12,4,64,32]";
+
+Expr swiglu(const Expr& gate, const Expr& up) { return silu(gate) * up; }
+
+// clang-format off
+const OpCase cases[] = {
+    {pairs, OP(add(a, b))},
+    {pairs, OP(mul(a, b))},
+    {pair, OP(sub(a, b))},
+    {pairs, OP(div(a, b))},
+    {one, OP(neg(a))},
+    {pair, OP(maximum(a, b))},
+    {pair, OP(minimum(a, b))},
+    {fixed_pair, OP(floor_divide(a, b))},
+    {pair, OP(remainder(a, b))},
+    {"positive[1024,1024] [1024,1024]", OP(pow(a, b))},
+    {one, OP(pow(a, 3))},
+    {positive, OP(pow(a, -1.5))},
+    {one, OP(2 - a * 3 + 1)},
+    {one, OP(-a / 4 % 3)},
+    {one, OP(clamp(a, -1, 1))},
+    {"[1024,1024] [1024,1024] [1024]", OP(lerp(a, b, c))},
+    {"mask[1024,1024] [1024,1024] [1024,1024]", OP(where(a, b, c))},
+    {"[1024,1024] mask[1024,1024] | [64,128,128] mask[128,128]", OP(masked_fill(a, b, 0))},
+    {fixed_pair, OP(eq(a, b))},
+    {fixed_pair, OP(ne(a, b))},
+    {fixed_pair, OP(lt(a, b))},
+    {fixed_pair, OP(le(a, b))},
+    {fixed_pair, OP(gt(a, b))},
+    {fixed_pair, OP(ge(a, b))},
+    {fixed,
+     OP((a == 0 || a != 1) && !(a <= 2 && a >= 3 && a < 4 && a > 5)),
+     "((a == 0) | (a != 1)) & ~((a <= 2) & (a >= 3) & (a < 4) & (a > 5))"},
+    {masks, OP(logical_and(a, b))},
+    {masks, OP(logical_or(a, b))},
+    {mask, OP(logical_not(a))},
+    {fixed, OP(isnan(a))},
+    {fixed, OP(isfinite(a))},
+    {one, OP(abs(a))},
+    {one, OP(sign(a))},
+    {one, OP(square(a))},
+    {one, OP(reciprocal(a))},
+    {positive, OP(sqrt(a))},
+    {positive, OP(rsqrt(a))},
+    {layouts, OP(exp(a))},
+    {one, OP(expm1(a))},
+    {positive, OP(log(a))},
+    {positive, OP(log1p(a))},
+    {one, OP(sin(a))},
+    {one, OP(cos(a))},
+    {one, OP(tanh(a))},
+    {one, OP(erf(a))},
+    {one, OP(floor(a))},
+    {one, OP(ceil(a))},
+    {one, OP(round(a))},
+    {layouts, OP(relu(a))},
+    {one, OP(relu_squared(a)), "relu(a).square()"},
+    {one, OP(leaky_relu(a, 0.2))},
+    {one, OP(elu(a, 1.5))},
+    {one, OP(sigmoid(a))},
+    {one, OP(logsigmoid(a))},
+    {one, OP(silu(a))},
+    {one, OP(softplus(a))},
+    {one, OP(gelu(a)), "gelu(a, approximate='tanh')"},
+    {pair, OP(fuse(swiglu)(a, b)), "silu(a) * b"},
+    {layouts, OP(sum(a))},
+    {lines, OP(sum(a, 0))},
+    {lines, OP(sum(a, 1))},
+    {images, OP(sum(a, {0, 2, 3}))},
+    {lines, OP(mean(a, 1))},
+    {lines, OP(var(a, 0))},
+    {one, OP(stddev(a, 1)), "std(a, 1)"},
+    {one, OP(norm(a))},
+    {lines, OP(amax(a, 1))},
+    {lines, OP(amin(a, 0))},
+    {one, OP(max(a))},
+    {lines, OP(max(a, 1).values)},
+    {lines, OP(min(a, 0).values)},
+    {fixed, OP(argmax(a))},
+    {fixed, OP(argmin(a, 1))},
+    {mask, OP(any(a, 1))},
+    {mask, OP(all(a, 0))},
+    {lines, OP(cumsum(a, 0))},
+    {lines, OP(cumsum(a, 1))},
+    {lines, OP(logsumexp(a, 1))},
+    {lines, OP(softmax(a, 1))},
+    {lines, OP(softmax(a, 0))},
+    {one, OP(log_softmax(a, 1))},
+    {one, OP(log_softmax(a, 0))},
+    {"[512,512] [512,512] | turned[512,512] [512,512] | [64,64,32] [64,32,64] | [1024,1024] [1024] | [16384,8] [8,8]",
+     OP(matmul(a, b))},
+    {"[16,128,128] [16,128,64] [16,64,128]", OP(baddbmm(a, b, c))},
+    {"[512,256] [1024,256] [1024] | [1,1024] [1024,1024] [1024] | [16,1024] [1024,1024] [1024]", OP(linear(a, b, c))},
+    {"[512,256] [1024,256] [256,1024]", OP(feed_forward(a, b, c)), "linear(gelu(linear(a, b), approximate='tanh'), c)"},
+    {one, OP(to(a, bfloat16)), "a.bfloat16()"},
+    {fixed, OP(to(a, int64)), "a.long()"},
+    {one, OP(clone(a))},
+    {"[1024,1024] | [262144,4]", OP(contiguous(transpose(a))), "a.mT.contiguous()"},
+    {images, OP(contiguous(permute(a, {0, 2, 3, 1}))), "a.permute(0, 2, 3, 1).contiguous()"},
+    {"[16,256,4,64]", OP(reshape(transpose(a, 1, 2), {64, 256, 64}))},
+    {one, OP(flatten(squeeze(unsqueeze(transpose(unflatten(a, 0, {32, 32}), 0, 1), 0))))},
+    {"[1024,1] | [1,1024]", OP(contiguous(expand(a, {1024, 1024}))), "a.expand(1024, 1024).contiguous()"},
+    {one, OP(contiguous(slice(a, 1, 0, to_end, 2))), "a[:, ::2].contiguous()"},
+    {one, OP(contiguous(narrow(a, 1, 256, 512))), "a[:, 256:768].contiguous()"},
+    {"[262144,4]", OP(contiguous(select(a, 1, 1))), "a[:, 1].contiguous()"},
+    {one, OP(contiguous(unfold(a, 1, 4, 2))), "a.unfold(1, 4, 2).contiguous()"},
+    {"[1024,512] [1024,512] | [131072,4] [131072,4]", OP(cat({a, b}, 1))},
+    {"[1024,512] [1024,512]", OP(stack({a, b}, 0))},
+    {"[1024,512] [1024,512]", OP(stack({a, b}, 2))},
+    {one, OP(cat(split(a, 256, 1), 0))},
+    {one, OP(cat(chunk(a, 4, 0), 1))},
+    {"[64,128,128]", OP(stack(unbind(a, 1)))},
+    {images, OP(pad(a, {1, 1, 1, 1}))},
+    {"[512,512]", OP(repeat(a, {2, 2})), "a.repeat(2, 2)"},
+    {"[1024,512]", OP(repeat_interleave(a, 2, 1))},
+    {indexed, OP(gather(a, 1, b))},
+    {indexed, OP(gather(a, 0, b))},
+    {"[1024,1024] below1024[1024,1024] [1024,1024]", OP(scatter_add(a, 1, b, c))},
+    {"[1024,1024] below1024[1024,1024] [1024,1024]", OP(scatter_add(a, 0, b, c))},
+    {"[1024,1024] below1024[1024]", OP(index_select(a, 0, b))},
+    {"[1024,1024] below1024[1024]", OP(index_select(a, 1, b))},
+    {"below4096[32,128] [4096,256] | below4096[65536] [4096,8]", OP(embedding(a, b))},
+    {"below256[4096]", OP(one_hot(a, 256))},
+    {one, OP(flip(a, {0}))},
+    {one, OP(flip(a, {1}))},
+    {one, OP(tril(a))},
+    {"[64,128,128]", OP(triu(a, 1))},
+    {"[256,1024] | [65536,4]", OP(sort(a, 1).values)},
+    {"[1024,256]", OP(sort(a, 0).values)},
+    {"fixed[262144]", OP(argsort(a))},
+    {one, OP(topk(a, 8).values)},
+    {"[32,32000]", OP(topk(a, 50).values)},
+    {"[64,16,28,28] [16,16,3,3] [16] | [64,1,28,28] [16,1,3,3] [16] | [8,128,14,14] [128,128,3,3] [128] | "
+     "[1,32,64,64] [32,32,3,3] [32]",
+     OP(conv2d(a, b, c, {.padding = 1})), "conv2d(a, b, c, 1, 1)"},
+    {"[32,32,28,28] [64,32,1,1]", OP(conv2d(a, b, {}, {.stride = 2})), "conv2d(a, b, None, 2)"},
+    {"[32,32,28,28] [32,1,3,3]", OP(conv2d(a, b, {}, {.padding = 1, .groups = 32})), "conv2d(a, b, None, 1, 1, 1, 32)"},
+    {images, OP(max_pool2d(a, 2))},
+    {images, OP(max_pool2d(a, 3, {.stride = 2, .padding = 1})), "max_pool2d(a, 3, 2, 1)"},
+    {images, OP(avg_pool2d(a, 2))},
+    {images, OP(avg_pool2d(a, 28))},
+    {"[1024,1024] [1024] [1024] | [65536,16] [16] [16]", OP(layer_norm(a, b, c)), "layer_norm(a, b.shape, b, c)"},
+    {"[1024,1024] [1024]", OP(rms_norm(a, b)), "rms_norm(a, b.shape, b, 1e-6)"},
+    {pair, OP(add_norm(a, b).normalized), "layer_norm(a + b, [1024])"},
+    {"[64,16,28,28] [16] [16] | [1024,1024] [1024] [1024]",
+     OP(batch_norm(a, {.weight = b, .bias = c})), "batch_norm(a, None, None, b, c, True)"},
+    {"[64,16,28,28] [16] [16]", OP(group_norm(a, 4, b, c))},
+    {"[8,256,8,64]", OP(rotary(a))},
+    {attended, OP(attention(a, b, c, {.causal = true})), "scaled_dot_product_attention(a, b, c, is_causal=True)"},
+    {"[2,4,256,64] [2,4,256,64] [2,4,256,64]",
+     OP(attention_with_lse(a, b, c).output), "scaled_dot_product_attention(a, b, c)"},
+    {"fixed[2,4,256,64] fixed[2,4,256,64]", OP(attention_weights(a, b)), "softmax(a @ b.mT / 8, -1)"},
+    {"[1024,1024] below1024[1024] | [65536,10] below10[65536]", OP(cross_entropy(a, b))},
+    {targeted, OP(mse_loss(a, b))},
+    {targeted, OP(l1_loss(a, b))},
+    {"unit[1024,1024] mask[1024,1024]",
+     OP(binary_cross_entropy(a, to(b, float32))), "binary_cross_entropy(a, b.float())"},
+    {targeted, OP(binary_cross_entropy_with_logits(a, b))},
+    {fixed_pair, OP(copy_(a, b)), "a.copy_(b)"},
+    {fixed_pair, OP(add_(a, b, 2)), "a.add_(b, alpha=2)"},
+    {fixed_pair, OP(sub_(a, b)), "a.sub_(b)"},
+    {fixed, OP(mul_(a, -1.0)), "a.mul_(-1.0)"},
+    {fixed, OP(div_(a, -1.0)), "a.div_(-1.0)"},
+    {fixed_pair, OP(lerp_(a, b, 0.25)), "a.lerp_(b, 0.25)"},
+    {fixed, OP(zero_(fill_(a, 1))), "a.fill_(1).zero_()"},
+    {fixed, OP(zeros_like(ones_like(full_like(a, 3))))},
+    {fixed,
+     OP(cat({zeros(a.shape()), ones(a.shape()), full(a.shape(), 2.0), empty({0, 1024})})),
+     "cat([zeros(a.shape), ones(a.shape), full(a.shape, 2.0), empty([0, 1024])])"},
+    {fixed, OP(eye(1024))},
+    {fixed, OP(arange(1048576))},
+    {fixed, OP(linspace(0, 1, 1048576))},
+    {fixed, OP(tensor(a.span<const float>(), a.shape())), "tensor(a.numpy())"},
+    {fixed, OP(rand(a.shape())), "rand(a.shape)"},
+    {fixed, OP(randn(a.shape())), "randn(a.shape)"},
+    {fixed, OP(randint(0, 1000, a.shape())), "randint(0, 1000, a.shape)"},
+    {fixed, OP(randperm(262144))},
+    {"unit[64,4096]", OP(multinomial(a, 1))},
+    {"unit[64,4096]", OP(multinomial(a, 256, true))},
+    {one, OP(dropout(a, 0.25))},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const OpCase> op_cases() { return cases; }
+
+}  // namespace flashgrad::bench

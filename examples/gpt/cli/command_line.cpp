@@ -1,0 +1,251 @@
+// The commands' flags. docs/cli.md is their manual.
+#include "../command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <sstream>
+
+#include "../text/parse.h"
+#include "../train/own_settings.h"
+#include "commands.h"
+#include "config_file.h"
+#include "help.h"
+
+namespace flashgrad::gpt::cli {
+namespace {
+
+constexpr int usage_status = 2;
+
+CLI::Option* add_path(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& help) {
+  return app.add_option_function<std::string>(
+      name, [&path](const std::string& text) { path = text; }, help);
+}
+
+/// CLI11 would take a leading zero for octal.
+template <class T, class Target>
+CLI::Option* add_whole(CLI::App& app, const std::string& name, Target& target, const std::string& help) {
+  const auto set = [&target, name](const std::string& text) {
+    const bool is_hexadecimal = text.starts_with("0x");
+    target = detail::parse_number<T>(text.substr(is_hexadecimal ? 2 : 0), name, is_hexadecimal ? 16 : 10);
+  };
+  return app.add_option_function<std::string>(name, set, help)->type_name("INT");
+}
+
+void add_model_choice(CLI::App& app, ModelChoice& choice) {
+  app.add_option("model", choice.path, "A run's folder, a checkpoint file, or a folder with a Hugging Face GPT-2")
+      ->required()
+      ->type_name("DIR");
+  app.add_option("--checkpoint", choice.checkpoint, "Which of a run's checkpoints to use [default: best]")
+      ->check(CLI::IsMember({"best", "last"}));
+  app.add_option("--device", choice.device, "auto, cpu or cuda")->capture_default_str();
+}
+
+void add_settings(CLI::App& app, Overrides& overrides) {
+  std::vector<SettingDescription> settings = setting_descriptions();
+  for (const SettingDescription& own : detail::all_own_settings()) settings.push_back(own);
+  for (const SettingDescription& setting : settings) {
+    const std::string flag = "--" + setting.name;
+    const auto set = [&overrides, name = setting.name](const std::string& value) { overrides[name] = value; };
+    const auto turn = [set](int64_t count) { set(count > 0 ? "true" : "false"); };
+    CLI::Option* option =
+        setting.type.empty()
+            ? app.add_flag_function(flag, turn, help_for(setting))
+            : app.add_option_function<std::string>(flag, set, help_for(setting))->type_name(setting.type);
+    option->group(setting.group)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+}
+
+void add_train(CLI::App& app, TrainCommand& command) {
+  RunOptions& run = command.run;
+  app.add_option("--data", run.data, "Text files, or folders of them")->type_name("PATH");
+  app.add_option("--val-data", run.val_data, "The validation text [default: the last 10% of --data]")
+      ->type_name("PATH");
+  add_path(app, "--out", run.folder, "The folder for checkpoints, metrics.jsonl and report.html")->type_name("DIR");
+  app.add_flag("--overwrite", run.overwrite, "Replace the run that --out holds");
+  app.add_option("--resume", command.resume, "Continue this run; a larger --steps extends it")->type_name("DIR");
+  add_path(app, "--init-from", run.init_from, "Fine-tune this run's model, or a Hugging Face GPT-2")->type_name("DIR");
+  add_whole<int64_t>(app, "--stop-after", run.stop_after, "Save and stop after this step, as Ctrl-C would");
+  app.add_flag("--profile", run.profile, "Print each op's time, FLOP/s and bytes/s over a few steps");
+  add_settings(app, run.overrides);
+  app.footer([] {
+    return train_choices() +
+           examples({"{} train --data book.txt --out runs/book",
+                     "{} train --data notes/ letters/ --out runs/mine --minutes 10",
+                     "{} train --data book.txt --out runs/alibi --preset tiny --attention alibi",
+                     "{} train --resume runs/book --steps 8000",
+                     "{} train --data poems.txt --init-from runs/book --out runs/poems",
+                     "mpirun -n 4 --bind-to none {} train --data large.txt --out runs/large --preset gpt2"});
+  });
+}
+
+void add_sweep(CLI::App& app, SweepCommand& command) {
+  app.add_option("--vary", command.vary, "A setting and its values, the baseline first; several give the grid")
+      ->type_name("NAME=A,B");
+  add_whole<int64_t>(app, "--seeds", command.seeds,
+                     "Runs of each combination, with seeds that count up from --seed [default: 3]");
+  add_train(app, command.train);
+  app.get_option("--out")->description("The folder for the runs' folders and compare.html");
+  app.get_option("--overwrite")->description("Replace the sweep that --out holds");
+  app.get_option("--resume")->description("Continue this sweep, as its own command also would");
+  app.footer([] {
+    return train_choices() +
+           examples({"{} sweep --data book.txt --out runs/idea --preset tiny-fast --vary attention=causal,gated",
+                     "{} sweep --data book.txt --out runs/grid --vary lr=0.01,0.02 --vary layers=2,4 --seeds 5",
+                     "{} sweep --resume runs/idea --seeds 6"});
+  });
+}
+
+void add_sample(CLI::App& app, SampleCommand& command) {
+  add_model_choice(app, command.model);
+  app.add_option("--prompt", command.prompt, "The text to continue [default: none]");
+  add_whole<int64_t>(app, "--tokens", command.tokens, "The most tokens to generate [default: 500]");
+  app.add_option("--temperature", command.temperature, "Higher is more varied; 0 is greedy")->capture_default_str();
+  add_whole<int64_t>(app, "--top-k", command.top_k, "Draw among the K likeliest tokens [default: 0, for all]");
+  app.add_option("--top-p", command.top_p, "Draw among the fewest tokens with this total probability")
+      ->capture_default_str();
+  app.add_option("--stop", command.stop, "End just before this text; may be repeated")->allow_extra_args(false);
+  add_whole<int64_t>(app, "--samples", command.samples, "How many texts to write [default: 1]");
+  add_whole<uint64_t>(app, "--seed", command.seed, "Makes the text repeatable [default: a new seed each time]");
+  app.add_flag("--no-cache", command.no_cache, "Read the whole window again for each token");
+  app.footer(examples({"{} sample runs/book --prompt \"Once upon\" --tokens 300",
+                       "{} sample runs/book --top-p 0.9 --stop . --samples 5 --seed 1"}));
+}
+
+void add_eval(CLI::App& app, EvalCommand& command) {
+  add_model_choice(app, command.model);
+  app.add_option("--data", command.data, "Text files, or folders of them")->type_name("PATH");
+  app.add_option("--encoding", command.encoding, "auto, bytes, or a name that iconv knows")->capture_default_str();
+  app.add_option("--replace-unseen", command.replace_unseen, "Read characters that the model has not seen as this one")
+      ->type_name("CHAR");
+  app.add_flag("--json", command.json, "Print one JSON object");
+  app.footer(examples({"{} eval runs/book --data other.txt --json"}));
+}
+
+void add_export(CLI::App& app, ExportCommand& command) {
+  add_model_choice(app, command.model);
+  app.add_option("--to", command.to, "The folder to write")->required()->type_name("FOLDER");
+  app.add_flag("--overwrite", command.overwrite, "Replace a model that the folder holds");
+  app.footer(examples({"{} export runs/book --to book-gpt2"}));
+}
+
+void add_compare(CLI::App& app, CompareCommand& command) {
+  app.add_option("runs", command.runs, "The folders of runs or sweeps, the baseline first")
+      ->required()
+      ->type_name("DIR");
+  app.add_option("--out", command.out, "The page with the curves")->type_name("FILE")->capture_default_str();
+  app.add_flag("--json", command.json, "Print the groups as one JSON object");
+  app.footer(examples({"{} compare runs/plain runs/alibi", "{} compare runs/sweep --json"}));
+}
+
+/// Newer versions of CLI11 reflow a footer as prose, which would undo its tables.
+struct HelpFormatter : CLI::Formatter {
+  std::string make_footer(const CLI::App* /*app*/) const override { return {}; }
+  std::string make_help(const CLI::App* app, std::string name, CLI::AppFormatMode mode) const override {
+    const std::string footer = mode == CLI::AppFormatMode::Sub ? "" : Formatter::make_footer(app);
+    return Formatter::make_help(app, std::move(name), mode) + footer;
+  }
+};
+
+/// Whether a line of a section sets a flag of this command.
+bool is_for(const CLI::App& app, const ConfigEntry& entry) {
+  std::string sections;
+  for (const CLI::App* command : app.get_parent()->get_subcommands({})) {
+    if (command->get_name() == entry.section) return command == &app && !entry.key.empty();
+    sections += " [" + command->get_name() + "]";
+  }
+  throw Error(entry.place + ": [" + entry.section + "] is not a command; the sections are" + sections);
+}
+
+/// Takes from a file of `flag = value` lines what the command line has left out.
+void apply_config(CLI::App& app, const std::string& file) {
+  const auto given = [&](const std::string& flag) {
+    const CLI::Option* option = app.get_option_no_throw(flag);
+    return option != nullptr && option->count() > 0;
+  };
+  const bool length_given = given("--steps") || given("--minutes");
+  for (const ConfigEntry& entry : read_config(file)) {
+    if (!entry.section.empty() && !is_for(app, entry)) continue;
+    std::string flag = "--" + entry.key;
+    std::replace(flag.begin(), flag.end(), '_', '-');
+    CLI::Option* option = app.get_option_no_throw(flag);
+    if (option == nullptr || flag == "--config" || flag == "--help") {
+      throw Error(entry.place + ": \"" + entry.key + "\" is not a flag of " + app.get_name() +
+                  "; lines look like: steps = 100");
+    }
+    if (given(flag) || (length_given && (flag == "--steps" || flag == "--minutes")) || entry.values.empty()) continue;
+    const bool takes_several = option->get_items_expected_max() > 1;
+    if (entry.values.size() > 1 && !takes_several) throw Error(entry.place + ": " + entry.key + " takes one value");
+    try {
+      option->add_result(entry.is_bare && takes_several ? CLI::detail::split_up(entry.values[0]) : entry.values)
+          ->run_callback();
+    } catch (const std::runtime_error& error) {
+      throw Error(entry.place + ": " + error.what());
+    }
+  }
+}
+
+template <class Command>
+void add_command(CLI::App& program, const char* name, const char* summary, void (*add_flags)(CLI::App&, Command&),
+                 int& status) {
+  CLI::App* app = program.add_subcommand(name, summary);
+  const auto command = std::make_shared<Command>();
+  add_flags(*app, *command);
+  const CLI::Option* config =
+      app->add_option("--config", "A TOML file of lines `flag = value`; the command line wins")->type_name("FILE");
+  app->callback([app, command, config, &status] {
+    if (config->count() > 0) apply_config(*app, config->as<std::string>());
+    status = run(*command);
+  });
+}
+
+int run_program(int argc, char** argv) {
+  CLI::App program("Trains a GPT on your own text, and writes more like it.", program_name());
+  program.set_version_flag("--version", "flashgrad-gpt " FLASHGRAD_VERSION);
+  program.require_subcommand(0, 1);
+  program.formatter(std::make_shared<HelpFormatter>());
+  program.get_formatter()->column_width(34);
+  int status = 0;
+  add_command(program, "train", "Train a model, or resume or fine-tune one", add_train, status);
+  add_command(program, "sweep", "Train each combination of some settings with several seeds, and compare them",
+              add_sweep, status);
+  add_command(program, "sample", "Write text with a model", add_sample, status);
+  add_command(program, "eval", "Measure a model's loss on a text", add_eval, status);
+  add_command(program, "compare", "Put runs side by side, and say which differences are noise", add_compare, status);
+  add_command(program, "export", "Write a model for Hugging Face transformers", add_export, status);
+  program.footer(examples(
+      {"{} train --data book.txt --out runs/book", "{} sample runs/book --prompt \"Once upon\"", "{} train --help"}));
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    std::ostringstream text;
+    if (program.exit(error, text, text) != 0) {
+      tell(CLI::detail::trim_copy(text.str()));
+      return usage_status;
+    }
+    print(text.str());
+    return 0;
+  }
+  check_output();
+  if (!program.get_subcommands().empty()) return status;
+  tell(program.help());
+  return usage_status;
+}
+
+std::string started_as = "flashgrad-gpt";
+
+}  // namespace
+
+const std::string& program_name() { return started_as; }
+
+}  // namespace flashgrad::gpt::cli
+
+int flashgrad::gpt::command_line(int argc, char** argv) {
+  if (argc > 0) cli::started_as = std::filesystem::path(argv[0]).filename();
+  try {
+    return cli::run_program(argc, argv);
+  } catch (const std::bad_alloc&) {
+    cli::tell(cli::started_as + ": out of memory");
+  } catch (const std::exception& error) {
+    cli::tell(cli::started_as + ": " + error.what());
+  }
+  return 1;
+}

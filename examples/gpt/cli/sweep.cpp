@@ -1,0 +1,39 @@
+#include "../train/sweep.h"
+
+#include <flashgrad/nn/distributed.h>
+#include <fmt/format.h>
+
+#include "../report/comparison.h"
+#include "../store/sweep_record.h"
+#include "../text/phrasing.h"
+#include "commands.h"
+#include "signals.h"
+
+namespace flashgrad::gpt::cli {
+
+int run(const SweepCommand& command) {
+  const detail::SweepOptions options{run_options(command.train), command.vary, command.seeds};
+  distributed::init();
+  InterruptibleDisplay display;
+  const detail::SweepResult result =
+      detail::sweep(options, display, [&](const std::filesystem::path& folder, size_t number, size_t count) {
+        display.say(fmt::format("{}run {} of {}: {}", number > 1 ? "\n" : "", number, count, folder.string()));
+      });
+  if (result.stopped) {
+    display.say(fmt::format("Saved. Continue with: {} sweep --resume {}", program_name(),
+                            detail::shell_word(options.run.folder.string())));
+    return InterruptibleDisplay::exit_status();
+  }
+  if (distributed::rank() != 0) return 0;
+
+  const Comparison comparison(result.folders);
+  display.say("\n" + comparison.table());
+  for (const std::filesystem::path& folder : result.diverged) display.say(folder.string() + " diverged.");
+  if (const std::string caveat = comparison.caveat(); !caveat.empty()) display.notice(caveat);
+  const std::filesystem::path page = options.run.folder / detail::sweep_page_name;
+  comparison.write_page(page);
+  display.say(fmt::format("The curves are in {}.", page.string()));
+  return 0;
+}
+
+}  // namespace flashgrad::gpt::cli

@@ -1,0 +1,84 @@
+// All that the trainer, the sampler and the reports know of a model. docs/own-models.md is the guide.
+#pragma once
+
+#include <flashgrad/kernels/attention_kernel.h>
+#include <flashgrad/nn/module.h>
+#include <flashgrad/ops/loss.h>
+
+#include "model_config.h"
+
+namespace flashgrad::gpt {
+
+/// What a model remembers of the tokens that it has seen. It starts empty, and holds at most the model's context.
+struct KvCache {
+  int64_t length = 0;
+  Tensors layers;  ///< in a Gpt, keys and values: each [2, batch, kv heads, context, head size], allocated on first use
+  /// Each layer's own decoding state, which starts afresh whenever the length is 0.
+  std::vector<StateDict> states{};
+
+  /// Forgets the tokens and keeps the keys' and values' memory.
+  void clear() { length = 0; }
+};
+
+/// How the optimizers treat a parameter.
+struct Role {
+  enum Kind : unsigned char {
+    other,      ///< AdamW, with no weight decay
+    embedding,  ///< a row for each token or position: AdamW, with weight decay unless Muon is in use
+    matrix,     ///< Muon if it is in use, and otherwise AdamW; with weight decay
+  };
+
+  Kind kind = other;
+  int64_t row_blocks = 1;  ///< a matrix that stacks several, such as q, k and v, is this many equal ones to Muon
+  double lr_factor = 1;    ///< multiplies an embedding's rate when Muon is in use
+};
+
+/// A model that predicts each next token. A subclass must supply `logits`; all else has a default. Its const functions
+/// may run on several threads at once in eval mode, under NoGrad, each with its own cache.
+class LanguageModel : public nn::Module {
+ public:
+  explicit LanguageModel(const ModelConfig& config);
+
+  const ModelConfig& config() const { return config_; }
+  virtual Device device() const;
+
+  /// [batch, time, vocabulary] for ids [batch, time], where time is anything from 1 to the context. A position's logits
+  /// must not depend on later ids.
+  virtual Tensor logits(const Tensor& ids) const = 0;
+  /// The cross-entropy of targets [batch, time], in nats.
+  virtual Tensor loss(const Tensor& ids, const Tensor& targets, Reduction reduction = Reduction::mean) const;
+  /// The last position's logits [batch, vocabulary], for ids that follow the `length` tokens in the cache. The default
+  /// leaves that length at 0, and so is given the whole window each time.
+  virtual Tensor next_logits(const Tensor& ids, KvCache* cache = nullptr) const;
+
+  /// By default a matrix with a row or a column for each token is an embedding, any other is a matrix, and the rest are
+  /// `other`. Tell parameters apart with `Tensor::is`.
+  virtual Role role(const Tensor& parameter) const;
+
+  /// What a checkpoint stores, sharing the model's memory.
+  virtual StateDict weights() const { return state_dict(); }
+  /// Copies in what `weights` gave. Missing, extra and misshapen entries are errors.
+  virtual void load_weights(const StateDict& weights) { load_state_dict(weights); }
+  /// Those of `weights` that a model of another configuration may start from, to be fine-tuned.
+  virtual StateDict weights_for(const ModelConfig& /*tuned*/) const { return weights(); }
+
+  /// For the report: each layer's attention weights [batch, heads, time, time], undefined where a layer has none.
+  virtual Tensors attention_weights(const Tensor& /*ids*/) const { return {}; }
+  /// The kernel that attention runs on, with activations of this dtype; `automatic` if the model does not say.
+  virtual AttentionKernel attention_kernel(DType /*dtype*/) const { return AttentionKernel::automatic; }
+  virtual void force_attention_kernel(AttentionKernel /*kernel*/) {}
+  /// Asks the model to run its blocks again during backward, instead of keeping their activations.
+  virtual void checkpoint_activations(bool /*on*/) {}
+
+ private:
+  Tensor checked_logits(const Tensor& ids) const;
+
+  ModelConfig config_;
+};
+
+namespace detail {
+/// The elements of the parameters among `weights()`.
+int64_t count_weights(const LanguageModel& model);
+}  // namespace detail
+
+}  // namespace flashgrad::gpt

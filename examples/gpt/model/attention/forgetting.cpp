@@ -1,0 +1,37 @@
+// --attention forgetting (Lin et al., 2025): each token has a gate for each head, and a key's weight is multiplied by
+// all the gates since. In logs that is a difference of two running sums.
+#include <flashgrad/flashgrad.h>
+#include <flashgrad/gpt/attention_registry.h>
+
+namespace flashgrad::gpt {
+namespace {
+
+class Forgetting : public LayerAttention {
+ public:
+  Forgetting(int64_t width, int64_t heads) : gate_(add("gate", nn::Linear(width, heads))) {}
+
+  Tensor attend(const AttentionInput& in) const override {
+    // Long sums need more bits than bfloat16 has.
+    const Tensor gates = flashgrad::to(transpose(gate_(in.x)), gate_.weight.dtype());
+    const Tensor kept = cumsum(in.remember("log_gates", logsigmoid(gates)), -1);
+    AttentionInput decayed = in;
+    decayed.options.score = [kept](const Expr& score, const Position& p) {
+      return score + (at(kept, p.batch, p.head, p.query) - at(kept, p.batch, p.head, p.key));
+    };
+    return LayerAttention::attend(decayed);
+  }
+
+ private:
+  nn::Linear& gate_;
+};
+
+const bool forgetting = register_attention({
+    .name = "forgetting",
+    .help = "each token sets a gate that fades all before it",
+    .make =
+        [](const AttentionSite& site) { return std::make_unique<Forgetting>(site.config.width, site.config.heads); },
+    .replaceable = true,
+});
+
+}  // namespace
+}  // namespace flashgrad::gpt

@@ -1,0 +1,27 @@
+// --attention gated (Qiu et al., 2025): each element of attention's output passes a gate that the layer's input sets.
+#include <flashgrad/flashgrad.h>
+#include <flashgrad/gpt/attention_registry.h>
+
+namespace flashgrad::gpt {
+namespace {
+
+class Gated : public LayerAttention {
+ public:
+  explicit Gated(int64_t width) : gate_(add("gate", nn::Linear(width, width, {.bias = false}))) {}
+
+  Tensor attend(const AttentionInput& in) const override { return LayerAttention::attend(in) * sigmoid(gate_(in.x)); }
+  Role role(const Tensor& /*parameter*/) const override { return {Role::matrix}; }
+
+ private:
+  nn::Linear& gate_;
+};
+
+const bool gated = register_attention({
+    .name = "gated",
+    .help = "a learned sigmoid gate on attention's output",
+    .make = [](const AttentionSite& site) { return std::make_unique<Gated>(site.config.width); },
+    .replaceable = true,
+});
+
+}  // namespace
+}  // namespace flashgrad::gpt

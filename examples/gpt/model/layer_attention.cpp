@@ -1,0 +1,66 @@
+#include "../layer_attention.h"
+
+#include <flashgrad/ops/creation.h>
+#include <flashgrad/ops/in_place.h>
+#include <flashgrad/ops/views.h>
+#include <fmt/format.h>
+
+namespace flashgrad::gpt {
+namespace {
+
+/// At position 0 any memory will do that has the right form. After that it must be what the earlier tokens filled.
+void make_room(Tensor& memory, const Shape& shape, const Tensor& values, int64_t start) {
+  const bool fits = memory.defined() && memory.shape() == shape && memory.device() == values.device();
+  if (start == 0 && !(fits && memory.dtype() == values.dtype())) {
+    memory = empty(shape, like(values));
+  } else if (!fits) {
+    throw Error(fmt::format("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0)));
+  }
+}
+
+Tensor appended(const Tensor& memory, const Tensor& values, int64_t start) {
+  Tensor all = narrow(memory, 2, 0, start + values.size(2));
+  copy_(narrow(all, 2, start, values.size(2)), values);
+  return all;
+}
+
+}  // namespace
+
+Tensor AttentionInput::q() const { return transpose(narrow(qkv, 2, 0, heads), 1, 2); }
+Tensor AttentionInput::new_k() const { return transpose(narrow(qkv, 2, heads, kv_heads()), 1, 2); }
+Tensor AttentionInput::new_v() const { return transpose(narrow(qkv, 2, heads + kv_heads(), kv_heads()), 1, 2); }
+Tensor AttentionInput::k() const { return with_cached(0, new_k()); }
+Tensor AttentionInput::v() const { return with_cached(1, new_v()); }
+
+Tensor AttentionInput::with_cached(int64_t index, const Tensor& values) const {
+  if (!decoding()) return values;
+  Tensor& both = *pass_.keys_and_values;
+  make_room(both, {2, values.size(0), values.size(1), pass_.context, values.size(3)}, values, start());
+  return appended(select(both, 0, index), values, start());
+}
+
+Tensor AttentionInput::remember(const std::string& name, const Tensor& values) const {
+  if (values.dim() < 3 || values.size(2) != x.size(1)) {
+    throw Error(fmt::format("remember: \"{}\" must be [batch, any, time, ...] with a time of {}, not {}", name,
+                            x.size(1), to_string(values.shape())));
+  }
+  if (!decoding()) return values;
+  Shape shape = values.shape();
+  shape[2] = pass_.context;
+  make_room(state()[name], shape, values, start());
+  return appended(state()[name], values, start());
+}
+
+void AttentionInput::set_map(const Tensor& weights) const {
+  if (wants_map()) *pass_.map = weights;
+}
+
+Tensor join_heads(const Tensor& x) { return flatten(transpose(x, 1, 2), 2); }
+
+Tensor LayerAttention::attend(const AttentionInput& in) const {
+  if (in.wants_map()) in.set_map(attention_weights(in.q(), in.k(), in.options));
+  if (in.decoding()) return join_heads(attention(in.q(), in.k(), in.v(), in.options));
+  return flatten(attention(in.qkv, in.heads, in.options), 2);
+}
+
+}  // namespace flashgrad::gpt

@@ -1,0 +1,204 @@
+#include "comparison.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "../text/phrasing.h"
+#include "../text/utf8.h"
+#include "chart.h"
+#include "interval_chart.h"
+
+namespace flashgrad::gpt {
+
+using namespace detail;
+
+namespace {
+
+const char* name(Verdict verdict) {
+  constexpr const char* names[] = {"baseline",      "better",     "worse",     "within noise",
+                                   "too few seeds", "unfinished", "other data"};
+  return names[static_cast<int>(verdict)];
+}
+
+std::optional<double> mean_speed(const Group& group) {
+  std::vector<double> speeds;
+  for (const StoredRun* run : group.runs) {
+    if (run->results.median_speed) speeds.push_back(*run->results.median_speed);
+  }
+  return speeds.empty() ? std::nullopt : std::optional(mean_of(speeds));
+}
+
+std::string describe_interval(const Interval& interval) {
+  return fmt::format("{:+.4f} to {:+.4f}", interval.low, interval.high);
+}
+
+std::string finding(const Group& group, const Group& first) {
+  const std::string pair = group.label + " and " + first.label;
+  if (group.verdict == Verdict::other_data) return pair + " were trained on different data, so there is no verdict.";
+  if (group.verdict == Verdict::unfinished) return pair + " have not both finished, so there is no verdict.";
+  if (group.verdict == Verdict::too_few_seeds) {
+    return fmt::format("{} differ by {:.4f}, but telling that from noise takes at least two seeds of each.", pair,
+                       std::abs(*group.difference));
+  }
+  const std::string method =
+      group.paired ? fmt::format("paired over {} seeds", group.counted.size()) : "unpaired, since their seeds differ";
+  if (group.verdict == Verdict::within_noise) {
+    return fmt::format("The difference between {} is within the noise ({}).", pair, method);
+  }
+  return fmt::format("{} is {} than {} by {:.4f}, which is beyond the noise ({}).", group.label, name(group.verdict),
+                     first.label, std::abs(*group.difference), method);
+}
+
+std::string in_columns(const Rows& cells) {
+  std::vector<size_t> widths(cells[0].size());
+  for (const auto& row : cells) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], from_utf8(row[i]).size());
+  }
+  std::string text;
+  for (const auto& row : cells) {
+    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:{}}", harmless(row[i]), widths[i] + 2);
+    text.erase(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
+
+/// The runs of a group share a colour.
+std::string comparison_curves(const std::vector<Group>& groups) {
+  const auto of_each_run = [&](const auto& curve_of) {
+    std::vector<Curve> curves;
+    for (size_t i = 0; i < groups.size(); ++i) {
+      for (const StoredRun* run : groups[i].runs) {
+        Curve& curve = curves.emplace_back(curve_of(run->metrics));
+        if (groups.size() == 1) curve.label = run->name;
+        if (groups.size() > 1 && run == groups[i].runs[0]) curve.label = groups[i].label;
+        if (groups.size() > 1) curve.style = i;
+      }
+    }
+    return curves;
+  };
+  const auto validation = [&](Along along) {
+    return of_each_run([&](const auto& metrics) { return validation_curve("", metrics, along); });
+  };
+  const auto steps = [&](double Metric::*value) {
+    return of_each_run([&](const auto& metrics) { return step_curve("", metrics, value); });
+  };
+  return "<div class='grid charts'>" + chart("Validation loss", validation(Along::steps), Range::settled) +
+         chart("Validation loss over time", validation(Along::seconds), Range::settled, Along::seconds) +
+         chart("Training loss", steps(&Metric::train_loss), Range::settled) +
+         chart("Tokens a second", steps(&Metric::tokens_per_s), Range::from_zero) + "</div>";
+}
+
+}  // namespace
+
+Rows Comparison::run_rows() const {
+  Rows rows = {{"run", "best val", "at step", "last val", "train", "steps", "tokens/s", "time"}};
+  std::vector<const StoredRun*> all;
+  for (const StoredRun& run : runs_) {
+    const Results& results = run.results;
+    rows.push_back({run.name, results.best_val_loss, results.best_step, results.val_loss, results.train_loss,
+                    results.steps, results.tokens_per_s, results.time});
+    all.push_back(&run);
+  }
+  for (const auto& [name, values] : differing_settings(all)) {
+    rows[0].push_back("--" + name);
+    for (size_t run = 0; run < runs_.size(); ++run) rows[run + 1].push_back(values[run]);
+  }
+  return rows;
+}
+
+Rows Comparison::group_rows() const {
+  Rows rows = {{"group", "seeds", "mean", "stddev", "parameters", "tokens/s", "difference", "95% interval", "verdict"}};
+  const auto loss = [](const std::optional<double>& value) { return value ? fmt::format("{:.4f}", *value) : "-"; };
+  for (const Group& group : groups_) {
+    const std::string of_all = group.counted.size() < group.runs.size() ? fmt::format(" of {}", group.runs.size()) : "";
+    const std::optional<double> speed = mean_speed(group);
+    const bool differs = group.difference && group.verdict != Verdict::baseline;
+    rows.push_back({group.label, std::to_string(group.counted.size()) + of_all, loss(group.mean), loss(group.deviation),
+                    with_commas(group.runs[0]->parameters), speed ? short_number(*speed) : "-",
+                    differs ? fmt::format("{:+.4f}", *group.difference) : "-",
+                    group.interval ? describe_interval(*group.interval) : "-", name(group.verdict)});
+  }
+  return rows;
+}
+
+std::vector<std::string> Comparison::findings() const {
+  std::vector<std::string> sentences;
+  for (size_t i = 1; i < groups_.size(); ++i) sentences.push_back(finding(groups_[i], groups_[0]));
+  for (const Group& group : groups_) {
+    for (const StoredRun* run : group.runs) {
+      if (run->finished) continue;
+      const bool counted = std::ranges::count(group.counted, run) > 0;
+      sentences.push_back(fmt::format(
+          "{} has not finished (step {} of {}), {}.", run->name, run->results.steps, run->info.settings.steps,
+          counted ? "so its figures are not final" : "and is left out of its group's figures"));
+    }
+  }
+  return sentences;
+}
+
+std::string Comparison::table() const {
+  std::string text = in_columns(run_rows());
+  if (runs_.size() == 1) return text;
+  text += "\n" + in_columns(group_rows());
+  const std::vector<std::string> sentences = findings();
+  if (!sentences.empty()) text += "\n";
+  for (const std::string& sentence : sentences) text += harmless(sentence) + "\n";
+  return text;
+}
+
+std::string Comparison::json() const {
+  using Json = nlohmann::ordered_json;
+  const auto or_null = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
+  const auto names = [](const std::vector<const StoredRun*>& runs) {
+    Json folders = Json::array();
+    for (const StoredRun* run : runs) folders.push_back(run->name);
+    return folders;
+  };
+  Json groups = Json::array();
+  for (const Group& group : groups_) {
+    groups.push_back({{"label", group.label},
+                      {"runs", names(group.runs)},
+                      {"counted", names(group.counted)},
+                      {"mean", or_null(group.mean)},
+                      {"stddev", or_null(group.deviation)},
+                      {"parameters", group.runs[0]->parameters},
+                      {"tokens_per_s", or_null(mean_speed(group))},
+                      {"difference", or_null(group.difference)},
+                      {"interval", group.interval ? Json{group.interval->low, group.interval->high} : Json()},
+                      {"paired", group.paired},
+                      {"verdict", name(group.verdict)}});
+  }
+  return Json{{"groups", groups}}.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+std::string Comparison::caveat() const {
+  for (const StoredRun& run : runs_) {
+    const std::string difference = difference_in_data(run, runs_[0]);
+    if (difference.empty()) continue;
+    return fmt::format("{} and {} were trained on different {}, so their losses do not say which is better.",
+                       runs_[0].name, run.name, difference);
+  }
+  return "";
+}
+
+void Comparison::write_page(const std::filesystem::path& file) const {
+  if (std::error_code ignored; exists(file, ignored) && !is_own_page(file)) {
+    throw Error(
+        fmt::format("{} is not a page of flashgrad's, so it is not replaced; choose another --out", file.string()));
+  }
+  std::string body = caveat().empty() ? "" : notice(caveat());
+  if (runs_.size() > 1) {
+    body += section("Groups",
+                    "Runs that differ only in their seed, by their best validation losses. Differences are from the "
+                    "first group.",
+                    html_table(group_rows()) + html_list(findings()) + interval_chart(groups_));
+  }
+  body += section("Curves", "", comparison_curves(groups_)) +
+          section("Runs", "With the settings in which they differ.", html_table(run_rows()));
+  write_html(file, "Runs compared",
+             fmt::format("Losses are in nats a {}; lower is better.", runs_[0].info.tokenizer.unit()), body);
+}
+
+}  // namespace flashgrad::gpt

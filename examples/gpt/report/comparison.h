@@ -1,0 +1,36 @@
+#pragma once
+
+#include "groups.h"
+#include "html.h"
+
+namespace flashgrad::gpt {
+
+/// Several runs side by side, and in groups that differ only in their seed.
+class Comparison {
+ public:
+  explicit Comparison(const std::vector<std::filesystem::path>& folders)
+      : runs_(detail::read_runs(folders)), groups_(detail::group_runs(runs_)) {}
+  Comparison(const Comparison&) = delete;
+  Comparison& operator=(const Comparison&) = delete;
+
+  /// The runs, the groups and the verdicts, as plain text.
+  std::string table() const;
+  /// The groups, as one line.
+  std::string json() const;
+  /// Empty, or why the losses cannot be set against one another.
+  std::string caveat() const;
+  /// The tables and the curves, in one file that loads nothing else.
+  void write_page(const std::filesystem::path& file) const;
+
+ private:
+  // The headings come first.
+  detail::Rows run_rows() const;
+  detail::Rows group_rows() const;
+  /// A sentence for each group but the first, and for each run that the figures leave out.
+  std::vector<std::string> findings() const;
+
+  std::vector<detail::StoredRun> runs_;
+  std::vector<detail::Group> groups_;
+};
+
+}  // namespace flashgrad::gpt

@@ -1,0 +1,52 @@
+// Runs that differ only in their seed, and how each such group stands against the first.
+#pragma once
+
+#include "../checkpoint.h"
+#include "results.h"
+#include "statistics.h"
+
+namespace flashgrad::gpt::detail {
+
+struct StoredRun {
+  /// Reads the metrics and a checkpoint's header. The run may still be training, and its model's code is not needed.
+  explicit StoredRun(const std::filesystem::path& folder);
+
+  std::string name;
+  CheckpointInfo info;
+  int64_t parameters = 0;
+  std::vector<Metric> metrics;
+  Results results;
+  bool finished = false;
+};
+
+/// A sweep's folder stands for its runs, and a folder that is named twice counts once.
+std::vector<StoredRun> read_runs(const std::vector<std::filesystem::path>& folders);
+
+/// Empty, or what keeps two runs' losses from being set against each other, as in "texts".
+std::string difference_in_data(const StoredRun& run, const StoredRun& other);
+
+/// Each setting in which the runs differ, with its value in each; "-" where a run's model lacks it.
+std::vector<std::pair<std::string, std::vector<std::string>>> differing_settings(
+    const std::vector<const StoredRun*>& runs);
+
+enum class Verdict : unsigned char { baseline, better, worse, within_noise, too_few_seeds, unfinished, other_data };
+
+struct Group {
+  std::string label;  ///< as in "attention=gated"
+  std::vector<const StoredRun*> runs;
+  /// By seed, those that the figures stand on: the finished runs or, if there are none, those that were evaluated.
+  std::vector<const StoredRun*> counted;
+
+  // Of the best validation losses. The difference is from the first group's mean.
+  std::optional<double> mean;
+  std::optional<double> deviation;
+  std::optional<double> difference;
+  std::optional<Interval> interval;
+  bool paired = false;
+  Verdict verdict = Verdict::baseline;
+};
+
+/// In the order of their first runs. They point into `runs`.
+std::vector<Group> group_runs(const std::vector<StoredRun>& runs);
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,129 @@
+#include "html.h"
+
+#include <flashgrad/tensor/atomic_file.h>
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "../text/phrasing.h"
+
+namespace flashgrad::gpt::detail {
+
+namespace {
+
+constexpr const char* style = R"(
+:root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1c2430; --faint: #626d7c; --rule: #e1e5ea;
+  --c0: #2563c9; --c1: #d9660b; --c2: #14875f; --c3: #b83a8c; --c4: #7451d1; --c5: #8a7400; --c6: #0c8aa3; --c7: #c73535; }
+@media (prefers-color-scheme: dark) {
+  :root { --page: #13171d; --card: #1b212a; --ink: #e4e8ee; --faint: #98a3b3; --rule: #2e3743;
+    --c0: #6ea3f7; --c1: #f5a04f; --c2: #4cc79b; --c3: #ea7fc3; --c4: #ab92f5; --c5: #d6c04a; --c6: #52c5db; --c7: #f27d7d; }
+}
+* { box-sizing: border-box; }
+body { margin: 0 auto; max-width: 1120px; padding: 32px 20px 64px; background: var(--page); color: var(--ink);
+  font: 15px/1.5 system-ui, sans-serif; font-variant-numeric: tabular-nums; }
+h1 { margin: 0; font-size: 26px; overflow-wrap: anywhere; }
+h2 { margin: 36px 0 0; font-size: 19px; }
+h3, figcaption { margin: 0 0 6px; font-size: 14px; font-weight: 600; }
+.note { margin: 0 0 12px; color: var(--faint); }
+.card { margin: 0; min-width: 0; padding: 14px 16px; background: var(--card); border: 1px solid var(--rule); border-radius: 8px; }
+.notice { margin: 12px 0; border-left: 4px solid var(--c1); }
+.grid { display: grid; gap: 12px; grid-template-columns: repeat(auto-fill, minmax(min(var(--least), 100%), 1fr)); }
+.figures { --least: 160px; margin-top: 20px; }
+.figures b { display: block; font-size: 23px; line-height: 1.3; }
+.figures span, small { color: var(--faint); font-size: 13px; font-weight: 400; }
+.charts { --least: 420px; }
+.samples, .settings { --least: 320px; }
+.scroll { overflow-x: auto; }
+table { width: 100%; border-collapse: collapse; font-size: 14px; }
+th, td { padding: 5px 14px 5px 0; text-align: left; vertical-align: top; }
+td { border-top: 1px solid var(--rule); white-space: nowrap; }
+.settings td + td { white-space: normal; overflow-wrap: anywhere; }
+pre { margin: 0; font: 13px/1.45 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere; }
+svg { display: block; width: 100%; }
+svg text { fill: var(--faint); font-size: 12px; }
+.rule { stroke: var(--rule); }
+.legend { display: flex; flex-wrap: wrap; gap: 0 16px; font-size: 13px; overflow-wrap: anywhere; }
+.legend svg { display: inline; width: 24px; height: 10px; margin-right: 5px; }
+ul { padding-left: 20px; overflow-wrap: anywhere; }
+.intervals { display: grid; gap: 0 16px; grid-template-columns: fit-content(40%) minmax(0, 1fr); align-items: center;
+  font-size: 13px; overflow-wrap: anywhere; }
+.maps { position: relative; min-height: 540px; padding-right: 540px; }
+.heads { display: grid; gap: 4px; grid-template-columns: repeat(auto-fill, minmax(var(--least), 1fr)); margin-bottom: 10px; }
+.heads label { cursor: pointer; }
+.heads input { position: absolute; opacity: 0; }
+.heads i, .enlarged i { display: block; aspect-ratio: 1; background: var(--map) 0 0 / 100% 100%; image-rendering: pixelated;
+  outline: 1px solid var(--rule); }
+.heads :checked + i { outline: 2px solid var(--c1); }
+.heads :focus-visible + i { outline: 3px dotted var(--c1); }
+.enlarged { display: none; }
+:checked ~ .enlarged { display: block; }
+.enlarged, .tokens { position: absolute; top: 14px; right: 16px; width: 500px; }
+.enlarged b { margin-left: 100px; }
+.enlarged i { position: absolute; top: 110px; right: 0; width: 400px; }
+.tokens { top: 24px; pointer-events: none; }
+.tokens text { font: 11px ui-monospace, monospace; fill: var(--ink); }
+@media (max-width: 820px) {
+  .maps { min-width: 532px; padding: 540px 16px 14px; }
+}
+)";
+
+}  // namespace
+
+std::string escape(std::string_view text) {
+  std::string escaped;
+  for (const char c : harmless(text)) {
+    const bool is_markup = std::string_view("<>&\"'").find(c) != std::string_view::npos;
+    escaped += is_markup ? fmt::format("&#{};", int{c}) : std::string(1, c);
+  }
+  return escaped;
+}
+
+std::string section(const std::string& heading, const std::string& note, const std::string& content_html) {
+  return fmt::format("<section><h2>{}</h2><p class='note'>{}</p>\n{}</section>\n", escape(heading), escape(note),
+                     content_html);
+}
+
+std::string notice(const std::string& text) { return "<p class='card notice'>" + escape(text) + "</p>\n"; }
+
+std::string html_list(const std::vector<std::string>& items) {
+  std::string html;
+  for (const std::string& item : items) html += "<li>" + escape(item) + "</li>\n";
+  return items.empty() ? "" : "<ul>" + html + "</ul>\n";
+}
+
+std::string html_table(const Rows& rows) {
+  std::string html = "<div class='card scroll'><table>";
+  for (size_t row = 0; row < rows.size(); ++row) {
+    html += "<tr>";
+    for (const std::string& cell : rows[row])
+      html += fmt::format("<{0}>{1}</{0}>", row == 0 ? "th" : "td", escape(cell));
+    html += "</tr>\n";
+  }
+  return html + "</table></div>\n";
+}
+
+bool is_own_page(const std::filesystem::path& file) {
+  if (std::error_code ignored; !is_regular_file(file, ignored)) return false;
+  std::string opening(4096, '\0');
+  std::ifstream(file, std::ios::binary).read(opening.data(), std::ssize(opening));
+  return opening.starts_with("<!DOCTYPE html>") && opening.find(" - flashgrad</title>") != std::string::npos;
+}
+
+void write_html(const std::filesystem::path& file, const std::string& title, const std::string& subtitle,
+                const std::string& body_html) {
+  std::error_code ignored;
+  if (file.has_parent_path()) create_directories(file.parent_path(), ignored);
+  AtomicFile page(file);
+  page.write(fmt::format(R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{0} - flashgrad</title><style>{1}</style></head>
+<body><h1>{0}</h1><p class="note">{2}</p>
+{3}</body></html>
+)",
+                         escape(title), style, escape(subtitle), body_html));
+  page.commit();
+}
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,120 @@
+#include "report.h"
+
+#include <fmt/format.h>
+
+#include "../text/phrasing.h"
+#include "../train/own_settings.h"
+#include "chart.h"
+#include "heat_maps.h"
+#include "html.h"
+#include "results.h"
+
+namespace flashgrad::gpt {
+
+using namespace detail;
+
+namespace {
+
+constexpr size_t max_samples = 9;
+
+std::string headline_figures(const LanguageModel& model, const std::vector<Metric>& metrics) {
+  const Results results(metrics);
+  const std::pair<std::string, std::string> figures[] = {
+      {results.best_val_loss, "best validation loss, at step " + results.best_step},
+      {results.train_loss, "training loss"},
+      {results.steps, "steps"},
+      {results.time, "elapsed"},
+      {results.tokens_per_s, "tokens a second"},
+      {short_number(static_cast<double>(detail::count_weights(model))), "parameters"}};
+  std::string html = "<div class='grid figures'>";
+  for (const auto& [value, label] : figures) {
+    html += fmt::format("<div class='card'><b>{}</b><span>{}</span></div>", escape(value), escape(label));
+  }
+  return html + "</div>\n";
+}
+
+std::string overfitting_notice(const std::vector<Metric>& metrics) {
+  const std::optional<Metric> best = overfits_since(metrics);
+  if (!best) return "";
+  return notice(
+      fmt::format("The model overfits: since step {}, its training loss has fallen but its validation loss has "
+                  "risen. best.safetensors holds that step. More text, more dropout or fewer steps would help.",
+                  best->step));
+}
+
+std::string curves_section(const Tokenizer& tokenizer, const std::vector<Metric>& metrics) {
+  const std::string charts =
+      chart("Loss", {step_curve("training", metrics, &Metric::train_loss), validation_curve("validation", metrics)},
+            Range::settled) +
+      chart("Validation loss over time", {{}, validation_curve("", metrics, Along::seconds)}, Range::settled,
+            Along::seconds) +
+      chart("Tokens a second", {step_curve("", metrics, &Metric::tokens_per_s)}, Range::from_zero) +
+      chart("Learning rate", {step_curve("", metrics, &Metric::lr)}, Range::from_zero);
+  return section("Curves", fmt::format("Losses are in nats a {}; lower is better.", tokenizer.unit()),
+                 "<div class='grid charts'>" + charts + "</div>");
+}
+
+std::string samples_section(const std::vector<Metric>& metrics) {
+  std::vector<const Metric*> sampled;
+  for (const Metric& metric : metrics) {
+    if (!metric.sample.empty()) sampled.push_back(&metric);
+  }
+  if (sampled.empty()) return "";
+  const size_t count = std::min(sampled.size(), max_samples);
+  std::string cards;
+  for (size_t i = 0; i < count; ++i) {
+    const Metric& metric = *sampled[i * (sampled.size() - 1) / std::max<size_t>(count - 1, 1)];
+    const std::string loss = metric.val_loss ? fmt::format("validation loss {:.4f}", *metric.val_loss) : "";
+    // A browser drops the line end that follows <pre>, so the sample keeps its own.
+    cards += fmt::format("<div class='card'><h3>Step {} <small>{}</small></h3><pre dir='auto'>\n{}</pre></div>\n",
+                         metric.step, loss, escape(metric.sample));
+  }
+  const std::string rest = count < sampled.size() ? fmt::format(" metrics.jsonl has all {}.", sampled.size()) : "";
+  return section("Samples", "What the model wrote as it learned." + rest,
+                 "<div class='grid samples'>" + cards + "</div>");
+}
+
+std::string settings_section(const Settings& settings) {
+  std::vector<Rows> groups = {{{"Text", ""}}};
+  for (const std::string& path : settings.data) groups[0].push_back({"--data", path});
+  for (const std::string& path : settings.val_data) groups[0].push_back({"--val-data", path});
+  if (!settings.init_from.empty()) groups[0].push_back({"--init-from", settings.init_from});
+  for (const SettingDescription& setting : setting_descriptions(settings)) {
+    auto group =
+        std::find_if(groups.begin(), groups.end(), [&](const Rows& rows) { return rows[0][0] == setting.group; });
+    if (group == groups.end()) group = groups.insert(group, Rows{{setting.group, ""}});
+    group->push_back({"--" + setting.name, setting.value});
+  }
+  std::string tables;
+  for (const Rows& rows : groups) tables += html_table(rows);
+  return section("Settings", "As flags of the train command.", "<div class='grid settings'>" + tables + "</div>");
+}
+
+}  // namespace
+
+std::string detail::describe_model(const ModelConfig& m) {
+  std::string text =
+      fmt::format("{}, layers {}, width {}, context {}", m.architecture_name(), m.layers, m.width, m.context);
+  if (m.architecture != Architecture::registered) {
+    text += fmt::format(", heads {}", m.heads);
+    if (m.key_heads() != m.heads) text += fmt::format(", kv-heads {}", m.kv_heads);
+    text += fmt::format(", {} attention", m.attention);
+  }
+  for (const SettingDescription& own : describe_own_settings(m)) text += fmt::format(", {} {}", own.name, own.value);
+  return text;
+}
+
+void write_report(const std::filesystem::path& folder, const LanguageModel& model, const Tokenizer& tokenizer,
+                  const Settings& settings, const std::vector<Metric>& all_metrics,
+                  const std::vector<int64_t>& prompt) {
+  const std::vector<Metric> metrics = comparable(all_metrics);
+  const std::string subtitle =
+      fmt::format("Architecture {}, vocabulary {}. Device: {}.", describe_model(model.config()),
+                  model.config().vocabulary, device_info(model.device()).name);
+  write_html(folder / "report.html", weakly_canonical(absolute(folder / "report.html")).parent_path().filename(),
+             subtitle,
+             headline_figures(model, metrics) + overfitting_notice(metrics) + curves_section(tokenizer, metrics) +
+                 samples_section(metrics) + attention_section(model, tokenizer, prompt) + settings_section(settings));
+}
+
+}  // namespace flashgrad::gpt

@@ -1,0 +1,240 @@
+#include "../checkpoint.h"
+
+#include <flashgrad/tensor/safetensors.h>
+#include <fmt/format.h>
+
+#include "../attention_registry.h"
+#include "../hugging_face.h"
+#include "../model_registry.h"
+#include "../text/parse.h"
+#include "checksum.h"
+#include "errors.h"
+
+namespace flashgrad::gpt {
+namespace {
+
+namespace fs = std::filesystem;
+using Metadata = std::map<std::string, std::string>;
+
+constexpr const char* format_name = "flashgrad-gpt";
+constexpr int64_t format_version = 2;
+constexpr const char* model_section = "model";
+constexpr const char* optimizer_section = "optimizer";
+const std::string text_file_key = "text_file:";
+constexpr const char* built_in_key = "replaceable_attention";
+
+const std::string& entry(const Metadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  if (found == metadata.end()) throw Error("its metadata has no \"" + key + "\"");
+  return found->second;
+}
+
+template <class T>
+T number(const Metadata& metadata, const std::string& key) {
+  const T value = detail::parse_number<T>(entry(metadata, key), key);
+  if (!(value >= 0)) throw Error(key + " must not be " + entry(metadata, key));
+  return value;
+}
+
+Metadata to_metadata(const CheckpointInfo& info) {
+  const Progress& progress = info.progress;
+  Metadata metadata = {{"format", format_name},
+                       {"format_version", std::to_string(format_version)},
+                       {"model", info.settings.model.architecture_name()},
+                       {"settings", to_json(info.settings)},
+                       {"vocabulary", info.tokenizer.serialize()},
+                       {"step", std::to_string(progress.step)},
+                       {"elapsed_s", fmt::to_string(progress.elapsed_s)},
+                       {"batch_draws", std::to_string(progress.batch_draws)},
+                       {"dropout_draws", std::to_string(progress.dropout_draws)},
+                       {"text_digest", progress.text_digest},
+                       {"text_tokens", std::to_string(progress.text_tokens)}};
+  if (progress.val_loss) metadata["val_loss"] = fmt::to_string(*progress.val_loss);
+  for (const auto& [path, fingerprint] : progress.text_files) metadata[text_file_key + path] = fingerprint;
+  return metadata;
+}
+
+int64_t version_of(const Metadata& metadata) {
+  if (!metadata.contains("format") || metadata.at("format") != format_name) {
+    throw Error("it is a safetensors file, but flashgrad-gpt did not write it");
+  }
+  const auto version = number<int64_t>(metadata, "format_version");
+  if (version >= 1 && version <= format_version) return version;
+  throw Error(fmt::format("it has format {}, and this version reads formats 1 to {}", version, format_version));
+}
+
+CheckpointInfo from_metadata(const Metadata& metadata) {
+  version_of(metadata);
+  CheckpointInfo info{detail::stored_settings(entry(metadata, "settings")),
+                      Tokenizer::deserialize(entry(metadata, "vocabulary")),
+                      {.step = number<int64_t>(metadata, "step"),
+                       .elapsed_s = number<double>(metadata, "elapsed_s"),
+                       .batch_draws = number<uint64_t>(metadata, "batch_draws"),
+                       .dropout_draws = number<uint64_t>(metadata, "dropout_draws"),
+                       .text_digest = entry(metadata, "text_digest"),
+                       .text_tokens = number<int64_t>(metadata, "text_tokens")}};
+  if (metadata.contains("val_loss")) info.progress.val_loss = number<double>(metadata, "val_loss");
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(text_file_key)) info.progress.text_files[key.substr(text_file_key.size())] = value;
+  }
+  if (info.tokenizer.size() != info.settings.model.vocabulary) {
+    throw Error(fmt::format("its vocabulary has {} tokens, but its settings say {}", info.tokenizer.size(),
+                            info.settings.model.vocabulary));
+  }
+  return info;
+}
+
+/// Runs `read`, and puts the file's name before whatever it finds wrong.
+template <class Read>
+auto naming(const fs::path& file, Read read) {
+  return detail::explaining(file.string() + " cannot be used as a checkpoint: ", read);
+}
+
+Metadata read_metadata(const fs::path& file) { return load_safetensors(file, {.metadata_only = true}).metadata; }
+
+void add_section(Safetensors& content, const std::string& section, const StateDict& tensors) {
+  for (const auto& [name, tensor] : tensors) content.tensors[fmt::format("{}.{}", section, name)] = tensor;
+  content.metadata[section + "_crc32"] = detail::checksum(tensors);
+}
+
+/// The section's tensors under their own names, and all the metadata.
+Safetensors read_section(const fs::path& file, const std::string& section, Device device) {
+  Safetensors stored = load_safetensors(file, {.device = device, .prefix = section + "."});
+  Safetensors content{.metadata = std::move(stored.metadata)};
+  for (auto& [name, tensor] : stored.tensors) content.tensors[name.substr(section.size() + 1)] = std::move(tensor);
+  naming(file, [&] {
+    const bool has_checksums = content.metadata.contains("format_version") && version_of(content.metadata) >= 2;
+    if (!has_checksums || entry(content.metadata, section + "_crc32") == detail::checksum(content.tensors)) return;
+    throw Error("it is damaged: the " + section + "'s tensors do not match their checksum");
+  });
+  return content;
+}
+
+void check_code(const ModelConfig& config, const Metadata& metadata) {
+  const auto refuse = [](const std::string& what, const std::string& instead) {
+    throw Error(
+        fmt::format("it needs {}, which this program lacks ({}). Use the program that trained it", what, instead));
+  };
+  if (config.architecture == Architecture::registered && detail::find_model_kind(config) == nullptr) {
+    refuse("--architecture " + config.registered_name, "it has " + detail::architecture_choices());
+  }
+  const std::string attention = "--attention " + config.attention;
+  const AttentionKind* kind = detail::find_attention_kind(config.attention);
+  if (kind == nullptr) {
+    std::string known;
+    for (const AttentionKind& each : attention_kinds()) known += (known.empty() ? "it has " : "|") + each.name;
+    refuse(attention, known);
+  } else if (kind->replaceable != metadata.contains(built_in_key)) {
+    // The same weights would give other results under other code.
+    kind->replaceable ? refuse("a program's own " + attention, "it has the built-in one of that name")
+                      : refuse("the built-in " + attention, "it has its own under that name");
+  }
+  config.check();
+}
+
+int64_t count_elements(const StateDict& tensors) {
+  int64_t count = 0;
+  for (const auto& [name, tensor] : tensors) count += tensor.numel();
+  return count;
+}
+
+/// Settings that ask for more than the file holds are refused before the model takes any memory.
+void check_size(const ModelConfig& config, const StateDict& weights) {
+  const ModelKind* kind = detail::find_model_kind(config);
+  if (kind != nullptr && !kind->size) return;
+  const double needed = model_size(config).parameters;
+  if (static_cast<double>(count_elements(weights)) >= needed) return;
+  throw Error(fmt::format("its settings need {:.0f} weights, but it holds {}", needed, count_elements(weights)));
+}
+
+/// Gives `build` the stored weights, once they are known to suit the configuration.
+template <class Build>
+auto build_stored(const fs::path& file, const ModelConfig& config, Build build) {
+  const Safetensors stored = read_section(file, model_section, cpu);
+  return naming(file, [&] {
+    check_code(config, stored.metadata);
+    check_size(config, stored.tensors);
+    return build(stored.tensors);
+  });
+}
+
+fs::path find_checkpoint(const fs::path& path, std::optional<Which> which) {
+  if (!fs::exists(path)) throw Error(path.string() + " does not exist");
+  if (!fs::is_directory(path)) {
+    if (which) throw Error("--checkpoint chooses within a run's folder, but " + path.string() + " is a file");
+    return path;
+  }
+  const bool has_best = fs::exists(checkpoint_path(path, Which::best));
+  fs::path file = checkpoint_path(path, which.value_or(has_best ? Which::best : Which::last));
+  if (!fs::exists(file)) throw Error(path.string() + " holds no model: there is no " + file.string());
+  return file;
+}
+
+}  // namespace
+
+fs::path checkpoint_path(const fs::path& folder, Which which) {
+  return folder / (which == Which::best ? "best.safetensors" : "last.safetensors");
+}
+
+CheckpointInfo read_checkpoint_info(const fs::path& file) {
+  const Metadata metadata = read_metadata(file);
+  return naming(file, [&] { return from_metadata(metadata); });
+}
+
+void detail::check_can_build(const fs::path& file) {
+  const Metadata metadata = read_metadata(file);
+  naming(file, [&] { check_code(from_metadata(metadata).settings.model, metadata); });
+}
+
+int64_t detail::count_stored_weights(const fs::path& file) {
+  const Metadata metadata = read_metadata(file);
+  if (metadata.contains("parameters")) return naming(file, [&] { return number<int64_t>(metadata, "parameters"); });
+  return count_elements(read_section(file, model_section, cpu).tensors);
+}
+
+Gpt read_model(const fs::path& file, const ModelConfig& config, Device device) {
+  return build_stored(file, config, [&](const StateDict& weights) { return Gpt(config, weights, device); });
+}
+
+std::unique_ptr<LanguageModel> read_any_model(const fs::path& file, const ModelConfig& config, Device device) {
+  return build_stored(file, config, [&](const StateDict& weights) { return make_model(config, weights, device); });
+}
+
+StateDict read_optimizer_state(const fs::path& file, Device device) {
+  return read_section(file, optimizer_section, device).tensors;
+}
+
+LoadedModel load_model(const fs::path& path, const LoadModelOptions& options) {
+  if (is_hugging_face_folder(path)) return load_hugging_face(path, options.device);
+  const fs::path file = find_checkpoint(path, options.checkpoint);
+  const CheckpointInfo info = read_checkpoint_info(file);
+  Gpt model = read_model(file, info.settings.model, options.device);
+  model.eval();
+  return {std::move(model), info.tokenizer, info.settings, info.progress, file};
+}
+
+LoadedAnyModel load_any_model(const fs::path& path, const LoadModelOptions& options) {
+  if (is_hugging_face_folder(path)) {
+    LoadedModel gpt2 = load_hugging_face(path, options.device);
+    return {std::make_unique<Gpt>(std::move(gpt2.model)), gpt2.tokenizer, gpt2.settings, gpt2.progress, gpt2.path};
+  }
+  const fs::path file = find_checkpoint(path, options.checkpoint);
+  const CheckpointInfo info = read_checkpoint_info(file);
+  std::unique_ptr<LanguageModel> model = read_any_model(file, info.settings.model, options.device);
+  model->eval();
+  return {std::move(model), info.tokenizer, info.settings, info.progress, file};
+}
+
+void save_checkpoint(const fs::path& file, const CheckpointInfo& info, const LanguageModel& model,
+                     const StateDict& optimizer_state) {
+  CheckpointInfo stored = info;
+  stored.settings.model = model.config();
+  Safetensors content{.metadata = to_metadata(stored)};
+  content.metadata["parameters"] = std::to_string(detail::count_weights(model));
+  if (detail::find_attention_kind(model.config().attention)->replaceable) content.metadata[built_in_key] = "true";
+  add_section(content, model_section, model.weights());
+  add_section(content, optimizer_section, optimizer_state);
+  save_safetensors(file, content);
+}
+
+}  // namespace flashgrad::gpt

@@ -1,0 +1,102 @@
+#include "../metrics.h"
+
+#include <flashgrad/kernels/error.h>
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "../text/json.h"
+#include "../text/utf8.h"
+
+namespace flashgrad::gpt {
+namespace {
+
+Metric parse_line(const std::string& line) {
+  const auto json = detail::parse_json(line);
+  Metric metric;
+  json.at("step").get_to(metric.step);
+  json.at("train_loss").get_to(metric.train_loss);
+  json.at("step_ms").get_to(metric.step_ms);
+  json.at("elapsed_s").get_to(metric.elapsed_s);
+  metric.lr = json.value("lr", 0.0);
+  metric.tokens_per_s = json.value("tokens_per_s", 0.0);
+  if (json.contains("val_loss")) metric.val_loss = json.at("val_loss").get<double>();
+  metric.sample = json.value("sample", "");
+  metric.val_windows = json.value("val_windows", int64_t{0});
+  return metric;
+}
+
+/// The mean training loss of the steps that lead up to an entry. One batch's loss is too noisy to compare.
+double recent_train_loss(const std::vector<Metric>& metrics, size_t last) {
+  const size_t count = std::min<size_t>(last + 1, 20);
+  double sum = 0;
+  for (size_t i = 0; i < count; ++i) sum += metrics[last - i].train_loss;
+  return sum / static_cast<double>(count);
+}
+
+}  // namespace
+
+std::string to_json_line(const Metric& metric) {
+  std::string line =
+      fmt::format(R"({{"step":{},"train_loss":{},"lr":{},"step_ms":{:.4f},"tokens_per_s":{:.0f},"elapsed_s":{:.4f})",
+                  metric.step, metric.train_loss, metric.lr, metric.step_ms, metric.tokens_per_s, metric.elapsed_s);
+  if (metric.val_loss) line += fmt::format(R"(,"val_loss":{})", *metric.val_loss);
+  if (metric.val_windows > 0) line += fmt::format(R"(,"val_windows":{})", metric.val_windows);
+  if (!metric.sample.empty()) {
+    line += R"(,"sample":)" + nlohmann::json(detail::repair_utf8(metric.sample)).dump(-1, ' ', true);
+  }
+  return line + "}\n";
+}
+
+std::vector<Metric> detail::salvage_metrics(const std::filesystem::path& folder, std::vector<int64_t>& damaged) {
+  const std::filesystem::path path = folder / "metrics.jsonl";
+  std::ifstream file(path);
+  if (!file) throw Error("cannot read " + path.string());
+  std::vector<Metric> metrics;
+  int64_t number = 0;
+  for (std::string line; std::getline(file, line);) {
+    ++number;
+    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    try {
+      metrics.push_back(parse_line(line));
+    } catch (const std::exception&) {
+      // Meeting the end of the file instead of a line end means that the line was cut short.
+      if (!file.eof()) damaged.push_back(number);
+    }
+  }
+  return metrics;
+}
+
+std::vector<Metric> read_metrics(const std::filesystem::path& folder) {
+  std::vector<int64_t> damaged;
+  std::vector<Metric> metrics = detail::salvage_metrics(folder, damaged);
+  if (damaged.empty()) return metrics;
+  throw Error(fmt::format("{}: line {} is damaged: it is not the JSON of a step. Mend it or remove it",
+                          (folder / "metrics.jsonl").string(), damaged[0]));
+}
+
+std::vector<Metric> detail::comparable(std::vector<Metric> metrics) {
+  int64_t windows = 0;
+  for (const Metric& metric : metrics) windows = metric.val_windows != 0 ? metric.val_windows : windows;
+  for (Metric& metric : metrics) {
+    if (metric.val_windows != 0 && metric.val_windows != windows) metric.val_loss.reset();
+  }
+  return metrics;
+}
+
+std::optional<Metric> overfits_since(const std::vector<Metric>& metrics) {
+  std::optional<size_t> best;
+  size_t latest = 0;
+  for (size_t i = 0; i < metrics.size(); ++i) {
+    if (!metrics[i].val_loss) continue;
+    if (metrics[i].val_windows != metrics[latest].val_windows) best.reset();
+    latest = i;
+    if (!best || metrics[i].val_loss < metrics[*best].val_loss) best = i;
+  }
+  if (!best) return {};
+  const bool worse = metrics[latest].val_loss.value_or(0) > 1.01 * metrics[*best].val_loss.value_or(0);
+  if (worse && recent_train_loss(metrics, latest) < recent_train_loss(metrics, *best)) return metrics[*best];
+  return {};
+}
+
+}  // namespace flashgrad::gpt

@@ -1,0 +1,33 @@
+// sweep.json, which lets a sweep go on where it stopped. docs/checkpoints.md describes the format.
+#pragma once
+
+#include <filesystem>
+#include <set>
+
+#include "../settings.h"
+
+namespace flashgrad::gpt::detail {
+
+constexpr const char* sweep_record_name = "sweep.json";
+constexpr const char* sweep_page_name = "compare.html";
+
+struct SweepRecord {
+  // What every run shares. Paths are absolute.
+  std::vector<std::string> data;
+  std::vector<std::string> val_data;
+  std::string init_from;
+  Overrides flags;
+
+  std::vector<std::string> vary;  ///< as the flags were given
+  int64_t seeds = 0;
+  std::vector<std::string> runs;  ///< the names of their folders, also of those that have not started
+  std::set<std::string> diverged;
+};
+
+/// Empty if `folder` holds no sweep.
+std::optional<SweepRecord> read_sweep_record(const std::filesystem::path& folder);
+void write_sweep_record(const std::filesystem::path& folder, const SweepRecord& record);
+/// The sweep's folder, if `path` is one of a sweep's runs or files.
+std::optional<std::filesystem::path> enclosing_sweep(const std::filesystem::path& path);
+
+}  // namespace flashgrad::gpt::detail

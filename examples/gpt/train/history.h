@@ -1,0 +1,25 @@
+// What a resumed run keeps of the files that it finds.
+#pragma once
+
+#include "../run.h"
+#include "../store/run_folder.h"
+
+namespace flashgrad::gpt::detail {
+
+struct History {
+  std::vector<Metric> metrics;
+  std::optional<Progress> best;
+};
+
+/// How a resumed run evaluates.
+struct Measure {
+  Device device;
+  int64_t val_tokens;
+  std::function<double(const LanguageModel&)> val_loss;
+};
+
+/// Drops from the folder what came after the last checkpoint, and measures the best one again if the windows have
+/// changed. It tells the observer what is missing.
+History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const Measure& measure, RunObserver& observer);
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,385 @@
+#include "../run.h"
+
+#include <flashgrad/flashgrad.h>
+#include <flashgrad/kernels/profiler.h>
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cmath>
+
+#include "../evaluation.h"
+#include "../presets.h"
+#include "../report/report.h"
+#include "../sampler.h"
+#include "../store/errors.h"
+#include "../store/run_folder.h"
+#include "../text/phrasing.h"
+#include "../trainer.h"
+#include "hardware.h"
+#include "history.h"
+#include "plan.h"
+#include "ranks.h"
+#include "time_fit.h"
+
+namespace flashgrad::gpt {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+constexpr double seconds_between_saves = 180;
+/// A GPU takes this many steps before the host waits for their losses.
+constexpr int64_t steps_in_gpu_burst = 10;
+constexpr int64_t profiled_steps = 5;
+constexpr int64_t sample_tokens = 160;
+
+double seconds_since(Clock::time_point then) { return std::chrono::duration<double>(Clock::now() - then).count(); }
+
+/// The loop around Trainer. Whatever depends on a clock or a signal is summed over the processes, so that all
+/// decide alike.
+class Run {
+ public:
+  /// `folder` is null in every process but the first.
+  Run(detail::Plan& plan, const RunOptions& options, detail::RunFolder* folder, RunObserver& observer,
+      Clock::time_point began)
+      : info_(plan.info),
+        settings_(plan.info.settings),
+        progress_(plan.info.progress),
+        model_(*plan.model),
+        options_(options),
+        folder_(folder),
+        observer_(observer),
+        began_(began),
+        elapsed_before_(progress_.elapsed_s),
+        first_step_(progress_.step),
+        dtype_(choose_dtype(settings_.dtype, model_.device())),
+        train_tokens_(plan.train_tokens.numel()),
+        val_tokens_(to(plan.val_tokens, model_.device())),
+        val_windows_(validation_windows(settings_, val_tokens_.numel())),
+        trainer_(model_, settings_, plan.train_tokens),
+        fit_(60 * settings_.minutes, static_cast<double>(val_windows_) / static_cast<double>(3 * settings_.batch)),
+        losses_(zeros({steps_in_gpu_burst}, {dtype_ == float64 ? float64 : float32, model_.device()})) {}
+
+  RunResult go() {
+    options_.resume ? take_up() : begin();
+    try {
+      for (bool stop = false; !stop && !finished();) stop = advance();
+    } catch (const OutOfMemory&) {
+      // A run that has no room for its first steps leaves nothing behind, so that the next try needs no --overwrite.
+      if (new_folder_ && saved_step_ == 0 && !best_) folder_->remove_run();
+      throw;
+    }
+    distributed::barrier();  // An exit may end the whole job, so the last save comes first.
+    return {finished() ? RunResult::finished : RunResult::stopped, progress_, best_, place()};
+  }
+
+ private:
+  bool finished() const { return progress_.step >= settings_.steps; }
+  double elapsed() const { return elapsed_before_ + seconds_since(began_); }
+  fs::path place() const { return folder_ != nullptr ? folder_->path() : options_.folder; }
+  fs::path path(Which which) const { return checkpoint_path(place(), which); }
+
+  void announce() {
+    observer_.started({settings_, model_.device(), dtype_, model_.attention_kernel(dtype_), distributed::world_size(),
+                       detail::count_weights(model_), info_.tokenizer.unit(), train_tokens_, val_tokens_.numel(),
+                       val_windows_, progress_.step});
+  }
+
+  /// The checkpoint of step 0 lets even a run that is killed at once be resumed. A run that is being replaced stays
+  /// until this one has taken a step and saved it.
+  void begin() {
+    announce();
+    distributed::barrier();  // No process may still be reading a model that is about to be replaced.
+    if (folder_ == nullptr) return;
+    replacing_ = folder_->holds_run();
+    new_folder_ = !replacing_;
+    if (new_folder_) folder_->start_run(checkpoint_writer());
+  }
+
+  void take_up() {
+    StateDict state = read_optimizer_state(path(Which::last), model_.device());
+    detail::explaining(path(Which::last).string() + " cannot be resumed: ",
+                       [&] { trainer_.restore(std::move(state), progress_); });
+    announce();
+    if (folder_ == nullptr) return;
+    const auto alone = [&](const LanguageModel& model) {
+      return evaluate(model, val_tokens_, {val_windows_, evaluation_batch(), dtype_}).loss;
+    };
+    detail::History history =
+        detail::rewind_history(*folder_, info_, {model_.device(), val_tokens_.numel(), alone}, observer_);
+    metrics_ = std::move(history.metrics);
+    best_ = history.best;
+    if (!fs::exists(place() / "report.html")) return;
+    model_.eval();
+    refresh_report();
+    model_.train();
+  }
+
+  /// Takes a burst of steps and does what falls due after them. Returns whether to stop.
+  bool advance() {
+    const Clock::time_point start = Clock::now();
+    const double start_s = elapsed();
+    std::vector<Metric> burst(burst_length());
+    std::vector<double> shared = options_.profile ? take_and_profile(burst) : take_steps(burst);
+    const auto count = static_cast<int64_t>(burst.size());
+    const double step_s = seconds_since(start) / static_cast<double>(count);
+    fit_.took_steps(count, seconds_since(start));
+
+    shared.push_back(observer_.stop_requested() ? 1 : 0);
+    shared.push_back(seconds_since(last_save_) >= seconds_between_saves ? 1 : 0);
+    shared.push_back(distributed::rank() == 0 ? static_cast<double>(last_step(progress_.step + count)) : 0);
+    if (distributed::world_size() > 1) shared = distributed::all_reduce(tensor(shared)).to_vector<double>();
+    settings_.steps = static_cast<int64_t>(shared[count + 2]);
+    trainer_.set_steps(settings_.steps);
+
+    for (int64_t i = 0; i < count; ++i) {
+      Metric& metric = burst[i];
+      metric.step = progress_.step + 1;
+      metric.train_loss = shared[i];
+      metric.step_ms = 1e3 * step_s;
+      metric.tokens_per_s = static_cast<double>(settings_.batch * settings_.model.context) / step_s;
+      metric.elapsed_s = start_s + static_cast<double>(i + 1) * step_s;
+      complete(metric);
+    }
+
+    const bool stop = shared[count] > 0 || progress_.step == options_.stop_after;
+    const bool due = settings_.save_every > 0 ? progress_.step % settings_.save_every == 0 : shared[count + 1] > 0;
+    if (stop || due || finished()) save(Which::last);
+    return stop;
+  }
+
+  /// A burst ends wherever something falls due. The first two steps go singly, since they take longer.
+  int64_t burst_length() const {
+    const int64_t step = progress_.step;
+    int64_t length = model_.device() == cpu ? 1 : steps_in_gpu_burst;
+    if (options_.profile && step == first_step_ + 1) {
+      length = profiled_steps;
+    } else if (step < first_step_ + 2) {
+      length = 1;
+    }
+    length = std::min(length, settings_.steps - step);
+    for (const int64_t every : {settings_.eval_every, settings_.save_every}) {
+      if (every > 0) length = std::min(length, every - step % every);
+    }
+    return options_.stop_after > step ? std::min(length, options_.stop_after - step) : length;
+  }
+
+  /// Returns this process's share of each step's loss.
+  std::vector<double> take_steps(std::vector<Metric>& burst) {
+    const auto count = static_cast<int64_t>(burst.size());
+    for (int64_t i = 0; i < count; ++i) {
+      burst[i].lr = trainer_.lr();
+      copy_(select(losses_, 0, i), trainer_.step());
+    }
+    return narrow(losses_, 0, 0, count).to_vector<double>();
+  }
+
+  /// The profile is of the burst after the first step, which alone compiles and tunes.
+  std::vector<double> take_and_profile(std::vector<Metric>& burst) {
+    if (progress_.step != std::min(first_step_ + 1, settings_.steps - 1)) return take_steps(burst);
+    const Profiler profiler;
+    std::vector<double> losses = take_steps(burst);
+    observer_.profiled(profiler.table(std::ssize(burst)));
+    return losses;
+  }
+
+  int64_t last_step(int64_t step) const {
+    if (settings_.minutes == 0) return settings_.steps;
+    return fit_.last_step(step, elapsed(), settings_.eval_every).value_or(std::max(settings_.steps, step + 1));
+  }
+
+  /// Counts a step, evaluates it if that is due, and records it.
+  void complete(Metric& metric) {
+    check_finite(std::isfinite(metric.train_loss), "the training loss", metric.step);
+    progress_.step = metric.step;
+    progress_.val_loss.reset();
+    const Clock::time_point start = Clock::now();
+    const bool evaluated = metric.step % settings_.eval_every == 0 || finished();
+    if (evaluated) {
+      model_.eval();
+      progress_.val_loss = metric.val_loss = validation_loss();
+      metric.val_windows = val_windows_;
+      metric.elapsed_s = elapsed();
+    }
+    if (replacing_) {
+      folder_->start_run(checkpoint_writer());
+      replacing_ = false;
+      saved_step_ = progress_.step;
+    }
+    if (folder_ != nullptr) {
+      metrics_.push_back(metric);
+      if (evaluated) metrics_.back().sample = sample();
+      folder_->append(metrics_.back());
+      if (evaluated) refresh_report();
+    }
+    observer_.stepped(metric, settings_.steps);
+    if (!evaluated) return;
+    model_.train();
+    keep_if_best();
+    fit_.took_evaluation(seconds_since(start));
+  }
+
+  int64_t evaluation_batch() const {
+    return std::max<int64_t>(settings_.batch / (settings_.accumulate * distributed::world_size()), 1);
+  }
+
+  double validation_loss() const {
+    const Evaluation share =
+        evaluate(model_, val_tokens_,
+                 {val_windows_, evaluation_batch(), dtype_, distributed::rank(), distributed::world_size()});
+    const double loss =
+        distributed::all_reduce(share.loss * static_cast<double>(share.windows)) / static_cast<double>(val_windows_);
+    check_finite(std::isfinite(loss), "the validation loss", progress_.step);
+    return loss;
+  }
+
+  std::vector<int64_t> opening() const {
+    return narrow(val_tokens_, 0, 0, std::min<int64_t>(settings_.model.context, 32)).to_vector<int64_t>();
+  }
+
+  // Neither a sample nor the report is worth losing the run for.
+  std::string sample() try {
+    return info_.tokenizer.decode(generate_ids(model_, {opening().front()}, {.tokens = sample_tokens}));
+  } catch (const Error& error) {
+    observer_.notice(std::string("no sample was written: ") + error.what());
+    return "";
+  }
+
+  void refresh_report() try {
+    write_report(place(), model_, info_.tokenizer, settings_, metrics_, opening());
+  } catch (const Error& error) {
+    observer_.notice(std::string("the report was not refreshed: ") + error.what());
+  }
+
+  void keep_if_best() {
+    if (!best_ || progress_.val_loss < best_->val_loss) {
+      save(Which::best);
+      best_ = progress_;
+    }
+    const std::optional<Metric> turn = overfits_since(metrics_);
+    if (!turn || turn->step == overfit_told_) return;
+    overfit_told_ = turn->step;
+    observer_.notice(fmt::format(
+        "the model overfits: the training loss falls, but the validation loss has risen from {:.4f} at step {} to "
+        "{:.4f}. best.safetensors keeps the best model; more text, a higher --dropout or fewer --steps would help",
+        turn->val_loss.value_or(0), turn->step, progress_.val_loss.value_or(0)));
+  }
+
+  /// Throws if the state is not worth saving.
+  detail::RunFolder::Writer checkpoint_writer() {
+    StateDict state = trainer_.optimizer_state();
+    check_finite(all_finite(model_.weights()) && all_finite(state), "a weight or a moment", progress_.step);
+    trainer_.store_draws(progress_);
+    progress_.elapsed_s = elapsed();
+    return [this, state = std::move(state)](const fs::path& file) { save_checkpoint(file, info_, model_, state); };
+  }
+
+  void save(Which which) {
+    const detail::RunFolder::Writer write = checkpoint_writer();
+    if (folder_ != nullptr) folder_->save(which, write);
+    if (which == Which::best) return;
+    last_save_ = Clock::now();
+    saved_step_ = progress_.step;
+  }
+
+  /// A sum is finite only if each of its terms is.
+  bool all_finite(const StateDict& tensors) const {
+    const NoGrad no_grad;
+    Tensor total = zeros({}, {float64, model_.device()});
+    for (const auto& [name, tensor] : tensors) {
+      if (is_floating(tensor.dtype())) total = total + to(sum(tensor), model_.device());
+    }
+    return std::isfinite(total.item());
+  }
+
+  void check_finite(bool finite, const char* what, int64_t step) const {
+    if (finite) return;
+    const std::string kept =
+        replacing_ ? fmt::format("{} still holds its earlier run; try", place().string())
+                   : fmt::format("{} still holds step {}; resume it with", path(Which::last).string(), saved_step_);
+    throw Diverged(fmt::format("training diverged at step {}: {} is NaN or infinite. {} a lower --lr (now {})", step,
+                               what, kept, settings_.lr));
+  }
+
+  CheckpointInfo& info_;
+  Settings& settings_;
+  Progress& progress_;
+  LanguageModel& model_;
+  const RunOptions& options_;
+  detail::RunFolder* folder_;
+  RunObserver& observer_;
+
+  Clock::time_point began_;
+  Clock::time_point last_save_ = Clock::now();
+  double elapsed_before_;
+  int64_t first_step_;
+  int64_t saved_step_ = first_step_;
+  DType dtype_;
+  int64_t train_tokens_;
+  Tensor val_tokens_;
+  int64_t val_windows_;
+  Trainer trainer_;
+  detail::TimeFit fit_;
+  Tensor losses_;
+  std::vector<Metric> metrics_;
+  std::optional<Progress> best_;
+  int64_t overfit_told_ = 0;
+  bool new_folder_ = false;
+  bool replacing_ = false;
+};
+
+void check_options(const RunOptions& options) {
+  if (options.folder.empty()) throw Error("--out is needed: the folder for the run's checkpoints");
+  if (options.stop_after < 0) throw Error(fmt::format("--stop-after must be at least 0, not {}", options.stop_after));
+  if (!options.resume) return;
+  if (options.overwrite || !options.init_from.empty()) throw Error("--resume excludes --overwrite and --init-from");
+  if (fs::is_regular_file(options.folder)) {
+    throw Error("--resume takes a run's folder, but " + options.folder.string() + " is a file");
+  }
+  const fs::path last = checkpoint_path(options.folder, Which::last);
+  if (!fs::exists(last)) throw Error(options.folder.string() + " holds no run to resume: there is no " + last.string());
+}
+
+}  // namespace
+
+RunResult train(const RunOptions& options, RunObserver& observer) {
+  check_options(options);
+  std::unique_ptr<detail::RunFolder> folder;
+  if (distributed::rank() == 0) folder = std::make_unique<detail::RunFolder>(options.folder);
+
+  CheckpointInfo info;
+  if (options.resume) {
+    info = read_checkpoint_info(checkpoint_path(options.folder, Which::last));
+    detail::check_can_build(checkpoint_path(options.folder, Which::last));
+    info.settings = detail::resumed_settings(options, info, observer);
+    detail::check_ranks_agree("checkpoint", fmt::format("{} {}", info.progress.step, info.progress.elapsed_s));
+    detail::check_ranks_agree(info.settings);
+    if (info.progress.step >= info.settings.steps) return {RunResult::was_finished, info.progress, {}, options.folder};
+    if (options.stop_after > 0 && options.stop_after <= info.progress.step) {
+      throw Error(fmt::format("--stop-after {} must be more than the {} steps that the run has taken",
+                              options.stop_after, info.progress.step));
+    }
+  } else {
+    apply_overrides(options.overrides, info.settings);
+    if (folder && folder->holds_run() && !options.overwrite) {
+      const std::string name = options.folder.string();
+      if (!fs::exists(checkpoint_path(options.folder, Which::last))) {
+        throw Error(name + " holds files of a run that cannot be resumed. Choose another --out, or give --overwrite");
+      }
+      throw Error(fmt::format("{} already holds a run. Continue it with --resume {}, or replace it with --overwrite",
+                              name, detail::shell_word(name)));
+    }
+  }
+
+  const Device device = detail::prepare_hardware(info.settings);
+  const Clock::time_point began = Clock::now();
+  detail::Plan plan = options.resume ? detail::plan_resumed_run(options, info, device, observer)
+                                     : detail::plan_new_run(options, device, observer);
+  try {
+    return Run(plan, options, folder.get(), observer, began).go();
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(std::string(error.what()) + "\n" + detail::memory_advice(plan.info.settings));
+  }
+}
+
+}  // namespace flashgrad::gpt

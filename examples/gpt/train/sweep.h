@@ -1,0 +1,29 @@
+// Many runs from one command: each combination of some settings, with each of several seeds.
+#pragma once
+
+#include "../run.h"
+
+namespace flashgrad::gpt::detail {
+
+struct SweepOptions {
+  /// What the runs share. Its folder holds theirs. With `resume`, whatever is left out comes from the sweep's record.
+  RunOptions run;
+  std::vector<std::string> vary;  ///< each as in "lr=0.01,0.02"
+  std::optional<int64_t> seeds;
+};
+
+struct SweepResult {
+  /// Those of the first combination, then those of the next.
+  std::vector<std::filesystem::path> folders;
+  std::vector<std::filesystem::path> diverged;
+  bool stopped = false;
+};
+
+/// Gets a run's folder, its number from 1 and the number of runs, before it trains.
+using RunAnnouncer = std::function<void(const std::filesystem::path&, size_t, size_t)>;
+
+/// Checks every combination, and then trains the runs that have neither finished nor diverged. Every process of a job
+/// calls it.
+SweepResult sweep(const SweepOptions& options, RunObserver& observer, const RunAnnouncer& announce);
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,187 @@
+// What each kernel of the back-end interface takes. Ops have already validated, broadcast and allocated. Views are
+// contiguous unless they are called strided, and any of them may have no elements. "Wide" means `wide(dtype)`.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "../attention_kernel.h"
+#include "../number.h"
+#include "../portable/adamw.h"
+#include "../portable/formulas.h"
+#include "../portable/random.h"
+#include "view.h"
+
+namespace flashgrad::detail {
+
+/// out = formula(inputs), computed in `compute` (float32, float64 or int64). All views are strided, of one shape and of
+/// any dtypes. Where an input is left out, its constant stands in. `out` may be one of the inputs.
+struct MapArgs {
+  Formula formula = Formula::copy;
+  DType compute = float32;
+  View out;
+  std::array<View, 3> inputs;
+  std::array<Number, 3> constants;
+};
+
+enum class Combine : unsigned char { sum, max, min };
+
+/// Reduces `in` [outer, n, inner] to `out` [outer, inner], of any dtype. max and min have n > 0, prefer NaN, and give
+/// the first such position in the optional int64 `positions`.
+struct ReduceArgs {
+  Combine combine = Combine::sum;
+  View out, positions, in;
+};
+
+/// Running sums along the middle of [outer, n, inner]. `out` may have any dtype.
+struct ScanArgs {
+  View out, in;
+  bool reverse = false;
+};
+
+/// int64 `positions` [rows, n] that order each row of `in`. The sort is stable, and NaN counts as the largest value.
+struct SortArgs {
+  View positions, in;
+  bool descending = false;
+  int64_t needed = INT64_MAX;  ///< the rest of each row may be left unwritten
+};
+
+/// Pairs each element of `items` with the element of `table` at the same position, except that along `dim` the int64
+/// `index` chooses. All are strided; `index` has the shape of `items`, which has the table's dtype. `gather` does
+/// items = table[index]. `scatter_add` does table[index] += items, for a wide table, in a fixed order if
+/// `deterministic()`.
+struct IndexArgs {
+  const char* op = "";  ///< for the message about an index out of range
+  View table, index, items;
+  int dim = 0;
+};
+
+/// The same for whole rows: floating `table` [size, width], int64 `index` [n], floating `items` [n, width]. The two
+/// dtypes are equal, or the table is float32 and the items are bfloat16. Adding is always in a fixed order.
+struct RowsArgs {
+  const char* op = "";
+  View table, index, items;
+};
+
+/// out = alpha a b + beta out + bias, for a [batch, m, k] and b [batch, k, n] of one floating dtype. Each of a and b
+/// has a stride of 1 in one matrix dimension and, in the other, a stride no less than the first's size; the batch
+/// stride may be 0. `out` has their dtype or the wide one, and is not read when beta is 0. m, n, k and batch are > 0.
+struct MatmulArgs {
+  View out, a, b;
+  double alpha = 1;
+  double beta = 0;
+  View bias;       ///< optional, [n], with out's dtype
+  View activated;  ///< optional, like out: receives activation(out)
+  View slope_at;   ///< or instead, and with no bias: out becomes activation(out, slope_at), for a backward formula
+  Formula activation = Formula::copy;
+};
+
+enum class Distribution : unsigned char { uniform, normal, integers, sequence };
+
+/// Element i is random_uniform(key, i), random_normal(key, i), the int64 random_below(key, i, bound), or the int64 i.
+struct GenerateArgs {
+  Distribution distribution = Distribution::uniform;
+  View out;
+  Live<RandomKey> key;
+  uint64_t bound = 1;
+};
+
+/// Of one floating dtype.
+struct DropoutArgs {
+  View out, in;
+  Dropout dropout;
+};
+
+/// Layer or RMS normalisation of the rows of x [rows, width]; with a `branch`, of sum = x + dropout(branch), rounded to
+/// x's dtype first. Dropout counts elements as it would on `branch` alone.
+struct NormArgs {
+  View out, x;
+  View branch, sum;   ///< both or neither
+  View weight, bias;  ///< optional, [width], wide
+  View statistics;    ///< [rows, 2], wide: each row's mean (0 for RMS) and reciprocal standard deviation
+  bool rms = false;
+  double eps = 0;
+  Dropout dropout;
+};
+
+/// Here `x` is what was normalised: the forward's `sum` if it had one. dx includes the optional `dsum`, and the
+/// optional dbranch is dropout(dx). dweight and dbias are optional, wide, overwritten, and added in a fixed order.
+struct NormBackwardArgs {
+  View dx, dbranch, dweight, dbias;
+  View dout, dsum, x, weight, statistics;
+  bool rms = false;
+  Dropout dropout;
+};
+
+/// Wide `losses` [rows] from logits [rows, width] and int64 targets [rows]. The optional `gradient`, like logits, gets
+/// d losses[row] / d logits times the wide scalar `scale`. Columns from `classes` on are padding: no weight, zero
+/// gradient. A row whose target is `ignore_index` has zero loss and gradient.
+struct CrossEntropyArgs {
+  View losses, gradient, logits, targets, scale;
+  int64_t classes = 0;
+  int64_t ignore_index = -100;
+  double smoothing = 0;
+};
+
+/// Multiplies floating `values` by the wide scalar `factor`, without touching them if it is 1.
+struct RescaleArgs {
+  View values, factor;
+};
+
+/// Rotary positions on x [batch, time, heads, size], strided but for its last dimension. In the first `rotated_heads`
+/// heads, elements i and i + size / 2 turn by an angle whose cosine and sine are turns[time][0][i] and
+/// turns[time][1][i] (wide), after the head is scaled to a root mean square of 1 if `normalize`. Other heads are
+/// copied. With `dout` (strided like x), `out` receives x's gradient instead.
+struct RotaryArgs {
+  View out, x, dout, turns;
+  int64_t rotated_heads = 0;
+  bool normalize = false;
+  double eps = 0;
+};
+
+/// The float64 scalar `out` gets the sum, in a fixed order, over tensors of any floating dtypes.
+struct SumOfSquaresArgs {
+  View out;
+  std::vector<View> tensors;
+};
+
+/// One parameter: value, grad, mean and square share a dtype, float32 or float64.
+struct AdamWSlot {
+  View value, grad, mean, square;
+  View low_precision;  ///< optional: receives the new value in bfloat16
+};
+
+/// Updates parameters of one dtype. With the float64 scalar `sum_of_squares`, gradients count times `clip_factor`.
+struct AdamWArgs {
+  std::vector<AdamWSlot> slots;
+  Live<AdamWStep> step;
+  View sum_of_squares;
+  double max_norm = 0;
+};
+
+struct BoundVariant;
+
+/// q [batch, heads, queries, size], k [batch, kv_heads, keys, size], v [batch, kv_heads, keys, value_size] and out
+/// [batch, heads, queries, value_size] share a floating dtype. They are strided, with a last stride of 1, and none has
+/// a size of 0. Head h reads key head h / (heads / kv_heads).
+///
+/// Row i stands at position i + keys - queries, which is what `causal` and a variant see; dropout is keyed by the row.
+/// A row with no key to attend to gets a zero output and a log-sum-exp of minus infinity.
+struct AttentionArgs {
+  View out, q, k, v;
+  View lse;  ///< [batch, heads, queries], wide, contiguous: the natural log of each row's sum of exp(score)
+  double scale = 1;
+  bool causal = false;
+  Dropout dropout;
+  const BoundVariant* variant = nullptr;
+  AttentionKernel kernel = AttentionKernel::automatic;
+};
+
+/// dout, dq, dk and dv are strided like the tensors they belong to; the last three are overwritten.
+struct AttentionBackwardArgs {
+  AttentionArgs forward;
+  View dq, dk, dv, dout;
+  View dlse;  ///< optional, like lse
+};
+
+}  // namespace flashgrad::detail

@@ -1,0 +1,104 @@
+// What the profiler calls each kernel call, and the work that it counts for it.
+#pragma once
+
+#include "../check.h"
+#include "backend.h"
+
+namespace flashgrad::detail {
+
+struct Cost {
+  std::string name;
+  double bytes = 0;
+  double flops = 0;
+};
+
+/// Broadcast elements count once.
+inline double bytes_of(std::span<const View> views) {
+  double total = 0;
+  for (const View& view : views) {
+    double bytes = view ? element_size(view.dtype) : 0;
+    for (int i = 0; i < view.shape.size(); ++i) {
+      if (view.strides[i] != 0 || view.shape[i] == 0) bytes *= static_cast<double>(view.shape[i]);
+    }
+    total += bytes;
+  }
+  return total;
+}
+
+/// A kernel that only moves its operands. The first gives the dtype in its name.
+inline Cost moving(const char* kernel, const std::vector<View>& operands) {
+  return {message("{} {}", kernel, operands[0].dtype), bytes_of(operands)};
+}
+
+inline Cost cost_of(const char* kernel, const ReduceArgs& a) { return moving(kernel, {a.in, a.out}); }
+inline Cost cost_of(const char* kernel, const ScanArgs& a) { return moving(kernel, {a.in, a.out}); }
+inline Cost cost_of(const char* kernel, const SortArgs& a) { return moving(kernel, {a.in, a.positions}); }
+inline Cost cost_of(const char* kernel, const IndexArgs& a) { return moving(kernel, {a.items, a.items, a.index}); }
+inline Cost cost_of(const char* kernel, const RowsArgs& a) { return moving(kernel, {a.items, a.items, a.index}); }
+inline Cost cost_of(const char* kernel, const GenerateArgs& a) { return moving(kernel, {a.out}); }
+inline Cost cost_of(const char* kernel, const DropoutArgs& a) { return moving(kernel, {a.in, a.out}); }
+inline Cost cost_of(const char* kernel, const NormArgs& a) { return moving(kernel, {a.x, a.branch, a.sum, a.out}); }
+inline Cost cost_of(const char* kernel, const CrossEntropyArgs& a) { return moving(kernel, {a.logits, a.gradient}); }
+inline Cost cost_of(const char* kernel, const RotaryArgs& a) { return moving(kernel, {a.x, a.dout, a.out}); }
+inline Cost cost_of(const char* kernel, const SumOfSquaresArgs& a) { return {kernel, bytes_of(a.tensors)}; }
+inline Cost cost_of(const char* kernel, const FusedArgs& /*a*/) { return {kernel}; }
+
+inline Cost cost_of(const char* kernel, const SoftmaxArgs& a) { return moving(kernel, {a.in, a.dout, a.out}); }
+inline Cost cost_of(const char* kernel, const PoolArgs& a) { return moving(kernel, {a.images, a.pooled}); }
+inline Cost cost_of(const char* kernel, const ChannelNormArgs& a) { return moving(kernel, {a.x, a.dout, a.out}); }
+
+inline Cost cost_of(const char* kernel, const ConvolutionArgs& a) {
+  const int passes = (a.out ? 1 : 0) + (a.dx ? 1 : 0) + (a.dweight ? 1 : 0);
+  const int64_t outputs = (a.out ? a.out : a.dout).numel();
+  return {message("{} {} {} {}", kernel, a.x.dtype, a.x.shape, a.weight.shape),
+          bytes_of(std::array{a.x, a.weight, a.out, a.dout, a.dx, a.dweight}),
+          2.0 * passes * static_cast<double>(outputs * a.weight.shape.sub(1, 4).numel())};
+}
+
+inline Cost cost_of(const char* /*kernel*/, const MapArgs& a) {
+  return moving(formula_name(a.formula), {a.out, a.inputs[0], a.inputs[1], a.inputs[2]});
+}
+
+inline Cost cost_of(const char* kernel, const NormBackwardArgs& a) {
+  return moving(kernel, {a.x, a.dout, a.dsum, a.dx, a.dbranch});
+}
+
+/// The factor is nearly always 1, and then the values are not touched.
+inline Cost cost_of(const char* kernel, const RescaleArgs& a) {
+  return {message("{} {}", kernel, a.values.dtype), static_cast<double>(a.factor.bytes())};
+}
+
+inline Cost cost_of(const char* kernel, const AdamWArgs& a) {
+  Cost cost{kernel};
+  for (const AdamWSlot& s : a.slots) {
+    cost.bytes += 2 * bytes_of(std::array{s.value, s.mean, s.square}) + bytes_of(std::array{s.grad, s.low_precision});
+  }
+  return cost;
+}
+
+inline Cost cost_of(const char* kernel, const MatmulArgs& a) {
+  const Shape& size = a.out.shape;
+  const int64_t depth = a.a.shape[2];
+  const std::string batch = size[0] == 1 ? "" : message("{} x ", size[0]);
+  return {message("{} {} {}[{} x {}] [{} x {}]", kernel, a.a.dtype, batch, size[1], depth, depth, size[2]),
+          bytes_of(std::array{a.out, a.a, a.b, a.bias, a.activated, a.slope_at}),
+          2 * static_cast<double>(size.numel() * depth)};
+}
+
+/// What a variant's mask skips is not known here, and counts as done.
+inline Cost cost_of(const char* kernel, const AttentionArgs& a) {
+  const auto queries = static_cast<double>(a.q.shape[2]);
+  const auto keys = static_cast<double>(a.k.shape[2]);
+  const double rows = std::min(queries, keys);
+  const double scores = a.causal ? rows * keys - rows * (rows - 1) / 2 : queries * keys;
+  return {message("{} {} {}", kernel, a.q.dtype, a.q.shape), bytes_of(std::array{a.out, a.q, a.k, a.v}),
+          2 * scores * static_cast<double>(a.q.shape[0] * a.q.shape[1] * (a.q.shape[3] + a.v.shape[3]))};
+}
+
+/// Five products, to the forward's two.
+inline Cost cost_of(const char* kernel, const AttentionBackwardArgs& a) {
+  const Cost forward = cost_of(kernel, a.forward);
+  return {forward.name, 2 * forward.bytes, 2.5 * forward.flops};
+}
+
+}  // namespace flashgrad::detail

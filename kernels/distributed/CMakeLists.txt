@@ -1,0 +1,20 @@
+# The only part that links to MPI. collectives.cpp opens it, in a process that an MPI launcher started.
+option(FLASHGRAD_MPI "Build data parallelism if MPI is found" ON)
+if(FLASHGRAD_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+
+target_link_libraries(flashgrad_kernels PRIVATE ${CMAKE_DL_LIBS})
+set(module "")
+if(FLASHGRAD_MPI AND MPI_CXX_FOUND)
+  add_library(flashgrad_mpi MODULE mpi.cpp)
+  target_link_libraries(flashgrad_mpi PRIVATE MPI::MPI_CXX flashgrad_flags fmt::fmt)
+  set_target_properties(flashgrad_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  flashgrad_optimize(flashgrad_mpi 1)
+  set(module ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libflashgrad_mpi${CMAKE_SHARED_MODULE_SUFFIX})
+elseif(FLASHGRAD_MPI)
+  message(STATUS "flashgrad: MPI was not found, so this build runs as one process only")
+endif()
+set_property(SOURCE collectives.cpp TARGET_DIRECTORY flashgrad_kernels
+  PROPERTY COMPILE_DEFINITIONS FLASHGRAD_MPI_MODULE="${module}")

@@ -1,0 +1,41 @@
+// Communication among the processes of a job: MPI for host memory, and NCCL for GPU memory.
+#pragma once
+
+#include <memory>
+
+#include "../backend/arguments.h"
+
+namespace flashgrad::detail {
+
+/// Every rank starts the same operations in the same order, on contiguous views, which they overwrite.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  /// For float32 and float64.
+  virtual void start_all_reduce(const View& values, Combine combine) = 0;
+  /// From rank 0.
+  virtual void start_broadcast(const View& values) = 0;
+  /// Later kernels see the results of all that was started. On a GPU, it is the stream that waits, not the host.
+  virtual void wait() = 0;
+};
+
+struct Job {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;  ///< among the ranks on this machine
+  int local_size = 1;
+  Collectives* host = nullptr;  ///< null unless an MPI launcher started the process
+};
+
+/// Joins the job on first use.
+const Job& job();
+
+/// The way into the module that is linked to MPI.
+extern "C" void flashgrad_join_mpi(Job& job);
+
+namespace cuda {
+std::unique_ptr<Collectives> connect(const Job& job);
+}
+
+}  // namespace flashgrad::detail

@@ -1,0 +1,27 @@
+// What the host lets this process use.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+
+namespace flashgrad::detail {
+
+struct Allowance {
+  int64_t memory_bytes = std::numeric_limits<int64_t>::max();
+  int cores = std::numeric_limits<int>::max();  ///< a quota of CPU time, rounded up
+};
+
+/// The tightest limits of this process's control groups and of their ancestors, in either version. `root` holds proc/
+/// and sys/.
+Allowance cgroup_allowance(const std::filesystem::path& root = "/");
+
+/// The least of the physical memory, the control groups' limits and `ulimit`'s.
+int64_t memory_limit();
+/// By `ulimit -v` or `-d`.
+bool address_space_is_limited();
+
+/// Those of the whole machine that the control groups allow, whichever this process is bound to.
+int machine_cores();
+
+}  // namespace flashgrad::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+
+namespace flashgrad::detail {
+
+/// Tells the profiler which op the program called. The outermost scope on a thread counts.
+class OpScope {
+ public:
+  /// `name` must outlive the scope. Null leaves the kernels to the ops within.
+  explicit OpScope(const char* name, bool backward = false) : outermost_(state().name == nullptr) {
+    if (outermost_) state() = {name, backward};
+  }
+  ~OpScope() {
+    if (outermost_) state() = {};
+  }
+  OpScope(const OpScope&) = delete;
+  OpScope& operator=(const OpScope&) = delete;
+
+  /// Null outside every op.
+  static const char* name() { return state().name; }
+  static std::string describe() {
+    return name() == nullptr ? "" : name() + std::string(state().backward ? " backward" : "");
+  }
+
+ private:
+  struct State {
+    const char* name = nullptr;
+    bool backward = false;
+  };
+  static State& state() {
+    thread_local State current;
+    return current;
+  }
+
+  bool outermost_;
+};
+
+}  // namespace flashgrad::detail
+
+/// The first line of a public op.
+#define FG_OP const ::flashgrad::detail::OpScope op_scope(__func__)

@@ -1,0 +1,49 @@
+#include "witness.h"
+
+#include <bit>
+#include <string_view>
+
+namespace flashgrad::detail {
+
+uint64_t digest_of(const Tensor& x) {
+  const Tensor values = dense(x);
+  const View view = view_of(values);
+  return std::hash<std::string_view>()({view.as<char>(), static_cast<size_t>(view.bytes())});
+}
+
+Witness::Witness(const Tensor& x) {
+  if (!x.defined()) return;
+  version_ = x.impl().storage->version;
+  if (x.impl().storage->exposed) digest_ = digest_of(x);
+}
+
+ReadLog*& ReadLog::active() {
+  thread_local ReadLog* current = nullptr;
+  return current;
+}
+
+void ReadLog::note(const std::shared_ptr<Storage>& storage) {
+  if (predates(*storage) && !storage->is_cache) reads_.try_emplace(storage->birth, Read{storage, storage->version});
+}
+
+void ReadLog::note(double number) { numbers_ = std::rotl(numbers_, 23) * 31 + std::bit_cast<uint64_t>(number); }
+
+void ReadLog::close() {
+  end_ = Storage::births();
+  for (auto& [birth, read] : reads_) {
+    const auto storage = read.storage.lock();
+    if (storage && storage->version != read.version) read.version.reset();
+  }
+}
+
+bool ReadLog::repeated_by(const ReadLog& later) const {
+  const auto is_same = [&](const auto& entry) {
+    const auto& [birth, read] = entry;
+    const auto first = reads_.find(birth);
+    if (first == reads_.end()) return birth >= begin_ && birth < end_;
+    return !first->second.version || first->second.version == read.version;
+  };
+  return numbers_ == later.numbers_ && std::all_of(later.reads_.begin(), later.reads_.end(), is_same);
+}
+
+}  // namespace flashgrad::detail

@@ -1,0 +1,67 @@
+// examples/own_model. The test of the installation runs these again, on a copy that it has built as a user would.
+#include "program.h"
+
+namespace flashgrad::test {
+namespace {
+
+template <class Base>
+struct OnOwnGpt : Base {
+  OnOwnGpt() {
+    const char* copy = std::getenv("FLASHGRAD_OWN_GPT");
+    this->program = copy != nullptr ? copy : FLASHGRAD_OWN_GPT;
+  }
+};
+using OwnGpt = OnOwnGpt<Program>;
+using OwnJob = OnOwnGpt<Job>;
+
+const std::vector<gpt::Overrides> own_choices = {{{"architecture", "own"}, {"expansion", "2"}, {"layers", "2"}},
+                                                 {{"attention", "gated"}}};
+
+TEST_F(OwnGpt, TrainsResumesSamplesAndReports) {
+  for (gpt::Overrides settings : own_choices) {
+    const std::string choice = settings.begin()->second;
+    settings.insert({{"dropout", "0.2"}, {"preset", "tiny-fast"}, {"steps", "20"}});
+    succeed(gpt(train("whole", settings) + " --overwrite"));
+    EXPECT_LT(losses_of(scratch / "whole").back(), 0.8 * losses_of(scratch / "whole").front());
+    EXPECT_TRUE(
+        mentions(succeed(gpt(train("run", settings) + " --overwrite --stop-after 7")), {"own-gpt train --resume"}));
+    succeed(gpt("train --resume run"));
+    EXPECT_TRUE(same_tensors(last("run"), last("whole")));
+
+    const std::string sample = "sample run --tokens 60 --seed 1 --device cpu";
+    EXPECT_EQ(succeed(gpt(sample)), succeed(gpt(sample + " --no-cache")));
+    EXPECT_TRUE(mentions(succeed(gpt("eval run --data text.txt --device cpu")), {"nats"}));
+    EXPECT_TRUE(mentions(read_file(scratch / "run/report.html"), {"<td>" + choice + "</td>", "Samples"}));
+    EXPECT_TRUE(mentions(run("export run --to exported").err, {"cannot express"}));
+  }
+}
+
+TEST_F(OwnJob, TwoRanksFollowOne) {
+  for (gpt::Overrides settings : own_choices) {
+    settings.insert({"preset", "tiny"});
+    succeed(gpt(train("one", settings) + " --overwrite"));
+    EXPECT_TRUE(mentions(succeed(mpirun(2, train("two", settings) + " --overwrite")), {"2 processes"}));
+    EXPECT_TRUE(close(tensor(losses_of(scratch / "two")), tensor(losses_of(scratch / "one")), 1e-6));
+  }
+}
+
+TEST_F(OwnGpt, SweepsItsOwnSettingAndIsComparedWithoutItsCode) {
+  EXPECT_TRUE(mentions(succeed(gpt("train --help")), {"--expansion", "a stack of GRUs", "own-gpt train"}));
+  succeed(gpt("sweep" + train("all").substr(5) + " --vary architecture=gpt2,own --vary expansion=1,2 --seeds 1"));
+  const std::string groups = succeed(gpt("compare all --json"));
+  EXPECT_TRUE(mentions(groups, {"all/architecture=gpt2,seed=1", "architecture=own expansion=2"}));
+
+  program = FLASHGRAD_GPT_PROGRAM;
+  EXPECT_EQ(succeed(gpt("compare all --json")), groups);
+  const std::string own = " all/architecture=own,expansion=2,seed=1";
+  for (const std::string command : {"sample", "eval --data text.txt --", "export --to new", "train --resume",
+                                    "train --data text.txt --out new --init-from"}) {
+    const Outcome outcome = run(command + own);
+    EXPECT_EQ(outcome.status, 1) << command;
+    EXPECT_TRUE(mentions(outcome.err, {"--architecture own", "lacks", "gpt2|modern"}));
+  }
+  EXPECT_FALSE(exists(scratch / "new"));
+}
+
+}  // namespace
+}  // namespace flashgrad::test

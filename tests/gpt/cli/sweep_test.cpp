@@ -1,0 +1,113 @@
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "program.h"
+
+namespace flashgrad::test {
+namespace {
+
+template <class Base>
+struct Sweeping : Base {
+  static std::string sweep(const std::string& folder, const std::string& flags, gpt::Overrides changes = {}) {
+    changes.insert({"preset", "tiny"});
+    return "sweep" + Base::train(folder, changes).substr(5) + " " + flags;
+  }
+};
+using Sweeps = Sweeping<Program>;
+using SweepJob = Sweeping<Job>;
+
+TEST_F(Sweeps, TrainTheGridAsSingleRunsWouldAndCompareIt) {
+  const std::string log =
+      succeed(gpt(sweep("all", "--vary lr=0.01,1e-5 --vary attention=window:2,causal --seeds 2 --seed 5")));
+  EXPECT_TRUE(mentions(log, {"run 8 of 8", "95% interval", "attention=window:2 lr=1e-05 is worse", "compare.html"}));
+  succeed(gpt(train("alone", {{"preset", "tiny"}, {"lr", "1e-5"}, {"seed", "6"}})));
+  EXPECT_TRUE(same_tensors(last("all/attention=causal,lr=1e-5,seed=6"), last("alone")));
+  EXPECT_TRUE(exists(scratch / "all/compare.html"));
+
+  EXPECT_TRUE(succeed(gpt("compare all --json")).starts_with(R"({"groups":[{"label":"attention=window:2 lr=0.01")"));
+  EXPECT_TRUE(succeed(gpt("compare all/* --json")).starts_with(R"({"groups":[{"label":"attention=causal lr=0.01")"));
+}
+
+TEST_F(Sweeps, GoOnWhereTheyStoppedAndTakeMoreSeeds) {
+  const std::string command = sweep("all", "--vary dropout=0,0.1 --seeds 1");
+  EXPECT_TRUE(mentions(succeed(gpt(command + " --stop-after 4")), {"sweep --resume all"}));
+  EXPECT_FALSE(exists(scratch / "all/dropout=0.1,seed=1"));
+  EXPECT_TRUE(mentions(succeed(gpt(command)), {"resuming after step 4"}));
+
+  const std::string finished = read_file(last("all/dropout=0,seed=1"));
+  EXPECT_TRUE(mentions(succeed(gpt("sweep --resume all --seeds 2")), {"paired over 2 seeds"}));
+  EXPECT_EQ(read_file(last("all/dropout=0,seed=1")), finished);
+
+  EXPECT_TRUE(mentions(run(command + " --lr 0.5").err, {"no --lr", "--lr 0.5", "--overwrite"}));
+  EXPECT_TRUE(mentions(run(command + " --heads 3 --overwrite").err, {"--heads 3"}));
+  EXPECT_EQ(read_file(last("all/dropout=0,seed=1")), finished);
+  succeed(gpt(command + " --lr 0.5 --overwrite"));
+  EXPECT_EQ(gpt::read_checkpoint_info(last("all/dropout=0,seed=1")).settings.lr, 0.5);
+  EXPECT_FALSE(exists(scratch / "all/dropout=0,seed=2"));
+}
+
+TEST_F(Sweeps, SaveAndExitOnASignal) {
+  const pid_t process = start(gpt(sweep("all", "--seeds 2", {{"steps", "1000000"}})));
+  for (int waits = 0; waits < 60000 && !exists(scratch / "all/seed=1/metrics.jsonl"); ++waits) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  kill(process, SIGTERM);
+  EXPECT_EQ(finish(process).status, 128 + SIGTERM);
+  EXPECT_GT(saved_step("all/seed=1"), 0);
+  EXPECT_FALSE(exists(scratch / "all/seed=2"));
+}
+
+TEST_F(Sweeps, OutliveARunThatDiverges) {
+  const std::string command = gpt(sweep("all", "--vary lr=0.01,1e12,0.02 --seeds 2"));
+  EXPECT_TRUE(mentions(succeed(command), {"all/lr=1e12,seed=2 diverged", "no verdict", "paired over 2 seeds"}));
+  EXPECT_EQ(saved_step("all/lr=0.02,seed=2"), 10);
+  EXPECT_TRUE(mentions(shell(command).err, {"not tried again"}));
+}
+
+TEST_F(Sweeps, DoNotLearnTheirOwnFiles) {
+  create_directory(scratch / "texts");
+  write_file(scratch / "texts/more.txt", prose(500));
+  const std::string log = succeed(gpt(sweep("texts/all", "--vary bias=false,true --seeds 2 --data texts")));
+  EXPECT_TRUE(mentions(log, {"paired over 2 seeds"}));
+  succeed(gpt("train --resume texts/all/bias=true,seed=1 --steps 12"));
+}
+
+TEST_F(Sweeps, RefuseAMistakeAnywhereInTheGridBeforeTraining) {
+  for (const auto& [flags, part] : {std::pair{"--vary attention=causal,gatd", "gated"},
+                                    {"--vary heads=2,3", "with heads=3: --width 16"},
+                                    {"--vary accumulate=1,5", "--accumulate 5"},
+                                    {"--vary context=8,500", "--context 500"},
+                                    {"--vary colour=red", "attention"},
+                                    {"--vary seed=1,2", "--seeds"},
+                                    {"--vary lr", "NAME=A,B"},
+                                    {"--vary lr=1,", "empty"},
+                                    {"--vary lr=1,1", "twice"},
+                                    {"--vary lr=1 --vary lr=2", "twice"},
+                                    {"--seeds 0", "--seeds"},
+                                    {"--vary lr=1,2 --seeds 9000", "10000"},
+                                    {"--resume all", "no sweep"}}) {
+    const Outcome outcome = run(sweep("all", flags));
+    EXPECT_EQ(outcome.status, 1) << flags;
+    EXPECT_TRUE(mentions(outcome.err, {part}));
+    EXPECT_FALSE(exists(scratch / "all")) << flags;
+  }
+}
+
+TEST_F(Sweeps, TakeOverNoOtherRun) {
+  succeed(gpt(train("runs/seed=1")));
+  EXPECT_TRUE(mentions(run(sweep("runs", "")).err, {"runs/seed=1", "not this sweep's"}));
+  EXPECT_TRUE(mentions(run(sweep("runs/seed=1", "")).err, {"a single run"}));
+  write_file(scratch / "runs/sweep.json", "{}");
+  EXPECT_TRUE(mentions(run(sweep("runs", "--overwrite")).err, {"sweep.json"}));
+  EXPECT_EQ(read_file(scratch / "runs/sweep.json"), "{}");
+}
+
+TEST_F(SweepJob, RunsOnTwoRanksThroughADivergence) {
+  const std::string log = succeed(mpirun(2, sweep("all", "--vary lr=1e12,0.01 --seeds 2 --save-every 1")));
+  EXPECT_TRUE(mentions(log, {"2 processes", "diverged"}));
+  EXPECT_EQ(saved_step("all/lr=0.01,seed=2"), 10);
+}
+
+}  // namespace
+}  // namespace flashgrad::test

@@ -1,0 +1,102 @@
+#include <flashgrad/gpt/report/comparison.h>
+#include <flashgrad/gpt/report/report.h>
+
+#include "small_models.h"
+
+namespace flashgrad::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::string markup = "</pre><script>alert('&')</script>\"";
+const std::string escaped_markup = "&#60;/pre&#62;&#60;script&#62;alert(&#39;&#38;&#39;)&#60;/script&#62;&#34;";
+
+int count(const std::string& text, const std::string& part) {
+  int found = 0;
+  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++found;
+  return found;
+}
+
+/// The training loss falls throughout. The validation loss is lowest, at 2, halfway.
+std::vector<gpt::Metric> overfitting_run(int64_t steps) {
+  std::vector<gpt::Metric> metrics;
+  for (int64_t step = 1; step <= steps; ++step) {
+    const double done = static_cast<double>(step) / static_cast<double>(steps);
+    metrics.push_back({step, 3 - 2 * done, 1e-3, 10, 12'500, 100 * done});
+    if (step % (steps / 10) != 0) continue;
+    metrics.back().val_loss = 2 + std::abs(done - 0.5);
+    metrics.back().sample = markup + "\x1B\xFF";
+  }
+  return metrics;
+}
+
+class Pages : public testing::Test {
+ protected:
+  std::string report(const std::vector<gpt::Metric>& metrics) const {
+    const gpt::Settings settings{.model = model.config(), .data = {markup}};
+    gpt::write_report(folder.path(), model, tokenizer, settings, metrics, tokenizer.encode(markup));
+    return read_file(folder / "report.html");
+  }
+
+  fs::path make_run(const std::string& name, int64_t seed, const std::string& text_digest) const {
+    fs::create_directory(folder / name);
+    gpt::save_checkpoint(folder / name / "last.safetensors", {{.seed = seed}, tokenizer, {.text_digest = text_digest}},
+                         model);
+    std::string lines;
+    for (const gpt::Metric& metric : overfitting_run(100 * seed)) lines += to_json_line(metric);
+    write_file(folder / name / "metrics.jsonl", lines);
+    return folder / name;
+  }
+
+  ScratchFolder folder;
+  gpt::Tokenizer tokenizer = tokenizer_of(markup);
+  gpt::Gpt model = random_model(small_config(tokenizer.size()));
+};
+
+TEST_F(Pages, ShowTheRunAndKeepItsTextAsText) {
+  const std::string page = report(overfitting_run(100));
+  for (const char* part : {"<b>2.0000</b>", "at step 50", "12.5k", "1 min 40 s", "overfits: since step 50", "--lr"}) {
+    EXPECT_TRUE(contains(page, part)) << part;
+  }
+  EXPECT_EQ(count(page, "<figure"), 4);
+  EXPECT_EQ(count(page, "data:image/bmp"), 4);
+  EXPECT_EQ(count(page, escaped_markup + "␛\uFFFD</pre>"), 9);
+  EXPECT_TRUE(contains(page, "<td>" + escaped_markup + "</td>"));
+  for (const char* part : {"<script", "><</text>", "://", "src=", "href="}) EXPECT_FALSE(contains(page, part)) << part;
+}
+
+TEST_F(Pages, StaySmallForALongRun) { EXPECT_LT(report(overfitting_run(100'000)).size(), 60'000); }
+
+TEST_F(Pages, DrawRunsWithLittleToShow) {
+  const gpt::Metric first{.step = 1, .train_loss = 2, .val_loss = 2};
+  const gpt::Metric diverged{.step = 2, .train_loss = INFINITY};
+  for (const std::vector<gpt::Metric>& metrics : {std::vector<gpt::Metric>{}, {first}, {first, diverged}}) {
+    const std::string page = report(metrics);
+    const size_t start = page.find("<figure");
+    const std::string charts = page.substr(start, page.rfind("</figure>") - start);
+    EXPECT_FALSE(contains(charts, "nan") || contains(charts, "inf")) << charts;
+  }
+}
+
+TEST_F(Pages, CompareResultsAndTheSettingsThatDiffer) {
+  const fs::path first = make_run("<b>one", 1, "text");
+  const gpt::Comparison comparison({first, make_run("two", 2, "text")});
+  const std::string table = comparison.table();
+  EXPECT_EQ(count(table.substr(0, table.find("\n\n") + 1), "\n"), 3);
+  EXPECT_TRUE(contains(table, "two     2.0000    100      2.5000")) << table;
+  EXPECT_TRUE(contains(table, "--seed\n"));
+  EXPECT_FALSE(contains(table, "--lr"));
+  EXPECT_EQ(comparison.caveat(), "");
+
+  comparison.write_page(folder / "compare.html");
+  const std::string page = read_file(folder / "compare.html");
+  EXPECT_EQ(count(page, "<polyline"), 8);
+  EXPECT_TRUE(contains(page, "&#60;b&#62;one"));
+  EXPECT_FALSE(contains(page, "<b>one"));
+
+  EXPECT_TRUE(contains(gpt::Comparison({first, make_run("three", 1, "another")}).caveat(), "different texts"));
+  EXPECT_TRUE(throws([&] { gpt::Comparison({first, folder / "missing"}).table(); }, {"missing", "not a run"}));
+}
+
+}  // namespace
+}  // namespace flashgrad::test

@@ -1,0 +1,171 @@
+// Against what transformers gave for the models under tests/fixtures/gpt2/. tests/fixtures/check_gpt2.py runs the first
+// test on a real GPT-2.
+#include <flashgrad/gpt/evaluation.h>
+#include <flashgrad/gpt/hugging_face.h>
+#include <flashgrad/gpt/sampler.h>
+#include <flashgrad/gpt/text/utf8.h>
+
+#include "small_models.h"
+
+namespace flashgrad::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+void expect_agreement(const fs::path& folder, const fs::path& reference_file) {
+  const NoGrad no_grad;
+  const gpt::LoadedModel loaded = gpt::load_model(folder);
+  const Safetensors reference = load_safetensors(reference_file);
+  const auto expected = [&](const std::string& name) { return reference.tensors.at(name); };
+
+  for (const auto& [name, content] : reference.metadata) {
+    const Tensor ids = loaded.tokenizer.encode(gpt::Text::from_string(content));
+    EXPECT_TRUE(same(ids, expected("ids." + name))) << name;
+    EXPECT_TRUE(loaded.tokenizer.decode(ids.to_vector<int64_t>()) == content) << name;
+  }
+  const auto error = max(abs(loaded.model(unsqueeze(expected("prompt"), 0)) - expected("logits"))).item<double>();
+  testing::Test::RecordProperty("logit_error", testing::PrintToString(error));
+  EXPECT_LT(error, 1e-3);
+  EXPECT_EQ(gpt::generate_ids(loaded.model, expected("prompt").to_vector<int64_t>(), {.tokens = 50, .temperature = 0}),
+            expected("greedy").to_vector<int64_t>());
+  EXPECT_NEAR(gpt::evaluate(loaded.model, expected("evaluated")).loss, expected("loss").item(), 1e-3);
+}
+
+class HuggingFace : public testing::Test {
+ protected:
+  HuggingFace() { fs::copy(fixture("gpt2/bpe"), folder.path()); }
+
+  void edit(const std::string& file, const std::string& from, const std::string& to) const {
+    write_file(folder / file, replaced(read_file(fixture("gpt2/bpe/" + file)), from, to));
+  }
+  testing::AssertionResult is_refused(const std::string& reason) const {
+    return throws([&] { gpt::load_model(folder.path()); }, {folder.path(), reason});
+  }
+
+  ScratchFolder folder;
+  fs::path reference = fixture("gpt2/bpe.safetensors");
+};
+
+TEST_F(HuggingFace, AgreesWithTransformers) {
+  const char* other_model = std::getenv("FLASHGRAD_GPT2");
+  const char* other_reference = std::getenv("FLASHGRAD_GPT2_REFERENCE");
+  if (other_model != nullptr && other_reference != nullptr) return expect_agreement(other_model, other_reference);
+  expect_agreement(folder.path(), reference);
+}
+
+TEST_F(HuggingFace, ReadsTheOriginalLayoutWithItsMaskBuffers) {
+  fs::remove(folder / "tokenizer.json");
+  Safetensors old;
+  for (const auto& [name, weight] : load_safetensors(folder / "model.safetensors").tensors) {
+    old.tensors[replaced(name, "transformer.", "")] = weight;
+  }
+  old.tensors["h.0.attn.bias"] = tril(ones({1, 1, 64, 64}));
+  old.tensors["h.0.attn.masked_bias"] = full({}, -1e4);
+  old.tensors["lm_head.weight"] = old.tensors.at("wte.weight");
+  save_safetensors(folder / "model.safetensors", old);
+  expect_agreement(folder.path(), reference);
+
+  old.tensors["lm_head.weight"] = 2 * old.tensors.at("wte.weight");
+  save_safetensors(folder / "model.safetensors", old);
+  EXPECT_TRUE(is_refused("not tied"));
+}
+
+TEST_F(HuggingFace, RefusesOtherModelsWithTheReason) {
+  const std::vector<std::array<const char*, 3>> edits = {{"\"gpt2\"", "\"llama\"", "model_type is \"llama\""},
+                                                         {"gelu_new", "relu", "activation_function"},
+                                                         {"1e-05", "1e-06", "layer_norm_epsilon"},
+                                                         {"\"n_layer\": 2", "\"n_layer\": 3", "h.2."},
+                                                         {"\"n_layer\": 2", "\"n_layer\": 1", "h.1."},
+                                                         {"\"n_embd\": 16", "\"n_embd\": 32", "wte.weight"},
+                                                         {"\"n_embd\": 16", "\"n_embd\": []", "JSON"},
+                                                         {"{", "", "config.json is damaged"}};
+  for (const auto& [from, to, reason] : edits) {
+    edit("config.json", from, to);
+    EXPECT_TRUE(is_refused(reason));
+  }
+  edit("config.json", "{", "{");
+  edit("tokenizer.json", "\"add_prefix_space\": false", "\"add_prefix_space\": true");
+  EXPECT_TRUE(is_refused("add_prefix_space"));
+  fs::remove(folder / "model.safetensors");
+  EXPECT_TRUE(is_refused("no model.safetensors"));
+}
+
+TEST_F(HuggingFace, EncodesLongTextsAsItDoesTheirParts) {
+  const gpt::Tokenizer tokenizer = gpt::Tokenizer::deserialize(gpt::load_model(folder.path()).tokenizer.serialize());
+  const std::string part = "the model'll  read 漢 \n\n<|endoftext|>";
+  const Tensor expected = repeat(tensor(tokenizer.encode(part)), {12'000});
+  EXPECT_TRUE(same(tensor(tokenizer.encode(repeated(part, 12'000))), expected));
+  const std::string endless_word = repeated("the", 50'000) + std::string(70'000, ' ') + "x";
+  EXPECT_TRUE(tokenizer.decode(tokenizer.encode(endless_word)) == endless_word);
+}
+
+TEST_F(HuggingFace, StreamsWholeCharactersAndStopsAtTheEndOfText) {
+  const gpt::LoadedModel loaded = gpt::load_model(folder.path());
+  const gpt::SampleOptions options{.tokens = 5000, .temperature = 50};
+  const std::string text = gpt::generate(loaded.model, loaded.tokenizer, "the", options, [](std::string_view piece) {
+    EXPECT_EQ(gpt::detail::repair_utf8(piece), piece);
+    return true;
+  });
+  std::vector<int64_t> ids = gpt::generate_ids(loaded.model, loaded.tokenizer.encode("the"), options,
+                                               [&](int64_t id) { return id != loaded.tokenizer.end_of_text(); });
+  ASSERT_EQ(ids.back(), loaded.tokenizer.end_of_text());
+  ids.pop_back();
+  EXPECT_EQ(text, loaded.tokenizer.decode(ids));
+}
+
+TEST_F(HuggingFace, ExportsTheTensorsThatTransformersSaves) {
+  const gpt::LoadedModel loaded = gpt::load_model(folder.path());
+  EXPECT_TRUE(
+      throws([&] { gpt::export_hugging_face(loaded.model, loaded.tokenizer, folder.path()); }, {"--overwrite"}));
+  gpt::export_hugging_face(loaded.model, loaded.tokenizer, folder.path(), {.overwrite = true});
+  const StateDict ours = load_safetensors(folder / "model.safetensors").tensors;
+  const StateDict theirs = load_safetensors(fixture("gpt2/bpe/model.safetensors")).tensors;
+  ASSERT_EQ(ours.size(), theirs.size());
+  for (const auto& [name, weight] : theirs) EXPECT_TRUE(same(ours.at(name), weight)) << name;
+  expect_agreement(folder.path(), reference);
+}
+
+TEST(Export, WritesTheFilesThatTransformersRead) {
+  const ScratchFolder folder;
+  const fs::path exported = fixture("gpt2/characters");
+  expect_agreement(exported, fixture("gpt2/characters.safetensors"));
+  const gpt::LoadedModel loaded = gpt::load_model(exported);
+  gpt::export_hugging_face(loaded.model, loaded.tokenizer, folder.path());
+  for (const char* file : {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}) {
+    EXPECT_TRUE(read_file(folder / file) == read_file(exported / file)) << file;
+  }
+}
+
+TEST(Export, KeepsAModelOfBytesWithNoBiases) {
+  const NoGrad no_grad;
+  const ScratchFolder folder;
+  const gpt::Gpt model = random_model(small_config(256));
+  gpt::export_hugging_face(model, gpt::Tokenizer(), folder / "new/folder");
+  const gpt::LoadedModel loaded = gpt::load_model(folder / "new/folder");
+  const std::vector<int64_t> ids = loaded.tokenizer.encode("é a\n");
+  EXPECT_EQ(ids, gpt::Tokenizer().encode("é a\n"));
+  EXPECT_TRUE(close(loaded.model(tensor(ids, {1, -1})), model(tensor(ids, {1, -1})), 1e-5));
+}
+
+TEST(Export, RefusesSharedKeys) {
+  const ScratchFolder folder;
+  gpt::ModelConfig config = small_config(2);
+  config.kv_heads = 1;
+  EXPECT_TRUE(
+      throws([&] { gpt::export_hugging_face(gpt::Gpt(config), tokenizer_of("ab"), folder / "a"); }, {"--kv-heads 1"}));
+  EXPECT_FALSE(exists(folder / "a"));
+}
+
+TEST(Export, RefusesWhatTheLayoutCannotExpress) {
+  const ScratchFolder folder;
+  gpt::ModelConfig config = small_config(256);
+  const auto attempt = [&] { gpt::export_hugging_face(gpt::Gpt(config), gpt::Tokenizer(), folder / "out"); };
+  config.attention = "alibi";
+  EXPECT_TRUE(throws(attempt, {"alibi"}));
+  config.architecture = gpt::Architecture::modern;
+  EXPECT_TRUE(throws(attempt, {"rotary"}));
+  EXPECT_FALSE(fs::exists(folder / "out"));
+}
+
+}  // namespace
+}  // namespace flashgrad::test

@@ -1,0 +1,34 @@
+#include <flashgrad/gpt/presets.h>
+
+#include "small_runs.h"
+
+namespace flashgrad::test {
+namespace {
+
+TEST(Presets, ScaleTheirScheduleAndYieldToFlags) {
+  const gpt::Workload shakespeare{cpu, 7e10, 65, 1003854, 111540};
+  const gpt::Settings tiny = gpt::choose_settings({{"preset", "tiny"}}, shakespeare);
+  EXPECT_EQ(std::tuple(tiny.steps, tiny.warmup, tiny.batch, tiny.lr), std::tuple(2000, 100, 12, 1e-3));
+  const gpt::Settings brief =
+      gpt::choose_settings({{"preset", "baby"}, {"steps", "500"}, {"layers", "2"}}, shakespeare);
+  EXPECT_EQ(std::tuple(brief.warmup, brief.model.layers, brief.model.attention_dropout), std::tuple(10, 2, 0.2));
+  EXPECT_EQ(gpt::to_json(gpt::settings_from_json(gpt::to_json(brief))), gpt::to_json(brief));
+}
+
+TEST(Presets, WithNoNameSuitTheDeviceAndTheText) {
+  for (const auto& [device, speed] : {std::pair{cpu, 7e10}, std::pair{cuda, 2e14}}) {
+    const gpt::Settings little = gpt::choose_settings({}, {device, speed, 80, 180000, 20000});
+    const gpt::Settings much = gpt::choose_settings({}, {device, speed, 80, 270000000, 30000000});
+    const auto tokens = [](const gpt::Settings& s) { return s.steps * s.batch * s.model.context; };
+    EXPECT_LT(little.model.matrix_elements(), much.model.matrix_elements());
+    EXPECT_GT(tokens(little), 3 * 180000);
+    EXPECT_LE(tokens(little), 10 * 180000);
+    EXPECT_GT(little.model.dropout, 0);
+    EXPECT_EQ(much.model.dropout, 0);
+    EXPECT_GT(static_cast<double>(tokens(much)), 3 * much.model.matrix_elements());
+    EXPECT_EQ(gpt::validation_windows(much, 30000000) * much.model.context, 1 << 19);
+  }
+}
+
+}  // namespace
+}  // namespace flashgrad::test

@@ -1,0 +1,58 @@
+// Hosts that are set up otherwise than ours.
+#include <flashgrad/kernels/runtime/machine.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "testing.h"
+
+namespace flashgrad::test {
+namespace {
+
+detail::Allowance allowance_of(const std::map<std::string, std::string>& files) {
+  const ScratchFolder root;
+  for (const auto& [name, content] : files) {
+    std::filesystem::create_directories((root / name).parent_path());
+    write_file(root / name, content);
+  }
+  return detail::cgroup_allowance(root.path());
+}
+
+TEST(ControlGroups, AreReadInBothVersionsWithTheirAncestors) {
+  const detail::Allowance nested = allowance_of({{"proc/self/cgroup", "0::/jobs/mine\n"},
+                                                 {"sys/fs/cgroup/jobs/memory.max", "1000\n"},
+                                                 {"sys/fs/cgroup/jobs/cpu.max", "max 100000\n"},
+                                                 {"sys/fs/cgroup/jobs/mine/memory.max", "max\n"},
+                                                 {"sys/fs/cgroup/jobs/mine/cpu.max", "250000 100000\n"}});
+  EXPECT_EQ(std::pair(nested.memory_bytes, nested.cores), std::pair(int64_t{1000}, 3));
+  const detail::Allowance old = allowance_of({{"proc/self/cgroup", "4:memory:/job\n3:cpu,cpuacct:/job\n"},
+                                              {"sys/fs/cgroup/memory/job/memory.limit_in_bytes", "2000\n"},
+                                              {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n"},
+                                              {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"}});
+  EXPECT_EQ(std::pair(old.memory_bytes, old.cores), std::pair(int64_t{2000}, 1));
+  EXPECT_EQ(allowance_of({}).cores, detail::Allowance().cores);
+}
+
+TEST(Host, MultipliesOnMoreThreadsThanOpenBlasWasBuiltFor) {
+  const int before = num_threads();
+  set_num_threads(192);
+  const Tensor product = matmul(ones({192 * 32, 256}), ones({256, 256}));
+  set_num_threads(before);
+  EXPECT_EQ(std::pair(min(product).item(), max(product).item()), std::pair(256.0, 256.0));
+}
+
+TEST(Host, RunsOpsInAChildAfterFork) {
+  const Tensor x = ones({300, 300});
+  const auto total = [&] { return mean(matmul(x, x + 1)).item(); };
+  ASSERT_EQ(total(), 600);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(total() == 600 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+}  // namespace
+}  // namespace flashgrad::test
