@@ -19,11 +19,12 @@ struct Progress {
   int64_t step = 0;
   double elapsed_s = 0;
   std::optional<double> val_loss;  ///< if this step was evaluated
-  uint64_t batch_draws = 0;        ///< from the generator that cuts batches
+  uint64_t batch_draws = 0;        ///< from the generator that cuts batches; for items, the tokens that have been taken
   uint64_t dropout_draws = 0;
   std::string text_digest;  ///< of the training and validation text
   int64_t text_tokens = 0;
   std::map<std::string, std::string> text_files{};  ///< each file's fingerprint by its path, to name those that change
+  int64_t longest_item = 0;                         ///< in tokens, with its end
 };
 
 /// All of a checkpoint but its tensors.
@@ -79,6 +80,11 @@ StateDict read_optimizer_state(const std::filesystem::path& file, Device device 
 namespace detail {
 /// Throws, naming what is missing, unless this program has the stored model's code.
 void check_can_build(const std::filesystem::path& file);
+/// `save_checkpoint`, with the sorted hashes of the run's items, if it has any.
+void save_with_items(const std::filesystem::path& file, const CheckpointInfo& info, const LanguageModel& model,
+                     const StateDict& optimizer_state, const Tensor& item_hashes);
+/// Undefined if the file has none.
+Tensor read_item_hashes(const std::filesystem::path& file);
 /// The stored model's parameters, without its code.
 int64_t count_stored_weights(const std::filesystem::path& file);
 }  // namespace detail

@@ -47,6 +47,13 @@ class LanguageModel : public nn::Module {
   virtual Tensor logits(const Tensor& ids) const = 0;
   /// The cross-entropy of targets [batch, time], in nats.
   virtual Tensor loss(const Tensor& ids, const Tensor& targets, Reduction reduction = Reduction::mean) const;
+  /// The same for rows that are packed with items. `positions` [batch, time] count from 0 in each row and again in each
+  /// item, which must not see the others. The default gives `loss` the items as rows of their own, which pads them, and
+  /// reads the positions on the host. It serves unless `packs_items`.
+  virtual Tensor packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions,
+                             Reduction reduction = Reduction::mean) const;
+  /// Whether this model's own `packed_loss` keeps items apart, and does so on the device.
+  virtual bool packs_items() const { return false; }
   /// The last position's logits [batch, vocabulary], for ids that follow the `length` tokens in the cache. The default
   /// leaves that length at 0, and so is given the whole window each time.
   virtual Tensor next_logits(const Tensor& ids, KvCache* cache = nullptr) const;

@@ -15,6 +15,11 @@ struct LayerPass {
   Tensor* keys_and_values = nullptr;  ///< this layer's, if there is a cache
   StateDict* state = nullptr;
   Tensor* map = nullptr;  ///< takes the attention weights, if they are wanted
+  Tensor positions;       ///< defined if the rows are packed with items
+  Variant within_items;
+
+  /// For rows that are packed with items.
+  static LayerPass packed(int64_t context, const Tensor& positions);
 };
 }  // namespace detail
 
@@ -24,7 +29,7 @@ class AttentionInput {
   Tensor x;    ///< the layer's normalised input, [batch, time, width]
   Tensor qkv;  ///< [batch, time, heads + 2 kv_heads, size], with any rotary positions applied
   int64_t heads;
-  /// The causal mask, dropout, the kernel and the layer's `variant()`.
+  /// The causal mask, dropout, the kernel, the layer's `variant()`, and the mask that keeps packed items apart.
   AttentionOptions options;
 
   /// [batch, heads, time, size]
@@ -39,6 +44,8 @@ class AttentionInput {
   bool decoding() const { return pass_.keys_and_values != nullptr; }
   /// The first token's position.
   int64_t start() const { return pass_.start; }
+  /// Where rows are packed with items, [batch, time], counting from 0 in each item. Otherwise undefined.
+  const Tensor& item_positions() const { return pass_.positions; }
   /// What the layer left here for the cached tokens. It is empty at position 0, and so always in training.
   StateDict& state() const { return decoding() ? *pass_.state : scratch_; }
   /// Caches a value for each token as keys are cached: from [batch, any, time, ...] to [batch, any, start + time, ...].

@@ -20,6 +20,11 @@ struct Metric {
   std::optional<double> val_loss;
   std::string sample;
   int64_t val_windows = 0;  ///< what `val_loss` was measured on; 0 if unknown
+  /// What the model has memorised: how many of some sampled items are in the training text, or else the most tokens
+  /// in a row that `sample` shares with that.
+  int64_t sampled_items = 0;
+  int64_t copied_items = 0;
+  std::optional<int64_t> longest_copy{};
 };
 
 /// One line, with its line end.
@@ -34,6 +39,8 @@ std::optional<Metric> overfits_since(const std::vector<Metric>& metrics);
 namespace detail {
 /// Like `read_metrics`, but it skips a damaged line, and adds its number to `damaged`.
 std::vector<Metric> salvage_metrics(const std::filesystem::path& folder, std::vector<int64_t>& damaged);
+/// The mean training loss of the steps that lead up to an entry. One batch's loss is too noisy to compare.
+double recent_train_loss(const std::vector<Metric>& metrics, size_t last);
 /// Without the validation losses that were measured on other windows than the latest.
 std::vector<Metric> comparable(std::vector<Metric> metrics);
 }  // namespace detail

@@ -10,6 +10,7 @@ namespace flashgrad::gpt {
 
 namespace detail {
 class Block;
+struct LayerPass;
 struct Parts;
 }  // namespace detail
 
@@ -29,6 +30,10 @@ class Gpt : public LanguageModel {
   Tensor logits(const Tensor& ids) const override { return (*this)(ids); }
   Tensor next_logits(const Tensor& ids, KvCache* cache = nullptr) const override;
   Tensor loss(const Tensor& ids, const Tensor& targets, Reduction reduction = Reduction::mean) const override;
+  Tensor packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions,
+                     Reduction reduction = Reduction::mean) const override;
+  /// Tries whether the attention gives an item the same alone as after another.
+  bool packs_items() const override;
 
   Tensors attention_weights(const Tensor& ids) const override;
   AttentionKernel attention_kernel(DType dtype) const override;
@@ -48,8 +53,8 @@ class Gpt : public LanguageModel {
   struct Unfilled {};
 
   Gpt(Unfilled, const ModelConfig& config, const detail::Parts& parts, Device device);
-  Tensor embed(const Tensor& ids, int64_t start) const;
-  Tensor features(const Tensor& ids, KvCache* cache, Tensors* maps) const;
+  Tensor embed(const Tensor& ids, const detail::LayerPass& pass) const;
+  Tensor features(const Tensor& ids, KvCache* cache, Tensors* maps, const Tensor& positions = {}) const;
   Tensor padded_logits(const Tensor& features) const;
   void check_input(const Tensor& ids, const KvCache* cache) const;
 

@@ -25,6 +25,8 @@ struct Workload {
   int64_t val_tokens = 0;
   /// The model to fine-tune, whose shape stands.
   std::optional<ModelConfig> pretrained;
+  /// The tokens that nine in ten items do not exceed; 0 for one text.
+  int64_t item_tokens = 0;
 };
 
 double nominal_flops_per_s(Device device);

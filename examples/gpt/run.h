@@ -9,7 +9,7 @@ namespace flashgrad::gpt {
 struct RunOptions {
   std::filesystem::path folder;
   std::vector<std::string> data;
-  /// Left empty, the last tenth of `data` is the validation text.
+  /// Left empty, a tenth of `data` is the validation text.
   std::vector<std::string> val_data;
   Overrides overrides;
   /// Continues the run in `folder`. Nothing else need be given then.
@@ -21,6 +21,8 @@ struct RunOptions {
   int64_t stop_after = 0;
   /// Times each op in a few of the first steps.
   bool profile = false;
+  /// A new run with no preset takes `--split blocks` unless it is told otherwise, as from the command line.
+  bool prefer_blocks = false;
 };
 
 /// What is about to be trained, and how.
@@ -36,6 +38,10 @@ struct RunOutline {
   int64_t val_tokens = 0;
   int64_t val_windows = 0;  ///< how many each evaluation takes
   int64_t steps_taken = 0;  ///< before a resumption
+  int64_t all_val_windows = 0;
+  // Both are 0 for one text.
+  int64_t train_items = 0;
+  int64_t val_items = 0;
 };
 
 /// How a program follows and stops a run.

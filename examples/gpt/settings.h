@@ -46,6 +46,8 @@ struct Settings {
   bool deterministic = false;
 
   std::string init_from{};  ///< the model that the run started from, if any
+  std::string items = "none";
+  std::string split = "last";
 
   /// Throws, naming the flag and its value, unless a run can have these settings.
   void check() const;

@@ -27,6 +27,8 @@ struct TextOptions {
   /// A folder to leave out wherever it is met, such as the one that a run writes to.
   std::filesystem::path exclude;
   std::string encoding_name{};  ///< as in "shift_jis"
+  /// What --items takes, as in "lines". The text is then its items alone, without what stands between them.
+  std::string items = "none";
 };
 
 /// Something inside a folder that was left out.
@@ -47,6 +49,8 @@ class Text {
   /// In characters.
   int64_t size() const { return size_; }
   bool is_bytes() const { return is_bytes_; }
+  /// 0 for a text that was not read as items.
+  int64_t item_count() const { return item_count_; }
   /// How often each character occurs.
   const std::map<char32_t, int64_t>& counts() const { return counts_; }
   /// 16 hexadecimal digits that depend on the characters alone, not on file names, encodings or line ends.
@@ -61,7 +65,7 @@ class Text {
   /// Of each of `files`.
   std::vector<std::string> file_fingerprints() const;
 
-  /// Hands over all the characters, a piece at a time. Throws if a file has changed since `read`.
+  /// Hands over all the characters, a piece or an item at a time. Throws if a file has changed since `read`.
   void for_each_piece(const std::function<void(std::u32string_view)>& visit) const;
 
  private:
@@ -76,6 +80,7 @@ class Text {
   std::string name_;
   std::string fingerprint_;
   int64_t size_ = 0;
+  int64_t item_count_ = 0;
   bool is_bytes_ = false;
 };
 

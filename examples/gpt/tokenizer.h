@@ -10,7 +10,8 @@ namespace flashgrad::gpt {
 
 namespace detail {
 class BytePairs;
-}
+class TokenEncoder;
+}  // namespace detail
 
 /// A byte-level BPE, with tokens spelled as in GPT-2's vocab.json and merges.txt.
 struct BpeVocabulary {
@@ -45,6 +46,11 @@ class Tokenizer {
   /// With new ids after the old ones for the characters of `text` that this one lacks. Bytes and BPE lack none.
   Tokenizer extended(const Text& text) const;
 
+  /// For a model of items, or of one text again. Items start and end with the end-of-text token, which is added after
+  /// the others if there is none.
+  Tokenizer for_items(bool items = true) const;
+
+  bool is_for_items() const { return is_for_items_; }
   Kind kind() const { return kind_; }
   int64_t size() const;
   /// What a loss is counted by: "character", "byte" or "token".
@@ -64,18 +70,24 @@ class Tokenizer {
   const std::string& token(int64_t id) const;
   /// Valid UTF-8, unless the tokens are bytes: U+FFFD stands for bytes that form no character.
   std::string decode(std::span<const int64_t> ids) const;
-  /// The token that GPT-2 has between documents, if there is one.
-  std::optional<int64_t> end_of_text() const;
+  /// The token that ends a document or an item, if there is one.
+  std::optional<int64_t> end_of_text() const { return end_; }
+  /// The token that the model expects before every text, if there is one. `encode` does not add it.
+  std::optional<int64_t> start_of_text() const { return is_for_items_ ? end_ : std::nullopt; }
   /// Null unless the kind is `bpe`.
   const BpeVocabulary* bpe_vocabulary() const;
 
  private:
+  friend class detail::TokenEncoder;
+
   explicit Tokenizer(std::u32string characters);
 
   Kind kind_ = Kind::bytes;
   std::shared_ptr<const std::u32string> characters_;  ///< by id
   std::shared_ptr<const std::vector<std::string>> tokens_;
   std::shared_ptr<const detail::BytePairs> pairs_;
+  std::optional<int64_t> end_;
+  bool is_for_items_ = false;
 };
 
 /// As in "'é' (U+00E9) 2 times, '✓' (U+2713) once (3 in all)", the commonest first, shortened if there are many.

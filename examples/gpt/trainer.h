@@ -9,17 +9,24 @@
 
 namespace flashgrad::gpt {
 
+namespace detail {
+class Batches;
+class Passages;
+}  // namespace detail
+
 /// In a job of several processes, each takes its share of every batch. It seeds the default generator, from which
 /// dropout draws.
 class Trainer {
  public:
   /// `tokens` [count] may have any integer dtype. The model must outlive the trainer.
   Trainer(LanguageModel& model, const Settings& settings, const Tensor& tokens);
+  Trainer(LanguageModel& model, const Settings& settings, const detail::Passages& passages);
+  ~Trainer();
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
   /// Cuts a batch and updates the model, without waiting for a GPU. Returns this process's share of the batch's loss.
-  Tensor step() { return captured_(); }
+  Tensor step();
   /// The same, without a CUDA graph.
   Tensor uncaptured_step();
 
@@ -34,14 +41,17 @@ class Trainer {
   void restore(StateDict optimizer_state, const Progress& progress);
 
  private:
-  Tensor backward_through(const Tensor& starts, bool last);
+  CapturedStep capture();
+  Tensor step_on(const Tensor& batch);
+  Tensor loss_of(const Tensor& rows) const;
+  Tensor backward_through(const Tensor& rows, bool last);
 
   LanguageModel& model_;
   Settings settings_;
   DType dtype_;
-  Tensor tokens_;
-  Tensor offsets_;  ///< [2, 1, context]: from a window's start to its inputs and to its targets
-  Generator batches_;
+  bool has_items_;
+  bool separates_items_;  ///< for a model that cannot pack them
+  std::unique_ptr<detail::Batches> batches_;
   nn::Schedule schedule_;
   std::map<std::string, std::unique_ptr<nn::Optimizer>> optimizers_;
   std::optional<nn::DataParallel> replicas_;

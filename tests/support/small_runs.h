@@ -19,6 +19,21 @@ inline std::string prose(size_t size, unsigned seed = 1) {
   return text.substr(0, size);
 }
 
+/// Different words of three to five syllables, one a line.
+inline std::string made_up_names(size_t count, unsigned seed = 1) {
+  const std::array syllables = {"an", "bo", "ci", "da", "el", "fu", "ki", "ra"};
+  std::mt19937 random(seed);
+  std::string list = "\n";
+  while (count > 0) {
+    std::string name;
+    for (size_t left = 3 + random() % 3; left > 0; --left) name += syllables.at(random() % syllables.size());
+    if (list.find("\n" + name + "\n") != std::string::npos) continue;
+    list += name + "\n";
+    --count;
+  }
+  return list.substr(1);
+}
+
 /// `changes`, on top of a very small model.
 inline gpt::Overrides small(gpt::Overrides changes = {}) {
   changes.insert(

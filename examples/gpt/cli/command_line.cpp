@@ -57,8 +57,7 @@ void add_settings(CLI::App& app, Overrides& overrides) {
 void add_train(CLI::App& app, TrainCommand& command) {
   RunOptions& run = command.run;
   app.add_option("--data", run.data, "Text files, or folders of them")->type_name("PATH");
-  app.add_option("--val-data", run.val_data, "The validation text [default: the last 10% of --data]")
-      ->type_name("PATH");
+  app.add_option("--val-data", run.val_data, "The validation text [default: a tenth of --data]")->type_name("PATH");
   add_path(app, "--out", run.folder, "The folder for checkpoints, metrics.jsonl and report.html")->type_name("DIR");
   app.add_flag("--overwrite", run.overwrite, "Replace the run that --out holds");
   app.add_option("--resume", command.resume, "Continue this run; a larger --steps extends it")->type_name("DIR");
@@ -69,6 +68,7 @@ void add_train(CLI::App& app, TrainCommand& command) {
   app.footer([] {
     return train_choices() +
            examples({"{} train --data book.txt --out runs/book",
+                     "{} train --data names.txt --items lines --out runs/names",
                      "{} train --data notes/ letters/ --out runs/mine --minutes 10",
                      "{} train --data book.txt --out runs/alibi --preset tiny --attention alibi",
                      "{} train --resume runs/book --steps 8000",
@@ -97,27 +97,39 @@ void add_sweep(CLI::App& app, SweepCommand& command) {
 void add_sample(CLI::App& app, SampleCommand& command) {
   add_model_choice(app, command.model);
   app.add_option("--prompt", command.prompt, "The text to continue [default: none]");
-  add_whole<int64_t>(app, "--tokens", command.tokens, "The most tokens to generate [default: 500]");
+  add_whole<int64_t>(app, "--tokens", command.tokens,
+                     "The most tokens to generate [default: 500, or twice the longest training item]");
   app.add_option("--temperature", command.temperature, "Higher is more varied; 0 is greedy")->capture_default_str();
   add_whole<int64_t>(app, "--top-k", command.top_k, "Draw among the K likeliest tokens [default: 0, for all]");
   app.add_option("--top-p", command.top_p, "Draw among the fewest tokens with this total probability")
       ->capture_default_str();
   app.add_option("--stop", command.stop, "End just before this text; may be repeated")->allow_extra_args(false);
-  add_whole<int64_t>(app, "--samples", command.samples, "How many texts to write [default: 1]");
+  add_whole<int64_t>(app, "--samples", command.samples, "How many texts or items to write [default: 1]");
   add_whole<uint64_t>(app, "--seed", command.seed, "Makes the text repeatable [default: a new seed each time]");
   app.add_flag("--no-cache", command.no_cache, "Read the whole window again for each token");
-  app.footer(examples({"{} sample runs/book --prompt \"Once upon\" --tokens 300",
-                       "{} sample runs/book --top-p 0.9 --stop . --samples 5 --seed 1"}));
+  app.add_flag("--new", command.only_new, "Leave out repeats, and copies of the training items");
+  app.add_flag("--json", command.json, "Print a JSON object for each text or item");
+  app.footer(
+      examples({"{} sample runs/book --prompt \"Once upon\" --tokens 300", "{} sample runs/names --samples 20 --new",
+                "{} sample runs/book --top-p 0.9 --stop . --samples 5 --seed 1"}));
 }
 
 void add_eval(CLI::App& app, EvalCommand& command) {
   add_model_choice(app, command.model);
   app.add_option("--data", command.data, "Text files, or folders of them")->type_name("PATH");
   app.add_option("--encoding", command.encoding, "auto, bytes, or a name that iconv knows")->capture_default_str();
+  app.add_option("--items", command.items, "As for train [default: the model's]")->type_name("RULE");
   app.add_option("--replace-unseen", command.replace_unseen, "Read characters that the model has not seen as this one")
       ->type_name("CHAR");
   app.add_flag("--json", command.json, "Print one JSON object");
   app.footer(examples({"{} eval runs/book --data other.txt --json"}));
+}
+
+void add_score(CLI::App& app, ScoreCommand& command) {
+  add_eval(app, command);
+  app.get_option("--items")->description("As for train [default: the model's, or else lines]");
+  app.get_option("--json")->description("Print a JSON object for each item");
+  app.footer(examples({"{} score runs/names --data candidates.txt | sort -n"}));
 }
 
 void add_export(CLI::App& app, ExportCommand& command) {
@@ -209,6 +221,7 @@ int run_program(int argc, char** argv) {
               add_sweep, status);
   add_command(program, "sample", "Write text with a model", add_sample, status);
   add_command(program, "eval", "Measure a model's loss on a text", add_eval, status);
+  add_command(program, "score", "Give each item's or line's loss", add_score, status);
   add_command(program, "compare", "Put runs side by side, and say which differences are noise", add_compare, status);
   add_command(program, "export", "Write a model for Hugging Face transformers", add_export, status);
   program.footer(examples(

@@ -38,15 +38,19 @@ struct EvalCommand {
   ModelChoice model;
   std::vector<std::string> data;
   std::string encoding = "auto";
+  std::string items;  ///< empty for the model's own rule
   std::string replace_unseen;
   bool json = false;
 };
 int run(const EvalCommand& command);
 
+struct ScoreCommand : EvalCommand {};
+int run(const ScoreCommand& command);
+
 struct SampleCommand {
   ModelChoice model;
   std::string prompt;
-  int64_t tokens = 500;
+  std::optional<int64_t> tokens;
   double temperature = 0.8;
   int64_t top_k = 0;
   double top_p = 1;
@@ -54,6 +58,8 @@ struct SampleCommand {
   int64_t samples = 1;
   std::optional<uint64_t> seed;
   bool no_cache = false;
+  bool only_new = false;
+  bool json = false;
 };
 int run(const SampleCommand& command, void (*show)(std::string_view) = print);
 

@@ -7,7 +7,7 @@
 
 #include <cmath>
 
-#include "../evaluation.h"
+#include "../report/findings.h"
 #include "../report/report.h"
 #include "../text/phrasing.h"
 #include "../train/hardware.h"
@@ -27,12 +27,15 @@ int terminal_columns() {
 }
 
 std::string describe_text(const RunOutline& run) {
-  const int64_t available = count_windows(run.val_tokens, run.settings.model.context);
+  const int64_t available = run.all_val_windows;
   const std::string windows = run.val_windows == available
                                   ? "all " + with_commas(available)
                                   : with_commas(run.val_windows) + " of its " + with_commas(available);
-  return fmt::format("{} {}s to train on, {} to validate on ({} windows), a vocabulary of {}",
-                     with_commas(run.train_tokens), run.unit, with_commas(run.val_tokens), windows,
+  const auto in_items = [](int64_t count) { return count > 0 ? " in " + with_commas(count) + " items" : ""; };
+  const bool in_blocks = run.val_items == 0 && run.settings.val_data.empty() && run.settings.split == "blocks";
+  return fmt::format("{} {}s{} to train on, {}{} to validate on ({} windows), a vocabulary of {}",
+                     with_commas(run.train_tokens), run.unit, in_items(run.train_items), with_commas(run.val_tokens),
+                     in_blocks ? " in blocks" : in_items(run.val_items), windows,
                      with_commas(run.settings.model.vocabulary));
 }
 
@@ -96,6 +99,7 @@ void Display::stepped(const Metric& metric, int64_t steps) {
   const auto count = static_cast<double>(count_);
   std::string status = fmt::format("step {}/{}  loss {:.4f}", metric.step, steps, losses_ / count);
   if (metric.val_loss) status += fmt::format("  val {:.4f}", *metric.val_loss);
+  if (metric.sampled_items > 0) status += "  copies " + detail::copied_share(metric);
   status += fmt::format("  {} tokens/s", with_commas(std::llround(token_rates_ / count)));
   if (first_ && metric.step < steps) {
     const double pace = (metric.elapsed_s - first_->elapsed_s) / static_cast<double>(metric.step - first_->step);

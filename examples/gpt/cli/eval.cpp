@@ -1,44 +1,116 @@
+// eval and score: a model's loss on a text, in all and item by item.
 #include <fmt/format.h>
 
 #include <cmath>
 
-#include "../evaluation.h"
+#include "../text/items.h"
+#include "../text/json.h"
 #include "../text/phrasing.h"
-#include "../train/hardware.h"
+#include "../train/corpus.h"
+#include "../train/validation.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {
+namespace {
+
+/// A model, and the text to measure it on.
+struct Measurement {
+  /// `fallback` is the rule for items if neither the command nor the model has one.
+  Measurement(const EvalCommand& command, const char* fallback)
+      : loaded(open(command)),
+        text(read(command, fallback)),
+        validation(encode(command), loaded.model->config().context, loaded.model->device()) {}
+
+  double mean(double loss, int64_t tokens) const {
+    if (!std::isfinite(loss)) throw Error(loaded.path.string() + " gives a loss that is NaN or infinite");
+    return loss / static_cast<double>(tokens);
+  }
+
+  LoadedAnyModel loaded;
+  Text text;
+  detail::Validation validation;
+
+ private:
+  static LoadedAnyModel open(const EvalCommand& command) {
+    if (command.data.empty()) throw Error("--data is needed: the files or folders of text to measure the loss on");
+    parse_encoding(command.encoding);
+    return open_model(command.model);
+  }
+
+  Text read(const EvalCommand& command, const char* fallback) const {
+    const std::string own = loaded.settings.items != "none"   ? loaded.settings.items
+                            : loaded.tokenizer.is_for_items() ? "lines"
+                                                              : fallback;
+    Text text = Text::read({command.data.begin(), command.data.end()},
+                           {.encoding = loaded.tokenizer.encoding_for(parse_encoding(command.encoding)),
+                            .encoding_name = command.encoding,
+                            .items = command.items.empty() ? own : command.items});
+    for (const std::string& notice : text.notices()) tell("note: " + notice);
+    return text;
+  }
+
+  detail::Passages encode(const EvalCommand& command) const {
+    const Tokenizer& tokenizer = loaded.tokenizer;
+    detail::EncodedParts parts = detail::encode_parts(tokenizer, text, {}, {.replacement = command.replace_unseen});
+    if (const auto unseen = tokenizer.unseen(text); !unseen.empty()) {
+      tell("note: replaced characters that the model has not seen: " + describe_characters(unseen));
+    }
+    if (text.item_count() > 0) return {std::move(parts), detail::marks_of(tokenizer)};
+    if (parts.tokens.numel() >= 2) return detail::Passages(parts.tokens);
+    throw Error(fmt::format("{} has {} {}(s), and a loss needs at least 2", text.name(), parts.tokens.numel(),
+                            tokenizer.unit()));
+  }
+};
+
+}  // namespace
 
 int run(const EvalCommand& command) {
-  if (command.data.empty()) throw Error("--data is needed: the files or folders of text to measure the loss on");
-  const Encoding encoding = parse_encoding(command.encoding);
-  const LoadedAnyModel loaded = open_model(command.model);
-  const Tokenizer& tokenizer = loaded.tokenizer;
-  const Text text = Text::read({command.data.begin(), command.data.end()},
-                               {.encoding = tokenizer.encoding_for(encoding), .encoding_name = command.encoding});
-  for (const std::string& notice : text.notices()) tell("note: " + notice);
-
-  const Tensor tokens = tokenizer.encode(text, {.replacement = command.replace_unseen});
-  if (const auto unseen = tokenizer.unseen(text); !unseen.empty()) {
-    tell("note: replaced characters that the model has not seen: " + describe_characters(unseen));
-  }
-  const int64_t context = loaded.model->config().context;
-  if (count_windows(tokens.numel(), context) == 0) {
-    throw Error(fmt::format("{} has {} {}s, but the model's context of {} needs at least {}", text.name(),
-                            tokens.numel(), tokenizer.unit(), context, context + 1));
-  }
-
-  const Evaluation result = evaluate(*loaded.model, tokens);
-  if (!std::isfinite(result.loss)) throw Error(loaded.path.string() + " gives a loss that is NaN or infinite");
-  const double bits = result.loss / std::log(2.0);
+  const Measurement measured(command, "none");
+  const auto [sum, tokens] = measured.validation.measure(*measured.loaded.model);
+  const double loss = measured.mean(sum, tokens);
+  const double bits = loss / std::log(2.0);
+  const char* unit = measured.loaded.tokenizer.unit();
+  const int64_t windows = measured.validation.windows();
+  const int64_t items = measured.text.item_count();
   if (command.json) {
-    print(fmt::format(R"({{"loss":{},"bits":{},"unit":"{}","windows":{},"tokens":{}}})"
+    print(fmt::format(R"({{"loss":{},"bits":{},"unit":"{}","windows":{},"tokens":{}{}}})"
                       "\n",
-                      result.loss, bits, tokenizer.unit(), result.windows, result.windows * context));
+                      loss, bits, unit, windows, tokens, items > 0 ? fmt::format(R"(,"items":{})", items) : ""));
   } else {
-    print(fmt::format("loss {:.4f} nats a {} ({:.4f} bits, perplexity {:.2f}) over {} windows of {}\n", result.loss,
-                      tokenizer.unit(), bits, std::exp(result.loss), detail::with_commas(result.windows), context));
+    const std::string over = items > 0
+                                 ? detail::with_commas(items) + " items"
+                                 : fmt::format("{} windows of {}", detail::with_commas(windows), tokens / windows);
+    print(fmt::format("loss {:.4f} nats a {} ({:.4f} bits, perplexity {:.2f}) over {}\n", loss, unit, bits,
+                      std::exp(loss), over));
   }
+  return 0;
+}
+
+int run(const ScoreCommand& command) {
+  if (command.items == "none") throw Error("score needs items; eval gives the loss of one text");
+  const Measurement measured(command, "lines");
+  std::vector<double> sums(measured.text.item_count());
+  measured.validation.measure(*measured.loaded.model, {},
+                              [&](const detail::Piece& piece, double loss) { sums[piece.passage] += loss; });
+
+  std::string lines;
+  int64_t item = 0;
+  measured.text.for_each_piece([&](std::u32string_view characters) {
+    const std::string text = detail::bytes_of(characters, measured.text.is_bytes());
+    const int64_t tokens = measured.validation.passages().targets(item);
+    const double loss = measured.mean(sums.at(item++), tokens);
+    if (command.json) {
+      lines += fmt::format(R"({{"text":{},"tokens":{},"loss":{}}})"
+                           "\n",
+                           detail::json_string(text), tokens, loss);
+    } else {
+      lines += fmt::format("{:.4f}\t", loss);
+      for (const char byte : text) lines += byte == '\n' ? std::string_view("\\n") : std::string_view(&byte, 1);
+      lines += '\n';
+    }
+    if (lines.size() > 1 << 16) print(std::exchange(lines, {}));
+  });
+  print(lines);
   return 0;
 }
 

@@ -11,6 +11,7 @@ namespace flashgrad::gpt::cli {
 
 std::string help_for(const SettingDescription& setting) {
   if (setting.type.empty()) return setting.help;
+  if (setting.name == "split") return setting.help + " [default: blocks, but last with a preset]";
   for (const Preset& preset : presets()) {
     for (const SettingDescription& other : setting_descriptions(preset.settings)) {
       const bool varies = other.name == setting.name && other.value != setting.value;
@@ -35,6 +36,11 @@ std::string train_choices() {
   text += "\nArchitectures:\n" + fmt::format(choice, "gpt2", "learned positions, LayerNorm, GELU") +
           fmt::format(choice, "modern", "rotary positions, RMSNorm, squared ReLU");
   for (const ModelKind& kind : model_kinds()) text += fmt::format(choice, kind.name, kind.help);
+  text += "\nItems:\n" + fmt::format(choice, "none", "one long text") + fmt::format(choice, "lines", "each line") +
+          fmt::format(choice, "paragraphs", "what lies between blank lines") +
+          fmt::format(choice, "files", "each file") +
+          fmt::format(choice, "separator:TEXT", "what lies between occurrences of TEXT") +
+          fmt::format(choice, "jsonl:FIELD", "that string of each line's JSON object");
   text += "\nAttention:\n";
   for (const AttentionKind& kind : attention_kinds()) text += fmt::format(choice, kind.usage(), kind.help);
   return text + "\n";

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <csignal>
 
+#include "../report/findings.h"
 #include "../text/phrasing.h"
 #include "commands.h"
 #include "signals.h"
@@ -13,10 +14,13 @@ namespace {
 
 const auto launched = std::chrono::steady_clock::now();
 
-void show_sample(const std::filesystem::path& folder) {
+void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info) {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
-  const Settings settings = read_checkpoint_info(checkpoint_path(folder, Which::last)).settings;
-  run(SampleCommand{.model = {.path = folder, .device = settings.device, .quiet = true}, .seed = settings.seed},
+  const int64_t longest = info.progress.longest_item;
+  run(SampleCommand{.model = {.path = folder, .device = info.settings.device, .quiet = true},
+                    .tokens = 500,
+                    .samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
+                    .seed = info.settings.seed},
       print_progress);
 }
 
@@ -24,6 +28,7 @@ void show_sample(const std::filesystem::path& folder) {
 
 RunOptions run_options(const TrainCommand& command) {
   RunOptions options = command.run;
+  options.prefer_blocks = true;
   if (command.resume.empty()) return options;
   std::error_code missing;
   const bool same = options.folder == command.resume || equivalent(options.folder, command.resume, missing);
@@ -59,9 +64,16 @@ int run(const TrainCommand& command) {
       detail::short_duration(result.last.elapsed_s),
       detail::short_duration(std::chrono::duration<double>(std::chrono::steady_clock::now() - launched).count()),
       result.last.val_loss.value_or(0), best.val_loss.value_or(0), best.step));
+  if (distributed::rank() != 0) return 0;
+  const CheckpointInfo info = read_checkpoint_info(checkpoint_path(result.folder, Which::last));
+  std::vector<int64_t> damaged;
+  const std::string copying =
+      detail::describe_copying(detail::comparable(detail::salvage_metrics(result.folder, damaged)), info.tokenizer);
+  if (!copying.empty())
+    display.say(copying + (info.tokenizer.is_for_items() ? " sample --new leaves copies out." : ""));
   display.say(
       fmt::format("The report is {}. A sample from the best checkpoint:", (result.folder / "report.html").string()));
-  if (distributed::rank() == 0 && !display.stop_requested()) show_sample(result.folder);
+  if (!display.stop_requested()) show_sample(result.folder, info);
   return 0;
 }
 

@@ -44,9 +44,9 @@ class Block : public nn::Module {
     return {};
   }
 
-  AttentionOptions attention_options() const {
+  AttentionOptions attention_options(const LayerPass& pass = {}) const {
     const double dropout = training() ? config_.attention_dropout : 0;
-    return {.variant = attention_.variant(), .causal = true, .dropout = dropout, .kernel = kernel_};
+    return {.variant = attention_.variant() & pass.within_items, .causal = true, .dropout = dropout, .kernel = kernel_};
   }
   void force_attention_kernel(AttentionKernel kernel) { kernel_ = kernel; }
 
@@ -56,7 +56,7 @@ class Block : public nn::Module {
     if (parts_.rotary) {
       qkv = rotary(qkv, {.offset = pass.start, .normalize = true, .heads = config_.heads + config_.key_heads()});
     }
-    return mix_(shaped_like(x, attention_.attend({x, qkv, config_.heads, attention_options(), pass})));
+    return mix_(shaped_like(x, attention_.attend({x, qkv, config_.heads, attention_options(pass), pass})));
   }
 
   Tensor mlp(const Tensor& x) const {

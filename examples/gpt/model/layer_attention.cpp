@@ -1,5 +1,6 @@
 #include "../layer_attention.h"
 
+#include <flashgrad/ops/arithmetic.h>
 #include <flashgrad/ops/creation.h>
 #include <flashgrad/ops/in_place.h>
 #include <flashgrad/ops/views.h>
@@ -25,6 +26,12 @@ Tensor appended(const Tensor& memory, const Tensor& values, int64_t start) {
 }
 
 }  // namespace
+
+detail::LayerPass detail::LayerPass::packed(int64_t context, const Tensor& positions) {
+  const Tensor firsts = to(arange(positions.size(1), {.device = positions.device()}) - positions, int32);
+  const auto mask = [firsts](const Position& p) { return p.key >= at(firsts, p.batch, p.query); };
+  return {.context = context, .positions = positions, .within_items = {.mask = mask}};
+}
 
 Tensor AttentionInput::q() const { return transpose(narrow(qkv, 2, 0, heads), 1, 2); }
 Tensor AttentionInput::new_k() const { return transpose(narrow(qkv, 2, heads, kv_heads()), 1, 2); }

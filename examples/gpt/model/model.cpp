@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "block.h"
+#include "trials.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -24,13 +25,14 @@ Residual recomputed(const Block& block, const Residual& input, const detail::Lay
 
 }  // namespace
 
-Tensor Gpt::embed(const Tensor& ids, int64_t start) const {
+Tensor Gpt::embed(const Tensor& ids, const detail::LayerPass& pass) const {
   const Tensor x = tokens_(ids);
   if (positions_ == nullptr) return rms_norm(x);
-  return x + (*positions_)(arange(start, start + ids.size(1), 1, {.device = device()}));
+  if (pass.positions.defined()) return x + (*positions_)(pass.positions);
+  return x + (*positions_)(arange(pass.start, pass.start + ids.size(1), 1, {.device = device()}));
 }
 
-Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps) const {
+Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps, const Tensor& positions) const {
   check_input(ids, cache);
   const int64_t start = cache != nullptr ? cache->length : 0;
   if (cache != nullptr) {
@@ -39,12 +41,14 @@ Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps) const {
     cache->states.resize(config().layers);
   }
 
+  detail::LayerPass pass{start, config().context};
+  if (positions.defined()) pass = detail::LayerPass::packed(config().context, positions);
   const double rate = config().dropout;
-  Residual x({dropout(embed(ids, start), rate, training())}, rate);
+  Residual x({dropout(embed(ids, pass), rate, training())}, rate);
   for (int64_t layer = 0; layer < config().layers; ++layer) {
-    const detail::LayerPass pass{start, config().context, cache != nullptr ? &cache->layers[layer] : nullptr,
-                                 cache != nullptr ? &cache->states[layer] : nullptr,
-                                 maps != nullptr ? &(*maps)[layer] : nullptr};
+    if (cache != nullptr) pass.keys_and_values = &cache->layers[layer];
+    if (cache != nullptr) pass.state = &cache->states[layer];
+    if (maps != nullptr) pass.map = &(*maps)[layer];
     if (checkpoint_activations_ && grad_enabled()) {
       x = recomputed(blocks_[layer], x, pass, rate);
     } else {
@@ -68,9 +72,15 @@ Tensor Gpt::next_logits(const Tensor& ids, KvCache* cache) const {
 }
 
 Tensor Gpt::loss(const Tensor& ids, const Tensor& targets, Reduction reduction) const {
-  return cross_entropy(padded_logits(features(ids, nullptr, nullptr)), targets,
+  return Gpt::packed_loss(ids, targets, {}, reduction);
+}
+
+Tensor Gpt::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions, Reduction reduction) const {
+  return cross_entropy(padded_logits(features(ids, nullptr, nullptr, positions)), targets,
                        {.reduction = reduction, .classes = config().vocabulary});
 }
+
+bool Gpt::packs_items() const { return detail::attention_keeps_items_apart(config()); }
 
 Tensors Gpt::attention_weights(const Tensor& ids) const {
   const NoGrad no_grad;

@@ -6,6 +6,7 @@
 #include "../model.h"
 #include "architecture.h"
 #include "registry.h"
+#include "trials.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -16,18 +17,6 @@ std::map<std::string, ModelKind>& registered_models() {
   static std::map<std::string, ModelKind> kinds;
   return kinds;
 }
-
-/// While it lives, what is drawn from the default generator does not count.
-class TrialDraws {
- public:
-  TrialDraws() = default;
-  ~TrialDraws() { default_generator().set_state(before_); }
-  TrialDraws(const TrialDraws&) = delete;
-  TrialDraws& operator=(const TrialDraws&) = delete;
-
- private:
-  Generator::State before_ = default_generator().state();
-};
 
 std::unique_ptr<LanguageModel> make_registered(const ModelConfig& config) {
   config.check();
@@ -85,7 +74,7 @@ ModelSize model_size(const ModelConfig& config) {
   if (config.architecture != Architecture::registered) return detail::size_of_gpt(config);
   const ModelKind* kind = detail::find_model_kind(config);
   if (kind != nullptr && kind->size) return kind->size(config);
-  const TrialDraws trial;
+  const detail::TrialDraws trial;
   const auto parameters = static_cast<double>(detail::count_weights(*make_registered(config)));
   const auto logits = static_cast<double>(config.vocabulary);
   return {parameters, parameters, logits, logits};
@@ -119,30 +108,6 @@ void detail::check_architecture(const ModelConfig& config) {
   if (find_model_kind(config) != nullptr) return;
   throw Error(
       fmt::format("--architecture must be one of {}, not \"{}\"", architecture_choices(), config.registered_name));
-}
-
-void detail::try_out(LanguageModel& model) {
-  const ModelConfig& config = model.config();
-  const std::string culprit = "--architecture " + config.architecture_name();
-  if (model.parameters().empty()) throw Error(culprit + " has no parameters to train");
-
-  const TrialDraws trial;
-  const NoGrad no_grad;
-  const bool training = model.training();
-  model.eval();
-  // The batch and the time differ, so that a model which swaps them is caught.
-  const int64_t time = std::min<int64_t>(config.context, 3);
-  const Tensor ids = zeros({time == 2 ? 3 : 2, time}, {int64, model.device()});
-  model.LanguageModel::next_logits(ids);
-  KvCache cache;
-  const Tensor next = model.next_logits(ids, &cache);
-  if (!next.defined() || next.shape() != Shape{ids.size(0), config.vocabulary}) {
-    throw Error(culprit + " must give [batch, vocabulary] from next_logits");
-  }
-  if (cache.length != 0 && cache.length != time) {
-    throw Error(culprit + " must add the tokens that it caches to the cache's length, or leave that at 0");
-  }
-  model.train(training);
 }
 
 }  // namespace flashgrad::gpt

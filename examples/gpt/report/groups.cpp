@@ -143,7 +143,10 @@ std::vector<StoredRun> read_runs(const std::vector<fs::path>& folders) {
 
 std::string difference_in_data(const StoredRun& run, const StoredRun& other) {
   if (run.info.tokenizer.kind() != other.info.tokenizer.kind()) return "kinds of token";
-  return run.info.progress.text_digest != other.info.progress.text_digest ? "texts" : "";
+  if (run.info.progress.text_digest != other.info.progress.text_digest) return "texts";
+  const Settings& settings = run.info.settings;
+  const bool is_split = settings.val_data.empty() && settings.items == "none";
+  return is_split && settings.split != other.info.settings.split ? "parts of the text (--split)" : "";
 }
 
 std::vector<std::pair<std::string, std::vector<std::string>>> differing_settings(

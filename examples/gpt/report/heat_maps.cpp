@@ -62,6 +62,7 @@ std::string bitmap(std::span<const float> weights, uint32_t size) {
 }
 
 std::string token_label(const std::string& token) {
+  if (token.empty()) return "∎";  // an item's start or end
   std::u32string label = from_utf8(token).substr(0, max_label_characters);
   for (char32_t& c : label) c = c == ' ' ? U'·' : c == '\n' ? U'↵' : c == '\t' ? U'→' : c;
   return escape(to_utf8(label));

@@ -5,6 +5,7 @@
 #include "../text/phrasing.h"
 #include "../train/own_settings.h"
 #include "chart.h"
+#include "findings.h"
 #include "heat_maps.h"
 #include "html.h"
 #include "results.h"
@@ -33,13 +34,11 @@ std::string headline_figures(const LanguageModel& model, const std::vector<Metri
   return html + "</div>\n";
 }
 
-std::string overfitting_notice(const std::vector<Metric>& metrics) {
-  const std::optional<Metric> best = overfits_since(metrics);
-  if (!best) return "";
-  return notice(
-      fmt::format("The model overfits: since step {}, its training loss has fallen but its validation loss has "
-                  "risen. best.safetensors holds that step. More text, more dropout or fewer steps would help.",
-                  best->step));
+std::string findings(const std::vector<Metric>& metrics, const CheckpointInfo& run) {
+  const std::optional<Overfitting> overfitting = find_overfitting(metrics, run);
+  const std::string copying = describe_copying(metrics, run.tokenizer);
+  return (overfitting ? notice("The model overfits: " + overfitting->message + ".") : "") +
+         (copying.empty() ? "" : section("Memorising", copying, ""));
 }
 
 std::string curves_section(const Tokenizer& tokenizer, const std::vector<Metric>& metrics) {
@@ -64,7 +63,8 @@ std::string samples_section(const std::vector<Metric>& metrics) {
   std::string cards;
   for (size_t i = 0; i < count; ++i) {
     const Metric& metric = *sampled[i * (sampled.size() - 1) / std::max<size_t>(count - 1, 1)];
-    const std::string loss = metric.val_loss ? fmt::format("validation loss {:.4f}", *metric.val_loss) : "";
+    std::string loss = metric.val_loss ? fmt::format("validation loss {:.4f}", *metric.val_loss) : "";
+    if (metric.sampled_items > 0) loss += ", " + copied_share(metric) + " copies";
     // A browser drops the line end that follows <pre>, so the sample keeps its own.
     cards += fmt::format("<div class='card'><h3>Step {} <small>{}</small></h3><pre dir='auto'>\n{}</pre></div>\n",
                          metric.step, loss, escape(metric.sample));
@@ -104,17 +104,16 @@ std::string detail::describe_model(const ModelConfig& m) {
   return text;
 }
 
-void write_report(const std::filesystem::path& folder, const LanguageModel& model, const Tokenizer& tokenizer,
-                  const Settings& settings, const std::vector<Metric>& all_metrics,
-                  const std::vector<int64_t>& prompt) {
+void write_report(const std::filesystem::path& folder, const LanguageModel& model, const CheckpointInfo& run,
+                  const std::vector<Metric>& all_metrics, const std::vector<int64_t>& prompt) {
   const std::vector<Metric> metrics = comparable(all_metrics);
   const std::string subtitle =
       fmt::format("Architecture {}, vocabulary {}. Device: {}.", describe_model(model.config()),
                   model.config().vocabulary, device_info(model.device()).name);
-  write_html(folder / "report.html", weakly_canonical(absolute(folder / "report.html")).parent_path().filename(),
-             subtitle,
-             headline_figures(model, metrics) + overfitting_notice(metrics) + curves_section(tokenizer, metrics) +
-                 samples_section(metrics) + attention_section(model, tokenizer, prompt) + settings_section(settings));
+  write_html(
+      folder / "report.html", weakly_canonical(absolute(folder / "report.html")).parent_path().filename(), subtitle,
+      headline_figures(model, metrics) + findings(metrics, run) + curves_section(run.tokenizer, metrics) +
+          samples_section(metrics) + attention_section(model, run.tokenizer, prompt) + settings_section(run.settings));
 }
 
 }  // namespace flashgrad::gpt

@@ -8,8 +8,8 @@ namespace flashgrad::gpt {
 
 /// Replaces report.html in `folder`. The attention maps are those of the model, which must be in eval mode, for the
 /// first few tokens of `prompt`.
-void write_report(const std::filesystem::path& folder, const LanguageModel& model, const Tokenizer& tokenizer,
-                  const Settings& settings, const std::vector<Metric>& all_metrics, const std::vector<int64_t>& prompt);
+void write_report(const std::filesystem::path& folder, const LanguageModel& model, const CheckpointInfo& run,
+                  const std::vector<Metric>& all_metrics, const std::vector<int64_t>& prompt);
 
 namespace detail {
 /// As in "modern, layers 2, width 64, context 64, heads 2, causal attention".

@@ -20,6 +20,7 @@ constexpr const char* format_name = "flashgrad-gpt";
 constexpr int64_t format_version = 2;
 constexpr const char* model_section = "model";
 constexpr const char* optimizer_section = "optimizer";
+constexpr const char* items_section = "items";
 const std::string text_file_key = "text_file:";
 constexpr const char* built_in_key = "replaceable_attention";
 
@@ -50,6 +51,7 @@ Metadata to_metadata(const CheckpointInfo& info) {
                        {"text_digest", progress.text_digest},
                        {"text_tokens", std::to_string(progress.text_tokens)}};
   if (progress.val_loss) metadata["val_loss"] = fmt::to_string(*progress.val_loss);
+  if (progress.longest_item > 0) metadata["longest_item"] = std::to_string(progress.longest_item);
   for (const auto& [path, fingerprint] : progress.text_files) metadata[text_file_key + path] = fingerprint;
   return metadata;
 }
@@ -74,6 +76,7 @@ CheckpointInfo from_metadata(const Metadata& metadata) {
                        .text_digest = entry(metadata, "text_digest"),
                        .text_tokens = number<int64_t>(metadata, "text_tokens")}};
   if (metadata.contains("val_loss")) info.progress.val_loss = number<double>(metadata, "val_loss");
+  if (metadata.contains("longest_item")) info.progress.longest_item = number<int64_t>(metadata, "longest_item");
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(text_file_key)) info.progress.text_files[key.substr(text_file_key.size())] = value;
   }
@@ -204,6 +207,11 @@ StateDict read_optimizer_state(const fs::path& file, Device device) {
   return read_section(file, optimizer_section, device).tensors;
 }
 
+Tensor detail::read_item_hashes(const fs::path& file) {
+  if (!read_metadata(file).contains(items_section + std::string("_crc32"))) return {};
+  return read_section(file, items_section, cpu).tensors["hashes"];
+}
+
 LoadedModel load_model(const fs::path& path, const LoadModelOptions& options) {
   if (is_hugging_face_folder(path)) return load_hugging_face(path, options.device);
   const fs::path file = find_checkpoint(path, options.checkpoint);
@@ -227,6 +235,11 @@ LoadedAnyModel load_any_model(const fs::path& path, const LoadModelOptions& opti
 
 void save_checkpoint(const fs::path& file, const CheckpointInfo& info, const LanguageModel& model,
                      const StateDict& optimizer_state) {
+  detail::save_with_items(file, info, model, optimizer_state, {});
+}
+
+void detail::save_with_items(const fs::path& file, const CheckpointInfo& info, const LanguageModel& model,
+                             const StateDict& optimizer_state, const Tensor& item_hashes) {
   CheckpointInfo stored = info;
   stored.settings.model = model.config();
   Safetensors content{.metadata = to_metadata(stored)};
@@ -234,6 +247,7 @@ void save_checkpoint(const fs::path& file, const CheckpointInfo& info, const Lan
   if (detail::find_attention_kind(model.config().attention)->replaceable) content.metadata[built_in_key] = "true";
   add_section(content, model_section, model.weights());
   add_section(content, optimizer_section, optimizer_state);
+  if (item_hashes.defined()) add_section(content, items_section, {{"hashes", item_hashes}});
   save_safetensors(file, content);
 }
 

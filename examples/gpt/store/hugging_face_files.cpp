@@ -7,6 +7,7 @@
 
 #include "../text/byte_pairs.h"
 #include "../text/json.h"
+#include "../text/token_encoder.h"
 #include "errors.h"
 
 namespace flashgrad::gpt::detail {
@@ -87,7 +88,11 @@ BpeVocabulary as_bpe(const Tokenizer& tokenizer) {
   BpeVocabulary bpe;
   for (int64_t id = 0; id < tokenizer.size(); ++id) {
     const std::string& token = tokenizer.token(id);
-    bpe.tokens.push_back(tokenizer.kind() == Tokenizer::Kind::bytes ? spell_byte(token[0]) : token);
+    if (id == tokenizer.end_of_text()) {
+      bpe.tokens.push_back(bpe.added.emplace_back(end_of_text_name));
+    } else {
+      bpe.tokens.push_back(tokenizer.kind() == Tokenizer::Kind::bytes ? spell_byte(token[0]) : token);
+    }
   }
   return bpe;
 }

@@ -6,7 +6,6 @@
 #include <fstream>
 
 #include "../text/json.h"
-#include "../text/utf8.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -23,15 +22,10 @@ Metric parse_line(const std::string& line) {
   if (json.contains("val_loss")) metric.val_loss = json.at("val_loss").get<double>();
   metric.sample = json.value("sample", "");
   metric.val_windows = json.value("val_windows", int64_t{0});
+  metric.sampled_items = json.value("sampled_items", int64_t{0});
+  metric.copied_items = json.value("copied_items", int64_t{0});
+  if (json.contains("longest_copy")) metric.longest_copy = json.at("longest_copy").get<int64_t>();
   return metric;
-}
-
-/// The mean training loss of the steps that lead up to an entry. One batch's loss is too noisy to compare.
-double recent_train_loss(const std::vector<Metric>& metrics, size_t last) {
-  const size_t count = std::min<size_t>(last + 1, 20);
-  double sum = 0;
-  for (size_t i = 0; i < count; ++i) sum += metrics[last - i].train_loss;
-  return sum / static_cast<double>(count);
 }
 
 }  // namespace
@@ -42,8 +36,12 @@ std::string to_json_line(const Metric& metric) {
                   metric.step, metric.train_loss, metric.lr, metric.step_ms, metric.tokens_per_s, metric.elapsed_s);
   if (metric.val_loss) line += fmt::format(R"(,"val_loss":{})", *metric.val_loss);
   if (metric.val_windows > 0) line += fmt::format(R"(,"val_windows":{})", metric.val_windows);
+  if (metric.sampled_items > 0) {
+    line += fmt::format(R"(,"sampled_items":{},"copied_items":{})", metric.sampled_items, metric.copied_items);
+  }
+  if (metric.longest_copy) line += fmt::format(R"(,"longest_copy":{})", *metric.longest_copy);
   if (!metric.sample.empty()) {
-    line += R"(,"sample":)" + nlohmann::json(detail::repair_utf8(metric.sample)).dump(-1, ' ', true);
+    line += R"(,"sample":)" + detail::json_string(metric.sample);
   }
   return line + "}\n";
 }
@@ -84,6 +82,13 @@ std::vector<Metric> detail::comparable(std::vector<Metric> metrics) {
   return metrics;
 }
 
+double detail::recent_train_loss(const std::vector<Metric>& metrics, size_t last) {
+  const size_t count = std::min<size_t>(last + 1, 20);
+  double sum = 0;
+  for (size_t i = 0; i < count; ++i) sum += metrics[last - i].train_loss;
+  return sum / static_cast<double>(count);
+}
+
 std::optional<Metric> overfits_since(const std::vector<Metric>& metrics) {
   std::optional<size_t> best;
   size_t latest = 0;
@@ -95,7 +100,8 @@ std::optional<Metric> overfits_since(const std::vector<Metric>& metrics) {
   }
   if (!best) return {};
   const bool worse = metrics[latest].val_loss.value_or(0) > 1.01 * metrics[*best].val_loss.value_or(0);
-  if (worse && recent_train_loss(metrics, latest) < recent_train_loss(metrics, *best)) return metrics[*best];
+  if (worse && detail::recent_train_loss(metrics, latest) < detail::recent_train_loss(metrics, *best))
+    return metrics[*best];
   return {};
 }
 

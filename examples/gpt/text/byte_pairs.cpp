@@ -77,45 +77,39 @@ class BytePairs::Pattern {
   std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code_;
 };
 
-/// One pass over a text.
-class BytePairs::Encoder {
- public:
-  Encoder(const BytePairs& pairs, const std::function<void(std::span<const int32_t>)>& emit)
-      : pairs_(pairs), emit_(emit) {}
+void BytePairs::Stream::add(std::string_view bytes, bool last, std::vector<int32_t>& ids) {
+  pending_ += bytes;
+  const size_t unsettled = last ? 0 : pairs_.lookahead_;
+  if (pending_.size() > unsettled) pending_.erase(0, consume(pending_.size() - unsettled, ids));
+}
 
-  /// Emits the words and added tokens that lie within the first `limit` bytes. Returns how many bytes those take.
-  size_t consume(std::string_view text, size_t limit) {
-    size_t used = 0;
-    while (used < limit) {
-      const std::string_view rest = text.substr(used);
-      const std::string_view added = pairs_.added_ ? pairs_.added_->find(rest) : rest.substr(rest.size());
-      for (std::string_view plain = rest.substr(0, added.data() - rest.data()); !plain.empty();) {
-        const std::string_view word = pairs_.words_->find(plain);
-        if (used + word.size() > limit) return used;
-        emit_word(word);
-        plain.remove_prefix(word.size());
-        used += word.size();
-      }
-      if (added.empty() || used + added.size() > limit) break;
-      emit_({&pairs_.added_ids_.at(std::string(added)), 1});
-      used += added.size();
+/// Takes the words and added tokens that lie within the first `limit` bytes. Returns how many bytes those are.
+size_t BytePairs::Stream::consume(size_t limit, std::vector<int32_t>& ids) {
+  size_t used = 0;
+  while (used < limit) {
+    const std::string_view rest = std::string_view(pending_).substr(used);
+    const std::string_view added = pairs_.added_ ? pairs_.added_->find(rest) : rest.substr(rest.size());
+    for (std::string_view plain = rest.substr(0, added.data() - rest.data()); !plain.empty();) {
+      const std::string_view word = pairs_.words_->find(plain);
+      if (used + word.size() > limit) return used;
+      std::ranges::copy(ids_of(word), std::back_inserter(ids));
+      plain.remove_prefix(word.size());
+      used += word.size();
     }
-    return used;
+    if (added.empty() || used + added.size() > limit) break;
+    ids.push_back(pairs_.added_ids_.at(std::string(added)));
+    used += added.size();
   }
+  return used;
+}
 
- private:
-  void emit_word(std::string_view word) {
-    if (word.size() > max_remembered_word_bytes) return emit_(pairs_.encode_word(word));
-    if (remembered_.size() == max_remembered_words) remembered_.clear();
-    std::vector<int32_t>& ids = remembered_[std::string(word)];
-    if (ids.empty()) ids = pairs_.encode_word(word);
-    emit_(ids);
-  }
-
-  const BytePairs& pairs_;
-  const std::function<void(std::span<const int32_t>)>& emit_;
-  std::unordered_map<std::string, std::vector<int32_t>> remembered_;
-};
+const std::vector<int32_t>& BytePairs::Stream::ids_of(std::string_view word) {
+  if (word.size() > max_remembered_word_bytes) return long_word_ = pairs_.encode_word(word);
+  if (remembered_.size() == max_remembered_words) remembered_.clear();
+  std::vector<int32_t>& ids = remembered_[std::string(word)];
+  if (ids.empty()) ids = pairs_.encode_word(word);
+  return ids;
+}
 
 BytePairs::BytePairs(BpeVocabulary vocabulary)
     : vocabulary_(std::move(vocabulary)), words_(std::make_unique<Pattern>(word_rule)) {
@@ -164,16 +158,6 @@ std::optional<int64_t> BytePairs::added_id(const std::string& token) const {
   const auto found = added_ids_.find(token);
   if (found == added_ids_.end()) return {};
   return found->second;
-}
-
-void BytePairs::encode(const Text& text, const std::function<void(std::span<const int32_t>)>& emit) const {
-  Encoder encoder(*this, emit);
-  std::string pending;
-  text.for_each_piece([&](std::u32string_view piece) {
-    pending += to_utf8(piece);
-    if (pending.size() > lookahead_) pending.erase(0, encoder.consume(pending, pending.size() - lookahead_));
-  });
-  encoder.consume(pending, pending.size());
 }
 
 std::vector<int32_t> BytePairs::encode_word(std::string_view word) const {

@@ -24,12 +24,26 @@ class BytePairs {
   const std::vector<std::string>& tokens() const { return tokens_; }
   std::optional<int64_t> added_id(const std::string& token) const;
 
-  /// Hands over the ids of `text` in order, a few at a time.
-  void encode(const Text& text, const std::function<void(std::span<const int32_t>)>& emit) const;
+  /// One pass over a text.
+  class Stream {
+   public:
+    explicit Stream(const BytePairs& pairs) : pairs_(pairs) {}
+
+    /// Appends the ids that are settled by these bytes, which are whole characters. After the last, a new text begins.
+    void add(std::string_view bytes, bool last, std::vector<int32_t>& ids);
+
+   private:
+    size_t consume(size_t limit, std::vector<int32_t>& ids);
+    const std::vector<int32_t>& ids_of(std::string_view word);
+
+    const BytePairs& pairs_;
+    std::string pending_;
+    std::unordered_map<std::string, std::vector<int32_t>> remembered_;
+    std::vector<int32_t> long_word_;
+  };
 
  private:
   class Pattern;
-  class Encoder;
 
   struct Merge {
     int32_t rank;

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "utf8.h"
+
 namespace flashgrad::gpt::detail {
 
 /// For JSON from a file. Throws Error past the limits, and the parser's exception for what is not JSON.
@@ -19,5 +21,8 @@ inline nlohmann::json parse_json(std::istream&& file) {
   text << file.rdbuf();
   return parse_json(text.view());
 }
+
+/// In quotes, and in ASCII, so that it is the same on a terminal. U+FFFD stands for what is not UTF-8.
+inline std::string json_string(std::string_view text) { return nlohmann::json(repair_utf8(text)).dump(-1, ' ', true); }
 
 }  // namespace flashgrad::gpt::detail

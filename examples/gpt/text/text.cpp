@@ -11,6 +11,8 @@
 
 #include "decoder.h"
 #include "encoding.h"
+#include "hash.h"
+#include "items.h"
 #include "utf8.h"
 
 namespace flashgrad::gpt {
@@ -24,11 +26,10 @@ constexpr size_t piece_bytes = 1 << 16;
 /// Gets a piece of a file, and returns whether it wants the next.
 using ByteVisitor = std::function<bool(std::string_view)>;
 
-/// FNV-1a, over characters instead of bytes.
-struct Hash {
-  uint64_t value = 0xCBF29CE484222325;
-  void add(uint64_t symbol) { value = (value ^ symbol) * 0x100000001B3; }
-};
+using detail::Hash;
+
+/// Follows each item in a fingerprint. It is no character.
+constexpr uint64_t item_end = 0x110000;
 
 [[noreturn]] void fail_to_read(const fs::path& path, const std::error_code& error) {
   throw Error(fmt::format("cannot read {}: {}", path.string(), error.message()));
@@ -116,6 +117,9 @@ struct Text::Source {
   /// As first read, to notice a change.
   int64_t size = 0;
   Hash hash;
+  detail::ItemRule items;
+
+  bool has_items() const { return items.kind != detail::ItemRule::none; }
 
   void for_each_bytes(const ByteVisitor& visit) const {
     if (!content) return read_pieces(path, visit);
@@ -125,6 +129,13 @@ struct Text::Source {
   }
 
   void for_each_piece(const std::function<void(std::u32string_view)>& visit) const {
+    if (!has_items()) return decode(visit);
+    detail::ItemSplitter splitter(items, path.string(), charset == detail::raw_bytes, visit);
+    decode([&](std::u32string_view piece) { splitter.add(piece); });
+    splitter.finish();
+  }
+
+  void decode(const std::function<void(std::u32string_view)>& visit) const {
     detail::Decoder decoder(charset, path.string());
     for_each_bytes([&](std::string_view bytes) {
       visit(decoder.decode(bytes));
@@ -188,6 +199,7 @@ struct Text::Source {
 
 Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) {
   if (paths.empty()) throw Error("no file or folder was given to read");
+  const detail::ItemRule items(options.items);
   Text text;
   text.name_ = paths[0].string() + (paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
   text.is_bytes_ = options.encoding == Encoding::bytes;
@@ -207,7 +219,7 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
   // Every file's kind and size is checked before any is read through, so that a refusal comes at once.
   SizeLimit limit(options.max_bytes);
   for (const auto& [path, in_folder] : candidates) {
-    const auto source = std::make_shared<Source>(Source{path});
+    const auto source = std::make_shared<Source>(Source{.path = path, .items = items});
     std::error_code not_regular;
     const uintmax_t bytes = file_size(path, not_regular);
     if (not_regular) source->keep_in_memory(options, limit);
@@ -231,6 +243,12 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
     throw Error(fmt::format("there is no text file in {}{}", text.name_, note));
   }
   text.scan();
+  if (items.kind != detail::ItemRule::none && text.item_count_ == 0) {
+    throw Error(fmt::format("{} has no items: under --items {}, all of it is blank", text.name_, options.items));
+  }
+  if (text.item_count_ >= UINT32_MAX) {
+    throw Error(fmt::format("{} has {} items, and the limit is {}", text.name_, text.item_count_, UINT32_MAX - 1));
+  }
   return text;
 }
 
@@ -259,6 +277,11 @@ void Text::scan() {
         of_all.add(character);
         of_file.add(character);
       }
+      if (source->has_items()) {
+        of_all.add(item_end);
+        of_file.add(item_end);
+        ++item_count_;
+      }
       whole = of_all;
       source->hash = of_file;
       source->size += static_cast<int64_t>(piece.size());
@@ -284,6 +307,14 @@ std::vector<std::string> Text::notices() const {
   for (const auto& source : sources_) {
     if (!source->doubt.empty()) lines.push_back(source->doubt);
   }
+  const auto jsonl = std::ranges::find_if(sources_, [](const auto& source) {
+    return !source->has_items() && (source->path.extension() == ".jsonl" || source->path.extension() == ".ndjson");
+  });
+  if (jsonl != sources_.end()) {
+    lines.push_back(
+        (*jsonl)->path.string() +
+        " is read as plain text, with its braces and escapes; --items jsonl:FIELD takes one field of each line");
+  }
   return lines;
 }
 
@@ -306,6 +337,7 @@ void Text::for_each_piece(const std::function<void(std::u32string_view)>& visit)
       check_unchanged(size <= source->size);
       Hash so_far = hash;
       for (const char32_t character : piece) so_far.add(character);
+      if (source->has_items()) so_far.add(item_end);
       hash = so_far;
       visit(piece);
     });

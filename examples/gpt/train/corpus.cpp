@@ -4,7 +4,9 @@
 #include <fmt/format.h>
 
 #include "../store/sweep_record.h"
+#include "../text/phrasing.h"
 #include "../text/utf8.h"
+#include "split.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -45,14 +47,59 @@ std::string Texts::differences_from(const std::map<std::string, std::string>& fi
 
 Tokenizer Texts::vocabulary(const std::optional<Tokenizer>& pretrained) const {
   const Tokenizer tokenizer = pretrained ? pretrained->extended(main) : Tokenizer(main);
-  return val ? tokenizer.extended(*val) : tokenizer;
+  return (val ? tokenizer.extended(*val) : tokenizer).for_items(main.item_count() > 0);
 }
 
-Corpus Texts::encode(const Tokenizer& tokenizer) const {
-  const Tensor tokens = tokenizer.encode(main);
-  if (val) return {tokens, tokenizer.encode(*val)};
-  const int64_t split = tokens.numel() * 9 / 10;
-  return {slice(tokens, 0, 0, split), slice(tokens, 0, split)};
+Corpus Texts::encode(const Tokenizer& tokenizer, const std::string& split, RunObserver& observer) const {
+  if (main.item_count() > 0) return encode_items(tokenizer, observer);
+  if (val) return {Passages(tokenizer.encode(main)), Passages(tokenizer.encode(*val))};
+  if (split == "last") {
+    const Tensor tokens = tokenizer.encode(main);
+    const int64_t cut = tokens.numel() * 9 / 10;
+    return {Passages(slice(tokens, 0, 0, cut)), Passages(slice(tokens, 0, cut))};
+  }
+  const Split blocks = Split::in_blocks(main.size());
+  const auto parts = std::make_shared<const EncodedParts>(encode_parts(tokenizer, main, blocks.cuts));
+  return {{parts, blocks.side(false)}, {parts, blocks.side(true)}};
+}
+
+Corpus Texts::encode_items(const Tokenizer& tokenizer, RunObserver& observer) const {
+  const ItemMarks marks = marks_of(tokenizer);
+  std::vector<int64_t> hashes = hash_items(main);
+  const Tensor known = different(hashes);
+  if (val) {
+    const auto is_known = [sorted = known.span<const int64_t>()](int64_t hash) {
+      return std::ranges::binary_search(sorted, hash);
+    };
+    if (const int64_t shared = std::ranges::count_if(hash_items(*val), is_known); shared > 0) {
+      observer.notice(fmt::format("{} of the {} items in {} are also training items", with_commas(shared),
+                                  with_commas(val->item_count()), val->name()));
+    }
+    return {{encode_parts(tokenizer, main), marks}, {encode_parts(tokenizer, *val), marks}, known};
+  }
+  if (known.numel() < 2) {
+    throw Error(main.name() +
+                " has only one different item, and a run needs another to validate on. Is --items right?");
+  }
+  const Split split = Split::of_items(std::exchange(hashes, {}), known);
+  const auto parts = std::make_shared<const EncodedParts>(encode_parts(tokenizer, main));
+  return {{parts, split.side(false), marks}, {parts, split.side(true), marks}, known};
+}
+
+int64_t Corpus::item_length(double share) const {
+  if (!train.are_items()) return 0;
+  std::map<int64_t, int64_t> counts;
+  for (int64_t i = 0; i < train.count(); ++i) ++counts[train.targets(i)];
+  int64_t within = 0;
+  for (const auto& [length, count] : counts) {
+    within += count;
+    if (static_cast<double>(within) >= share * static_cast<double>(train.count())) return length;
+  }
+  return 0;
+}
+
+ItemMarks marks_of(const Tokenizer& tokenizer) {
+  return {opening_token(tokenizer), tokenizer.is_for_items() ? tokenizer.end_of_text() : find_token(tokenizer, "\n")};
 }
 
 void Texts::check_length(const Corpus& corpus, int64_t context, const Tokenizer& tokenizer) const {
@@ -61,9 +108,19 @@ void Texts::check_length(const Corpus& corpus, int64_t context, const Tokenizer&
     throw Error(fmt::format("{} has {} {}s, but --context {} needs at least {}{}", text.name(), found, tokenizer.unit(),
                             context, needed, reason));
   };
-  if (!val) return require(main, corpus.size(), 10 * context + 1, ", so that the last tenth fills a validation window");
-  require(main, corpus.train.numel(), context + 1, "");
-  require(*val, corpus.val.numel(), context + 1, "");
+  if (corpus.train.are_items()) return;
+  if (val) {
+    require(main, corpus.train.size(), context + 1, "");
+    return require(*val, corpus.val.size(), context + 1, "");
+  }
+  require(main, corpus.size(), 10 * context + 1,
+          ", so that a tenth fills a validation window. For a list, give --items lines");
+  for (int64_t i = 0; i < corpus.train.count(); ++i) {
+    if (corpus.train.targets(i) >= context) return;
+  }
+  throw Error(
+      fmt::format("--context {} is longer than what lies between the validation blocks of {}; give --split last",
+                  context, main.name()));
 }
 
 Texts read_texts(const std::vector<std::string>& data, const std::vector<std::string>& val_data, TextOptions options,

@@ -2,15 +2,19 @@
 #pragma once
 
 #include "../run.h"
+#include "passages.h"
 
 namespace flashgrad::gpt::detail {
 
 /// Token ids on the CPU, in the narrowest dtype that holds them.
 struct Corpus {
-  Tensor train;
-  Tensor val;
+  Passages train;
+  Passages val;
+  Tensor item_hashes{};  ///< of all different items in --data, sorted
 
-  int64_t size() const { return train.numel() + val.numel(); }
+  int64_t size() const { return train.size() + val.size(); }
+  /// The tokens that this share of the training items do not exceed; 0 for one text.
+  int64_t item_length(double share) const;
 };
 
 struct Texts {
@@ -26,11 +30,17 @@ struct Texts {
   std::string differences_from(const std::map<std::string, std::string>& fingerprints) const;
   /// A tokenizer that knows every character of both. It keeps the ids of `pretrained`.
   Tokenizer vocabulary(const std::optional<Tokenizer>& pretrained) const;
-  /// Without a validation text, the last tenth of the main one serves.
-  Corpus encode(const Tokenizer& tokenizer) const;
+  /// Without a validation text, a tenth of the main one serves: of its items, or as `split`, which is --split, says.
+  Corpus encode(const Tokenizer& tokenizer, const std::string& split, RunObserver& observer) const;
   /// Throws, with the size found and the size needed, unless each part fills a window.
   void check_length(const Corpus& corpus, int64_t context, const Tokenizer& tokenizer) const;
+
+ private:
+  Corpus encode_items(const Tokenizer& tokenizer, RunObserver& observer) const;
 };
+
+/// The tokenizer's own, or for a model of one text, the start and the end of a line.
+ItemMarks marks_of(const Tokenizer& tokenizer);
 
 /// Leaves out the run's own folder or its sweep's, and tells the observer of anything else that it skips.
 Texts read_texts(const std::vector<std::string>& data, const std::vector<std::string>& val_data, TextOptions options,

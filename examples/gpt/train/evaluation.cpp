@@ -3,16 +3,9 @@
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
 
+#include "validation.h"
+
 namespace flashgrad::gpt {
-namespace {
-
-/// A CPU is fastest while the activations stay in its cache. A large vocabulary's logits set the limit elsewhere.
-int64_t windows_per_pass(const LanguageModel& model) {
-  const int64_t tokens = std::min<int64_t>(model.device() == cpu ? 1024 : 32768, (1 << 27) / model.config().vocabulary);
-  return std::max<int64_t>(tokens / model.config().context, 1);
-}
-
-}  // namespace
 
 Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, const EvaluationOptions& options) {
   if (model.training()) throw Error("evaluate: the model is in training mode; call eval() first");
@@ -22,11 +15,8 @@ Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, const Eval
     throw Error(fmt::format("the text has {} tokens, and a context of {} needs at least {}", tokens.numel(), context,
                             context + 1));
   }
-  const int64_t count = options.max_windows > 0 ? std::min(options.max_windows, available) : available;
-  const int64_t first = count * options.part / options.parts;
-  const int64_t end = count * (options.part + 1) / options.parts;
+  const auto [count, first, end, batch] = detail::WindowShare(model, available, options);
   if (first == end) return {};
-  const int64_t batch = std::min(windows_per_pass(model), options.batch > 0 ? options.batch : count);
 
   const NoGrad no_grad;
   const Autocast autocast(options.autocast);

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "../presets.h"
-
 namespace flashgrad::gpt::detail {
 namespace {
 
@@ -46,19 +44,19 @@ History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const M
   History history{metrics_up_to(resumed.progress.step, folder.path(), observer)};
   const Settings stored = read_checkpoint_info(checkpoint_path(folder.path(), Which::last)).settings;
   for (Metric& metric : history.metrics) {
-    if (metric.val_loss && metric.val_windows == 0) metric.val_windows = validation_windows(stored, measure.val_tokens);
+    if (metric.val_loss && metric.val_windows == 0) metric.val_windows = measure.validation.windows_for(stored);
   }
 
-  const int64_t windows = validation_windows(resumed.settings, measure.val_tokens);
+  const int64_t windows = measure.validation.windows_for(resumed.settings);
   try {
     std::optional<CheckpointInfo> best = best_up_to(resumed.progress.step, folder, observer);
-    if (best && validation_windows(best->settings, measure.val_tokens) != windows) {
+    if (best && measure.validation.windows_for(best->settings) != windows) {
       const std::filesystem::path file = checkpoint_path(folder.path(), Which::best);
       const std::unique_ptr<LanguageModel> model = read_any_model(file, best->settings.model, measure.device);
       model->eval();
       best->progress.val_loss = measure.val_loss(*model);
       best->settings.eval_windows = resumed.settings.eval_windows;
-      save_checkpoint(file, *best, *model, read_optimizer_state(file));
+      save_with_items(file, *best, *model, read_optimizer_state(file), read_item_hashes(file));
       observer.notice(fmt::format("on the new windows, the best checkpoint's loss is {:.4f}; no earlier loss counts",
                                   *best->progress.val_loss));
     }

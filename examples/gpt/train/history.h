@@ -3,6 +3,7 @@
 
 #include "../run.h"
 #include "../store/run_folder.h"
+#include "validation.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -14,7 +15,7 @@ struct History {
 /// How a resumed run evaluates.
 struct Measure {
   Device device;
-  int64_t val_tokens;
+  const Validation& validation;
   std::function<double(const LanguageModel&)> val_loss;
 };
 

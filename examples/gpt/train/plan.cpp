@@ -7,7 +7,6 @@
 #include "../model_registry.h"
 #include "../presets.h"
 #include "../text/phrasing.h"
-#include "corpus.h"
 #include "hardware.h"
 #include "ranks.h"
 
@@ -91,6 +90,21 @@ void copy_pretrained(const LanguageModel& source, const LanguageModel& model) {
   }
 }
 
+/// The options' overrides, with how the text is read and split, since the other settings are chosen for the result.
+Overrides with_text_settings(const RunOptions& options, const Settings* source, RunObserver& observer) {
+  Overrides overrides = options.overrides;
+  overrides.emplace("encoding", "auto");
+  if (overrides.emplace("items", source != nullptr ? source->items : "none").second && overrides["items"] != "none") {
+    observer.notice("the text is read with --items " + overrides["items"] +
+                    ", as the model's was; --items none reads it whole");
+  }
+  const bool is_one_text = overrides["items"] == "none" && options.val_data.empty();
+  const bool has_preset = overrides.contains("preset") && overrides["preset"] != "auto";
+  const bool blocks = options.prefer_blocks && is_one_text && !has_preset;
+  overrides.emplace("split", source != nullptr ? source->split : blocks ? "blocks" : "last");
+  return overrides;
+}
+
 /// Gives the first guess at the steps of a run whose time has been changed.
 int64_t steps_in_new_time(const Settings& settings, const Progress& progress) {
   if (60 * settings.minutes <= progress.elapsed_s || progress.step == 0) return settings.steps;
@@ -119,19 +133,21 @@ Plan plan_new_run(const RunOptions& options, Device device, RunObserver& observe
   std::optional<LoadedAnyModel> source;
   if (!options.init_from.empty()) source.emplace(load_any_model(options.init_from));
 
-  const std::string encoding_name = options.overrides.contains("encoding") ? options.overrides.at("encoding") : "auto";
-  Encoding encoding = parse_encoding(encoding_name);
+  const Overrides overrides = with_text_settings(options, source ? &source->settings : nullptr, observer);
+  Encoding encoding = parse_encoding(overrides.at("encoding"));
   if (source) encoding = source->tokenizer.encoding_for(encoding);
-  const Texts texts = read_texts(options.data, options.val_data, {.encoding = encoding, .encoding_name = encoding_name},
-                                 options.folder, observer);
+  const TextOptions reading{
+      .encoding = encoding, .encoding_name = overrides.at("encoding"), .items = overrides.at("items")};
+  const Texts texts = read_texts(options.data, options.val_data, reading, options.folder, observer);
   check_ranks_agree("text", texts.digest());
   const Tokenizer tokenizer = texts.vocabulary(source ? std::optional(source->tokenizer) : std::nullopt);
-  const Corpus corpus = texts.encode(tokenizer);
+  Corpus corpus = texts.encode(tokenizer, overrides.at("split"), observer);
 
   Workload workload{device, distributed::all_reduce(nominal_flops_per_s(device)),
-                    std::max<int64_t>(tokenizer.size(), 1), corpus.train.numel(), corpus.val.numel()};
+                    std::max<int64_t>(tokenizer.size(), 1), corpus.train.size(), corpus.val.size()};
+  workload.item_tokens = corpus.item_length(0.9);
   if (source) workload.pretrained = source->model->config();
-  Settings settings = choose_settings(options.overrides, workload);
+  Settings settings = choose_settings(overrides, workload);
   settings.data = absolute_paths(options.data);
   settings.val_data = absolute_paths(options.val_data);
   if (source) settings.init_from = fs::absolute(source->path).string();
@@ -149,9 +165,11 @@ Plan plan_new_run(const RunOptions& options, Device device, RunObserver& observe
     const int64_t added = tokenizer.size() - source->tokenizer.size();
     observer.notice(fmt::format("starting from {}, with {} new {}(s)", source->path.string(), added, tokenizer.unit()));
   }
-  const Progress start{
-      .text_digest = texts.digest(), .text_tokens = corpus.size(), .text_files = texts.file_fingerprints()};
-  return {{settings, tokenizer, start}, std::move(model), corpus.train, corpus.val};
+  const Progress start{.text_digest = texts.digest(),
+                       .text_tokens = corpus.size(),
+                       .text_files = texts.file_fingerprints(),
+                       .longest_item = corpus.item_length(1)};
+  return {{settings, tokenizer, start}, std::move(model), std::move(corpus)};
 }
 
 Settings resumed_settings(const RunOptions& options, const CheckpointInfo& stored, RunObserver& observer) {
@@ -192,23 +210,21 @@ Plan plan_resumed_run(const RunOptions& options, const CheckpointInfo& info, Dev
     }
   }
   const Encoding encoding = info.tokenizer.encoding_for(parse_encoding(settings.encoding));
-  const Texts texts = read_texts(settings.data, settings.val_data,
-                                 {.encoding = encoding, .encoding_name = settings.encoding}, options.folder, observer);
+  const TextOptions reading{.encoding = encoding, .encoding_name = settings.encoding, .items = settings.items};
+  const Texts texts = read_texts(settings.data, settings.val_data, reading, options.folder, observer);
   check_ranks_agree("text", texts.digest());
   if (texts.digest() != info.progress.text_digest) {
     throw Error(fmt::format(
         "the text in {} has changed since the run began{}. Put it back or give it with --data, or train on the new "
-        "text "
-        "with --init-from {}",
+        "text with --init-from {}",
         texts.name(), texts.differences_from(info.progress.text_files), shell_word(options.folder.string())));
   }
-  const Corpus corpus = texts.encode(info.tokenizer);
+  Corpus corpus = texts.encode(info.tokenizer, settings.split, observer);
   texts.check_length(corpus, settings.model.context, info.tokenizer);
   check_memory(settings, device);
   CheckpointInfo now = info;
   now.progress.text_files = texts.file_fingerprints();
-  return {now, read_any_model(checkpoint_path(options.folder, Which::last), settings.model, device), corpus.train,
-          corpus.val};
+  return {now, read_any_model(checkpoint_path(options.folder, Which::last), settings.model, device), std::move(corpus)};
 }
 
 std::string memory_advice(const Settings& s) {

@@ -1,15 +1,14 @@
 // All that comes before a run's first step: reading the text, settling the settings and making the model.
 #pragma once
 
-#include "../run.h"
+#include "corpus.h"
 
 namespace flashgrad::gpt::detail {
 
 struct Plan {
   CheckpointInfo info;
   std::unique_ptr<LanguageModel> model;
-  Tensor train_tokens;
-  Tensor val_tokens;
+  Corpus corpus;
 };
 
 std::vector<std::string> absolute_paths(const std::vector<std::string>& paths);

@@ -3,10 +3,11 @@
 #include <flashgrad/kernels/error.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
-#include "../evaluation.h"
 #include "../model_registry.h"
+#include "validation.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -81,6 +82,16 @@ int64_t steps_for(double tokens, const Settings& s) {
   return static_cast<int64_t>(std::clamp(tokens / tokens_per_step(s), 1.0, 1e12));
 }
 
+/// A window that cuts few items, with as many tokens in a step as before. A short list gets fewer.
+Size for_items(Size size, const Workload& workload) {
+  if (workload.item_tokens == 0) return size;
+  const int64_t tokens = std::min(size.batch * size.context, workload.train_tokens / 8);
+  const auto wanted = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(4 * workload.item_tokens)));
+  size.context = std::clamp<int64_t>(wanted, 32, workload.device == cpu ? 512 : 2048);
+  size.batch = std::max<int64_t>(tokens / size.context, 1);
+  return size;
+}
+
 /// The largest model that the time can train and that the text can fill.
 Size choose_size(Settings s, const Workload& workload) {
   const std::vector<Size> for_cpu = {
@@ -88,14 +99,15 @@ Size choose_size(Settings s, const Workload& workload) {
   const std::vector<Size> for_gpu = {{2, 2, 128, 64, 64},  {4, 2, 128, 128, 64}, {4, 4, 256, 256, 64},
                                      {6, 6, 384, 256, 64}, {8, 8, 512, 512, 32}, {12, 12, 768, 1024, 32}};
   const std::vector<Size>& sizes = workload.device == cpu ? for_cpu : for_gpu;
-  Size chosen = sizes.front();
-  for (const Size& size : sizes) {
+  Size chosen = for_items(sizes.front(), workload);
+  for (Size size : sizes) {
+    size = for_items(size, workload);
     resize(s, size);
     const std::optional<ModelSize> model = size_if_possible(s.model);
     if (!model) continue;
     const bool trainable = affordable_tokens(s, *model, workload) >= 4 * model->parameters;
     const bool filled = 3.5 * static_cast<double>(workload.train_tokens) >= model->parameters;
-    if (!trainable || !filled || workload.val_tokens <= size.context) break;
+    if (!trainable || !filled || (workload.item_tokens == 0 && workload.val_tokens <= size.context)) break;
     chosen = size;
   }
   return chosen;
@@ -206,9 +218,7 @@ Settings choose_settings(const Overrides& overrides, const Workload& workload) {
 }
 
 int64_t validation_windows(const Settings& settings, int64_t val_tokens) {
-  const int64_t context = settings.model.context;
-  const int64_t most = settings.eval_windows > 0 ? settings.eval_windows : std::max<int64_t>((1 << 19) / context, 1);
-  return std::min(count_windows(val_tokens, context), most);
+  return std::min(count_windows(val_tokens, settings.model.context), detail::most_validation_windows(settings));
 }
 
 }  // namespace flashgrad::gpt

@@ -7,14 +7,13 @@
 #include <chrono>
 #include <cmath>
 
-#include "../evaluation.h"
-#include "../presets.h"
+#include "../report/findings.h"
 #include "../report/report.h"
-#include "../sampler.h"
 #include "../store/errors.h"
 #include "../store/run_folder.h"
 #include "../text/phrasing.h"
 #include "../trainer.h"
+#include "copying.h"
 #include "hardware.h"
 #include "history.h"
 #include "plan.h"
@@ -31,7 +30,6 @@ constexpr double seconds_between_saves = 180;
 /// A GPU takes this many steps before the host waits for their losses.
 constexpr int64_t steps_in_gpu_burst = 10;
 constexpr int64_t profiled_steps = 5;
-constexpr int64_t sample_tokens = 160;
 
 double seconds_since(Clock::time_point then) { return std::chrono::duration<double>(Clock::now() - then).count(); }
 
@@ -53,10 +51,10 @@ class Run {
         elapsed_before_(progress_.elapsed_s),
         first_step_(progress_.step),
         dtype_(choose_dtype(settings_.dtype, model_.device())),
-        train_tokens_(plan.train_tokens.numel()),
-        val_tokens_(to(plan.val_tokens, model_.device())),
-        val_windows_(validation_windows(settings_, val_tokens_.numel())),
-        trainer_(model_, settings_, plan.train_tokens),
+        corpus_(plan.corpus),
+        validation_(corpus_.val, settings_.model.context, model_.device()),
+        val_windows_(validation_.windows_for(settings_)),
+        trainer_(model_, settings_, corpus_.train),
         fit_(60 * settings_.minutes, static_cast<double>(val_windows_) / static_cast<double>(3 * settings_.batch)),
         losses_(zeros({steps_in_gpu_burst}, {dtype_ == float64 ? float64 : float32, model_.device()})) {}
 
@@ -80,9 +78,11 @@ class Run {
   fs::path path(Which which) const { return checkpoint_path(place(), which); }
 
   void announce() {
+    const bool items = corpus_.train.are_items();
     observer_.started({settings_, model_.device(), dtype_, model_.attention_kernel(dtype_), distributed::world_size(),
-                       detail::count_weights(model_), info_.tokenizer.unit(), train_tokens_, val_tokens_.numel(),
-                       val_windows_, progress_.step});
+                       detail::count_weights(model_), info_.tokenizer.unit(), corpus_.train.size(), corpus_.val.size(),
+                       val_windows_, progress_.step, validation_.windows(), items ? corpus_.train.count() : 0,
+                       items ? corpus_.val.count() : 0});
   }
 
   /// The checkpoint of step 0 lets even a run that is killed at once be resumed. A run that is being replaced stays
@@ -103,12 +103,13 @@ class Run {
     announce();
     if (folder_ == nullptr) return;
     const auto alone = [&](const LanguageModel& model) {
-      return evaluate(model, val_tokens_, {val_windows_, evaluation_batch(), dtype_}).loss;
+      const auto [loss, tokens] = validation_.measure(model, {val_windows_, evaluation_batch(), dtype_});
+      return loss / static_cast<double>(tokens);
     };
-    detail::History history =
-        detail::rewind_history(*folder_, info_, {model_.device(), val_tokens_.numel(), alone}, observer_);
+    detail::History history = detail::rewind_history(*folder_, info_, {model_.device(), validation_, alone}, observer_);
     metrics_ = std::move(history.metrics);
     best_ = history.best;
+    if (const auto found = detail::find_overfitting(metrics_, info_)) overfit_told_ = found->since;
     if (!fs::exists(place() / "report.html")) return;
     model_.eval();
     refresh_report();
@@ -207,8 +208,8 @@ class Run {
       saved_step_ = progress_.step;
     }
     if (folder_ != nullptr) {
+      if (evaluated) sample(metric);
       metrics_.push_back(metric);
-      if (evaluated) metrics_.back().sample = sample();
       folder_->append(metrics_.back());
       if (evaluated) refresh_report();
     }
@@ -224,29 +225,20 @@ class Run {
   }
 
   double validation_loss() const {
-    const Evaluation share =
-        evaluate(model_, val_tokens_,
-                 {val_windows_, evaluation_batch(), dtype_, distributed::rank(), distributed::world_size()});
-    const double loss =
-        distributed::all_reduce(share.loss * static_cast<double>(share.windows)) / static_cast<double>(val_windows_);
+    const auto [sum, tokens] = validation_.measure(
+        model_, {val_windows_, evaluation_batch(), dtype_, distributed::rank(), distributed::world_size()});
+    const double loss = distributed::all_reduce(sum) / distributed::all_reduce(static_cast<double>(tokens));
     check_finite(std::isfinite(loss), "the validation loss", progress_.step);
     return loss;
   }
 
-  std::vector<int64_t> opening() const {
-    return narrow(val_tokens_, 0, 0, std::min<int64_t>(settings_.model.context, 32)).to_vector<int64_t>();
-  }
-
   // Neither a sample nor the report is worth losing the run for.
-  std::string sample() try {
-    return info_.tokenizer.decode(generate_ids(model_, {opening().front()}, {.tokens = sample_tokens}));
-  } catch (const Error& error) {
+  void sample(Metric& metric) try { detail::sample_into(metric, model_, info_, corpus_); } catch (const Error& error) {
     observer_.notice(std::string("no sample was written: ") + error.what());
-    return "";
   }
 
   void refresh_report() try {
-    write_report(place(), model_, info_.tokenizer, settings_, metrics_, opening());
+    write_report(place(), model_, info_, metrics_, corpus_.val.opening(32));
   } catch (const Error& error) {
     observer_.notice(std::string("the report was not refreshed: ") + error.what());
   }
@@ -256,13 +248,18 @@ class Run {
       save(Which::best);
       best_ = progress_;
     }
-    const std::optional<Metric> turn = overfits_since(metrics_);
-    if (!turn || turn->step == overfit_told_) return;
-    overfit_told_ = turn->step;
-    observer_.notice(fmt::format(
-        "the model overfits: the training loss falls, but the validation loss has risen from {:.4f} at step {} to "
-        "{:.4f}. best.safetensors keeps the best model; more text, a higher --dropout or fewer --steps would help",
-        turn->val_loss.value_or(0), turn->step, progress_.val_loss.value_or(0)));
+    tell_of_overfitting();
+  }
+
+  void tell_of_overfitting() {
+    const std::optional<detail::Overfitting> found = detail::find_overfitting(metrics_, info_);
+    if (found && found->since != overfit_told_) {
+      overfit_told_ = found->since;
+      observer_.notice("the model overfits: " + found->message);
+    } else if (!found && overfit_told_ != 0 && best_ && best_->step == progress_.step) {
+      overfit_told_ = 0;
+      observer_.notice("the validation loss has reached a new low, so the warning on overfitting is withdrawn");
+    }
   }
 
   /// Throws if the state is not worth saving.
@@ -271,7 +268,9 @@ class Run {
     check_finite(all_finite(model_.weights()) && all_finite(state), "a weight or a moment", progress_.step);
     trainer_.store_draws(progress_);
     progress_.elapsed_s = elapsed();
-    return [this, state = std::move(state)](const fs::path& file) { save_checkpoint(file, info_, model_, state); };
+    return [this, state = std::move(state)](const fs::path& file) {
+      detail::save_with_items(file, info_, model_, state, corpus_.item_hashes);
+    };
   }
 
   void save(Which which) {
@@ -315,8 +314,8 @@ class Run {
   int64_t first_step_;
   int64_t saved_step_ = first_step_;
   DType dtype_;
-  int64_t train_tokens_;
-  Tensor val_tokens_;
+  const detail::Corpus& corpus_;
+  detail::Validation validation_;
   int64_t val_windows_;
   Trainer trainer_;
   detail::TimeFit fit_;

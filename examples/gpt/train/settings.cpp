@@ -6,6 +6,7 @@
 #include "../model_registry.h"
 #include "../store/json_paths.h"
 #include "../text.h"
+#include "../text/items.h"
 #include "../text/json.h"
 #include "field.h"
 #include "own_settings.h"
@@ -53,6 +54,9 @@ std::vector<Field> fields(Settings& s) {
         {
             fix(run, {"preset", &s.preset, "A model and a recipe, which other flags change; see the list below"}),
             {"encoding", &s.encoding, "How to read the text: auto, bytes, or a name that iconv knows"},
+            fix(run, {"items", &s.items, "Learn a list or documents, each on its own; see the list below"}),
+            fix(run, choice("split", &s.split, "blocks|last",
+                            "Which tenth of one text to validate on: blocks from all through it, or its end")),
             {"steps", &s.steps, "Updates in the whole run; the schedule scales to fit", 1, most_steps},
             {"minutes", &s.minutes, "Fit the schedule to this time instead of to --steps", 0, 1e7},
             {"batch", &s.batch, "Windows in each update, over all processes", 1, 1 << 24},
@@ -111,6 +115,7 @@ void Settings::check() const {
   for (const Field& field : fields(copy)) field.check();
   model.check();
   parse_encoding(encoding);
+  const detail::ItemRule known(items);
 }
 
 std::vector<SettingDescription> setting_descriptions(const Settings& settings) {

@@ -136,7 +136,8 @@ class Sweep {
             .overrides = run.overrides,
             .init_from = record_.init_from,
             .stop_after = shared_.stop_after,
-            .profile = shared_.profile};
+            .profile = shared_.profile,
+            .prefer_blocks = shared_.prefer_blocks};
   }
 
   /// Takes a run as far as its first step, so that a mistake in the last combination does not wait for all the others.
@@ -148,7 +149,7 @@ class Sweep {
     const size_t varied = run.name.rfind(",seed=");
     explaining(varied == std::string::npos ? "" : "with " + run.name.substr(0, varied) + ": ", [&] {
       const Plan plan = plan_new_run(new_run(run, shared_.folder), prepare_hardware(settings), silent);
-      Trainer trainer(*plan.model, plan.info.settings, plan.train_tokens);
+      Trainer trainer(*plan.model, plan.info.settings, plan.corpus.train);
       if (!shared_.overwrite) return;
       // The old runs go only once the new ones are known to step and to save.
       trainer.step();

@@ -3,6 +3,7 @@
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
 
+#include "batches.h"
 #include "hardware.h"
 
 namespace flashgrad::gpt {
@@ -66,26 +67,23 @@ std::unique_ptr<nn::Optimizer> make_muon(const Roles& roles, const Settings& s) 
 }  // namespace
 
 Trainer::Trainer(LanguageModel& model, const Settings& settings, const Tensor& tokens)
+    : Trainer(model, settings, detail::Passages(tokens)) {}
+
+Trainer::Trainer(LanguageModel& model, const Settings& settings, const detail::Passages& passages)
     : model_(model),
       settings_(settings),
       dtype_(choose_dtype(settings.dtype, model.device())),
-      tokens_(to(tokens, model.device())),
-      batches_(stream_seed(settings, 0)),
-      captured_([this] { return uncaptured_step(); }, {.device = model.device()}) {
+      has_items_(passages.are_items()),
+      separates_items_(has_items_ && !model.packs_items()),
+      captured_(capture()) {
   settings_.model = model.config();
   settings_.check();
-  const int64_t context = settings_.model.context;
-  if (tokens.dim() != 1 || tokens.numel() <= context) {
-    throw Error(fmt::format("Trainer: a context of {} needs tokens [{}] or longer, not {}", context, context + 1,
-                            to_string(tokens.shape())));
-  }
+  batches_ = detail::make_batches(passages, settings_, stream_seed(settings, 0), model.device());
   const int processes = distributed::world_size();
   if (settings.batch < settings.accumulate * processes) {
     throw Error(fmt::format("--batch {} is too small for {} process(es) with --accumulate {}: it must be at least {}",
                             settings.batch, processes, settings.accumulate, settings.accumulate * processes));
   }
-  const Tensor positions = arange(context, {.device = model.device()});
-  offsets_ = unsqueeze(stack({positions, positions + 1}), 1);
 
   model.to(dtype_ == float64 ? float64 : float32);
   model.train();
@@ -103,40 +101,53 @@ Trainer::Trainer(LanguageModel& model, const Settings& settings, const Tensor& t
   replicas_.emplace(model.parameters());
 }
 
-Tensor Trainer::uncaptured_step() {
-  // Every process draws the whole batch, so the data does not depend on how the batch is shared out.
-  const int64_t batch = settings_.batch;
-  const Tensor starts =
-      randint(0, tokens_.numel() - settings_.model.context, {batch, 1}, {.device = model_.device()}, batches_);
+Trainer::~Trainer() = default;
+
+/// The host packs items, so they are the step's argument. Separate ones change its shapes from step to step.
+CapturedStep Trainer::capture() {
+  const CaptureOptions options{.device = model_.device(), .enabled = !separates_items_};
+  if (has_items_) return CapturedStep([this](const Tensor& batch) { return step_on(batch); }, options);
+  return CapturedStep([this] { return uncaptured_step(); }, options);
+}
+
+Tensor Trainer::step() { return has_items_ ? captured_(batches_->next()) : captured_(); }
+Tensor Trainer::uncaptured_step() { return step_on(batches_->next()); }
+
+Tensor Trainer::step_on(const Tensor& batch) {
+  const int64_t rows = settings_.batch;
   const int64_t parts = distributed::world_size() * settings_.accumulate;
 
+  const Generator::State draws = default_generator().state();
   model_.zero_grad();
   Tensor loss;
   for (int64_t turn = 0; turn < settings_.accumulate; ++turn) {
     const int64_t part = distributed::rank() * settings_.accumulate + turn;
-    const Tensor share = backward_through(slice(starts, 0, batch * part / parts, batch * (part + 1) / parts),
+    const Tensor share = backward_through(slice(batch, 1, rows * part / parts, rows * (part + 1) / parts),
                                           turn + 1 == settings_.accumulate);
     loss = loss.defined() ? loss + share : share;
   }
   if (settings_.optimizer == "muon" && settings_.clip > 0) nn::clip_grad_norm(model_.parameters(), settings_.clip);
   for (auto& [name, optimizer] : optimizers_) optimizer->step();
+  // Processes separate their items into unlike numbers of passes, but a checkpoint has one count of draws for all.
+  if (separates_items_) default_generator().set_state({draws.seed, draws.draws + (1 << 24)});
   return loss;
 }
 
-Tensor Trainer::backward_through(const Tensor& starts, bool last) {
-  const Tensor index = starts + offsets_;
-  const Tensor windows = reshape(to(index_select(tokens_, 0, flatten(index)), int64), index.shape());
-  Tensor loss;
-  {
-    const Autocast autocast(dtype_);
-    loss = model_.loss(select(windows, 0, 0), select(windows, 0, 1));
-  }
-  if (starts.size(0) == settings_.batch) {
+Tensor Trainer::loss_of(const Tensor& rows) const {
+  const Autocast autocast(dtype_);
+  const Tensors r = unbind(rows, 0);
+  if (!has_items_) return model_.loss(r[0], r[1]);
+  return separates_items_ ? model_.LanguageModel::packed_loss(r[0], r[1], r[2]) : model_.packed_loss(r[0], r[1], r[2]);
+}
+
+Tensor Trainer::backward_through(const Tensor& rows, bool last) {
+  const Tensor loss = loss_of(rows);
+  if (rows.size(1) == settings_.batch) {
     replicas_->backward(loss);
     return detach(loss);
   }
   // The processes' gradients are averaged, so each scales its own up by their number.
-  const double weight = static_cast<double>(starts.size(0)) / static_cast<double>(settings_.batch);
+  const double weight = static_cast<double>(rows.size(1)) / static_cast<double>(settings_.batch);
   const Tensor scaled = loss * (weight * distributed::world_size());
   last ? replicas_->backward(scaled) : backward(scaled);
   return detach(loss) * weight;
@@ -161,7 +172,7 @@ StateDict Trainer::optimizer_state() const {
 }
 
 void Trainer::store_draws(Progress& progress) const {
-  progress.batch_draws = batches_.state().draws;
+  progress.batch_draws = batches_->position();
   progress.dropout_draws = default_generator().state().draws;
 }
 
@@ -173,7 +184,7 @@ void Trainer::restore(StateDict optimizer_state, const Progress& progress) {
     }
     optimizer->load_state_dict(std::move(own));
   }
-  batches_.set_state({batches_.state().seed, progress.batch_draws});
+  batches_->seek(progress.batch_draws);
   default_generator().set_state({default_generator().state().seed, progress.dropout_draws});
 }
 

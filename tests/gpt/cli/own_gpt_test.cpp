@@ -45,6 +45,24 @@ TEST_F(OwnJob, TwoRanksFollowOne) {
   }
 }
 
+TEST_F(OwnJob, RanksShareItemsAndResumeThem) {
+  write_file(scratch / "text.txt", made_up_names(100));
+  for (gpt::Overrides settings : own_choices) {
+    settings.insert({{"preset", "tiny"}, {"items", "lines"}, {"context", "16"}});
+    succeed(gpt(train("one", settings) + " --overwrite"));
+    succeed(mpirun(2, train("two", settings) + " --overwrite"));
+    EXPECT_TRUE(close(tensor(losses_of(scratch / "two")), tensor(losses_of(scratch / "one")), 1e-6));
+    EXPECT_NEAR(*gpt::read_metrics(scratch / "two").back().val_loss,
+                *gpt::read_metrics(scratch / "one").back().val_loss, 1e-5);
+
+    settings.insert({"dropout", "0.2"});
+    succeed(mpirun(2, train("whole", settings) + " --overwrite"));
+    succeed(mpirun(2, train("run", settings) + " --overwrite --stop-after 6"));
+    succeed(mpirun(2, "train --resume run"));
+    EXPECT_TRUE(same_tensors(last("run"), last("whole")));
+  }
+}
+
 TEST_F(OwnGpt, SweepsItsOwnSettingAndIsComparedWithoutItsCode) {
   EXPECT_TRUE(mentions(succeed(gpt("train --help")), {"--expansion", "a stack of GRUs", "own-gpt train"}));
   succeed(gpt("sweep" + train("all").substr(5) + " --vary architecture=gpt2,own --vary expansion=1,2 --seeds 1"));

@@ -8,7 +8,7 @@
 
 namespace flashgrad::test {
 
-constexpr std::array architectures = {gpt::Architecture::gpt2, gpt::Architecture::modern};
+inline constexpr std::array architectures = {gpt::Architecture::gpt2, gpt::Architecture::modern};
 constexpr int64_t vocabulary = 11;
 
 inline gpt::Settings settings_for(const gpt::Overrides& changes) {

@@ -34,7 +34,7 @@ class Pages : public testing::Test {
  protected:
   std::string report(const std::vector<gpt::Metric>& metrics) const {
     const gpt::Settings settings{.model = model.config(), .data = {markup}};
-    gpt::write_report(folder.path(), model, tokenizer, settings, metrics, tokenizer.encode(markup));
+    gpt::write_report(folder.path(), model, {settings, tokenizer}, metrics, tokenizer.encode(markup));
     return read_file(folder / "report.html");
   }
 
@@ -55,7 +55,8 @@ class Pages : public testing::Test {
 
 TEST_F(Pages, ShowTheRunAndKeepItsTextAsText) {
   const std::string page = report(overfitting_run(100));
-  for (const char* part : {"<b>2.0000</b>", "at step 50", "12.5k", "1 min 40 s", "overfits: since step 50", "--lr"}) {
+  for (const char* part :
+       {"<b>2.0000</b>", "at step 50", "12.5k", "1 min 40 s", "has risen from 2.0000 at step 50", "--lr"}) {
     EXPECT_TRUE(contains(page, part)) << part;
   }
   EXPECT_EQ(count(page, "<figure"), 4);

@@ -1,0 +1,63 @@
+#include "copying.h"
+
+#include <unordered_map>
+
+#include "../item_sampler.h"
+
+namespace flashgrad::gpt::detail {
+namespace {
+
+constexpr int64_t sample_tokens = 160;
+/// Longer items take too long to draw by the dozen, and are seldom copied whole.
+constexpr int64_t longest_mean_item = 256;
+
+void sample_items(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus) {
+  const int64_t step_tokens = run.settings.batch * run.settings.model.context;
+  const int64_t mean = corpus.train.size() / corpus.train.count();
+  const int64_t most = std::min(std::max(run.progress.longest_item, sample_tokens), 8 * longest_mean_item);
+  const int64_t wanted = std::clamp<int64_t>(std::max<int64_t>(step_tokens, 2048) / mean, 8, 1000);
+  const std::vector<SampledItem> items = ItemSampler(model, run.tokenizer, "", {.tokens = most}).next(wanted);
+  metric.sampled_items = std::ssize(items);
+  metric.copied_items =
+      std::ranges::count_if(items, [&](const auto& item) { return is_among(item.text, corpus.item_hashes); });
+  metric.sample =
+      join_items(std::span(items).first(std::clamp<int64_t>(sample_tokens / mean, 1, std::min<int64_t>(wanted, 12))));
+}
+
+}  // namespace
+
+void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus) {
+  const Passages& train = corpus.train;
+  if (train.are_items() && train.size() <= longest_mean_item * train.count())
+    return sample_items(metric, model, run, corpus);
+  const auto goes_on = [&](int64_t id) { return !train.are_items() || id != run.tokenizer.end_of_text(); };
+  const std::vector<int64_t> ids = generate_ids(model, corpus.val.opening(1), {.tokens = sample_tokens}, goes_on);
+  metric.sample = run.tokenizer.decode(ids);
+  metric.longest_copy = longest_shared(ids, train);
+}
+
+int64_t longest_shared(std::span<const int64_t> sample, const Passages& passages) {
+  std::unordered_map<int64_t, std::vector<int64_t>> places;
+  for (int64_t i = 0; i < std::ssize(sample); ++i) places[sample[i]].push_back(i);
+  int64_t longest = 0;
+  with_ids(passages.tokens(), [&](auto text) {
+    for (int64_t i = 0; i < passages.count() && longest < std::ssize(sample); ++i) {
+      const int64_t first = passages.begin(i);
+      // What is shared up to one place grows by one at most in each further place, so most places are skipped.
+      for (int64_t last = first + longest, shared = 0; last < passages.end(i); last += longest + 1 - shared) {
+        shared = 0;
+        const auto found = places.find(text[last]);
+        if (found == places.end()) continue;
+        for (const int64_t place : found->second) {
+          int64_t length = 1;
+          while (length <= std::min(place, last - first) && sample[place - length] == text[last - length]) ++length;
+          shared = std::max(shared, length);
+        }
+        longest = std::max(longest, shared);
+      }
+    }
+  });
+  return longest;
+}
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,91 @@
+#include "validation.h"
+
+#include <flashgrad/flashgrad.h>
+
+#include <numeric>
+
+namespace flashgrad::gpt::detail {
+
+WindowShare::WindowShare(const LanguageModel& model, int64_t available, const EvaluationOptions& options)
+    : count(options.max_windows > 0 ? std::min(options.max_windows, available) : available),
+      first(count * options.part / options.parts),
+      end(count * (options.part + 1) / options.parts) {
+  // A CPU is fastest while the activations stay in its cache. A large vocabulary's logits set the limit elsewhere.
+  const int64_t tokens = std::min<int64_t>(model.device() == cpu ? 1024 : 32768, (1 << 27) / model.config().vocabulary);
+  batch = std::min(std::max<int64_t>(tokens / model.config().context, 1), options.batch > 0 ? options.batch : count);
+}
+
+int64_t most_validation_windows(const Settings& settings) {
+  return settings.eval_windows > 0 ? settings.eval_windows : std::max<int64_t>((1 << 19) / settings.model.context, 1);
+}
+
+Validation::Validation(Passages passages, int64_t context, Device device)
+    : passages_(std::move(passages)), context_(context) {
+  if (passages_.is_unbroken() && passages_.size() > context) {
+    full_windows_ = to(passages_.tokens(), device);
+    return;
+  }
+  for (Place place; place.passage < passages_.count();) {
+    const Place start = place;
+    if (!take_window(place).empty()) starts_.push_back(start);
+  }
+}
+
+int64_t Validation::windows() const {
+  return full_windows_.defined() ? count_windows(passages_.size(), context_) : std::ssize(starts_);
+}
+
+int64_t Validation::windows_for(const Settings& settings) const {
+  return std::min(windows(), most_validation_windows(settings));
+}
+
+std::vector<Piece> Validation::take_window(Place& place) const {
+  std::vector<Piece> pieces;
+  for (int64_t room = context_; place.passage < passages_.count() && (pieces.empty() || passages_.are_items());) {
+    const int64_t left = passages_.targets(place.passage) - place.from;
+    const int64_t count = std::min(left, context_);
+    if (count > room) break;
+    if (count > 0) pieces.push_back({place.passage, place.from, count});
+    room -= count;
+    place = count < left ? Place{place.passage, place.from + count} : Place{place.passage + 1, 0};
+  }
+  return pieces;
+}
+
+Validation::Sum Validation::measure(const LanguageModel& model, const EvaluationOptions& options,
+                                    const PieceVisitor& visit) const {
+  if (full_windows_.defined()) {
+    const Evaluation result = evaluate(model, full_windows_, options);
+    return {result.loss * static_cast<double>(result.windows * context_), result.windows * context_};
+  }
+  const WindowShare share(model, windows(), options);
+  const bool packs = passages_.are_items() && model.packs_items();
+  const NoGrad no_grad;
+  const Autocast autocast(options.autocast);
+  Sum sum;
+  for (int64_t next = share.first; next < share.end; next += share.batch) {
+    RowWriter rows(std::min(share.batch, share.end - next), context_);
+    std::vector<std::pair<Piece, int64_t>> placed;
+    int64_t time = 1;  // that the fullest row takes
+    for (int64_t window = next; !rows.is_full(); ++window, rows.pad_row()) {
+      Place place = starts_[window * windows() / share.count];
+      for (const Piece& piece : take_window(place)) placed.emplace_back(piece, rows.add(passages_, piece));
+      time = std::max(time, placed.back().second % context_ + placed.back().first.count);
+    }
+    const Tensors r = unbind(narrow(rows.finish(model.device()), 2, 0, time), 0);
+    const Reduction each = Reduction::none;
+    const std::vector<double> losses = (!passages_.are_items() ? model.loss(r[0], r[1], each)
+                                        : packs                ? model.packed_loss(r[0], r[1], r[2], each)
+                                                : model.LanguageModel::packed_loss(r[0], r[1], r[2], each))
+                                           .to_vector<double>();
+    for (const auto& [piece, start] : placed) {
+      const auto first = losses.begin() + start / context_ * time + start % context_;
+      const double loss = std::accumulate(first, first + piece.count, 0.0);
+      if (visit) visit(piece, loss);
+      sum = {sum.loss + loss, sum.tokens + piece.count};
+    }
+  }
+  return sum;
+}
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,114 @@
+// --items: what a file's items are, however it was saved.
+#include <flashgrad/gpt/text/items.h>
+#include <flashgrad/gpt/tokenizer.h>
+
+#include <random>
+
+#include "testing.h"
+
+namespace flashgrad::test {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+class ItemFiles : public testing::Test {
+ protected:
+  gpt::Text read(const std::string& content, const std::string& rule) const {
+    write_file(scratch / "list.jsonl", content);
+    return gpt::Text::read({scratch / "list.jsonl"}, {.items = rule});
+  }
+  static Strings items_of(const gpt::Text& text) {
+    Strings items;
+    text.for_each_piece([&](std::u32string_view item) { items.push_back(gpt::detail::bytes_of(item, false)); });
+    EXPECT_EQ(text.item_count(), std::ssize(items));
+    return items;
+  }
+
+  ScratchFolder scratch;
+};
+
+TEST_F(ItemFiles, EachRuleGivesTheCleanFilesItemsHoweverItIsSaved) {
+  const std::tuple<std::string, std::string, Strings> cases[] = {
+      {"lines", "ann\n bo b\nzoë", {"ann", " bo b", "zoë"}},
+      {"paragraphs", "a\nb\n\n c\n \t\n\nd", {"a\nb", " c", "d"}},
+      {"files", "a\n\n b", {"a\n\n b"}},
+      {"separator:%", "%\na\nb\n%\n\nc%d\n%", {"a\nb", "c", "d"}},
+      {"separator:\n%\n", "%\n50% of a\n%\nb\n%", {"50% of a", "b"}},
+      {"jsonl:text", "{\"text\": \"\\u300aa\\n\", \"n\": 1}\n{\"text\":\"\"}\n\n{\"text\": \"é\"}", {"《a\n", "é"}}};
+  for (const auto& [rule, clean, expected] : cases) {
+    std::string windows = "\xEF\xBB\xBF";
+    for (const char byte : clean + "\n") windows += byte == '\n' ? "\r\n" : std::string(1, byte);
+    const std::string fingerprint = read(clean, rule).fingerprint();
+    for (const std::string& saved : {clean, clean + "\n", windows, "\n \n" + clean + "\n\n\n"}) {
+      const gpt::Text text = read(saved, rule);
+      EXPECT_EQ(items_of(text), expected) << rule << " on " << saved;
+      EXPECT_EQ(text.fingerprint(), fingerprint) << rule << " on " << saved;
+    }
+  }
+  EXPECT_NE(read("ab\nc", "lines").fingerprint(), read("a\nbc", "lines").fingerprint());
+}
+
+TEST_F(ItemFiles, AFileEndsItsLastItem) {
+  write_file(scratch / "a.txt", "one\ntwo");
+  write_file(scratch / "b.txt", "");
+  write_file(scratch / "c.txt", "three\n");
+  EXPECT_EQ(items_of(gpt::Text::read({scratch.path()}, {.items = "files"})), (Strings{"one\ntwo", "three"}));
+  EXPECT_EQ(items_of(gpt::Text::read({scratch.path()}, {.items = "lines"})), (Strings{"one", "two", "three"}));
+}
+
+TEST(ItemSplitter, DoesNotDependOnWherePiecesEnd) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    std::u32string text(40, ' ');
+    for (char32_t& character : text) character = U"ab-- \n\n"[random() % 7];
+    for (const char* rule : {"lines", "paragraphs", "files", "separator:--", "separator:\n-\n"}) {
+      const auto split = [&](size_t step) {
+        std::vector<std::u32string> items;
+        gpt::detail::ItemSplitter splitter(gpt::detail::ItemRule(rule), "", false,
+                                           [&](auto item) { items.emplace_back(item); });
+        for (size_t at = 0; at < text.size(); at += step) splitter.add(text.substr(at, step));
+        splitter.finish();
+        return items;
+      };
+      ASSERT_EQ(split(1 + random() % 4), split(text.size())) << rule;
+    }
+  }
+}
+
+TEST_F(ItemFiles, ABadLineIsNamed) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"{\"text\": \"a\"", "is not JSON"},
+      {"{\"text\": \"\\ud800\"}", "is not JSON"},
+      {"{\"body\": \"a\"}", "lacks the field \"text\"; it has \"body\""},
+      {"{\"text\": null}", "null"},
+      {"[\"a\"]", "array"},
+      {std::string(100, '['), "refused"}};
+  for (const auto& bad : cases) {
+    EXPECT_TRUE(throws([&] { read("{\"text\": \"a\"}\r\n\r\n" + bad.first + "\n", "jsonl:text"); },
+                       {"list.jsonl: line 3", bad.second}));
+  }
+  for (const char* rule : {"words", "jsonl", "jsonl:", "separator:", ""}) {
+    EXPECT_TRUE(throws([&] { read("a", rule); }, {"--items", "jsonl:FIELD"}));
+  }
+  EXPECT_TRUE(throws([&] { read(" \n\n", "lines"); }, {"list.jsonl", "no items"}));
+}
+
+TEST_F(ItemFiles, JsonLinesReadAsTextGetANotice) {
+  EXPECT_NE(read("{\"text\": \"a\"}", "none").notices().at(0).find("--items jsonl:FIELD"), std::string::npos);
+  EXPECT_TRUE(read("{\"text\": \"a\"}", "jsonl:text").notices().empty());
+}
+
+TEST_F(ItemFiles, TheEndHasATokenOfItsOwnWhichIsStored) {
+  for (const gpt::Tokenizer& plain : {gpt::Tokenizer(read("ab\nc", "lines")), gpt::Tokenizer()}) {
+    const gpt::Tokenizer grown = plain.for_items().extended(gpt::Text::from_string("z"));
+    const gpt::Tokenizer stored = gpt::Tokenizer::deserialize(grown.serialize());
+    EXPECT_EQ(stored.end_of_text(), plain.size());
+    EXPECT_EQ(stored.start_of_text(), plain.size());
+    EXPECT_EQ(stored.decode(stored.encode("zab")), "zab");
+    EXPECT_EQ(stored.token(plain.size()), "");
+    EXPECT_EQ(gpt::Tokenizer::deserialize(stored.for_items(false).serialize()).start_of_text(), std::nullopt);
+  }
+}
+
+}  // namespace
+}  // namespace flashgrad::test
