@@ -155,7 +155,58 @@ def compare_models(args: argparse.Namespace) -> None:
     print_table(table)
 
 
-COMPARISONS = {"step": compare_step, "attention": compare_attention, "ops": compare_ops, "models": compare_models}
+def compare_sample(args: argparse.Namespace) -> None:
+    table = [["tokens a second", "flashgrad", "llama.cpp", "speed-up"]]
+    for folder in args.cases:
+        ours = partial(rows_of, args.bench, "sample", folder, "--device", "cpu", "--json")
+        flags = ["--types", "BF16", "--threads", len(os.sched_getaffinity(0))]
+        theirs = partial(rows_of, sys.executable, HERE / "peers/generate.py", folder, *flags)
+        (a,), (b,) = median_runs(args.repeats, itemgetter("tokens_per_s"), ours, theirs)
+        for label, key in (("prompt", "prompt_tokens_per_s"), ("new", "tokens_per_s")):
+            table.append([f"{folder}, {label}", str(a[key]), str(b[key]), f"{a[key] / b[key]:.2f}"])
+    print_table(table)
+
+
+def compare_bpe(args: argparse.Namespace) -> None:
+    ours = partial(rows_of, args.bench, "bpe", *args.cases, "--json")
+    theirs = partial(rows_of, sys.executable, HERE / "peers/bpe.py", *args.cases)
+    table = [["text", "flashgrad, s", "tokenizers, s", "speed-up", "our tokens", "theirs"]]
+    for a, b in zip(*median_runs(args.repeats, itemgetter("train_s"), ours, theirs), strict=True):
+        times = [f"{value:.2f}" for value in (a["train_s"], b["train_s"], b["train_s"] / a["train_s"])]
+        table.append([a["file"], *times, str(a["tokens"]), str(b["tokens"])])
+    print_table(table)
+
+
+def compare_lora(args: argparse.Namespace) -> None:
+    folder, text = args.cases
+
+    def ours() -> list[Row]:
+        with tempfile.TemporaryDirectory() as run:
+            train = [args.bench.with_name("flashgrad-gpt"), "train", "--init-from", folder, "--data", text]
+            flags = "--lora 8 --context 512 --batch 1 --stop-after 6 --device cpu"
+            rows_of(*train, "--out", run, *flags.split())
+            steps = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines()[1:])
+            return [{"step_ms": statistics.median(step["step_ms"] for step in steps)}]
+
+    theirs = partial(rows_of, sys.executable, HERE / "peers/lora.py", folder)
+    (a,), peers = median_runs(args.repeats, itemgetter("step_ms"), ours, theirs)
+    table = [["flashgrad, ms", "PEFT, ms", "speed-up"]]
+    for b in peers:
+        table.append(
+            [f"{a['step_ms']:.0f}", f"{b['step_ms']:.0f} in {b['dtype']}", f"{b['step_ms'] / a['step_ms']:.2f}"]
+        )
+    print_table(table)
+
+
+COMPARISONS = {
+    "step": compare_step,
+    "attention": compare_attention,
+    "ops": compare_ops,
+    "models": compare_models,
+    "sample": compare_sample,
+    "bpe": compare_bpe,
+    "lora": compare_lora,
+}
 
 
 def default_device() -> str:
@@ -167,7 +218,7 @@ def default_device() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=COMPARISONS)
-    parser.add_argument("cases", nargs="*", help="as for flashgrad-bench")
+    parser.add_argument("cases", nargs="*", help="as for flashgrad-bench; lora takes a folder and a text")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default, the GPU if PyTorch sees one")
     parser.add_argument("--bench", type=Path, default=HERE.parent / "build/bin/flashgrad-bench")
     parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="step: PyTorch's; by default its fastest")

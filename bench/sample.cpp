@@ -1,4 +1,5 @@
-// Generation with and without the KV cache, from one token until the context is full.
+// Generation: a preset with and without the KV cache, until its context is full; or a stored model as `sample` runs it.
+#include <flashgrad/gpt/checkpoint.h>
 #include <flashgrad/gpt/presets.h>
 #include <flashgrad/gpt/sampler.h>
 #include <flashgrad/gpt/train/hardware.h>
@@ -33,15 +34,50 @@ void time_preset(const std::string& preset, const Arguments& arguments) {
       .print(arguments);
 }
 
+void time_folder(const std::string& folder, const Arguments& arguments) {
+  const Device device = arguments.device;
+  const gpt::LoadedAnyModel loaded = gpt::load_any_model(folder, {.device = device, .keep_bfloat16 = true});
+  const gpt::ModelConfig& config = loaded.model->config();
+  const int64_t prompt = std::min<int64_t>(256, config.context * 4 / 5);
+  const int64_t tokens = std::min<int64_t>(64, config.context - prompt);
+  const Tensor ids = unsqueeze(arange(prompt + tokens, {.device = device}) % config.vocabulary, 0);
+
+  const NoGrad no_grad;
+  std::vector<double> prompt_s;
+  std::vector<double> tokens_s;
+  for (int round = 0; round < 5; ++round) {
+    gpt::KvCache cache;
+    const auto read_up_to = [&](int64_t end) {
+      loaded.model->next_logits(slice(ids, 1, cache.length, end), &cache).to_vector<float>();
+    };
+    prompt_s.push_back(seconds(device, [&] { read_up_to(prompt); }));
+    tokens_s.push_back(seconds(device, [&] {
+      for (int64_t token = 1; token <= tokens; ++token) read_up_to(prompt + token);
+    }));
+  }
+  std::ranges::sort(prompt_s);
+  std::ranges::sort(tokens_s);
+  Row()
+      .text("model", folder)
+      .text("device", gpt::describe_device(device))
+      .text("dtype", name(loaded.model->parameters()[0].dtype()))
+      .number("prompt_tokens_per_s", static_cast<double>(prompt) / prompt_s[2])
+      .number("tokens_per_s", static_cast<double>(tokens) / tokens_s[2], 1)
+      .print(arguments);
+}
+
 void run(const Arguments& arguments) {
   if (arguments.cases.empty()) time_preset("baby", arguments);
-  for (const std::string& preset : arguments.cases) time_preset(preset, arguments);
+  for (const std::string& name : arguments.cases) {
+    const auto is_named = [&](const gpt::Preset& preset) { return preset.settings.preset == name; };
+    (std::ranges::any_of(gpt::presets(), is_named) || name == "auto" ? time_preset : time_folder)(name, arguments);
+  }
 }
 
 const bool registered = register_benchmark({
     .name = "sample",
-    .help = "Generation with and without the KV cache",
-    .cases_help = "Presets [default: baby]",
+    .help = "Generation: presets with and without the KV cache, and models after a prompt of 256 tokens",
+    .cases_help = "Presets or models' folders [default: baby]",
     .run = run,
 });
 

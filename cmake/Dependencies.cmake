@@ -104,7 +104,7 @@ if(FLASHGRAD_ONEDNN)
   find_library(FLASHGRAD_ONEDNN_LIBRARY dnnl)
 endif()
 
-# PCRE2 cuts text into words for GPT-2's tokenizer.
+# PCRE2 cuts text into words for a BPE.
 add_library(flashgrad_pcre2 INTERFACE)
 find_path(FLASHGRAD_PCRE2_INCLUDE_DIR pcre2.h)
 find_library(FLASHGRAD_PCRE2_LIBRARY pcre2-8)
@@ -120,6 +120,16 @@ elseif(FLASHGRAD_PROGRAMS)
     d34f02e113cf7193a1ebf2770d3ac527088d485d4e047ed10e5d217c6ef5de96)
   add_subdirectory(${source} ${PROJECT_BINARY_DIR}/pcre2 EXCLUDE_FROM_ALL)
   target_link_libraries(flashgrad_pcre2 INTERFACE pcre2-8-static)
+endif()
+
+# utf8proc puts text in the form that Qwen's tokenizers want. Without it, they take only ASCII.
+add_library(flashgrad_utf8proc INTERFACE)
+find_path(FLASHGRAD_UTF8PROC_INCLUDE_DIR utf8proc.h)
+find_library(FLASHGRAD_UTF8PROC_LIBRARY utf8proc)
+if(FLASHGRAD_UTF8PROC_INCLUDE_DIR AND FLASHGRAD_UTF8PROC_LIBRARY)
+  target_include_directories(flashgrad_utf8proc SYSTEM INTERFACE ${FLASHGRAD_UTF8PROC_INCLUDE_DIR})
+  target_link_libraries(flashgrad_utf8proc INTERFACE ${FLASHGRAD_UTF8PROC_LIBRARY})
+  target_compile_definitions(flashgrad_utf8proc INTERFACE FLASHGRAD_UTF8PROC)
 endif()
 
 # zlib's CRC-32 is the checkpoints' checksum.

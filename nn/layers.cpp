@@ -2,10 +2,11 @@
 
 #include <cmath>
 
+#include "../autograd/engine.h"
 #include "../autograd/recomputation.h"
 #include "../kernels/check.h"
+#include "../ops/arithmetic.h"
 #include "../ops/in_place.h"
-#include "../ops/indexing.h"
 #include "init.h"
 
 namespace flashgrad::nn {
@@ -28,10 +29,17 @@ Tensor new_bias(const Tensor& weight, bool wanted) {
   return wanted ? uniform_for_fan_in({weight.size(0)}, weight.numel() / weight.size(0)) : Tensor();
 }
 
-Shape conv_weight_shape(int64_t in_channels, int64_t out_channels, Size2d kernel, int64_t groups) {
+Shape conv_weight_shape(const char* layer, int64_t in_channels, int64_t out_channels, Shape kernel, int64_t groups) {
   detail::check(groups > 0 && in_channels % groups == 0 && out_channels % groups == 0,
-                "Conv2d: {} and {} channels cannot form {} groups", in_channels, out_channels, groups);
-  return positive("Conv2d", {out_channels, in_channels / groups, kernel.height, kernel.width});
+                "{}: {} and {} channels cannot form {} groups", layer, in_channels, out_channels, groups);
+  kernel.insert(0, in_channels / groups);
+  kernel.insert(0, out_channels);
+  return positive(layer, kernel);
+}
+
+Tensor checked_matrix(const char* layer, Tensor weight) {
+  detail::check(weight.defined() && weight.dim() == 2, "{}: the weight must be a matrix", layer);
+  return weight;
 }
 
 }  // namespace
@@ -41,10 +49,54 @@ Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& o
       bias(parameter("bias", new_bias(weight, options.bias))),
       activation_(options.activation) {}
 
-Embedding::Embedding(int64_t count, int64_t width)
-    : weight(parameter("weight", randn(positive("Embedding", {count, width})))) {}
+Linear::Linear(Tensor weight, Tensor bias, Activation activation)
+    : weight(parameter("weight", checked_matrix("Linear", std::move(weight)))),
+      bias(parameter("bias", std::move(bias))),
+      activation_(activation) {}
 
-Tensor Embedding::operator()(const Tensor& ids) const { return embedding(ids, weight); }
+LoraLinear::LoraLinear(Linear base, int64_t rank, std::optional<double> alpha)
+    : Linear(std::move(base)),
+      lora_a(parameter("lora_a", rank == 0 ? Tensor()
+                                           : flashgrad::to(new_weight(positive("LoraLinear", {rank, weight.size(1)})),
+                                                           weight.device()))),
+      lora_b(parameter("lora_b", rank == 0 ? Tensor() : zeros({weight.size(0), rank}, {.device = weight.device()}))),
+      scale_(alpha && rank > 0 ? *alpha / static_cast<double>(rank) : 1) {
+  if (rank == 0) return;
+  detail::check(activation() == Activation::none, "LoraLinear: the base cannot have a fused activation");
+  if (weight.dtype() == float64) to(float64);
+  for (const Tensor& frozen : {weight, bias}) {
+    if (frozen.defined()) frozen.set_requires_grad(false).set_grad({});
+  }
+}
+
+Tensor LoraLinear::operator()(const Tensor& x) const {
+  if (!lora_a.defined()) return Linear::operator()(x);
+  const Tensor low = linear(x, lora_a);
+  return Linear::operator()(x) + linear(scale_ == 1 ? low : low * scale_, lora_b);
+}
+
+Tensor LoraLinear::merged_weight() const {
+  const NoGrad no_grad;
+  const Autocast full_precision(float32);
+  const auto wide = [dtype = weight.dtype() == float64 ? float64 : float32](const Tensor& x) {
+    return flashgrad::to(detach(x), dtype);
+  };
+  return lora_a.defined() ? wide(weight) + matmul(wide(lora_b), wide(lora_a) * scale_) : wide(weight);
+}
+
+Embedding::Embedding(int64_t count, int64_t width, const EmbeddingOptions& options)
+    : Embedding(randn(positive("Embedding", {count, width})), options) {
+  if (options.padding_idx) init::zeros_(select(detach(weight), 0, *options.padding_idx));
+}
+
+Embedding::Embedding(Tensor weight, const EmbeddingOptions& options)
+    : weight(parameter("weight", checked_matrix("Embedding", std::move(weight)))), options_(options) {
+  const int64_t count = this->weight.size(0), padding = options.padding_idx.value_or(0);
+  detail::check(padding >= -count && padding < count, "Embedding: padding_idx {} is outside the {} rows", padding,
+                count);
+}
+
+Tensor Embedding::operator()(const Tensor& ids) const { return embedding(ids, weight, options_); }
 
 Norm::Norm(int64_t width, const NormOptions& options, bool rms)
     : weight(parameter("weight", options.affine ? ones(positive(rms ? "RMSNorm" : "LayerNorm", {width})) : Tensor())),
@@ -83,8 +135,15 @@ GroupNorm::GroupNorm(int64_t groups, int64_t channels, const NormOptions& option
   detail::check(groups > 0 && channels % groups == 0, "GroupNorm: {} channels cannot form {} groups", channels, groups);
 }
 
+Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, int64_t taps, const Conv1dLayerOptions& options)
+    : weight(parameter("weight",
+                       new_weight(conv_weight_shape("Conv1d", in_channels, out_channels, {taps}, options.groups)))),
+      bias(parameter("bias", new_bias(weight, options.bias))),
+      options_{options.stride, options.padding, options.dilation, options.groups, options.causal} {}
+
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel, const Conv2dLayerOptions& options)
-    : weight(parameter("weight", new_weight(conv_weight_shape(in_channels, out_channels, kernel, options.groups)))),
+    : weight(parameter("weight", new_weight(conv_weight_shape("Conv2d", in_channels, out_channels,
+                                                              {kernel.height, kernel.width}, options.groups)))),
       bias(parameter("bias", new_bias(weight, options.bias))),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../ops/convolution.h"
+#include "../ops/indexing.h"
 #include "../ops/matmul.h"
 #include "../ops/normalization.h"
 #include "../ops/random.h"
@@ -19,21 +20,50 @@ struct LinearOptions {
 class Linear : public Module {
  public:
   Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
+  /// Takes these as its parameters, and draws nothing. The bias may be undefined.
+  Linear(Tensor weight, Tensor bias, Activation activation = Activation::none);
   Tensor operator()(const Tensor& x) const { return linear(x, weight, bias, activation_); }
 
   Tensor& weight;  ///< [out_features, in_features]
   Tensor& bias;
 
+ protected:
+  Activation activation() const { return activation_; }
+
  private:
   Activation activation_;
 };
 
+/// A frozen Linear that learns a change of low rank (Hu et al., 2021): weight + (alpha / rank) lora_b lora_a. The
+/// change starts at zero. The base may be bfloat16 under Autocast. With a rank of 0, it is the Linear itself, unfrozen.
+class LoraLinear : public Linear {
+ public:
+  /// Left out, alpha is the rank.
+  LoraLinear(Linear base, int64_t rank, std::optional<double> alpha = {});
+  Tensor operator()(const Tensor& x) const;
+
+  /// The weight of a plain Linear that gives the same, in at least float32.
+  Tensor merged_weight() const;
+
+  Tensor& lora_a;  ///< [rank, in_features]
+  Tensor& lora_b;  ///< [out_features, rank]
+
+ private:
+  double scale_;
+};
+
 class Embedding : public Module {
  public:
-  Embedding(int64_t count, int64_t width);
+  /// The row of `padding_idx` starts as zeros.
+  Embedding(int64_t count, int64_t width, const EmbeddingOptions& options = {});
+  /// Takes this as its parameter, and draws nothing.
+  explicit Embedding(Tensor weight, const EmbeddingOptions& options = {});
   Tensor operator()(const Tensor& ids) const;
 
   Tensor& weight;
+
+ private:
+  EmbeddingOptions options_;
 };
 
 struct NormOptions {
@@ -130,6 +160,27 @@ class Conv2d : public Module {
 
  private:
   Conv2dOptions options_;
+};
+
+struct Conv1dLayerOptions {
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;
+  bool causal = false;
+};
+
+class Conv1d : public Module {
+ public:
+  Conv1d(int64_t in_channels, int64_t out_channels, int64_t taps, const Conv1dLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const { return conv1d(x, weight, bias, options_); }
+
+  Tensor& weight;
+  Tensor& bias;
+
+ private:
+  Conv1dOptions options_;
 };
 
 class MaxPool2d : public Module {

@@ -25,19 +25,22 @@ NamedTensors without_repeats(const NamedTensors& all) {
   return distinct;
 }
 
-/// Gives `x` new memory, so that every handle to it sees the change.
-void convert_in_place(const Tensor& x, DType dtype, Device device) {
-  if (x.dtype() == dtype && x.device() == device) return;
-  const Tensor converted = detail::copy_of(x, dtype, device);
+/// Gives `x` the memory of contiguous `values`, so that every handle to it sees the change.
+void take_memory(const Tensor& x, const Tensor& values) {
   detail::TensorImpl& impl = x.impl();
-  if (impl.grad.defined()) impl.grad = detail::copy_of(impl.grad, dtype, device);
+  if (impl.grad.defined()) impl.grad = detail::copy_of(impl.grad, values.dtype(), values.device());
   // A graph that saved the old values sees a change.
-  converted.impl().storage->version = impl.storage->version + 1;
-  impl.storage = converted.impl().storage;
-  impl.strides = converted.strides();
-  impl.offset = 0;
-  impl.dtype = dtype;
+  detail::Storage& storage = *values.impl().storage;
+  storage.version = std::max<uint64_t>(storage.version, impl.storage->version + 1);
+  impl.storage = values.impl().storage;
+  impl.strides = values.strides();
+  impl.offset = values.impl().offset;
+  impl.dtype = values.dtype();
   impl.low_precision = {};
+}
+
+void convert_in_place(const Tensor& x, DType dtype, Device device) {
+  if (x.dtype() != dtype || x.device() != device) take_memory(x, detail::copy_of(x, dtype, device));
 }
 
 std::string joined(const char* label, const std::vector<std::string>& entries) {
@@ -170,6 +173,18 @@ StateDict Module::state_dict() const {
 }
 
 LoadReport Module::load_state_dict(const StateDict& state, bool strict) {
+  return match_state(state, strict, [](const Tensor& x, const Tensor& value) { copy_(x, value); });
+}
+
+LoadReport Module::assign_state_dict(const StateDict& state, bool strict) {
+  return match_state(state, strict, [](const Tensor& x, const Tensor& value) {
+    const DType dtype = is_floating(x.dtype()) && is_floating(value.dtype()) ? value.dtype() : x.dtype();
+    const bool fits = value.is_contiguous() && value.dtype() == dtype && value.device() == x.device();
+    take_memory(x, fits ? value : detail::copy_of(value, dtype, x.device()));
+  });
+}
+
+LoadReport Module::match_state(const StateDict& state, bool strict, void (*take)(const Tensor&, const Tensor&)) {
   // A tied parameter may be stored under any of its names.
   const NamedTensors own = named_state();
   std::vector<std::pair<Tensor, Tensor>> copies;
@@ -198,7 +213,7 @@ LoadReport Module::load_state_dict(const StateDict& state, bool strict) {
   check(faults.empty(), "load_state_dict: the state does not fit the module:{}", faults);
 
   const NoGrad no_grad;
-  for (const auto& [x, value] : copies) copy_(x, value);
+  for (const auto& [x, value] : copies) take(x, value);
   return report;
 }
 

@@ -53,6 +53,9 @@ class Module {
   /// Copies values in. Misshapen entries, and with `strict` missing and unexpected ones, throw one error that names
   /// them all, before anything has changed.
   LoadReport load_state_dict(const StateDict& state, bool strict = true);
+  /// The same with no copy: floating entries take the given tensors' dtype, and share their memory if it is contiguous
+  /// and on their device. Do so before an optimizer's first step.
+  LoadReport assign_state_dict(const StateDict& state, bool strict = true);
 
   /// The tree, with each parameter's shape and the totals.
   std::string summary() const;
@@ -75,6 +78,8 @@ class Module {
   void claim_name(const std::string& name);
   void collect(Slots Module::*slots, const std::string& prefix, NamedTensors& found) const;
   NamedTensors named_state() const;
+  /// Checks the state, and gives `take` each of the module's tensors with its value.
+  LoadReport match_state(const StateDict& state, bool strict, void (*take)(const Tensor&, const Tensor&));
   void describe(const std::string& name, int depth, std::string& text) const;
 
   std::set<std::string> names_;

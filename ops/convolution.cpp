@@ -169,6 +169,25 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   });
 }
 
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
+  FG_OP;
+  check_floating("conv1d", x);
+  check_floating("conv1d", weight);
+  const auto [stride, padding, dilation, groups, causal] = options;
+  check((x.dim() == 2 || x.dim() == 3) && weight.dim() == 3 && groups > 0 && weight.size(0) % groups == 0 &&
+            x.size(-2) == weight.size(1) * groups,
+        "conv1d: the input {} does not fit the weight {} in {} groups", x.shape(), weight.shape(), groups);
+  check(stride > 0 && dilation > 0 && padding >= 0 && (!causal || padding == 0),
+        "conv1d: needs a positive stride and dilation, and no padding that is negative or beside causal: {}, {}, {}",
+        stride, dilation, padding);
+  const int64_t reach = dilation * (weight.size(2) - 1);
+  const Tensor input = causal ? pad(x, {reach, 0}) : x;
+  check(reach >= 0 && reach < input.size(-1) + 2 * padding, "conv1d: the weight {} is longer than the input {}",
+        weight.shape(), x.shape());
+  return squeeze(
+      conv2d(unsqueeze(input, -2), unsqueeze(weight, 2), bias, {{1, stride}, {0, padding}, {1, dilation}, groups}), -2);
+}
+
 Tensor max_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options) {
   FG_OP;
   const Sliding sliding = pooling("max_pool2d", x, window, options);

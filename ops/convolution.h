@@ -1,4 +1,5 @@
-// Ops on images [batch, channels, height, width]; the batch dimension may be left out.
+// Ops on images [batch, channels, height, width] and on sequences [batch, channels, time]; the batch dimension may be
+// left out.
 #pragma once
 
 #include "operand.h"
@@ -23,6 +24,17 @@ struct Conv2dOptions {
 
 /// `weight` is [out channels, in channels / groups, height, width].
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {});
+
+struct Conv1dOptions {
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+  int64_t groups = 1;   ///< as many as there are channels make it depthwise
+  bool causal = false;  ///< pads the start alone, so that no output sees a later input
+};
+
+/// `weight` is [out channels, in channels / groups, taps].
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const Conv1dOptions& options = {});
 
 struct Pool2dOptions {
   std::optional<Size2d> stride;  ///< by default, the window's size

@@ -94,5 +94,6 @@ Expr relu(const Expr& x) { return apply(Formula::relu, {x}); }
 Expr sigmoid(const Expr& x) { return apply(Formula::sigmoid, {x}); }
 Expr softplus(const Expr& x) { return apply(Formula::softplus, {x}); }
 Expr gelu(const Expr& x) { return apply(Formula::gelu, {x}); }
+Expr gelu_exact(const Expr& x) { return 0.5 * x * (1 + erf(x * 0.7071067811865476)); }
 
 }  // namespace flashgrad

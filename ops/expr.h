@@ -92,5 +92,6 @@ Expr logsigmoid(const Expr& x);
 Expr silu(const Expr& x);
 Expr softplus(const Expr& x);
 Expr gelu(const Expr& x);
+Expr gelu_exact(const Expr& x);
 
 }  // namespace flashgrad

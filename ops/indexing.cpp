@@ -1,5 +1,6 @@
 #include "indexing.h"
 
+#include "../autograd/engine.h"
 #include "arithmetic.h"
 #include "creation.h"
 #include "support.h"
@@ -130,6 +131,16 @@ Tensor embedding(const Tensor& ids, const Tensor& weight) {
   check(weight.dim() == 2 && (weight.size(0) > 0 || ids.numel() == 0),
         "embedding: the weight must be [count, width], not {}", weight.shape());
   return take_rows(weight, dense(as_index("embedding", ids)), autocast_dtype(weight));
+}
+
+Tensor embedding(const Tensor& ids, const Tensor& weight, const EmbeddingOptions& options) {
+  FG_OP;
+  Tensor rows = embedding(ids, weight);
+  if (!options.padding_idx) return rows;
+  const int64_t count = weight.size(0), padding = *options.padding_idx;
+  check(padding >= -count && padding < count, "embedding: padding_idx {} is outside the {} rows", padding, count);
+  if (!rows.requires_grad()) return rows;
+  return where(unsqueeze(to(ids, int64) == (padding + count) % count, -1), detach(rows), rows);
 }
 
 Tensor one_hot(const Tensor& ids, int64_t classes) {

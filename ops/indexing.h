@@ -12,6 +12,10 @@ Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& 
 Tensor index_select(const Tensor& x, int dim, const Tensor& index);
 /// Rows of `weight` [count, width] for `ids` of any shape.
 Tensor embedding(const Tensor& ids, const Tensor& weight);
+struct EmbeddingOptions {
+  std::optional<int64_t> padding_idx;  ///< a row that gets no gradient; a negative one counts from the end
+};
+Tensor embedding(const Tensor& ids, const Tensor& weight, const EmbeddingOptions& options);
 /// int64.
 Tensor one_hot(const Tensor& ids, int64_t classes);
 Tensor flip(const Tensor& x, const Dims& dims);

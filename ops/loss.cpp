@@ -1,7 +1,10 @@
 #include "loss.h"
 
+#include <array>
+
 #include "arithmetic.h"
 #include "creation.h"
+#include "products.h"
 #include "reduction.h"
 #include "support.h"
 #include "unary.h"
@@ -26,13 +29,68 @@ Tensor checked_input(const char* op, const Tensor& input, const Tensor& target) 
   return to(input, wide(input.dtype()));
 }
 
-/// The forward kernel has already written the gradient for an upstream gradient of 1, which is the usual case.
-Tensors cross_entropy_gradient(const Backward& pass) {
-  const Tensor& unit = pass.saved(0);
-  if (pass.grad().dim() > 0) return {unit * unsqueeze(pass.grad(), -1)};
-  const Tensor gradient = pass.retains_graph() ? clone(unit) : unit;
+/// The forward pass has already written the gradient for an upstream gradient of 1, which is the usual case.
+Tensor rescaled(const Tensor& unit, const Backward& pass) {
+  if (!unit.defined()) return {};
+  if (pass.grad().dim() > 0) return unit * unsqueeze(pass.grad(), -1);
+  Tensor gradient = pass.retains_graph() ? clone(unit) : unit;
   backend(unit.device()).rescale({view_of(gradient), view_of(pass.grad())});
-  return {gradient};
+  return gradient;
+}
+
+/// Checked targets and options, for logits of this shape and dtype.
+struct Classification {
+  Classification(const char* op, const Shape& logits, DType dtype, const Tensor& targets,
+                 const CrossEntropyOptions& options)
+      : options(options) {
+    const int rank = static_cast<int>(logits.size());
+    check(rank > 0 && logits.sub(0, rank - 1) == targets.shape(),
+          "{}: needs logits [..., classes] and targets [...], not {} and {}", op, logits, targets.shape());
+    classes = options.classes.value_or(logits.back());
+    check(classes > 0 && classes <= logits.back(), "{}: the logits {} do not hold {} classes", op, logits, classes);
+    check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
+          "{}: label_smoothing must be from 0 to 1, not {}", op, options.label_smoothing);
+    ids = dense(as_index(op, targets));
+    scale = options.reduction == Reduction::mean ? 1 / sum_as(ids != options.ignore_index, {}, wide(dtype))
+                                                 : ones({}, {wide(dtype), ids.device()});
+    losses = allocate(targets.shape(), wide(dtype), ids.device());
+  }
+
+  /// The losses of the rows from `first` on, and their gradient, which may be undefined or the logits' own memory.
+  void run(const Tensor& logits, const Tensor& gradient, int64_t first = 0) const {
+    const Shape rows = rows_of(logits);
+    const auto part = [&](const Tensor& all) { return view_of(alias(all, {rows[0]}, {1}, first)); };
+    backend(ids.device())
+        .cross_entropy({part(losses), view_as(gradient, rows), view_as(logits, rows), part(ids), view_of(scale),
+                        classes, options.ignore_index, options.label_smoothing});
+  }
+  Tensor loss() const { return options.reduction == Reduction::none ? losses : sum(losses) * scale; }
+
+  CrossEntropyOptions options;
+  int64_t classes = 0;
+  Tensor ids, scale, losses;
+};
+
+/// Fills in the losses a chunk at a time, and returns the gradients that are `wanted`, of x [rows, in] and the weight.
+/// `upstream` [rows] scales each row's, if it is defined.
+Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor& weight, int64_t chunk,
+                      std::array<bool, 2> wanted, const Tensor& upstream = {}) {
+  const NoGrad no_grad;
+  const Tensor factor = values_as(weight, x.dtype());
+  const Tensor by_x = wanted[0] ? allocate_like(x) : Tensor();
+  const Tensor by_weight = wanted[1] ? allocate(weight.shape(), wide(x.dtype()), x.device()) : Tensor();
+  if (wanted[1] && x.size(0) == 0) fill_values(by_weight, 0);
+  const Tensor room = allocate({std::min(chunk, x.size(0)), weight.size(0)}, x.dtype(), x.device());
+  for (int64_t first = 0; first < x.size(0); first += chunk) {
+    const auto rows = [&](const Tensor& all) { return slice(all, 0, first, first + chunk); };
+    Tensor logits = narrow(room, 0, 0, rows(x).size(0));
+    multiply_into(logits, rows(x), transpose(factor));
+    task.run(logits, wanted[0] || wanted[1] ? logits : Tensor(), first);
+    if (upstream.defined()) logits = to(logits * unsqueeze(rows(upstream), 1), x.dtype());
+    if (wanted[0]) multiply_into(rows(by_x), logits, factor);
+    if (wanted[1]) multiply_into(by_weight, transpose(logits), rows(x), first == 0 ? 0 : 1);
+  }
+  return {by_x, by_weight};
 }
 
 }  // namespace
@@ -42,28 +100,43 @@ Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOpt
   FG_OP;
   check_floating("cross_entropy", logits);
   check_same_device("cross_entropy", {logits, targets});
-  check(logits.dim() > 0 && logits.shape().sub(0, logits.dim() - 1) == targets.shape(),
-        "cross_entropy: needs logits [..., classes] and targets [...], not {} and {}", logits.shape(), targets.shape());
-  const int64_t classes = options.classes.value_or(logits.size(-1));
-  check(classes > 0 && classes <= logits.size(-1), "cross_entropy: the logits {} do not hold {} classes",
-        logits.shape(), classes);
-  check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
-        "cross_entropy: label_smoothing must be from 0 to 1, not {}", options.label_smoothing);
-
+  const Classification task("cross_entropy", logits.shape(), logits.dtype(), targets, options);
   const bool reusable = is_sole_owner(logits) && logits.is_contiguous();
-  const Tensor input = dense(logits);
-  const Tensor ids = dense(as_index("cross_entropy", targets));
-  const DType dtype = wide(logits.dtype());
-  const Shape rows = rows_of(logits);
-  const Tensor scale = options.reduction == Reduction::mean ? 1 / sum_as(ids != options.ignore_index, {}, dtype)
-                                                            : ones({}, {dtype, logits.device()});
-  const Tensor losses = allocate(targets.shape(), dtype, logits.device());
   const Tensor gradient = !needs_grad({logits}) ? Tensor() : reusable ? alias(logits) : allocate_like(logits);
-  backend(logits.device())
-      .cross_entropy({view_as(losses, {rows[0]}), view_as(gradient, rows), view_as(input, rows),
-                      view_as(ids, {rows[0]}), view_of(scale), classes, options.ignore_index, options.label_smoothing});
-  const Tensor loss = options.reduction == Reduction::none ? losses : sum(losses) * scale;
-  return record(loss, {"cross_entropy", {logits}, {gradient}, cross_entropy_gradient});
+  task.run(dense(logits), gradient);
+  const auto backward = [](const Backward& pass) { return Tensors{rescaled(pass.saved(0), pass)}; };
+  return record(task.loss(), {"cross_entropy", {logits}, {gradient}, backward});
+}
+
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                            const CrossEntropyOptions& options, int64_t chunk) {
+  FG_OP;
+  constexpr const char* op = "linear_cross_entropy";
+  const DType dtype = linear_dtype(op, x, weight, {});
+  check_same_device(op, {x, targets});
+  check(chunk >= 0, "{}: a chunk cannot have {} rows", op, chunk);
+  Shape logits = x.shape();
+  logits.back() = weight.size(0);
+  const Classification task(op, logits, dtype, targets, options);
+  const Tensor input = reshape(to(x, dtype), rows_of(x));
+  chunk = chunk > 0 ? std::min(chunk, input.size(0) + 1)
+                    : std::clamp<int64_t>(ceil_div<int64_t>(input.size(0), 1024) * 64, 256, 4096);
+
+  if (options.reduction != Reduction::none) {
+    const Tensors units = run_in_chunks(task, input, weight, chunk, {needs_grad({input}), needs_grad({weight})});
+    const auto backward = [](const Backward& pass) {
+      return Tensors{rescaled(pass.saved(0), pass), rescaled(pass.saved(1), pass)};
+    };
+    return record(task.loss(), {op, {input, weight}, units, backward});
+  }
+  // Each row's gradient has a factor of its own, which comes only with backward. So that makes the logits again.
+  run_in_chunks(task, input, weight, chunk, {false, false});
+  const auto backward = [options, chunk, logits](const Backward& pass) {
+    const Classification again(op, logits, pass.saved(0).dtype(), pass.saved(2), options);
+    return run_in_chunks(again, pass.saved(0), pass.saved(1), chunk, {pass.needs(0), pass.needs(1)},
+                         flatten(pass.grad()));
+  };
+  return record(task.loss(), {op, {input, weight}, {input, weight, targets}, backward});
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {

@@ -18,6 +18,11 @@ struct CrossEntropyOptions {
 /// a float32 loss. If nothing else holds the logits, as when they are a temporary, their gradient takes their memory.
 Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOptions& options = {});
 
+/// cross_entropy(linear(x, weight), targets, options), for x [..., in] and weight [classes, in]. It takes `chunk` rows
+/// at a time, by default a sixteenth of them and at least 256, so that the logits never exist whole.
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                            const CrossEntropyOptions& options = {}, int64_t chunk = 0);
+
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
 /// Logarithms are kept above -100, as in PyTorch.

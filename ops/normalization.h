@@ -48,6 +48,10 @@ struct RotaryOptions {
   double eps = 1e-6;
   /// How many heads turn; by default, all. The rest pass through, which suits packed queries, keys and values.
   std::optional<int64_t> heads;
+  /// [time] or [batch, time], in place of 0, 1, 2 and so on. The offset is added to them, and they get no gradient.
+  Tensor positions{};
+  /// size / 2 angles for each position, in place of the powers of `base`.
+  std::vector<double> frequencies{};
 };
 
 /// Rotary positions on x [batch, time, heads, size]: elements i and i + size / 2 turn by position * base^(-2i / size).

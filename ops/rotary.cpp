@@ -2,8 +2,12 @@
 #include <map>
 
 #include "../kernels/runtime/capture.h"
+#include "arithmetic.h"
+#include "creation.h"
+#include "joining.h"
 #include "normalization.h"
 #include "support.h"
+#include "unary.h"
 #include "views.h"
 
 namespace flashgrad {
@@ -12,38 +16,61 @@ using namespace detail;
 
 namespace {
 
-/// Cosines and sines [positions, 2, size / 2], worked out in float64 on the host, and kept so that no step repeats
-/// that.
-Tensor turn_table(const Tensor& x, int64_t positions, double base) {
+std::vector<double> frequencies_of(const RotaryOptions& options, int64_t size) {
+  std::vector<double> frequencies = options.frequencies;
+  for (int64_t i = std::ssize(frequencies); i < size / 2; ++i) {
+    frequencies.push_back(std::pow(options.base, -2 * static_cast<double>(i) / static_cast<double>(size)));
+  }
+  return frequencies;
+}
+
+/// What is worked out in float64 on the host, and kept so that no step repeats that.
+struct TurnTable {
+  Tensor frequencies;
+  Tensor turns;  ///< cosines and sines [positions, 2, size / 2]
+};
+
+TurnTable turn_table(const Tensor& x, int64_t positions, const RotaryOptions& options) {
   const int64_t size = x.size(3);
   const DType dtype = wide(x.dtype());
   static std::mutex mutex;
-  static auto& tables = *new std::map<std::tuple<int64_t, double, DType, Device>, Tensor>;  // outlives the allocators
+  using Key = std::tuple<int64_t, double, std::vector<double>, DType, Device>;
+  static auto& tables = *new std::map<Key, TurnTable>;  // outlives the allocators
   const std::lock_guard lock(mutex);
-  Tensor& table = tables[{size, base, dtype, x.device()}];
-  if (table.defined() && table.size(0) >= positions) return table;
+  TurnTable& table = tables[{size, options.base, options.frequencies, dtype, x.device()}];
+  if (table.turns.defined() && table.turns.size(0) >= positions) return table;
 
   check_not_capturing("rotary at a new length");
-  const int64_t rows = table.defined() ? std::max(positions, 2 * table.size(0)) : positions;
+  const std::vector<double> frequencies = frequencies_of(options, size);
+  const int64_t rows = table.turns.defined() ? std::max(positions, 2 * table.turns.size(0)) : positions;
   const Tensor exact = allocate({rows, 2, size / 2}, float64, Device::cpu);
   auto* values = view_of(exact).as<double>();
   for (int64_t i = 0; i < size / 2; ++i) {
-    const double frequency = std::pow(base, -2 * static_cast<double>(i) / static_cast<double>(size));
     for (int64_t position = 0; position < rows; ++position) {
-      values[position * size + i] = std::cos(static_cast<double>(position) * frequency);
-      values[position * size + size / 2 + i] = std::sin(static_cast<double>(position) * frequency);
+      values[position * size + i] = std::cos(static_cast<double>(position) * frequencies[i]);
+      values[position * size + size / 2 + i] = std::sin(static_cast<double>(position) * frequencies[i]);
     }
   }
-  table = copy_of(exact, dtype, x.device());
-  table.impl().storage->is_cache = true;
+  table = {tensor(frequencies, {-1}, {float64, x.device()}), copy_of(exact, dtype, x.device())};
+  table.frequencies.impl().storage->is_cache = table.turns.impl().storage->is_cache = true;
   return table;
 }
 
+/// For each time step or, if the rows have positions of their own, for each step of each row.
+Tensor turns_for(const Tensor& x, const RotaryOptions& options) {
+  const NoGrad no_grad;
+  if (!options.positions.defined()) {
+    return narrow(turn_table(x, options.offset + x.size(1), options).turns, 0, options.offset, x.size(1));
+  }
+  const Tensor positions = to(reshape(options.positions, {options.positions.numel(), 1}), float64) + options.offset;
+  const Tensor angles = positions * turn_table(x, 1, options).frequencies;
+  return to(stack({cos(angles), sin(angles)}, 1), wide(x.dtype()));
+}
+
 /// Turns x, or with `dout`, returns x's gradient.
-Tensor run_rotary(const Tensor& x, const Tensor& dout, const RotaryOptions& options) {
+Tensor run_rotary(const Tensor& x, const Tensor& dout, const Tensor& turns, const RotaryOptions& options) {
   Tensor out = allocate_like(x);
   if (out.numel() == 0) return out;
-  const Tensor turns = narrow(turn_table(x, options.offset + x.size(1), options.base), 0, options.offset, x.size(1));
   const Tensor input = with_dense_rows(x);
   const Tensor grad = with_dense_rows(dout);
   backend(x.device())
@@ -63,11 +90,26 @@ Tensor rotary(const Tensor& x, const RotaryOptions& options) {
         "rotary: the offset cannot be negative and the base must be positive: {} and {}", options.offset, options.base);
   const int64_t heads = options.heads.value_or(0);
   check(heads >= 0 && heads <= x.size(2), "rotary: cannot turn {} of the heads of {}", heads, x.shape());
+  check(options.frequencies.empty() || std::ssize(options.frequencies) == x.size(3) / 2,
+        "rotary: heads of size {} need {} frequencies, not {}", x.size(3), x.size(3) / 2, options.frequencies.size());
+  const Tensor& positions = options.positions;
+  check_same_device("rotary", {x, positions});
+  const bool by_row = positions.defined() && positions.shape() == x.shape().sub(0, 2);
+  if (positions.defined() && !by_row) {
+    check(positions.shape() == Shape{x.size(1)}, "rotary: the positions of {} must be [time] or [batch, time], not {}",
+          x.shape(), positions.shape());
+  }
+
+  // Rows with positions of their own are one long row to the kernel.
+  const Tensor input = by_row ? unsqueeze(flatten(x, 0, 1), 0) : x;
+  const Tensor turns = x.numel() > 0 ? turns_for(x, options) : Tensor();
   // Without normalisation the gradient does not depend on x, and anything of its shape will do.
-  const auto backward = [options](const Backward& pass) {
-    return Tensors{run_rotary(options.normalize ? pass.saved(0) : pass.grad(), pass.grad(), options)};
+  const auto backward = [options, turns](const Backward& pass) {
+    return Tensors{run_rotary(options.normalize ? pass.saved(0) : pass.grad(), pass.grad(), turns, options)};
   };
-  return record(run_rotary(x, {}, options), {"rotary", {x}, {options.normalize ? x : Tensor()}, backward});
+  const Tensor out = record(run_rotary(input, {}, turns, options),
+                            {"rotary", {input}, {options.normalize ? input : Tensor()}, backward});
+  return by_row ? reshape(out, x.shape()) : out;
 }
 
 }  // namespace flashgrad

@@ -5,6 +5,7 @@
 #include "arithmetic.h"
 #include "creation.h"
 #include "elementwise.h"
+#include "fuse.h"
 
 namespace flashgrad {
 
@@ -138,6 +139,11 @@ Tensor softplus(const Tensor& x) {
 }
 Tensor gelu(const Tensor& x) {
   return unary(Formula::gelu, x, uses_x, [](const Point& p) { return gelu_backward(p.grad, p.x()); });
+}
+Tensor gelu_exact(const Tensor& x) {
+  FG_OP;
+  const Expr value = placeholder();
+  return run_fused("gelu_exact", gelu_exact(value), {value}, {x});
 }
 
 }  // namespace flashgrad

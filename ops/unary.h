@@ -34,5 +34,7 @@ Tensor silu(const Tensor& x);
 Tensor softplus(const Tensor& x);
 /// The tanh form, as in GPT-2.
 Tensor gelu(const Tensor& x);
+/// With erf, as PyTorch's default is.
+Tensor gelu_exact(const Tensor& x);
 
 }  // namespace flashgrad

@@ -187,6 +187,7 @@ Safetensors read_file(const std::filesystem::path& path, const LoadOptions& opti
   }
   for (const Entry& entry : parse_entries(header, file_bytes - data_start)) {
     if (options.metadata_only || !entry.name.starts_with(options.prefix)) continue;
+    if (options.wanted && !options.wanted(entry.name)) continue;
     file.seekg(data_start + entry.begin);
     content.tensors[entry.name] = read_tensor(file, entry, options.device);
   }

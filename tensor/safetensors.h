@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "json_limits.h"
 #include "state_dict.h"
@@ -19,6 +20,8 @@ struct LoadOptions {
   Device device = cpu;
   std::string prefix;          ///< reads only the tensors whose names start with it
   bool metadata_only = false;  ///< checks the whole header, and reads no tensor
+  /// If set, it is asked for each tensor's name, and only those that it accepts are read.
+  std::function<bool(const std::string&)> wanted{};
 };
 
 /// Refuses a damaged file by name, before allocating anything for it. float16 is widened to float32.

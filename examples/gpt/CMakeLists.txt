@@ -1,8 +1,9 @@
-file(GLOB sources CONFIGURE_DEPENDS model/*.cpp model/attention/*.cpp report/*.cpp store/*.cpp text/*.cpp train/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS model/*.cpp model/attention/*.cpp report/*.cpp store/*.cpp store/hugging_face/*.cpp
+  text/*.cpp train/*.cpp)
 add_library(flashgrad_gpt SHARED ${sources})
 add_library(flashgrad::gpt ALIAS flashgrad_gpt)
 target_link_libraries(flashgrad_gpt PUBLIC flashgrad)
-foreach(library flashgrad_flags fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2 flashgrad_iconv ZLIB::ZLIB)
+foreach(library flashgrad_flags fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2 flashgrad_utf8proc flashgrad_iconv ZLIB::ZLIB)
   target_link_libraries(flashgrad_gpt PRIVATE $<BUILD_INTERFACE:${library}>)
 endforeach()
 set_target_properties(flashgrad_gpt PROPERTIES EXPORT_NAME gpt VERSION ${PROJECT_VERSION} SOVERSION 0)

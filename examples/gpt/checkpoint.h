@@ -56,9 +56,10 @@ struct LoadModelOptions {
   Device device = cpu;
   /// In a run folder. By default the best, or the last while the run has not been evaluated.
   std::optional<Which> checkpoint;
+  bool keep_bfloat16 = false;  ///< leaves a Llama's bfloat16 weights as they are, instead of widening them
 };
 
-/// `path` is a run folder, a checkpoint file or a folder with a Hugging Face GPT-2.
+/// `path` is a run folder, a checkpoint file or a folder with a Hugging Face model.
 LoadedModel load_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
 /// The same, also for an architecture that this program has registered.
 LoadedAnyModel load_any_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
@@ -73,7 +74,7 @@ void save_checkpoint(const std::filesystem::path& file, const CheckpointInfo& in
 /// The stored weights in a model of this configuration, which may differ from the stored one in its dropout.
 Gpt read_model(const std::filesystem::path& file, const ModelConfig& config, Device device = cpu);
 std::unique_ptr<LanguageModel> read_any_model(const std::filesystem::path& file, const ModelConfig& config,
-                                              Device device = cpu);
+                                              Device device = cpu, bool keep_bfloat16 = false);
 /// What `save_checkpoint` was given as `optimizer_state`.
 StateDict read_optimizer_state(const std::filesystem::path& file, Device device = cpu);
 

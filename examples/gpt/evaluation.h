@@ -13,6 +13,7 @@ struct EvaluationOptions {
   /// Takes only this share of the windows, so that processes can split the work.
   int64_t part = 0;
   int64_t parts = 1;
+  int64_t context = 0;  ///< the windows' length, if it is to be less than the model's context
 };
 
 struct Evaluation {

@@ -12,7 +12,9 @@ namespace flashgrad::gpt {
 /// What a model remembers of the tokens that it has seen. It starts empty, and holds at most the model's context.
 struct KvCache {
   int64_t length = 0;
-  Tensors layers;  ///< in a Gpt, keys and values: each [2, batch, kv heads, context, head size], allocated on first use
+  /// In a Gpt, keys and values: each [2, batch, kv heads, context, head size], allocated on first use. A Llama's have
+  /// room for fewer tokens, and double as they fill.
+  Tensors layers;
   /// Each layer's own decoding state, which starts afresh whenever the length is 0.
   std::vector<StateDict> states{};
 

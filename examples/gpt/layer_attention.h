@@ -17,6 +17,7 @@ struct LayerPass {
   Tensor* map = nullptr;  ///< takes the attention weights, if they are wanted
   Tensor positions;       ///< defined if the rows are packed with items
   Variant within_items;
+  bool cache_grows = false;
 
   /// For rows that are packed with items.
   static LayerPass packed(int64_t context, const Tensor& positions);
@@ -61,6 +62,7 @@ class AttentionInput {
 
  private:
   int64_t kv_heads() const { return (qkv.size(2) - heads) / 2; }
+  void make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const;
   Tensor with_cached(int64_t index, const Tensor& values) const;
 
   detail::LayerPass pass_;

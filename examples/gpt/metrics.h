@@ -25,6 +25,8 @@ struct Metric {
   int64_t sampled_items = 0;
   int64_t copied_items = 0;
   std::optional<int64_t> longest_copy{};
+  /// `val_loss` in a unit that does not depend on the tokenizer.
+  std::optional<double> val_bits_per_byte{};
 };
 
 /// One line, with its line end.

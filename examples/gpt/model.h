@@ -12,9 +12,10 @@ namespace detail {
 class Block;
 struct LayerPass;
 struct Parts;
+struct GptLoader;
 }  // namespace detail
 
-/// The architectures gpt2 and modern.
+/// The architectures gpt2, modern and llama.
 class Gpt : public LanguageModel {
  public:
   /// Draws the weights from the default generator, in float32.
@@ -42,19 +43,24 @@ class Gpt : public LanguageModel {
   Role role(const Tensor& parameter) const override;
 
   /// Unlike `state_dict`, it leaves out the rows that pad the vocabulary. The names are tokens.weight,
-  /// positions.weight, blocks.N.{norm1,qkv,mix,norm2,up,down}.{weight,bias}, blocks.N.attention.*, norm.{weight,bias}
-  /// and head.weight, for those that the configuration has.
+  /// positions.weight, blocks.N.{norm1,qkv,mix,norm2,up,down}.{weight,bias}, blocks.N.attention.*,
+  /// blocks.N.{q_norm,k_norm}.weight, the linear layers' lora_a and lora_b, norm.{weight,bias} and head.weight, for
+  /// those that the configuration has.
   StateDict weights() const override;
   void load_weights(const StateDict& weights) override;
-  /// Another attention starts afresh.
+  /// Low-rank changes are merged, and another attention starts afresh.
   StateDict weights_for(const ModelConfig& tuned) const override;
 
  private:
+  friend struct detail::GptLoader;
   struct Unfilled {};
 
-  Gpt(Unfilled, const ModelConfig& config, const detail::Parts& parts, Device device);
+  Gpt(Unfilled, const ModelConfig& config, const detail::Parts& parts);
+  StateDict padded(StateDict weights) const;
   Tensor embed(const Tensor& ids, const detail::LayerPass& pass) const;
   Tensor features(const Tensor& ids, KvCache* cache, Tensors* maps, const Tensor& positions = {}) const;
+  const Tensor& output_weight() const { return head_ != nullptr ? head_->weight : tokens_.weight; }
+  bool has_room_for_logits(int64_t tokens) const;
   Tensor padded_logits(const Tensor& features) const;
   void check_input(const Tensor& ids, const KvCache* cache) const;
 
@@ -64,8 +70,19 @@ class Gpt : public LanguageModel {
   nn::Norm& norm_;
   nn::Linear* head_;
   Role tokens_role_;
+  bool normalizes_embeddings_;
+  bool cache_grows_;
   bool checkpoint_activations_ = false;
 };
+
+namespace detail {
+struct GptLoader {
+  /// Takes the weights' own memory. A Llama's stay bfloat16 if they are and may; all else becomes at least float32.
+  /// `partly` lets what is not a block's matrix or an embedding be missing.
+  static Gpt adopt(const ModelConfig& config, StateDict weights, Device device, bool keep_bfloat16,
+                   bool partly = false);
+};
+}  // namespace detail
 
 /// The loss and the gradients do not depend on how far the vocabulary is padded, but the products' speed does.
 int64_t padded_vocabulary(int64_t vocabulary);

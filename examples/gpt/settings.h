@@ -48,6 +48,7 @@ struct Settings {
   std::string init_from{};  ///< the model that the run started from, if any
   std::string items = "none";
   std::string split = "last";
+  std::string tokenizer = "characters";
 
   /// Throws, naming the flag and its value, unless a run can have these settings.
   void check() const;

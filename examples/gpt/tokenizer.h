@@ -18,6 +18,20 @@ struct BpeVocabulary {
   std::vector<std::string> tokens;  ///< by id
   std::vector<std::string> merges;  ///< two tokens with a space between them, the first to apply first
   std::vector<std::string> added;   ///< tokens that are found whole in the text, such as <|endoftext|>
+
+  /// Regular expressions that each cut the pieces of the one before into words. With none, GPT-2's rule serves.
+  std::vector<std::string> splits{};
+  bool prefix_space = false;  ///< each stretch between added tokens starts with a space
+  bool nfc = false;           ///< the text is first put in Unicode's form NFC
+  bool whole_words = false;   ///< a word that is a token is taken without merging
+  bool of_bytes = false;      ///< it was trained under --encoding bytes
+  /// What `encode` puts before and after a text.
+  std::optional<int64_t> first{};
+  std::optional<int64_t> last{};
+  /// The tokens that end a text, the usual one first. With none, any <|endoftext|> does.
+  std::vector<int64_t> ends{};
+  /// The files that all this was read from, by name. `export` writes them back, so clear them if you change it.
+  std::map<std::string, std::string> files{};
 };
 
 struct EncodeOptions {
@@ -68,12 +82,14 @@ class Tokenizer {
 
   /// A token's bytes. Those of a BPE token may be part of a character.
   const std::string& token(int64_t id) const;
-  /// Valid UTF-8, unless the tokens are bytes: U+FFFD stands for bytes that form no character.
+  /// Valid UTF-8, unless the model reads bytes: U+FFFD stands for bytes that form no character.
   std::string decode(std::span<const int64_t> ids) const;
   /// The token that ends a document or an item, if there is one.
   std::optional<int64_t> end_of_text() const { return end_; }
-  /// The token that the model expects before every text, if there is one. `encode` does not add it.
-  std::optional<int64_t> start_of_text() const { return is_for_items_ ? end_ : std::nullopt; }
+  /// Whether generation stops at this token. A BPE may have several such.
+  bool is_end(int64_t id) const;
+  /// The token that the model expects before every text, if there is one. `encode` adds only a BPE's `first`.
+  std::optional<int64_t> start_of_text() const;
   /// Null unless the kind is `bpe`.
   const BpeVocabulary* bpe_vocabulary() const;
 

@@ -31,7 +31,7 @@ CLI::Option* add_whole(CLI::App& app, const std::string& name, Target& target, c
 }
 
 void add_model_choice(CLI::App& app, ModelChoice& choice) {
-  app.add_option("model", choice.path, "A run's folder, a checkpoint file, or a folder with a Hugging Face GPT-2")
+  app.add_option("model", choice.path, "A run's folder, a checkpoint file, or a folder with a Hugging Face model")
       ->required()
       ->type_name("DIR");
   app.add_option("--checkpoint", choice.checkpoint, "Which of a run's checkpoints to use [default: best]")
@@ -61,7 +61,7 @@ void add_train(CLI::App& app, TrainCommand& command) {
   add_path(app, "--out", run.folder, "The folder for checkpoints, metrics.jsonl and report.html")->type_name("DIR");
   app.add_flag("--overwrite", run.overwrite, "Replace the run that --out holds");
   app.add_option("--resume", command.resume, "Continue this run; a larger --steps extends it")->type_name("DIR");
-  add_path(app, "--init-from", run.init_from, "Fine-tune this run's model, or a Hugging Face GPT-2")->type_name("DIR");
+  add_path(app, "--init-from", run.init_from, "Fine-tune this run's model, or a Hugging Face model")->type_name("DIR");
   add_whole<int64_t>(app, "--stop-after", run.stop_after, "Save and stop after this step, as Ctrl-C would");
   app.add_flag("--profile", run.profile, "Print each op's time, FLOP/s and bytes/s over a few steps");
   add_settings(app, run.overrides);
@@ -73,6 +73,7 @@ void add_train(CLI::App& app, TrainCommand& command) {
                      "{} train --data book.txt --out runs/alibi --preset tiny --attention alibi",
                      "{} train --resume runs/book --steps 8000",
                      "{} train --data poems.txt --init-from runs/book --out runs/poems",
+                     "{} train --data poems.txt --init-from SmolLM2-135M --lora 8 --out runs/tuned",
                      "mpirun -n 4 --bind-to none {} train --data large.txt --out runs/large --preset gpt2"});
   });
 }
@@ -107,6 +108,9 @@ void add_sample(CLI::App& app, SampleCommand& command) {
   add_whole<int64_t>(app, "--samples", command.samples, "How many texts or items to write [default: 1]");
   add_whole<uint64_t>(app, "--seed", command.seed, "Makes the text repeatable [default: a new seed each time]");
   app.add_flag("--no-cache", command.no_cache, "Read the whole window again for each token");
+  app.add_option("--dtype", command.model.dtype, "auto is float32, but keeps a Llama's bfloat16")
+      ->check(CLI::IsMember({"auto", "bfloat16", "float32", "float64"}))
+      ->capture_default_str();
   app.add_flag("--new", command.only_new, "Leave out repeats, and copies of the training items");
   app.add_flag("--json", command.json, "Print a JSON object for each text or item");
   app.footer(
@@ -119,6 +123,7 @@ void add_eval(CLI::App& app, EvalCommand& command) {
   app.add_option("--data", command.data, "Text files, or folders of them")->type_name("PATH");
   app.add_option("--encoding", command.encoding, "auto, bytes, or a name that iconv knows")->capture_default_str();
   app.add_option("--items", command.items, "As for train [default: the model's]")->type_name("RULE");
+  add_whole<int64_t>(app, "--context", command.context, "Tokens in each window [default: the model's context]");
   app.add_option("--replace-unseen", command.replace_unseen, "Read characters that the model has not seen as this one")
       ->type_name("CHAR");
   app.add_flag("--json", command.json, "Print one JSON object");
@@ -136,7 +141,7 @@ void add_export(CLI::App& app, ExportCommand& command) {
   add_model_choice(app, command.model);
   app.add_option("--to", command.to, "The folder to write")->required()->type_name("FOLDER");
   app.add_flag("--overwrite", command.overwrite, "Replace a model that the folder holds");
-  app.footer(examples({"{} export runs/book --to book-gpt2"}));
+  app.footer(examples({"{} export runs/book --to book-model"}));
 }
 
 void add_compare(CLI::App& app, CompareCommand& command) {

@@ -15,6 +15,7 @@ struct ModelChoice {
   std::string checkpoint;  ///< "best", "last", or empty for `load_any_model`'s default
   std::string device = "auto";
   bool quiet = false;
+  std::string dtype = "stored";  ///< that of the weights; "auto" also keeps a Llama's bfloat16
 };
 
 /// Unless quiet, says on standard error which file and device it chose.
@@ -38,7 +39,8 @@ struct EvalCommand {
   ModelChoice model;
   std::vector<std::string> data;
   std::string encoding = "auto";
-  std::string items;  ///< empty for the model's own rule
+  std::string items;    ///< empty for the model's own rule
+  int64_t context = 0;  ///< 0 for the model's
   std::string replace_unseen;
   bool json = false;
 };
@@ -48,7 +50,7 @@ struct ScoreCommand : EvalCommand {};
 int run(const ScoreCommand& command);
 
 struct SampleCommand {
-  ModelChoice model;
+  ModelChoice model{.dtype = "auto"};
   std::string prompt;
   std::optional<int64_t> tokens;
   double temperature = 0.8;

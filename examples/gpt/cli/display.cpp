@@ -69,6 +69,7 @@ void Display::profiled(const std::string& table) { say(table); }
 void Display::started(const RunOutline& run) {
   const Settings& s = run.settings;
   minutes_ = s.minutes;
+  has_long_tokens_ = run.unit == "token";
   first_.reset();
   losses_ = token_rates_ = 0;
   count_ = 0;
@@ -99,6 +100,8 @@ void Display::stepped(const Metric& metric, int64_t steps) {
   const auto count = static_cast<double>(count_);
   std::string status = fmt::format("step {}/{}  loss {:.4f}", metric.step, steps, losses_ / count);
   if (metric.val_loss) status += fmt::format("  val {:.4f}", *metric.val_loss);
+  if (metric.val_bits_per_byte && has_long_tokens_)
+    status += fmt::format(" ({:.3f} bits a byte)", *metric.val_bits_per_byte);
   if (metric.sampled_items > 0) status += "  copies " + detail::copied_share(metric);
   status += fmt::format("  {} tokens/s", with_commas(std::llround(token_rates_ / count)));
   if (first_ && metric.step < steps) {

@@ -25,6 +25,7 @@ class Display : public RunObserver {
 
   bool silent_;
   bool terminal_;
+  bool has_long_tokens_ = false;
   bool bar_shown_ = false;
   double minutes_ = 0;
   std::optional<Metric> first_;

@@ -19,7 +19,7 @@ struct Measurement {
   Measurement(const EvalCommand& command, const char* fallback)
       : loaded(open(command)),
         text(read(command, fallback)),
-        validation(encode(command), loaded.model->config().context, loaded.model->device()) {}
+        validation(encode(command), context(command), loaded.model->device()) {}
 
   double mean(double loss, int64_t tokens) const {
     if (!std::isfinite(loss)) throw Error(loaded.path.string() + " gives a loss that is NaN or infinite");
@@ -35,6 +35,12 @@ struct Measurement {
     if (command.data.empty()) throw Error("--data is needed: the files or folders of text to measure the loss on");
     parse_encoding(command.encoding);
     return open_model(command.model);
+  }
+
+  int64_t context(const EvalCommand& command) const {
+    const int64_t most = loaded.model->config().context;
+    if (command.context >= 0 && command.context <= most) return command.context > 0 ? command.context : most;
+    throw Error(fmt::format("--context must be from 1 to the model's {}, not {}", most, command.context));
   }
 
   Text read(const EvalCommand& command, const char* fallback) const {
@@ -69,19 +75,21 @@ int run(const EvalCommand& command) {
   const auto [sum, tokens] = measured.validation.measure(*measured.loaded.model);
   const double loss = measured.mean(sum, tokens);
   const double bits = loss / std::log(2.0);
+  const double bits_per_byte = bits / measured.validation.bytes_per_token(measured.loaded.tokenizer);
   const char* unit = measured.loaded.tokenizer.unit();
   const int64_t windows = measured.validation.windows();
   const int64_t items = measured.text.item_count();
   if (command.json) {
-    print(fmt::format(R"({{"loss":{},"bits":{},"unit":"{}","windows":{},"tokens":{}{}}})"
+    print(fmt::format(R"({{"loss":{},"bits":{},"bits_per_byte":{},"unit":"{}","windows":{},"tokens":{}{}}})"
                       "\n",
-                      loss, bits, unit, windows, tokens, items > 0 ? fmt::format(R"(,"items":{})", items) : ""));
+                      loss, bits, bits_per_byte, unit, windows, tokens,
+                      items > 0 ? fmt::format(R"(,"items":{})", items) : ""));
   } else {
     const std::string over = items > 0
                                  ? detail::with_commas(items) + " items"
                                  : fmt::format("{} windows of {}", detail::with_commas(windows), tokens / windows);
-    print(fmt::format("loss {:.4f} nats a {} ({:.4f} bits, perplexity {:.2f}) over {}\n", loss, unit, bits,
-                      std::exp(loss), over));
+    print(fmt::format("loss {:.4f} nats a {} ({:.4f} bits, {:.4f} a byte, perplexity {:.2f}) over {}\n", loss, unit,
+                      bits, bits_per_byte, std::exp(loss), over));
   }
   return 0;
 }

@@ -34,7 +34,8 @@ std::string train_choices() {
   text += "  auto       modern, with its size and steps chosen for the device and the text, to take a few minutes\n";
   constexpr auto choice = "  {:<14} {}\n";
   text += "\nArchitectures:\n" + fmt::format(choice, "gpt2", "learned positions, LayerNorm, GELU") +
-          fmt::format(choice, "modern", "rotary positions, RMSNorm, squared ReLU");
+          fmt::format(choice, "modern", "rotary positions, RMSNorm, squared ReLU") +
+          fmt::format(choice, "llama", "rotary positions, RMSNorm with weights, SwiGLU");
   for (const ModelKind& kind : model_kinds()) text += fmt::format(choice, kind.name, kind.help);
   text += "\nItems:\n" + fmt::format(choice, "none", "one long text") + fmt::format(choice, "lines", "each line") +
           fmt::format(choice, "paragraphs", "what lies between blank lines") +

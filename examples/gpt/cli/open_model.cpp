@@ -6,9 +6,11 @@
 namespace flashgrad::gpt::cli {
 
 LoadedAnyModel open_model(const ModelChoice& choice) {
-  LoadModelOptions options{.device = choose_device(choice.device)};
+  LoadModelOptions options{.device = choose_device(choice.device),
+                           .keep_bfloat16 = choice.dtype == "auto" || choice.dtype == name(bfloat16)};
   if (!choice.checkpoint.empty()) options.checkpoint = choice.checkpoint == "best" ? Which::best : Which::last;
   LoadedAnyModel loaded = load_any_model(choice.path, options);
+  if (choice.dtype != "auto" && choice.dtype != "stored") loaded.model->to(choose_dtype(choice.dtype, options.device));
   if (choice.quiet) return loaded;
 
   if (choice.device == "auto" && cuda_status().gpu_present && !cuda_available()) {

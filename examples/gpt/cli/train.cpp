@@ -17,7 +17,7 @@ const auto launched = std::chrono::steady_clock::now();
 void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info) {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   const int64_t longest = info.progress.longest_item;
-  run(SampleCommand{.model = {.path = folder, .device = info.settings.device, .quiet = true},
+  run(SampleCommand{.model = {.path = folder, .device = info.settings.device, .quiet = true, .dtype = "auto"},
                     .tokens = 500,
                     .samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
                     .seed = info.settings.seed},

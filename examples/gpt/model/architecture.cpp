@@ -1,8 +1,11 @@
 #include "architecture.h"
 
+#include <flashgrad/ops/creation.h>
 #include <fmt/format.h>
 
 #include <cmath>
+
+#include "../rope_scaling.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -11,7 +14,6 @@ Parts gpt2_parts(const ModelConfig& config) {
   const nn::NormOptions options{.bias = config.bias};
   return {.make_norm = [options, width = config.width] { return std::make_unique<nn::LayerNorm>(width, options); },
           .activation = Activation::gelu,
-          .rotary = false,
           .tied = true,
           .embedding_deviation = 0.02,
           .reading_deviation = 0.02,
@@ -23,7 +25,8 @@ Parts modern_parts(const ModelConfig& config) {
   const nn::NormOptions options{.affine = false};
   return {.make_norm = [options, width = config.width] { return std::make_unique<nn::RMSNorm>(width, options); },
           .activation = Activation::relu_squared,
-          .rotary = true,
+          .rotary = RotaryOptions{.normalize = true},
+          .normalizes_embeddings = true,
           .tied = false,
           .embedding_deviation = 1,
           .reading_deviation = 0.5 / std::sqrt(config.width),
@@ -32,18 +35,52 @@ Parts modern_parts(const ModelConfig& config) {
           .tokens_role = {.kind = Role::embedding, .lr_factor = 5}};
 }
 
-}  // namespace
+Parts llama_parts(const ModelConfig& config) {
+  const nn::NormOptions options{.eps = config.norm_eps};
+  const RopeScaling scaling(config.rope_scaling);
+  return {.make_norm = [options, width = config.width] { return std::make_unique<nn::RMSNorm>(width, options); },
+          .activation = Activation::none,
+          .rotary = RotaryOptions{.base = config.rope_base,
+                                  .frequencies = scaling.frequencies(config.rope_base, config.head_size())},
+          .score_scale = std::pow(scaling.attention_factor(), 2) / std::sqrt(config.head_size()),
+          .tied = config.tied,
+          .cache_grows = true,
+          .embedding_deviation = config.tied ? 0.02 : 1,
+          .reading_deviation = 0.5 / std::sqrt(config.width),
+          .writing_deviation = 0,
+          .tokens_role = {.kind = Role::embedding, .lr_factor = config.tied ? 1.0 : 5.0}};
+}
 
-Parts parts_of(const ModelConfig& config) {
+Parts chosen_parts(const ModelConfig& config) {
   switch (config.architecture) {
     case Architecture::gpt2:
       return gpt2_parts(config);
     case Architecture::modern:
       return modern_parts(config);
+    case Architecture::llama:
+      return llama_parts(config);
     case Architecture::registered:
       break;
   }
   throw Error("--architecture " + config.registered_name + " is not a Gpt; make_model and load_any_model give it");
+}
+
+}  // namespace
+
+Parts parts_of(const ModelConfig& config, bool draws) {
+  Parts parts = chosen_parts(config);
+  parts.draws = draws;
+  return parts;
+}
+
+// Memory that stays unwritten is never taken from the system.
+nn::Linear Parts::make_linear(int64_t inputs, int64_t outputs, bool bias) const {
+  if (draws) return {inputs, outputs, {.bias = bias}};
+  return {empty({outputs, inputs}), bias ? empty({outputs}) : Tensor()};
+}
+
+nn::Embedding Parts::make_embedding(int64_t count, int64_t width) const {
+  return draws ? nn::Embedding(count, width) : nn::Embedding(empty({count, width}));
 }
 
 void check_gpt_shape(const ModelConfig& m) {
@@ -51,23 +88,27 @@ void check_gpt_shape(const ModelConfig& m) {
   if (m.heads % m.key_heads() != 0) {
     throw Error(fmt::format("--heads {} is not divisible by --kv-heads {}", m.heads, m.kv_heads));
   }
-  const std::string head =
-      fmt::format("--width {} and --heads {} give heads of size {}", m.width, m.heads, m.head_size());
+  const std::string head = m.head_width > 0 ? fmt::format("--head-size is {}", m.head_width)
+                                            : fmt::format("--width {} and --heads {} give heads of size {}", m.width,
+                                                          m.heads, m.head_size());
   if (m.head_size() > 256) throw Error(head + ", and attention takes at most 256");
   if (parts_of(m).rotary && m.head_size() % 2 != 0) throw Error(head + ", and rotary positions need an even size");
 }
 
 ModelSize size_of_gpt(const ModelConfig& m) {
   const Parts parts = parts_of(m);
-  const int64_t keys = m.kv_heads > 0 ? m.kv_heads * m.head_size() : m.width;
-  const int64_t rows =
-      m.layers * (10 * m.width + 2 * keys) + (parts.tied ? 1 : 2) * m.vocabulary + (parts.rotary ? 0 : m.context);
+  const int64_t queries = m.head_width > 0 ? m.attention_width() : m.width;
+  const int64_t keys = m.kv_heads > 0 ? m.kv_heads * m.head_size() : queries;
+  const int64_t hidden = (parts.activation == Activation::none ? 3 : 2) * m.hidden_width();
+  const int64_t logits = std::min(m.vocabulary, largest_small_vocabulary);
+  const int64_t rows = m.layers * (2 * queries + 2 * keys + hidden) + (parts.tied ? 1 : 2) * m.vocabulary +
+                       (parts.rotary ? 0 : m.context);
   const auto width = static_cast<double>(m.width);
   const double parameters = static_cast<double>(rows) * width;
   return {.parameters = parameters,
           .multiply_adds = parameters + static_cast<double>(m.layers * m.context) * width,
-          .activations = static_cast<double>(m.layers * (12 * m.width + 2 * keys) + m.vocabulary),
-          .checkpointed_activations = static_cast<double>((2 * m.layers + 14) * m.width + m.vocabulary)};
+          .activations = static_cast<double>(m.layers * (2 * m.width + 2 * queries + 2 * keys + hidden) + logits),
+          .checkpointed_activations = static_cast<double>((2 * m.layers + 14) * m.width + logits)};
 }
 
 }  // namespace flashgrad::gpt::detail

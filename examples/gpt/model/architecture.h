@@ -7,12 +7,20 @@
 
 namespace flashgrad::gpt::detail {
 
+/// Beyond it, the loss may take the logits in chunks.
+inline constexpr int64_t largest_small_vocabulary = 1024;
+
 struct Parts {
   std::function<std::unique_ptr<nn::Norm>()> make_norm;
+  /// Between the perceptron's layers. With none it is gated, as SwiGLU.
   Activation activation = Activation::gelu;
-  /// Rotary positions on normalised queries and keys, and normalised embeddings. Otherwise positions are learned.
-  bool rotary = false;
-  bool tied = true;  ///< whether the embedding is also the output layer
+  /// Without rotary positions, they are learned.
+  std::optional<RotaryOptions> rotary;
+  std::optional<double> score_scale;
+  bool normalizes_embeddings = false;
+  bool tied = true;          ///< whether the embedding is also the output layer
+  bool cache_grows = false;  ///< with use, instead of having room for the context from the start
+  bool draws = true;         ///< false if the weights will be given
 
   // The deviations that weights are drawn with: the embeddings', and those of the matrices that read from the residual
   // stream and write to it.
@@ -20,9 +28,12 @@ struct Parts {
   double reading_deviation = 0;
   double writing_deviation = 0;
   Role tokens_role;
+
+  nn::Linear make_linear(int64_t inputs, int64_t outputs, bool bias) const;
+  nn::Embedding make_embedding(int64_t count, int64_t width) const;
 };
 
-Parts parts_of(const ModelConfig& config);
+Parts parts_of(const ModelConfig& config, bool draws = true);
 
 /// Throws, naming the flags, unless the heads fit the width.
 void check_gpt_shape(const ModelConfig& config);

@@ -34,7 +34,10 @@ std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tok
                             model.config().vocabulary));
   }
   std::vector<int64_t> ids = tokenizer.encode(prompt, "the prompt");
-  if (ids.empty() || tokenizer.start_of_text()) ids.insert(ids.begin(), opening_token(tokenizer));
+  const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
+  if (bpe != nullptr && bpe->last) ids.pop_back();  // the text goes on
+  const bool has_start = bpe != nullptr && bpe->first;
+  if (ids.empty() || (tokenizer.start_of_text() && !has_start)) ids.insert(ids.begin(), opening_token(tokenizer));
   return ids;
 }
 

@@ -27,16 +27,16 @@ std::vector<SampledItem> ItemSampler::next(int64_t count) {
 }
 
 void ItemSampler::draw(std::span<SampledItem> items) {
-  const std::optional<int64_t> end = tokenizer_.end_of_text();
-  RowsToGenerate request{.prompt = prompt_ids_, .never_first = prompt_.empty() ? end : std::nullopt};
+  RowsToGenerate request{.prompt = prompt_ids_,
+                         .never_first = prompt_.empty() ? tokenizer_.end_of_text() : std::nullopt};
   std::vector<TextStream> streams;
   for (SampledItem& item : items) {
     item.whole = false;
     request.seeds.push_back(scrambled(scrambled(options_.seed) + drawn_++));
-    streams.emplace_back(tokenizer_.kind() == Tokenizer::Kind::bytes, options_.stop, nullptr);
+    streams.emplace_back(tokenizer_.encoding_for() == Encoding::bytes, options_.stop, nullptr);
   }
   generate_rows(model_, std::move(request), options_, [&](size_t row, int64_t id) {
-    items[row].whole = id == end || !streams[row].add(tokenizer_.token(id));
+    items[row].whole = tokenizer_.is_end(id) || !streams[row].add(tokenizer_.token(id));
     return !items[row].whole;
   });
   for (size_t row = 0; row < items.size(); ++row) items[row].text = prompt_ + streams[row].finish();

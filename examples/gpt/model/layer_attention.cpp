@@ -6,18 +6,10 @@
 #include <flashgrad/ops/views.h>
 #include <fmt/format.h>
 
+#include <bit>
+
 namespace flashgrad::gpt {
 namespace {
-
-/// At position 0 any memory will do that has the right form. After that it must be what the earlier tokens filled.
-void make_room(Tensor& memory, const Shape& shape, const Tensor& values, int64_t start) {
-  const bool fits = memory.defined() && memory.shape() == shape && memory.device() == values.device();
-  if (start == 0 && !(fits && memory.dtype() == values.dtype())) {
-    memory = empty(shape, like(values));
-  } else if (!fits) {
-    throw Error(fmt::format("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0)));
-  }
-}
 
 Tensor appended(const Tensor& memory, const Tensor& values, int64_t start) {
   Tensor all = narrow(memory, 2, 0, start + values.size(2));
@@ -39,10 +31,26 @@ Tensor AttentionInput::new_v() const { return transpose(narrow(qkv, 2, heads + k
 Tensor AttentionInput::k() const { return with_cached(0, new_k()); }
 Tensor AttentionInput::v() const { return with_cached(1, new_v()); }
 
+/// At position 0 any memory will do that has the right form. After that it must be what the earlier tokens filled.
+void AttentionInput::make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const {
+  const bool has_rank = memory.defined() && memory.dim() == std::ssize(shape);
+  shape[time_dim] = pass_.cache_grows && has_rank ? memory.size(time_dim) : pass_.context;
+  const bool fits = has_rank && memory.shape() == shape && memory.device() == values.device();
+  if (start() > 0 && !fits) {
+    throw Error(fmt::format("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0)));
+  }
+  const int64_t needed = start() + values.size(2);
+  if (fits && needed <= shape[time_dim] && (start() > 0 || memory.dtype() == values.dtype())) return;
+  const auto doubled = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(needed) + 1));
+  shape[time_dim] = pass_.cache_grows ? std::min(doubled, pass_.context) : pass_.context;
+  const Tensor old = std::exchange(memory, empty(shape, like(values)));
+  if (start() > 0) copy_(narrow(memory, time_dim, 0, start()), narrow(old, time_dim, 0, start()));
+}
+
 Tensor AttentionInput::with_cached(int64_t index, const Tensor& values) const {
   if (!decoding()) return values;
   Tensor& both = *pass_.keys_and_values;
-  make_room(both, {2, values.size(0), values.size(1), pass_.context, values.size(3)}, values, start());
+  make_room(both, {2, values.size(0), values.size(1), 0, values.size(3)}, 3, values);
   return appended(select(both, 0, index), values, start());
 }
 
@@ -52,9 +60,7 @@ Tensor AttentionInput::remember(const std::string& name, const Tensor& values) c
                             x.size(1), to_string(values.shape())));
   }
   if (!decoding()) return values;
-  Shape shape = values.shape();
-  shape[2] = pass_.context;
-  make_room(state()[name], shape, values, start());
+  make_room(state()[name], values.shape(), 2, values);
   return appended(state()[name], values, start());
 }
 

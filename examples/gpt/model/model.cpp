@@ -11,8 +11,6 @@ namespace {
 using detail::Block;
 using detail::Residual;
 
-bool has_vocabulary_rows(const std::string& name) { return name == "tokens.weight" || name == "head.weight"; }
-
 /// The block's activations are made again in backward, instead of being kept.
 Residual recomputed(const Block& block, const Residual& input, const detail::LayerPass& pass, double dropout) {
   const auto run = [&block, pass, dropout](const Tensors& tensors) {
@@ -26,8 +24,8 @@ Residual recomputed(const Block& block, const Residual& input, const detail::Lay
 }  // namespace
 
 Tensor Gpt::embed(const Tensor& ids, const detail::LayerPass& pass) const {
-  const Tensor x = tokens_(ids);
-  if (positions_ == nullptr) return rms_norm(x);
+  Tensor x = tokens_(ids);
+  if (positions_ == nullptr) return normalizes_embeddings_ ? rms_norm(x) : x;
   if (pass.positions.defined()) return x + (*positions_)(pass.positions);
   return x + (*positions_)(arange(pass.start, pass.start + ids.size(1), 1, {.device = device()}));
 }
@@ -43,6 +41,10 @@ Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps, const Ten
 
   detail::LayerPass pass{start, config().context};
   if (positions.defined()) pass = detail::LayerPass::packed(config().context, positions);
+  pass.cache_grows = cache_grows_;
+  // A base in bfloat16 may have parameters in float32 beside it.
+  std::optional<Autocast> narrow_products;
+  if (tokens_.weight.dtype() == bfloat16) narrow_products.emplace(bfloat16);
   const double rate = config().dropout;
   Residual x({dropout(embed(ids, pass), rate, training())}, rate);
   for (int64_t layer = 0; layer < config().layers; ++layer) {
@@ -59,8 +61,14 @@ Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps, const Ten
   return x.normalized(norm_);
 }
 
-Tensor Gpt::padded_logits(const Tensor& features) const {
-  return linear(features, head_ != nullptr ? head_->weight : tokens_.weight);
+Tensor Gpt::padded_logits(const Tensor& features) const { return linear(features, output_weight()); }
+
+bool Gpt::has_room_for_logits(int64_t tokens) const {
+  const int64_t logits = tokens * config().vocabulary;
+  if (config().vocabulary <= detail::largest_small_vocabulary || logits <= 1 << 25) return true;
+  if (!grad_enabled()) return logits <= 1 << 27;
+  // In float32 they may take an eighth of the memory.
+  return !checkpoint_activations_ && 32 * logits <= device_info(device()).memory_bytes;
 }
 
 Tensor Gpt::operator()(const Tensor& ids, KvCache* cache) const {
@@ -76,8 +84,10 @@ Tensor Gpt::loss(const Tensor& ids, const Tensor& targets, Reduction reduction) 
 }
 
 Tensor Gpt::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions, Reduction reduction) const {
-  return cross_entropy(padded_logits(features(ids, nullptr, nullptr, positions)), targets,
-                       {.reduction = reduction, .classes = config().vocabulary});
+  const Tensor x = features(ids, nullptr, nullptr, positions);
+  const CrossEntropyOptions options{.reduction = reduction, .classes = config().vocabulary};
+  if (has_room_for_logits(ids.numel())) return cross_entropy(padded_logits(x), targets, options);
+  return linear_cross_entropy(x, output_weight(), targets, options);
 }
 
 bool Gpt::packs_items() const { return detail::attention_keeps_items_apart(config()); }
@@ -90,7 +100,8 @@ Tensors Gpt::attention_weights(const Tensor& ids) const {
 }
 
 AttentionKernel Gpt::attention_kernel(DType dtype) const {
-  const Tensor q = empty({1, config().heads, config().context, config().head_size()}, {dtype, device()});
+  const Tensor q =
+      empty({1, config().heads, std::min<int64_t>(config().context, 4096), config().head_size()}, {dtype, device()});
   const Tensor k = narrow(q, 1, 0, config().key_heads());
   return flashgrad::attention_kernel(q, k, k, blocks_[0].attention_options());
 }
@@ -107,7 +118,7 @@ Role Gpt::role(const Tensor& parameter) const {
   for (const Block& block : blocks_) {
     if (const std::optional<Role> found = block.role(parameter)) return *found;
   }
-  return {parameter.dim() == 2 ? Role::embedding : Role::other};
+  return {parameter.dim() == 2 && config().lora == 0 ? Role::embedding : Role::other};
 }
 
 void Gpt::check_input(const Tensor& ids, const KvCache* cache) const {
@@ -124,69 +135,6 @@ void Gpt::check_input(const Tensor& ids, const KvCache* cache) const {
   if (cached != 0 && std::ssize(cache->layers) != config().layers) {
     throw Error("Gpt: the cache was filled by another model");
   }
-}
-
-Gpt::Gpt(Unfilled, const ModelConfig& config, const detail::Parts& parts, Device device)
-    : LanguageModel(config),
-      tokens_(add("tokens", nn::Embedding(padded_vocabulary(config.vocabulary), config.width))),
-      positions_(parts.rotary ? nullptr : &add("positions", nn::Embedding(config.context, config.width))),
-      blocks_(add("blocks",
-                  nn::ModuleList<Block>(config.layers, [&](int64_t layer) { return Block(config, parts, layer); }))),
-      norm_(static_cast<nn::Norm&>(add_owned("norm", parts.make_norm()))),
-      head_(parts.tied ? nullptr : &add("head", nn::Linear(config.width, tokens_.weight.size(0), {.bias = false}))),
-      tokens_role_(parts.tokens_role) {
-  to(device);
-  nn::init::zeros_(tokens_.weight);
-  if (head_ != nullptr) nn::init::zeros_(head_->weight);
-}
-
-Gpt::Gpt(const ModelConfig& config, Device device) : Gpt(Unfilled{}, config, detail::parts_of(config), device) {
-  const double deviation = detail::parts_of(config).embedding_deviation;
-  nn::init::normal_(Gpt::weights().at("tokens.weight"), 0, deviation);
-  if (positions_ != nullptr) nn::init::normal_(positions_->weight, 0, deviation);
-  for (const Block& block : blocks_) block.draw_weights();
-}
-
-Gpt::Gpt(const ModelConfig& config, const StateDict& weights, Device device)
-    : Gpt(Unfilled{}, config, detail::parts_of(config), device) {
-  const auto tokens = weights.find("tokens.weight");
-  if (tokens != weights.end() && tokens->second.dtype() == float64) to(float64);
-  Gpt::load_weights(weights);
-}
-
-StateDict Gpt::weights() const {
-  StateDict weights = state_dict();
-  for (auto& [name, weight] : weights) {
-    if (has_vocabulary_rows(name)) weight = narrow(detach(weight), 0, 0, config().vocabulary);
-  }
-  return weights;
-}
-
-void Gpt::load_weights(const StateDict& weights) {
-  const NoGrad no_grad;
-  StateDict padded = weights;
-  const int64_t padding = tokens_.weight.size(0) - config().vocabulary;
-  for (auto& [name, weight] : padded) {
-    if (!has_vocabulary_rows(name)) continue;
-    if (weight.shape() != Shape{config().vocabulary, config().width}) {
-      throw Error(fmt::format("Gpt: {} must be [{}, {}], not {}", name, config().vocabulary, config().width,
-                              to_string(weight.shape())));
-    }
-    weight = pad(weight, {0, 0, 0, padding});
-  }
-  load_state_dict(padded);
-}
-
-StateDict Gpt::weights_for(const ModelConfig& tuned) const {
-  StateDict kept = weights();
-  if (tuned.attention == config().attention) return kept;
-  std::erase_if(kept, [](const auto& weight) { return weight.first.find(".attention.") != std::string::npos; });
-  return kept;
-}
-
-int64_t padded_vocabulary(int64_t vocabulary) {
-  const int64_t multiple = vocabulary > 1024 ? 64 : 8;
-  return (vocabulary + multiple - 1) / multiple * multiple;
 }
 
 }  // namespace flashgrad::gpt

@@ -11,7 +11,7 @@
 namespace flashgrad::gpt {
 namespace {
 
-constexpr std::array built_in_architectures = {Architecture::gpt2, Architecture::modern};
+constexpr std::array built_in_architectures = {Architecture::gpt2, Architecture::modern, Architecture::llama};
 
 std::map<std::string, ModelKind>& registered_models() {
   static std::map<std::string, ModelKind> kinds;
@@ -67,6 +67,31 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, const State
   };
   if (std::ranges::any_of(model->named_parameters(), is_wide)) model->to(float64);
   model->load_weights(weights);
+  return model;
+}
+
+std::unique_ptr<LanguageModel> detail::make_tuned_model(const ModelConfig& config, const LanguageModel& source,
+                                                        Device device, bool keep_bfloat16) {
+  StateDict given = source.weights_for(config);
+  const ModelConfig& old = source.config();
+  const bool keeps_shapes = config.vocabulary == old.vocabulary &&
+                            (config.architecture != Architecture::gpt2 || config.context == old.context);
+  if (config.architecture != Architecture::registered && keeps_shapes) {
+    return std::make_unique<Gpt>(GptLoader::adopt(config, std::move(given), device, keep_bfloat16, true));
+  }
+  std::unique_ptr<LanguageModel> model = make_model(config, device);
+  const NoGrad no_grad;
+  const StateDict weights = model->weights();
+  for (auto& [name, from] : given) {
+    if (!weights.contains(name)) continue;
+    Tensor to = weights.at(name);
+    for (int dim = 0; dim < to.dim(); ++dim) {
+      const int64_t shared = std::min(from.size(dim), to.size(dim));
+      from = narrow(from, dim, 0, shared);
+      to = narrow(to, dim, 0, shared);
+    }
+    copy_(to, from);
+  }
   return model;
 }
 

@@ -62,9 +62,9 @@ std::vector<int64_t> generate_ids(const LanguageModel& model, std::vector<int64_
 
 std::string generate(const LanguageModel& model, const Tokenizer& tokenizer, std::string_view prompt,
                      const SampleOptions& options, const TextSink& sink) {
-  detail::TextStream stream(tokenizer.kind() == Tokenizer::Kind::bytes, options.stop, sink);
+  detail::TextStream stream(tokenizer.encoding_for() == Encoding::bytes, options.stop, sink);
   generate_ids(model, detail::prompt_ids(model, tokenizer, prompt), options,
-               [&](int64_t id) { return id != tokenizer.end_of_text() && stream.add(tokenizer.token(id)); });
+               [&](int64_t id) { return !tokenizer.is_end(id) && stream.add(tokenizer.token(id)); });
   return stream.finish();
 }
 

@@ -29,6 +29,10 @@ std::optional<double> mean_speed(const Group& group) {
   return speeds.empty() ? std::nullopt : std::optional(mean_of(speeds));
 }
 
+std::string unit_of(const StoredRun& run) {
+  return run.in_bits_per_byte ? "bits a byte" : std::string("nats a ") + run.info.tokenizer.unit();
+}
+
 std::string describe_interval(const Interval& interval) {
   return fmt::format("{:+.4f} to {:+.4f}", interval.low, interval.high);
 }
@@ -125,6 +129,8 @@ Rows Comparison::group_rows() const {
 
 std::vector<std::string> Comparison::findings() const {
   std::vector<std::string> sentences;
+  if (runs_[0].in_bits_per_byte)
+    sentences.emplace_back("The runs' tokenizers differ, so all losses are in bits a byte.");
   for (size_t i = 1; i < groups_.size(); ++i) sentences.push_back(finding(groups_[i], groups_[0]));
   for (const Group& group : groups_) {
     for (const StoredRun* run : group.runs) {
@@ -170,7 +176,7 @@ std::string Comparison::json() const {
                       {"paired", group.paired},
                       {"verdict", name(group.verdict)}});
   }
-  return Json{{"groups", groups}}.dump(-1, ' ', true, Json::error_handler_t::replace);
+  return Json{{"groups", groups}, {"unit", unit_of(runs_[0])}}.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
 std::string Comparison::caveat() const {
@@ -197,8 +203,7 @@ void Comparison::write_page(const std::filesystem::path& file) const {
   }
   body += section("Curves", "", comparison_curves(groups_)) +
           section("Runs", "With the settings in which they differ.", html_table(run_rows()));
-  write_html(file, "Runs compared",
-             fmt::format("Losses are in nats a {}; lower is better.", runs_[0].info.tokenizer.unit()), body);
+  write_html(file, "Runs compared", fmt::format("Losses are in {}; lower is better.", unit_of(runs_[0])), body);
 }
 
 }  // namespace flashgrad::gpt

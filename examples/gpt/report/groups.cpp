@@ -116,6 +116,37 @@ void label(std::vector<Group>& groups) {
   if (groups.size() == 1) groups[0].label = "all";
 }
 
+bool have_same_tokens(const Tokenizer& a, const Tokenizer& b) {
+  if (a.kind() != b.kind()) return false;
+  return a.kind() != Tokenizer::Kind::bpe || a.bpe_vocabulary()->merges == b.bpe_vocabulary()->merges;
+}
+
+/// What turns the run's losses into bits a byte. Runs of format 1 do not say.
+std::optional<double> bits_per_byte_factor(const StoredRun& run) {
+  std::optional<double> factor;
+  for (const Metric& metric : run.metrics) {
+    if (metric.val_loss > 0 && metric.val_bits_per_byte) factor = *metric.val_bits_per_byte / *metric.val_loss;
+  }
+  return factor;
+}
+
+void convert_if_tokens_differ(std::vector<StoredRun>& runs) {
+  const auto differs = [&](const StoredRun& run) {
+    return !have_same_tokens(run.info.tokenizer, runs[0].info.tokenizer);
+  };
+  const auto can_convert = [](const StoredRun& run) { return bits_per_byte_factor(run).has_value(); };
+  if (std::ranges::none_of(runs, differs) || !std::ranges::all_of(runs, can_convert)) return;
+  for (StoredRun& run : runs) {
+    const double factor = bits_per_byte_factor(run).value_or(1);
+    for (Metric& metric : run.metrics) {
+      metric.train_loss *= factor;
+      if (metric.val_loss) *metric.val_loss *= factor;
+    }
+    run.results = Results(run.metrics);
+    run.in_bits_per_byte = true;
+  }
+}
+
 }  // namespace
 
 StoredRun::StoredRun(const fs::path& folder) : name(folder.string()), results(metrics) {
@@ -138,11 +169,12 @@ std::vector<StoredRun> read_runs(const std::vector<fs::path>& folders) {
     }
   }
   if (runs.empty()) throw Error("there are no runs to compare");
+  convert_if_tokens_differ(runs);
   return runs;
 }
 
 std::string difference_in_data(const StoredRun& run, const StoredRun& other) {
-  if (run.info.tokenizer.kind() != other.info.tokenizer.kind()) return "kinds of token";
+  if (!run.in_bits_per_byte && !have_same_tokens(run.info.tokenizer, other.info.tokenizer)) return "kinds of token";
   if (run.info.progress.text_digest != other.info.progress.text_digest) return "texts";
   const Settings& settings = run.info.settings;
   const bool is_split = settings.val_data.empty() && settings.items == "none";

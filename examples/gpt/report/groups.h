@@ -17,9 +17,11 @@ struct StoredRun {
   std::vector<Metric> metrics;
   Results results;
   bool finished = false;
+  bool in_bits_per_byte = false;  ///< its losses, instead of nats a token
 };
 
-/// A sweep's folder stands for its runs, and a folder that is named twice counts once.
+/// A sweep's folder stands for its runs, and a folder that is named twice counts once. If the runs' tokenizers differ,
+/// their losses become bits a byte.
 std::vector<StoredRun> read_runs(const std::vector<std::filesystem::path>& folders);
 
 /// Empty, or what keeps two runs' losses from being set against each other, as in "texts".

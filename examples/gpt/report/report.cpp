@@ -64,6 +64,7 @@ std::string samples_section(const std::vector<Metric>& metrics) {
   for (size_t i = 0; i < count; ++i) {
     const Metric& metric = *sampled[i * (sampled.size() - 1) / std::max<size_t>(count - 1, 1)];
     std::string loss = metric.val_loss ? fmt::format("validation loss {:.4f}", *metric.val_loss) : "";
+    if (metric.val_bits_per_byte) loss += fmt::format(" ({:.3f} bits a byte)", *metric.val_bits_per_byte);
     if (metric.sampled_items > 0) loss += ", " + copied_share(metric) + " copies";
     // A browser drops the line end that follows <pre>, so the sample keeps its own.
     cards += fmt::format("<div class='card'><h3>Step {} <small>{}</small></h3><pre dir='auto'>\n{}</pre></div>\n",
@@ -99,6 +100,7 @@ std::string detail::describe_model(const ModelConfig& m) {
     text += fmt::format(", heads {}", m.heads);
     if (m.key_heads() != m.heads) text += fmt::format(", kv-heads {}", m.kv_heads);
     text += fmt::format(", {} attention", m.attention);
+    if (m.lora > 0) text += fmt::format(", frozen but for LoRA of rank {}", m.lora);
   }
   for (const SettingDescription& own : describe_own_settings(m)) text += fmt::format(", {} {}", own.name, own.value);
   return text;

@@ -153,11 +153,17 @@ void check_size(const ModelConfig& config, const StateDict& weights) {
 /// Gives `build` the stored weights, once they are known to suit the configuration.
 template <class Build>
 auto build_stored(const fs::path& file, const ModelConfig& config, Build build) {
-  const Safetensors stored = read_section(file, model_section, cpu);
+  Safetensors stored = read_section(file, model_section, cpu);
   return naming(file, [&] {
     check_code(config, stored.metadata);
     check_size(config, stored.tensors);
-    return build(stored.tensors);
+    return build(std::move(stored.tensors));
+  });
+}
+
+Gpt read_gpt(const fs::path& file, const ModelConfig& config, Device device, bool keep_bfloat16) {
+  return build_stored(file, config, [&](StateDict weights) {
+    return detail::GptLoader::adopt(config, std::move(weights), device, keep_bfloat16);
   });
 }
 
@@ -196,10 +202,13 @@ int64_t detail::count_stored_weights(const fs::path& file) {
 }
 
 Gpt read_model(const fs::path& file, const ModelConfig& config, Device device) {
-  return build_stored(file, config, [&](const StateDict& weights) { return Gpt(config, weights, device); });
+  return read_gpt(file, config, device, false);
 }
 
-std::unique_ptr<LanguageModel> read_any_model(const fs::path& file, const ModelConfig& config, Device device) {
+std::unique_ptr<LanguageModel> read_any_model(const fs::path& file, const ModelConfig& config, Device device,
+                                              bool keep_bfloat16) {
+  if (config.architecture != Architecture::registered)
+    return std::make_unique<Gpt>(read_gpt(file, config, device, keep_bfloat16));
   return build_stored(file, config, [&](const StateDict& weights) { return make_model(config, weights, device); });
 }
 
@@ -213,22 +222,23 @@ Tensor detail::read_item_hashes(const fs::path& file) {
 }
 
 LoadedModel load_model(const fs::path& path, const LoadModelOptions& options) {
-  if (is_hugging_face_folder(path)) return load_hugging_face(path, options.device);
+  if (is_hugging_face_folder(path)) return detail::read_hugging_face(path, options);
   const fs::path file = find_checkpoint(path, options.checkpoint);
   const CheckpointInfo info = read_checkpoint_info(file);
-  Gpt model = read_model(file, info.settings.model, options.device);
+  Gpt model = read_gpt(file, info.settings.model, options.device, options.keep_bfloat16);
   model.eval();
   return {std::move(model), info.tokenizer, info.settings, info.progress, file};
 }
 
 LoadedAnyModel load_any_model(const fs::path& path, const LoadModelOptions& options) {
   if (is_hugging_face_folder(path)) {
-    LoadedModel gpt2 = load_hugging_face(path, options.device);
-    return {std::make_unique<Gpt>(std::move(gpt2.model)), gpt2.tokenizer, gpt2.settings, gpt2.progress, gpt2.path};
+    LoadedModel ours = load_model(path, options);
+    return {std::make_unique<Gpt>(std::move(ours.model)), ours.tokenizer, ours.settings, ours.progress, ours.path};
   }
   const fs::path file = find_checkpoint(path, options.checkpoint);
   const CheckpointInfo info = read_checkpoint_info(file);
-  std::unique_ptr<LanguageModel> model = read_any_model(file, info.settings.model, options.device);
+  std::unique_ptr<LanguageModel> model =
+      read_any_model(file, info.settings.model, options.device, options.keep_bfloat16);
   model->eval();
   return {std::move(model), info.tokenizer, info.settings, info.progress, file};
 }

@@ -15,8 +15,15 @@ uLong extend_crc(uLong crc, std::span<const T> values) {
 
 template <class T>
 uLong extend_crc_as(uLong crc, const Tensor& tensor) {
-  const Tensor on_host = contiguous(to(to(tensor, cpu), flashgrad::detail::dtype_of<T>()));
-  return extend_crc(crc, on_host.span<const T>());
+  // In pieces, so that a large tensor of another dtype is never held twice.
+  constexpr int64_t piece = 1 << 20;
+  const Tensor all = reshape(tensor, {tensor.numel()});
+  for (int64_t first = 0; first < all.numel(); first += piece) {
+    const Tensor on_host =
+        contiguous(to(to(slice(all, 0, first, first + piece), cpu), flashgrad::detail::dtype_of<T>()));
+    crc = extend_crc(crc, on_host.span<const T>());
+  }
+  return crc;
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ Metric parse_line(const std::string& line) {
   metric.sampled_items = json.value("sampled_items", int64_t{0});
   metric.copied_items = json.value("copied_items", int64_t{0});
   if (json.contains("longest_copy")) metric.longest_copy = json.at("longest_copy").get<int64_t>();
+  if (json.contains("val_bits_per_byte")) metric.val_bits_per_byte = json.at("val_bits_per_byte").get<double>();
   return metric;
 }
 
@@ -35,6 +36,7 @@ std::string to_json_line(const Metric& metric) {
       fmt::format(R"({{"step":{},"train_loss":{},"lr":{},"step_ms":{:.4f},"tokens_per_s":{:.0f},"elapsed_s":{:.4f})",
                   metric.step, metric.train_loss, metric.lr, metric.step_ms, metric.tokens_per_s, metric.elapsed_s);
   if (metric.val_loss) line += fmt::format(R"(,"val_loss":{})", *metric.val_loss);
+  if (metric.val_bits_per_byte) line += fmt::format(R"(,"val_bits_per_byte":{})", *metric.val_bits_per_byte);
   if (metric.val_windows > 0) line += fmt::format(R"(,"val_windows":{})", metric.val_windows);
   if (metric.sampled_items > 0) {
     line += fmt::format(R"(,"sampled_items":{},"copied_items":{})", metric.sampled_items, metric.copied_items);

@@ -1,8 +1,6 @@
 #include "byte_pairs.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
 #include <fmt/format.h>
-#include <pcre2.h>
 
 #include <algorithm>
 #include <queue>
@@ -13,29 +11,8 @@ namespace flashgrad::gpt::detail {
 
 namespace {
 
-/// GPT-2's rule for words. White space is spelled out because PCRE2's \s also takes U+180E, which Unicode's does not.
-/// Runs are cut at PCRE2's largest count, so that a text with no spaces still takes linear time and little memory.
-constexpr const char* word_rule = R"('s|'t|'re|'ve|'m|'ll|'d)"
-                                  R"(| ?\p{L}{1,65535}| ?\p{N}{1,65535}| ?[^\t-\r\x{85}\p{Z}\p{L}\p{N}]{1,65535})"
-                                  R"(|[\t-\r\x{85}\p{Z}]{1,65535}(?![^\t-\r\x{85}\p{Z}])|[\t-\r\x{85}\p{Z}])";
-
 constexpr size_t max_remembered_words = 1 << 17;
 constexpr size_t max_remembered_word_bytes = 32;
-
-uint64_t pair_key(int32_t left, int32_t right) {
-  return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
-}
-
-/// A rule that matches any of `tokens`, the longest first.
-std::string rule_for_any(std::vector<std::string> tokens) {
-  std::sort(tokens.begin(), tokens.end(), [](const auto& a, const auto& b) { return a.size() > b.size(); });
-  std::string rule;
-  for (const std::string& token : tokens) {
-    if (!rule.empty()) rule += '|';
-    for (const char32_t character : from_utf8(token)) rule += fmt::format("\\x{{{:x}}}", uint32_t{character});
-  }
-  return rule;
-}
 
 }  // namespace
 
@@ -45,62 +22,11 @@ std::string spell_byte(unsigned char byte) {
   return to_utf8(std::u32string(1, static_cast<char32_t>(character)));
 }
 
-/// A compiled regular expression, for valid UTF-8.
-class BytePairs::Pattern {
- public:
-  explicit Pattern(const std::string& rule) : code_(compile(rule), pcre2_code_free) {
-    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where this fails, matching is only slower
-  }
-
-  /// The first match, or the empty text at the end.
-  std::string_view find(std::string_view text) const {
-    thread_local const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-        pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0,
-                                   PCRE2_NO_UTF_CHECK, match.get(), nullptr);
-    if (status == PCRE2_ERROR_NOMATCH) return text.substr(text.size());
-    if (status < 0) throw Error(fmt::format("BPE: cutting the text into words failed with PCRE2 error {}", status));
-    const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(match.get());
-    return text.substr(ends[0], ends[1] - ends[0]);
-  }
-
- private:
-  static pcre2_code* compile(const std::string& rule) {
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    pcre2_code* code =
-        pcre2_compile(reinterpret_cast<PCRE2_SPTR>(rule.data()), rule.size(), PCRE2_UTF, &error, &offset, nullptr);
-    if (code == nullptr) throw Error(fmt::format("BPE: a splitting rule fails with PCRE2 error {}", error));
-    return code;
-  }
-
-  std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code_;
-};
-
 void BytePairs::Stream::add(std::string_view bytes, bool last, std::vector<int32_t>& ids) {
-  pending_ += bytes;
-  const size_t unsettled = last ? 0 : pairs_.lookahead_;
-  if (pending_.size() > unsettled) pending_.erase(0, consume(pending_.size() - unsettled, ids));
-}
-
-/// Takes the words and added tokens that lie within the first `limit` bytes. Returns how many bytes those are.
-size_t BytePairs::Stream::consume(size_t limit, std::vector<int32_t>& ids) {
-  size_t used = 0;
-  while (used < limit) {
-    const std::string_view rest = std::string_view(pending_).substr(used);
-    const std::string_view added = pairs_.added_ ? pairs_.added_->find(rest) : rest.substr(rest.size());
-    for (std::string_view plain = rest.substr(0, added.data() - rest.data()); !plain.empty();) {
-      const std::string_view word = pairs_.words_->find(plain);
-      if (used + word.size() > limit) return used;
-      std::ranges::copy(ids_of(word), std::back_inserter(ids));
-      plain.remove_prefix(word.size());
-      used += word.size();
-    }
-    if (added.empty() || used + added.size() > limit) break;
-    ids.push_back(pairs_.added_ids_.at(std::string(added)));
-    used += added.size();
-  }
-  return used;
+  words_.add(bytes, last, [&](std::string_view word, bool is_added) {
+    if (is_added) return ids.push_back(pairs_.added_ids_.at(std::string(word)));
+    std::ranges::copy(ids_of(word), std::back_inserter(ids));
+  });
 }
 
 const std::vector<int32_t>& BytePairs::Stream::ids_of(std::string_view word) {
@@ -111,8 +37,7 @@ const std::vector<int32_t>& BytePairs::Stream::ids_of(std::string_view word) {
   return ids;
 }
 
-BytePairs::BytePairs(BpeVocabulary vocabulary)
-    : vocabulary_(std::move(vocabulary)), words_(std::make_unique<Pattern>(word_rule)) {
+BytePairs::BytePairs(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabulary)), rules_(vocabulary_) {
   std::unordered_map<std::string_view, int32_t> ids;
   for (size_t id = 0; id < vocabulary_.tokens.size(); ++id) ids.emplace(vocabulary_.tokens[id], id);
   const auto id_of = [&](std::string_view token) {
@@ -123,7 +48,7 @@ BytePairs::BytePairs(BpeVocabulary vocabulary)
 
   std::unordered_map<char32_t, char> bytes;
   for (int byte = 0; byte < 256; ++byte) {
-    byte_ids_[byte] = id_of(spell_byte(byte));
+    byte_ids_[byte] = ids.contains(spell_byte(byte)) ? id_of(spell_byte(byte)) : -1;
     bytes[next_utf8(spell_byte(byte)).character] = static_cast<char>(byte);
   }
   for (const std::string& spelling : vocabulary_.tokens) {
@@ -144,15 +69,17 @@ BytePairs::BytePairs(BpeVocabulary vocabulary)
   }
 
   for (const std::string& token : vocabulary_.added) {
-    if (token.empty() || repair_utf8(token) != token) throw Error("an added BPE token is empty or is not UTF-8");
     added_ids_[token] = id_of(token);
     tokens_[id_of(token)] = token;
-    lookahead_ = std::max(lookahead_, token.size() + 4);
   }
-  if (!added_ids_.empty()) added_ = std::make_unique<Pattern>(rule_for_any(vocabulary_.added));
-}
+  for (size_t id = 0; vocabulary_.whole_words && id < tokens_.size(); ++id) word_ids_.emplace(tokens_[id], id);
 
-BytePairs::~BytePairs() = default;
+  std::vector<int64_t> named = vocabulary_.ends;
+  named.insert(named.end(), {vocabulary_.first.value_or(0), vocabulary_.last.value_or(0)});
+  for (const int64_t id : named) {
+    if (id < 0 || id >= std::ssize(tokens_)) throw Error(fmt::format("the BPE vocabulary lacks the token {}", id));
+  }
+}
 
 std::optional<int64_t> BytePairs::added_id(const std::string& token) const {
   const auto found = added_ids_.find(token);
@@ -161,15 +88,22 @@ std::optional<int64_t> BytePairs::added_id(const std::string& token) const {
 }
 
 std::vector<int32_t> BytePairs::encode_word(std::string_view word) const {
+  if (const auto whole = word_ids_.find(word); whole != word_ids_.end()) return {whole->second};
+
   // A linked list, in which a merge keeps the left part and drops the right one.
   struct Part {
     int32_t id;
     int previous;
     int next;
   };
-  const int size = static_cast<int>(word.size());
-  std::vector<Part> parts(size);
-  for (int i = 0; i < size; ++i) parts[i] = {byte_ids_[static_cast<unsigned char>(word[i])], i - 1, i + 1};
+  int size = 0;
+  std::vector<Part> parts;
+  parts.reserve(word.size());
+  for (const unsigned char byte : word) {
+    if (byte_ids_[byte] < 0) continue;
+    parts.push_back({byte_ids_[byte], size - 1, size + 1});
+    ++size;
+  }
 
   const auto merge_at = [&](int left) -> const Merge* {
     if (left < 0 || parts[left].next == size) return nullptr;

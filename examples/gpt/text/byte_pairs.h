@@ -1,23 +1,24 @@
-// GPT-2's byte-level byte-pair encoding: cut the text into words, spell each in bytes, then merge neighbours by rank.
+// Byte-level byte-pair encoding: cut the text into words, spell each in bytes, then merge neighbours by rank.
 #pragma once
 
 #include <array>
 #include <optional>
 #include <unordered_map>
 
-#include "../tokenizer.h"
+#include "words.h"
 
 namespace flashgrad::gpt::detail {
 
 /// How GPT-2's files write a byte: as itself if it is printable, and otherwise as a character from U+0100 on.
 std::string spell_byte(unsigned char byte);
 
+inline uint64_t pair_key(int32_t left, int32_t right) {
+  return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
+}
+
 class BytePairs {
  public:
   explicit BytePairs(BpeVocabulary vocabulary);
-  ~BytePairs();
-  BytePairs(const BytePairs&) = delete;
-  BytePairs& operator=(const BytePairs&) = delete;
 
   const BpeVocabulary& vocabulary() const { return vocabulary_; }
   /// Each token's bytes, by id.
@@ -27,24 +28,21 @@ class BytePairs {
   /// One pass over a text.
   class Stream {
    public:
-    explicit Stream(const BytePairs& pairs) : pairs_(pairs) {}
+    explicit Stream(const BytePairs& pairs) : pairs_(pairs), words_(pairs.rules_) {}
 
-    /// Appends the ids that are settled by these bytes, which are whole characters. After the last, a new text begins.
+    /// Appends the ids that are settled by these bytes. After the last, a new text begins.
     void add(std::string_view bytes, bool last, std::vector<int32_t>& ids);
 
    private:
-    size_t consume(size_t limit, std::vector<int32_t>& ids);
     const std::vector<int32_t>& ids_of(std::string_view word);
 
     const BytePairs& pairs_;
-    std::string pending_;
+    WordStream words_;
     std::unordered_map<std::string, std::vector<int32_t>> remembered_;
     std::vector<int32_t> long_word_;
   };
 
  private:
-  class Pattern;
-
   struct Merge {
     int32_t rank;
     int32_t result;
@@ -53,13 +51,12 @@ class BytePairs {
   std::vector<int32_t> encode_word(std::string_view word) const;
 
   BpeVocabulary vocabulary_;
+  WordRules rules_;
   std::vector<std::string> tokens_;
-  std::array<int32_t, 256> byte_ids_{};
+  std::array<int32_t, 256> byte_ids_{};  ///< -1 for a byte that has no token, which is dropped as transformers does
   std::unordered_map<uint64_t, Merge> merges_;  ///< by the two ids, side by side
   std::unordered_map<std::string, int32_t> added_ids_;
-  std::unique_ptr<Pattern> words_;
-  std::unique_ptr<Pattern> added_;  ///< null if there are no added tokens
-  size_t lookahead_ = 4;            ///< how many bytes after a word may still change where it ends
+  std::unordered_map<std::string_view, int32_t> word_ids_;  ///< by their bytes, under `whole_words`
 };
 
 }  // namespace flashgrad::gpt::detail

@@ -14,9 +14,9 @@ constexpr std::u32string_view white_space = U" \t\n\v\f\r";
 
 bool is_blank(std::u32string_view text) { return text.find_first_not_of(white_space) == std::u32string_view::npos; }
 
-/// From the first line that is not blank to the end of the last, without its line end.
+/// From the first line that is not blank to the last character that shows.
 std::u32string_view without_blank_ends(std::u32string_view text) {
-  text = text.substr(0, text.find(U'\n', text.find_last_not_of(white_space)));
+  text = text.substr(0, text.find_last_not_of(white_space) + 1);
   return text.substr(text.rfind(U'\n', text.find_first_not_of(white_space)) + 1);
 }
 

@@ -63,19 +63,25 @@ class TokenEncoder {
 namespace {
 
 int64_t most_tokens(const Tokenizer& tokenizer, const Text& text) {
-  if (tokenizer.kind() == Tokenizer::Kind::characters || text.is_bytes()) return text.size();
+  if (tokenizer.kind() == Tokenizer::Kind::characters) return text.size();
   int64_t bytes = 0;
-  for (const auto& [character, count] : text.counts()) bytes += count * std::ssize(to_utf8({&character, 1}));
-  return bytes;
+  for (const auto& [character, count] : text.counts())
+    bytes += count * std::ssize(bytes_of({&character, 1}, text.is_bytes()));
+  const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
+  // NFC makes a text at most three times as long.
+  return bpe == nullptr ? bytes : bytes * ((bpe->nfc ? 3 : 1) + (bpe->prefix_space ? 1 : 0)) + 2;
 }
 
 /// Memory that stays unwritten is never taken from the system.
 template <class Id>
-EncodedParts collect(const Tensor& memory, TokenEncoder& encoder, const Text& text, const std::vector<int64_t>& cuts) {
+EncodedParts collect(const Tensor& memory, TokenEncoder& encoder, const BpeVocabulary* bpe, const Text& text,
+                     const std::vector<int64_t>& cuts) {
   const std::span<Id> room = memory.span<Id>();
   std::vector<int64_t> bounds = {0};
   bounds.reserve(text.item_count() + 1);
   int64_t size = 0;
+  const bool is_framed = bpe != nullptr && text.item_count() == 0;
+  if (is_framed && bpe->first) room[size++] = static_cast<Id>(*bpe->first);
   for_each_part(text, cuts, [&](std::u32string_view characters, bool ends_part) {
     const std::span<const int32_t> ids = encoder.ids_of(characters, ends_part);
     if (std::ssize(ids) > std::ssize(room) - size) throw Error("the text changed while it was being read");
@@ -83,6 +89,10 @@ EncodedParts collect(const Tensor& memory, TokenEncoder& encoder, const Text& te
     size += std::ssize(ids);
     if (ends_part) bounds.push_back(size);
   });
+  if (is_framed && bpe->last) {
+    room[size] = static_cast<Id>(*bpe->last);
+    bounds.back() = ++size;
+  }
   return {size == memory.numel() ? memory : narrow(memory, 0, 0, size), std::move(bounds)};
 }
 
@@ -110,9 +120,11 @@ EncodedParts encode_parts(const Tokenizer& tokenizer, const Text& text, const st
   }
   TokenEncoder encoder(tokenizer, text, options);
   const auto memory = [&](DType dtype) { return empty({most_tokens(tokenizer, text)}, {.dtype = dtype}); };
-  if (tokenizer.size() <= 1 << 8) return collect<uint8_t>(memory(uint8), encoder, text, cuts);
-  if (tokenizer.size() <= 1 << 16) return collect<uint16_t>(memory(uint16), encoder, text, cuts);
-  return collect<int32_t>(memory(int32), encoder, text, cuts);
+  if (tokenizer.size() <= 1 << 8)
+    return collect<uint8_t>(memory(uint8), encoder, tokenizer.bpe_vocabulary(), text, cuts);
+  if (tokenizer.size() <= 1 << 16)
+    return collect<uint16_t>(memory(uint16), encoder, tokenizer.bpe_vocabulary(), text, cuts);
+  return collect<int32_t>(memory(int32), encoder, tokenizer.bpe_vocabulary(), text, cuts);
 }
 
 std::optional<int64_t> find_token(const Tokenizer& tokenizer, std::string_view text) {

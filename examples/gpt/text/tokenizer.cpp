@@ -38,6 +38,23 @@ std::u32string characters_of(const std::vector<std::string>& tokens, int64_t end
   return characters;
 }
 
+/// With its name in a checkpoint.
+template <class Vocabulary, class Visit>
+void for_each_field(Vocabulary& bpe, Visit visit) {
+  visit("tokens", bpe.tokens);
+  visit("merges", bpe.merges);
+  visit("added", bpe.added);
+  visit("splits", bpe.splits);
+  visit("prefix_space", bpe.prefix_space);
+  visit("nfc", bpe.nfc);
+  visit("whole_words", bpe.whole_words);
+  visit("of_bytes", bpe.of_bytes);
+  visit("first", bpe.first);
+  visit("last", bpe.last);
+  visit("ends", bpe.ends);
+  visit("files", bpe.files);
+}
+
 std::string describe_character(char32_t character) {
   std::string number = fmt::format("U+{:04X}", uint32_t{character});
   if (character == '\n') return "a line end (" + number + ")";
@@ -78,14 +95,22 @@ Tokenizer::Tokenizer(std::u32string characters) : kind_(Kind::characters) {
 Tokenizer::Tokenizer(BpeVocabulary vocabulary)
     : kind_(Kind::bpe), pairs_(std::make_shared<const detail::BytePairs>(std::move(vocabulary))) {
   tokens_ = {pairs_, &pairs_->tokens()};
-  end_ = pairs_->added_id(detail::end_of_text_name);
+  const std::vector<int64_t>& ends = pairs_->vocabulary().ends;
+  end_ = ends.empty() ? pairs_->added_id(detail::end_of_text_name) : ends[0];
 }
 
 std::string Tokenizer::serialize() const {
   Json json = {{"kind", "bytes"}};
   if (kind_ == Kind::characters) json = {{"kind", "characters"}, {"tokens", *tokens_}};
   if (const BpeVocabulary* bpe = bpe_vocabulary()) {
-    json = {{"kind", "bpe"}, {"tokens", bpe->tokens}, {"merges", bpe->merges}, {"added", bpe->added}};
+    json = {{"kind", "bpe"}};
+    for_each_field(*bpe, [&](const char* name, const auto& value) {
+      if constexpr (requires { value.has_value(); }) {
+        if (value) json[name] = *value;
+      } else {
+        json[name] = value;
+      }
+    });
   }
   if (end_) json["end"] = *end_;
   if (is_for_items_) json["items"] = true;
@@ -94,14 +119,23 @@ std::string Tokenizer::serialize() const {
 
 Tokenizer Tokenizer::deserialize(std::string_view json) try {
   const Json fields = detail::parse_json(json);
-  const auto list = [&](const char* key) { return fields.at(key).get<std::vector<std::string>>(); };
   const auto kind = fields.at("kind").get<std::string>();
   const auto end = fields.value("end", int64_t{-1});
   Tokenizer tokenizer;
   if (kind == "bpe") {
-    tokenizer = Tokenizer(BpeVocabulary{list("tokens"), list("merges"), list("added")});
+    BpeVocabulary bpe;
+    for_each_field(bpe, [&](const char* name, auto& value) {
+      if (!fields.contains(name)) return;
+      if constexpr (requires { value.has_value(); }) {
+        value = fields.at(name).get<int64_t>();
+      } else {
+        fields.at(name).get_to(value);
+      }
+    });
+    if (bpe.tokens.empty()) throw Error("the vocabulary is damaged: it has no tokens");
+    tokenizer = Tokenizer(std::move(bpe));
   } else if (kind == "characters") {
-    tokenizer = Tokenizer(characters_of(list("tokens"), end));
+    tokenizer = Tokenizer(characters_of(fields.at("tokens").get<std::vector<std::string>>(), end));
   } else if (kind != "bytes") {
     throw Error(fmt::format("the vocabulary is of the unknown kind \"{}\"", kind));
   }
@@ -127,6 +161,7 @@ Tokenizer Tokenizer::for_items(bool items) const {
     } else if (kind_ == Kind::bpe) {
       BpeVocabulary bpe = *bpe_vocabulary();
       bpe.tokens.push_back(bpe.added.emplace_back(detail::end_of_text_name));
+      bpe.files.clear();
       result = Tokenizer(std::move(bpe));
     } else {
       std::vector<std::string> tokens = *tokens_;
@@ -147,11 +182,12 @@ const char* Tokenizer::unit() const {
 }
 
 Encoding Tokenizer::encoding_for(Encoding requested) const {
-  return kind_ == Kind::bytes && requested == Encoding::automatic ? Encoding::bytes : requested;
+  const bool reads_bytes = kind_ == Kind::bytes || (pairs_ && pairs_->vocabulary().of_bytes);
+  return reads_bytes && requested == Encoding::automatic ? Encoding::bytes : requested;
 }
 
 std::map<char32_t, int64_t> Tokenizer::unseen(const Text& text) const {
-  if (text.is_bytes() && kind_ != Kind::bytes) {
+  if (text.is_bytes() && kind_ == Kind::characters) {
     throw Error(
         fmt::format("--encoding bytes suits only a model that was trained on bytes; this one reads {}s", unit()));
   }
@@ -166,7 +202,7 @@ Tensor Tokenizer::encode(const Text& text, const EncodeOptions& options) const {
 }
 
 std::vector<int64_t> Tokenizer::encode(std::string_view text, const std::string& name) const {
-  if (const size_t valid = detail::valid_utf8_prefix(text); valid < text.size() && kind_ != Kind::bytes) {
+  if (const size_t valid = detail::valid_utf8_prefix(text); valid < text.size() && encoding_for() != Encoding::bytes) {
     throw Error(fmt::format("{} must be UTF-8, but byte 0x{:02X} at offset {} starts no character", name,
                             static_cast<unsigned char>(text[valid]), valid));
   }
@@ -183,7 +219,16 @@ const std::string& Tokenizer::token(int64_t id) const {
 std::string Tokenizer::decode(std::span<const int64_t> ids) const {
   std::string text;
   for (const int64_t id : ids) text += token(id);
-  return kind_ == Kind::bpe ? detail::repair_utf8(text) : text;
+  return kind_ == Kind::bpe && encoding_for() != Encoding::bytes ? detail::repair_utf8(text) : text;
+}
+
+bool Tokenizer::is_end(int64_t id) const {
+  return id == end_ || (pairs_ && std::ranges::count(pairs_->vocabulary().ends, id) > 0);
+}
+
+std::optional<int64_t> Tokenizer::start_of_text() const {
+  if (pairs_ && pairs_->vocabulary().first) return pairs_->vocabulary().first;
+  return is_for_items_ ? end_ : std::nullopt;
 }
 
 const BpeVocabulary* Tokenizer::bpe_vocabulary() const { return pairs_ ? &pairs_->vocabulary() : nullptr; }

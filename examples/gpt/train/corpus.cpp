@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include "../store/sweep_record.h"
+#include "../text/bpe_training.h"
 #include "../text/phrasing.h"
 #include "../text/utf8.h"
-#include "split.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -45,45 +45,55 @@ std::string Texts::differences_from(const std::map<std::string, std::string>& fi
   return text;
 }
 
-Tokenizer Texts::vocabulary(const std::optional<Tokenizer>& pretrained) const {
-  const Tokenizer tokenizer = pretrained ? pretrained->extended(main) : Tokenizer(main);
-  return (val ? tokenizer.extended(*val) : tokenizer).for_items(main.item_count() > 0);
+Split Texts::split(const Settings& settings) const {
+  Split split;
+  if (main.item_count() > 0) {
+    split = Split::of_items(main);
+  } else if (!val) {
+    split = settings.split == "blocks" ? Split::in_blocks(main.size()) : Split{{main.size() * 9 / 10}, {false, true}};
+  }
+  if (val) split.validates.assign(std::max<int64_t>(main.item_count(), 1), false);
+  return split;
 }
 
-Corpus Texts::encode(const Tokenizer& tokenizer, const std::string& split, RunObserver& observer) const {
-  if (main.item_count() > 0) return encode_items(tokenizer, observer);
-  if (val) return {Passages(tokenizer.encode(main)), Passages(tokenizer.encode(*val))};
-  if (split == "last") {
-    const Tensor tokens = tokenizer.encode(main);
-    const int64_t cut = tokens.numel() * 9 / 10;
+Tokenizer Texts::vocabulary(const Settings& settings, const std::optional<Tokenizer>& pretrained) const {
+  const bool items = main.item_count() > 0;
+  if (const int64_t size = bpe_size(settings.tokenizer); size > 0 && !pretrained) {
+    const Split parts = split(settings);
+    return Tokenizer(train_bpe(main, size - (items ? 1 : 0), parts.cuts, parts.validates)).for_items(items);
+  }
+  const Tokenizer tokenizer = pretrained ? pretrained->extended(main) : Tokenizer(main);
+  return (val ? tokenizer.extended(*val) : tokenizer).for_items(items);
+}
+
+Corpus Texts::encode(const Tokenizer& tokenizer, const Settings& settings, RunObserver& observer) const {
+  const bool items = main.item_count() > 0;
+  if (!items && val) return {Passages(tokenizer.encode(main)), Passages(tokenizer.encode(*val))};
+  const Split parts = split(settings);
+  if (!items && settings.split == "last") {
+    // A BPE of our own must not have seen any of the validation text.
+    const bool by_character = bpe_size(settings.tokenizer) > 0;
+    const auto [tokens, bounds] = encode_parts(tokenizer, main, by_character ? parts.cuts : std::vector<int64_t>());
+    const int64_t cut = by_character ? bounds[1] : tokens.numel() * 9 / 10;
     return {Passages(slice(tokens, 0, 0, cut)), Passages(slice(tokens, 0, cut))};
   }
-  const Split blocks = Split::in_blocks(main.size());
-  const auto parts = std::make_shared<const EncodedParts>(encode_parts(tokenizer, main, blocks.cuts));
-  return {{parts, blocks.side(false)}, {parts, blocks.side(true)}};
-}
-
-Corpus Texts::encode_items(const Tokenizer& tokenizer, RunObserver& observer) const {
-  const ItemMarks marks = marks_of(tokenizer);
-  std::vector<int64_t> hashes = hash_items(main);
-  const Tensor known = different(hashes);
-  if (val) {
-    const auto is_known = [sorted = known.span<const int64_t>()](int64_t hash) {
-      return std::ranges::binary_search(sorted, hash);
-    };
-    if (const int64_t shared = std::ranges::count_if(hash_items(*val), is_known); shared > 0) {
-      observer.notice(fmt::format("{} of the {} items in {} are also training items", with_commas(shared),
-                                  with_commas(val->item_count()), val->name()));
-    }
-    return {{encode_parts(tokenizer, main), marks}, {encode_parts(tokenizer, *val), marks}, known};
-  }
-  if (known.numel() < 2) {
+  const std::optional<ItemMarks> marks = items ? std::optional(marks_of(tokenizer)) : std::nullopt;
+  const auto encoded = std::make_shared<const EncodedParts>(encode_parts(tokenizer, main, parts.cuts));
+  const Passages train(encoded, parts.side(false), marks);
+  if (train.count() == 0) {
     throw Error(main.name() +
                 " has only one different item, and a run needs another to validate on. Is --items right?");
   }
-  const Split split = Split::of_items(std::exchange(hashes, {}), known);
-  const auto parts = std::make_shared<const EncodedParts>(encode_parts(tokenizer, main));
-  return {{parts, split.side(false), marks}, {parts, split.side(true), marks}, known};
+  if (!val) return {train, {encoded, parts.side(true), marks}, parts.item_hashes};
+
+  const auto is_known = [sorted = parts.item_hashes.span<const int64_t>()](int64_t hash) {
+    return std::ranges::binary_search(sorted, hash);
+  };
+  if (const int64_t shared = std::ranges::count_if(hash_items(*val), is_known); shared > 0) {
+    observer.notice(fmt::format("{} of the {} items in {} are also training items", with_commas(shared),
+                                with_commas(val->item_count()), val->name()));
+  }
+  return {train, {encode_parts(tokenizer, *val), marks}, parts.item_hashes};
 }
 
 int64_t Corpus::item_length(double share) const {
@@ -115,6 +125,7 @@ void Texts::check_length(const Corpus& corpus, int64_t context, const Tokenizer&
   }
   require(main, corpus.size(), 10 * context + 1,
           ", so that a tenth fills a validation window. For a list, give --items lines");
+  require(main, corpus.val.size(), 2, " to validate on");
   for (int64_t i = 0; i < corpus.train.count(); ++i) {
     if (corpus.train.targets(i) >= context) return;
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../run.h"
-#include "passages.h"
+#include "split.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -28,15 +28,16 @@ struct Texts {
   std::map<std::string, std::string> file_fingerprints() const;
   /// As in "; new: a.txt; changed: b.txt". Empty if that is not known.
   std::string differences_from(const std::map<std::string, std::string>& fingerprints) const;
-  /// A tokenizer that knows every character of both. It keeps the ids of `pretrained`.
-  Tokenizer vocabulary(const std::optional<Tokenizer>& pretrained) const;
-  /// Without a validation text, a tenth of the main one serves: of its items, or as `split`, which is --split, says.
-  Corpus encode(const Tokenizer& tokenizer, const std::string& split, RunObserver& observer) const;
+  /// The tokenizer for these settings. It knows every character of both texts, and keeps the ids of `pretrained`.
+  Tokenizer vocabulary(const Settings& settings, const std::optional<Tokenizer>& pretrained) const;
+  /// Without a validation text, a tenth of the main one serves: of its items, or as --split says.
+  Corpus encode(const Tokenizer& tokenizer, const Settings& settings, RunObserver& observer) const;
   /// Throws, with the size found and the size needed, unless each part fills a window.
   void check_length(const Corpus& corpus, int64_t context, const Tokenizer& tokenizer) const;
 
  private:
-  Corpus encode_items(const Tokenizer& tokenizer, RunObserver& observer) const;
+  /// Of the main text; with a validation text, all of it trains.
+  Split split(const Settings& settings) const;
 };
 
 /// The tokenizer's own, or for a model of one text, the start and the end of a line.

@@ -9,7 +9,7 @@ namespace flashgrad::gpt {
 
 Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, const EvaluationOptions& options) {
   if (model.training()) throw Error("evaluate: the model is in training mode; call eval() first");
-  const int64_t context = model.config().context;
+  const int64_t context = options.context > 0 ? options.context : model.config().context;
   const int64_t available = count_windows(tokens.numel(), context);
   if (available == 0) {
     throw Error(fmt::format("the text has {} tokens, and a context of {} needs at least {}", tokens.numel(), context,

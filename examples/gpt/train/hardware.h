@@ -1,10 +1,10 @@
-// What --device and --dtype mean on this machine.
+// What --device and --dtype mean on this machine, and what a run needs of it.
 #pragma once
 
 #include <flashgrad/kernels/device.h>
 #include <flashgrad/kernels/dtype.h>
 
-#include <string>
+#include "../settings.h"
 
 namespace flashgrad::gpt {
 
@@ -14,5 +14,17 @@ Device choose_device(const std::string& choice);
 DType choose_dtype(const std::string& choice, Device device);
 /// As in "cpu (AMD EPYC, 2 threads)".
 std::string describe_device(Device device);
+
+namespace detail {
+/// Whether a frozen base may stay in bfloat16.
+bool keeps_bfloat16(const Settings& settings, Device device);
+
+/// In bytes, in each process.
+struct MemoryNeed {
+  double weights;  ///< with their gradients and moments
+  double activations;
+};
+MemoryNeed least_memory(const Settings& settings, Device device, int processes = 1);
+}  // namespace detail
 
 }  // namespace flashgrad::gpt

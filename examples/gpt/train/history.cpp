@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <numbers>
+
+#include "hardware.h"
+
 namespace flashgrad::gpt::detail {
 namespace {
 
@@ -52,7 +56,8 @@ History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const M
     std::optional<CheckpointInfo> best = best_up_to(resumed.progress.step, folder, observer);
     if (best && measure.validation.windows_for(best->settings) != windows) {
       const std::filesystem::path file = checkpoint_path(folder.path(), Which::best);
-      const std::unique_ptr<LanguageModel> model = read_any_model(file, best->settings.model, measure.device);
+      const std::unique_ptr<LanguageModel> model =
+          read_any_model(file, best->settings.model, measure.device, keeps_bfloat16(resumed.settings, measure.device));
       model->eval();
       best->progress.val_loss = measure.val_loss(*model);
       best->settings.eval_windows = resumed.settings.eval_windows;
@@ -69,6 +74,8 @@ History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const M
   for (Metric& metric : history.metrics) {
     if (!history.best || metric.step != history.best->step || !history.best->val_loss) continue;
     metric.val_loss = history.best->val_loss;
+    metric.val_bits_per_byte =
+        *metric.val_loss / std::numbers::ln2 / measure.validation.bytes_per_token(resumed.tokenizer, windows);
     metric.val_windows = windows;
   }
   folder.replace_metrics(history.metrics);

@@ -6,6 +6,7 @@
 
 #include "../model_registry.h"
 #include "../presets.h"
+#include "../text/bpe_training.h"
 #include "../text/phrasing.h"
 #include "hardware.h"
 #include "ranks.h"
@@ -22,7 +23,10 @@ struct Change {
 
 /// Of the settings that both have.
 std::vector<Change> changes(Settings before, Settings after) {
-  for (ModelConfig* model : {&before.model, &after.model}) model->kv_heads = model->key_heads();
+  for (ModelConfig* model : {&before.model, &after.model}) {
+    model->kv_heads = model->key_heads();
+    model->mlp_width = model->hidden_width();
+  }
   const std::vector<SettingDescription> now = setting_descriptions(after);
   std::vector<Change> found;
   for (const SettingDescription& old : setting_descriptions(before)) {
@@ -34,13 +38,7 @@ std::vector<Change> changes(Settings before, Settings after) {
 
 /// A system that promises more memory than it has kills the process instead of refusing, so ask before starting.
 void check_memory(const Settings& s, Device device) {
-  const ModelConfig& m = s.model;
-  const double element = element_size(choose_dtype(s.dtype, device));
-  const ModelSize size = model_size(m);
-  const double weights = size.parameters * (s.optimizer == "muon" ? 3 : 4) * std::max(element, 4.0);
-  const int64_t windows = std::max<int64_t>(s.batch / (s.accumulate * distributed::world_size()), 1);
-  const double activations = element * static_cast<double>(windows * m.context) *
-                             (s.checkpoint_activations ? size.checkpointed_activations : size.activations);
+  const auto [weights, activations] = least_memory(s, device, distributed::world_size());
   const auto available = static_cast<double>(device_info(device).memory_bytes);
   if (available == 0 || weights + activations <= available) return;
   const double gib = 1 << 30;
@@ -68,25 +66,19 @@ void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& sourc
     throw Error(fmt::format("--{} {} does not fit {}, which has {}", change.before.name, change.after,
                             source.path.string(), change.before.value));
   }
+  if (const int64_t added = settings.model.vocabulary - pretrained.model.vocabulary;
+      added > 0 && settings.model.lora > 0) {
+    throw Error(
+        fmt::format("--lora freezes the embedding, so it cannot learn the {} token(s) that this text adds to {}", added,
+                    source.path.string()));
+  }
+  if (settings.tokenizer != source.settings.tokenizer) {
+    throw Error(fmt::format("--tokenizer {} does not fit {}, which has its own tokens", settings.tokenizer,
+                            source.path.string()));
+  }
   if (settings.model.architecture == Architecture::gpt2 && settings.model.context > pretrained.model.context) {
     throw Error(fmt::format("--context {} does not fit {}, which has learned only {} positions", settings.model.context,
                             source.path.string(), pretrained.model.context));
-  }
-}
-
-/// New tokens keep the weights that they were drawn with, as does whatever else the source lacks.
-void copy_pretrained(const LanguageModel& source, const LanguageModel& model) {
-  const NoGrad no_grad;
-  const StateDict weights = model.weights();
-  for (auto [name, from] : source.weights_for(model.config())) {
-    if (!weights.contains(name)) continue;
-    Tensor to = weights.at(name);
-    for (int dim = 0; dim < to.dim(); ++dim) {
-      const int64_t shared = std::min(from.size(dim), to.size(dim));
-      from = narrow(from, dim, 0, shared);
-      to = narrow(to, dim, 0, shared);
-    }
-    copy_(to, from);
   }
 }
 
@@ -102,6 +94,7 @@ Overrides with_text_settings(const RunOptions& options, const Settings* source, 
   const bool has_preset = overrides.contains("preset") && overrides["preset"] != "auto";
   const bool blocks = options.prefer_blocks && is_one_text && !has_preset;
   overrides.emplace("split", source != nullptr ? source->split : blocks ? "blocks" : "last");
+  if (source != nullptr) overrides.emplace("tokenizer", source->tokenizer);
   return overrides;
 }
 
@@ -131,21 +124,31 @@ Device prepare_hardware(const Settings& settings) {
 
 Plan plan_new_run(const RunOptions& options, Device device, RunObserver& observer) {
   std::optional<LoadedAnyModel> source;
-  if (!options.init_from.empty()) source.emplace(load_any_model(options.init_from));
+  if (!options.init_from.empty()) source.emplace(load_any_model(options.init_from, {.keep_bfloat16 = true}));
 
   const Overrides overrides = with_text_settings(options, source ? &source->settings : nullptr, observer);
-  Encoding encoding = parse_encoding(overrides.at("encoding"));
+  Settings given;
+  apply_overrides(overrides, given);
+  if (given.model.lora > 0 && !source) throw Error("--lora needs --init-from: the model that it changes");
+  Encoding encoding = parse_encoding(given.encoding);
   if (source) encoding = source->tokenizer.encoding_for(encoding);
-  const TextOptions reading{
-      .encoding = encoding, .encoding_name = overrides.at("encoding"), .items = overrides.at("items")};
+  const TextOptions reading{.encoding = encoding, .encoding_name = given.encoding, .items = given.items};
   const Texts texts = read_texts(options.data, options.val_data, reading, options.folder, observer);
   check_ranks_agree("text", texts.digest());
-  const Tokenizer tokenizer = texts.vocabulary(source ? std::optional(source->tokenizer) : std::nullopt);
-  Corpus corpus = texts.encode(tokenizer, overrides.at("split"), observer);
+  const Tokenizer tokenizer = texts.vocabulary(given, source ? std::optional(source->tokenizer) : std::nullopt);
+  Corpus corpus = texts.encode(tokenizer, given, observer);
+  if (!source && tokenizer.size() < bpe_size(given.tokenizer)) {
+    observer.notice(fmt::format("--tokenizer {} stops at {} tokens, as no further pair occurs twice", given.tokenizer,
+                                tokenizer.size()));
+  }
 
   Workload workload{device, distributed::all_reduce(nominal_flops_per_s(device)),
                     std::max<int64_t>(tokenizer.size(), 1), corpus.train.size(), corpus.val.size()};
   workload.item_tokens = corpus.item_length(0.9);
+  // Processes must choose alike, so they take their mean.
+  workload.memory_bytes =
+      static_cast<int64_t>(distributed::all_reduce(static_cast<double>(device_info(device).memory_bytes))) /
+      distributed::world_size();
   if (source) workload.pretrained = source->model->config();
   Settings settings = choose_settings(overrides, workload);
   settings.data = absolute_paths(options.data);
@@ -158,10 +161,11 @@ Plan plan_new_run(const RunOptions& options, Device device, RunObserver& observe
   check_memory(settings, device);
 
   manual_seed(settings.seed);
-  std::unique_ptr<LanguageModel> model = make_model(settings.model, device);
+  std::unique_ptr<LanguageModel> model =
+      source ? make_tuned_model(settings.model, *source->model, device, keeps_bfloat16(settings, device))
+             : make_model(settings.model, device);
   try_out(*model);
   if (source) {
-    copy_pretrained(*source->model, *model);
     const int64_t added = tokenizer.size() - source->tokenizer.size();
     observer.notice(fmt::format("starting from {}, with {} new {}(s)", source->path.string(), added, tokenizer.unit()));
   }
@@ -219,12 +223,15 @@ Plan plan_resumed_run(const RunOptions& options, const CheckpointInfo& info, Dev
         "text with --init-from {}",
         texts.name(), texts.differences_from(info.progress.text_files), shell_word(options.folder.string())));
   }
-  Corpus corpus = texts.encode(info.tokenizer, settings.split, observer);
+  Corpus corpus = texts.encode(info.tokenizer, settings, observer);
   texts.check_length(corpus, settings.model.context, info.tokenizer);
   check_memory(settings, device);
   CheckpointInfo now = info;
   now.progress.text_files = texts.file_fingerprints();
-  return {now, read_any_model(checkpoint_path(options.folder, Which::last), settings.model, device), std::move(corpus)};
+  return {now,
+          read_any_model(checkpoint_path(options.folder, Which::last), settings.model, device,
+                         keeps_bfloat16(settings, device)),
+          std::move(corpus)};
 }
 
 std::string memory_advice(const Settings& s) {

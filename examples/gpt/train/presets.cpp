@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "../model_registry.h"
+#include "hardware.h"
 #include "validation.h"
 
 namespace flashgrad::gpt {
@@ -66,7 +67,8 @@ double tokens_per_step(const Settings& s) {
 /// How many tokens the time allows.
 double affordable_tokens(const Settings& s, const ModelSize& size, const Workload& workload) {
   const double seconds = 60 * (s.minutes > 0 ? s.minutes : default_minutes);
-  return seconds * workload.flops_per_s / (6 * size.multiply_adds);
+  // Frozen weights need no product for their gradient.
+  return seconds * workload.flops_per_s / ((s.model.lora > 0 ? 4 : 6) * size.multiply_adds);
 }
 
 /// Empty if the model refuses the shape.
@@ -115,10 +117,12 @@ Size choose_size(Settings s, const Workload& workload) {
 
 /// A recipe and a size. `given` has the overrides on it.
 Settings automatic_start(const Settings& given, const Workload& workload) {
-  const bool modern = given.model.architecture == Architecture::modern;
+  const Architecture architecture = given.model.architecture;
+  const bool modern = given.model.lora == 0 && (architecture == Architecture::modern ||
+                                                (architecture == Architecture::llama && !workload.pretrained));
   Settings s = modern ? modern_recipe() : gpt2_recipe();
   s.minutes = given.minutes;
-  if (given.model.architecture == Architecture::registered) s.model = given.model;
+  if (architecture == Architecture::registered) s.model = given.model;
   s.model.vocabulary = workload.vocabulary;
   resize(s, choose_size(s, workload));
   // Narrow models learn best at higher rates.
@@ -126,12 +130,35 @@ Settings automatic_start(const Settings& given, const Workload& workload) {
   if (modern && s.model.width <= 128) s.lr *= 2;
   if (workload.pretrained) {
     // Gentler than from scratch, so as to keep what the model knows.
-    s.lr = modern ? s.lr / 2 : 0.08 / static_cast<double>(given.model.width);
+    s.lr = modern ? s.lr / 2 : given.model.lora > 0 ? 1e-3 : 0.08 / static_cast<double>(given.model.width);
     s.muon_lr /= 2;
     s.warmup = 100;
-    s.batch = std::max<int64_t>((workload.device == cpu ? 1024 : 8192) / given.model.context, 1);
   }
   return s;
+}
+
+/// A context and a batch that suit the text and the device, rather than the most that the pretrained model takes.
+void fit_tuning(Settings& s, const Overrides& overrides, const Workload& workload) {
+  const bool is_large = model_size(s.model).parameters > 5e7;
+  const int64_t step_tokens = workload.device != cpu ? 8192 : is_large ? 512 : 1024;
+  // Learned positions that a run leaves out would be lost.
+  const bool is_free = !overrides.contains("context") && s.model.architecture != Architecture::gpt2;
+  if (is_free) {
+    const auto validated =
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(workload.val_tokens - 2, 8))));
+    const int64_t suited = workload.item_tokens > 0 ? for_items({}, workload).context : validated;
+    s.model.context = std::min({s.model.context, suited, step_tokens, int64_t{2048}});
+  }
+  if (!overrides.contains("batch")) s.batch = std::max<int64_t>(step_tokens / s.model.context, 1);
+
+  const auto is_tight = [&] {
+    const auto [weights, activations] = detail::least_memory(s, workload.device);
+    return workload.memory_bytes > 0 && weights + 2 * activations > 0.7 * static_cast<double>(workload.memory_bytes);
+  };
+  while (is_tight() && !overrides.contains("batch") && s.batch > s.accumulate)
+    s.batch = std::max(s.batch / 2, s.accumulate);
+  if (is_tight() && !overrides.contains("checkpoint-activations")) s.checkpoint_activations = true;
+  while (is_tight() && is_free && s.model.context > 64) s.model.context /= 2;
 }
 
 /// Sets the steps, dropout and evaluations of the automatic choice, now that the size is final.
@@ -139,7 +166,8 @@ void fit_to_text(Settings& s, const Overrides& overrides, const Workload& worklo
   const auto text = static_cast<double>(workload.train_tokens);
   if (!overrides.contains("steps") && s.minutes == 0) {
     const double affordable = affordable_tokens(s, model_size(s.model), workload);
-    s.steps = std::max(steps_for(std::min(affordable, most_passes * text), s), fewest_steps);
+    s.steps = std::max(steps_for(std::min(affordable, most_passes * text), s),
+                       fewest_steps / (workload.pretrained && affordable < fewest_steps * tokens_per_step(s) ? 2 : 1));
   }
   const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) > passes_without_dropout * text;
   if (repeats && !overrides.contains("dropout")) {
@@ -147,6 +175,12 @@ void fit_to_text(Settings& s, const Overrides& overrides, const Workload& worklo
     if (!overrides.contains("attention-dropout")) s.model.attention_dropout = 0.1;
   }
   if (!overrides.contains("warmup")) s.warmup = std::min(s.warmup, s.steps / 20);
+  if (workload.pretrained && !overrides.contains("eval-windows")) {
+    // A large model would spend longer on all of its validation text than on its few steps.
+    const int64_t windows = std::max<int64_t>(s.steps * s.batch / 10, 16);
+    if (model_size(s.model).parameters > 5e7 && windows < validation_windows(s, workload.val_tokens))
+      s.eval_windows = windows;
+  }
   if (!overrides.contains("eval-every")) {
     // A forward pass is a third of a step's work, so this keeps evaluation to a tenth of the time.
     const auto evaluated = static_cast<double>(validation_windows(s, workload.val_tokens) * s.model.context);
@@ -206,6 +240,7 @@ Settings choose_settings(const Overrides& overrides, const Workload& workload) {
   s.model.vocabulary = workload.vocabulary;
   apply_overrides(overrides, s);
   s.check();
+  if (automatic && workload.pretrained) fit_tuning(s, overrides, workload);
 
   // With --minutes this is only a first guess, which the run corrects as it goes.
   if (s.minutes > 0) s.steps = steps_for(affordable_tokens(s, model_size(s.model), workload), s);

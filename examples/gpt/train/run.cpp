@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <numbers>
 
 #include "../report/findings.h"
 #include "../report/report.h"
@@ -54,6 +55,7 @@ class Run {
         corpus_(plan.corpus),
         validation_(corpus_.val, settings_.model.context, model_.device()),
         val_windows_(validation_.windows_for(settings_)),
+        bytes_per_token_(validation_.bytes_per_token(info_.tokenizer, val_windows_)),
         trainer_(model_, settings_, corpus_.train),
         fit_(60 * settings_.minutes, static_cast<double>(val_windows_) / static_cast<double>(3 * settings_.batch)),
         losses_(zeros({steps_in_gpu_burst}, {dtype_ == float64 ? float64 : float32, model_.device()})) {}
@@ -199,6 +201,7 @@ class Run {
     if (evaluated) {
       model_.eval();
       progress_.val_loss = metric.val_loss = validation_loss();
+      metric.val_bits_per_byte = *metric.val_loss / std::numbers::ln2 / bytes_per_token_;
       metric.val_windows = val_windows_;
       metric.elapsed_s = elapsed();
     }
@@ -317,6 +320,7 @@ class Run {
   const detail::Corpus& corpus_;
   detail::Validation validation_;
   int64_t val_windows_;
+  double bytes_per_token_;
   Trainer trainer_;
   detail::TimeFit fit_;
   Tensor losses_;

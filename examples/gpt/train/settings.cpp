@@ -4,8 +4,10 @@
 
 #include "../attention_registry.h"
 #include "../model_registry.h"
+#include "../rope_scaling.h"
 #include "../store/json_paths.h"
 #include "../text.h"
+#include "../text/bpe_training.h"
 #include "../text/items.h"
 #include "../text/json.h"
 #include "field.h"
@@ -36,12 +38,40 @@ std::vector<Field> model_fields(ModelConfig& m) {
       fix(weights,
           {"kv-heads", &m.kv_heads, "Heads of keys and values; must divide --heads, and 0 is as many", 0, 4096}),
       fix(weights, {"width", &m.width, "Size of each token's vector", 1, 1 << 20}),
+      fix(weights, {"mlp-width", &m.mlp_width,
+                    "Size of the perceptrons' hidden layers; 0 for 4 widths, or 8/3 in a Llama", 0, 1 << 22}),
       fix(weights, {"bias", &m.bias, "Give linear layers and LayerNorms a bias"}),
       fix(Fixed::with_the_run, {"context", &m.context, "Tokens that the model sees at once", 1, 1 << 24}),
       fix(Fixed::with_the_run, {"attention", &m.attention, "The attention; see the list below"}),
+      fix(Fixed::with_the_run,
+          {"lora", &m.lora, "With --init-from, learn only changes of this rank to the blocks' matrices", 0, 4096}),
       {"dropout", &m.dropout, "Dropout rate, on the attention weights too", 0, 0.99},
       {"attention-dropout", &m.attention_dropout, "Dropout rate on the attention weights alone", 0, 0.99},
   };
+}
+
+std::vector<Field> llama_fields(ModelConfig& m) {
+  const Fixed weights = Fixed::with_the_weights;
+  return {
+      fix(weights, {"tied", &m.tied, "Use the embedding as the output layer"}),
+      fix(weights, {"head-size", &m.head_width, "Size of each head; 0 for the width over the heads", 0, 256}),
+      fix(weights, {"qk-norm", &m.qk_norm, "An RMSNorm on each head of the queries and keys, as in Qwen 3"}),
+      fix(weights, choice("biases", &m.biases, "none|qkv|attention|mlp", "Which layers have a bias, short of --bias")),
+      fix(weights, {"norm-eps", &m.norm_eps, "What RMSNorm adds to the mean square", 0, 1}),
+      fix(Fixed::with_the_run, {"rope-base", &m.rope_base, "The base of the rotary positions", 1.01, 1e30}),
+      fix(Fixed::with_the_run, {"rope-scaling", &m.rope_scaling, "none, or linear, llama3 or yarn with its numbers"}),
+  };
+}
+
+void check_llama_fields(ModelConfig config) {
+  ModelConfig plain;
+  const std::vector<Field> defaults = llama_fields(plain);
+  for (size_t i = 0; const Field& field : llama_fields(config)) {
+    field.check();
+    if (field.text() == defaults[i++].text() || config.architecture == Architecture::llama) continue;
+    throw Error(field.flag() + " is for --architecture llama, not " + config.architecture_name());
+  }
+  const detail::RopeScaling known(config.rope_scaling);
 }
 
 std::vector<Field> fields(Settings& s) {
@@ -57,12 +87,14 @@ std::vector<Field> fields(Settings& s) {
             fix(run, {"items", &s.items, "Learn a list or documents, each on its own; see the list below"}),
             fix(run, choice("split", &s.split, "blocks|last",
                             "Which tenth of one text to validate on: blocks from all through it, or its end")),
+            fix(run, {"tokenizer", &s.tokenizer, "characters, or bpe:N to learn N tokens of bytes from the text"}),
             {"steps", &s.steps, "Updates in the whole run; the schedule scales to fit", 1, most_steps},
             {"minutes", &s.minutes, "Fit the schedule to this time instead of to --steps", 0, 1e7},
             {"batch", &s.batch, "Windows in each update, over all processes", 1, 1 << 24},
             fix(run, {"seed", &s.seed, "Decides the weights, the batches and dropout", 0, 9e18}),
         });
   group("Model", model_fields(s.model));
+  group("Llama", llama_fields(s.model));
   group("Optimizer", {
                          fix(run, choice("optimizer", &s.optimizer, "adamw|muon",
                                          "muon trains the blocks' matrices, and leaves the rest to AdamW")),
@@ -105,6 +137,9 @@ void ModelConfig::check() const {
   if (vocabulary < 1 || vocabulary > INT32_MAX) {
     throw Error(fmt::format("the vocabulary must have between 1 and {} tokens, not {}", INT32_MAX, vocabulary));
   }
+  check_llama_fields(*this);
+  if (lora > 0 && architecture == Architecture::registered)
+    throw Error("--lora is not for --architecture " + registered_name);
   detail::check_architecture(*this);
   check_attention_name(attention);
   detail::check_own_settings(*this);
@@ -116,6 +151,7 @@ void Settings::check() const {
   model.check();
   parse_encoding(encoding);
   const detail::ItemRule known(items);
+  detail::bpe_size(tokenizer);
 }
 
 std::vector<SettingDescription> setting_descriptions(const Settings& settings) {

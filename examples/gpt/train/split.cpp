@@ -8,6 +8,16 @@
 #include "../text/items.h"
 
 namespace flashgrad::gpt::detail {
+namespace {
+
+Tensor different(const std::vector<int64_t>& hashes) {
+  const Tensor sorted = tensor(hashes);
+  const std::span values = sorted.span<int64_t>();
+  std::ranges::sort(values);
+  return narrow(sorted, 0, 0, std::unique(values.begin(), values.end()) - values.begin());
+}
+
+}  // namespace
 
 Split Split::in_blocks(int64_t characters) {
   const auto count = std::clamp<int64_t>(static_cast<int64_t>(std::sqrt(characters / 10)) / 8, 1, 1000);
@@ -20,10 +30,11 @@ Split Split::in_blocks(int64_t characters) {
   return split;
 }
 
-Split Split::of_items(const std::vector<int64_t>& hashes, const Tensor& different_hashes) {
-  const std::span sorted = different_hashes.span<const int64_t>();
+Split Split::of_items(const Text& text) {
+  const std::vector<int64_t> hashes = hash_items(text);
+  Split split{.item_hashes = different(hashes)};
+  const std::span sorted = split.item_hashes.span<const int64_t>();
   const int64_t highest = sorted[std::max<size_t>(sorted.size() / 10, 1) - 1];
-  Split split;
   split.validates.reserve(hashes.size());
   for (const int64_t hash : hashes) split.validates.push_back(hash <= highest);
   return split;
@@ -43,13 +54,6 @@ std::vector<int64_t> hash_items(const Text& text) {
   hashes.reserve(text.item_count());
   text.for_each_piece([&](std::u32string_view item) { hashes.push_back(item_hash(bytes_of(item, text.is_bytes()))); });
   return hashes;
-}
-
-Tensor different(const std::vector<int64_t>& hashes) {
-  const Tensor sorted = tensor(hashes);
-  const std::span values = sorted.span<int64_t>();
-  std::ranges::sort(values);
-  return narrow(sorted, 0, 0, std::unique(values.begin(), values.end()) - values.begin());
 }
 
 }  // namespace flashgrad::gpt::detail

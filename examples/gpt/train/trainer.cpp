@@ -16,9 +16,16 @@ uint64_t stream_seed(const Settings& settings, uint64_t stream) {
 
 using Roles = std::vector<std::pair<Tensor, Role>>;
 
+/// Under LoRA the base never learns. Otherwise a parameter that is frozen now may yet be thawed.
+Tensors learned_in(const LanguageModel& model) {
+  Tensors all = model.parameters();
+  if (model.config().lora > 0) std::erase_if(all, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  return all;
+}
+
 Roles roles_in(const LanguageModel& model) {
   Roles roles;
-  for (const Tensor& parameter : model.parameters()) roles.emplace_back(parameter, model.role(parameter));
+  for (const Tensor& parameter : learned_in(model)) roles.emplace_back(parameter, model.role(parameter));
   return roles;
 }
 
@@ -85,7 +92,7 @@ Trainer::Trainer(LanguageModel& model, const Settings& settings, const detail::P
                             settings.batch, processes, settings.accumulate, settings.accumulate * processes));
   }
 
-  model.to(dtype_ == float64 ? float64 : float32);
+  if (!detail::keeps_bfloat16(settings_, model.device())) model.to(dtype_ == float64 ? float64 : float32);
   model.train();
   for (const auto kernel : {AttentionKernel::simple, AttentionKernel::tensor_core, AttentionKernel::hopper}) {
     if (settings.attention_kernel == name(kernel)) model.force_attention_kernel(kernel);
@@ -98,7 +105,7 @@ Trainer::Trainer(LanguageModel& model, const Settings& settings, const detail::P
   set_steps(settings.steps);
   for (auto& [name, optimizer] : optimizers_) optimizer->set_schedule([this](int64_t step) { return schedule_(step); });
   default_generator().set_state({.seed = stream_seed(settings, 1)});
-  replicas_.emplace(model.parameters());
+  replicas_.emplace(learned_in(model));
 }
 
 Trainer::~Trainer() = default;

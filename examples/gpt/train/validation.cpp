@@ -12,7 +12,8 @@ WindowShare::WindowShare(const LanguageModel& model, int64_t available, const Ev
       end(count * (options.part + 1) / options.parts) {
   // A CPU is fastest while the activations stay in its cache. A large vocabulary's logits set the limit elsewhere.
   const int64_t tokens = std::min<int64_t>(model.device() == cpu ? 1024 : 32768, (1 << 27) / model.config().vocabulary);
-  batch = std::min(std::max<int64_t>(tokens / model.config().context, 1), options.batch > 0 ? options.batch : count);
+  batch = std::min(std::max<int64_t>(tokens / (options.context > 0 ? options.context : model.config().context), 1),
+                   options.batch > 0 ? options.batch : count);
 }
 
 int64_t most_validation_windows(const Settings& settings) {
@@ -52,8 +53,28 @@ std::vector<Piece> Validation::take_window(Place& place) const {
   return pieces;
 }
 
-Validation::Sum Validation::measure(const LanguageModel& model, const EvaluationOptions& options,
+double Validation::bytes_per_token(const Tokenizer& tokenizer, int64_t max_windows) const {
+  const int64_t count = max_windows > 0 ? std::min(max_windows, windows()) : windows();
+  int64_t tokens = 0;
+  int64_t bytes = 0;
+  std::vector<int64_t> ids;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t window = i * windows() / count;
+    Place place = full_windows_.defined() ? Place{0, window * context_} : starts_[window];
+    for (const Piece& piece : take_window(place)) {
+      ids.resize(piece.count);
+      passages_.read(piece.passage, piece.from + 1, ids);
+      tokens += piece.count;
+      for (const int64_t id : ids)
+        bytes += passages_.are_items() && tokenizer.is_end(id) ? 1 : std::ssize(tokenizer.token(id));
+    }
+  }
+  return static_cast<double>(std::max<int64_t>(bytes, 1)) / static_cast<double>(tokens);
+}
+
+Validation::Sum Validation::measure(const LanguageModel& model, EvaluationOptions options,
                                     const PieceVisitor& visit) const {
+  options.context = context_;
   if (full_windows_.defined()) {
     const Evaluation result = evaluate(model, full_windows_, options);
     return {result.loss * static_cast<double>(result.windows * context_), result.windows * context_};

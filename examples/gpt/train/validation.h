@@ -25,8 +25,11 @@ class Validation {
   /// How many of them a run with these settings takes.
   int64_t windows_for(const Settings& settings) const;
 
+  /// Of the targets in the windows that `measure` takes. An item's end counts as one byte.
+  double bytes_per_token(const Tokenizer& tokenizer, int64_t max_windows = 0) const;
+
   /// The model must be in eval mode. Items are visited in their order.
-  Sum measure(const LanguageModel& model, const EvaluationOptions& options = {}, const PieceVisitor& visit = {}) const;
+  Sum measure(const LanguageModel& model, EvaluationOptions options = {}, const PieceVisitor& visit = {}) const;
 
  private:
   struct Place {

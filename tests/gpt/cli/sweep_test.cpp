@@ -109,5 +109,13 @@ TEST_F(SweepJob, RunsOnTwoRanksThroughADivergence) {
   EXPECT_EQ(saved_step("all/lr=0.01,seed=2"), 10);
 }
 
+TEST_F(Program, RunsWithDifferentTokenizersAreComparedInBitsAByte) {
+  const std::string table =
+      succeed(gpt("sweep" + train("all").substr(5) + " --vary tokenizer=characters,bpe:270 --seeds 2"));
+  EXPECT_TRUE(mentions(table, {"bits a byte", "paired over 2 seeds"}));
+  const gpt::Metric last = gpt::read_metrics(scratch / "all/tokenizer=characters,seed=1").back();
+  EXPECT_TRUE(mentions(table, {std::to_string(*last.val_bits_per_byte).substr(0, 4)}));
+}
+
 }  // namespace
 }  // namespace flashgrad::test

@@ -22,7 +22,7 @@ FG_DEVICE_SUITE(Model);
 
 TEST_P(Model, MatchesPyTorchInFloat64) {
   const Tensor windows = to(from_pytorch("").at("windows"), device());
-  for (const Architecture architecture : architectures) {
+  for (const Architecture architecture : {Architecture::gpt2, Architecture::modern}) {  // store/ checks Llamas
     SCOPED_TRACE(name(architecture));
     const std::string prefix = std::string(name(architecture)) + ".";
     const gpt::Settings settings = settings_for({{"architecture", name(architecture)},

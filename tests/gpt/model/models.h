@@ -8,7 +8,8 @@
 
 namespace flashgrad::test {
 
-inline constexpr std::array architectures = {gpt::Architecture::gpt2, gpt::Architecture::modern};
+inline constexpr std::array architectures = {gpt::Architecture::gpt2, gpt::Architecture::modern,
+                                             gpt::Architecture::llama};
 constexpr int64_t vocabulary = 11;
 
 inline gpt::Settings settings_for(const gpt::Overrides& changes) {

@@ -6,7 +6,6 @@
 namespace flashgrad::test {
 namespace {
 
-using PackedItems = DeviceTest;
 FG_DEVICE_SUITE(PackedItems);
 
 /// It never looks at the mask.

@@ -1,35 +1,13 @@
-// Against what transformers gave for the models under tests/fixtures/gpt2/. tests/fixtures/check_gpt2.py runs the first
-// test on a real GPT-2.
-#include <flashgrad/gpt/evaluation.h>
-#include <flashgrad/gpt/hugging_face.h>
-#include <flashgrad/gpt/sampler.h>
+// Against what transformers gave for the models under tests/fixtures/gpt2/. tests/fixtures/check_hugging_face.py runs
+// the first test on a real model.
 #include <flashgrad/gpt/text/utf8.h>
 
-#include "small_models.h"
+#include "agreement.h"
 
 namespace flashgrad::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-void expect_agreement(const fs::path& folder, const fs::path& reference_file) {
-  const NoGrad no_grad;
-  const gpt::LoadedModel loaded = gpt::load_model(folder);
-  const Safetensors reference = load_safetensors(reference_file);
-  const auto expected = [&](const std::string& name) { return reference.tensors.at(name); };
-
-  for (const auto& [name, content] : reference.metadata) {
-    const Tensor ids = loaded.tokenizer.encode(gpt::Text::from_string(content));
-    EXPECT_TRUE(same(ids, expected("ids." + name))) << name;
-    EXPECT_TRUE(loaded.tokenizer.decode(ids.to_vector<int64_t>()) == content) << name;
-  }
-  const auto error = max(abs(loaded.model(unsqueeze(expected("prompt"), 0)) - expected("logits"))).item<double>();
-  testing::Test::RecordProperty("logit_error", testing::PrintToString(error));
-  EXPECT_LT(error, 1e-3);
-  EXPECT_EQ(gpt::generate_ids(loaded.model, expected("prompt").to_vector<int64_t>(), {.tokens = 50, .temperature = 0}),
-            expected("greedy").to_vector<int64_t>());
-  EXPECT_NEAR(gpt::evaluate(loaded.model, expected("evaluated")).loss, expected("loss").item(), 1e-3);
-}
 
 class HuggingFace : public testing::Test {
  protected:
@@ -47,9 +25,10 @@ class HuggingFace : public testing::Test {
 };
 
 TEST_F(HuggingFace, AgreesWithTransformers) {
-  const char* other_model = std::getenv("FLASHGRAD_GPT2");
-  const char* other_reference = std::getenv("FLASHGRAD_GPT2_REFERENCE");
-  if (other_model != nullptr && other_reference != nullptr) return expect_agreement(other_model, other_reference);
+  const char* other_model = std::getenv("FLASHGRAD_MODEL");
+  const char* other_reference = std::getenv("FLASHGRAD_MODEL_REFERENCE");
+  if (other_model != nullptr && other_reference != nullptr)
+    return expect_agreement(other_model, other_reference, false);
   expect_agreement(folder.path(), reference);
 }
 
@@ -71,23 +50,28 @@ TEST_F(HuggingFace, ReadsTheOriginalLayoutWithItsMaskBuffers) {
 }
 
 TEST_F(HuggingFace, RefusesOtherModelsWithTheReason) {
-  const std::vector<std::array<const char*, 3>> edits = {{"\"gpt2\"", "\"llama\"", "model_type is \"llama\""},
-                                                         {"gelu_new", "relu", "activation_function"},
-                                                         {"1e-05", "1e-06", "layer_norm_epsilon"},
-                                                         {"\"n_layer\": 2", "\"n_layer\": 3", "h.2."},
-                                                         {"\"n_layer\": 2", "\"n_layer\": 1", "h.1."},
-                                                         {"\"n_embd\": 16", "\"n_embd\": 32", "wte.weight"},
-                                                         {"\"n_embd\": 16", "\"n_embd\": []", "JSON"},
-                                                         {"{", "", "config.json is damaged"}};
+  const std::vector<std::array<const char*, 3>> edits = {
+      {"\"gpt2\"", "\"bert\"", "model_type is \"bert\""}, {"gelu_new", "relu", "activation_function"},
+      {"1e-05", "1e-06", "layer_norm_epsilon"},           {"\"n_layer\": 2", "\"n_layer\": 3", "h.2."},
+      {"\"n_layer\": 2", "\"n_layer\": 1", "h.1."},       {"\"n_embd\": 16", "\"n_embd\": 32", "wte.weight"},
+      {"\"n_embd\": 16", "\"n_embd\": []", "JSON"},       {"{", "", "config.json is damaged"}};
   for (const auto& [from, to, reason] : edits) {
     edit("config.json", from, to);
     EXPECT_TRUE(is_refused(reason));
   }
   edit("config.json", "{", "{");
-  edit("tokenizer.json", "\"add_prefix_space\": false", "\"add_prefix_space\": true");
-  EXPECT_TRUE(is_refused("add_prefix_space"));
+  edit("tokenizer.json", "\"lstrip\": false", "\"lstrip\": true");
+  EXPECT_TRUE(is_refused("lstrip"));
   fs::remove(folder / "model.safetensors");
   EXPECT_TRUE(is_refused("no model.safetensors"));
+}
+
+TEST_F(HuggingFace, ReadsTheNamesOfACompiledModel) {
+  Safetensors compiled;
+  for (const auto& [name, weight] : load_safetensors(folder / "model.safetensors").tensors)
+    compiled.tensors["_orig_mod." + name] = weight;
+  save_safetensors(folder / "model.safetensors", compiled);
+  expect_agreement(folder.path(), reference);
 }
 
 TEST_F(HuggingFace, EncodesLongTextsAsItDoesTheirParts) {
@@ -147,24 +131,44 @@ TEST(Export, KeepsAModelOfBytesWithNoBiases) {
   EXPECT_TRUE(close(loaded.model(tensor(ids, {1, -1})), model(tensor(ids, {1, -1})), 1e-5));
 }
 
-TEST(Export, RefusesSharedKeys) {
-  const ScratchFolder folder;
-  gpt::ModelConfig config = small_config(2);
-  config.kv_heads = 1;
-  EXPECT_TRUE(
-      throws([&] { gpt::export_hugging_face(gpt::Gpt(config), tokenizer_of("ab"), folder / "a"); }, {"--kv-heads 1"}));
-  EXPECT_FALSE(exists(folder / "a"));
+TEST(Export, GivesTheSameLogitsForEveryArchitectureAndShape) {
+  const std::vector<gpt::Overrides> shapes = {
+      {{"kv-heads", "1"}, {"bias", "true"}, {"mlp-width", "20"}},
+      {{"lora", "2"}},
+      {{"architecture", "modern"}, {"kv-heads", "1"}},
+      {{"architecture", "llama"}, {"lora", "3"}, {"biases", "qkv"}, {"rope-scaling", "llama3:8:1:4:4"}},
+      {{"architecture", "llama"},
+       {"tied", "true"},
+       {"qk-norm", "true"},
+       {"head-size", "6"},
+       {"rope-scaling", "yarn:2:4:8:1:1.1"}}};
+  const NoGrad no_grad;
+  for (const gpt::Overrides& shape : shapes) {
+    const ScratchFolder folder;
+    gpt::Settings settings{.model = small_config(3)};
+    gpt::apply_overrides(shape, settings);
+    const gpt::Gpt model = random_model(settings.model);
+    gpt::export_hugging_face(model, tokenizer_of("ab").for_items(), folder.path());
+    const gpt::LoadedModel loaded = gpt::load_model(folder.path());
+    const Tensor ids = randint(0, 3, {2, 8});
+    EXPECT_TRUE(close(loaded.model(ids), model(ids), 1e-4)) << gpt::to_json(settings);
+    EXPECT_EQ(loaded.tokenizer.serialize(), tokenizer_of("ab").for_items().serialize());
+  }
 }
 
-TEST(Export, RefusesWhatTheLayoutCannotExpress) {
+TEST(Export, RefusesWhatNoLayoutCanExpress) {
   const ScratchFolder folder;
-  gpt::ModelConfig config = small_config(256);
-  const auto attempt = [&] { gpt::export_hugging_face(gpt::Gpt(config), gpt::Tokenizer(), folder / "out"); };
-  config.attention = "alibi";
-  EXPECT_TRUE(throws(attempt, {"alibi"}));
-  config.architecture = gpt::Architecture::modern;
-  EXPECT_TRUE(throws(attempt, {"rotary"}));
-  EXPECT_FALSE(fs::exists(folder / "out"));
+  const std::pair<gpt::Overrides, std::string> cases[] = {
+      {{{"attention", "alibi"}}, "--attention alibi"},
+      {{{"architecture", "modern"}, {"bias", "true"}}, "modern with --bias"},
+      {{{"architecture", "llama"}, {"qk-norm", "true"}, {"bias", "true"}}, "--qk-norm with --bias"}};
+  for (const auto& [shape, reason] : cases) {
+    gpt::Settings settings{.model = small_config(256)};
+    gpt::apply_overrides(shape, settings);
+    EXPECT_TRUE(throws([&] { gpt::export_hugging_face(gpt::Gpt(settings.model), gpt::Tokenizer(), folder / "out"); },
+                       {reason}));
+    EXPECT_FALSE(fs::exists(folder / "out"));
+  }
 }
 
 }  // namespace

@@ -39,7 +39,8 @@ TEST_F(ItemFiles, EachRuleGivesTheCleanFilesItemsHoweverItIsSaved) {
     std::string windows = "\xEF\xBB\xBF";
     for (const char byte : clean + "\n") windows += byte == '\n' ? "\r\n" : std::string(1, byte);
     const std::string fingerprint = read(clean, rule).fingerprint();
-    for (const std::string& saved : {clean, clean + "\n", windows, "\n \n" + clean + "\n\n\n"}) {
+    for (const std::string& saved :
+         {clean, clean + "\n", clean + (rule.ends_with('\n') ? "" : " \t"), windows, "\n \n" + clean + "\n\n\n"}) {
       const gpt::Text text = read(saved, rule);
       EXPECT_EQ(items_of(text), expected) << rule << " on " << saved;
       EXPECT_EQ(text.fingerprint(), fingerprint) << rule << " on " << saved;

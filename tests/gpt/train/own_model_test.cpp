@@ -123,7 +123,7 @@ TEST(OwnRuns, AreRefusedBeforeAnythingIsWritten) {
       {{{"architecture", "bigrams"}, {"fault", "wide"}}, {"[2, 3, 17]"}},
       {{{"architecture", "bigrams"}, {"rank", "0"}}, {"--rank", "at least 1"}},
       {{{"architecture", "bigrams"}, {"rank", "many"}}, {"--rank", "many"}},
-      {{{"architecture", "trigrams"}}, {"trigrams", "gpt2|modern|bigrams"}},
+      {{{"architecture", "trigrams"}}, {"trigrams", "gpt2|modern|llama|bigrams"}},
       {{{"rank", "2"}}, {"--rank", "--architecture modern"}},
       {{{"attention", "unmerged"}}, {"unmerged", "[2, 3, 16]", "[2, 3, 2, 8]"}},
   };

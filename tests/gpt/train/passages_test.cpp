@@ -15,7 +15,6 @@ namespace {
 using gpt::detail::Passages;
 using Ids = std::vector<int64_t>;
 
-using ItemSteps = DeviceTest;
 FG_DEVICE_SUITE(ItemSteps);
 
 constexpr int64_t item_end = 0;

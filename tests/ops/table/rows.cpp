@@ -109,6 +109,7 @@ const OpRow rows[] = {
     {reals, OP(silu(a)), alike},
     {reals, OP(softplus(a)), alike},
     {reals, OP(gelu(a)), "gelu(a, approximate='tanh')"},
+    {"[2,3] | [] | [0,3] | [131,259]", OP(gelu_exact(a)), "gelu(a)", fused},
     {"[2,3] [3] | [] [] | [0,3] [3] | [131,259] [259]", OP(fuse(swiglu)(a, b)), "silu(a) * b", fused},
 
     // Reductions
@@ -240,6 +241,11 @@ const OpRow rows[] = {
     {"[11,17,41,43] [18,17,3,3] | [1,17,9,8] fixed[18,17,3,3] | fixed[5,1,12,12] [18,1,3,3]",
      OP(conv2d(a, b, {}, {.stride = 2, .padding = 1})), "conv2d(a, b, None, 2, 1)"},
     {"[3,16,9,8] [16,1,3,3] [16]", OP(conv2d(a, b, c, {.padding = 1, .groups = 16})), "conv2d(a, b, c, 1, 1, 1, 16)"},
+    {"[2,3,7] [2,3,3] [2] | [3,5] [2,3,2] [2] | [3,16,259] [9,16,5] [9]", OP(conv1d(a, b, c)), alike},
+    {"[2,4,9] [2,2,3]", OP(conv1d(a, b, {}, {.stride = 2, .padding = 1, .dilation = 2, .groups = 2})),
+     "conv1d(a, b, None, 2, 1, 2, 2)"},
+    {"[2,4,5] [4,1,3] [4] | [2,4,1] [4,1,4] [4]", OP(conv1d(a, b, c, {.groups = 4, .causal = true})),
+     "conv1d(pad(a, (b.size(2) - 1, 0)), b, c, groups=4)"},
     {images, OP(max_pool2d(a, 2)), alike},
     {images, OP(max_pool2d(a, {3, 2}, {.stride = {{2, 1}}, .padding = 1})), "max_pool2d(a, (3, 2), (2, 1), 1)"},
     {images, OP(avg_pool2d(a, 2)), alike},
@@ -271,6 +277,8 @@ const OpRow rows[] = {
     {"[2,3,2,4] | [0,3,2,4] | [1,0,2,4] | [3,67,5,38]", OP(rotary(a)), alike, fused},
     {"[1,3,3,4] | [3,67,5,38]", OP(rotary(a, {.offset = 5, .base = 100, .normalize = true, .heads = 2})),
      "cat([rotary(rms_norm(a[:, :, :2], a.shape[-1:], eps=1e-6), 5, 100), a[:, :, 2:]], 2)", fused},
+    {"[2,3,2,4] below9[3] | [2,3,2,4] below9[2,3] | [0,3,2,4] below9[0,3]",
+     OP(rotary(a, {.offset = 2, .positions = b, .frequencies = {0.7, 0.01}})), "turn(a, b + 2, [0.7, 0.01])", fused},
 
     // Attention. tests/attention and tests/variants go through its kernels, sizes and variants.
     {attended, OP(attention(a, b, c)), "attention(a, b, c)", fused},
@@ -293,6 +301,13 @@ const OpRow rows[] = {
      "cross_entropy(wide(a).mT, b, ignore_index=1, reduction='none')", fused},
     {"[3,8] below5[3]", OP(cross_entropy(a, b, {.label_smoothing = 0.1, .classes = 5})),
      "cross_entropy(wide(a)[:, :5], b, label_smoothing=0.1)", fused},
+    {"[5,3] [4,3] below4[5] | [3] [4,3] below4[] | [131,24] [259,24] below256[131]",
+     OP(linear_cross_entropy(a, b, c, {}, 2)), "cross_entropy(wide(linear(a, b)), c)", fused},
+    {"[5,3] [6,3] below4[5] | [0,3] [6,3] below4[0]",
+     OP(linear_cross_entropy(a, b, c, {.ignore_index = 1, .label_smoothing = 0.1, .reduction = Reduction::sum, .classes = 4})),
+     "cross_entropy(wide(linear(a, b[:4])), c, ignore_index=1, label_smoothing=0.1, reduction='sum')", fused},
+    {"[2,4,3] [5,3] below4[2,4]", OP(linear_cross_entropy(a, b, c, {.ignore_index = 1, .reduction = Reduction::none}, 3)),
+     "cross_entropy(wide(linear(a, b)).mT, c, ignore_index=1, reduction='none')", fused},
     {targeted, OP(mse_loss(a, b)), "mse_loss(wide(a), wide(b))"},
     {targeted, OP(l1_loss(a, b, Reduction::sum)), "l1_loss(wide(a), wide(b), reduction='sum')"},
     {"unit[2,3] unit[2,3] | unit[] unit[] | [0] [0]", OP(binary_cross_entropy(a, b)),

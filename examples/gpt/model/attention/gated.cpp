@@ -7,7 +7,8 @@ namespace {
 
 class Gated : public LayerAttention {
  public:
-  explicit Gated(int64_t width) : gate_(add("gate", nn::Linear(width, width, {.bias = false}))) {}
+  explicit Gated(const ModelConfig& config)
+      : gate_(add("gate", nn::Linear(config.width, config.attention_width(), {.bias = false}))) {}
 
   Tensor attend(const AttentionInput& in) const override { return LayerAttention::attend(in) * sigmoid(gate_(in.x)); }
   Role role(const Tensor& /*parameter*/) const override { return {Role::matrix}; }
@@ -19,7 +20,7 @@ class Gated : public LayerAttention {
 const bool gated = register_attention({
     .name = "gated",
     .help = "a learned sigmoid gate on attention's output",
-    .make = [](const AttentionSite& site) { return std::make_unique<Gated>(site.config.width); },
+    .make = [](const AttentionSite& site) { return std::make_unique<Gated>(site.config); },
     .replaceable = true,
 });
 

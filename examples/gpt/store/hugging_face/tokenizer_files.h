@@ -1,0 +1,21 @@
+// A tokenizer as transformers 5 reads it from a folder, and the files that it would read ours from.
+#pragma once
+
+#include "../../tokenizer.h"
+#include "files.h"
+
+namespace flashgrad::gpt::detail {
+
+/// Those that a tokenizer keeps and `export` writes back.
+inline constexpr std::array tokenizer_file_names = {
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",     "vocab.json",
+    "merges.txt",     "chat_template.jinja",   "chat_template.json",      "generation_config.json"};
+
+/// `config` is the folder's config.json. Ids that the files leave out, up to `size`, become tokens with no text.
+Tokenizer read_tokenizer_files(const std::filesystem::path& folder, const Json& config, int64_t size);
+
+/// The fields of the config.json that the tokenizer came with which say how it is used; empty if it is our own.
+Json kept_config(const Tokenizer& tokenizer);
+void write_tokenizer_files(const Tokenizer& tokenizer, int64_t context, const std::filesystem::path& folder);
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,254 @@
+#include <fmt/format.h>
+
+#include <set>
+#include <sstream>
+#include <unordered_map>
+
+#include "../../text/utf8.h"
+#include "../../text/words.h"
+#include "tokenizer_files.h"
+
+namespace flashgrad::gpt::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* main_file = "tokenizer.json";
+constexpr const char* options_file = "tokenizer_config.json";
+constexpr const char* qwen_words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+                                   R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// The steps of a normalizer, a pre-tokenizer or a post-processor, which may be one, none or a sequence.
+std::vector<Json> steps_of(const Json& stage, const char* list) {
+  if (stage.is_null()) return {};
+  if (stage.at("type") != "Sequence") return {stage};
+  std::vector<Json> steps;
+  for (const Json& member : stage.at(list)) std::ranges::move(steps_of(member, list), std::back_inserter(steps));
+  return steps;
+}
+
+Error unknown_step(const char* stage, const Json& step) {
+  return Error(
+      fmt::format("in {}, the {} has {:.200}, which flashgrad lacks", main_file, stage, step.dump(-1, ' ', true)));
+}
+
+/// Files name a token by its text, alone or in an object.
+std::string content_of(const Json& token) { return token.is_object() ? token.at("content") : token; }
+
+class TokenizerReader {
+ public:
+  TokenizerReader(fs::path folder, const Json& config, int64_t size)
+      : folder_(std::move(folder)),
+        config_(config),
+        file_(read_optional_json(folder_ / main_file)),
+        options_(read_optional_json(folder_ / options_file)) {
+    bpe_.tokens.resize(size);
+    if (!options_.contains("added_tokens_decoder"))
+      options_.update(read_optional_json(folder_ / "special_tokens_map.json"));
+    require_fields(options_file, options_, {{"split_special_tokens", false}});
+  }
+
+  Tokenizer read() {
+    read_vocabulary();
+    // A class of transformers' own takes only the tokens and the merges from the file.
+    const std::string type = config_.value("model_type", "gpt2");
+    const std::string by_type = type == "gpt2" ? "GPT2Tokenizer" : type.starts_with("qwen") ? "Qwen2Tokenizer" : "";
+    const std::string name = type == "qwen2"
+                                 ? by_type
+                                 : field_or(options_, "tokenizer_class", field_or(config_, "tokenizer_class", by_type));
+    const bool is_gpt2 = name.starts_with("GPT2Tokenizer");
+    const bool is_qwen = name.starts_with("Qwen2Tokenizer");
+    read_added_tokens(is_gpt2 || is_qwen);
+    const bool items = field_or(options_, "flashgrad_items", false);
+    if (is_qwen) {
+      require_fields(options_file, options_, {{"add_prefix_space", false}});
+      bpe_.nfc = true;
+      bpe_.splits = {qwen_words};
+    } else if (is_gpt2) {
+      bpe_.prefix_space = field_or(options_, "add_prefix_space", false);
+    } else {
+      check_is_generic(name);
+      if (field_or(file_, "pre_tokenizer", Json()).is_null() && bpe_.merges.empty())
+        return characters().for_items(items);
+      read_rules();
+    }
+    read_template();
+    read_ends();
+    keep_files();
+    return Tokenizer(std::move(bpe_)).for_items(items);
+  }
+
+ private:
+  void place(const std::string& token, const Json& id) {
+    if (id.get<uint64_t>() >= bpe_.tokens.size()) {
+      throw Error(fmt::format("the tokenizer gives \"{}\" the id {}, but the model has only {} tokens", token,
+                              id.dump(), bpe_.tokens.size()));
+    }
+    bpe_.tokens[id.get<uint64_t>()] = token;
+    ids_[token] = id.get<int64_t>();
+  }
+
+  void read_vocabulary() {
+    if (file_.empty()) {
+      if (!exists(folder_ / "vocab.json")) throw Error("it has no tokenizer.json, and no vocab.json with merges.txt");
+      for (const auto& [token, id] : read_json(folder_ / "vocab.json").get<Json::object_t>()) place(token, id);
+      std::istringstream merges(read_text_file(folder_ / "merges.txt"));
+      for (std::string line; std::getline(merges, line);) {
+        if (line.ends_with('\r')) line.pop_back();
+        if (!line.empty() && !line.starts_with("#version")) bpe_.merges.push_back(line);
+      }
+      return;
+    }
+    const Json& model = file_.at("model");
+    require_fields(
+        main_file, model,
+        {{"type", "BPE"}, {"continuing_subword_prefix", ""}, {"end_of_word_suffix", ""}, {"byte_fallback", false}});
+    for (const auto& [token, id] : model.at("vocab").get_ref<const Json::object_t&>()) place(token, id);
+    for (const Json& merge : model.at("merges")) {
+      bpe_.merges.push_back(merge.is_array() ? merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>()
+                                             : merge.get<std::string>());
+    }
+  }
+
+  void read_added_tokens(bool has_default) {
+    std::set<std::string> added;
+    const auto add = [&](const Json& token, const Json& id) {
+      require_fields("an added token", token, {{"lstrip", false}, {"rstrip", false}, {"single_word", false}});
+      place(*added.insert(content_of(token)).first, id);
+    };
+    for (const auto& [token, id] : read_optional_json(folder_ / "added_tokens.json").get<Json::object_t>())
+      add(token, id);
+    for (const Json& token : field_or(file_, "added_tokens", Json::array())) add(token, token.at("id"));
+    for (const auto& [id, token] : field_or(options_, "added_tokens_decoder", Json::object_t()))
+      add(token, Json::parse(id));
+
+    // Any token that is given a part to play is found whole too.
+    Json named =
+        field_or(options_, "extra_special_tokens", field_or(options_, "additional_special_tokens", Json::array()));
+    std::vector<Json> tokens(named.begin(), named.end());
+    for (const std::string part : {"bos", "eos", "unk", "pad", "sep", "cls", "mask"}) {
+      const bool by_default = has_default && (part == "bos" || part == "eos" || part == "unk");
+      if (by_default) options_.emplace(part + "_token", "<|endoftext|>");
+      tokens.push_back(field_or(options_, part + "_token", Json()));
+    }
+    for (const Json& token : tokens) {
+      if (const std::optional<int64_t> id = id_of(token)) add(token, *id);
+    }
+    bpe_.added.assign(added.begin(), added.end());
+  }
+
+  std::optional<int64_t> id_of(const Json& token) const {
+    const auto found = token.is_null() ? ids_.end() : ids_.find(content_of(token));
+    return found != ids_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  void check_is_generic(const std::string& name) const {
+    const bool is_generic = name.empty() || name.starts_with("PreTrainedTokenizer") || name == "TokenizersBackend" ||
+                            name.starts_with("LlamaTokenizer");
+    if (!is_generic)
+      throw Error(fmt::format("in {}, tokenizer_class is \"{}\", which flashgrad lacks", options_file, name));
+    if (file_.empty())
+      throw Error(
+          fmt::format("it has no {}, and {} names no tokenizer_class for its vocab.json", main_file, options_file));
+  }
+
+  /// This is how a model of characters is exported.
+  Tokenizer characters() {
+    require_fields(main_file, file_, {{"normalizer", nullptr}});
+    Json stored = {{"kind", "characters"}};
+    if (const std::optional<int64_t> end = id_of(field_or(options_, "eos_token", Json()))) stored["end"] = *end;
+    stored["tokens"] = bpe_.tokens;
+    return Tokenizer::deserialize(stored.dump());
+  }
+
+  void read_rules() {
+    const Json& model = file_.at("model");
+    require_fields(main_file, model, {{"dropout", 0}, {"unk_token", nullptr}});
+    bpe_.whole_words = field_or(model, "ignore_merges", false);
+    for (const Json& step : steps_of(field_or(file_, "normalizer", Json()), "normalizers")) {
+      if (step.at("type") != "NFC") throw unknown_step("normalizer", step);
+      bpe_.nfc = true;
+    }
+    const std::vector<Json> steps = steps_of(field_or(file_, "pre_tokenizer", Json()), "pretokenizers");
+    if (steps.empty() || steps.back().at("type") != "ByteLevel") {
+      throw Error(fmt::format(
+          "in {}, the pre_tokenizer does not end with ByteLevel, and flashgrad has only byte-level BPEs", main_file));
+    }
+    for (const Json& step : std::span(steps).first(steps.size() - 1)) {
+      const bool isolates =
+          step.at("type") == "Split" && step.at("behavior") == "Isolated" && !field_or(step, "invert", false);
+      if (isolates && step.at("pattern").contains("Regex")) {
+        bpe_.splits.push_back(step["pattern"]["Regex"]);
+      } else if (step.at("type") == "Digits") {
+        bpe_.splits.emplace_back(field_or(step, "individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+      } else {
+        throw unknown_step("pre_tokenizer", step);
+      }
+    }
+    if (steps.size() > 1) require_fields(main_file, steps.back(), {{"add_prefix_space", false}});
+    bpe_.prefix_space = field_or(steps.back(), "add_prefix_space", true);
+    if (field_or(steps.back(), "use_regex", true)) bpe_.splits.emplace_back(gpt2_words);
+    if (bpe_.splits.empty()) bpe_.splits = {"(?s:.+)"};
+  }
+
+  /// The tokens that go before and after a text.
+  void read_template() {
+    if (file_.empty() && field_or(options_, "add_bos_token", false)) bpe_.first = id_of(options_["bos_token"]);
+    if (file_.empty() && field_or(options_, "add_eos_token", false)) bpe_.last = id_of(options_["eos_token"]);
+    for (const Json& step : steps_of(field_or(file_, "post_processor", Json()), "processors")) {
+      if (step.at("type") == "ByteLevel") continue;
+      if (step.at("type") != "TemplateProcessing") throw unknown_step("post_processor", step);
+      std::optional<int64_t>* slot = &bpe_.first;
+      for (const Json& piece : step.at("single")) {
+        if (piece.contains("Sequence")) {
+          slot = &bpe_.last;
+          continue;
+        }
+        const Json& ids = step.at("special_tokens").at(piece.at("SpecialToken").at("id").get<std::string>()).at("ids");
+        if (ids.size() != 1 || slot->has_value()) throw unknown_step("post_processor", step.at("single"));
+        *slot = ids[0].get<int64_t>();
+      }
+    }
+  }
+
+  /// Generation stops where generation_config.json says. Of several such tokens, the tokenizer's own ends an item.
+  void read_ends() {
+    const Json given = field_or(read_optional_json(folder_ / "generation_config.json"), "eos_token_id",
+                                field_or(config_, "eos_token_id", Json()));
+    const std::optional<int64_t> own = id_of(field_or(options_, "eos_token", Json()));
+    for (const Json& id : given) {
+      if (id.get<uint64_t>() < bpe_.tokens.size())
+        bpe_.ends.insert(id.get<int64_t>() == own ? bpe_.ends.begin() : bpe_.ends.end(), id.get<int64_t>());
+    }
+    if (bpe_.ends.empty() && own) bpe_.ends = {*own};
+  }
+
+  void keep_files() {
+    for (const char* name : tokenizer_file_names) {
+      if (!exists(folder_ / name)) continue;
+      const std::string& content = bpe_.files[name] = read_text_file(folder_ / name);
+      if (valid_utf8_prefix(content) < content.size()) throw Error(name + std::string(" is not UTF-8"));
+    }
+    Json kept = Json::object();
+    for (const char* key :
+         {"model_type", "tokenizer_class", "bos_token_id", "eos_token_id", "pad_token_id", "max_position_embeddings"}) {
+      if (config_.contains(key)) kept[key] = config_[key];
+    }
+    bpe_.files[config_file] = kept.dump();
+  }
+
+  fs::path folder_;
+  const Json& config_;
+  Json file_;  ///< empty if there is only vocab.json
+  Json options_;
+  BpeVocabulary bpe_;
+  std::unordered_map<std::string, int64_t> ids_;
+};
+
+}  // namespace
+
+Tokenizer read_tokenizer_files(const fs::path& folder, const Json& config, int64_t size) {
+  return TokenizerReader(folder, config, size).read();
+}
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,229 @@
+#include "weights.h"
+
+#include <flashgrad/flashgrad.h>
+#include <fmt/format.h>
+
+#include <set>
+
+#include "files.h"
+
+namespace flashgrad::gpt::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// One of their tensors, which is some rows of one of ours.
+struct Share {
+  std::string name;
+  int64_t rows;
+  bool is_turned = false;  ///< queries or keys of NanoChat, whose rotary positions turn the other way
+};
+
+struct Counterpart {
+  std::string ours;
+  std::vector<Share> theirs;
+  Shape columns;            ///< empty for a vector
+  bool transposed = false;  ///< GPT-2's linear layers are [in, out]
+};
+
+class Layout {
+ public:
+  explicit Layout(const ModelConfig& config) : m_(config) { m_.architecture == Architecture::gpt2 ? gpt2() : rotary(); }
+
+  std::vector<Counterpart> all;
+
+ private:
+  void linear(const std::string& block, const char* layer, const std::vector<Share>& shares, int64_t inputs) {
+    for (const std::string kind : {".weight", ".bias"}) {
+      if (kind == ".bias" && !m_.has_bias(layer)) continue;
+      const bool is_matrix = kind == ".weight";
+      all.push_back({block + layer + kind, shares, is_matrix ? Shape{inputs} : Shape{},
+                     is_matrix && m_.architecture == Architecture::gpt2});
+      for (Share& share : all.back().theirs) share.name += kind;
+    }
+  }
+  void norm(const std::string& ours, const std::string& theirs, int64_t size) {
+    if (m_.architecture != Architecture::modern) all.push_back({ours + ".weight", {{theirs + ".weight", size}}});
+    if (m_.architecture == Architecture::gpt2) all.push_back({ours + ".bias", {{theirs + ".bias", size}}});
+  }
+
+  void gpt2() {
+    all = {{"tokens.weight", {{"wte.weight", m_.vocabulary}}, {m_.width}},
+           {"positions.weight", {{"wpe.weight", m_.context}}, {m_.width}}};
+    for (int64_t layer = 0; layer < m_.layers; ++layer) {
+      const std::string ours = fmt::format("blocks.{}.", layer);
+      const std::string theirs = fmt::format("h.{}.", layer);
+      norm(ours + "norm1", theirs + "ln_1", m_.width);
+      linear(ours, "qkv", {{theirs + "attn.c_attn", 3 * m_.width}}, m_.width);
+      linear(ours, "mix", {{theirs + "attn.c_proj", m_.width}}, m_.width);
+      norm(ours + "norm2", theirs + "ln_2", m_.width);
+      linear(ours, "up", {{theirs + "mlp.c_fc", m_.hidden_width()}}, m_.width);
+      linear(ours, "down", {{theirs + "mlp.c_proj", m_.width}}, m_.hidden_width());
+    }
+    norm("norm", "ln_f", m_.width);
+  }
+
+  void rotary() {
+    const bool nanochat = m_.architecture == Architecture::modern;
+    const int64_t keys = m_.key_heads() * m_.head_size();
+    const int64_t hidden = m_.hidden_width();
+    all = {{"tokens.weight", {{"embed_tokens.weight", m_.vocabulary}}, {m_.width}}};
+    if (!m_.tied) all.push_back({"head.weight", {{"lm_head.weight", m_.vocabulary}}, {m_.width}});
+    for (int64_t layer = 0; layer < m_.layers; ++layer) {
+      const std::string ours = fmt::format("blocks.{}.", layer);
+      const std::string theirs = fmt::format("layers.{}.", layer);
+      const std::string attention = theirs + "self_attn.";
+      const std::string mlp = theirs + "mlp.";
+      norm(ours + "norm1", theirs + "input_layernorm", m_.width);
+      linear(ours, "qkv",
+             {{attention + "q_proj", m_.attention_width(), nanochat},
+              {attention + "k_proj", keys, nanochat},
+              {attention + "v_proj", keys}},
+             m_.width);
+      for (const char* each : {"q_norm", "k_norm"}) {
+        if (m_.qk_norm) norm(ours + each, attention + each, m_.head_size());
+      }
+      linear(ours, "mix", {{attention + "o_proj", m_.width}}, m_.attention_width());
+      norm(ours + "norm2", theirs + "post_attention_layernorm", m_.width);
+      const std::vector<Share> gated = {{mlp + "gate_proj", hidden}, {mlp + "up_proj", hidden}};
+      linear(ours, "up", nanochat ? std::vector<Share>{{mlp + "fc1", hidden}} : gated, m_.width);
+      linear(ours, "down", {{mlp + (nanochat ? "fc2" : "down_proj"), m_.width}}, hidden);
+    }
+    norm("norm", "norm", m_.width);
+  }
+
+  const ModelConfig& m_;
+};
+
+const char* body_prefix(const ModelConfig& config) {
+  return config.architecture == Architecture::gpt2 ? "transformer." : "model.";
+}
+
+/// Swapping each head's halves reverses the way that they turn. It is its own inverse.
+Tensor with_halves_swapped(const Tensor& rows, const ModelConfig& config) {
+  return flatten(flip(unflatten(rows, 0, {-1, 2, config.head_size() / 2}), 1), 0, 2);
+}
+
+/// The tensors of some files, by their names without prefixes.
+class StoredWeights {
+ public:
+  StoredWeights(const std::vector<fs::path>& files, const ModelConfig& config) {
+    for (const fs::path& file : files) {
+      const auto note = [&](const std::string& stored) {
+        std::string_view name = stored;
+        for (const std::string_view prefix : {"_orig_mod.", body_prefix(config), "_orig_mod."}) {  // torch.compile's
+          if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+        }
+        // Older files also store each layer's causal mask or frequencies.
+        const bool is_buffer =
+            name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with(".inv_freq");
+        if (!is_buffer) places[std::string(name)] = {file, stored};
+        return false;
+      };
+      load_safetensors(file, {.wanted = note});
+    }
+  }
+
+  Tensor take(const std::string& name, const Shape& shape) {
+    const auto place = places.extract(name);
+    if (!place) throw Error(fmt::format("{} lacks {}", weights_file, name));
+    const std::string& stored = place.mapped().second;
+    Tensor value =
+        load_safetensors(place.mapped().first, {.wanted = [&](const std::string& each) { return each == stored; }})
+            .tensors[stored];
+    if (!value.defined()) throw Error(place.mapped().first.string() + " changed while it was being read");
+    if (value.shape() == shape && is_floating(value.dtype())) return value;
+    throw Error(fmt::format("{} is {} {}, but {} asks for floats {}", name, flashgrad::name(value.dtype()),
+                            to_string(value.shape()), config_file, to_string(shape)));
+  }
+
+  std::map<std::string, std::pair<fs::path, std::string>> places;
+};
+
+Shape shape_of(const Counterpart& parameter, const Share& share) {
+  Shape shape = parameter.columns;
+  shape.insert(parameter.transposed ? 1 : 0, share.rows);
+  return shape;
+}
+
+/// Gives each head of the queries its own copy of the keys and values that it shares.
+Tensor with_heads_repeated(const Tensor& qkv, const ModelConfig& config) {
+  const Tensor shared = unflatten(slice(qkv, 0, config.width), 0, {-1, config.head_size()});
+  return cat(
+      {slice(qkv, 0, 0, config.width), flatten(repeat_interleave(shared, config.heads / config.key_heads(), 0), 0, 1)});
+}
+
+}  // namespace
+
+std::vector<fs::path> weight_files(const fs::path& folder) {
+  if (exists(folder / weights_file)) return {folder / weights_file};
+  const fs::path index = folder / (weights_file + std::string(".index.json"));
+  if (!exists(index)) {
+    throw Error(
+        fmt::format("it has no {}, and no shards of one. For weights in another format, load them in transformers and "
+                    "call save_pretrained",
+                    weights_file));
+  }
+  const Json shards = read_json(index).at("weight_map");
+  std::set<fs::path> files;
+  for (const Json& shard : shards) {
+    const fs::path name = shard.get<std::string>();
+    if (name != name.filename()) throw Error(index.string() + " names a shard outside the folder: " + name.string());
+    files.insert(folder / name);
+  }
+  return {files.begin(), files.end()};
+}
+
+StateDict read_weights(const std::vector<fs::path>& files, const ModelConfig& config) {
+  StoredWeights stored(files, config);
+  if (config.layers > std::ssize(stored.places))
+    throw Error(fmt::format("{} lacks {} layers", weights_file, config.layers));
+  const Layout layout(config);
+  const std::string& embedding = layout.all[0].theirs[0].name;
+  const bool is_tied = config.tied || config.architecture == Architecture::gpt2;
+  const char* head = "lm_head.weight";
+  if (is_tied && stored.places.contains(head)) stored.places.emplace(embedding, stored.places[head]);
+
+  StateDict weights;
+  for (const Counterpart& parameter : layout.all) {
+    Tensors shares;
+    for (const Share& share : parameter.theirs) {
+      const Tensor value = stored.take(share.name, shape_of(parameter, share));
+      shares.push_back(parameter.transposed ? contiguous(transpose(value))
+                       : share.is_turned    ? with_halves_swapped(value, config)
+                                            : value);
+    }
+    weights[parameter.ours] = shares.size() == 1 ? shares[0] : cat(shares);
+  }
+  const Tensor& tokens = weights["tokens.weight"];
+  if (stored.places.contains(head) && any(tokens != stored.take(head, tokens.shape())).item<bool>()) {
+    throw Error(fmt::format("{} is not tied to {}, as tie_word_embeddings says", head, embedding));
+  }
+  if (stored.places.empty()) return weights;
+  throw Error(
+      fmt::format("{} has {}, which {} gives no place", weights_file, stored.places.begin()->first, config_file));
+}
+
+StateDict to_their_layout(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported) {
+  const Layout layout(exported);
+  StateDict theirs;
+  for (const Counterpart& parameter : layout.all) {
+    const auto found = weights.find(parameter.ours);
+    // A model without biases is one whose biases are zero.
+    Tensor whole = found != weights.end() ? to(to(found->second, cpu), float32) : Tensor();
+    if (whole.defined() && own.key_heads() != exported.key_heads() && parameter.ours.find(".qkv.") != std::string::npos)
+      whole = with_heads_repeated(whole, own);
+    int64_t first = 0;
+    for (const Share& share : parameter.theirs) {
+      const Tensor value = whole.defined() ? narrow(whole, 0, std::exchange(first, first + share.rows), share.rows)
+                                           : zeros({share.rows});
+      theirs[(share.name.starts_with("lm_head.") ? "" : body_prefix(exported)) + share.name] =
+          parameter.transposed ? transpose(value)
+          : share.is_turned    ? with_halves_swapped(value, own)
+                               : value;
+    }
+  }
+  return theirs;
+}
+
+}  // namespace flashgrad::gpt::detail

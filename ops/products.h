@@ -1,0 +1,14 @@
+// Products for ops that arrange their own gradients.
+#pragma once
+
+#include "operand.h"
+
+namespace flashgrad::detail {
+
+/// out = alpha a b + beta out, for matrices or batches of them. `out` may be in the wide dtype. Records nothing.
+void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, double beta = 0, double alpha = 1);
+
+/// Checks linear's arguments, and returns the dtype that they are multiplied in.
+DType linear_dtype(const char* op, const Tensor& x, const Tensor& weight, const Tensor& bias);
+
+}  // namespace flashgrad::detail
