@@ -198,11 +198,24 @@ def compare_lora(args: argparse.Namespace) -> None:
     print_table(table)
 
 
+def compare_recurrent(args: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as values:
+        ours = partial(rows_of, args.bench, "recurrent", *args.cases, "--device", args.device, "--save", values, "--json")
+        theirs = partial(rows_of, sys.executable, HERE / "peers/recurrent.py", values, args.device)
+        mine, peers = median_runs(args.repeats, itemgetter("ms"), ours, theirs)
+    table = [["shape", "flashgrad, ms", f"{peers[0]['peer']}, ms", "speed-up", "largest relative difference"]]
+    for a, b in zip(mine, peers, strict=True):
+        figures = [f"{value:.2f}" for value in (a["ms"], b["ms"], b["ms"] / a["ms"])]
+        table.append([" x ".join(map(str, a["shape"])), *figures, f"{b['difference']:.1e}"])
+    print_table(table)
+
+
 COMPARISONS = {
     "step": compare_step,
     "attention": compare_attention,
     "ops": compare_ops,
     "models": compare_models,
+    "recurrent": compare_recurrent,
     "sample": compare_sample,
     "bpe": compare_bpe,
     "lora": compare_lora,

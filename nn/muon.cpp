@@ -1,12 +1,13 @@
 #include <cmath>
+#include <utility>
 
+#include "../kernels/runtime/capture.h"
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
-#include "../ops/elementwise.h"
-#include "../ops/in_place.h"
 #include "../ops/matmul.h"
 #include "../ops/reduction.h"
 #include "../ops/views.h"
+#include "../tensor/impl.h"
 #include "optimizer.h"
 #include "optimizer_support.h"
 
@@ -38,6 +39,52 @@ DType iteration_dtype(const MuonOptions& options, const Tensor& parameter) {
   return options.dtype.value_or(fast && parameter.dtype() == float32 ? bfloat16 : parameter.dtype());
 }
 
+/// Matrices of one shape go through the iteration together, as batched products, whatever their groups.
+class Batches {
+ public:
+  /// Where one parameter's matrices are.
+  struct Place {
+    std::tuple<int64_t, int64_t, int, DType, Device> batch;
+    int64_t first;
+    int64_t count;
+    bool transposed;
+  };
+
+  Place reserve(const Tensor& parameter, const MuonOptions& options) {
+    int64_t rows = parameter.size(0) / options.row_blocks;
+    int64_t columns = parameter.numel() / parameter.size(0);
+    // A GPU pays for each launch, so there tall matrices join the wide ones.
+    const bool transposed = parameter.device() == Device::cuda && rows > columns;
+    if (transposed) std::swap(rows, columns);
+    const Key key = {rows, columns, options.iterations, iteration_dtype(options, parameter), parameter.device()};
+    int64_t& count = batches_[key].count;
+    return {key, std::exchange(count, count + options.row_blocks), options.row_blocks, transposed};
+  }
+
+  void allocate() {
+    for (auto& [key, batch] : batches_) {
+      const auto [rows, columns, iterations, dtype, device] = key;
+      batch.matrices = empty({batch.count, rows, columns}, {dtype, device});
+    }
+  }
+  void iterate() {
+    for (auto& [key, batch] : batches_) batch.matrices = orthogonalize(batch.matrices, std::get<int>(key));
+  }
+
+  View view(const Place& place) const {
+    const Tensor own = narrow(batches_.at(place.batch).matrices, 0, place.first, place.count);
+    return view_of(place.transposed ? transpose(own) : own);
+  }
+
+ private:
+  using Key = decltype(Place::batch);
+  struct Batch {
+    int64_t count = 0;
+    Tensor matrices;
+  };
+  std::map<Key, Batch> batches_;
+};
+
 }  // namespace
 
 Muon::Muon(const Tensors& parameters, const MuonOptions& options) : Muon(std::vector<Group>{{parameters, options}}) {}
@@ -60,42 +107,47 @@ Muon::Muon(const std::vector<Group>& groups) : Optimizer("Muon", {"momentum"}) {
 }
 
 void Muon::update(const std::vector<std::vector<const Slot*>>& groups) {
-  for (size_t group = 0; group < groups.size(); ++group) {
-    const MuonOptions& options = options_[group];
-    const auto lr = live_lr(static_cast<int>(group));
-    // Matrices of one shape go through the iteration together, as batched products.
-    std::map<std::tuple<int64_t, int64_t, DType, Device>, std::vector<const Slot*>> batches;
-    for (const Slot* slot : groups[group]) {
+  struct Member {
+    const Slot* slot;
+    Tensor grad;
+    Batches::Place place;
+  };
+  Batches batches;
+  // One kernel call serves all parameters that agree in these; nearly always, that is a whole group.
+  std::map<std::tuple<int, DType, Device>, std::vector<Member>> calls;
+  for (const auto& group : groups) {
+    for (const Slot* slot : group) {
       const Tensor& parameter = slot->parameter;
-      batches[{parameter.size(0) / options.row_blocks, parameter.numel() / parameter.size(0),
-               iteration_dtype(options, parameter), parameter.device()}]
-          .push_back(slot);
-    }
-
-    for (const auto& [key, slots] : batches) {
-      const auto [rows, columns, dtype, device] = key;
-      const auto count = static_cast<int64_t>(slots.size());
-      const auto share = [&, &members = slots](const Tensor& all, int64_t i) {
-        return reshape(narrow(all, 0, i * options.row_blocks, options.row_blocks), members[i]->parameter.shape());
-      };
-      const Tensor directions = empty({count * options.row_blocks, rows, columns}, {dtype, device});
-      for (int64_t i = 0; i < count; ++i) {
-        const Tensor grad = slots[i]->parameter.grad();
-        const Tensor momentum = lerp_(slots[i]->moments[0], grad, 1 - options.momentum);
-        run_formula(Formula::lerp, grad.dtype(), share(directions, i),
-                    {grad, momentum, options.nesterov ? options.momentum : 1});
-      }
-
-      const Tensor updates = orthogonalize(directions, options.iterations);
-      const double scale = std::sqrt(std::max(1.0, static_cast<double>(rows) / static_cast<double>(columns)));
-      const Operand step = live_number([lr, scale] { return -lr() * scale; }, device);
-      const Operand shrink = live_number([lr, decay = options.weight_decay] { return 1 - lr() * decay; }, device);
-      for (int64_t i = 0; i < count; ++i) {
-        if (options.weight_decay != 0) mul_(slots[i]->parameter, shrink);
-        add_(slots[i]->parameter, share(updates, i), step);
-      }
+      calls[{slot->group, parameter.dtype(), parameter.device()}].push_back(
+          {slot, dense(parameter.grad()), batches.reserve(parameter, options_[slot->group])});
     }
   }
+  const auto pass = [&](bool applies) {
+    for (const auto& [key, members] : calls) {
+      const int group = std::get<int>(key);
+      const MuonOptions& options = options_[group];
+      MuonArgs args{
+          .momentum = options.momentum, .look_ahead = options.nesterov ? options.momentum : 1, .applies = applies};
+      if (applies)
+        args.step = live([lr = live_lr(group), decay = options.weight_decay] {
+          return MuonStep{lr(), 1 - lr() * decay};
+        });
+      for (const auto& [slot, grad, place] : members) {
+        const View matrices = batches.view(place);
+        const double tallness = static_cast<double>(matrices.shape[1]) / static_cast<double>(matrices.shape[2]);
+        args.slots.push_back({view_of(slot->parameter), view_of(grad), view_of(slot->moments[0]),
+                              view_of(slot->parameter.impl().low_precision), matrices,
+                              std::sqrt(std::max(1.0, tallness))});
+      }
+      backend(std::get<Device>(key)).muon(args);
+      for (const Member& member : members)
+        applies ? mark_changed_with_low_precision(member.slot->parameter) : mark_changed(member.slot->moments[0]);
+    }
+  };
+  batches.allocate();
+  pass(false);
+  batches.iterate();
+  pass(true);
 }
 
 }  // namespace flashgrad::nn

@@ -71,6 +71,31 @@ std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
   return narrow;
 }
 
+/// Layers that have the same mask of the same unchanged tensors have one tile map. The first such tensor holds it.
+void share_mask_map(BoundVariant& variant, const Tensors& captured, std::string key) {
+  const Program& program = variant.program;
+  Storage* holder = nullptr;
+  for (const Value value : program.needed_for({variant.mask})) {
+    const Instruction& each = program[value];
+    key +=
+        message(";{} {} {} {} {} {} {} {} {} {}", value, static_cast<int>(each.kind), each.integer,
+                static_cast<int>(each.formula), each.operands[0], each.operands[1], each.operands[2], each.slot,
+                each.integer ? each.number.as<int64_t>() : bit_cast<int64_t>(each.number.as<double>()), program.real());
+    if (each.kind != Instruction::Kind::read) continue;
+    const TensorImpl& read = captured[each.slot].impl();
+    key += message(" {} {} {} {}", read.storage->birth, read.storage->version.load(), read.offset, read.dtype);
+    if (holder == nullptr) holder = read.storage.get();
+  }
+  if (holder == nullptr) return;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (holder->mask_map == nullptr || holder->mask_map->key != key) {
+    variant.mask_map->key = std::move(key);
+    holder->mask_map = variant.mask_map;
+  }
+  variant.mask_map = holder->mask_map;
+}
+
 }  // namespace
 
 TracedVariant::TracedVariant(const AttentionOptions& options, const Shape& sizes) : causal(options.causal) {
@@ -122,6 +147,8 @@ VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, 
   variant.narrow = narrow_integers(program, sizes);
   if (std::count(sizes.begin(), sizes.end(), 0) == 0)
     check_indices(program, lowering.lower(traced.masked_score()), sizes, device);
+  if (traced.mask && device == Device::cuda)
+    share_mask_map(variant, lowering.captured(), message("{} {}", sizes, traced.causal));
   return {std::move(variant), lowering.captured()};
 }
 

@@ -13,6 +13,7 @@ namespace flashgrad::detail {
 
 struct Node;
 struct Hooks;
+class KeptResult;
 
 struct Storage {
   Storage(Device device, size_t bytes);
@@ -30,6 +31,8 @@ struct Storage {
   std::atomic<bool> exposed = false;
   /// Whether it only holds what the library could work out again.
   bool is_cache = false;
+  /// The tile map of the latest attention mask that read it.
+  std::shared_ptr<KeptResult> mask_map;
 };
 
 struct TensorImpl {

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <vector>
 
 #include "../attention_kernel.h"
 #include "../number.h"
 #include "../portable/adamw.h"
 #include "../portable/formulas.h"
+#include "../portable/muon.h"
 #include "../portable/random.h"
 #include "view.h"
 
@@ -74,6 +76,7 @@ struct MatmulArgs {
   View activated;  ///< optional, like out: receives activation(out)
   View slope_at;   ///< or instead, and with no bias: out becomes activation(out, slope_at), for a backward formula
   Formula activation = Formula::copy;
+  View addend;  ///< optional, like out, and with none of the three above: what beta multiplies in place of out
 };
 
 enum class Distribution : unsigned char { uniform, normal, integers, sequence };
@@ -159,6 +162,25 @@ struct AdamWArgs {
   double max_norm = 0;
 };
 
+/// One parameter of Muon's: value, grad and momentum share a dtype, float32 or float64.
+struct MuonSlot {
+  View value, grad, momentum;
+  View low_precision;  ///< optional: receives the new value in bfloat16
+  View matrices;  ///< the same elements as [blocks, rows, columns] of any floating dtype; on a GPU, maybe transposed
+  double scale = 1;
+};
+
+/// The passes around Muon's products, for parameters of one dtype. The first moves each momentum towards its gradient
+/// by 1 - `momentum`, and makes matrices = lerp(grad, momentum, `look_ahead`). With `applies`, it is the second:
+/// value = shrink value - lr scale matrices.
+struct MuonArgs {
+  std::vector<MuonSlot> slots;
+  double momentum = 0;
+  double look_ahead = 1;
+  bool applies = false;
+  Live<MuonStep> step;
+};
+
 struct BoundVariant;
 
 /// q [batch, heads, queries, size], k [batch, kv_heads, keys, size], v [batch, kv_heads, keys, value_size] and out
@@ -182,6 +204,32 @@ struct AttentionBackwardArgs {
   AttentionArgs forward;
   View dq, dk, dv, dout;
   View dlse;  ///< optional, like lse
+};
+
+/// q and k [batch, heads, time, size] and v and out [batch, heads, time, value_size] share a floating dtype, and are
+/// strided with a last stride of 1. None has a size of 0. The others are wide and optional, but for `last_state`;
+/// portable/linear_attention.h gives their shapes.
+struct LinearAttentionArgs {
+  View out, q, k, v;
+  View log_decay, beta, first_state, last_state, states;
+  double scale = 1;
+};
+
+/// dout is strided. The gradients are contiguous and overwritten, and there is one for each input that was given.
+struct LinearAttentionBackwardArgs {
+  LinearAttentionArgs forward;
+  View dout, dlast_state;
+  View dq, dk, dv, dlog_decay, dbeta, dfirst_state;
+};
+
+/// A kernel of a user's own, for a GPU alone. `source` exports it as `user_kernel`.
+struct SourceKernelArgs {
+  const char* name = "";
+  const std::string* source = nullptr;
+  int64_t blocks = 0;
+  int threads = 0;
+  std::vector<uint64_t> words;  ///< its struct
+  double bytes = 0;             ///< of its tensors, for the profiler
 };
 
 }  // namespace flashgrad::detail

@@ -6,28 +6,32 @@
 #include "shortcut_arguments.h"
 
 /// Every kernel that a device provides, with its arguments, whose comments say what it does.
-#define FG_KERNELS(X)                          \
-  X(map, MapArgs)                              \
-  X(reduce, ReduceArgs)                        \
-  X(scan, ScanArgs)                            \
-  X(sort, SortArgs)                            \
-  X(gather, IndexArgs)                         \
-  X(scatter_add, IndexArgs)                    \
-  X(gather_rows, RowsArgs)                     \
-  X(scatter_add_rows, RowsArgs)                \
-  X(matmul, MatmulArgs)                        \
-  X(generate, GenerateArgs)                    \
-  X(dropout, DropoutArgs)                      \
-  X(norm, NormArgs)                            \
-  X(norm_backward, NormBackwardArgs)           \
-  X(cross_entropy, CrossEntropyArgs)           \
-  X(rescale, RescaleArgs)                      \
-  X(rotary, RotaryArgs)                        \
-  X(sum_of_squares, SumOfSquaresArgs)          \
-  X(adamw, AdamWArgs)                          \
-  X(attention, AttentionArgs)                  \
-  X(attention_backward, AttentionBackwardArgs) \
-  X(fused, FusedArgs)
+#define FG_KERNELS(X)                                       \
+  X(map, MapArgs)                                           \
+  X(reduce, ReduceArgs)                                     \
+  X(scan, ScanArgs)                                         \
+  X(sort, SortArgs)                                         \
+  X(gather, IndexArgs)                                      \
+  X(scatter_add, IndexArgs)                                 \
+  X(gather_rows, RowsArgs)                                  \
+  X(scatter_add_rows, RowsArgs)                             \
+  X(matmul, MatmulArgs)                                     \
+  X(generate, GenerateArgs)                                 \
+  X(dropout, DropoutArgs)                                   \
+  X(norm, NormArgs)                                         \
+  X(norm_backward, NormBackwardArgs)                        \
+  X(cross_entropy, CrossEntropyArgs)                        \
+  X(rescale, RescaleArgs)                                   \
+  X(rotary, RotaryArgs)                                     \
+  X(sum_of_squares, SumOfSquaresArgs)                       \
+  X(adamw, AdamWArgs)                                       \
+  X(muon, MuonArgs)                                         \
+  X(attention, AttentionArgs)                               \
+  X(attention_backward, AttentionBackwardArgs)              \
+  X(linear_attention, LinearAttentionArgs)                  \
+  X(linear_attention_backward, LinearAttentionBackwardArgs) \
+  X(fused, FusedArgs)                                       \
+  X(source_kernel, SourceKernelArgs)
 
 /// Kernels that a device may lack, wholly or for some arguments. It then returns false, and the op is composed of
 /// others.

@@ -76,12 +76,33 @@ inline Cost cost_of(const char* kernel, const AdamWArgs& a) {
   return cost;
 }
 
+inline Cost cost_of(const char* kernel, const MuonArgs& a) {
+  Cost cost{kernel};
+  for (const MuonSlot& s : a.slots) {
+    cost.bytes += bytes_of(std::array{s.value, s.value, s.matrices, a.applies ? s.low_precision : s.grad});
+  }
+  return cost;
+}
+
+inline Cost cost_of(const char* /*kernel*/, const SourceKernelArgs& a) { return {a.name, a.bytes}; }
+
+/// The work of taking one token at a time: reading the state, writing to it, and perhaps erasing from it.
+inline Cost cost_of(const char* kernel, const LinearAttentionArgs& a) {
+  return {message("{} {} {}", kernel, a.q.dtype, a.q.shape), bytes_of(std::array{a.out, a.q, a.k, a.v, a.states}),
+          (a.beta ? 6 : 4) * static_cast<double>(a.q.numel() * a.v.shape[3])};
+}
+
+inline Cost cost_of(const char* kernel, const LinearAttentionBackwardArgs& a) {
+  const Cost forward = cost_of(kernel, a.forward);
+  return {forward.name, forward.bytes + bytes_of(std::array{a.dout, a.dq, a.dk, a.dv}), 2 * forward.flops};
+}
+
 inline Cost cost_of(const char* kernel, const MatmulArgs& a) {
   const Shape& size = a.out.shape;
   const int64_t depth = a.a.shape[2];
   const std::string batch = size[0] == 1 ? "" : message("{} x ", size[0]);
   return {message("{} {} {}[{} x {}] [{} x {}]", kernel, a.a.dtype, batch, size[1], depth, depth, size[2]),
-          bytes_of(std::array{a.out, a.a, a.b, a.bias, a.activated, a.slope_at}),
+          bytes_of(std::array{a.out, a.a, a.b, a.bias, a.activated, a.slope_at, a.addend}),
           2 * static_cast<double>(size.numel() * depth)};
 }
 

@@ -36,7 +36,8 @@ void multiply_in_float32(Backend& kernels, Device device, const MatmulArgs& args
     if (shared) copy.strides[0] = 0;
     return copy;
   };
-  const View out = widened(args.out, args.beta != 0);
+  const View out = widened(args.out, args.beta != 0 && !args.addend);
+  if (args.addend) kernels.copy(out, args.addend);
   kernels.matmul({out, widened(args.a), widened(args.b), args.alpha, args.beta, widened(args.bias)});
   if (args.out.dtype == bfloat16) kernels.copy(args.out, out);
   activate(kernels, args);

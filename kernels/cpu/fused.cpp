@@ -100,4 +100,6 @@ void CpuBackend::fused(const FusedArgs& args) {
   });
 }
 
+void CpuBackend::source_kernel(const SourceKernelArgs& args) { fail("{}: a CudaKernel needs a GPU", args.name); }
+
 }  // namespace flashgrad::detail::cpu

@@ -155,6 +155,7 @@ void multiply(const MatmulArgs& args) {
 bool CpuBackend::convolution(const ConvolutionArgs& args) { return onednn::convolve(args); }
 
 void CpuBackend::matmul(const MatmulArgs& args) {
+  if (args.addend) copy(args.out, args.addend);
   with_floating_type(args.a.dtype, [&]<class T>(T) { multiply<T>(args); });
 }
 

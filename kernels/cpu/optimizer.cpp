@@ -73,4 +73,33 @@ void CpuBackend::adamw(const AdamWArgs& args) {
   });
 }
 
+void CpuBackend::muon(const MuonArgs& args) {
+  std::vector<int64_t> sizes(args.slots.size());
+  std::transform(args.slots.begin(), args.slots.end(), sizes.begin(),
+                 [](const MuonSlot& slot) { return slot.value.numel(); });
+  with_real_type(args.slots[0].value.dtype, [&]<class T>(T) {
+    for_pieces(sizes, parts_for(sizes), [&](int /*part*/, size_t tensor, int64_t first, int64_t count) {
+      const MuonSlot& slot = args.slots[tensor];
+      T scratch[piece];
+      if (args.applies) {
+        const auto shrink = static_cast<T>(args.step.get().shrink),
+                   step = static_cast<T>(-args.step.get().lr * slot.scale);
+        const T* update = read_row(slot.matrices, first, 1, count, scratch);
+        T* value = slot.value.as<T>() + first;
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) value[i] = update[i] * step + value[i] * shrink;
+        if (slot.low_precision) write_row(slot.low_precision, first, 1, count, value);
+        return;
+      }
+      const auto share = static_cast<T>(1 - args.momentum), look_ahead = static_cast<T>(args.look_ahead);
+      T* momentum = slot.momentum.as<T>() + first;
+      const T* grad = slot.grad.as<T>() + first;
+      T* direction = row_target(slot.matrices, first, 1, scratch);
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) direction[i] = muon_direction(momentum[i], grad[i], share, look_ahead);
+      write_row(slot.matrices, first, 1, count, direction);
+    });
+  });
+}
+
 }  // namespace flashgrad::detail::cpu

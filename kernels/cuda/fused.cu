@@ -39,4 +39,9 @@ void CudaBackend::fused(const FusedArgs& args) {
   driver::launch(functions[long_runs ? 1 : 0], {args.op, blocks, FusedKernel::threads}, &kernel, sizeof kernel);
 }
 
+void CudaBackend::source_kernel(const SourceKernelArgs& args) {
+  driver::launch(compiled(*args.source, {"user_kernel"})[0], {args.name, args.blocks, args.threads}, args.words.data(),
+                 args.words.size() * sizeof(uint64_t));
+}
+
 }  // namespace flashgrad::detail::cuda

@@ -10,12 +10,6 @@
 #include "pack.h"
 #include "quick.h"
 
-#ifdef __CUDA_ARCH__
-#define FG_KEEP_ROLLED _Pragma("unroll 1")
-#else
-#define FG_KEEP_ROLLED
-#endif
-
 namespace flashgrad::detail::cuda {
 
 inline constexpr int block_threads = 256;

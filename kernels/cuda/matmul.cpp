@@ -13,7 +13,7 @@ void CudaBackend::matmul(const MatmulArgs& args) {
   const int64_t batch = args.out.shape[0];
   for (int64_t first = 0; first < batch; first += max_batch) {
     MatmulArgs part = args;
-    for (View* view : {&part.out, &part.a, &part.b, &part.activated, &part.slope_at}) {
+    for (View* view : {&part.out, &part.a, &part.b, &part.activated, &part.slope_at, &part.addend}) {
       *view = sliced(*view, first, std::min(max_batch, batch - first));
     }
     const bool widens = args.a.dtype == bfloat16 && driver::properties().compute_capability < 80;

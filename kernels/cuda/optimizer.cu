@@ -124,7 +124,63 @@ void update(const AdamWArgs& args) {
   });
 }
 
+template <class T>
+struct Muon : KernelOf<block_threads> {
+  struct Pointers {
+    T *value, *momentum;
+    const T* grad;
+    BFloat16* low_precision;
+    Elements matrices;
+    int64_t rows, columns;  ///< `rows` is 0 unless they lie transposed
+    T scale;
+
+    FG_DEVICE int64_t place(int64_t i) const {
+      if (rows == 0) return i;
+      const int64_t row = i / columns;
+      return (row / rows * columns + i % columns) * rows + row % rows;
+    }
+  };
+  using List = TensorList<Pointers, 32>;
+  List list;
+  T share, look_ahead;
+  bool applies;
+  Live<MuonStep> step;
+
+  FG_DEVICE void operator()() const {
+    const MuonStep now = step.get();
+    list.template each_pack<1>([&](const Pointers& at, int64_t i, auto /*size*/) {
+      if (!applies)
+        return at.matrices.write(at.place(i), muon_direction(at.momentum[i], at.grad[i], share, look_ahead));
+      const T value = at.matrices.template read<T>(at.place(i)) * (static_cast<T>(-now.lr) * at.scale) +
+                      at.value[i] * static_cast<T>(now.shrink);
+      at.value[i] = value;
+      if (at.low_precision != nullptr) at.low_precision[i] = convert<BFloat16>(value);
+    });
+  }
+};
+
+template <class T>
+void run_muon(const MuonArgs& args) {
+  using List = typename Muon<T>::List;
+  const auto add = [](List& list, const MuonSlot& s) {
+    const View& m = s.matrices;
+    const int64_t rows = is_contiguous(m.shape, m.strides) ? 0 : m.shape[1];
+    list.add({s.value.as<T>(), s.momentum.as<T>(), s.grad.as<T>(), s.low_precision.as<BFloat16>(), elements(m), rows,
+              m.shape[2], static_cast<T>(s.scale)},
+             s.value.numel(), true);
+  };
+  in_lists<List>(args.slots, add, [&](const List& list) {
+    launch(
+        "muon", list.blocks,
+        Muon<T>{{}, list, static_cast<T>(1 - args.momentum), static_cast<T>(args.look_ahead), args.applies, args.step});
+  });
+}
+
 }  // namespace
+
+void CudaBackend::muon(const MuonArgs& args) {
+  args.slots.front().value.dtype == float32 ? run_muon<float>(args) : run_muon<double>(args);
+}
 
 void CudaBackend::sum_of_squares(const SumOfSquaresArgs& args) {
   const std::vector<View>& tensors = args.tensors;

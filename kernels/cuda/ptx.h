@@ -2,6 +2,8 @@
 #pragma once
 
 #define FG_DEVICE __device__ __forceinline__
+/// For a long function that a kernel calls from many places.
+#define FG_DEVICE_CALL __device__ __noinline__
 
 /// Gives a kernel type an unmangled entry point, for source that is compiled at run time.
 #define FG_EXPORT_KERNEL(symbol, ...)                                                                 \

@@ -1,6 +1,7 @@
 // An attention variant whose lambdas have run, as the kernels receive it.
 #pragma once
 
+#include "../runtime/kept_result.h"
 #include "printer.h"
 
 namespace flashgrad::detail {
@@ -24,6 +25,8 @@ struct BoundVariant {
   std::vector<View> gradients;
   /// For each instruction, whether it is an integer that fits 32 bits at every position in range.
   std::vector<bool> narrow;
+  /// Which tiles the mask empties, as a GPU finds them. Backward shares it, and so may other calls with the same mask.
+  std::shared_ptr<KeptResult> mask_map = std::make_shared<KeptResult>();
 };
 
 /// The struct that attention kernels take as their `Variant`, for a namespace within flashgrad::detail and after

@@ -12,8 +12,10 @@
 
 #ifdef __CUDA_ARCH__
 #define FG_UNROLL _Pragma("unroll")
+#define FG_KEEP_ROLLED _Pragma("unroll 1")
 #else
 #define FG_UNROLL
+#define FG_KEEP_ROLLED
 #endif
 
 namespace flashgrad::detail {

@@ -1,9 +1,11 @@
-// Compiled kernels on disk. Any number of processes may share the folder, and it may be deleted at any time.
+// Compiled kernels and tuned choices on disk. Any number of processes may share the folder, and it may be deleted at
+// any time.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,9 +15,14 @@ namespace flashgrad::detail {
 std::filesystem::path kernel_cache_folder();
 
 /// What `compile` gave for this key before, or else what it gives now. A damaged entry is replaced, and a folder that
-/// cannot be written only costs time.
+/// cannot be written only costs time. Past $FLASHGRAD_CACHE_MB, the entries that were used longest ago go.
 std::string cached_on_disk(const std::filesystem::path& folder, const std::string& key,
                            const std::function<std::string()>& compile);
+
+/// Which of `count` candidates `choose` took for this question before, or else what it takes now. Any of them must be
+/// right, so that a stale answer costs only speed. If `choose` gives nothing, that is the first, and is not remembered.
+size_t remembered_choice(const std::filesystem::path& folder, const std::string& question, size_t count,
+                         const std::function<std::optional<size_t>()>& choose);
 
 /// FNV-1a.
 constexpr uint64_t hash_bytes(std::string_view bytes, uint64_t hash = 0xCBF29CE484222325) {

@@ -11,6 +11,8 @@
 #include <ctime>
 #include <iostream>
 
+#include "../../examples/own_kernel/sigmoid_attention.h"
+
 namespace flashgrad::test {
 namespace {
 
@@ -83,6 +85,32 @@ TEST_P(Nvrtc, CompilesWithoutWarnings) {
   for (const char* trouble : {"warning", "Performance Loss"}) {
     EXPECT_EQ(compiled.log.find(trouble), std::string::npos) << trouble;
   }
+}
+
+void expect_clean_build(const std::string& source, int capability) {
+  const std::string log = detail::cuda::nvrtc::compile(source, capability).log;
+  EXPECT_EQ(log.find("warning"), std::string::npos) << log;
+  EXPECT_NE(log.find(" 0 bytes spill stores"), std::string::npos) << log;
+}
+
+TEST(NvrtcOnce, CompilesDecodingWithVariants) {
+  const detail::TracedVariant traced({.variant = fixed_scores() & masks()}, {1, heads, 1, length});
+  const auto bound = detail::bind_variant(traced, {1, heads, 1, length}, float32, cpu);
+  expect_clean_build(detail::cuda::flash::split_keys_source(bfloat16, bound.variant), 90);
+}
+
+TEST(NvrtcOnce, CompilesTheExamplesKernelsAndNamesAUsersLine) {
+  const Tensor x = zeros({1, 1, 8, 32}, {bfloat16});
+  for (const std::string& source : sigmoid_attention::forward.sources({x, x, x, 1, 0})) expect_clean_build(source, 75);
+  for (const CudaKernel* kernel : {&sigmoid_attention::by_queries, &sigmoid_attention::by_keys}) {
+    expect_clean_build(kernel->sources({x, x, x, x, 1, 0})[0], 90);
+  }
+  const CudaKernel broken({.name = "broken",
+                           .outputs = {"float y[1]"},
+                           .body = "y[0] = warp_sum(expf(1));\n\nmissing();",
+                           .grid = [](auto&) { return KernelGrid{}; }});
+  EXPECT_TRUE(
+      throws([&] { detail::cuda::nvrtc::compile(broken.sources({})[0], 80); }, {"broken(3)", "missing", "1 error"}));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Nvrtc, testing::ValuesIn(builds()), testing::PrintToStringParamName());

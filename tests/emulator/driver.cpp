@@ -122,7 +122,8 @@ void matmul(const MatmulArgs& args) {
         args.out.shape.back());
   if (!has_epilogue) product.activated = product.slope_at = {};
   enqueue([product] {
-    for (const View& view : {product.out, product.a, product.b, product.bias, product.activated, product.slope_at}) {
+    for (const View& view :
+         {product.out, product.a, product.b, product.bias, product.activated, product.slope_at, product.addend}) {
       check_on_device("matmul", view);
     }
     cpu::backend().matmul(product);

@@ -4,6 +4,7 @@
 #include "machine.h"
 
 #define FG_DEVICE inline
+#define FG_DEVICE_CALL inline
 
 #define FG_EXPORT_KERNEL(symbol, ...)                                         \
   extern "C" [[gnu::visibility("default")]] void symbol(const void* kernel) { \

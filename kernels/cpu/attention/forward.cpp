@@ -106,86 +106,11 @@ class Forward : Worker<T> {
   std::vector<double> earlier_;  ///< for each row, its output and then its sum of weights
 };
 
-/// One query, as in cached decoding: it would fill one lane of a tile, and could not repay a copy of the keys.
 template <class T>
-class Decoder {
-  using L = Lanes<T>;
-
- public:
-  explicit Decoder(const AttentionArgs& args) : args_(args), n_(args) {}
-
-  void run(const QueryBlock& block) {
-    const int64_t head = block.batch * n_.heads + block.head;
-    q_.load(args_.q, block.offset_in(args_.q), 1);
-    q_.scale_row(0, static_cast<T>(args_.scale));
-    const T max = find_scores(block, n_.kv_offset(args_.k, head));
-
-    T* weights = scores_[0];
-    const L reference = L::broadcast(max == -math::infinity<T>() ? T(0) : max);
-    for (int64_t key = 0; key < n_.keys; key += L::count) {
-      weight_of(L::load(weights + key), reference).store(weights + key);
-    }
-    const T sum = sum_of<T>(n_.keys, [&](auto at) { return at(weights); });
-
-    T* out = out_[0];
-    const int64_t values = n_.kv_offset(args_.v, head);
-    totals_.assign(n_.value_size, 0);
-    for (int64_t first = 0; first < n_.keys; first += tile_keys) {
-      out_.clear(1);
-      for (int64_t key = first; key < std::min(first + tile_keys, n_.keys); ++key) {
-        if (weights[key] == 0) continue;
-        const T* value = row_of(args_.v, values, key);
-        const L weight = L::broadcast(weights[key]);
-        for_lanes<T>(n_.value_size, [&](int64_t at, auto count) {
-          (L::load(out + at) + weight * L::load(value + at, count)).store(out + at);
-        });
-      }
-      for (int64_t i = 0; i < n_.value_size; ++i) totals_[i] += out[i];
-    }
-    std::copy(totals_.begin(), totals_.end(), out);
-    out_.scale_row(0, sum == 0 ? T(0) : 1 / sum);
-    out_.store(args_.out, block.offset_in(args_.out), 1);
-    args_.lse.as<T>()[head] = max + std::log(sum);
-  }
-
- private:
-  const T* row_of(const View& view, int64_t start, int64_t key) const {
-    const int64_t offset = start + key * view.strides[2];
-    return view.dtype == bfloat16 ? read_row(view, offset, 1, view.shape[3], spare_[0]) : view.as<T>() + offset;
-  }
-
-  /// Returns the largest.
-  T find_scores(const QueryBlock& block, int64_t keys) {
-    T* scores = scores_[0];
-    const T* query = q_[0];
-    std::fill_n(scores, scores_.pitch, -math::infinity<T>());
-    scorer_.set_queries(block);
-    for (int64_t first = 0; first < n_.keys; first += tile_keys) {
-      const int64_t count = std::min(tile_keys, n_.keys - first);
-      if (!scorer_.set_keys(first, count)) continue;
-      for (int64_t key = first; key < first + count; ++key) {
-        const T* row = row_of(args_.k, keys, key);
-        L sum(0);
-        for_lanes<T>(n_.size, [&](int64_t at, auto n) { sum = sum + L::load(query + at) * L::load(row + at, n); });
-        scores[key] = sum.sum();
-      }
-      scorer_.score(scores + first, scores + first);
-    }
-    return *std::max_element(scores, scores + n_.keys);
-  }
-
-  const AttentionArgs& args_;
-  const Sizes n_;
-  Scorer<T> scorer_{args_, 1};
-  Tile<T> q_{1, n_.size}, scores_{1, n_.keys}, out_{1, n_.value_size}, spare_{1, std::max(n_.size, n_.value_size)};
-  std::vector<double> totals_;
-};
-
-template <class Pass>
 void run_forward(const AttentionArgs& args) {
   const Sizes n(args);
   parallel_for(n.batch * n.heads * n.blocks, n.block_cost(), [&](int64_t begin, int64_t end) {
-    Pass pass(args);
+    Forward<T> pass(args);
     for (int64_t index = begin; index < end; ++index) pass.run(n.block(index));
   });
 }
@@ -199,9 +124,8 @@ AttentionKernel CpuBackend::attention_kernel(const AttentionArgs& args) {
 }
 
 void CpuBackend::attention(const AttentionArgs& args) {
-  const bool decodes = args.q.shape[2] == 1 && !args.dropout.active();
-  with_real_type(args.q.dtype,
-                 [&]<class T>(T) { decodes ? run_forward<Decoder<T>>(args) : run_forward<Forward<T>>(args); });
+  if (args.q.shape[2] == 1 && !args.dropout.active()) return attend_with_one_query(args);
+  with_real_type(args.q.dtype, [&]<class T>(T) { run_forward<T>(args); });
 }
 
 }  // namespace flashgrad::detail::cpu

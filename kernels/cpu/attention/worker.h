@@ -52,6 +52,8 @@ FG_PORTABLE Lanes<float> weight_of(Lanes<float> score, Lanes<float> reference) {
   return select(gap < L(-60), L(0), math::exp_in_range(gap));
 }
 
+void attend_with_one_query(const AttentionArgs& args);
+
 /// What one thread needs in both directions.
 template <class T>
 class Worker {

@@ -53,32 +53,37 @@ Kernels on_demand(const AttentionArgs& args, const KernelSource& source) {
   return {functions[0], functions[1], functions[2]};
 }
 
-Call::Call(const AttentionArgs& args, const Kernels& kernels) {
-  p_.q = head_tensor(args.q);
-  p_.k = head_tensor(args.k);
-  p_.v = head_tensor(args.v);
-  p_.out = head_tensor(args.out);
-  p_.lse = args.lse.data;
-  p_.batches = static_cast<int>(args.q.shape[0]);
-  p_.heads = static_cast<int>(args.q.shape[1]);
-  p_.kv_heads = static_cast<int>(args.k.shape[1]);
-  p_.queries = p_.q.rows;
-  p_.keys = p_.k.rows;
-  p_.group = p_.heads / p_.kv_heads;
-  p_.reach = args.causal ? p_.keys - p_.queries : p_.keys;
-  p_.scale = args.scale;
-  p_.dropout = args.dropout;
-  p_.single_scale = static_cast<float>(args.scale);
-  p_.single_dropout_scale = static_cast<float>(args.dropout.scale);
-  if (args.variant == nullptr) return;
+Problem problem_of(const AttentionArgs& args) {
+  Problem p{};
+  p.q = head_tensor(args.q);
+  p.k = head_tensor(args.k);
+  p.v = head_tensor(args.v);
+  p.out = head_tensor(args.out);
+  p.lse = args.lse.data;
+  p.batches = static_cast<int>(args.q.shape[0]);
+  p.heads = static_cast<int>(args.q.shape[1]);
+  p.kv_heads = static_cast<int>(args.k.shape[1]);
+  p.queries = p.q.rows;
+  p.keys = p.k.rows;
+  p.group = p.heads / p.kv_heads;
+  p.reach = args.causal ? p.keys - p.queries : p.keys;
+  p.scale = args.scale;
+  p.dropout = args.dropout;
+  p.single_scale = static_cast<float>(args.scale);
+  p.single_dropout_scale = static_cast<float>(args.dropout.scale);
+  if (args.variant != nullptr) p.arguments = variant_arguments(*args.variant);
+  return p;
+}
 
+Call::Call(const AttentionArgs& args, const Kernels& kernels) : p_(problem_of(args)) {
+  if (args.variant == nullptr || args.variant->mask == no_value) return;
   const BoundVariant& variant = *args.variant;
-  p_.arguments = variant_arguments(variant);
-  if (variant.mask == no_value) return;
   p_.mask = mask_map_shape(p_, variant.program[variant.mask].depends);
   const int64_t cells = int64_t{p_.mask.batches} * p_.mask.heads * p_.mask.rows * p_.mask.columns;
-  p_.mask.cells = mask_cells_.emplace(Device::cuda, cells * sizeof(Coverage)).data<Coverage>();
-  start(kernels.mask_map, {"attention_mask_map", ceil_div<int64_t>(cells, mask_map_cells), mask_map_threads}, p_);
+  p_.mask.cells = static_cast<Coverage*>(variant.mask_map->get(cells * sizeof(Coverage), [&](void* memory) {
+    p_.mask.cells = static_cast<Coverage*>(memory);
+    start(kernels.mask_map, {"attention_mask_map", ceil_div<int64_t>(cells, mask_map_cells), mask_map_threads}, p_);
+  }));
 }
 
 }  // namespace flashgrad::detail::cuda::flash

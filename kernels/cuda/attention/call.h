@@ -43,7 +43,10 @@ void start(driver::Function function, const driver::Launch& launch, const Kernel
   driver::launch(function, launch, &kernel, sizeof kernel);
 }
 
-/// Describes the problem, and starts the pass that fills its mask map.
+/// All but the mask map.
+Problem problem_of(const AttentionArgs& args);
+
+/// Describes the problem, and starts the pass that fills its mask map, unless the variant has kept one.
 class Call {
  public:
   Call(const AttentionArgs& args, const Kernels& kernels);
@@ -53,10 +56,7 @@ class Call {
   int64_t query_blocks(int rows) const { return int64_t{p_.batches} * p_.heads * ceil_div(p_.queries, rows); }
 
  protected:
-  Problem p_{};
-
- private:
-  std::optional<Buffer> mask_cells_;
+  Problem p_;
 };
 
 /// Also computes `shift` and `delta`, and clears the sums that the main kernel adds to.
@@ -86,6 +86,8 @@ class BackwardCall : public Call {
 // The families. Those on tensor cores take only tensors that are `in_whole_chunks`.
 void simple_forward(const AttentionArgs& args);
 void simple_backward(const AttentionBackwardArgs& args);
+bool suits_split_keys(const AttentionArgs& args);
+void split_keys_forward(const AttentionArgs& args);
 void tensor_core_forward(const AttentionArgs& args);
 void tensor_core_backward(const AttentionBackwardArgs& args);
 void hopper_forward(const AttentionArgs& args);

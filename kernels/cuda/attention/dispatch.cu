@@ -115,6 +115,7 @@ AttentionKernel CudaBackend::attention_kernel(const AttentionArgs& args) { retur
 
 void CudaBackend::attention(const AttentionArgs& args) {
   const Family& family = choose(args);
+  if (flash::suits_split_keys(args)) return flash::split_keys_forward(args);
   AttentionArgs staged = args;
   Staging staging(family);
   for (View* tensor : {&staged.q, &staged.k, &staged.v}) staging.input(*tensor);

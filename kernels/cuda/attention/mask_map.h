@@ -1,5 +1,5 @@
 // The pass that finds which cells of the scores a variant's mask empties, and which it leaves whole. It runs on the
-// device before each attention kernel, so a captured step follows a mask whose tensors change.
+// device, within each recording that uses it, so a captured step follows a mask whose tensors change.
 #pragma once
 
 #include "head.h"

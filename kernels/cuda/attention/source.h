@@ -29,4 +29,12 @@ inline std::string source_text(const KernelSource& kernels, const BoundVariant* 
   return text + "FG_EXPORT_KERNEL(attention_mask_map, FillMaskMap<Variant>)\n}\n";
 }
 
+/// Exports attention_forward alone.
+inline std::string split_keys_source(DType dtype, const BoundVariant& variant) {
+  return "#include \"portable/interval.h\"\n#include \"cuda/attention/split_keys_forward.h\"\n"
+         "namespace flashgrad::detail::cuda::flash {\n" +
+         variant_source(variant, "Variant") + "FG_EXPORT_KERNEL(attention_forward, SplitKeysForward<" +
+         type_name(dtype) + ", Variant>)\n}\n";
+}
+
 }  // namespace flashgrad::detail::cuda::flash

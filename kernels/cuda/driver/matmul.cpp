@@ -1,5 +1,6 @@
 // Chooses how to run each kind of product, at its first use. cuBLASLt's favourite algorithm is often not its fastest,
-// and a fused epilogue may lose to a kernel of our own, so the candidates are timed.
+// and a fused epilogue may lose to a kernel of our own, so the candidates are timed, and the winner is
+// remembered on disk.
 #include <chrono>
 #include <cstdlib>
 #include <limits>
@@ -7,6 +8,7 @@
 #include <mutex>
 
 #include "../../check.h"
+#include "../../runtime/kernel_cache.h"
 #include "../../runtime/stopwatch.h"
 #include "context.h"
 #include "product.h"
@@ -82,32 +84,40 @@ double time_of(const Plan& plan, const MatmulArgs& args) {
   return watch->seconds();
 }
 
-Plan fastest(const std::vector<Plan>& plans, MatmulArgs args, Budget& budget) {
+std::optional<size_t> fastest(const std::vector<Plan>& plans, MatmulArgs args, Budget& budget) {
+  const bool adds = args.beta != 0 && !args.addend;
   // An output that is added to must not be run on twice, so other memory stands in for it.
-  const std::unique_ptr<void, void (*)(void*)> stand_in(args.beta != 0 ? allocate(args.out.bytes()) : nullptr, release);
-  if (args.beta != 0) args.out.data = stand_in.get();
-  if (!args.out) return plans.front();
+  const std::unique_ptr<void, void (*)(void*)> stand_in(adds ? allocate(args.out.bytes()) : nullptr, release);
+  if (adds) args.out.data = stand_in.get();
+  if (!args.out) return {};
 
   // The step needs this kernel or one like it anyway, so neither its loading nor earlier work counts as tuning.
   double best_time = time_of(plans.front(), args);
-  const Plan* best = &plans.front();
+  size_t best = 0;
   const double share = budget.share();
   const Clock::time_point start = Clock::now();
   for (size_t i = 1; i < plans.size() && seconds_since(start) < share; ++i) {
     const double time = time_of(plans[i], args);
     // A smaller gain is noise.
-    if (time < 0.98 * best_time) std::tie(best_time, best) = std::pair(time, &plans[i]);
+    if (time < 0.98 * best_time) std::tie(best_time, best) = std::pair(time, i);
   }
   budget.spend(seconds_since(start));
-  return *best;
+  return best;
 }
 
 Plan choose(const MatmulArgs& args) {
   static Budget budget;
   const double flops = 2 * static_cast<double>(args.out.numel()) * static_cast<double>(args.a.shape[2]);
-  const bool tunes = !deterministic() && !recording() && flops >= least_flops_to_time && budget.share() > 0;
-  const std::vector<Plan> plans = candidates(args, tunes ? candidates_per_fusion : 1);
-  return tunes && plans.size() > 1 ? fastest(plans, args, budget) : plans.front();
+  const bool is_worth_it = !deterministic() && flops >= least_flops_to_time;
+  const std::vector<Plan> plans = candidates(args, is_worth_it ? candidates_per_fusion : 1);
+  if (!is_worth_it || plans.size() == 1) return plans.front();
+
+  // Only a place among the candidates is stored, so no file can make cuBLASLt run what it has not just offered.
+  std::string question = message("product on {} with {}:", properties().name, library_version());
+  for (const int64_t part : product_key(args)) question += message(" {}", part);
+  return plans[remembered_choice(kernel_cache_folder(), question, plans.size(), [&] {
+    return !recording() && budget.share() > 0 ? fastest(plans, args, budget) : std::nullopt;
+  })];
 }
 
 }  // namespace

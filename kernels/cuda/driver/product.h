@@ -31,6 +31,8 @@ class Product {
   std::shared_ptr<cublasLtMatrixLayoutOpaque_t> left_, right_, result_;
 };
 
+/// cuBLASLt's.
+size_t library_version();
 /// The fusions that are worth trying, the fullest first.
 std::vector<Fusion> fusions(const MatmulArgs& args);
 /// Everything about the arguments that bears on which algorithms are valid, or on which is fastest.

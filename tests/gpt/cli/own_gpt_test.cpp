@@ -36,6 +36,19 @@ TEST_F(OwnGpt, TrainsResumesSamplesAndReports) {
   }
 }
 
+TEST_F(Program, RecurrentLayersTrainResumeAndSample) {
+  for (const std::string attention : {"delta", "hybrid:2"}) {
+    const gpt::Overrides settings = {{"attention", attention}, {"layers", "2"}, {"steps", "20"}};
+    succeed(gpt(train("whole", settings) + " --overwrite"));
+    EXPECT_LT(losses_of(scratch / "whole").back(), 0.8 * losses_of(scratch / "whole").front());
+    succeed(gpt(train("run", settings) + " --overwrite --stop-after 7"));
+    succeed(gpt("train --resume run"));
+    EXPECT_TRUE(same_tensors(last("run"), last("whole")));
+    const std::string sample = "sample run --tokens 60 --seed 1 --device cpu";
+    EXPECT_EQ(succeed(gpt(sample)), succeed(gpt(sample + " --no-cache")));
+  }
+}
+
 TEST_F(OwnJob, TwoRanksFollowOne) {
   for (gpt::Overrides settings : own_choices) {
     settings.insert({"preset", "tiny"});

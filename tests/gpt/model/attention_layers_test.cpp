@@ -70,9 +70,23 @@ TEST_P(Layers, DecodeFromACacheToTheSameLogits) {
   }
 }
 
+TEST_P(Layers, DeltaDecodesFromAStateOfFixedSize) {
+  for (const std::string layer : {"delta", "hybrid:2"}) {
+    const gpt::ModelConfig config = settings_for({{"attention", layer}, {"layers", "2"}, {"kv-heads", "1"}}).model;
+    expect_cache_changes_nothing(noisy_model(config, device(), float64));
+
+    const NoGrad no_grad;
+    gpt::KvCache cache;
+    noisy_model(config, device(), float32)(zeros({3, 5}, {int64, device()}), &cache);
+    EXPECT_FALSE(cache.layers[0].defined());
+    EXPECT_EQ(cache.states[0].at("state").shape(), (Shape{3, 2, 8, 8}));
+    EXPECT_EQ(cache.layers[1].defined(), layer != "delta");
+  }
+}
+
 TEST_P(Layers, TrainAsACapturedStep) {
   set_deterministic(true);
-  for (const std::string& layer : layer_names) {
+  for (const std::string layer : {"gated", "sinks", "forgetting", "differential", "delta"}) {
     for (const std::string dtype : {"float32", "bfloat16"}) {
       SCOPED_TRACE(testing::Message() << layer << " in " << dtype);
       const gpt::Settings settings = settings_for({{"attention", layer}, {"dropout", "0.1"}, {"dtype", dtype}});

@@ -225,5 +225,23 @@ TEST(Bfloat16, FollowsTheCpuOn_cuda) {
   }
 }
 
+TEST(MuonLaunches, cuda_AreFewInAStepOfFast) {
+  FG_SKIP_WITHOUT_CUDA();
+  // The launches do not depend on the sizes, which the emulator needs small.
+  gpt::Settings settings = gpt::choose_settings({{"preset", "fast"}, {"width", "32"}, {"context", "8"}, {"batch", "1"}},
+                                                {cuda, 1e9, vocabulary, 1000, 100});
+  gpt::Gpt model(settings.model, cuda);
+  gpt::Trainer trainer(model, settings, counting_text());
+  trainer.uncaptured_step();
+  const Profiler profiler;
+  trainer.uncaptured_step();
+  int64_t launches = 0;
+  for (const ProfileEntry& entry : profiler.entries_by_op())
+    launches += entry.name.starts_with("Muon") ? entry.calls : 0;
+  RecordProperty("launches", static_cast<int>(launches));
+  EXPECT_GT(launches, 30);
+  EXPECT_LE(launches, 70);
+}
+
 }  // namespace
 }  // namespace flashgrad::test

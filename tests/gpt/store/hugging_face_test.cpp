@@ -131,6 +131,15 @@ TEST(Export, KeepsAModelOfBytesWithNoBiases) {
   EXPECT_TRUE(close(loaded.model(tensor(ids, {1, -1})), model(tensor(ids, {1, -1})), 1e-5));
 }
 
+TEST(Export, LeavesTheEndTokensNameAsTextToAModelOfBytes) {
+  const ScratchFolder folder;
+  const gpt::Tokenizer bytes = gpt::Tokenizer().for_items();
+  gpt::export_hugging_face(random_model(small_config(257)), bytes, folder.path());
+  std::vector<int64_t> expected = bytes.encode("a<|endoftext|>");
+  expected.insert(expected.begin(), 256);
+  EXPECT_EQ(gpt::load_model(folder.path()).tokenizer.encode("a<|endoftext|>"), expected);
+}
+
 TEST(Export, GivesTheSameLogitsForEveryArchitectureAndShape) {
   const std::vector<gpt::Overrides> shapes = {
       {{"kv-heads", "1"}, {"bias", "true"}, {"mlp-width", "20"}},

@@ -45,7 +45,6 @@ class TokenizerReader {
     bpe_.tokens.resize(size);
     if (!options_.contains("added_tokens_decoder"))
       options_.update(read_optional_json(folder_ / "special_tokens_map.json"));
-    require_fields(options_file, options_, {{"split_special_tokens", false}});
   }
 
   Tokenizer read() {
@@ -112,9 +111,11 @@ class TokenizerReader {
 
   void read_added_tokens(bool has_default) {
     std::set<std::string> added;
+    const bool finds_special = !field_or(options_, "split_special_tokens", false);
     const auto add = [&](const Json& token, const Json& id) {
       require_fields("an added token", token, {{"lstrip", false}, {"rstrip", false}, {"single_word", false}});
       place(*added.insert(content_of(token)).first, id);
+      if (!finds_special && field_or(token, "special", false)) added.erase(content_of(token));
     };
     for (const auto& [token, id] : read_optional_json(folder_ / "added_tokens.json").get<Json::object_t>())
       add(token, id);
@@ -132,7 +133,7 @@ class TokenizerReader {
       tokens.push_back(field_or(options_, part + "_token", Json()));
     }
     for (const Json& token : tokens) {
-      if (const std::optional<int64_t> id = id_of(token)) add(token, *id);
+      if (const std::optional<int64_t> id = id_of(token); id && finds_special) add(token, *id);
     }
     bpe_.added.assign(added.begin(), added.end());
   }

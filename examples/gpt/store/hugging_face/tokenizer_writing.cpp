@@ -100,6 +100,8 @@ void write_tokenizer_files(const Tokenizer& tokenizer, int64_t context, const st
                  {"model_input_names", {"input_ids", "attention_mask"}},
                  {"clean_up_tokenization_spaces", false}};
   if (const auto id = tokenizer.end_of_text()) config["bos_token"] = config["eos_token"] = bpe.tokens[*id];
+  // To a model of characters or bytes, the end token's name is text like any other.
+  if (tokenizer.end_of_text() && tokenizer.kind() != Tokenizer::Kind::bpe) config["split_special_tokens"] = true;
   if (tokenizer.is_for_items()) config["flashgrad_items"] = true;
   write_json(folder / "tokenizer_config.json", config);
 }

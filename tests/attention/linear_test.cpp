@@ -1,0 +1,157 @@
+// linear_attention against its recurrence, a token at a time.
+#include <cmath>
+
+#include "testing.h"
+
+namespace flashgrad::test {
+namespace {
+
+FG_DEVICE_SUITE(Linear);
+
+/// q, k, v, log_decay, beta and the state. The last three may be undefined.
+using Inputs = Tensors;
+
+/// Both results, side by side.
+Tensor joined(const LinearAttentionResult& result) {
+  return cat({flatten(to(result.output, result.state.dtype())), flatten(result.state)});
+}
+
+Tensor fused(const Inputs& x) { return joined(linear_attention(x[0], x[1], x[2], {x[3], x[4], x[5]})); }
+
+Tensor token_by_token(const Inputs& x) {
+  Tensor state = x[5].defined() ? x[5] : zeros({x[0].size(0), x[0].size(1), x[0].size(3), x[2].size(3)}, like(x[0]));
+  Tensors rows;
+  for (int64_t t = 0; t < x[0].size(2); ++t) {
+    const auto at = [&](int i) {
+      return x[i].dim() == 4 ? narrow(x[i], 2, t, 1) : unsqueeze(narrow(x[i], 2, t, 1), -1);
+    };
+    if (x[3].defined()) state = state * exp(at(3));
+    const Tensor write = x[4].defined() ? at(4) * (at(2) - matmul(at(1), state)) : at(2);
+    state = state + transpose(at(1)) * write;
+    rows.push_back(matmul(at(0), state) / std::sqrt(x[0].size(3)));
+  }
+  return joined({cat(rows, 2), state});
+}
+
+/// Bits 0, 1 and 2 of `options` give log_decay, beta and the state.
+Inputs draw_inputs(const Shape& shape, int64_t value_size, int options) {
+  const auto draw = [](const Shape& sizes) { return randn(sizes, {float64}); };
+  const Shape tokens = shape.sub(0, 3);
+  const Tensor k = draw(shape);
+  // v is strided, as a layer's is.
+  return {draw(shape),
+          k / norm(k, -1, true),
+          transpose(draw({shape[0], shape[2], shape[1], value_size}), 1, 2),
+          (options & 1) != 0 ? -0.2 * abs(draw(tokens)) : Tensor(),
+          (options & 2) != 0 ? sigmoid(draw(tokens)) : Tensor(),
+          (options & 4) != 0 ? draw({shape[0], shape[1], shape[3], value_size}) : Tensor()};
+}
+
+Inputs as_leaves(Inputs inputs, Device device, DType dtype) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].defined())
+      inputs[i] = detach(to(to(inputs[i], i < 3 || dtype == float64 ? dtype : float32), device)).set_requires_grad();
+  }
+  return inputs;
+}
+
+/// The results, and then each input's gradient.
+Tensors run_both_ways(Tensor (*function)(const Inputs&), Inputs inputs, const Tensor& incoming) {
+  const Tensor result = function(inputs);
+  std::erase_if(inputs, [](const Tensor& x) { return !x.defined(); });
+  Tensors all = grad({result}, inputs, {.grad_outputs = {to(to(incoming, result.dtype()), result.device())}});
+  all.insert(all.begin(), result);
+  return all;
+}
+
+void expect_as_twin(const Inputs& given, Device device, DType dtype = float64, double tolerance = 1e-12) {
+  const Inputs ours = as_leaves(given, device, dtype);
+  const Inputs plain = as_leaves(ours, cpu, float64);
+  const Tensor incoming = to(to(randn({token_by_token(plain).numel()}), dtype), float64);
+  const Tensors expected = run_both_ways(token_by_token, plain, incoming);
+  const Tensors actual = run_both_ways(fused, ours, incoming);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double size = norm(expected[i]).item();
+    // Behind a decay of -50 a gradient is 1e-22, which says nothing beside the others.
+    EXPECT_LE(norm(to(to(actual[i], cpu), float64) - expected[i]).item(), tolerance * std::max(size, 1e-6))
+        << "result " << i;
+  }
+  const NoGrad no_grad;
+  EXPECT_LE(relative_error(fused(ours), expected[0]), tolerance);
+}
+
+TEST_P(Linear, MatchesTheRecurrenceWithEveryOption) {
+  for (int options = 0; options < 8; ++options) {
+    for (const int64_t length : {1, 32, 71}) {
+      SCOPED_TRACE(testing::Message() << "options " << options << ", length " << length);
+      expect_as_twin(draw_inputs({length == 1 ? 2 : 1, 2, length, 5}, 19, options), device());
+    }
+  }
+}
+
+TEST_P(Linear, PassesGradcheckWithEveryOption) {
+  for (int options = 0; options < 8; ++options) {
+    for (const int64_t length : {1, 34}) {
+      const Inputs all = as_leaves(draw_inputs({1, 1, length, 2}, 3, options), device(), float64);
+      Tensors given = all;
+      std::erase_if(given, [](const Tensor& x) { return !x.defined(); });
+      const auto call = [&](const Tensors& defined) {
+        Inputs x = all;
+        for (size_t i = 0, next = 0; i < x.size(); ++i) x[i] = x[i].defined() ? defined[next++] : x[i];
+        return fused(x);
+      };
+      const GradcheckResult result = gradcheck(call, given, {.quick = device() != cpu});
+      EXPECT_TRUE(result.passed) << "options " << options << ", length " << length << ": " << result.message;
+    }
+  }
+}
+
+TEST_P(Linear, TakesAnyDecay) {
+  for (const int options : {5, 7}) {
+    for (const double decay : {0.0, -50.0, -HUGE_VAL}) {
+      for (const int64_t every : {1, 16}) {
+        SCOPED_TRACE(testing::Message() << "options " << options << ", " << decay << " every " << every);
+        Inputs inputs = draw_inputs({1, 1, 50, 4}, 3, options);
+        inputs[3] = masked_fill(inputs[3], arange(50) % every == 0, decay);
+        expect_as_twin(inputs, device());
+        if (device() == cpu) expect_as_twin(inputs, device(), float32, 1e-5);
+      }
+    }
+  }
+}
+
+TEST_P(Linear, ServesEachDtypeAndWideHeads) {
+  expect_as_twin(draw_inputs({1, 1, 40, 24}, 40, 7), device(), float32, 1e-5);
+  // Its factors are rounded to 8 bits.
+  expect_as_twin(draw_inputs({1, 1, 40, 24}, 40, 7), device(), bfloat16, 0x1p-7);
+  expect_as_twin(draw_inputs({1, 1, 33, 16}, 80, 7), device(), bfloat16, 0x1p-7);
+  expect_as_twin(draw_inputs({1, 1, 33, 256}, 70, 7), device());
+}
+
+TEST_P(Linear, ASequenceMayBeSplitOverTwoCalls) {
+  const Inputs x = as_leaves(draw_inputs({1, 2, 45, 6}, 4, 7), device(), float64);
+  const auto in_two = [](const Inputs& all) {
+    const auto part = [&](int64_t from, int64_t to, const Tensor& state) {
+      const auto cut = [&](int i) { return slice(all[i], 2, from, to); };
+      return linear_attention(cut(0), cut(1), cut(2), {cut(3), cut(4), state});
+    };
+    const LinearAttentionResult first = part(0, 11, all[5]);
+    const LinearAttentionResult second = part(11, 45, part(11, 11, first.state).state);
+    return joined({cat({first.output, second.output}, 2), second.state});
+  };
+  const Tensor incoming = randn({fused(x).numel()}, {float64});
+  const Tensors whole = run_both_ways(fused, x, incoming);
+  const Tensors halves = run_both_ways(in_two, x, incoming);
+  for (size_t i = 0; i < whole.size(); ++i) EXPECT_TRUE(close(halves[i], whole[i], 1e-12)) << i;
+}
+
+TEST(LinearErrors, NameTheirCause) {
+  const Tensor x = zeros({1, 2, 3, 4});
+  EXPECT_TRUE(throws([&] { linear_attention(x, zeros({1, 1, 3, 4}), x); }, {"linear_attention", "k [1, 1, 3, 4]"}));
+  EXPECT_TRUE(throws([&] { linear_attention(x, x, x, {.beta = zeros({1, 3, 2})}); }, {"beta", "[1, 2, 3]"}));
+  EXPECT_TRUE(throws([&] { linear_attention(x, x, x, {.state = x}); }, {"state", "[1, 2, 4, 4]"}));
+  EXPECT_TRUE(throws([&] { linear_attention(x, x, to(x, float64)); }, {"dtype"}));
+}
+
+}  // namespace
+}  // namespace flashgrad::test
