@@ -81,16 +81,19 @@ def attention_case(row: Row) -> str:
 
 
 def print_attention_ratios(ours: list[Row], theirs: list[Row], peer: str) -> None:
-    """Forward plus backward, of the cases that both sides ran."""
-    peers = {attention_case(row): row for row in theirs if row["peer"] == peer}
-    pairs = [(row, peers[attention_case(row)]) for row in ours]
+    """Forward plus backward, of the cases that both sides ran. Each takes the fastest peer whose name begins so."""
+    slowest_first = sorted(theirs, key=total_ms, reverse=True)
+    peers = {attention_case(row): row for row in slowest_first if row["peer"].startswith(peer)}
+    pairs = [(row, peers[attention_case(row)]) for row in ours if attention_case(row) in peers]
+    if not pairs:
+        return
     ratios = [total_ms(b) / total_ms(a) for a, b in pairs]
-    table = [["case", f"flashgrad {ours[0]['kernel']}, ms", f"{peer}, ms", "speed-up"]]
+    table = [["case", f"flashgrad {ours[0]['kernel']}, ms", "peer, ms", "speed-up", "peer"]]
     for pair, ratio in zip(pairs, ratios, strict=True):
         times = [f"{row['fwd_ms']:.3f} + {row['bwd_ms']:.3f}" for row in pair]
-        table.append([attention_case(pair[0]), *times, f"{ratio:.2f}"])
+        table.append([attention_case(pair[0]), *times, f"{ratio:.2f}", pair[1]["peer"]])
     print(f"\n{ours[0]['device']}, PyTorch {theirs[0]['torch']}\n")
-    print_table([*table, ["geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}"]])
+    print_table([*table, ["geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}", ""]])
 
 
 def compare_attention(args: argparse.Namespace) -> None:
@@ -106,6 +109,7 @@ def compare_attention(args: argparse.Namespace) -> None:
             mine, peers = median_runs(args.repeats, total_ms, partial(ours, suite), partial(theirs, suite))
             print_attention_ratios(mine, peers, "cudnn" if gpu else "pytorch")
             if gpu:
+                print_attention_ratios(mine, peers, "flash3")
                 print_attention_ratios(ours(suite, "--kernel", "tensor-core"), peers, "flash2")
         elif suite == "variants" and gpu:
             with tempfile.TemporaryDirectory() as cache:  # empty, so that the first run compiles
@@ -114,9 +118,12 @@ def compare_attention(args: argparse.Namespace) -> None:
                 del os.environ["FLASHGRAD_CACHE_DIR"]
             peers = theirs(suite)
             print_attention_ratios(cached, peers, "flex")
+            triton = [row for row in peers if row["peer"] == "flex-triton"]
+            if triton != peers:
+                print_attention_ratios(cached, triton, "flex")
             print()
             table = [["first call", "flashgrad, s", "from its cache, s", "flex, s"]]
-            for rows in zip(new, cached, peers, strict=True):
+            for rows in zip(new, cached, triton, strict=True):
                 table.append([rows[0]["variant"], *(f"{row['first_call_s']:.2f}" for row in rows)])
             print_table(table)
         elif suite == "variants":
@@ -200,7 +207,9 @@ def compare_lora(args: argparse.Namespace) -> None:
 
 def compare_recurrent(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as values:
-        ours = partial(rows_of, args.bench, "recurrent", *args.cases, "--device", args.device, "--save", values, "--json")
+        ours = partial(
+            rows_of, args.bench, "recurrent", *args.cases, "--device", args.device, "--save", values, "--json"
+        )
         theirs = partial(rows_of, sys.executable, HERE / "peers/recurrent.py", values, args.device)
         mine, peers = median_runs(args.repeats, itemgetter("ms"), ours, theirs)
     table = [["shape", "flashgrad, ms", f"{peers[0]['peer']}, ms", "speed-up", "largest relative difference"]]

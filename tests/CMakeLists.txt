@@ -68,5 +68,12 @@ if(TARGET example-own_kernel)
   endif()
 endif()
 
+find_package(Python3 3.10 QUIET)
+if(FLASHGRAD_EMULATOR AND TARGET flashgrad-bench AND Python3_FOUND)
+  add_test(NAME card COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/card.sh ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/bench/card.py
+    ${PROJECT_BINARY_DIR})
+  set_tests_properties(card PROPERTIES LABELS emulated)
+endif()
+
 add_test(NAME layers COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
 set_tests_properties(layers PROPERTIES LABELS cpu)

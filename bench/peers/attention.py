@@ -6,8 +6,10 @@ FLOPs: forward 4*B*H*T*T*D times the unmasked share; backward 2.5 times that.
 """
 
 import argparse
+import importlib.util
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -94,6 +96,15 @@ def measure(labels: dict[str, Any], attend: Callable[..., Any], dims: Dims, shar
     print(json.dumps({**labels, "shape": dims, **figures, "torch": torch.__version__}), flush=True)
 
 
+def flash3(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+    """FlashAttention-3, which has no dropout, and takes time before heads."""
+    from flash_attn_interface import flash_attn_func
+
+    result = flash_attn_func(*(x.transpose(1, 2) for x in (q, k, v)), causal=causal)
+    output: Tensor = result[0] if isinstance(result, tuple) else result  # early releases add the log-sum-exp
+    return output.transpose(1, 2)
+
+
 def plain(device: str) -> None:
     shapes, backends = (GPU_SHAPES, GPU_BACKENDS) if device == "cuda" else (CPU_SHAPES, CPU_BACKENDS)
     for dims, causal, dropout in shapes:
@@ -102,6 +113,9 @@ def plain(device: str) -> None:
             with sdpa_kernel(backend):
                 labels = {"peer": name, "causal": causal, "dropout": dropout}
                 measure(labels, attend, dims, 0.5 if causal else 1.0, device)
+        if device == "cuda" and not dropout and importlib.util.find_spec("flash_attn_interface"):
+            labels = {"peer": "flash3", "causal": causal, "dropout": dropout}
+            measure(labels, partial(flash3, causal=causal), dims, 0.5 if causal else 1.0, device)
 
 
 def variants() -> None:
@@ -124,11 +138,19 @@ def variants() -> None:
         "documents700": (None, lambda b, h, i, j: (i >= j) & (document[i] == document[j])),
     }
     for name, (score, mask) in cases.items():
-        torch.compiler.reset()
         blocks = create_block_mask(mask, None, None, length, length)
-        attend = partial(torch.compile(flex_attention, dynamic=False), score_mod=score, block_mask=blocks)
         share = mask(0, 0, index[:, None], index[None, :]).float().mean().item()
-        measure({"peer": "flex", "variant": name}, attend, dims, share, "cuda")
+        for peer, options in {"flex-triton": None, "flex-flash": {"BACKEND": "FLASH"}}.items():
+            torch.compiler.reset()
+            flex = torch.compile(flex_attention, dynamic=False)
+            attend = partial(flex, score_mod=score, block_mask=blocks, kernel_options=options)
+            try:
+                measure({"peer": peer, "variant": name}, attend, dims, share, "cuda")
+            except Exception as error:
+                if options is None:
+                    raise
+                # It needs FlashAttention-4, and does not take every card or variant.
+                print(f"{peer} cannot run {name}: {str(error).splitlines()[0]}", file=sys.stderr)
 
 
 def main() -> None:

@@ -39,14 +39,13 @@ class VectorTeam {
   }
   template <class F, class Use>
   static void row_sums(int rows, int columns, F f, Use use) {
-    constexpr int lanes = Lanes<W>::count;
     for (int i = 0; i < rows; ++i) {
-      W sums[lanes] = {};
-      for (int first = 0; first < columns; first += lanes) {
+      W terms[256];  // the largest size
 #pragma omp simd
-        for (int j = 0; j < lanes; ++j) sums[j] += f(i, first + j);
-      }
-      use(i, Lanes<W>::load(sums).sum());
+      for (int j = 0; j < columns; ++j) terms[j] = f(i, j);
+      Lanes<W> sums(0);
+      for (int j = 0; j < columns; j += Lanes<W>::count) sums = sums + Lanes<W>::load(terms + j);
+      use(i, sums.sum());
     }
   }
 

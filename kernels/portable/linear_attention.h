@@ -58,7 +58,9 @@ struct Grid {
   W* data;
   int rows, columns, pitch;
 
-  FG_PORTABLE W& operator()(int i, int j) const { return Transposed ? data[j * pitch + i] : data[i * pitch + j]; }
+  // The row is found first, since a compiler does not vectorise over an index that may wrap.
+  FG_PORTABLE W* row(int i) const { return data + static_cast<int64_t>(i * pitch); }
+  FG_PORTABLE W& operator()(int i, int j) const { return Transposed ? row(j)[i] : row(i)[j]; }
   FG_PORTABLE Grid<W, !Transposed> transposed() const { return {data, columns, rows, pitch}; }
 };
 
@@ -313,13 +315,12 @@ class Head {
   FG_IN_TEAM void load_state(Grid<W> to, const void* all, int64_t number) const {
     if (all == nullptr) return;
     team_.each(p_.size, columns_,
-               [to, from = static_cast<const W*>(all) + state_offset(number), stride = p_.value_size](int i, int j) {
-                 to(i, j) = from[i * stride + j];
-               });
+               [to, from = static_cast<const W*>(all) + state_offset(number), stride = int64_t{p_.value_size}](
+                   int i, int j) { to(i, j) = from[i * stride + j]; });
   }
   FG_IN_TEAM void store_state(Grid<W> from, void* all, int64_t number) const {
     team_.each(p_.size, columns_,
-               [from, to = static_cast<W*>(all) + state_offset(number), stride = p_.value_size](int i, int j) {
+               [from, to = static_cast<W*>(all) + state_offset(number), stride = int64_t{p_.value_size}](int i, int j) {
                  to[i * stride + j] = from(i, j);
                });
   }

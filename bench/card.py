@@ -1,0 +1,211 @@
+#!/usr/bin/env python3
+"""Runs the GPU tests, memcheck and the comparisons, the most telling first, and writes one report.
+
+The same command goes on where it stopped. The peers run if this Python has a PyTorch that sees the card.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+FORMAT = 1
+KEPT_CHARACTERS = 20_000
+FIRST_TESTS = ("kernels", "attention")
+MEMCHECK = ["compute-sanitizer", "--tool", "memcheck", "--report-api-errors", "no", "--error-exitcode", "1"]
+MEMCHECK_FILTER = "--gtest_filter=*cuda*:-*gpu_only*:*MemoryStaysFlat*:*TakesMemoryLinear*"
+# Each with whether it has a peer, and what makes it small enough to emulate.
+BENCHMARKS = [
+    ("step", True, "tiny-fast --batch 1 --steps 1"),
+    ("attention plain", True, "--shape 1x1x64x64 --rounds 1"),
+    ("attention variants", True, "--shape 1x1x64x64 --rounds 1"),
+    ("recurrent", True, "small"),
+    ("attention memory", True, "--shape 1x1x8x64"),
+    ("sample", False, "tiny-fast"),
+]
+
+
+@dataclass
+class Check:
+    name: str
+    command: list[Any]
+    environment: dict[str, str] = field(default_factory=dict)
+    left_out: str = ""  # why it cannot run here
+
+
+def output_of(*command: str | Path) -> str:
+    """Empty if the program is missing or fails."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
+def describe_machine(emulated: bool) -> dict[str, str]:
+    if emulated:
+        card, driver = "EMULATED, at small sizes: no time below says anything of a card", "none"
+    else:
+        listed = output_of("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+        if not listed:
+            sys.exit("card: nvidia-smi finds no card; --emulated tries the checks without one")
+        card, driver = listed.splitlines()[0].rsplit(", ", 1)
+    commit = output_of("git", "describe", "--always", "--dirty", "--abbrev=12") or "unknown"
+    return {"card": card, "driver": driver, "commit": commit}
+
+
+def tests(args: argparse.Namespace) -> list[Check]:
+    label = "emulated" if args.emulated else "gpu"
+    ctest = ["ctest", "--test-dir", args.build]
+    listed = json.loads(output_of(*ctest, "-L", label, "--show-only=json-v1") or '{"tests": []}')["tests"]
+    if not listed:
+        sys.exit(f"card: {args.build} has no tests of the label {label}; ./run card builds them")
+    return [Check(t["name"], [*ctest, "--output-on-failure", "-R", f"^{re.escape(t['name'])}$"]) for t in listed]
+
+
+def memchecks(args: argparse.Namespace) -> list[Check]:
+    missing = "" if shutil.which(MEMCHECK[0]) else f"{MEMCHECK[0]} is not on the PATH"
+    return [
+        Check(
+            f"memcheck {name}",
+            [*MEMCHECK, args.build / f"tests/test-{name}", MEMCHECK_FILTER],
+            {"FLASHGRAD_CUDA_CACHING": "0"},
+            "the emulator guards memory itself" if args.emulated else missing,
+        )
+        for name in ("kernels", "ops", "attention", "variants")
+    ]
+
+
+def benchmarks(args: argparse.Namespace) -> list[Check]:
+    bench = args.build / "bin/flashgrad-bench"
+    peers = not args.emulated and output_of(sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())")
+    checks = []
+    for name, has_peer, small in BENCHMARKS:
+        words = [*name.split(), *(small.split() if args.emulated else []), "--device", "cuda"]
+        if peers and has_peer:
+            compare = [sys.executable, ROOT / "bench/compare.py", *words, "--bench", bench, "--repeats", "1"]
+            checks.append(Check(f"{name}, beside its peer", compare))
+        else:
+            checks.append(Check(f"{name}, alone", [bench, *words]))
+    return checks
+
+
+def plan(args: argparse.Namespace, scratch: str) -> list[Check]:
+    """Figures mean little if the main kernels are wrong, and memcheck is the slowest."""
+    all_tests = tests(args)
+    first = [test for test in all_tests if test.name.rsplit("-", 1)[0] in FIRST_TESTS]
+    timed = benchmarks(args)
+    train = [args.build / "bin/flashgrad-gpt", "train", "--preset", "fast", "--device", "cuda", "--data", args.text]
+    no_run = "it is too large to emulate" if args.emulated else "" if args.text else "no --text was given"
+    runs = [
+        Check(f"fast, seed {seed}", [*train, "--seed", seed, "--out", Path(scratch, str(seed))], left_out=no_run)
+        for seed in (101, 102, 103)
+    ]
+    checks = [*first, *timed[:2], *(test for test in all_tests if test not in first), *timed[2:], *runs]
+    return [check for check in [*checks, *memchecks(args)] if re.search(args.only, check.name)]
+
+
+def run(check: Check, seconds: float) -> dict[str, Any]:
+    if check.left_out:
+        return {"result": f"left out: {check.left_out}"}
+    words = [str(word) for word in check.command]
+    began = time.monotonic()
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        environment = os.environ | check.environment
+        process = subprocess.Popen(words, stdout=log, stderr=log, env=environment, start_new_session=True)
+        try:
+            result = "passed" if process.wait(seconds) == 0 else "FAILED"
+        except subprocess.TimeoutExpired:
+            result = "out of time"
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        log.seek(0)
+        output = log.read()[-KEPT_CHARACTERS:]
+    if result == "passed" and "***Skipped" in output:  # ctest counts that as success
+        result = "FAILED"
+    return {"result": result, "seconds": round(time.monotonic() - began), "output": output}
+
+
+def report(state: dict[str, Any]) -> str:
+    lines = ["# flashgrad on a card", "", *(f"- {key}: {value}" for key, value in state["machine"].items())]
+    lines += ["", "| check | result | s |", "| --- | --- | --- |"]
+    lines += [f"| {name} | {done['result']} | {done.get('seconds', '')} |" for name, done in state["checks"].items()]
+    for name, done in state["checks"].items():
+        if done.get("output"):
+            printable = "".join(c if c.isprintable() or c == "\n" else " " for c in done["output"])
+            lines += ["", f"## {name}", "", *(f"    {line}" for line in printable.splitlines())]
+    return "\n".join(lines) + "\n"
+
+
+def save(state: dict[str, Any], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in (("state.json", json.dumps(state)), ("report.md", report(state))):
+        (folder / "partial").write_text(text, encoding="utf-8")
+        (folder / "partial").replace(folder / name)
+
+
+def load(folder: Path, machine: dict[str, str]) -> dict[str, Any]:
+    fresh = {"format": FORMAT, "machine": machine, "checks": {}}
+    if not (folder / "state.json").exists():
+        return fresh
+    try:
+        state: dict[str, Any] = json.loads((folder / "state.json").read_text(encoding="utf-8"))
+        if state["format"] == FORMAT and state["machine"] == machine:
+            return state
+    except (ValueError, KeyError, TypeError):
+        sys.exit(f"card: {folder / 'state.json'} is damaged; choose another --out")
+    sys.exit(f"card: {folder} holds the results of another card, driver or commit; choose another --out")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./run card", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=30, help="for the checks, after the build (30)")
+    parser.add_argument("--out", type=Path, default=Path("runs/card"), help="the report's folder (runs/card)")
+    parser.add_argument("--only", type=re.compile, default="", help="a regular expression for the checks' names")
+    parser.add_argument("--text", type=Path, help="also trains the preset `fast` on this, with three seeds")
+    parser.add_argument("--emulated", action="store_true", help="on the emulator, at small sizes")
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="a build with the tests")
+    args = parser.parse_args()
+    deadline = time.monotonic() + 60 * args.minutes
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the running check ends too
+    if args.emulated:
+        folder = args.build.resolve() / "emulated"
+        os.environ.update(LD_LIBRARY_PATH=str(folder), FLASHGRAD_CACHE_DIR=str(folder / "cache"))
+    state = load(args.out, describe_machine(args.emulated))
+    results = state["checks"]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        checks = plan(args, scratch)
+        if not checks:
+            sys.exit(f"card: no check's name matches {args.only.pattern}")
+        for check in checks:
+            results.setdefault(check.name, {"result": "not run"})
+        waiting = [check for check in checks if results[check.name]["result"] not in ("passed", "FAILED")]
+        save(state, args.out)
+        # One that ran out of time goes last, so that a hang cannot hold up the others again.
+        for check in sorted(waiting, key=lambda each: results[each.name]["result"] == "out of time"):
+            if (seconds := deadline - time.monotonic()) <= 0:
+                break
+            results[check.name] = run(check, seconds)
+            print(f"{check.name}: {results[check.name]['result']}", flush=True)
+            save(state, args.out)
+
+    outcomes = [results[check.name]["result"] for check in checks]
+    failed, unfinished = outcomes.count("FAILED"), outcomes.count("not run") + outcomes.count("out of time")
+    print(f"{outcomes.count('passed')} passed, {failed} failed, {unfinished} to go: {args.out / 'report.md'}")
+    sys.exit(1 if failed else 3 if unfinished else 0)
+
+
+if __name__ == "__main__":
+    main()
