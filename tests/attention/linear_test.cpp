@@ -8,17 +8,16 @@ namespace {
 
 FG_DEVICE_SUITE(Linear);
 
-/// q, k, v, log_decay, beta and the state. The last three may be undefined.
-using Inputs = Tensors;
+// The inputs are q, k, v, log_decay, beta and the state. The last three may be undefined.
 
 /// Both results, side by side.
 Tensor joined(const LinearAttentionResult& result) {
   return cat({flatten(to(result.output, result.state.dtype())), flatten(result.state)});
 }
 
-Tensor fused(const Inputs& x) { return joined(linear_attention(x[0], x[1], x[2], {x[3], x[4], x[5]})); }
+Tensor fused(const Tensors& x) { return joined(linear_attention(x[0], x[1], x[2], {x[3], x[4], x[5]})); }
 
-Tensor token_by_token(const Inputs& x) {
+Tensor token_by_token(const Tensors& x) {
   Tensor state = x[5].defined() ? x[5] : zeros({x[0].size(0), x[0].size(1), x[0].size(3), x[2].size(3)}, like(x[0]));
   Tensors rows;
   for (int64_t t = 0; t < x[0].size(2); ++t) {
@@ -34,7 +33,7 @@ Tensor token_by_token(const Inputs& x) {
 }
 
 /// Bits 0, 1 and 2 of `options` give log_decay, beta and the state.
-Inputs draw_inputs(const Shape& shape, int64_t value_size, int options) {
+Tensors draw_inputs(const Shape& shape, int64_t value_size, int options) {
   const auto draw = [](const Shape& sizes) { return randn(sizes, {float64}); };
   const Shape tokens = shape.sub(0, 3);
   const Tensor k = draw(shape);
@@ -47,7 +46,7 @@ Inputs draw_inputs(const Shape& shape, int64_t value_size, int options) {
           (options & 4) != 0 ? draw({shape[0], shape[1], shape[3], value_size}) : Tensor()};
 }
 
-Inputs as_leaves(Inputs inputs, Device device, DType dtype) {
+Tensors as_leaves(Tensors inputs, Device device, DType dtype) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].defined())
       inputs[i] = detach(to(to(inputs[i], i < 3 || dtype == float64 ? dtype : float32), device)).set_requires_grad();
@@ -56,7 +55,7 @@ Inputs as_leaves(Inputs inputs, Device device, DType dtype) {
 }
 
 /// The results, and then each input's gradient.
-Tensors run_both_ways(Tensor (*function)(const Inputs&), Inputs inputs, const Tensor& incoming) {
+Tensors run_both_ways(Tensor (*function)(const Tensors&), Tensors inputs, const Tensor& incoming) {
   const Tensor result = function(inputs);
   std::erase_if(inputs, [](const Tensor& x) { return !x.defined(); });
   Tensors all = grad({result}, inputs, {.grad_outputs = {to(to(incoming, result.dtype()), result.device())}});
@@ -64,9 +63,9 @@ Tensors run_both_ways(Tensor (*function)(const Inputs&), Inputs inputs, const Te
   return all;
 }
 
-void expect_as_twin(const Inputs& given, Device device, DType dtype = float64, double tolerance = 1e-12) {
-  const Inputs ours = as_leaves(given, device, dtype);
-  const Inputs plain = as_leaves(ours, cpu, float64);
+void expect_as_twin(const Tensors& given, Device device, DType dtype = float64, double tolerance = 1e-12) {
+  const Tensors ours = as_leaves(given, device, dtype);
+  const Tensors plain = as_leaves(ours, cpu, float64);
   const Tensor incoming = to(to(randn({token_by_token(plain).numel()}), dtype), float64);
   const Tensors expected = run_both_ways(token_by_token, plain, incoming);
   const Tensors actual = run_both_ways(fused, ours, incoming);
@@ -92,11 +91,11 @@ TEST_P(Linear, MatchesTheRecurrenceWithEveryOption) {
 TEST_P(Linear, PassesGradcheckWithEveryOption) {
   for (int options = 0; options < 8; ++options) {
     for (const int64_t length : {1, 34}) {
-      const Inputs all = as_leaves(draw_inputs({1, 1, length, 2}, 3, options), device(), float64);
+      const Tensors all = as_leaves(draw_inputs({1, 1, length, 2}, 3, options), device(), float64);
       Tensors given = all;
       std::erase_if(given, [](const Tensor& x) { return !x.defined(); });
       const auto call = [&](const Tensors& defined) {
-        Inputs x = all;
+        Tensors x = all;
         for (size_t i = 0, next = 0; i < x.size(); ++i) x[i] = x[i].defined() ? defined[next++] : x[i];
         return fused(x);
       };
@@ -111,7 +110,7 @@ TEST_P(Linear, TakesAnyDecay) {
     for (const double decay : {0.0, -50.0, -HUGE_VAL}) {
       for (const int64_t every : {1, 16}) {
         SCOPED_TRACE(testing::Message() << "options " << options << ", " << decay << " every " << every);
-        Inputs inputs = draw_inputs({1, 1, 50, 4}, 3, options);
+        Tensors inputs = draw_inputs({1, 1, 50, 4}, 3, options);
         inputs[3] = masked_fill(inputs[3], arange(50) % every == 0, decay);
         expect_as_twin(inputs, device());
         if (device() == cpu) expect_as_twin(inputs, device(), float32, 1e-5);
@@ -129,8 +128,8 @@ TEST_P(Linear, ServesEachDtypeAndWideHeads) {
 }
 
 TEST_P(Linear, ASequenceMayBeSplitOverTwoCalls) {
-  const Inputs x = as_leaves(draw_inputs({1, 2, 45, 6}, 4, 7), device(), float64);
-  const auto in_two = [](const Inputs& all) {
+  const Tensors x = as_leaves(draw_inputs({1, 2, 45, 6}, 4, 7), device(), float64);
+  const auto in_two = [](const Tensors& all) {
     const auto part = [&](int64_t from, int64_t to, const Tensor& state) {
       const auto cut = [&](int i) { return slice(all[i], 2, from, to); };
       return linear_attention(cut(0), cut(1), cut(2), {cut(3), cut(4), state});

@@ -6,8 +6,8 @@ foreach(folder kernels tensor autograd ops nn examples bench tests docs cmake)
   file(GLOB_RECURSE below ${ROOT}/${folder}/*)
   list(APPEND files ${below})
 endforeach()
-# Files of a user's project, of the toolkit, or that the build makes.
-set(foreign nccl.h)
+# Files of a user's project, of the toolkit, or that a command makes, and a peer's name.
+set(foreign nccl.h runs/card/report.md llama.cpp)
 list(TRANSFORM foreign PREPEND /)
 string(REPLACE /examples/gpt/ /flashgrad/gpt/ installed "${files}")
 set(known "${files};${installed};${foreign};/flashgrad/flashgrad.h;/flashgrad/eigen.h;")

@@ -7,7 +7,9 @@
 
 namespace flashgrad::gpt::detail {
 
-Passages::Passages(Tensor tokens) : Passages({tokens, {0, tokens.numel()}}, std::nullopt) { is_unbroken_ = true; }
+Passages::Passages(const Tensor& tokens) : Passages({tokens, {0, tokens.numel()}}, std::nullopt) {
+  is_unbroken_ = true;
+}
 
 Passages::Passages(std::shared_ptr<const EncodedParts> text, std::vector<uint32_t> parts,
                    std::optional<ItemMarks> marks)

@@ -15,7 +15,7 @@ struct ItemMarks {
 class Passages {
  public:
   /// One unbroken text, on any device.
-  explicit Passages(Tensor tokens);
+  explicit Passages(const Tensor& tokens);
   /// `parts` are those of `text` to take, and `marks` make them items.
   Passages(std::shared_ptr<const EncodedParts> text, std::vector<uint32_t> parts, std::optional<ItemMarks> marks = {});
   /// All parts.

@@ -55,7 +55,7 @@ struct SplitKeysForward : KernelOf<split_threads> {
       top = new_top;
       total = decay * total + sum_over_lanes(weight);
       FG_UNROLL
-      for (int c = 0; c < per_lane; ++c) out[c] *= decay;
+      for (Real& sum : out) sum *= decay;
       for (int j = 0; j < warp_size; ++j) {
         const Real factor = shuffle(weight, j);
         if (factor == 0) continue;

@@ -135,7 +135,7 @@ class BlockTeam {
     FG_KEEP_ROLLED
     for (int m = first; m + 1 < recurrent::chunk; ++m) {
       FG_UNROLL
-      for (int c = 0; c < count; ++c) row[c] -= below(i, m) * shuffle(row[c], m);
+      for (W& element : row) element -= below(i, m) * shuffle(element, m);
     }
     FG_UNROLL
     for (int c = 0; c < count; ++c) inverse(i, first + c) = row[c];

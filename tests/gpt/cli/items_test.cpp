@@ -40,7 +40,8 @@ TEST_F(Lists, SampleWritesWholeItemsAndNewOnesWithoutTheTrainingFile) {
   EXPECT_GT(copies_in(plain), 0);
   EXPECT_EQ(std::ranges::count(plain, ""), 0);
   EXPECT_EQ(sample("--samples 5 --seed 1 --no-cache"), std::vector(plain.begin(), plain.begin() + 5));
-  EXPECT_TRUE(std::ranges::search(plain, sample("--samples 3 --seed 2")).empty());
+  const auto other = sample("--samples 3 --seed 2");
+  EXPECT_EQ(std::search(plain.begin(), plain.end(), other.begin(), other.end()), plain.end());
   for (const std::string& item : sample("--samples 20 --prompt ki")) EXPECT_TRUE(item.starts_with("ki")) << item;
 
   const std::vector<std::string> fresh = sample("--samples 600 --seed 1 --new");
@@ -95,7 +96,8 @@ TEST_F(Lists, AModelOfOneTextScoresLinesAndEvaluatesAShortText) {
 
 TEST_F(Lists, ItemsOfSeveralLinesAreWrittenApart) {
   std::string poems;
-  for (const std::string& name : lines_of(made_up_names(50))) poems += name + "\n" + name + "\n\n";
+  for (const std::string& name : lines_of(made_up_names(50)))
+    poems.append(name).append("\n").append(name).append("\n\n");
   write_file(scratch / "text.txt", poems);
   succeed(
       gpt("sweep" + train("all", {{"items", "paragraphs"}}).substr(5) + " --vary attention=causal,gated --seeds 1"));

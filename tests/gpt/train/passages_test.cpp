@@ -44,7 +44,7 @@ TEST_P(ItemSteps, EachPassHasEveryItemOnceInAnOrderOfItsOwn) {
     passes.insert(targets);
     for (size_t i = 0; i < item_lengths.size(); ++i) {
       EXPECT_EQ(std::ranges::count(targets, i + 1), item_lengths[i]);
-      EXPECT_FALSE(std::ranges::search_n(targets, item_lengths[i], i + 1).empty());
+      EXPECT_NE(std::search_n(targets.begin(), targets.end(), item_lengths[i], i + 1), targets.end());
     }
     for (size_t i = 0; i < ids.size(); ++i) {
       EXPECT_EQ(ids[i], i == 0 ? item_end : targets[i - 1]);
@@ -101,7 +101,7 @@ TEST(Split, BlocksAreATenthFromAllThroughTheText) {
     split.cuts.push_back(size);
     int64_t validated = 0;
     for (const uint32_t part : split.side(true)) validated += split.cuts[part] - split.cuts[part - 1];
-    EXPECT_NEAR(validated, size / 10, split.cuts.size());
+    EXPECT_NEAR(validated, 0.1 * static_cast<double>(size), split.cuts.size());
     EXPECT_LE(split.cuts[0], size < 1000 ? size : size / 5);
   }
 }

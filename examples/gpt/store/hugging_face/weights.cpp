@@ -34,10 +34,11 @@ class Layout {
 
  private:
   void linear(const std::string& block, const char* layer, const std::vector<Share>& shares, int64_t inputs) {
+    const std::string name = block + layer;
     for (const std::string kind : {".weight", ".bias"}) {
       if (kind == ".bias" && !m_.has_bias(layer)) continue;
       const bool is_matrix = kind == ".weight";
-      all.push_back({block + layer + kind, shares, is_matrix ? Shape{inputs} : Shape{},
+      all.push_back({name + kind, shares, is_matrix ? Shape{inputs} : Shape{},
                      is_matrix && m_.architecture == Architecture::gpt2});
       for (Share& share : all.back().theirs) share.name += kind;
     }
