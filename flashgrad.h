@@ -10,6 +10,7 @@
 #include "nn/gradcheck.h"
 #include "nn/init.h"
 #include "nn/layers.h"
+#include "nn/loss_scaler.h"
 #include "nn/optimizer.h"
 #include "ops/arithmetic.h"
 #include "ops/convolution.h"

@@ -46,8 +46,9 @@ struct DetectAnomaly : private detail::ScopedValue<bool> {
   FG_SCOPE explicit DetectAnomaly(bool enabled = true) : ScopedValue(detail::modes().anomaly, enabled) {}
 };
 
-/// Mixed precision. With bfloat16, products, convolutions, embeddings and attention take float32 inputs in bfloat16 and
-/// give bfloat16; parameters and their gradients stay float32. Any other dtype turns it off.
+/// Mixed precision. With bfloat16 or float16, products, convolutions, embeddings and attention take float32 inputs in
+/// that dtype and give it; parameters and their gradients stay float32. Any other dtype turns it off. To train in
+/// float16, use a nn::LossScaler.
 struct Autocast : private detail::ScopedValue<DType> {
   FG_SCOPE explicit Autocast(DType dtype) : ScopedValue(detail::modes().autocast, dtype) {}
 };

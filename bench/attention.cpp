@@ -24,10 +24,10 @@ const Shape gpu_variant_shape = {4, 16, 4096, 128};
 const Shape cpu_shape = {2, 8, 1024, 64};
 
 AttentionKernel parse_kernel(const std::string& text) {
-  for (int i = 0; i <= static_cast<int>(AttentionKernel::hopper); ++i) {
+  for (int i = 0; i <= static_cast<int>(AttentionKernel::turing); ++i) {
     if (const auto kernel = static_cast<AttentionKernel>(i); text == name(kernel)) return kernel;
   }
-  throw Error(fmt::format("--kernel takes automatic, cpu, simple, tensor-core or hopper, not '{}'", text));
+  throw Error(fmt::format("--kernel takes automatic, cpu, simple, tensor-core, hopper or turing, not '{}'", text));
 }
 
 std::optional<Shape> parse_shape(const std::string& text) {
@@ -98,7 +98,8 @@ class AttentionBenchmark {
  private:
   /// q, k, v and the output's gradient.
   Tensors inputs(const Shape& shape) const {
-    const DType dtype = device_ == cuda ? bfloat16 : float32;
+    const bool in_float16 = kernel_ == AttentionKernel::turing || !device_info(device_).fast_bfloat16;
+    const DType dtype = device_ == cpu ? float32 : in_float16 ? float16 : bfloat16;
     const auto draw = [&](bool requires_grad) { return randn(shape, {dtype, device_, requires_grad}); };
     return {draw(true), draw(true), draw(true), draw(false)};
   }
@@ -161,9 +162,9 @@ void run(const Arguments& arguments) {
 
 const bool registered = register_benchmark({
     .name = "attention",
-    .help = "Time attention, forward and backward: bfloat16 on a GPU, float32 on the CPU",
+    .help = "Time attention, forward and backward: 16 bits on a GPU, float32 on the CPU",
     .cases_help = "plain, variants, or memory (the peak at two lengths); by default the first two",
-    .flags = {{"kernel", "Force cpu, simple, tensor-core or hopper", "automatic"},
+    .flags = {{"kernel", "Force cpu, simple, tensor-core, hopper or turing", "automatic"},
               {"shape", "BATCHxHEADSxLENGTHxSIZE, in place of the standard shapes", ""},
               {"rounds", "Timed rounds, of which the median counts", "15"}},
     .run = run,

@@ -30,6 +30,7 @@ BENCHMARKS = [
     ("attention plain", True, "--shape 1x1x64x64 --rounds 1"),
     ("attention variants", True, "--shape 1x1x64x64 --rounds 1"),
     ("recurrent", True, "small"),
+    ("attention plain --kernel turing", False, "--shape 1x1x64x64 --rounds 1"),
     ("attention memory", True, "--shape 1x1x8x64"),
     ("sample", False, "tiny-fast"),
 ]

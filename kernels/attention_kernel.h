@@ -3,10 +3,10 @@
 namespace flashgrad {
 
 /// The implementations of attention. `automatic` takes the fastest that serves the inputs.
-enum class AttentionKernel : unsigned char { automatic, cpu, simple, tensor_core, hopper };
+enum class AttentionKernel : unsigned char { automatic, cpu, simple, tensor_core, hopper, turing };
 
 constexpr const char* name(AttentionKernel kernel) {
-  constexpr const char* names[] = {"automatic", "cpu", "simple", "tensor-core", "hopper"};
+  constexpr const char* names[] = {"automatic", "cpu", "simple", "tensor-core", "hopper", "turing"};
   return names[static_cast<int>(kernel)];
 }
 

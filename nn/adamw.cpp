@@ -38,7 +38,9 @@ AdamW::AdamW(const std::vector<Group>& groups) : Optimizer("AdamW", {"mean", "sq
   }
 }
 
-void AdamW::update(const std::vector<std::vector<const Slot*>>& groups) {
+void AdamW::update(const std::vector<std::vector<const Slot*>>& groups) { update_unless(groups, {}); }
+
+void AdamW::update_unless(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip) {
   Tensors parameters;
   for (const auto& group : groups) {
     for (const Slot* slot : group) parameters.push_back(slot->parameter);
@@ -49,13 +51,15 @@ void AdamW::update(const std::vector<std::vector<const Slot*>>& groups) {
 
   for (size_t group = 0; group < groups.size(); ++group) {
     // One kernel call serves all parameters that agree in these; nearly always, that is the whole group.
-    std::map<std::tuple<int64_t, DType, Device>, std::vector<const Slot*>> batches;
-    for (const Slot* slot : groups[group])
-      batches[{*slot->updates, slot->parameter.dtype(), slot->parameter.device()}].push_back(slot);
+    std::map<std::tuple<int64_t, DType, Device, bool>, std::vector<const Slot*>> batches;
+    for (const Slot* slot : groups[group]) {
+      const bool has_float16 = view_of(slot->parameter.impl().low_precision).dtype == float16;
+      batches[{*slot->updates, slot->parameter.dtype(), slot->parameter.device(), has_float16}].push_back(slot);
+    }
 
     const AdamWOptions& options = options_[group];
     for (const auto& [key, slots] : batches) {
-      AdamWArgs args = {.max_norm = options.max_grad_norm};
+      AdamWArgs args = {.max_norm = options.max_grad_norm, .skip = view_of(skip)};
       if (options.max_grad_norm > 0) args.sum_of_squares = view_of(sum_of_squares);
       args.step = live([options, lr = live_lr(static_cast<int>(group)), updates = slots.front()->updates] {
         return coefficients(options, lr(), *updates);
@@ -64,8 +68,7 @@ void AdamW::update(const std::vector<std::vector<const Slot*>>& groups) {
       for (const Slot* slot : slots) {
         const Tensor& parameter = slot->parameter;
         args.slots.push_back({view_of(parameter), view_of(grads.emplace_back(dense(parameter.grad()))),
-                              view_of(slot->moments[0]), view_of(slot->moments[1]),
-                              view_of(parameter.impl().low_precision)});
+                              view_of(slot->moments[0]), view_of(slot->moments[1]), low_precision_of(parameter, skip)});
       }
       backend(std::get<Device>(key)).adamw(args);
       for (const Slot* slot : slots) {

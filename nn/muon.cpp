@@ -19,13 +19,13 @@ namespace {
 
 /// Pushes every singular value of each matrix of [count, rows, columns] towards 1, with the quintic Newton-Schulz
 /// iteration of Muon's authors (Jordan et al., 2024).
-Tensor orthogonalize(const Tensor& matrices, int iterations) {
+Tensor orthogonalize(const Tensor& matrices, int iterations, DType dtype) {
   constexpr double linear = 3.4445;
   constexpr double cubic = -4.7750;
   constexpr double quintic = 2.0315;
   // The Gram matrix is taken on the shorter side.
   const bool tall = matrices.size(1) > matrices.size(2);
-  Tensor x = matrices / (norm(matrices, {1, 2}, true) + 1e-7);
+  Tensor x = to(matrices / (norm(matrices, {1, 2}, true) + 1e-7), dtype);
   for (int i = 0; i < iterations; ++i) {
     const Tensor gram = tall ? matmul(transpose(x), x) : matmul(x, transpose(x));
     const Tensor polynomial = baddbmm(gram, gram, gram, cubic, quintic);
@@ -64,11 +64,13 @@ class Batches {
   void allocate() {
     for (auto& [key, batch] : batches_) {
       const auto [rows, columns, iterations, dtype, device] = key;
-      batch.matrices = empty({batch.count, rows, columns}, {dtype, device});
+      // Until they are normalised, gradients are too small for float16.
+      batch.matrices = empty({batch.count, rows, columns}, {dtype == float16 ? float32 : dtype, device});
     }
   }
   void iterate() {
-    for (auto& [key, batch] : batches_) batch.matrices = orthogonalize(batch.matrices, std::get<int>(key));
+    for (auto& [key, batch] : batches_)
+      batch.matrices = orthogonalize(batch.matrices, std::get<int>(key), std::get<DType>(key));
   }
 
   View view(const Place& place) const {
@@ -106,7 +108,9 @@ Muon::Muon(const std::vector<Group>& groups) : Optimizer("Muon", {"momentum"}) {
   }
 }
 
-void Muon::update(const std::vector<std::vector<const Slot*>>& groups) {
+void Muon::update(const std::vector<std::vector<const Slot*>>& groups) { update_unless(groups, {}); }
+
+void Muon::update_unless(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip) {
   struct Member {
     const Slot* slot;
     Tensor grad;
@@ -126,8 +130,10 @@ void Muon::update(const std::vector<std::vector<const Slot*>>& groups) {
     for (const auto& [key, members] : calls) {
       const int group = std::get<int>(key);
       const MuonOptions& options = options_[group];
-      MuonArgs args{
-          .momentum = options.momentum, .look_ahead = options.nesterov ? options.momentum : 1, .applies = applies};
+      MuonArgs args{.momentum = options.momentum,
+                    .look_ahead = options.nesterov ? options.momentum : 1,
+                    .applies = applies,
+                    .skip = view_of(skip)};
       if (applies)
         args.step = live([lr = live_lr(group), decay = options.weight_decay] {
           return MuonStep{lr(), 1 - lr() * decay};
@@ -136,7 +142,7 @@ void Muon::update(const std::vector<std::vector<const Slot*>>& groups) {
         const View matrices = batches.view(place);
         const double tallness = static_cast<double>(matrices.shape[1]) / static_cast<double>(matrices.shape[2]);
         args.slots.push_back({view_of(slot->parameter), view_of(grad), view_of(slot->moments[0]),
-                              view_of(slot->parameter.impl().low_precision), matrices,
+                              applies ? low_precision_of(slot->parameter, skip) : View(), matrices,
                               std::sqrt(std::max(1.0, tallness))});
       }
       backend(std::get<Device>(key)).muon(args);

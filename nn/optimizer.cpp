@@ -58,7 +58,27 @@ void Optimizer::add_group(const Tensors& parameters, double lr) {
   clock().rates.push_back(lr);
 }
 
-void Optimizer::step() {
+void Optimizer::step() { take_step({}); }
+
+void Optimizer::step_unless(const Tensor& skip) {
+  check(skip.dtype() == boolean && skip.dim() == 0, "{}: step_unless needs a boolean scalar, not {} {}", name_,
+        skip.dtype(), skip.shape());
+  take_step(skip);
+}
+
+void Optimizer::update_unless(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip) {
+  std::vector<std::pair<Tensor, Tensor>> before;
+  for (const auto& group : groups) {
+    for (const Slot* slot : group) {
+      before.emplace_back(slot->parameter, copy_of(slot->parameter));
+      for (const Tensor& moment : slot->moments) before.emplace_back(moment, copy_of(moment));
+    }
+  }
+  update(groups);
+  for (const auto& [tensor, old] : before) copy_(tensor, where(skip, old, tensor));
+}
+
+void Optimizer::take_step(const Tensor& skip) {
   const OpScope scope(name_.c_str());
   const NoGrad no_grad;
   const Autocast full_precision(float32);
@@ -69,8 +89,9 @@ void Optimizer::step() {
   for (Slot& slot : slots_) {
     const Tensor& parameter = slot.parameter;
     if (!parameter.grad().defined()) continue;
-    check(parameter.dtype() != bfloat16,
-          "{}: bfloat16 parameters lose small updates; keep them in float32, and use Autocast", name_);
+    check(!is_half(parameter.dtype()), "{}: {} parameters lose small updates; keep them in float32, and use Autocast",
+          name_, parameter.dtype());
+    check_same_device(name_.c_str(), {parameter, skip});
     check(parameter.is_contiguous(), "{}: the parameter {} is not contiguous", name_, parameter.shape());
     if (slot.moments.size() < moment_names_.size()) check_not_capturing("an optimizer's first update of a parameter");
     slot.moments.resize(moment_names_.size());
@@ -85,7 +106,11 @@ void Optimizer::step() {
       now_and_on_replay([updates = slot->updates] { ++*updates; });
     }
   }
-  update(groups);
+  if (skip.defined() && skip.device() == Device::cuda) {
+    replays ? update_unless(groups, skip) : Optimizer::update_unless(groups, skip);
+  } else if (!skip.defined() || !skip.item<bool>()) {
+    update(groups);
+  }
   now_and_on_replay([clock = clock_] { ++clock->steps; });
 }
 
@@ -181,20 +206,11 @@ void Optimizer::load_state_dict(StateDict state) {
 Tensor clip_grad_norm(const Tensors& parameters, double max_norm) {
   check(max_norm >= 0, "clip_grad_norm: max_norm cannot be negative: {}", max_norm);
   const NoGrad no_grad;
-  Tensors with_gradients;
-  std::copy_if(parameters.begin(), parameters.end(), std::back_inserter(with_gradients),
-               [](const Tensor& x) { return x.grad().defined(); });
-  if (with_gradients.empty())
-    return zeros({}, {float64, parameters.empty() ? Device::cpu : parameters.front().device()});
+  const Tensors reached = with_gradients(parameters);
+  if (reached.empty()) return zeros({}, {float64, parameters.empty() ? Device::cpu : parameters.front().device()});
 
-  Tensor norm = sqrt(gradient_sum_of_squares("clip_grad_norm", with_gradients));
-  const Tensor factor = minimum(max_norm / (norm + 1e-6), 1);
-  const Tensor narrow_factor = to(factor, float32);
-  for (const Tensor& parameter : with_gradients) {
-    backend(norm.device())
-        .rescale({view_of(parameter.grad()), view_of(parameter.dtype() == float64 ? factor : narrow_factor)});
-    mark_changed(parameter.grad());
-  }
+  Tensor norm = sqrt(gradient_sum_of_squares("clip_grad_norm", reached));
+  rescale_gradients(reached, minimum(max_norm / (norm + 1e-6), 1));
   return norm;
 }
 

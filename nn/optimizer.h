@@ -26,6 +26,9 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) = default;
 
   void step();
+  /// The same, but if the boolean scalar `skip` is true, parameters and moments stay as they are. The step counts all
+  /// the same, so that the host need not wait to learn which it was.
+  void step_unless(const Tensor& skip);
   /// Drops the gradients.
   void zero_grad();
   int64_t steps_taken() const;
@@ -60,6 +63,9 @@ class Optimizer {
  private:
   struct Clock;
   Clock& clock() const;
+  void take_step(const Tensor& skip);
+  /// For a flag on a GPU. By default it updates, and then puts the old values back.
+  virtual void update_unless(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip);
 
   std::string name_;
   std::vector<std::string> moment_names_;
@@ -87,6 +93,7 @@ class AdamW : public Optimizer {
 
  private:
   void update(const std::vector<std::vector<const Slot*>>& groups) override;
+  void update_unless(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip) override;
   std::vector<AdamWOptions> options_;
 };
 
@@ -130,6 +137,7 @@ class Muon : public Optimizer {
 
  private:
   void update(const std::vector<std::vector<const Slot*>>& groups) override;
+  void update_unless(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip) override;
   std::vector<MuonOptions> options_;
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "../kernels/runtime/capture.h"
+#include "../ops/views.h"
 #include "../tensor/impl.h"
 
 namespace flashgrad::detail {
@@ -15,6 +16,21 @@ Operand live_number(const std::function<double()>& compute, Device device) {
   return scalar;
 }
 
+Tensors with_gradients(Tensors parameters) {
+  std::erase_if(parameters, [](const Tensor& parameter) { return !parameter.grad().defined(); });
+  return parameters;
+}
+
+void rescale_gradients(const Tensors& parameters, const Tensor& factor) {
+  const Tensor narrow_factor = to(factor, float32);
+  for (const Tensor& parameter : parameters) {
+    if (!parameter.grad().is_contiguous()) parameter.set_grad(dense(parameter.grad()));
+    const Tensor own = parameter.dtype() == float64 ? to(factor, float64) : narrow_factor;
+    backend(factor.device()).rescale({view_of(parameter.grad()), view_of(own)});
+    mark_changed(parameter.grad());
+  }
+}
+
 Tensor gradient_sum_of_squares(const char* op, const Tensors& parameters) {
   std::vector<View> views;
   for (const Tensor& parameter : parameters) {
@@ -25,6 +41,12 @@ Tensor gradient_sum_of_squares(const char* op, const Tensors& parameters) {
   Tensor total = allocate({}, float64, parameters.front().device());
   backend(total.device()).sum_of_squares({view_of(total), std::move(views)});
   return total;
+}
+
+View low_precision_of(const Tensor& parameter, const Tensor& skip) {
+  const Tensor& copy = parameter.impl().low_precision;
+  if (skip.defined() && copy.defined()) values_as(parameter, copy.dtype());
+  return view_of(copy);
 }
 
 void check_fraction(const char* op, const char* option, double value) {

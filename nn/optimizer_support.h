@@ -1,6 +1,7 @@
 // What the optimizers' implementations share.
 #pragma once
 
+#include "../kernels/backend/view.h"
 #include "../ops/operand.h"
 
 namespace flashgrad::detail {
@@ -8,8 +9,18 @@ namespace flashgrad::detail {
 /// The number that `compute` gives: as it is, or in a captured step, as a scalar tensor that each replay renews.
 Operand live_number(const std::function<double()>& compute, Device device);
 
+/// The parameters that have a gradient.
+Tensors with_gradients(Tensors parameters);
+
+/// Multiplies the gradients, all of which are defined, by a scalar on their device.
+void rescale_gradients(const Tensors& parameters, const Tensor& factor);
+
 /// The float64 sum of the squares of the parameters' gradients, all of which are defined.
 Tensor gradient_sum_of_squares(const char* op, const Tensors& parameters);
+
+/// The parameter's 16-bit copy, if it has one, for an update to write. Should `skip` call that off, it is still
+/// current.
+View low_precision_of(const Tensor& parameter, const Tensor& skip);
 
 /// For a momentum or another rate of decay.
 void check_fraction(const char* op, const char* option, double value);

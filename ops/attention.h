@@ -57,7 +57,7 @@ Tensor attention(const Tensor& qkv, int64_t heads, const AttentionOptions& optio
 struct AttentionResult {
   Tensor output;
   /// [batch, heads, queries]: the log of each row's sum of exp(score), before dropout; minus infinity for a row with no
-  /// key. It is float32 for bfloat16 inputs, and differentiable.
+  /// key. It is float32 for 16-bit inputs, and differentiable.
   Tensor lse;
 };
 AttentionResult attention_with_lse(const Tensor& q, const Tensor& k, const Tensor& v,

@@ -105,8 +105,9 @@ Tensor predicate(const char* op, Formula formula, const Operand& a, const Operan
   Tensor out = allocate_result(op, {a, b}, boolean);
   // A number is rounded as the tensor was, so that a bfloat16 made from 0.1 equals 0.1.
   const auto rounded = [&](const Operand& side) -> Operand {
-    if (dtype != bfloat16 || !side.number) return side;
-    return static_cast<float>(BFloat16(side.number->as<float>()));
+    if (!is_half(dtype) || !side.number) return side;
+    const auto number = side.number->as<float>();
+    return dtype == float16 ? static_cast<float>(Float16(number)) : static_cast<float>(BFloat16(number));
   };
   run_formula(formula, dtype, out, {rounded(a), rounded(b)});
   return out;

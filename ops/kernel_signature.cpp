@@ -8,9 +8,9 @@
 namespace flashgrad::detail {
 namespace {
 
-const std::map<std::string, DType> declared_types = {{"bool", boolean},  {"uint8_t", uint8}, {"uint16_t", uint16},
-                                                     {"int", int32},     {"int64_t", int64}, {"bfloat16", bfloat16},
-                                                     {"float", float32}, {"double", float64}};
+const std::map<std::string, DType> declared_types = {{"bool", boolean},  {"uint8_t", uint8},  {"uint16_t", uint16},
+                                                     {"int", int32},     {"int64_t", int64},  {"bfloat16", bfloat16},
+                                                     {"float", float32}, {"double", float64}, {"float16", float16}};
 
 std::string declared_type(DType dtype) {
   return std::find_if(declared_types.begin(), declared_types.end(),

@@ -51,8 +51,9 @@ struct Classification {
     check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
           "{}: label_smoothing must be from 0 to 1, not {}", op, options.label_smoothing);
     ids = dense(as_index(op, targets));
-    scale = options.reduction == Reduction::mean ? 1 / sum_as(ids != options.ignore_index, {}, wide(dtype))
-                                                 : ones({}, {wide(dtype), ids.device()});
+    const bool is_mean = options.reduction == Reduction::mean;
+    if (is_mean) (dtype == float16 ? late_scale : scale) = 1 / sum_as(ids != options.ignore_index, {}, wide(dtype));
+    if (!scale.defined()) scale = ones({}, {wide(dtype), ids.device()});
     losses = allocate(targets.shape(), wide(dtype), ids.device());
   }
 
@@ -66,9 +67,13 @@ struct Classification {
   }
   Tensor loss() const { return options.reduction == Reduction::none ? losses : sum(losses) * scale; }
 
+  Tensor finish(const Tensor& recorded) const { return late_scale.defined() ? recorded * late_scale : recorded; }
+
   CrossEntropyOptions options;
   int64_t classes = 0;
   Tensor ids, scale, losses;
+  /// A mean's gradient would vanish in float16 before the loss scale reached it, so that is a sum until `finish`.
+  Tensor late_scale;
 };
 
 /// Fills in the losses a chunk at a time, and returns the gradients that are `wanted`, of x [rows, in] and the weight.
@@ -105,7 +110,7 @@ Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOpt
   const Tensor gradient = !needs_grad({logits}) ? Tensor() : reusable ? alias(logits) : allocate_like(logits);
   task.run(dense(logits), gradient);
   const auto backward = [](const Backward& pass) { return Tensors{rescaled(pass.saved(0), pass)}; };
-  return record(task.loss(), {"cross_entropy", {logits}, {gradient}, backward});
+  return task.finish(record(task.loss(), {"cross_entropy", {logits}, {gradient}, backward}));
 }
 
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
@@ -127,7 +132,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     const auto backward = [](const Backward& pass) {
       return Tensors{rescaled(pass.saved(0), pass), rescaled(pass.saved(1), pass)};
     };
-    return record(task.loss(), {op, {input, weight}, units, backward});
+    return task.finish(record(task.loss(), {op, {input, weight}, units, backward}));
   }
   // Each row's gradient has a factor of its own, which comes only with backward. So that makes the logits again.
   run_in_chunks(task, input, weight, chunk, {false, false});

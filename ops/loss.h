@@ -14,7 +14,7 @@ struct CrossEntropyOptions {
   std::optional<int64_t> classes;
 };
 
-/// For logits [..., classes] and integer targets [...]. The classes come last, whatever the rank. bfloat16 logits give
+/// For logits [..., classes] and integer targets [...]. The classes come last, whatever the rank. 16-bit logits give
 /// a float32 loss. If nothing else holds the logits, as when they are a temporary, their gradient takes their memory.
 Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOptions& options = {});
 

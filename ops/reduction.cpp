@@ -125,7 +125,7 @@ Tensor truth_of(const char* op, Combine combine, const Tensor& x, const Dims& di
   return extreme(op, combine, x.dtype() == boolean ? x : x != 0, dims, keepdim);
 }
 
-/// `x` in the dtype that a chain of ops on it should run in, so that bfloat16 is rounded only once.
+/// `x` in the dtype that a chain of ops on it should run in, so that 16 bits are rounded only once.
 Tensor widened(const char* op, const Tensor& x) {
   check_floating(op, x);
   return to(x, wide(x.dtype()));

@@ -111,7 +111,7 @@ void check_holds(const char* op, DType dtype, Number value) {
 }
 
 DType autocast_dtype(const Tensor& x) {
-  return x.dtype() == float32 && modes().autocast == bfloat16 ? bfloat16 : x.dtype();
+  return x.dtype() == float32 && is_half(modes().autocast) ? modes().autocast : x.dtype();
 }
 
 Tensor as_index(const char* op, const Tensor& index) {

@@ -1,4 +1,4 @@
-// The bfloat16 copy that a float32 parameter keeps for mixed precision.
+// The 16-bit copy that a float32 parameter keeps for mixed precision.
 #include "../kernels/runtime/capture.h"
 #include "witness.h"
 
@@ -9,10 +9,10 @@ bool is_current(const TensorImpl& impl) {
   return impl.low_precision.defined() && impl.low_precision_version == impl.storage->version;
 }
 
-void refresh(const Tensor& x) {
+void refresh(const Tensor& x, DType dtype) {
   TensorImpl& impl = x.impl();
   if (!impl.low_precision.defined()) {
-    impl.low_precision = allocate(x.shape(), bfloat16, x.device());
+    impl.low_precision = allocate(x.shape(), dtype, x.device());
     impl.low_precision.impl().storage->is_cache = true;
   }
   copy_values(impl.low_precision, x);
@@ -30,18 +30,21 @@ void mark_current(const Tensor& x) {
 
 Tensor values_as(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return alias(x);
-  if (dtype != bfloat16 || !x.is_leaf() || x.impl().storage->exposed) return copy_of(x, dtype, x.device());
+  const bool may_keep = is_half(dtype) && x.dtype() == float32 && x.is_leaf() && !x.impl().storage->exposed;
+  if (!may_keep) return copy_of(x, dtype, x.device());
 
   TensorImpl& impl = x.impl();
   if (ReadLog* log = ReadLog::active()) log->note(impl.storage);
   const std::lock_guard lock(impl.mutex);
+  // A captured step may be writing the copy that exists, so that keeps its dtype.
+  if (impl.low_precision.defined() && impl.low_precision.dtype() != dtype) return copy_of(x, dtype, x.device());
   if (!is_current(impl)) {
-    refresh(x);
+    refresh(x, dtype);
     mark_current(x);
   } else if (Capture* capture = active_capture()) {
     // The graph holds no conversion, so one must come first whenever the parameter was changed from outside.
-    capture->on_replay([weak = std::weak_ptr(x.shared_impl())] {
-      if (const auto parameter = weak.lock()) values_as(Tensor(parameter), bfloat16);
+    capture->on_replay([weak = std::weak_ptr(x.shared_impl()), dtype] {
+      if (const auto parameter = weak.lock()) values_as(Tensor(parameter), dtype);
     });
   }
   return alias(impl.low_precision);

@@ -3,7 +3,6 @@
 
 #include <bit>
 #include <cerrno>
-#include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -35,7 +34,7 @@ struct StoredType {
 
 constexpr StoredType stored_types[] = {{"BOOL", 1, boolean}, {"U8", 1, uint8},    {"U16", 2, uint16},
                                        {"I32", 4, int32},    {"I64", 8, int64},   {"BF16", 2, bfloat16},
-                                       {"F32", 4, float32},  {"F64", 8, float64}, {"F16", 2, float32}};
+                                       {"F32", 4, float32},  {"F64", 8, float64}, {"F16", 2, float16}};
 
 struct Entry {
   std::string name;
@@ -62,27 +61,12 @@ void write_tensor(AtomicFile& file, const Tensor& tensor) {
   }
 }
 
-float widen_float16(uint16_t bits) {
-  const uint32_t exponent = (bits >> 10) & 31;
-  const uint32_t fraction = bits & 1023;
-  const uint32_t wide_exponent = exponent == 31 ? 255 : exponent + (127 - 15);
-  const float size = exponent == 0 ? static_cast<float>(fraction) * 0x1p-24F
-                                   : std::bit_cast<float>(wide_exponent << 23 | fraction << 13);
-  return (bits >> 15) != 0 ? -size : size;
-}
-
 void read_bytes(std::istream& file, void* bytes, int64_t count) {
   check(!file.read(static_cast<char*>(bytes), count).fail(), "it is cut short");
 }
 
 /// Fills a piece in the host's memory.
 void read_piece(std::istream& file, const StoredType& type, const Tensor& piece) {
-  if (type.name == "F16") {
-    std::vector<uint16_t> halves(piece.numel());
-    read_bytes(file, halves.data(), piece.numel() * type.bytes);
-    std::transform(halves.begin(), halves.end(), view_of(piece).as<float>(), widen_float16);
-    return;
-  }
   char* bytes = bytes_of(piece);
   read_bytes(file, bytes, piece.numel() * type.bytes);
   // To C++, a bool with any other bits is undefined.
@@ -91,15 +75,16 @@ void read_piece(std::istream& file, const StoredType& type, const Tensor& piece)
         bytes, bytes + piece.numel(), [](char byte) { return byte != 0; }, 1);
 }
 
-Tensor read_tensor(std::istream& file, const Entry& entry, Device device) {
+Tensor read_tensor(std::istream& file, const Entry& entry, const LoadOptions& options) {
   check(entry.type != nullptr, "tensor \"{}\" has dtype {:.40}, which flashgrad lacks", entry.name, entry.type_name);
   const DType dtype = entry.type->dtype;
-  Tensor x = allocate(entry.shape, dtype, device);
+  Tensor x = allocate(entry.shape, dtype == float16 && !options.keep_float16 ? float32 : dtype, options.device);
+  const bool is_direct = x.device() == Device::cpu && x.dtype() == dtype;
   for (int64_t first = 0; first < x.numel(); first += piece_elements) {
     const Tensor piece = piece_of(x, first);
-    const Tensor on_host = device == Device::cpu ? piece : allocate(piece.shape(), dtype, Device::cpu);
+    const Tensor on_host = is_direct ? piece : allocate(piece.shape(), dtype, Device::cpu);
     read_piece(file, *entry.type, on_host);
-    if (device != Device::cpu) copy_values(piece, on_host);
+    if (!is_direct) copy_values(piece, on_host);
   }
   return x;
 }
@@ -189,7 +174,7 @@ Safetensors read_file(const std::filesystem::path& path, const LoadOptions& opti
     if (options.metadata_only || !entry.name.starts_with(options.prefix)) continue;
     if (options.wanted && !options.wanted(entry.name)) continue;
     file.seekg(data_start + entry.begin);
-    content.tensors[entry.name] = read_tensor(file, entry, options.device);
+    content.tensors[entry.name] = read_tensor(file, entry, options);
   }
   return content;
 }

@@ -22,9 +22,10 @@ struct LoadOptions {
   bool metadata_only = false;  ///< checks the whole header, and reads no tensor
   /// If set, it is asked for each tensor's name, and only those that it accepts are read.
   std::function<bool(const std::string&)> wanted{};
+  bool keep_float16 = false;  ///< otherwise it is widened to float32
 };
 
-/// Refuses a damaged file by name, before allocating anything for it. float16 is widened to float32.
+/// Refuses a damaged file by name, before allocating anything for it.
 Safetensors load_safetensors(const std::filesystem::path& path, const LoadOptions& options = {});
 
 }  // namespace flashgrad

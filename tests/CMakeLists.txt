@@ -53,6 +53,15 @@ function(flashgrad_tests name)
   endif()
 endfunction()
 
+# Runs some of test-<name> again, on an older emulated card.
+function(flashgrad_test_on_card name capability filter)
+  if(FLASHGRAD_EMULATOR)
+    add_test(NAME ${name}-emulated-${capability} COMMAND test-${name} --gtest_filter=${filter})
+    set_tests_properties(${name}-emulated-${capability} PROPERTIES LABELS emulated
+      ENVIRONMENT "${FLASHGRAD_EMULATED_ENVIRONMENT};FLASHGRAD_EMULATED_CARD=${capability}")
+  endif()
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list_file ${folders})
   get_filename_component(folder ${list_file} DIRECTORY)

@@ -3,6 +3,7 @@
 
 #include <flashgrad/autograd/captured_step.h>
 #include <flashgrad/nn/data_parallel.h>
+#include <flashgrad/nn/loss_scaler.h>
 #include <flashgrad/nn/optimizer.h>
 
 #include "checkpoint.h"
@@ -32,6 +33,8 @@ class Trainer {
 
   /// AdamW's rate in the next step, before any group's own factor.
   double lr() const;
+  /// What the next step multiplies its loss by: 1, except in float16. It waits for a GPU.
+  double loss_scale() const;
   /// Stretches or shrinks the schedule so that it ends after `steps`.
   void set_steps(int64_t steps);
 
@@ -54,6 +57,7 @@ class Trainer {
   std::unique_ptr<detail::Batches> batches_;
   nn::Schedule schedule_;
   std::map<std::string, std::unique_ptr<nn::Optimizer>> optimizers_;
+  std::optional<nn::LossScaler> scaler_;  ///< in float16
   std::optional<nn::DataParallel> replicas_;
   CapturedStep captured_;
 };

@@ -59,7 +59,7 @@ struct IndexArgs {
 };
 
 /// The same for whole rows: floating `table` [size, width], int64 `index` [n], floating `items` [n, width]. The two
-/// dtypes are equal, or the table is float32 and the items are bfloat16. Adding is always in a fixed order.
+/// dtypes are equal, or the table is float32 and the items have 16 bits. Adding is always in a fixed order.
 struct RowsArgs {
   const char* op = "";
   View table, index, items;
@@ -151,21 +151,23 @@ struct SumOfSquaresArgs {
 /// One parameter: value, grad, mean and square share a dtype, float32 or float64.
 struct AdamWSlot {
   View value, grad, mean, square;
-  View low_precision;  ///< optional: receives the new value in bfloat16
+  View low_precision;  ///< optional: receives the new value in 16 bits
 };
 
-/// Updates parameters of one dtype. With the float64 scalar `sum_of_squares`, gradients count times `clip_factor`.
+/// Updates parameters of one dtype, of which all or none have a float16 copy. With the float64 scalar `sum_of_squares`,
+/// gradients count times `clip_factor`.
 struct AdamWArgs {
   std::vector<AdamWSlot> slots;
   Live<AdamWStep> step;
   View sum_of_squares;
   double max_norm = 0;
+  View skip;  ///< optional, on a GPU only: a boolean scalar, with which nothing is written
 };
 
 /// One parameter of Muon's: value, grad and momentum share a dtype, float32 or float64.
 struct MuonSlot {
   View value, grad, momentum;
-  View low_precision;  ///< optional: receives the new value in bfloat16
+  View low_precision;  ///< optional: receives the new value in 16 bits
   View matrices;  ///< the same elements as [blocks, rows, columns] of any floating dtype; on a GPU, maybe transposed
   double scale = 1;
 };
@@ -179,6 +181,7 @@ struct MuonArgs {
   double look_ahead = 1;
   bool applies = false;
   Live<MuonStep> step;
+  View skip;  ///< as for AdamW
 };
 
 struct BoundVariant;

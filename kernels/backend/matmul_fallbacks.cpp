@@ -26,7 +26,7 @@ void activate(Backend& kernels, const MatmulArgs& args) {
 void multiply_in_float32(Backend& kernels, Device device, const MatmulArgs& args) {
   std::list<Scratch> copies;
   const auto widened = [&](const View& view, bool read = true) {
-    if (view.dtype != bfloat16) return view;
+    if (!is_half(view.dtype)) return view;
     // A matrix that the batch shares stays shared.
     const bool shared = view.strides[0] == 0;
     const View distinct = shared ? sliced(view, 0, 1) : view;
@@ -39,7 +39,7 @@ void multiply_in_float32(Backend& kernels, Device device, const MatmulArgs& args
   const View out = widened(args.out, args.beta != 0 && !args.addend);
   if (args.addend) kernels.copy(out, args.addend);
   kernels.matmul({out, widened(args.a), widened(args.b), args.alpha, args.beta, widened(args.bias)});
-  if (args.out.dtype == bfloat16) kernels.copy(args.out, out);
+  if (is_half(args.out.dtype)) kernels.copy(args.out, out);
   activate(kernels, args);
 }
 

@@ -9,7 +9,7 @@ namespace flashgrad::detail {
 MatmulArgs fold_bias(Backend& kernels, MatmulArgs args);
 /// Fills `activated`, or applies the slope at `slope_at`, if either is given.
 void activate(Backend& kernels, const MatmulArgs& args);
-/// The whole of a bfloat16 product, by way of float32 copies.
+/// The whole of a 16-bit product, by way of float32 copies.
 void multiply_in_float32(Backend& kernels, Device device, const MatmulArgs& args);
 
 }  // namespace flashgrad::detail

@@ -40,10 +40,17 @@ View sliced(View view, int64_t first, int64_t count);
 /// largest first. Views that were left out are skipped.
 void coalesce(std::span<View> views);
 
-/// Calls `visit` with a BFloat16, a float or a double.
+/// Calls `visit` with a Float16 for float16, and otherwise a BFloat16.
+template <class Visit>
+void with_half_type(DType dtype, Visit visit) {
+  if (dtype == float16) return visit(Float16{});
+  visit(BFloat16{});
+}
+
+/// Calls `visit` with a value of the type that stores a floating `dtype`.
 template <class Visit>
 void with_floating_type(DType dtype, Visit visit) {
-  if (dtype == bfloat16) return visit(BFloat16{});
+  if (is_half(dtype)) return with_half_type(dtype, visit);
   if (dtype == float32) return visit(float{});
   visit(double{});
 }

@@ -118,6 +118,7 @@ void multiply_few_rows(Wide<T> alpha, const Block<const T>& a, const Block<const
   template void multiply_few_rows(Wide<T>, const Block<const T>&, const Block<const T>&, Wide<T>, \
                                   const Block<Wide<T>>&);
 FG_INSTANTIATE_FEW_ROWS(BFloat16)
+FG_INSTANTIATE_FEW_ROWS(Float16)
 FG_INSTANTIATE_FEW_ROWS(float)
 FG_INSTANTIATE_FEW_ROWS(double)
 

@@ -103,10 +103,11 @@ void in_its_order(const Block<T>& x, Visit visit) {
   x.by_columns ? visit(as_eigen<Eigen::ColMajor>(x)) : visit(as_eigen<Eigen::RowMajor>(x));
 }
 
-Block<const float> widened(const Block<const BFloat16>& x, float* scratch) {
+template <class Half>
+Block<const float> widened(const Block<const Half>& x, float* scratch) {
   const int64_t lines = x.by_columns ? x.columns : x.rows, length = x.by_columns ? x.rows : x.columns;
   for (int64_t line = 0; line < lines; ++line) {
-    const BFloat16* from = x.data + line * x.stride;
+    const Half* from = x.data + line * x.stride;
     float* to = scratch + line * length;
     for_lanes<float>(length, [&](int64_t at, auto n) { load_floats(from + at, n).store(to + at, n); });
   }
@@ -115,9 +116,12 @@ Block<const float> widened(const Block<const BFloat16>& x, float* scratch) {
 
 }  // namespace
 
-void gemm(float alpha, const Block<const BFloat16>& a, const Block<const BFloat16>& b, float beta,
-          const Block<float>& out) {
-  if (onednn::multiply(alpha, a, b, beta, out)) return;
+template <class Half>
+requires is_half_type<Half>
+void gemm(float alpha, const Block<const Half>& a, const Block<const Half>& b, float beta, const Block<float>& out) {
+  if constexpr (same_type<Half, BFloat16>) {
+    if (onednn::multiply(alpha, a, b, beta, out)) return;
+  }
   // The factors are widened a block at a time, so that no whole weight is.
   constexpr int64_t side = 512;
   const int64_t depth = std::min(side, a.columns);
@@ -150,6 +154,8 @@ void gemm(T alpha, const Block<const T>& a, const Block<const T>& b, T beta, con
   });
 }
 
+template void gemm(float, const Block<const BFloat16>&, const Block<const BFloat16>&, float, const Block<float>&);
+template void gemm(float, const Block<const Float16>&, const Block<const Float16>&, float, const Block<float>&);
 template void gemm(float, const Block<const float>&, const Block<const float>&, float, const Block<float>&);
 template void gemm(double, const Block<const double>&, const Block<const double>&, double, const Block<double>&);
 

@@ -26,8 +26,9 @@ struct Block {
 /// out = alpha a b + beta out, for `out` by rows. With a beta of 0, what `out` held is not read.
 template <class T>
 void gemm(T alpha, const Block<const T>& a, const Block<const T>& b, T beta, const Block<T>& out);
-void gemm(float alpha, const Block<const BFloat16>& a, const Block<const BFloat16>& b, float beta,
-          const Block<float>& out);
+template <class Half>
+requires is_half_type<Half>
+void gemm(float alpha, const Block<const Half>& a, const Block<const Half>& b, float beta, const Block<float>& out);
 
 /// The same for at most `few_rows` rows, at the speed at which b can be read.
 template <class T>

@@ -101,6 +101,19 @@ FG_PORTABLE Floats load_floats(const BFloat16* from, int64_t n = Floats::count) 
 #endif
 #endif
 }
+FG_PORTABLE Floats load_floats(const Float16* from, int64_t n = Floats::count) {
+  Halves halves{};
+  n >= Floats::count ? std::memcpy(&halves, from, sizeof halves) : std::memcpy(&halves, from, n * sizeof *from);
+#ifdef __AVX512F__
+  return _mm512_cvtph_ps(reinterpret_cast<__m256i>(halves));
+#elif defined(__F16C__)
+  return _mm256_cvtph_ps(reinterpret_cast<__m128i>(halves));
+#else
+  Floats::Vector values{};
+  for (int i = 0; i < Floats::count; ++i) values[i] = bit_cast<Float16>(uint16_t{halves[i]});
+  return values;
+#endif
+}
 template <class T>
 FG_PORTABLE Lanes<T> load_floats(const T* from, int64_t n = Lanes<T>::count) {
   return Lanes<T>::load(from, n);
@@ -115,6 +128,18 @@ FG_PORTABLE void store_floats(Floats x, BFloat16* to, int64_t n = Floats::count)
   if (n < Floats::count) return _mm256_mask_storeu_epi16(to, Floats::first_lanes(n), halves);
 #else
   const auto halves = __builtin_convertvector(rounded, Halves);
+#endif
+  void* bytes = to;
+  n >= Floats::count ? std::memcpy(bytes, &halves, sizeof halves) : std::memcpy(bytes, &halves, n * sizeof *to);
+}
+FG_PORTABLE void store_floats(Floats x, Float16* to, int64_t n = Floats::count) {
+#ifdef __AVX512F__
+  const __m256i halves = _mm512_cvtps_ph(x.v, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__F16C__)
+  const __m128i halves = _mm256_cvtps_ph(x.v, _MM_FROUND_TO_NEAREST_INT);
+#else
+  Halves halves{};
+  for (int i = 0; i < Floats::count; ++i) halves[i] = Float16(x.v[i]).bits;
 #endif
   void* bytes = to;
   n >= Floats::count ? std::memcpy(bytes, &halves, sizeof halves) : std::memcpy(bytes, &halves, n * sizeof *to);

@@ -41,13 +41,13 @@ void multiply_blocks(Wide<T> alpha, const Block<const T>& a, const Block<const T
   gemm(alpha, a, b, beta, out);
 }
 
-/// Sums are wide. An output in bfloat16 is rounded once, as each row leaves the cache.
+/// Sums are wide. An output in 16 bits is rounded once, as each row leaves the cache.
 template <class T>
 void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
   using W = Wide<T>;
   const int64_t n = args.out.shape[2], width = columns.count;
   const int64_t start = (batch * args.out.shape[1] + rows.first) * n + columns.first;
-  const bool is_narrow = args.out.dtype == bfloat16;
+  const bool is_narrow = is_half(args.out.dtype);
   std::optional<Buffer> scratch;
   W* const spare =
       is_narrow ? scratch.emplace(Device::cpu, (rows.count + 2) * width * sizeof(W)).template data<W>() : nullptr;
@@ -82,7 +82,7 @@ void multiply_in_bands(const MatmulArgs& args, int64_t batch, Range rows, Range 
   constexpr int64_t cached_elements = 65536;
   const bool pays = args.a.shape[2] * columns.count <= cached_elements;
   // Sums for a narrow output need memory of their own, so that is always cut up.
-  const bool is_narrow = args.out.dtype == bfloat16;
+  const bool is_narrow = is_half(args.out.dtype);
   const int64_t width = is_narrow && rows.count > few_rows ? even_share(columns.count, 384) : columns.count;
   const int64_t band = is_narrow ? even_share(rows.count, 512)
                        : pays    ? std::max<int64_t>(cached_elements / columns.count, 128)
@@ -102,7 +102,7 @@ void multiply_by_depth(const MatmulArgs& args, int threads) {
   const int64_t depth = args.a.shape[2];
   const int64_t size = args.out.numel();
   using W = Wide<T>;
-  const bool is_narrow = args.out.dtype == bfloat16;
+  const bool is_narrow = is_half(args.out.dtype);
   const Buffer partials(Device::cpu, (is_narrow ? threads : threads - 1) * size * sizeof(W));
   W* const sums = is_narrow ? partials.data<W>() + (threads - 1) * size : args.out.as<W>();
   if (is_narrow && args.beta != 0) read_row(args.out, 0, 1, size, sums);

@@ -32,6 +32,7 @@ bool with_vector_type(const View& view, Visit visit) {
   if constexpr (same_type<T, float>) {
     if (view.dtype == float32) return visit(view.as<float>()), true;
     if (view.dtype == bfloat16) return visit(view.as<BFloat16>()), true;
+    if (view.dtype == float16) return visit(view.as<Float16>()), true;
   }
   return false;
 }

@@ -15,7 +15,7 @@ bool is_plain_row(const View& view, int64_t stride) {
 
 template <class To, class From>
 void convert_run(To* to, const From* from, int64_t count) {
-  if constexpr (one_of<To, float, BFloat16> && one_of<From, float, BFloat16> && !same_type<To, From>) {
+  if constexpr (same_type<Wide<To>, float> && same_type<Wide<From>, float> && !same_type<To, From>) {
     for_lanes<float>(count, [=](int64_t at, auto n) { store_floats(load_floats(from + at, n), to + at, n); });
   } else {
     // GCC vectorises bytes, but not bools.

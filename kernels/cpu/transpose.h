@@ -8,7 +8,7 @@ namespace flashgrad::detail::cpu {
 template <class T, class Stored>
 void transpose(T* to, int64_t to_pitch, const Stored* from, int64_t from_pitch, int64_t rows, int64_t columns) {
 #ifdef EIGEN_VECTORIZE
-  if constexpr (same_type<T, float> && one_of<Stored, float, BFloat16>) {
+  if constexpr (same_type<T, float> && same_type<Wide<Stored>, float>) {
     constexpr int64_t side = Lanes<float>::count;
     const auto square = [&](int64_t row, auto height, int64_t column, auto width) {
       Eigen::internal::PacketBlock<Eigen::internal::packet_traits<float>::type, side> block;

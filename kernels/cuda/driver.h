@@ -65,10 +65,10 @@ std::string compile(const std::string& source);
 /// The entry points, named by FG_EXPORT_KERNEL, of a result of `compile`. They stay loaded.
 std::vector<Function> load(const std::string& binary, const std::vector<std::string>& symbols);
 
-/// Only a bfloat16 or float32 product whose width is a multiple of 8 may have a bias.
+/// A product may have a bias only if its width is a multiple of 8, and it is not in float64.
 void matmul(const MatmulArgs& args);
 
-/// Describes strided bfloat16 `tensor` [batch, heads, rows, columns] for boxes of `box_rows` x `box_columns`, swizzled
+/// Describes strided 16-bit `tensor` [batch, heads, rows, columns] for boxes of `box_rows` x `box_columns`, swizzled
 /// over the width of a box's row (64 or 128 bytes).
 void tensor_map(TensorMap& map, const View& tensor, int box_rows, int box_columns);
 

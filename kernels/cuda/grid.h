@@ -20,7 +20,7 @@ inline Elements elements(const View& view) { return {view.data, view.dtype}; }
 inline bool in_packs(const View& view) {
   if (!view) return true;
   const int last = view.shape.size() - 1;
-  if (last < 0 || (view.dtype != bfloat16 && view.dtype != float32)) return false;
+  if (last < 0 || wide(view.dtype) != float32) return false;
   for (int i = 0; i < last; ++i) {
     if (view.shape[i] > 1 && view.strides[i] % pack_size != 0) return false;
   }

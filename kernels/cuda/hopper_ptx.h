@@ -124,36 +124,40 @@ FG_DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); 
   "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
   "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define FG_WGMMA(n, add) \
-  "{.reg .pred p; setp.ne.b32 p, " add ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 "
+  "{.reg .pred p; setp.ne.b32 p, " add ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32."
 
 /// Starts d (64 x 2N) = a (64 x 16) b (16 x 2N), plus d if `add`. `a` and `b` are descriptors of shared memory. `Down`
 /// marks an operand whose inner index runs down its tile's rows.
-template <bool DownA, bool DownB, int N>
+template <class Half, bool DownA, bool DownB, int N>
 FG_DEVICE void wgmma(float (&d)[N], uint64_t a, uint64_t b, bool add) {
   static_assert(N == 32 || N == 64);
   if constexpr (N == 32) {
-    FG_HOPPER_ASM(FG_WGMMA(64, "%34") "{" FG_FIRST_32 "}, %32, %33, p, 1, 1, %35, %36;}"
-                  : FG_THIRTY_TWO(0)
-                  : "l"(a), "l"(b), "r"(int{add}), "n"(int{DownA}), "n"(int{DownB}));
+    FG_FOR_HALF(FG_HOPPER_ASM, FG_WGMMA(64, "%34"),
+                " {" FG_FIRST_32 "}, %32, %33, p, 1, 1, %35, %36;}"
+                : FG_THIRTY_TWO(0)
+                : "l"(a), "l"(b), "r"(int{add}), "n"(int{DownA}), "n"(int{DownB}))
   } else {
-    FG_HOPPER_ASM(FG_WGMMA(128, "%66") "{" FG_FIRST_32 "," FG_SECOND_32 "}, %64, %65, p, 1, 1, %67, %68;}"
-                  : FG_THIRTY_TWO(0), FG_THIRTY_TWO(32)
-                  : "l"(a), "l"(b), "r"(int{add}), "n"(int{DownA}), "n"(int{DownB}));
+    FG_FOR_HALF(FG_HOPPER_ASM, FG_WGMMA(128, "%66"),
+                " {" FG_FIRST_32 "," FG_SECOND_32 "}, %64, %65, p, 1, 1, %67, %68;}"
+                : FG_THIRTY_TWO(0), FG_THIRTY_TWO(32)
+                : "l"(a), "l"(b), "r"(int{add}), "n"(int{DownA}), "n"(int{DownB}))
   }
 }
 
 /// The same with `a` in registers, as each warp would hold its 16 rows for `mma`.
-template <bool DownB, int N>
+template <class Half, bool DownB, int N>
 FG_DEVICE void wgmma(float (&d)[N], const uint32_t (&a)[4], uint64_t b, bool add) {
   static_assert(N == 32 || N == 64);
   if constexpr (N == 32) {
-    FG_HOPPER_ASM(FG_WGMMA(64, "%37") "{" FG_FIRST_32 "}, {%32,%33,%34,%35}, %36, p, 1, 1, %38;}"
-                  : FG_THIRTY_TWO(0)
-                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}), "n"(int{DownB}));
+    FG_FOR_HALF(FG_HOPPER_ASM, FG_WGMMA(64, "%37"),
+                " {" FG_FIRST_32 "}, {%32,%33,%34,%35}, %36, p, 1, 1, %38;}"
+                : FG_THIRTY_TWO(0)
+                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}), "n"(int{DownB}))
   } else {
-    FG_HOPPER_ASM(FG_WGMMA(128, "%69") "{" FG_FIRST_32 "," FG_SECOND_32 "}, {%64,%65,%66,%67}, %68, p, 1, 1, %70;}"
-                  : FG_THIRTY_TWO(0), FG_THIRTY_TWO(32)
-                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}), "n"(int{DownB}));
+    FG_FOR_HALF(FG_HOPPER_ASM, FG_WGMMA(128, "%69"),
+                " {" FG_FIRST_32 "," FG_SECOND_32 "}, {%64,%65,%66,%67}, %68, p, 1, 1, %70;}"
+                : FG_THIRTY_TWO(0), FG_THIRTY_TWO(32)
+                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}), "n"(int{DownB}))
   }
 }
 // clang-format on

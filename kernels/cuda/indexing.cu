@@ -53,7 +53,7 @@ struct Gather {
   }
 };
 
-template <class W, int N>
+template <class W, int N, class Half>
 struct GatherRows {
   Pairing pairing;
   Elements items, table;
@@ -62,7 +62,7 @@ struct GatherRows {
   FG_DEVICE void operator()(int64_t i) const {
     const Entry pair = pairing(i / packs);
     const int64_t column = i % packs * N;
-    if (pair.key != nowhere) items.write(pair.payload + column, table.read<W, N>(pair.key + column));
+    if (pair.key != nowhere) items.write<Half>(pair.payload + column, table.read<W, N, Half>(pair.key + column));
   }
 };
 
@@ -167,10 +167,12 @@ void CudaBackend::scatter_add(const IndexArgs& args) {
 }
 
 void CudaBackend::gather_rows(const RowsArgs& args) {
-  with_packs(args.table.dtype, in_packs({args.table, args.items}), [&](auto type, auto n) {
+  with_packs(args.items.dtype, in_packs({args.table, args.items}), [&](auto type, auto n) {
+    using T = decltype(type);
+    using Half = std::conditional_t<same_type<T, Float16> && (decltype(n)::value > 1), Float16, BFloat16>;
     for_each("gather_rows", args.items.numel() / n,
-             GatherRows<Wide<decltype(type)>, n>{pair_rows(args), elements(args.items), elements(args.table),
-                                                 args.items.shape[1] / n});
+             GatherRows<Wide<T>, n, Half>{pair_rows(args), elements(args.items), elements(args.table),
+                                          args.items.shape[1] / n});
   });
 }
 

@@ -39,15 +39,16 @@ struct MapElement {
 };
 
 /// One input's pack, between the start of its load and its use.
+template <class Half>
 class Fetched {
  public:
   Fetched() = default;
   FG_DEVICE Fetched(const Elements& input, int64_t offset, bool repeats, float constant) {
-    const auto* address = static_cast<const char*>(input.data) + offset * (input.dtype == bfloat16 ? 2 : 4);
+    const auto* address = static_cast<const char*>(input.data) + offset * (input.dtype == half_dtype<Half> ? 2 : 4);
     if (repeats) {
-      low_.parts[0] = input.data == nullptr     ? constant
-                      : input.dtype == bfloat16 ? convert<float>(*reinterpret_cast<const BFloat16*>(address))
-                                                : *reinterpret_cast<const float*>(address);
+      low_.parts[0] = input.data == nullptr             ? constant
+                      : input.dtype == half_dtype<Half> ? convert<float>(*reinterpret_cast<const Half*>(address))
+                                                        : *reinterpret_cast<const float*>(address);
     } else {
       low_ = fetch<4>(reinterpret_cast<const float*>(address));
       if (input.dtype == float32) high_ = fetch<4>(reinterpret_cast<const float*>(address) + 4);
@@ -58,15 +59,15 @@ class Fetched {
     if (repeats) return make_pack<pack_size>([&](int) { return low_.parts[0]; });
     if (dtype == float32) return make_pack<pack_size>([&](int i) { return (i < 4 ? low_ : high_).parts[i % 4]; });
     const auto words = make_pack<4>([&](int i) { return bit_cast<uint32_t>(low_.parts[i]); });
-    return Stored<BFloat16, pack_size>{words}.values();
+    return Stored<Half, pack_size>{words}.values();
   }
 
  private:
   Stored<float, 4> low_{}, high_{};
 };
 
-/// For any mix of bfloat16 and float32. The layout's last dimension counts packs.
-template <class Apply>
+/// For any mix of Half and float32. The layout's last dimension counts packs.
+template <class Half, class Apply>
 struct MapPacks : KernelOf<block_threads, 3> {
   static constexpr int packs_per_thread = Apply::operands == 3 ? 1 : 2;
 
@@ -76,7 +77,7 @@ struct MapPacks : KernelOf<block_threads, 3> {
 
   FG_DEVICE void operator()() const {
     const int64_t first = int64_t{block_index()} * threads * packs_per_thread + thread_index();
-    Fetched fetched[packs_per_thread][Apply::operands];
+    Fetched<Half> fetched[packs_per_thread][Apply::operands];
     int64_t to[packs_per_thread] = {};
     FG_UNROLL
     for (int p = 0; p < packs_per_thread; ++p) {
@@ -85,7 +86,7 @@ struct MapPacks : KernelOf<block_threads, 3> {
       to[p] = offsets[0];
       FG_UNROLL
       for (int k = 0; k < Apply::operands; ++k) {
-        fetched[p][k] = Fetched(operands.inputs[k], offsets[k + 1], repeats[k], operands.constants[k]);
+        fetched[p][k] = Fetched<Half>(operands.inputs[k], offsets[k + 1], repeats[k], operands.constants[k]);
       }
     }
     FG_UNROLL
@@ -94,8 +95,8 @@ struct MapPacks : KernelOf<block_threads, 3> {
       Pack<float, pack_size> x[3] = {};
       FG_UNROLL
       for (int k = 0; k < Apply::operands; ++k) x[k] = fetched[p][k].values(operands.inputs[k].dtype, repeats[k]);
-      operands.out.write(to[p],
-                         make_pack<pack_size>([&](int i) { return evaluate<Apply>(x[0][i], x[1][i], x[2][i]); }));
+      operands.out.write<Half>(to[p],
+                               make_pack<pack_size>([&](int i) { return evaluate<Apply>(x[0][i], x[1][i], x[2][i]); }));
     }
   }
 };
@@ -110,11 +111,16 @@ inline constexpr bool is_fast =
 
 bool repeats_in_rows(const View& view) { return !view || view.strides.back() == 0; }
 
+bool has_dtype(const Operands& views, DType dtype) {
+  return std::any_of(views.begin(), views.end(), [&](const View& view) { return view.dtype == dtype; });
+}
+
 bool can_map_packs(const MapArgs& args, const Operands& views) {
   const auto suits = [](const View& view) {
-    return in_packs(view) || (repeats_in_rows(view) && (view.dtype == bfloat16 || view.dtype == float32));
+    return in_packs(view) || (repeats_in_rows(view) && wide(view.dtype) == float32);
   };
-  return args.compute == float32 && in_packs(views[0]) && std::all_of(views.begin() + 1, views.end(), suits);
+  return args.compute == float32 && in_packs(views[0]) && std::all_of(views.begin() + 1, views.end(), suits) &&
+         !(has_dtype(views, bfloat16) && has_dtype(views, float16));
 }
 
 Operands counted_in_packs(Operands views) {
@@ -130,13 +136,15 @@ Operands counted_in_packs(Operands views) {
 template <class Apply>
 bool map_packs(const MapArgs& args, const Operands& views) {
   if constexpr (is_fast<Apply>) {
-    using Kernel = MapPacks<Apply>;
-    const int64_t packs = views[0].numel() / pack_size;
-    launch(formula_name(args.formula), ceil_div<int64_t>(packs, Kernel::threads * Kernel::packs_per_thread),
-           Kernel{{},
-                  packs,
-                  {args, counted_in_packs(views)},
-                  {repeats_in_rows(views[1]), repeats_in_rows(views[2]), repeats_in_rows(views[3])}});
+    with_half_type(has_dtype(views, float16) ? float16 : bfloat16, [&](auto half) {
+      using Kernel = MapPacks<decltype(half), Apply>;
+      const int64_t packs = views[0].numel() / pack_size;
+      launch(formula_name(args.formula), ceil_div<int64_t>(packs, Kernel::threads * Kernel::packs_per_thread),
+             Kernel{{},
+                    packs,
+                    {args, counted_in_packs(views)},
+                    {repeats_in_rows(views[1]), repeats_in_rows(views[2]), repeats_in_rows(views[3])}});
+    });
   }
   return is_fast<Apply>;
 }

@@ -67,7 +67,7 @@ struct SumOfSquares : KernelOf<block_threads> {
       constexpr int n = decltype(size)::value;
       // Most cards are slow in float64, so a pack's own sum is in float32.
       using W = std::conditional_t<n == 1, double, float>;
-      const auto x = tensor.read<W, n>(offset);
+      const auto x = tensor.read<W, n, BFloat16>(offset);
       W squares = 0;
       FG_UNROLL
       for (int i = 0; i < n; ++i) squares += x[i] * x[i];
@@ -78,12 +78,29 @@ struct SumOfSquares : KernelOf<block_threads> {
   }
 };
 
-template <class T>
+/// An update that a flag on the device can call off.
+template <class Update>
+struct Unless : KernelOf<block_threads> {
+  Update update;
+  const bool* skip;
+
+  FG_DEVICE void operator()() const {
+    if (!*skip) update();
+  }
+};
+
+template <class Update>
+void launch_unless(const View& skip, const char* name, const Update& update) {
+  const int blocks = update.list.blocks;
+  skip ? launch(name, blocks, Unless<Update>{{}, update, skip.as<bool>()}) : launch(name, blocks, update);
+}
+
+template <class T, class Half>
 struct AdamW : KernelOf<block_threads> {
   struct Pointers {
     T *value, *mean, *square;
     const T* grad;
-    BFloat16* low_precision;
+    Half* low_precision;
   };
   using List = TensorList<Pointers, 64>;
   List list;
@@ -110,17 +127,18 @@ struct AdamW : KernelOf<block_threads> {
   }
 };
 
-template <class T>
+template <class T, class Half>
 void update(const AdamWArgs& args) {
-  using List = typename AdamW<T>::List;
+  using List = typename AdamW<T, Half>::List;
   const auto add = [](List& list, const AdamWSlot& s) {
-    list.add({s.value.as<T>(), s.mean.as<T>(), s.square.as<T>(), s.grad.as<T>(), s.low_precision.as<BFloat16>()},
+    list.add({s.value.as<T>(), s.mean.as<T>(), s.square.as<T>(), s.grad.as<T>(), s.low_precision.as<Half>()},
              s.value.numel(),
              s.value.is_aligned(16) && s.mean.is_aligned(16) && s.square.is_aligned(16) && s.grad.is_aligned(16) &&
                  s.low_precision.is_aligned(16));
   };
   in_lists<List>(args.slots, add, [&](const List& list) {
-    launch("adamw", list.blocks, AdamW<T>{{}, list, args.step, args.sum_of_squares.as<double>(), args.max_norm});
+    launch_unless(args.skip, "adamw",
+                  AdamW<T, Half>{{}, list, args.step, args.sum_of_squares.as<double>(), args.max_norm});
   });
 }
 
@@ -129,8 +147,7 @@ struct Muon : KernelOf<block_threads> {
   struct Pointers {
     T *value, *momentum;
     const T* grad;
-    BFloat16* low_precision;
-    Elements matrices;
+    Elements low_precision, matrices;
     int64_t rows, columns;  ///< `rows` is 0 unless they lie transposed
     T scale;
 
@@ -154,7 +171,7 @@ struct Muon : KernelOf<block_threads> {
       const T value = at.matrices.template read<T>(at.place(i)) * (static_cast<T>(-now.lr) * at.scale) +
                       at.value[i] * static_cast<T>(now.shrink);
       at.value[i] = value;
-      if (at.low_precision != nullptr) at.low_precision[i] = convert<BFloat16>(value);
+      if (at.low_precision.data != nullptr) at.low_precision.write(i, value);
     });
   }
 };
@@ -165,13 +182,13 @@ void run_muon(const MuonArgs& args) {
   const auto add = [](List& list, const MuonSlot& s) {
     const View& m = s.matrices;
     const int64_t rows = is_contiguous(m.shape, m.strides) ? 0 : m.shape[1];
-    list.add({s.value.as<T>(), s.momentum.as<T>(), s.grad.as<T>(), s.low_precision.as<BFloat16>(), elements(m), rows,
+    list.add({s.value.as<T>(), s.momentum.as<T>(), s.grad.as<T>(), elements(s.low_precision), elements(m), rows,
               m.shape[2], static_cast<T>(s.scale)},
              s.value.numel(), true);
   };
   in_lists<List>(args.slots, add, [&](const List& list) {
-    launch(
-        "muon", list.blocks,
+    launch_unless(
+        args.skip, "muon",
         Muon<T>{{}, list, static_cast<T>(1 - args.momentum), static_cast<T>(args.look_ahead), args.applies, args.step});
   });
 }
@@ -191,7 +208,8 @@ void CudaBackend::sum_of_squares(const SumOfSquaresArgs& args) {
 
   using List = SumOfSquares::List;
   const auto add = [](List& list, const View& tensor) {
-    list.add(elements(tensor), tensor.numel(), tensor.dtype != float64 && tensor.is_aligned(16));
+    list.add(elements(tensor), tensor.numel(),
+             (tensor.dtype == float32 || tensor.dtype == bfloat16) && tensor.is_aligned(16));
   };
   in_lists<List>(tensors, add, [&](const List& list) {
     launch("sum_of_squares", list.blocks, SumOfSquares{{}, list, next}, Team<block_threads>::shared_bytes);
@@ -202,7 +220,9 @@ void CudaBackend::sum_of_squares(const SumOfSquaresArgs& args) {
 
 void CudaBackend::adamw(const AdamWArgs& args) {
   if (args.slots.empty()) return;
-  args.slots.front().value.dtype == float32 ? update<float>(args) : update<double>(args);
+  const AdamWSlot& first = args.slots.front();
+  if (first.low_precision.dtype == float16) return update<float, Float16>(args);
+  first.value.dtype == float32 ? update<float, BFloat16>(args) : update<double, BFloat16>(args);
 }
 
 }  // namespace flashgrad::detail::cuda

@@ -28,16 +28,16 @@ FG_DEVICE auto make_pack(Make make) {
   return pack;
 }
 
-/// N elements as they lie in memory. Holding one costs no wait for the load, and for bfloat16 half the registers.
+/// N elements as they lie in memory. Holding one costs no wait for the load, and for 16 bits half the registers.
 template <class T, int N>
 struct alignas(Aligned<T, N>) Stored {
-  static constexpr bool in_pairs = same_type<T, BFloat16> && N % 2 == 0;
+  static constexpr bool in_pairs = is_half_type<T> && N % 2 == 0;
   Pack<std::conditional_t<in_pairs, uint32_t, T>, in_pairs ? N / 2 : N> parts;
 
   FG_DEVICE Pack<Wide<T>, N> values() const {
     return make_pack<N>([&](int i) {
       if constexpr (in_pairs) {
-        return bit_cast<float>(i % 2 == 0 ? parts[i / 2] << 16 : parts[i / 2] & 0xFFFF0000U);
+        return unpack_pair<T>(parts[i / 2], i % 2);
       } else {
         return convert<Wide<T>>(parts[i]);
       }
@@ -47,7 +47,7 @@ struct alignas(Aligned<T, N>) Stored {
   template <class W>
   static FG_DEVICE Stored of(const Pack<W, N>& values) {
     if constexpr (in_pairs) {
-      return {make_pack<N / 2>([&](int i) { return pack_bfloat16(values[2 * i], values[2 * i + 1]); })};
+      return {make_pack<N / 2>([&](int i) { return pack_pair<T>(values[2 * i], values[2 * i + 1]); })};
     } else {
       return {make_pack<N>([&](int i) { return convert<T>(values[i]); })};
     }
@@ -72,15 +72,15 @@ FG_DEVICE void store(T* to, const Pack<W, N>& values) {
 }
 
 /// Memory whose dtype is known only at run time, which spares a kernel for each dtype. All threads take the same
-/// branch. Packs of more than one element are for bfloat16 and float32.
+/// branch. Packs of more than one element are for float32 and the 16-bit type that the kernel names.
 struct Elements {
   void* data = nullptr;
   DType dtype = float32;
 
-  template <class W, int N>
+  template <class W, int N, class Half>
   FG_DEVICE Pack<W, N> read(int64_t offset) const {
     Pack<W, N> values{};
-    with_type<N>([&](auto type) {
+    with_type<N, Half>([&](auto type) {
       const auto stored = load<N>(static_cast<const decltype(type)*>(data) + offset);
       values = make_pack<N>([&](int i) { return convert<W>(stored[i]); });
     });
@@ -88,25 +88,25 @@ struct Elements {
   }
   template <class W>
   FG_DEVICE W read(int64_t offset) const {
-    return read<W, 1>(offset)[0];
+    return read<W, 1, void>(offset)[0];
   }
 
-  template <class W, int N>
+  template <class Half, class W, int N>
   FG_DEVICE void write(int64_t offset, const Pack<W, N>& values) const {
-    with_type<N>([&](auto type) { store(static_cast<decltype(type)*>(data) + offset, values); });
+    with_type<N, Half>([&](auto type) { store(static_cast<decltype(type)*>(data) + offset, values); });
   }
   template <class W>
   FG_DEVICE void write(int64_t offset, W value) const {
-    write(offset, Pack<W, 1>{{value}});
+    write<void>(offset, Pack<W, 1>{{value}});
   }
 
  private:
-  template <int N, class Visit>
+  template <int N, class Half, class Visit>
   FG_DEVICE void with_type(Visit visit) const {
     if constexpr (N == 1) {
       with_stored_type(dtype, visit);
-    } else if (dtype == bfloat16) {
-      visit(BFloat16{});
+    } else if (dtype == half_dtype<Half>) {
+      visit(Half{});
     } else {
       visit(float{});
     }

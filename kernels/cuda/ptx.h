@@ -81,6 +81,44 @@ FG_DEVICE float fast_tanh(float x) {
   return x;
 }
 
+/// Two 16-bit values in a register; `low` is the one at the lower address.
+template <class Half>
+FG_DEVICE uint32_t pack_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint32_t pair;
+  if constexpr (same_type<Half, BFloat16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  return Half(low).bits | static_cast<uint32_t>(Half(high).bits) << 16;
+#endif
+}
+
+/// Four 8 x 8 matrices of 16-bit values. For lane l, `row` plus `offset` bytes is row l % 8 of matrix l / 8. A constant
+/// offset ends up inside the instruction; added outside, each sum would be kept in a register of its own.
+FG_DEVICE void load_matrices(uint32_t (&r)[4], const void* row, int offset = 0) {
+  asm volatile("{.reg .b32 at; add.s32 at, %4, %5; ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [at];}"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+               : "r"(shared_address(row)), "r"(offset)
+               : "memory");
+}
+FG_DEVICE void load_matrices_transposed(uint32_t (&r)[4], const void* row, int offset = 0) {
+  asm volatile("{.reg .b32 at; add.s32 at, %4, %5; ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [at];}"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+               : "r"(shared_address(row)), "r"(offset)
+               : "memory");
+}
+
+/// d (16 x 8, float32) += a (16 x 8) b (8 x 8) in float16, across a warp.
+FG_DEVICE void mma_depth_8(float (&d)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+               : "r"(a0), "r"(a1), "r"(b));
+}
+
 // ---- Compute capability 8.0 and up ----
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -88,17 +126,6 @@ FG_DEVICE float fast_tanh(float x) {
 #else
 #define FG_AMPERE_ASM(...) asm volatile(__VA_ARGS__)
 #endif
-
-/// Two bfloat16 in a register; `low` is the one at the lower address.
-FG_DEVICE uint32_t pack_bfloat16(float low, float high) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  uint32_t pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-#else
-  return BFloat16(low).bits | static_cast<uint32_t>(BFloat16(high).bits) << 16;
-#endif
-}
 
 /// Starts a copy of 16 aligned bytes from global to shared memory; without `valid`, it writes zeros and reads nothing.
 FG_DEVICE void copy_async(void* shared, const void* global, bool valid) {
@@ -113,28 +140,23 @@ FG_DEVICE void copy_async_wait() {
   FG_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Four 8 x 8 matrices of 16-bit values. For lane l, `row` plus `offset` bytes is row l % 8 of matrix l / 8. A constant
-/// offset ends up inside the instruction; added outside, each sum would be kept in a register of its own.
-FG_DEVICE void load_matrices(uint32_t (&r)[4], const void* row, int offset = 0) {
-  FG_AMPERE_ASM("{.reg .b32 at; add.s32 at, %4, %5; ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [at];}"
-                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                : "r"(shared_address(row)), "r"(offset)
-                : "memory");
-}
-FG_DEVICE void load_matrices_transposed(uint32_t (&r)[4], const void* row, int offset = 0) {
-  FG_AMPERE_ASM(
-      "{.reg .b32 at; add.s32 at, %4, %5; ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [at];}"
-      : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-      : "r"(shared_address(row)), "r"(offset)
-      : "memory");
-}
+/// An instruction names its factors' types, between `before` and the rest of the statement.
+#define FG_FOR_HALF(ASM, before, ...)        \
+  if constexpr (same_type<Half, BFloat16>) { \
+    ASM(before "bf16.bf16" __VA_ARGS__);     \
+  } else {                                   \
+    ASM(before "f16.f16" __VA_ARGS__);       \
+  }
 
 /// d (16 x 8, float32) += a (16 x 16) b (16 x 8), across a warp.
+template <class Half>
 FG_DEVICE void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  FG_AMPERE_ASM(
-      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  // clang-format off
+  FG_FOR_HALF(FG_AMPERE_ASM, "mma.sync.aligned.m16n8k16.row.col.f32.",
+              ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+              : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+              : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  // clang-format on
 }
 
 }  // namespace flashgrad::detail::cuda

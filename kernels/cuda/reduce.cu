@@ -6,18 +6,18 @@
 namespace flashgrad::detail::cuda {
 namespace {
 
-template <class T, int N>
+template <class T, int N, class Half = void>
 struct Summing {
   static constexpr int width = N;
   using Partial = Pack<T, N>;
   Elements out, in;
 
   FG_DEVICE Partial none() const { return {}; }
-  FG_DEVICE Partial read(int64_t offset, int64_t /*position*/) const { return in.read<T, N>(offset); }
+  FG_DEVICE Partial read(int64_t offset, int64_t /*position*/) const { return in.read<T, N, Half>(offset); }
   FG_DEVICE Partial merge(const Partial& a, const Partial& b) const {
     return make_pack<N>([&](int i) { return a[i] + b[i]; });
   }
-  FG_DEVICE void write(int64_t offset, const Partial& total) const { out.write(offset, total); }
+  FG_DEVICE void write(int64_t offset, const Partial& total) const { out.write<Half>(offset, total); }
 };
 
 template <class T>
@@ -131,7 +131,11 @@ void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) 
 
   with_wide_type(in.dtype, [&](auto type) {
     using T = decltype(type);
-    if (packed) return run(tiling, Summing<float, pack_size>{elements(out), elements(in)});
+    if (packed) {
+      return with_half_type(is_half(in.dtype) ? in.dtype : out.dtype, [&](auto half) {
+        run(tiling, Summing<float, pack_size, decltype(half)>{elements(out), elements(in)});
+      });
+    }
     if (sums) return run(tiling, Summing<T, 1>{elements(out), elements(in)});
     run(tiling, Choosing<T>{elements(out), elements(in), positions.as<int64_t>(), earlier_positions,
                             args.combine == Combine::max});

@@ -21,6 +21,7 @@ struct UserKernel : KernelOf<Threads> {
 namespace flashgrad_user {
 
 using bfloat16 = flashgrad::detail::BFloat16;
+using float16 = flashgrad::detail::Float16;
 using flashgrad::detail::ceil_div, flashgrad::detail::convert;
 using flashgrad::detail::int64_t, flashgrad::detail::uint16_t, flashgrad::detail::uint32_t, flashgrad::detail::uint64_t,
     flashgrad::detail::uint8_t;

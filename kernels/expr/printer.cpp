@@ -113,7 +113,8 @@ std::string Printer::bound_statements(const std::vector<Value>& results) const {
 }
 
 const char* type_name(DType dtype) {
-  constexpr const char* names[] = {"bool", "uint8_t", "uint16_t", "int32_t", "int64_t", "BFloat16", "float", "double"};
+  constexpr const char* names[] = {"bool",     "uint8_t", "uint16_t", "int32_t", "int64_t",
+                                   "BFloat16", "float",   "double",   "Float16"};
   return names[static_cast<int>(dtype)];
 }
 

@@ -42,7 +42,7 @@ FG_PORTABLE uint64_t random_bits(RandomWords x, int half) {
 /// In [0, 1), with no more digits than T stores, so that rounding cannot reach 1.
 template <class T>
 FG_PORTABLE T random_uniform(RandomKey key, uint64_t position) {
-  constexpr int digits = same_type<T, double> ? 53 : same_type<T, float> ? 24 : 8;
+  constexpr int digits = same_type<T, double> ? 53 : same_type<T, float> ? 24 : same_type<T, Float16> ? 11 : 8;
   const uint64_t bits = random_bits(random_words(key, position), 0) >> (64 - digits);
   return convert<T>(static_cast<Wide<T>>(bits) / static_cast<Wide<T>>(uint64_t{1} << digits));
 }

@@ -68,23 +68,74 @@ struct BFloat16 {
   FG_PORTABLE operator float() const { return bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
 };
 
+/// IEEE half precision: 11 digits, up to 65,504. Conversion rounds to nearest, ties to even.
+struct Float16 {
+  uint16_t bits;
+
+  Float16() = default;
+  FG_PORTABLE explicit Float16(float value) {
+#ifdef __CUDA_ARCH__
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const auto wide = bit_cast<uint32_t>(value);
+    const uint32_t size = wide & 0x7FFFFFFFU;
+    // Beside 0.5, a float's last digit is worth as much as a subnormal's, so the addition rounds.
+    const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(size) + 0.5F) & 0x7FFU;
+    const uint32_t normal = (size - exponent_gap + 0xFFFU + (size >> 13 & 1U)) >> 13;
+    const uint32_t finite = size < exponent_gap + (1U << 23) ? subnormal : normal < 0x7C00U ? normal : 0x7C00U;
+    bits = static_cast<uint16_t>((size > 0x7F800000U ? 0x7E00U : finite) | (wide >> 16 & 0x8000U));
+#endif
+  }
+  FG_PORTABLE operator float() const {
+#ifdef __CUDA_ARCH__
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+#else
+    const uint32_t size = bits & 0x7FFFU;
+    const uint32_t wide = size < 0x400U ? bit_cast<uint32_t>(static_cast<float>(size) * 0x1p-24F)
+                                        : (size << 13) + (size < 0x7C00U ? exponent_gap : 2 * exponent_gap);
+    return bit_cast<float>(wide | (bits & 0x8000U) << 16);
+#endif
+  }
+
+ private:
+  static constexpr uint32_t exponent_gap = (127U - 15U) << 23;
+};
+
+/// Kernels call either of the two `Half`.
+template <class T>
+inline constexpr bool is_half_type = one_of<T, BFloat16, Float16>;
+template <class Half>
+inline constexpr DType half_dtype = same_type<Half, Float16> ? float16 : bfloat16;
+
+/// Of two 16-bit values in a word, the one at the lower address is number 0.
+template <class Half>
+FG_PORTABLE float unpack_pair(uint32_t pair, int which) {
+  if constexpr (same_type<Half, BFloat16>) {
+    return bit_cast<float>(which == 0 ? pair << 16 : pair & 0xFFFF0000U);
+  } else {
+    return bit_cast<Half>(static_cast<uint16_t>(which == 0 ? pair : pair >> 16));
+  }
+}
+
 template <class To, class From>
 FG_PORTABLE To convert(From value) {
   if constexpr (same_type<To, From>) {
     return value;
-  } else if constexpr (same_type<To, BFloat16> || same_type<From, BFloat16>) {
+  } else if constexpr (is_half_type<To> || is_half_type<From>) {
     return static_cast<To>(static_cast<float>(value));
   } else {
     return static_cast<To>(value);
   }
 }
 
-template <class T>
+template <class T, bool = is_half_type<T>>
 struct WideOf {
   using type = T;
 };
-template <>
-struct WideOf<BFloat16> {
+template <class T>
+struct WideOf<T, true> {
   using type = float;
 };
 /// The type that arithmetic on stored values of type T runs in.
@@ -111,6 +162,8 @@ FG_PORTABLE void with_stored_type(DType dtype, Visit visit) {
       return visit(float{});
     case DType::float64:
       return visit(double{});
+    case DType::float16:
+      return visit(Float16{});
   }
 }
 

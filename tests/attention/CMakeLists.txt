@@ -4,12 +4,6 @@ if(TARGET flashgrad_nvrtc)
 endif()
 
 # Older cards choose other kernels, and smaller tiles for wide heads.
-function(flashgrad_attention_on_card capability filter)
-  add_test(NAME attention-emulated-${capability} COMMAND test-attention --gtest_filter=KernelChoice.*/cuda:${filter})
-  set_tests_properties(attention-emulated-${capability} PROPERTIES LABELS emulated
-    ENVIRONMENT "${FLASHGRAD_EMULATED_ENVIRONMENT};FLASHGRAD_EMULATED_CARD=${capability}")
-endfunction()
-if(FLASHGRAD_EMULATOR)
-  flashgrad_attention_on_card(7.5 "*/cuda_simple_*_wide_*")
-  flashgrad_attention_on_card(8.6 "*/cuda_tensor_core_wide_*")
-endif()
+flashgrad_test_on_card(attention 7.5
+  "KernelChoice.*/cuda:*/cuda_simple_*_wide_*:*.MatchComposedAttention/cuda_turing_*:Linear.ServesEach*/cuda")
+flashgrad_test_on_card(attention 8.6 "KernelChoice.*/cuda:*/cuda_tensor_core_*wide_*")

@@ -154,24 +154,28 @@ TEST_P(AttentionCases, MatchComposedAttention) {
 
   const double tolerance = target.dtype == float64 ? 1e-12 : 2e-5;
   EXPECT_TRUE(close(fused[4], exact[4], tolerance)) << "lse";
-  if (target.dtype != bfloat16) {
+  if (!detail::is_half(target.dtype)) {
     for (int i = 0; i < 4; ++i) EXPECT_TRUE(close(fused[i], exact[i], tolerance)) << result_names[i];
     return;
   }
   // The last term is float32's rounding, which is all that is left where the composed result is exact.
-  const Tensors composed = results(c, inputs, {"", cpu, AttentionKernel::cpu, bfloat16}, compose);
+  const Tensors composed = results(c, inputs, {"", cpu, AttentionKernel::cpu, target.dtype}, compose);
   for (int i = 0; i < 4; ++i) {
-    const double allowed = (i == 0 ? 2 : 3) * rms_error(composed[i], exact[i]) + 1e-6;
+    const double allowed = (i == 0 || target.dtype == float16 ? 2 : 3) * rms_error(composed[i], exact[i]) + 1e-6;
     EXPECT_LE(rms_error(fused[i], exact[i]), allowed) << result_names[i];
   }
 }
 
 std::vector<std::tuple<Target, Case>> served_cases() {
+  // These differ from their bfloat16 forms in their numbers alone, so the other tests leave them out.
+  std::vector<Target> all = {{"cuda_simple_float16", cuda, AttentionKernel::simple, float16},
+                             {"cuda_tensor_core_float16", cuda, AttentionKernel::tensor_core, float16},
+                             {"cuda_hopper_float16", cuda, AttentionKernel::hopper, float16}};
+  all.insert(all.end(), targets().begin(), targets().end());
   std::vector<std::tuple<Target, Case>> served;
-  for (const Target& target : targets()) {
+  for (const Target& target : all) {
     for (const Case& c : cases()) {
-      if (target.kernel != AttentionKernel::hopper || std::max(c.size, c.value_size) <= 128)
-        served.emplace_back(target, c);
+      if (std::max(c.size, c.value_size) <= target.widest_head()) served.emplace_back(target, c);
     }
   }
   return served;

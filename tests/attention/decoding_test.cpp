@@ -26,7 +26,7 @@ void expect_as_weights(const TensorOptions& on, const Shape& keys, int64_t value
 }
 
 TEST_P(OneQuery, MatchesItsTwinInEveryDtype) {
-  for (const DType dtype : {bfloat16, float32, float64}) {
+  for (const DType dtype : {bfloat16, float16, float32, float64}) {
     SCOPED_TRACE(name(dtype));
     expect_as_weights(on(dtype), {1, 1, 1000, 64}, 64, [](Device) { return Variant{}; });
     expect_as_weights(on(dtype), {1, 3, 257, 19}, 70, [](Device) { return Variant{}; });

@@ -124,6 +124,7 @@ TEST_P(Linear, ServesEachDtypeAndWideHeads) {
   // Its factors are rounded to 8 bits.
   expect_as_twin(draw_inputs({1, 1, 40, 24}, 40, 7), device(), bfloat16, 0x1p-7);
   expect_as_twin(draw_inputs({1, 1, 33, 16}, 80, 7), device(), bfloat16, 0x1p-7);
+  expect_as_twin(draw_inputs({1, 1, 40, 24}, 40, 7), device(), float16, 0x1p-10);
   expect_as_twin(draw_inputs({1, 1, 33, 256}, 70, 7), device());
 }
 

@@ -10,6 +10,7 @@
 
 #include <ctime>
 #include <iostream>
+#include <regex>
 
 #include "../../examples/own_kernel/sigmoid_attention.h"
 
@@ -17,6 +18,7 @@ namespace flashgrad::test {
 namespace {
 
 using detail::cuda::flash::KernelSource;
+using detail::cuda::flash::Room;
 
 constexpr int64_t heads = 16;
 constexpr int64_t length = 512;
@@ -32,15 +34,11 @@ struct Build {
 
 std::ostream& operator<<(std::ostream& out, const Build& build) { return out << build.name; }
 
-KernelSource tensor_core(int size) {
-  return {"tensor_core", detail::message("TensorCoreForward<{}, Variant>", size),
-          detail::message("TensorCoreBackward<{}, {}, Variant>", size, size > 64), true};
+KernelSource tensor_core(int size, DType dtype = bfloat16) {
+  return tensor_core_source(dtype, size, size > 64 ? Room::roomy : Room::usual);
 }
-
-KernelSource hopper(int size) {
-  return {"hopper", detail::message("HopperForward<{}, Variant>", size),
-          detail::message("HopperBackward<{}, Variant>", size), true};
-}
+KernelSource turing(int size) { return tensor_core_source(float16, size, Room::turing); }
+KernelSource hopper(int size, DType dtype = bfloat16) { return detail::cuda::flash::hopper_source(dtype, size); }
 
 // Between them, these three hold every ready-made variant.
 Variant fixed_scores() { return variants::alibi(heads) & variants::soft_cap(30) & variants::sliding_window(100); }
@@ -58,10 +56,10 @@ std::vector<Build> builds() {
   return {
       {"simple_75", 75, simple, [] { return fixed_scores() & masks() & learned_scores(); }},
       {"tensor_core_80_fixed_scores", 80, tensor_core(128), fixed_scores},
-      {"tensor_core_80_learned_scores", 80, tensor_core(64), learned_scores},
+      {"tensor_core_80_learned_scores", 80, tensor_core(64, float16), learned_scores},
       {"tensor_core_80_masks", 80, tensor_core(256), masks},
       {"hopper_fixed_scores", 90, hopper(128), fixed_scores},
-      {"hopper_masks", 90, hopper(64), masks},
+      {"hopper_masks", 90, hopper(64, float16), masks},
       {"hopper_learned_scores", 90, hopper(128), learned_scores},
       {"hopper_soft_cap", 90, hopper(128), [] { return variants::soft_cap(30) & variants::causal(); }},
   };
@@ -91,6 +89,14 @@ void expect_clean_build(const std::string& source, int capability) {
   const std::string log = detail::cuda::nvrtc::compile(source, capability).log;
   EXPECT_EQ(log.find("warning"), std::string::npos) << log;
   EXPECT_NE(log.find(" 0 bytes spill stores"), std::string::npos) << log;
+  EXPECT_FALSE(std::regex_search(log, std::regex(" [1-9][0-9]* bytes spill"))) << log;
+}
+
+TEST(NvrtcOnce, FitsTuringsKernelsInItsRegisters) {
+  for (const int size : {32, 64, 128}) expect_clean_build(source_text(turing(size), nullptr), 75);
+  const detail::TracedVariant traced({.variant = fixed_scores() & masks()}, {1, heads, length, length});
+  const auto bound = detail::bind_variant(traced, {1, heads, length, length}, float32, cpu);
+  expect_clean_build(source_text(turing(64), &bound.variant), 75);
 }
 
 TEST(NvrtcOnce, CompilesDecodingWithVariants) {

@@ -160,12 +160,12 @@ TEST_P(Huge_gpu_only, TakesABatchOf65536) { many_short_sequences(65536); }
 TEST_P(Huge_gpu_only, TakesOffsetsPast31Bits) { far_offsets((int64_t{1} << 31) + 64); }
 TEST_P(Huge_gpu_only, DropsPast32BitsOfScores) { dropout_over_many_scores(8192); }  // head 64 starts at score 2^32
 
-std::vector<Target> bfloat16_gpu_targets() {
+std::vector<Target> half_gpu_targets() {
   std::vector<Target> chosen = targets();
-  std::erase_if(chosen, [](const Target& target) { return target.device == cpu || target.dtype != bfloat16; });
+  std::erase_if(chosen, [](const Target& target) { return target.device == cpu || !detail::is_half(target.dtype); });
   return chosen;
 }
-INSTANTIATE_TEST_SUITE_P(, Huge_gpu_only, testing::ValuesIn(bfloat16_gpu_targets()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Huge_gpu_only, testing::ValuesIn(half_gpu_targets()), testing::PrintToStringParamName());
 
 // ---- The choice of a kernel ----
 
@@ -177,9 +177,11 @@ TEST_P(KernelChoice, TakesTheFastestThatTheCardRuns) {
   const AttentionKernel for_wide_heads = capability >= 80 ? AttentionKernel::tensor_core : general;
   for (const int64_t size : {64, 128, 256}) {
     const AttentionKernel fast = capability == 90 && size <= 128 ? AttentionKernel::hopper : for_wide_heads;
-    for (const DType dtype : {bfloat16, float32, float64}) {
+    const AttentionKernel in_float16 = capability == 75 && size <= 128 ? AttentionKernel::turing : fast;
+    for (const auto& [dtype, expected] :
+         {std::pair(bfloat16, fast), {float16, in_float16}, {float32, general}, {float64, general}}) {
       const Tensor x = zeros({1, 1, 256, size}, on(dtype));
-      EXPECT_STREQ(name(attention_kernel(x, x, x)), name(dtype == bfloat16 ? fast : general)) << name(dtype);
+      EXPECT_STREQ(name(attention_kernel(x, x, x)), name(expected)) << name(dtype);
     }
   }
 }
@@ -194,6 +196,7 @@ TEST_P(KernelChoice, RefusesAKernelThatCannotServe) {
   const AttentionKernel foreign = device() == cpu ? AttentionKernel::simple : AttentionKernel::cpu;
   EXPECT_TRUE(throws(force(foreign, float32), {"attention", name(foreign)}));
   if (device() == cpu) return;
+  EXPECT_TRUE(throws(force(AttentionKernel::turing, bfloat16), {"turing", "takes float16", "bfloat16"}));
   if (device_info(cuda).compute_capability >= 80) {
     EXPECT_TRUE(throws(force(AttentionKernel::tensor_core, float32), {"tensor-core", "bfloat16", "float32"}));
   } else {

@@ -14,6 +14,8 @@ const std::vector<Target>& targets() {
       {"cuda_simple_bfloat16", cuda, AttentionKernel::simple, bfloat16},
       {"cuda_tensor_core", cuda, AttentionKernel::tensor_core, bfloat16},
       {"cuda_hopper", cuda, AttentionKernel::hopper, bfloat16},
+      {"cpu_float16", cpu, AttentionKernel::cpu, float16},
+      {"cuda_turing", cuda, AttentionKernel::turing, float16},
   };
   return all;
 }

@@ -28,7 +28,7 @@ TEST(Job, HasTheSizeThatWasLaunched) {
 }
 
 TEST_P(Ranks, CombineAndBroadcast) {
-  for (const DType dtype : {bfloat16, float32, float64}) {
+  for (const DType dtype : {bfloat16, float16, float32, float64}) {
     const auto own = [&] { return transpose(full({2, 3}, rank(), on(dtype))); };
     EXPECT_TRUE(same(distributed::all_reduce(own()), full({3, 2}, sum_of_ranks())));
     EXPECT_TRUE(same(distributed::all_reduce(own(), Reduce::mean), full({3, 2}, sum_of_ranks() / world_size())));
@@ -105,6 +105,20 @@ TEST_P(Ranks, AverageAParameterThatOnlySomeUse) {
   parallel.backward(rank() == 0 ? sum(weights[0]) + sum(weights[1]) : sum(weights[0]));
   EXPECT_TRUE(same(weights[0].grad(), ones({3})));
   EXPECT_TRUE(close(weights[1].grad(), full({3}, 1.0 / world_size()), 1e-7));
+}
+
+TEST_P(Ranks, AllSkipAStepThatOverflowsOnOne) {
+  const Tensor weight = ones({3}, on(float32, true));
+  nn::DataParallel parallel(Tensors{weight});
+  nn::SGD optimizer(Tensors{weight}, {.lr = 0.25});
+  nn::LossScaler scaler(device(), {.initial_scale = 1024});
+  for (const int factor : {rank() == 0 ? 1000 : 1, 1}) {
+    optimizer.zero_grad();
+    parallel.backward(scaler(sum(to(weight, float16) * factor)));
+    optimizer.step_unless(scaler.unscale({weight}));
+  }
+  EXPECT_EQ(scaler.scale().item(), 512);
+  EXPECT_TRUE(same(weight, full({3}, 0.75)));
 }
 
 TEST_P(Ranks, SendABucketBeforeBackwardHasFinished) {

@@ -170,7 +170,7 @@ void driver::tensor_map(TensorMap& map, const View& tensor, int box_rows, int bo
   const auto require = [&](bool holds, const char* rule) {
     check(holds, "emulator: tensor_map needs {}: sizes {}, strides {}", rule, tensor.shape, tensor.strides);
   };
-  require(tensor.dtype == bfloat16 && tensor.shape.size() == 4, "bfloat16 in four dimensions");
+  require(is_half(tensor.dtype) && tensor.shape.size() == 4, "16-bit values in four dimensions");
   require(tensor.shape[3] == 1 || tensor.strides[3] == 1, "a last stride of 1");
   require(reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0, "an address aligned to 16 bytes");
   require(box_rows >= 1 && box_rows <= 256 && (box_columns == 32 || box_columns == 64), "a box that it can swizzle");

@@ -74,8 +74,9 @@ inline float fast_tanh(float x) {
   return x != x ? x : bit_cast<float>((bit_cast<uint32_t>(__builtin_tanhf(x)) + 0x800U) & ~0xFFFU);
 }
 
-inline uint32_t pack_bfloat16(float low, float high) {
-  return BFloat16(low).bits | static_cast<uint32_t>(BFloat16(high).bits) << 16;
+template <class Half>
+uint32_t pack_pair(float low, float high) {
+  return Half(low).bits | static_cast<uint32_t>(Half(high).bits) << 16;
 }
 
 using emulator::copy_async;
@@ -91,7 +92,11 @@ inline void load_matrices(uint32_t (&r)[4], const void* row, int offset = 0) {
 inline void load_matrices_transposed(uint32_t (&r)[4], const void* row, int offset = 0) {
   emulator::load_matrices(r, static_cast<const char*>(row) + offset, true);
 }
-inline void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) { emulator::mma(d, a, b0, b1); }
+template <class Half>
+void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  emulator::mma(half_dtype<Half>, d, a, b0, b1);
+}
+using emulator::mma_depth_8;
 
 inline constexpr bool hopper_target = true;
 
@@ -131,13 +136,13 @@ void wgmma_wait() {
 }
 inline void pin(float& /*value*/) {}
 inline void pin(uint32_t& /*value*/) {}
-template <bool DownA, bool DownB, int N>
+template <class Half, bool DownA, bool DownB, int N>
 void wgmma(float (&d)[N], uint64_t a, uint64_t b, bool add) {
-  emulator::wgmma({2 * N, a, b, DownA, DownB, add}, d, nullptr);
+  emulator::wgmma({2 * N, a, b, DownA, DownB, add, half_dtype<Half>}, d, nullptr);
 }
-template <bool DownB, int N>
+template <class Half, bool DownB, int N>
 void wgmma(float (&d)[N], const uint32_t (&a)[4], uint64_t b, bool add) {
-  emulator::wgmma({2 * N, 0, b, false, DownB, add}, d, a);
+  emulator::wgmma({2 * N, 0, b, false, DownB, add, half_dtype<Half>}, d, a);
 }
 
 }  // namespace flashgrad::detail::cuda

@@ -36,7 +36,8 @@ void copy_async(void* shared, const void* global, bool valid);
 void copy_async_commit();
 void copy_async_wait(int pending);
 void load_matrices(uint32_t* registers, const void* row, bool transposed);
-void mma(float* d, const uint32_t* a, uint32_t b0, uint32_t b1);
+void mma(DType dtype, float* d, const uint32_t* a, uint32_t b0, uint32_t b1);
+void mma_depth_8(float* d, uint32_t a0, uint32_t a1, uint32_t b);
 void store_matrices(void* row, const uint32_t (&registers)[4]);
 
 void require_hopper(const char* instruction);
@@ -59,6 +60,7 @@ struct ProductForm {
   uint64_t a;  ///< 0 for a left operand in registers
   uint64_t b;
   bool down_a, down_b, add;
+  DType dtype;
 
   bool operator==(const ProductForm&) const = default;
 };

@@ -13,7 +13,7 @@ each_fault() {
   "$1" "dropped barrier, Hopper" attention/hopper_backward.h \
     '/sync_consumer(consumer);.*is whole/d' '*cuda_hopper_length_129'
   "$1" "dropped wait for cp.async" attention/tensor_core_forward.h \
-    '0,/copy_async_wait<0>();/s///' '*cuda_tensor_core_length_129'
+    '0,/Cores::await_copies();/s///' '*cuda_tensor_core_length_129'
   "$1" "dropped wait for TMA" attention/hopper_forward.h \
     '/shared.k_channel.await(turn + 1);/d' '*cuda_hopper_length_129'
   "$1" "causal mask off by one" attention/head.h \

@@ -88,19 +88,21 @@ struct StoreMatrices {
 
 struct Mma {
   static constexpr const char* name = "mma";
+  DType dtype;
   float* d;
   const uint32_t* a;
   std::array<uint32_t, 2> b;
 
   static void run(Lanes<Mma> warp) {
     using Row = float __attribute__((vector_size(8 * sizeof(float))));
+    const DType dtype = warp[0].dtype;
     float a[16][16];
     Row b[16];
     for (int lane = 0; lane < lanes; ++lane) {
-      unpack_left(a, lane, warp[lane].a);
+      unpack_left(dtype, a, lane, warp[lane].a);
       for (int r = 0; r < 2; ++r) {
-        b[lane % 4 * 2 + r * 8][lane / 4] = low_half(warp[lane].b[r]);
-        b[lane % 4 * 2 + r * 8 + 1][lane / 4] = high_half(warp[lane].b[r]);
+        b[lane % 4 * 2 + r * 8][lane / 4] = value_in(dtype, warp[lane].b[r], 0);
+        b[lane % 4 * 2 + r * 8 + 1][lane / 4] = value_in(dtype, warp[lane].b[r], 1);
       }
     }
     Row product[16] = {};
@@ -135,7 +137,6 @@ uint64_t shuffle(uint64_t value, int lane) { return together(Shuffle{value, lane
 uint32_t ballot(bool vote) { return together(Ballot{vote ? 1U : 0U}).votes; }
 
 void load_matrices(uint32_t* registers, const void* row, bool transposed) {
-  require_ampere(LoadMatrices::name);
   require_shared(row, 16, 16, LoadMatrices::name);
   together(LoadMatrices{registers, static_cast<const uint16_t*>(row), transposed});
 }
@@ -146,9 +147,15 @@ void store_matrices(void* row, const uint32_t (&registers)[4]) {
   together(StoreMatrices{registers, static_cast<uint32_t*>(row)});
 }
 
-void mma(float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
+void mma(DType dtype, float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
   require_ampere(Mma::name);
-  together(Mma{d, a, {b0, b1}});
+  together(Mma{dtype, d, a, {b0, b1}});
+}
+
+// Its registers are laid out as the first half of the deeper product's.
+void mma_depth_8(float* d, uint32_t a0, uint32_t a1, uint32_t b) {
+  const uint32_t a[] = {a0, a1, 0, 0};
+  together(Mma{float16, d, a, {b, 0}});
 }
 
 // The old bytes are lost at once and the new ones come as late as they may, so both kinds of race show.

@@ -31,7 +31,7 @@ class Operand {
 
   uint64_t checksum() const {
     uint64_t sum = 0;
-    for_each_chunk([&](int /*outer*/, int /*inner*/, const BFloat16* values) {
+    for_each_chunk([&](int /*outer*/, int /*inner*/, const uint16_t* values) {
       std::array<uint64_t, 2> words;
       std::memcpy(words.data(), values, sizeof words);
       sum = sum * 31 + words[0] + 3 * words[1];
@@ -39,10 +39,10 @@ class Operand {
     return sum;
   }
 
-  /// Calls visit(outer, inner, value).
+  /// Calls visit(outer, inner, bits).
   template <class Visit>
   void for_each(Visit visit) const {
-    for_each_chunk([&](int outer, int inner, const BFloat16* values) {
+    for_each_chunk([&](int outer, int inner, const uint16_t* values) {
       for (int i = 0; i < 8; ++i) down_ ? visit(outer + i, inner, values[i]) : visit(outer, inner + i, values[i]);
     });
   }
@@ -51,10 +51,10 @@ class Operand {
   static uint32_t field(uint64_t descriptor, int first_bit) { return (descriptor >> first_bit & 0x3FFFU) << 4; }
 
   /// Eight lines of 128 bytes make a swizzled block. A line runs along the inner index, or if `down`, the outer one.
-  const BFloat16* chunk(uint32_t outer, uint32_t inner) const {
+  const uint16_t* chunk(uint32_t outer, uint32_t inner) const {
     const uint32_t offset = down_ ? outer / 64 * leading_ + inner / 8 * stride_ + inner % 8 * 128 + outer % 64 * 2
                                   : outer / 8 * stride_ + outer % 8 * 128 + inner * 2;
-    return reinterpret_cast<const BFloat16*>(shared_pointer(swizzled(start_ + offset, 128)));
+    return reinterpret_cast<const uint16_t*>(shared_pointer(swizzled(start_ + offset, 128)));
   }
 
   template <class Visit>
@@ -77,15 +77,16 @@ class Product {
     if (!(form == form_)) fault("wgmma: the threads of a warpgroup disagree on a product");
     ++joined_;
     results_[thread] = d;
-    if (a != nullptr) unpack_left(&left_[thread / lanes * 16], thread % lanes, a);
+    if (a != nullptr) unpack_left(form.dtype, &left_[thread / lanes * 16], thread % lanes, a);
   }
 
   void run() {
     if (joined_ != group_threads) fault("wgmma: some threads of the warpgroup left a product out");
     if (checksum() != checksum_) fault("wgmma: an operand in shared memory changed while the product was in flight");
-    if (form_.a != 0) left().for_each([&](int row, int k, float value) { left_[row][k] = value; });
+    if (form_.a != 0)
+      left().for_each([&](int row, int k, uint16_t bits) { left_[row][k] = value_in(form_.dtype, bits, 0); });
     alignas(64) static float b[depth][max_columns];
-    right().for_each([&](int column, int k, float value) { b[k][column] = value; });
+    right().for_each([&](int column, int k, uint16_t bits) { b[k][column] = value_in(form_.dtype, bits, 0); });
 
     for (int row = 0; row < rows; ++row) {
       alignas(64) float sums[max_columns];

@@ -13,7 +13,7 @@ class Inputs {
 
   Tensor real(const Shape& shape) { return leaf(shape, dtype_); }
   /// In the dtype of weights and statistics.
-  Tensor wide(const Shape& shape) { return leaf(shape, dtype_ == bfloat16 ? float32 : dtype_); }
+  Tensor wide(const Shape& shape) { return leaf(shape, detail::promote(dtype_, float32)); }
   Tensor ids(int64_t bound, const Shape& shape) const { return to(randint(0, bound, shape), device_); }
   /// Mostly small, as the ids of a text are.
   Tensor skewed_ids(int64_t bound, const Shape& shape) const {
@@ -182,7 +182,7 @@ TEST_P(Parity, MatchesTheCpu) {
   const Tensors actual = outcome(test, cuda, dtype);
   ASSERT_EQ(actual.size(), expected.size());
   // A sum in another order may round a bfloat16 the other way, which is 2^-8 of it.
-  const double tolerance = dtype == bfloat16 ? 4e-3 : dtype == float32 ? 2e-6 : 1e-13;
+  const double tolerance = dtype == bfloat16 ? 4e-3 : dtype == float16 ? 5e-4 : dtype == float32 ? 2e-6 : 1e-13;
   for (size_t i = 0; i < actual.size(); ++i) {
     if (!is_floating(expected[i].dtype())) {
       EXPECT_TRUE(same(actual[i], expected[i])) << "result " << i;
@@ -194,7 +194,8 @@ TEST_P(Parity, MatchesTheCpu) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Parity,
-                         testing::Combine(testing::ValuesIn(cases()), testing::Values(bfloat16, float32, float64)),
+                         testing::Combine(testing::ValuesIn(cases()),
+                                          testing::Values(bfloat16, float16, float32, float64)),
                          [](const auto& instance) {
                            return std::get<0>(instance.param).name + "_" + name(std::get<1>(instance.param)) + "_cuda";
                          });

@@ -7,13 +7,13 @@ namespace {
 FG_DEVICE_SUITE(ChunkedLoss);
 
 TEST_P(ChunkedLoss, MatchesItsTwinInEveryDtype) {
-  for (const DType dtype : {bfloat16, float32, float64}) {
+  for (const DType dtype : {bfloat16, float16, float32, float64}) {
     for (const Reduction reduction : {Reduction::mean, Reduction::none}) {
       const Tensor x = randn({2, 11, 8}, on(dtype == float64 ? float64 : float32, true));
       const Tensor weight = randn({24, 8}, on(x.dtype(), true));
       const Tensor targets = randint(0, 20, {2, 11}, {.device = device()});
       const CrossEntropyOptions options{.ignore_index = 3, .reduction = reduction, .classes = 20};
-      const Autocast autocast(dtype == bfloat16 ? dtype : float32);
+      const Autocast autocast(dtype);
       const Tensor whole = cross_entropy(linear(x, weight), targets, options);
       const Tensor chunked = linear_cross_entropy(x, weight, targets, options, 5);
       const double tolerance = dtype == float64 ? 1e-12 : dtype == float32 ? 1e-5 : 0x1p-8;

@@ -36,7 +36,7 @@ TEST(OwnKernel, cuda_RunsOnAnyDtypeAndLayout) {
   CudaKernelOptions options = row_sums();
   options.candidates.clear();
   const CudaKernel kernel(options);
-  for (const DType dtype : {bfloat16, float64}) {
+  for (const DType dtype : {bfloat16, float16, float64}) {
     const Tensor x = transpose(randn({40, 7}, {dtype, cuda}));
     const Tensor sums = kernel({x, 0.5, -3}, {{"WARPS", 2}})[0];
     EXPECT_EQ(sums.dtype(), dtype == float64 ? float64 : float32);

@@ -41,7 +41,7 @@ void expect_twins(Device device, const std::vector<Shape>& shapes, const Functio
   values.reserve(shapes.size());
   for (const Shape& shape : shapes) values.push_back(randn(shape, {bfloat16}));
   const Tensors expected = evaluate(twin, values, float64, cpu);
-  for (const auto& [dtype, limit] : {std::pair(float64, 1e-12), {float32, 1e-5}, {bfloat16, 0.02}}) {
+  for (const auto& [dtype, limit] : {std::pair(float64, 1e-12), {float32, 1e-5}, {bfloat16, 0.02}, {float16, 0.0025}}) {
     const Tensors actual = evaluate(fused, values, dtype, device);
     for (size_t i = 0; i < actual.size(); ++i) {
       EXPECT_LT(relative_error(actual[i], expected[i]), limit)

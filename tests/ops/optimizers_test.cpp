@@ -69,6 +69,7 @@ TEST_P(Optimizers, MuonMatchesPyTorch) {
   expect_fixture("muon blocks", muon({.row_blocks = 3}));
   EXPECT_TRUE(close(train(muon({}, float32), float32), train(muon({}), float64), 1e-5));
   EXPECT_TRUE(close(train(muon({}, bfloat16), float32), train(muon({}), float64), 0.01));
+  EXPECT_TRUE(close(train(muon({}, float16), float32), train(muon({}), float64), 0.002));
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ TEST(Indexing, TellsAReversedRunFromOneThatOnlyEndsAsSuch) {
 }
 
 TEST(PromotionTable, IsTheSameInAnyOrderAndLosesNoKind) {
-  const std::array all = {boolean, uint8, uint16, int32, int64, bfloat16, float32, float64};
+  const std::array all = {boolean, uint8, uint16, int32, int64, bfloat16, float16, float32, float64};
   for (const DType a : all) {
     EXPECT_EQ(detail::promote(a, a), a);
     for (const DType b : all) {
@@ -64,6 +64,9 @@ TEST_P(Promotion, FollowsPyTorch) {
       {vector(float32), vector(float64), float64},
       {vector(bfloat16), vector(float32), float32},
       {vector(bfloat16), vector(int64), bfloat16},
+      {vector(float16), vector(bfloat16), float32},
+      {vector(float16), vector(int64), float16},
+      {vector(float16), scalar(float32), float16},
       {vector(int32), vector(int64), int64},
       {vector(uint8), vector(int32), int32},
       {vector(boolean), vector(uint8), uint8},
@@ -121,7 +124,8 @@ TEST_P(Promotion, ComparesNarrowIntegersWithAnyNumber) {
 }
 
 TEST_P(Promotion, ComparesRealsWithANumberInTheirOwnDtype) {
-  for (const DType dtype : {bfloat16, float32, float64}) EXPECT_TRUE((full({}, 0.1, on(dtype)) == 0.1).item<bool>());
+  for (const DType dtype : {bfloat16, float16, float32, float64})
+    EXPECT_TRUE((full({}, 0.1, on(dtype)) == 0.1).item<bool>());
 }
 
 TEST_P(Promotion, SumsNarrowRealsWidely) {
@@ -193,7 +197,7 @@ testing::AssertionResult distributed_as(const Tensor& ids, const std::vector<dou
 TEST(Random, UniformNumbersFillTheirRangeEvenlyAndIndependently) {
   const Tensor pairs = floor(rand({2, draws}) * 4);
   EXPECT_TRUE(distributed_as(select(pairs, 0, 0) * 4 + select(pairs, 0, 1), std::vector(16, 1.0 / 16)));
-  EXPECT_LT(max(rand({draws}, {bfloat16})).item(), 1);
+  for (const DType dtype : {bfloat16, float16}) EXPECT_LT(max(rand({draws}, {dtype})).item(), 1);
   EXPECT_TRUE(distributed_as(randint(-2, 5, {draws}) + 2, std::vector(7, 1.0 / 7)));
   EXPECT_TRUE(
       distributed_as(floor_divide(randint(0, int64_t{3} << 40, {draws}), int64_t{1} << 40), std::vector(3, 1.0 / 3)));

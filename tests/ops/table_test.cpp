@@ -13,7 +13,7 @@ using testing::AssertionFailure;
 using testing::AssertionResult;
 using testing::AssertionSuccess;
 
-constexpr std::array floating_dtypes = {float64, float32, bfloat16};
+constexpr std::array floating_dtypes = {float64, float32, bfloat16, float16};
 
 struct Setting {
   DType dtype = float64;
@@ -71,7 +71,10 @@ AssertionResult agree(const Tensors& actual, const Tensors& expected, const Sett
     const Tensor wanted = to(detach(expected[i]), actual[i].dtype());
     const Tensor sizes = abs(to(wanted, float64));
     const double typical = wanted.numel() == 0 ? 0 : mean(where(sizes < 1e3, sizes, 0)).item();
-    const double rounding = setting.dtype == float64 ? 1e-13 : setting.dtype == float32 ? 3e-6 : 0.02;
+    const double rounding = setting.dtype == float64   ? 1e-13
+                            : setting.dtype == float32 ? 3e-6
+                            : setting.dtype == float16 ? 0.0025
+                                                       : 0.02;
     const double tolerance = is_floating(wanted.dtype()) ? rounding * std::max(1.0, typical) : 0;
     if (AssertionResult result = close(actual[i], wanted, tolerance, nan_matches); !result) {
       return result << " in result " << i << ", " << name(setting.dtype) << (setting.strided ? ", strided" : "");
@@ -100,7 +103,10 @@ AssertionResult matches_pytorch(const OpCase& op) {
 
   const Tensors results = evaluate(op);
   std::string signature = prefix + to_string(results[0].shape());
-  for (const DType dtype : floating_dtypes) signature += std::string(" ") + name(op(inputs_for(op, {dtype})).dtype());
+  const auto result_of = [&](DType dtype) { return op(inputs_for(op, {dtype})).dtype(); };
+  for (const DType dtype : {float64, float32, bfloat16}) signature += std::string(" ") + name(result_of(dtype));
+  const bool follows_input = result_of(bfloat16) == bfloat16 && result_of(float32) == float32;
+  if (follows_input && result_of(float16) != float16) return AssertionFailure() << "it does not keep float16";
   if (signature != stored->first) return AssertionFailure() << signature << "\nbut PyTorch has\n" << stored->first;
 
   Tensors digests = results;
@@ -125,7 +131,7 @@ AssertionResult matches_cpu(const OpCase& op, DType dtype) {
   for (const bool strided : {false, true}) {
     const Tensors actual = evaluate(op, {dtype, cuda, strided});
     if (actual[0].dtype() != expected[0].dtype()) return AssertionFailure() << "the dtypes differ";
-    const Setting setting = {std::min(dtype, std::max(actual[0].dtype(), float32)), cuda, strided};
+    const Setting setting = {dtype == float64 && actual[0].dtype() != float64 ? float32 : dtype, cuda, strided};
     if (AssertionResult result = agree(actual, expected, setting); !result) return result;
   }
   return AssertionSuccess();
@@ -134,11 +140,14 @@ AssertionResult matches_cpu(const OpCase& op, DType dtype) {
 AssertionResult holds_under_autocast(const OpCase& op) {
   if (op.large()) return AssertionSuccess();
   const Tensors expected = evaluate(op, {float32});
-  const Autocast autocast(bfloat16);
-  const Tensors actual = evaluate(op, {float32});
-  const auto is_narrow = [](const Tensor& x) { return x.dtype() == bfloat16; };
-  if (std::any_of(actual.begin() + 1, actual.end(), is_narrow)) return AssertionFailure() << "a gradient is bfloat16";
-  return agree(actual, expected, {bfloat16});
+  for (const DType dtype : {bfloat16, float16}) {
+    const Autocast autocast(dtype);
+    const Tensors actual = evaluate(op, {float32});
+    const auto is_narrow = [](const Tensor& x) { return detail::is_half(x.dtype()); };
+    if (std::any_of(actual.begin() + 1, actual.end(), is_narrow)) return AssertionFailure() << "a gradient has 16 bits";
+    if (AssertionResult result = agree(actual, expected, {dtype}); !result) return result;
+  }
+  return AssertionSuccess();
 }
 
 // A NaN that an op makes and discards inside itself is no anomaly.

@@ -20,12 +20,12 @@ Tensors Target::place(const Tensors& values) const {
   Tensors leaves;
   for (const Tensor& value : values) {
     const bool real = is_floating(value.dtype());
-    const DType stored = !real ? value.dtype() : leaves.size() < 3 ? dtype : std::max(dtype, float32);
+    const DType stored = !real ? value.dtype() : leaves.size() < 3 ? dtype : detail::promote(dtype, float32);
     leaves.push_back(clone(to(to(detach(value), stored), device)).set_requires_grad(real));
   }
   return leaves;
 }
 
-Tensor exact_randn(const Shape& shape) { return to(randn(shape, {bfloat16}), float64); }
+Tensor exact_randn(const Shape& shape) { return to(to(randn(shape, {bfloat16}), float16), float64); }
 
 }  // namespace flashgrad::test

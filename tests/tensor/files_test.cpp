@@ -62,12 +62,20 @@ TEST(Safetensors, LoadsALargeTensorWithNoSecondCopy) {
   EXPECT_TRUE(all(loaded.at("model.x") == x).item<bool>());
 }
 
-TEST(Safetensors, WidensFloat16) {
+TEST(Safetensors, WidensFloat16UnlessAskedToKeepIt) {
   const ScratchFolder folder;
   write_file(folder / "a",
              framed(one_tensor("F16", "[6]", "[0,12]"), "\x00\x3C\x00\xC1\x01\x00\xFF\x7B\x00\xFC\x00\x7E"s));
   const Tensor expected = tensor({1.0F, -2.5F, 0x1p-24F, 65504.0F, -INFINITY, NAN});
-  EXPECT_TRUE(same(load_safetensors(folder / "a").tensors.at("x"), expected, nan_matches));
+  const Safetensors kept = load_safetensors(folder / "a", {.keep_float16 = true});
+  EXPECT_EQ(kept.tensors.at("x").dtype(), float16);
+  save_safetensors(folder / "b", kept);
+  EXPECT_NE(read_file(folder / "b").find("\"F16\""), std::string::npos);
+  for (const char* file : {"a", "b"}) {
+    const Tensor widened = load_safetensors(folder / file).tensors.at("x");
+    EXPECT_EQ(widened.dtype(), float32);
+    EXPECT_TRUE(same(widened, expected, nan_matches));
+  }
 }
 
 TEST(Safetensors, RefusesDamageByNameWithoutAllocating) {

@@ -8,7 +8,7 @@ namespace {
 FG_DEVICE_SUITE(Storage);
 
 TEST_P(Storage, HoldsValuesOfEveryDtype) {
-  for (const DType dtype : {uint8, uint16, int32, int64, bfloat16, float32, float64}) {
+  for (const DType dtype : {uint8, uint16, int32, int64, bfloat16, float16, float32, float64}) {
     const Tensor x = tensor({0, 1, 2, 3, 4, 200}, {2, -1}, on(dtype));
     EXPECT_EQ(x.shape(), (Shape{2, 3}));
     EXPECT_EQ(x.dtype(), dtype);
@@ -27,6 +27,27 @@ TEST_P(Storage, KeepsLargeIntegersExact) {
 TEST_P(Storage, RoundsToTheNearestEvenBFloat16) {
   const Tensor x = to(tensor({1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1.1p-8, HUGE_VAL, double{NAN}}, {-1}, on()), bfloat16);
   EXPECT_TRUE(same(x, tensor({1.0, 1 + 0x1p-6, 1 + 0x1p-7, HUGE_VAL, double{NAN}}), nan_matches));
+}
+
+TEST_P(Storage, HoldsEveryFloat16AndRoundsToTheNearestEven) {
+  // The value of each pattern of bits, up to the one that would be 65,536 and is infinity.
+  const auto value_of = [](int bits) {
+    return bits < 1024 ? std::ldexp(bits, -24) : std::ldexp(1024 + bits % 1024, bits / 1024 - 25);
+  };
+  constexpr int infinity = 31 * 1024;
+  std::vector<double> given = {HUGE_VAL, 1e10, NAN};
+  std::vector<double> expected = {HUGE_VAL, HUGE_VAL, NAN};
+  for (int bits = 0; bits < infinity; ++bits) {
+    for (const double part : {0.0, 0.499, 0.5, 0.501}) {
+      given.push_back(std::lerp(value_of(bits), value_of(bits + 1), part));
+      const int nearest = bits + (part == 0.5 ? bits % 2 : part > 0.5 ? 1 : 0);
+      expected.push_back(nearest == infinity ? HUGE_VAL : value_of(nearest));
+    }
+  }
+  for (const int sign : {1, -1}) {
+    const Tensor x = to(tensor(given, {-1}, on(float32)) * sign, float16);
+    EXPECT_TRUE(same(to(x, float32), tensor(expected) * sign, nan_matches));
+  }
 }
 
 TEST_P(Storage, IsSharedWithViews) {

@@ -23,7 +23,7 @@ void expect_swiglu(Device device, DType dtype, const Shape& a, const Shape& b,
 
 TEST_P(Fuse, SwigluMatchesItsComposedFormInEveryLayout) {
   const auto whole = [](Tensor x) { return x; };
-  for (const DType dtype : {float32, bfloat16}) expect_swiglu(device(), dtype, {9, 2052}, {9, 2052}, whole);
+  for (const DType dtype : {float32, bfloat16, float16}) expect_swiglu(device(), dtype, {9, 2052}, {9, 2052}, whole);
   expect_swiglu(device(), float32, {3, 7}, {3, 7}, whole);
   expect_swiglu(device(), float32, {}, {}, whole);
   expect_swiglu(device(), float32, {3, 1, 8}, {5, 1}, whole);
@@ -89,7 +89,7 @@ TEST(Fused, EachKindOfInstructionCompilesWithNvrtc) {
   }
   const auto checks = index_checks(program, x, std::vector(2, detail::interval::anything()));
   ASSERT_EQ(checks.size(), 1);
-  const detail::FusedArgs args = {"fuse", &program, {{.dtype = bfloat16}, {.dtype = uint8}}, {{.dtype = bfloat16}},
+  const detail::FusedArgs args = {"fuse", &program, {{.dtype = bfloat16}, {.dtype = uint8}}, {{.dtype = float16}},
                                   {x},    checks};
 
   const auto compiled = detail::cuda::nvrtc::compile(args.source(), 80);

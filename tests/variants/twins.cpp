@@ -151,6 +151,7 @@ const std::vector<Target>& variant_targets() {
       {"cuda_simple_float32_gpu_only", cuda, AttentionKernel::simple, float32},
       {"cuda_tensor_core", cuda, AttentionKernel::tensor_core, bfloat16},
       {"cuda_hopper", cuda, AttentionKernel::hopper, bfloat16},
+      {"cuda_turing", cuda, AttentionKernel::turing, float16},
   };
   return all;
 }

@@ -109,7 +109,7 @@ void add_sample(CLI::App& app, SampleCommand& command) {
   add_whole<uint64_t>(app, "--seed", command.seed, "Makes the text repeatable [default: a new seed each time]");
   app.add_flag("--no-cache", command.no_cache, "Read the whole window again for each token");
   app.add_option("--dtype", command.model.dtype, "auto is float32, but keeps a Llama's bfloat16")
-      ->check(CLI::IsMember({"auto", "bfloat16", "float32", "float64"}))
+      ->check(CLI::IsMember({"auto", "bfloat16", "float16", "float32", "float64"}))
       ->capture_default_str();
   app.add_flag("--new", command.only_new, "Leave out repeats, and copies of the training items");
   app.add_flag("--json", command.json, "Print a JSON object for each text or item");

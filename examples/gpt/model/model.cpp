@@ -42,9 +42,9 @@ Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps, const Ten
   detail::LayerPass pass{start, config().context};
   if (positions.defined()) pass = detail::LayerPass::packed(config().context, positions);
   pass.cache_grows = cache_grows_;
-  // A base in bfloat16 may have parameters in float32 beside it.
+  // A base in 16 bits may have parameters in float32 beside it.
   std::optional<Autocast> narrow_products;
-  if (tokens_.weight.dtype() == bfloat16) narrow_products.emplace(bfloat16);
+  if (const DType base = tokens_.weight.dtype(); element_size(base) == 2) narrow_products.emplace(base);
   const double rate = config().dropout;
   Residual x({dropout(embed(ids, pass), rate, training())}, rate);
   for (int64_t layer = 0; layer < config().layers; ++layer) {

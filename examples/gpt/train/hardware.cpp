@@ -17,10 +17,10 @@ Device choose_device(const std::string& choice) {
 
 DType choose_dtype(const std::string& choice, Device device) {
   if (choice == "auto") return device_info(device).compute_capability >= 80 ? bfloat16 : float32;
-  for (const DType dtype : {bfloat16, float32, float64}) {
+  for (const DType dtype : {bfloat16, float16, float32, float64}) {
     if (choice == name(dtype)) return dtype;
   }
-  throw Error("--dtype must be one of auto|bfloat16|float32|float64, not \"" + choice + "\"");
+  throw Error("--dtype must be one of auto|bfloat16|float16|float32|float64, not \"" + choice + "\"");
 }
 
 std::string describe_device(Device device) {

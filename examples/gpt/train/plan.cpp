@@ -48,14 +48,16 @@ void check_memory(const Settings& s, Device device) {
       weights / gib, activations / gib, name(device), available / gib, memory_advice(s)));
 }
 
-/// A stored "auto" means float32 on a CPU, so a new run that takes bfloat16 there stores that.
+/// A stored "auto" means float32 on a CPU and on an old card, so a new run that takes 16 bits there stores that.
 void settle_dtype(Settings& settings, Device device, RunObserver& observer) {
   if (settings.dtype != "auto") return;
-  const bool is_able = device == cpu && device_info(cpu).fast_bfloat16;
+  const DeviceInfo info = device_info(device);
+  const bool is_able = device == cpu ? info.fast_bfloat16 : !info.fast_bfloat16;
   if (distributed::all_reduce(is_able ? 0.0 : 1.0) > 0) return;
-  settings.dtype = name(bfloat16);
-  observer.notice(
-      "this processor has bfloat16 instructions, so --dtype auto takes bfloat16; --dtype float32 keeps full precision");
+  settings.dtype = name(device == cpu ? bfloat16 : float16);
+  observer.notice(fmt::format(
+      "this {}, so --dtype auto takes {}; --dtype float32 keeps full precision",
+      device == cpu ? "processor has bfloat16 instructions" : "card's tensor cores lack bfloat16", settings.dtype));
 }
 
 void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& source) {

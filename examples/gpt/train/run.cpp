@@ -145,6 +145,7 @@ class Run {
       complete(metric);
     }
 
+    if (trainer_.loss_scale() < 1) diverge("the gradients overflow at every loss scale", progress_.step);
     const bool stop = shared[count] > 0 || progress_.step == options_.stop_after;
     const bool due = settings_.save_every > 0 ? progress_.step % settings_.save_every == 0 : shared[count + 1] > 0;
     if (stop || due || finished()) save(Which::last);
@@ -296,11 +297,16 @@ class Run {
 
   void check_finite(bool finite, const char* what, int64_t step) const {
     if (finite) return;
+    diverge(fmt::format("{} is NaN or infinite{}", what, dtype_ == float16 ? ", whatever the loss scale" : ""), step);
+  }
+
+  [[noreturn]] void diverge(const std::string& how, int64_t step) const {
     const std::string kept =
         replacing_ ? fmt::format("{} still holds its earlier run; try", place().string())
                    : fmt::format("{} still holds step {}; resume it with", path(Which::last).string(), saved_step_);
-    throw Diverged(fmt::format("training diverged at step {}: {} is NaN or infinite. {} a lower --lr (now {})", step,
-                               what, kept, settings_.lr));
+    throw Diverged(fmt::format("training diverged at step {}: {}. {} {}a lower --lr (now {})", step, how, kept,
+                               dtype_ == float16 ? "--dtype float32, since float16 ends at 65,504, or " : "",
+                               settings_.lr));
   }
 
   CheckpointInfo& info_;

@@ -117,9 +117,9 @@ std::vector<Field> fields(Settings& s) {
   group("Hardware",
         {
             choice("device", &s.device, "auto|cpu|cuda", "auto takes the GPU if there is one"),
-            choice("dtype", &s.dtype, "auto|bfloat16|float32|float64",
-                   "auto is bfloat16 where the device has instructions for it, and otherwise float32"),
-            choice("attention-kernel", &s.attention_kernel, "auto|simple|tensor-core|hopper",
+            choice("dtype", &s.dtype, "auto|bfloat16|float16|float32|float64",
+                   "auto is bfloat16 where the device has instructions for it, float16 on a T4, and otherwise float32"),
+            choice("attention-kernel", &s.attention_kernel, "auto|simple|tensor-core|hopper|turing",
                    "auto takes the fastest; the others are for a GPU"),
             {"threads", &s.threads, "CPU threads; 0 for all cores", 0, 1024},
             {"accumulate", &s.accumulate, "Split each batch into this many parts, to save memory", 1, 1 << 24},

@@ -53,7 +53,9 @@ std::unique_ptr<nn::Optimizer> make_adamw(const Roles& roles, const Settings& s)
   return groups.empty() ? nullptr : std::make_unique<nn::AdamW>(groups);
 }
 
-std::unique_ptr<nn::Optimizer> make_muon(const Roles& roles, const Settings& s) {
+std::unique_ptr<nn::Optimizer> make_muon(const Roles& roles, const Settings& s, Device device) {
+  // Muon's own choice leaves the tensor cores idle on a card without bfloat16.
+  const bool in_float16 = device == cuda && s.dtype == name(float16) && !device_info(cuda).fast_bfloat16;
   std::map<int64_t, Tensors, std::greater<>> by_row_blocks;
   for (const auto& [parameter, role] : roles) {
     if (role.kind == Role::matrix) by_row_blocks[role.row_blocks].push_back(parameter);
@@ -66,7 +68,8 @@ std::unique_ptr<nn::Optimizer> make_muon(const Roles& roles, const Settings& s) 
                        .momentum = s.muon_momentum,
                        .weight_decay = s.weight_decay,
                        .iterations = static_cast<int>(s.muon_iterations),
-                       .row_blocks = row_blocks}});
+                       .row_blocks = row_blocks,
+                       .dtype = in_float16 ? std::optional(float16) : std::nullopt}});
   }
   return s.optimizer != "muon" || groups.empty() ? nullptr : std::make_unique<nn::Muon>(groups);
 }
@@ -94,14 +97,16 @@ Trainer::Trainer(LanguageModel& model, const Settings& settings, const detail::P
 
   if (!detail::keeps_bfloat16(settings_, model.device())) model.to(dtype_ == float64 ? float64 : float32);
   model.train();
-  for (const auto kernel : {AttentionKernel::simple, AttentionKernel::tensor_core, AttentionKernel::hopper}) {
+  for (const auto kernel :
+       {AttentionKernel::simple, AttentionKernel::tensor_core, AttentionKernel::hopper, AttentionKernel::turing}) {
     if (settings.attention_kernel == name(kernel)) model.force_attention_kernel(kernel);
   }
   model.checkpoint_activations(settings.checkpoint_activations);
   const Roles roles = roles_in(model);
   if (auto adamw = make_adamw(roles, settings_)) optimizers_["adamw"] = std::move(adamw);
-  if (auto muon = make_muon(roles, settings_)) optimizers_["muon"] = std::move(muon);
+  if (auto muon = make_muon(roles, settings_, model.device())) optimizers_["muon"] = std::move(muon);
   if (optimizers_.empty()) throw Error("Trainer: the model has no parameters");
+  if (dtype_ == float16) scaler_.emplace(model.device());
   set_steps(settings.steps);
   for (auto& [name, optimizer] : optimizers_) optimizer->set_schedule([this](int64_t step) { return schedule_(step); });
   default_generator().set_state({.seed = stream_seed(settings, 1)});
@@ -133,8 +138,9 @@ Tensor Trainer::step_on(const Tensor& batch) {
                                           turn + 1 == settings_.accumulate);
     loss = loss.defined() ? loss + share : share;
   }
+  const Tensor overflowed = scaler_ ? scaler_->unscale(model_.parameters()) : Tensor();
   if (settings_.optimizer == "muon" && settings_.clip > 0) nn::clip_grad_norm(model_.parameters(), settings_.clip);
-  for (auto& [name, optimizer] : optimizers_) optimizer->step();
+  for (auto& [name, optimizer] : optimizers_) scaler_ ? optimizer->step_unless(overflowed) : optimizer->step();
   // Processes separate their items into unlike numbers of passes, but a checkpoint has one count of draws for all.
   if (separates_items_) default_generator().set_state({draws.seed, draws.draws + (1 << 24)});
   return loss;
@@ -149,18 +155,21 @@ Tensor Trainer::loss_of(const Tensor& rows) const {
 
 Tensor Trainer::backward_through(const Tensor& rows, bool last) {
   const Tensor loss = loss_of(rows);
+  const Tensor raised = scaler_ ? (*scaler_)(loss) : loss;
   if (rows.size(1) == settings_.batch) {
-    replicas_->backward(loss);
+    replicas_->backward(raised);
     return detach(loss);
   }
   // The processes' gradients are averaged, so each scales its own up by their number.
   const double weight = static_cast<double>(rows.size(1)) / static_cast<double>(settings_.batch);
-  const Tensor scaled = loss * (weight * distributed::world_size());
+  const Tensor scaled = raised * (weight * distributed::world_size());
   last ? replicas_->backward(scaled) : backward(scaled);
   return detach(loss) * weight;
 }
 
 double Trainer::lr() const { return settings_.lr * schedule_(optimizers_.begin()->second->steps_taken()); }
+
+double Trainer::loss_scale() const { return scaler_ ? scaler_->scale().item() : 1; }
 
 void Trainer::set_steps(int64_t steps) {
   const int64_t warmup = settings_.warmup;
@@ -172,9 +181,11 @@ void Trainer::set_steps(int64_t steps) {
 
 StateDict Trainer::optimizer_state() const {
   StateDict state;
-  for (const auto& [name, optimizer] : optimizers_) {
-    for (const auto& [key, tensor] : optimizer->state_dict()) state[fmt::format("{}.{}", name, key)] = tensor;
-  }
+  const auto add = [&](const std::string& name, const StateDict& own) {
+    for (const auto& [key, tensor] : own) state[fmt::format("{}.{}", name, key)] = tensor;
+  };
+  for (const auto& [name, optimizer] : optimizers_) add(name, optimizer->state_dict());
+  if (scaler_) add("scaler", scaler_->state_dict());
   return state;
 }
 
@@ -184,13 +195,16 @@ void Trainer::store_draws(Progress& progress) const {
 }
 
 void Trainer::restore(StateDict optimizer_state, const Progress& progress) {
-  for (auto& [name, optimizer] : optimizers_) {
+  const auto take = [&](const std::string& name) {
     StateDict own;
     for (auto& entry : optimizer_state) {
       if (entry.first.starts_with(name + ".")) own[entry.first.substr(name.size() + 1)] = std::move(entry.second);
     }
-    optimizer->load_state_dict(std::move(own));
-  }
+    return own;
+  };
+  for (auto& [name, optimizer] : optimizers_) optimizer->load_state_dict(take(name));
+  // A run that turns to float16 has no scale yet.
+  if (const StateDict own = take("scaler"); scaler_ && !own.empty()) scaler_->load_state_dict(own);
   batches_->seek(progress.batch_draws);
   default_generator().set_state({default_generator().state().seed, progress.dropout_draws});
 }

@@ -53,6 +53,7 @@ class Tile {
     };
     if constexpr (same_type<T, float>) {
       if (view.dtype == bfloat16) return each(view.as<BFloat16>() + offset);
+      if (view.dtype == float16) return each(view.as<Float16>() + offset);
     }
     each(view.as<T>() + offset);
   }

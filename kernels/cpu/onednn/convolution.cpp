@@ -147,7 +147,7 @@ bool convolve_images(const ConvolutionArgs& args, Direction direction, int64_t f
 }  // namespace
 
 bool convolve(const ConvolutionArgs& args) {
-  if (!is_enabled() || args.x.dtype == float64 || (args.x.dtype == bfloat16 && !multiplies_bfloat16())) return false;
+  if (!is_enabled() || (args.x.dtype != float32 && (args.x.dtype != bfloat16 || !multiplies_bfloat16()))) return false;
   const int64_t images = args.x.shape[0];
   const int64_t image_bytes = (args.x.bytes() + args.out.bytes() + args.dout.bytes()) / images;
   const int64_t weights = args.weight.numel();

@@ -108,8 +108,8 @@ BackwardCall::BackwardCall(const AttentionBackwardArgs& args, const Kernels& ker
   const int64_t bytes = int64_t{p_.batches} * p_.heads * p_.padded_queries * element_size(wide(dtype));
   p_.shift = row_terms_.emplace(Device::cuda, 2 * bytes).data();
   p_.delta = row_terms_->data<char>() + bytes;
-  if (dtype == bfloat16 && in_whole_chunks(args.dout) && in_whole_chunks(args.forward.out)) {
-    start_row_terms<BFloat16, 8>(p_, args.dlse, layout.shift_unit);
+  if (is_half(dtype) && in_whole_chunks(args.dout) && in_whole_chunks(args.forward.out)) {
+    with_half_type(dtype, [&](auto half) { start_row_terms<decltype(half), 8>(p_, args.dlse, layout.shift_unit); });
   } else {
     with_floating_type(dtype, [&](auto type) { start_row_terms<decltype(type), 1>(p_, args.dlse, layout.shift_unit); });
   }

@@ -32,7 +32,7 @@ bool is_plain(const AttentionArgs& args);
 /// Whether backward kernels need a GradientTable for each warp.
 bool has_captured_gradients(const AttentionArgs& args);
 
-/// Whether every row of a bfloat16 tensor is made of whole, aligned chunks of 16 bytes.
+/// Whether every row of a 16-bit tensor is made of whole, aligned chunks of 16 bytes.
 bool in_whole_chunks(const View& tensor);
 
 HeadTensor head_tensor(const View& view);
@@ -88,6 +88,7 @@ void simple_forward(const AttentionArgs& args);
 void simple_backward(const AttentionBackwardArgs& args);
 bool suits_split_keys(const AttentionArgs& args);
 void split_keys_forward(const AttentionArgs& args);
+/// These take Turing's form if `args.kernel` says so.
 void tensor_core_forward(const AttentionArgs& args);
 void tensor_core_backward(const AttentionBackwardArgs& args);
 void hopper_forward(const AttentionArgs& args);

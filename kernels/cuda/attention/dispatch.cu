@@ -28,13 +28,21 @@ std::string lacks_capability(const char* needed) {
 
 std::string tensor_core_obstacle(const AttentionArgs& args) {
   if (driver::properties().compute_capability < 80) return lacks_capability("8.0 or more");
-  return args.q.dtype == bfloat16 ? "" : message("takes bfloat16, not {}", args.q.dtype);
+  return is_half(args.q.dtype) ? "" : message("takes bfloat16 or float16, not {}", args.q.dtype);
+}
+
+std::string head_size_obstacle(const AttentionArgs& args) {
+  const int64_t size = std::max(args.q.shape[3], args.v.shape[3]);
+  return size <= 128 ? "" : message("takes head sizes up to 128, not {}", size);
 }
 
 std::string hopper_obstacle(const AttentionArgs& args) {
   if (driver::properties().compute_capability != 90) return lacks_capability("9.0");
-  const int64_t size = std::max(args.q.shape[3], args.v.shape[3]);
-  return size <= 128 ? tensor_core_obstacle(args) : message("takes head sizes up to 128, not {}", size);
+  return is_half(args.q.dtype) ? head_size_obstacle(args) : tensor_core_obstacle(args);
+}
+
+std::string turing_obstacle(const AttentionArgs& args) {
+  return args.q.dtype == float16 ? head_size_obstacle(args) : message("takes float16, not {}", args.q.dtype);
 }
 
 bool any_layout(const View& /*tensor*/) { return true; }
@@ -51,6 +59,8 @@ bool suits_copy_engine(const View& tensor) {
 constexpr Family families[] = {
     {AttentionKernel::hopper, hopper_obstacle, flash::hopper_forward, flash::hopper_backward, suits_copy_engine},
     {AttentionKernel::tensor_core, tensor_core_obstacle, flash::tensor_core_forward, flash::tensor_core_backward,
+     flash::in_whole_chunks},
+    {AttentionKernel::turing, turing_obstacle, flash::tensor_core_forward, flash::tensor_core_backward,
      flash::in_whole_chunks},
     {AttentionKernel::simple, no_obstacle, flash::simple_forward, flash::simple_backward, any_layout},
 };
@@ -117,6 +127,7 @@ void CudaBackend::attention(const AttentionArgs& args) {
   const Family& family = choose(args);
   if (flash::suits_split_keys(args)) return flash::split_keys_forward(args);
   AttentionArgs staged = args;
+  staged.kernel = family.kernel;
   Staging staging(family);
   for (View* tensor : {&staged.q, &staged.k, &staged.v}) staging.input(*tensor);
   staging.output(staged.out);
@@ -128,6 +139,7 @@ void CudaBackend::attention_backward(const AttentionBackwardArgs& args) {
   const Family& family = choose(args.forward);
   AttentionBackwardArgs staged = args;
   AttentionArgs& forward = staged.forward;
+  forward.kernel = family.kernel;
   Staging staging(family);
   for (View* tensor : {&forward.q, &forward.k, &forward.v, &forward.out, &staged.dout}) staging.input(*tensor);
   for (View* tensor : {&staged.dq, &staged.dk, &staged.dv}) staging.output(*tensor);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../expr/variant.h"
+#include "room.h"
 
 namespace flashgrad::detail::cuda::flash {
 
@@ -10,6 +11,18 @@ struct KernelSource {
   std::string forward, backward;  ///< the kernel types, in terms of `Variant`
   bool tensor_cores = false;      ///< they use strip.h, and take the hardware's approximate tanh
 };
+
+inline KernelSource tensor_core_source(DType dtype, int size, Room room) {
+  const std::string cores = room == Room::turing ? "Turing" : std::string("Ampere<") + type_name(dtype) + ">";
+  const std::string first = "<" + cores + ", " + std::to_string(size) + ", ";
+  return {"tensor_core", "TensorCoreForward" + first + "Variant>",
+          "TensorCoreBackward" + first + "Room(" + std::to_string(static_cast<int>(room)) + "), Variant>", true};
+}
+
+inline KernelSource hopper_source(DType dtype, int size) {
+  const std::string parameters = std::string("<") + type_name(dtype) + ", " + std::to_string(size) + ", Variant>";
+  return {"hopper", "HopperForward" + parameters, "HopperBackward" + parameters, true};
+}
 
 /// Exports attention_forward, attention_backward and attention_mask_map. `variant` may be null.
 inline std::string source_text(const KernelSource& kernels, const BoundVariant* variant, bool any_scale = false) {

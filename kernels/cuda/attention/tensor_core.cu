@@ -9,6 +9,7 @@ namespace flashgrad::detail::cuda::flash {
 namespace {
 
 /// Adds up the slices of `dq_sum`, in order, and rounds the result into dq. A thread writes one chunk.
+template <class Half>
 struct SumQueryBlocks : KernelOf<256> {
   using Four = Aligned<float, 4>;
 
@@ -43,8 +44,8 @@ struct SumQueryBlocks : KernelOf<256> {
     const float scale = p.single_scale;
     Chunk chunk;
     FG_UNROLL
-    for (int i = 0; i < 4; ++i) chunk.at[i] = pack_bfloat16(scale * even.at[i], scale * odd.at[i]);
-    *reinterpret_cast<Chunk*>(p.dq.from<BFloat16>(block.head.batch, block.head.head, row, column).data) = chunk;
+    for (int i = 0; i < 4; ++i) chunk.at[i] = pack_pair<Half>(scale * even.at[i], scale * odd.at[i]);
+    *reinterpret_cast<Chunk*>(p.dq.from<Half>(block.head.batch, block.head.head, row, column).data) = chunk;
   }
 };
 
@@ -55,32 +56,32 @@ int tile_size(const AttentionArgs& args) {
   return size;
 }
 
-bool is_roomy(int size) { return size > 64 && driver::properties().shared_bytes >= roomy_shared_bytes; }
-
-template <int Size, bool Roomy>
-Kernels plain_kernels() {
-  return built_in<TensorCoreForward<Size, Plain<float>>, TensorCoreBackward<Size, Roomy, Plain<float>>>();
+Room room_for(int size, bool turing) {
+  if (turing) return Room::turing;
+  return size > 64 && driver::properties().shared_bytes >= roomy_shared_bytes ? Room::roomy : Room::usual;
 }
 
-Kernels kernels(const AttentionArgs& args, int size) {
-  if (is_plain(args)) {
-    if (size == 32) return plain_kernels<32, false>();
-    if (size == 64) return plain_kernels<64, false>();
-    if (size == 128) return is_roomy(size) ? plain_kernels<128, true>() : plain_kernels<128, false>();
+template <int Size, Room Space = Room::usual>
+Kernels plain_kernels() {
+  using Cores = Ampere<BFloat16>;
+  return built_in<TensorCoreForward<Cores, Size, Plain<float>>, TensorCoreBackward<Cores, Size, Space, Plain<float>>>();
+}
+
+Kernels kernels(const AttentionArgs& args, int size, Room room) {
+  if (is_plain(args) && args.q.dtype == bfloat16) {
+    if (size == 32) return plain_kernels<32>();
+    if (size == 64) return plain_kernels<64>();
+    if (size == 128) return room == Room::roomy ? plain_kernels<128, Room::roomy>() : plain_kernels<128>();
   }
-  const std::string width = std::to_string(size);
-  const std::string roomy = is_roomy(size) ? "true" : "false";
-  return on_demand(args, {.family = "tensor_core",
-                          .forward = "TensorCoreForward<" + width + ", Variant>",
-                          .backward = "TensorCoreBackward<" + width + ", " + roomy + ", Variant>",
-                          .tensor_cores = true});
+  return on_demand(args, tensor_core_source(args.q.dtype, size, room));
 }
 
 }  // namespace
 
 void tensor_core_forward(const AttentionArgs& args) {
-  const ForwardShape shape = forward_shape(tile_size(args));
-  const Kernels entries = kernels(args, shape.size);
+  const bool turing = args.kernel == AttentionKernel::turing;
+  const ForwardShape shape = forward_shape(tile_size(args), turing);
+  const Kernels entries = kernels(args, shape.size, room_for(shape.size, turing));
   const Call call(args, entries);
   const size_t shared_bytes = shape.shared_bytes();
   start(entries.forward,
@@ -90,16 +91,19 @@ void tensor_core_forward(const AttentionArgs& args) {
 
 void tensor_core_backward(const AttentionBackwardArgs& args) {
   const int size = tile_size(args.forward);
-  const BackwardShape shape = backward_shape(size, is_roomy(size));
-  const Kernels entries = kernels(args.forward, size);
+  const Room room = room_for(size, args.forward.kernel == AttentionKernel::turing);
+  const BackwardShape shape = backward_shape(size, room);
+  const Kernels entries = kernels(args.forward, size, room);
   const BackwardCall call(args, entries, {shape.rows, shape.keys(), size, shift_unit(changes_scores(args.forward))});
   const size_t tables = has_captured_gradients(args.forward) ? shape.warps * sizeof(GradientTable<float>) : 0;
   start(entries.backward,
         {"attention_tensor_core_backward", call.key_blocks() * shape.parts(), shape.warps * warp_size,
          shape.shared_bytes() + tables},
         call.problem());
-  const SumQueryBlocks sum{{}, call.problem(), size};
-  launch("attention_dq", call.query_blocks(sum.rows()), sum);
+  with_half_type(args.dq.dtype, [&](auto half) {
+    const SumQueryBlocks<decltype(half)> sum{{}, call.problem(), size};
+    launch("attention_dq", call.query_blocks(sum.rows()), sum);
+  });
   call.finish_captured();
 }
 

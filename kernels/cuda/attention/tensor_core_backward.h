@@ -3,6 +3,7 @@
 // the keys of all warps, needs a trip through shared memory.
 #pragma once
 
+#include "room.h"
 #include "strip.h"
 #include "tile.h"
 
@@ -25,10 +26,11 @@ struct BackwardShape {
   }
 };
 
-/// What a card needs for the roomy shapes. The others fit in 99 KB.
-inline constexpr int roomy_shared_bytes = 160 * 1024;
-
-FG_PORTABLE constexpr BackwardShape backward_shape(int size, bool roomy) {
+FG_PORTABLE constexpr BackwardShape backward_shape(int size, Room room) {
+  // With no asynchronous copies, a second stage would gain nothing.
+  if (room == Room::turing)
+    return size == 32 ? BackwardShape{size, 4, 2, 32, 1} : BackwardShape{size, 512 / size, 1, 32, 1};
+  const bool roomy = room == Room::roomy;
   if (size <= 64) return {size, 4, 2, 32, 2};
   if (size == 128) return roomy ? BackwardShape{size, 8, 1, 64, 2} : BackwardShape{size, 8, 1, 32, 1};
   return roomy ? BackwardShape{size, 4, 1, 32, 2} : BackwardShape{size, 4, 1, 16, 1};
@@ -38,27 +40,28 @@ FG_PORTABLE constexpr BackwardShape backward_shape(int size, bool roomy) {
 /// one cache line. This is where the block at a row (counted over all heads) and a column begins.
 FG_DEVICE int64_t dq_block_offset(int64_t row, int column, int size) { return row * size + 16 * column; }
 
-template <int Size, bool Roomy, class Variant>
-struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_size> {
-  static constexpr int warps = backward_shape(Size, Roomy).warps;
-  static constexpr int strips = backward_shape(Size, Roomy).strips;
-  static constexpr int rows = backward_shape(Size, Roomy).rows;
-  static constexpr int stages = backward_shape(Size, Roomy).stages;
-  static constexpr int keys = backward_shape(Size, Roomy).keys();
-  static constexpr int parts = backward_shape(Size, Roomy).parts();
+template <class Cores, int Size, Room Space, class Variant>
+struct TensorCoreBackward : KernelOf<backward_shape(Size, Space).warps * warp_size> {
+  using Half = typename Cores::Half;
+  static constexpr int warps = backward_shape(Size, Space).warps;
+  static constexpr int strips = backward_shape(Size, Space).strips;
+  static constexpr int rows = backward_shape(Size, Space).rows;
+  static constexpr int stages = backward_shape(Size, Space).stages;
+  static constexpr int keys = backward_shape(Size, Space).keys();
+  static constexpr int parts = backward_shape(Size, Space).parts();
   static constexpr int columns = Size / parts;
 
   struct Queries {
-    SharedTile<rows, Size> q, dout;
+    SharedTile<Cores, rows, Size> q, dout;
     RowValues<rows> shift, delta;
   };
   struct Shared {
-    SharedTile<keys, Size> k, v;
-    SharedTile<keys, rows> grads;
+    SharedTile<Cores, keys, Size> k, v;
+    SharedTile<Cores, keys, rows> grads;
     Queries queries[stages];
     DropoutStream random;
   };
-  static_assert(sizeof(Shared) == backward_shape(Size, Roomy).shared_bytes());
+  static_assert(sizeof(Shared) == backward_shape(Size, Space).shared_bytes());
 
   Problem p;
 
@@ -70,9 +73,9 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
     CapturedGradients<Variant> captured(p, reinterpret_cast<GradientTable<float>*>(&shared + 1) + warp_index());
 
     for (int first_key = block.split * keys; first_key < p.keys; first_key += p.splits * keys) {
-      start_load(shared.k, p.k.from<BFloat16>(block.batch, block.kv_head, first_key));
-      start_load(shared.v, p.v.from<BFloat16>(block.batch, block.kv_head, first_key));
-      copy_async_commit();
+      start_load(shared.k, p.k.from<Half>(block.batch, block.kv_head, first_key));
+      start_load(shared.v, p.v.from<Half>(block.batch, block.kv_head, first_key));
+      Cores::commit_copies();
       float dk[strips][columns / 2] = {};
       float dv[strips][columns / 2] = {};
 
@@ -84,7 +87,7 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
         if (p.dropout.active() && thread_index() == 0) shared.random = head.dropout_stream();
 
         for (int stage = 0; step; stage ^= stages - 1) {
-          copy_async_wait<0>();
+          Cores::await_copies();
           sync_block();  // this step's queries are here, and nobody still reads the last step's `grads`
           const Queries& now = shared.queries[stage];
           const Step next = walk.next();
@@ -92,19 +95,19 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
 
           float weights[strips][rows / 2] = {};
           float grads[strips][rows / 2] = {};
-          multiply_add<Size>(weights, shared.k.from(warp_key), now.q.transposed());
-          multiply_add<Size>(grads, shared.v.from(warp_key), now.dout.transposed());
+          multiply_add<Cores, Size>(weights, shared.k.from(warp_key), now.q.transposed());
+          multiply_add<Cores, Size>(grads, shared.v.from(warp_key), now.dout.transposed());
           FG_UNROLL
           for (int s = 0; s < strips; ++s) {
             differentiate_strip(weights[s], grads[s], head, {step.first, first_key + warp_key + 16 * s}, step.partial,
                                 shared.random, now.shift, now.delta, captured, first_column == 0);
           }
           captured.end_tile();
-          const RegisterTile<strips, rows> rounded_weights(weights);
-          const RegisterTile<strips, rows> rounded_grads(grads);
+          const RegisterTile<Half, strips, rows> rounded_weights(weights);
+          const RegisterTile<Half, strips, rows> rounded_grads(grads);
           shared.grads.write(warp_key, rounded_grads);
-          multiply_add<rows>(dv, rounded_weights, now.dout.from(0, first_column));
-          multiply_add<rows>(dk, rounded_grads, now.q.from(0, first_column));
+          multiply_add<Cores, rows>(dv, rounded_weights, now.dout.from(0, first_column));
+          multiply_add<Cores, rows>(dk, rounded_grads, now.q.from(0, first_column));
 
           sync_block();  // `grads` is whole, and nobody still reads this step's queries
           if (stages == 1 && next) start_load(shared.queries[0], head, next.first);
@@ -115,30 +118,30 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
         }
       }
 
-      copy_async_wait<0>();
+      Cores::await_copies();
       sync_block();  // nobody still reads K or V, or copies into them
       const int key = first_key + warp_key;
-      store(dk, p.single_scale, shared.k, p.dk.from<BFloat16>(block.batch, block.kv_head, key, first_column));
-      store(dv, p.single_dropout_scale, shared.v, p.dv.from<BFloat16>(block.batch, block.kv_head, key, first_column));
+      store(dk, p.single_scale, shared.k, p.dk.from<Half>(block.batch, block.kv_head, key, first_column));
+      store(dv, p.single_dropout_scale, shared.v, p.dv.from<Half>(block.batch, block.kv_head, key, first_column));
       sync_block();  // they are free for the next keys
     }
     captured.finish();
   }
 
   template <int Rows>
-  FG_DEVICE static void start_load(SharedTile<Rows, Size>& tile, Slab<BFloat16> from) {
+  FG_DEVICE static void start_load(SharedTile<Cores, Rows, Size>& tile, Slab<Half> from) {
     tile.template start_load<warps * warp_size>(from);
   }
 
   FG_DEVICE void start_load(Queries& to, const Head<Variant>& head, int first_row) const {
-    start_load(to.q, p.q.from<BFloat16>(head.batch, head.head, first_row));
-    start_load(to.dout, p.dout.from<BFloat16>(head.batch, head.head, first_row));
+    start_load(to.q, p.q.from<Half>(head.batch, head.head, first_row));
+    start_load(to.dout, p.dout.from<Half>(head.batch, head.head, first_row));
     if (const int i = 4 * thread_index(); i < rows) {
       const int64_t row = head.index() * p.padded_queries + first_row + i;
-      copy_async(&to.shift.at[i], static_cast<float*>(p.shift) + row, true);
-      copy_async(&to.delta.at[i], static_cast<float*>(p.delta) + row, true);
+      Cores::start_copy(&to.shift.at[i], static_cast<float*>(p.shift) + row, true);
+      Cores::start_copy(&to.delta.at[i], static_cast<float*>(p.delta) + row, true);
     }
-    copy_async_commit();
+    Cores::commit_copies();
   }
 
   /// The warps cut a step's share of dQ into pieces that are as square as they can be.
@@ -148,7 +151,7 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
     const int row = warp_index() % (rows / piece_rows) * piece_rows;
     const int column = warp_index() / (rows / piece_rows) * piece_columns;
     float piece[piece_rows / 16][piece_columns / 2] = {};
-    multiply_add<keys>(piece, shared.grads.transposed(row), shared.k.from(0, first_column + column));
+    multiply_add<Cores, keys>(piece, shared.grads.transposed(row), shared.k.from(0, first_column + column));
     dq += dq_block_offset(row, column, Size) + lane_index();
     FG_UNROLL
     for (int s = 0; s < piece_rows / 16; ++s) {
@@ -157,12 +160,12 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Roomy).warps * warp_si
     }
   }
 
-  FG_DEVICE static void store(float (&gradient)[strips][columns / 2], float factor, SharedTile<keys, Size>& through,
-                              Slab<BFloat16> to) {
+  FG_DEVICE static void store(float (&gradient)[strips][columns / 2], float factor,
+                              SharedTile<Cores, keys, Size>& through, Slab<Half> to) {
     const float factors[2] = {factor, factor};
     FG_UNROLL
     for (int s = 0; s < strips; ++s) scale_rows(gradient[s], factors);
-    through.store_through(warp_index() * strips * 16, RegisterTile<strips, columns>(gradient), to);
+    through.store_through(warp_index() * strips * 16, RegisterTile<Half, strips, columns>(gradient), to);
   }
 };
 

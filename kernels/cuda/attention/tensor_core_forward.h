@@ -9,29 +9,33 @@ namespace flashgrad::detail::cuda::flash {
 /// A block of four warps owns `rows()` queries, and takes `keys` keys a step.
 struct ForwardShape {
   static constexpr int threads = 128;
-  static constexpr int keys = 64;
   int size;
   int strips;  ///< for each warp; two share each read of K and V
+  int keys;
 
   FG_PORTABLE constexpr int rows() const { return threads / warp_size * strips * 16; }
   FG_PORTABLE constexpr int shared_bytes() const { return 2 * size * (rows() + 2 * keys) + 16; }
 };
 
-/// `size` is the head size, rounded up to 32, 64, 128 or 256. Registers set the limits.
-FG_PORTABLE constexpr ForwardShape forward_shape(int size) { return {size, size <= 128 ? 2 : 1}; }
+/// `size` is the head size, rounded up to 32, 64, 128 or 256. Registers set the limits, and so do Turing's 64 KiB
+/// of shared memory.
+FG_PORTABLE constexpr ForwardShape forward_shape(int size, bool turing) {
+  return {size, size <= 128 ? 2 : 1, turing ? 32 : 64};
+}
 
-template <int Size, class Variant>
+template <class Cores, int Size, class Variant>
 struct TensorCoreForward : KernelOf<ForwardShape::threads> {
-  static constexpr int strips = forward_shape(Size).strips;
-  static constexpr int rows = forward_shape(Size).rows();
-  static constexpr int keys = ForwardShape::keys;
+  using Half = typename Cores::Half;
+  static constexpr int strips = forward_shape(Size, Cores::is_turing).strips;
+  static constexpr int rows = forward_shape(Size, Cores::is_turing).rows();
+  static constexpr int keys = forward_shape(Size, Cores::is_turing).keys;
 
   struct Shared {
-    SharedTile<rows, Size> q;
-    SharedTile<keys, Size> k, v;
+    SharedTile<Cores, rows, Size> q;
+    SharedTile<Cores, keys, Size> k, v;
     DropoutStream random;  ///< here, so that it takes no registers between its uses
   };
-  static_assert(sizeof(Shared) == forward_shape(Size).shared_bytes());
+  static_assert(sizeof(Shared) == forward_shape(Size, Cores::is_turing).shared_bytes());
 
   Problem p;
 
@@ -43,8 +47,8 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
     const int warp_row = shuffle(warp_index(), 0) * strips * 16;
     const int first_row = block.first_row + warp_row;
     const auto start_load = [&](auto& tile, const HeadTensor& tensor, int tensor_head, int row) {
-      tile.template start_load<threads>(tensor.from<BFloat16>(head.batch, tensor_head, row));
-      copy_async_commit();
+      tile.template start_load<threads>(tensor.from<Half>(head.batch, tensor_head, row));
+      Cores::commit_copies();
     };
 
     TileWalk<Variant, Along::keys> walk(head, {block.first_row, rows, 0, keys});
@@ -59,13 +63,13 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
 
     // V arrives while K is in use, and the next K while V is, so one buffer for each is enough.
     while (step) {
-      copy_async_wait<0>();
+      Cores::await_copies();
       sync_block();  // K is here, and nobody still reads V
       start_load(shared.v, p.v, kv_head, step.first);
       float weights[strips][keys / 2] = {};
-      multiply_add<Size>(weights, shared.q.from(warp_row), shared.k.transposed());
+      multiply_add<Cores, Size>(weights, shared.q.from(warp_row), shared.k.transposed());
 
-      copy_async_wait<0>();
+      Cores::await_copies();
       sync_block();  // V is here, and nobody still reads K
       const Step next = walk.next();
       if (next) start_load(shared.k, p.k, kv_head, next.first);
@@ -85,7 +89,7 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
                                  [&](int e, bool kept) { weights[s][e] = kept ? weights[s][e] : 0; });
         }
       }
-      multiply_add<keys>(out, RegisterTile<strips, keys>(weights), shared.v.from());
+      multiply_add<Cores, keys>(out, RegisterTile<Half, strips, keys>(weights), shared.v.from());
       step = next;
     }
 
@@ -95,8 +99,8 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
       softmax[s].finish(head, first_row + 16 * s, factor);
       scale_rows(out[s], factor);
     }
-    shared.q.store_through(warp_row, RegisterTile<strips, Size>(out),
-                           p.out.from<BFloat16>(head.batch, head.head, first_row));
+    shared.q.store_through(warp_row, RegisterTile<Half, strips, Size>(out),
+                           p.out.from<Half>(head.batch, head.head, first_row));
   }
 };
 

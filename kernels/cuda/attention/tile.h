@@ -1,11 +1,12 @@
-// bfloat16 tiles in shared memory and in registers, and their product on mma.sync tensor cores.
+// 16-bit tiles in shared memory and in registers, and their product on mma.sync tensor cores.
 #pragma once
 
+#include "../tensor_cores.h"
 #include "problem.h"
 
 namespace flashgrad::detail::cuda::flash {
 
-/// Eight bfloat16: what one asynchronous copy moves, and one row of an ldmatrix matrix.
+/// Eight elements: what one asynchronous copy moves, and one row of an ldmatrix matrix.
 using Chunk = Aligned<uint32_t, 4>;
 
 /// A thread's share of 16 x 16 elements of an operand.
@@ -13,9 +14,9 @@ struct Fragment {
   uint32_t pair[4];
 };
 
-/// Strips, rounded to bfloat16. An accumulator already has the layout of a left operand, so no lane trades with
+/// Strips, rounded to 16 bits. An accumulator already has the layout of a left operand, so no lane trades with
 /// another.
-template <int Strips, int Columns>
+template <class Half, int Strips, int Columns>
 struct RegisterTile {
   Fragment fragments[Strips][Columns / 16];
 
@@ -24,7 +25,7 @@ struct RegisterTile {
     for (int s = 0; s < Strips; ++s) {
       FG_UNROLL
       for (int i = 0; i < Columns / 4; ++i) {
-        fragments[s][i / 4].pair[i % 4] = pack_bfloat16(strips[s][2 * i], strips[s][2 * i + 1]);
+        fragments[s][i / 4].pair[i % 4] = pack_pair<Half>(strips[s][2 * i], strips[s][2 * i + 1]);
       }
     }
   }
@@ -77,9 +78,11 @@ struct TileOperand {
   }
 };
 
-template <int Rows, int Columns>
+template <class Cores, int Rows, int Columns>
 class SharedTile {
  public:
+  using Half = typename Cores::Half;
+
   FG_DEVICE TileOperand<Columns, false> from(int row = 0, int column = 0) const {
     return {chunks_ + row * row_chunks, column};
   }
@@ -88,23 +91,23 @@ class SharedTile {
 
   /// The block starts to copy a tile, with zeros for the rows and columns that the tensor lacks.
   template <int Threads>
-  FG_DEVICE void start_load(Slab<BFloat16> from) {
+  FG_DEVICE void start_load(Slab<Half> from) {
     constexpr int rows_a_pass = Threads / row_chunks;
     static_assert(Rows % rows_a_pass == 0);
     const auto thread = static_cast<unsigned>(fresh_thread_index());
     const auto first = static_cast<int>(thread / row_chunks);
     const auto chunk = static_cast<int>(thread % row_chunks);
     const int rows_left = 8 * chunk < from.columns ? from.rows - first : 0;
-    const BFloat16* source = from.row(first) + 8 * chunk;
+    const Half* source = from.row(first) + 8 * chunk;
     FG_UNROLL
     for (int row = 0; row < Rows; row += rows_a_pass, source += rows_a_pass * from.stride) {
-      copy_async(Swizzled<Columns>(row / 8 * 8, 0, first + row % 8, chunk).in(chunks_), source, row < rows_left);
+      Cores::start_copy(Swizzled<Columns>(row / 8 * 8, 0, first + row % 8, chunk).in(chunks_), source, row < rows_left);
     }
   }
 
   /// A warp writes its strips, from `first_row` on.
   template <int Strips, int Width>
-  FG_DEVICE void write(int first_row, const RegisterTile<Strips, Width>& from) {
+  FG_DEVICE void write(int first_row, const RegisterTile<Half, Strips, Width>& from) {
     const int lane = fresh_lane_index();
     FG_UNROLL
     for (int row = 0; row < 16 * Strips; row += 16) {
@@ -120,7 +123,7 @@ class SharedTile {
 
   /// A warp sends its strips to global memory. They pass through its rows of this tile, to leave in whole chunks.
   template <int Strips, int Width>
-  FG_DEVICE void store_through(int first_row, const RegisterTile<Strips, Width>& strips, Slab<BFloat16> to) {
+  FG_DEVICE void store_through(int first_row, const RegisterTile<Half, Strips, Width>& strips, Slab<Half> to) {
     write(first_row, strips);
     sync_warp();
     constexpr int width_chunks = Width / 8;
@@ -138,7 +141,7 @@ class SharedTile {
 };
 
 /// A warp adds a b to its strips. The operands' shared dimension is Depth.
-template <int Depth, int Strips, int N, class Left, class Right>
+template <class Cores, int Depth, int Strips, int N, class Left, class Right>
 FG_DEVICE void multiply_add(float (&strips)[Strips][N], const Left& a, const Right& b) {
   using Eight = float[4];  // a thread's share of eight columns
   FG_UNROLL
@@ -151,8 +154,8 @@ FG_DEVICE void multiply_add(float (&strips)[Strips][N], const Left& a, const Rig
       const Fragment right = b.right(depth, 2 * e);
       FG_UNROLL
       for (int s = 0; s < Strips; ++s) {
-        mma(reinterpret_cast<Eight&>(strips[s][e]), left[s].pair, right.pair[0], right.pair[1]);
-        mma(reinterpret_cast<Eight&>(strips[s][e + 4]), left[s].pair, right.pair[2], right.pair[3]);
+        Cores::multiply_add(reinterpret_cast<Eight&>(strips[s][e]), left[s].pair, right.pair[0], right.pair[1]);
+        Cores::multiply_add(reinterpret_cast<Eight&>(strips[s][e + 4]), left[s].pair, right.pair[2], right.pair[3]);
       }
     }
   }

@@ -124,9 +124,10 @@ void tensor_map(TensorMap& map, const View& tensor, int box_rows, int box_column
   const auto swizzle = box_columns * element_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
   // Some toolkits align their type more strictly than the hardware needs.
   CUtensorMap encoded;
-  api().ok(api().cuTensorMapEncodeTiled(&encoded, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, rank, tensor.data, sizes, strides,
-                                        box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+  const auto type = tensor.dtype == float16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  api().ok(api().cuTensorMapEncodeTiled(&encoded, type, rank, tensor.data, sizes, strides, box, steps,
+                                        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
            "describing a tensor to the copy engine");
   static_assert(sizeof encoded == 128);
   std::memcpy(&map, &encoded, sizeof encoded);

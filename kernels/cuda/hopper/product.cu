@@ -17,13 +17,13 @@ template <class Apply>
 struct ActivatedProduct : HopperKernel {
   static constexpr bool backward = Apply::operands == 2;
   static constexpr unsigned stages = 5;
-  using Half = PanelTile<box_side, product_side>;
+  using HalfTile = PanelTile<BFloat16, box_side, product_side>;
   using Sums = float[product_side / 2];
 
   struct Shared {
-    PanelTile<product_side, box_side> a[stages];
-    std::conditional_t<backward, Half, PanelTile<product_side, box_side>> b[stages];
-    Half outgoing[consumers][2];
+    PanelTile<BFloat16, product_side, box_side> a[stages];
+    std::conditional_t<backward, HalfTile, PanelTile<BFloat16, product_side, box_side>> b[stages];
+    HalfTile outgoing[consumers][2];
     Channel<stages, 1> factors;
     Barrier extra_loaded[consumers];
 
@@ -61,7 +61,7 @@ struct ActivatedProduct : HopperKernel {
   }
 
   FG_DEVICE void consume(Shared& shared, int consumer) const {
-    Half(&outgoing)[2] = shared.outgoing[consumer];
+    HalfTile(&outgoing)[2] = shared.outgoing[consumer];
     if (consumer == 1) pass_turn(consumer);
     for (unsigned round = consumer;; round += consumers) {
       const unsigned tile = block_index() + round * block_count();
@@ -114,8 +114,8 @@ struct ActivatedProduct : HopperKernel {
     for (int part = 0; part < box_side / 16; ++part) {
       FG_UNROLL
       for (int half = 0; half < 2; ++half) {
-        wgmma<false, backward>(sums[half], left.across(part, half * box_side),
-                               backward ? right.down(part) : right.across(part), add || part > 0);
+        wgmma<BFloat16, false, backward>(sums[half], left.across(part, half * box_side),
+                                         backward ? right.down(part) : right.across(part), add || part > 0);
       }
     }
     wgmma_commit();
@@ -132,11 +132,11 @@ struct ActivatedProduct : HopperKernel {
   }
 
   /// The activation is of the rounded product, which is what backward will find.
-  FG_DEVICE void send_with_activation(Half (&through)[2], int consumer, Sums& sums, Origin to) const {
-    const RoundedStrip<product_side> rounded(sums);
+  FG_DEVICE void send_with_activation(HalfTile (&through)[2], int consumer, Sums& sums, Origin to) const {
+    const RoundedStrip<BFloat16, product_side> rounded(sums);
     FG_UNROLL
     for (int e = 0; e < product_side / 2; ++e) sums[e] = evaluate<Apply>(rounded[e]);
-    RoundedStrip<product_side> activated(sums);
+    RoundedStrip<BFloat16, product_side> activated(sums);
     pin(activated.fragments);  // computed before the wait
     if (is_leader()) bulk_wait_read();
     sync_consumer(consumer);  // the previous half has left
@@ -149,11 +149,11 @@ struct ActivatedProduct : HopperKernel {
   }
 
   /// A warp overwrites only the rows that it has read.
-  FG_DEVICE void send_with_slope(Half& through, int consumer, Sums& sums, Origin to) const {
-    const RoundedStrip<product_side> inputs = through.read(0);
+  FG_DEVICE void send_with_slope(HalfTile& through, int consumer, Sums& sums, Origin to) const {
+    const RoundedStrip<BFloat16, product_side> inputs = through.read(0);
     FG_UNROLL
     for (int e = 0; e < product_side / 2; ++e) sums[e] = evaluate<Apply>(sums[e], inputs[e]);
-    through.write(0, RoundedStrip<product_side>(sums));
+    through.write(0, RoundedStrip<BFloat16, product_side>(sums));
     sync_consumer(consumer);
     if (is_leader()) through.start_store(0, out, to);
   }

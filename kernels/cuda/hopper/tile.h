@@ -20,8 +20,8 @@ FG_DEVICE void pin(T (&registers)[N]) {
   for (T& value : registers) pin(value);
 }
 
-/// A strip rounded to bfloat16, which is already the layout of a left operand.
-template <int Columns>
+/// A strip rounded to 16 bits, which is already the layout of a left operand.
+template <class Half, int Columns>
 struct RoundedStrip {
   uint32_t fragments[Columns / 16][4];
 
@@ -29,14 +29,11 @@ struct RoundedStrip {
   FG_DEVICE explicit RoundedStrip(const float* strip, float factor = 1) {
     FG_UNROLL
     for (int i = 0; i < Columns / 4; ++i) {
-      fragments[i / 4][i % 4] = pack_bfloat16(factor * strip[2 * i], factor * strip[2 * i + 1]);
+      fragments[i / 4][i % 4] = pack_pair<Half>(factor * strip[2 * i], factor * strip[2 * i + 1]);
     }
   }
 
-  FG_DEVICE float operator[](int e) const {
-    const uint32_t pair = fragments[e / 8][e / 2 % 4];
-    return bit_cast<float>(e % 2 == 0 ? pair << 16 : pair & 0xFFFF0000U);
-  }
+  FG_DEVICE float operator[](int e) const { return unpack_pair<Half>(fragments[e / 8][e / 2 % 4], e % 2); }
 };
 
 /// Where a tile begins in a tensor.
@@ -46,7 +43,7 @@ struct Origin {
 
 /// Panels of 64 columns. In a panel, the 16-byte chunk c of row r lies at chunk c ^ (r % 8): the 128-byte swizzle,
 /// which the copy engine and the tensor cores both know.
-template <int Rows, int Columns>
+template <class Half, int Rows, int Columns>
 class alignas(1024) PanelTile {
  public:
   /// One thread starts the copy. What the tensor lacks arrives as zeros.
@@ -85,15 +82,15 @@ class alignas(1024) PanelTile {
 
   /// A warpgroup writes its 64 rows. After a barrier, products and stores may read them.
   template <int Width>
-  FG_DEVICE void write(int first_row, const RoundedStrip<Width>& strip, int first_panel = 0) {
+  FG_DEVICE void write(int first_row, const RoundedStrip<Half, Width>& strip, int first_panel = 0) {
     FG_UNROLL
     for (int i = 0; i < Width / 16; ++i)
       store_matrices(fragment_row(first_row, 4 * first_panel + i), strip.fragments[i]);
     fence_async_proxy();
   }
 
-  FG_DEVICE RoundedStrip<Columns> read(int first_row) {
-    RoundedStrip<Columns> strip;
+  FG_DEVICE RoundedStrip<Half, Columns> read(int first_row) {
+    RoundedStrip<Half, Columns> strip;
     FG_UNROLL
     for (int i = 0; i < Columns / 16; ++i) load_matrices(strip.fragments[i], fragment_row(first_row, i));
     return strip;
@@ -114,7 +111,7 @@ class alignas(1024) PanelTile {
   static constexpr int panel_bytes = Rows * row_bytes;
 
   /// The chunk that this lane names when its warp moves fragment i of its strip.
-  FG_DEVICE BFloat16* fragment_row(int first_row, int i) {
+  FG_DEVICE Half* fragment_row(int first_row, int i) {
     const int lane = lane_index();
     const int chunk = i % 4 * 2 + lane / 16;
     return &panels_[i / 4][first_row + strip_offset() + lane % 16][(chunk ^ lane % 8) * 8];
@@ -130,40 +127,40 @@ class alignas(1024) PanelTile {
     return lower | to_next_rows / 16 << 32 | swizzle_128;
   }
 
-  BFloat16 panels_[panels][Rows][box_side];
+  Half panels_[panels][Rows][box_side];
 };
 
 /// d = (64 rows of a) b^T
-template <int M, int N, int Depth>
-FG_DEVICE void start_a_bt(float (&d)[N / 2], const PanelTile<M, Depth>& a, int first_row,
-                          const PanelTile<N, Depth>& b) {
+template <class Half, int M, int N, int Depth>
+FG_DEVICE void start_a_bt(float (&d)[N / 2], const PanelTile<Half, M, Depth>& a, int first_row,
+                          const PanelTile<Half, N, Depth>& b) {
   wgmma_fence();
   FG_UNROLL
   for (int step = 0; step < Depth / 16; ++step) {
-    wgmma<false, false>(d, a.across(step, first_row), b.across(step), step > 0);
+    wgmma<Half, false, false>(d, a.across(step, first_row), b.across(step), step > 0);
   }
   wgmma_commit();
 }
 
 /// d += a b
-template <int Depth, int N>
-FG_DEVICE void start_add_a_b(float (&d)[N / 2], RoundedStrip<Depth>& a, const PanelTile<Depth, N>& b) {
+template <class Half, int Depth, int N>
+FG_DEVICE void start_add_a_b(float (&d)[N / 2], RoundedStrip<Half, Depth>& a, const PanelTile<Half, Depth, N>& b) {
   pin(a.fragments);
   pin(d);
   wgmma_fence();
   FG_UNROLL
-  for (int step = 0; step < Depth / 16; ++step) wgmma<true>(d, a.fragments[step], b.down(step), true);
+  for (int step = 0; step < Depth / 16; ++step) wgmma<Half, true>(d, a.fragments[step], b.down(step), true);
   wgmma_commit();
 }
 
 /// d = (one panel of a)^T (one panel of b)
-template <int Depth, int M, int N>
-FG_DEVICE void start_at_b(float (&d)[box_side / 2], const PanelTile<Depth, M>& a, int a_panel,
-                          const PanelTile<Depth, N>& b, int b_panel) {
+template <class Half, int Depth, int M, int N>
+FG_DEVICE void start_at_b(float (&d)[box_side / 2], const PanelTile<Half, Depth, M>& a, int a_panel,
+                          const PanelTile<Half, Depth, N>& b, int b_panel) {
   wgmma_fence();
   FG_UNROLL
   for (int step = 0; step < Depth / 16; ++step) {
-    wgmma<true, true>(d, a.down(step, a_panel), b.down(step, b_panel), step > 0);
+    wgmma<Half, true, true>(d, a.down(step, a_panel), b.down(step, b_panel), step > 0);
   }
   wgmma_commit();
 }

@@ -49,9 +49,12 @@ void start_chunks(const recurrent::Problem& p) {
 template <bool Backward>
 void run_chunks(const recurrent::Problem& p, DType dtype) {
   if (dtype == bfloat16 && driver::properties().compute_capability >= 80) {
-    return start_chunks<BFloat16, TensorCoreProducts, Backward>(p);
+    return start_chunks<BFloat16, TensorCoreProducts<Ampere<BFloat16>>, Backward>(p);
   }
-  with_floating_type(dtype, [&](auto type) { start_chunks<decltype(type), PlainProducts, Backward>(p); });
+  with_floating_type(dtype, [&](auto type) {
+    using T = decltype(type);
+    start_chunks<T, std::conditional_t<same_type<T, Float16>, TensorCoreProducts<Turing>, PlainProducts>, Backward>(p);
+  });
 }
 
 /// A single token, as in decoding. A thread takes one column of a state.

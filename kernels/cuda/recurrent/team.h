@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../portable/linear_attention.h"
+#include "../tensor_cores.h"
 #include "../warp.h"
 
 namespace flashgrad::detail::cuda {
@@ -45,7 +46,10 @@ struct PlainProducts {
 };
 
 /// Each warp takes 16 x 16 elements at a time. Factors are rounded to 16 bits as they are read, and sums stay float32.
+template <class Cores>
 struct TensorCoreProducts {
+  using Half = typename Cores::Half;
+
   static FG_DEVICE_CALL void run(recurrent::Grid<float> c, Factor<float> a, Factor<float> b, int depth, bool adds) {
     const int across = c.columns / 16;
     for (int tile = warp_index(); tile < c.rows / 16 * across; tile += team_warps) {
@@ -57,12 +61,13 @@ struct TensorCoreProducts {
         FG_UNROLL
         for (int e = 0; e < 8; e += 2) {
           const int i = row + strip_row(e), m = n + strip_column(e);
-          left[e / 2] = pack_bfloat16(a(i, m), a(i, m + 1));
+          left[e / 2] = pack_pair<Half>(a(i, m), a(i, m + 1));
         }
         FG_UNROLL
         for (int half = 0; half < 2; ++half) {
           const int m = n + strip_column(0), j = column + 8 * half + strip_row(0);
-          mma(sums[half], left, pack_bfloat16(b(m, j), b(m + 1, j)), pack_bfloat16(b(m + 8, j), b(m + 9, j)));
+          Cores::multiply_add(sums[half], left, pack_pair<Half>(b(m, j), b(m + 1, j)),
+                              pack_pair<Half>(b(m + 8, j), b(m + 9, j)));
         }
       }
       FG_UNROLL

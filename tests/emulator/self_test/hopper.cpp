@@ -88,7 +88,7 @@ TEST_F(Emulator, WarpgroupProductArrivesOnlyWhenWaitedFor) {
         fill_tile_with_ones();
         float d[32] = {};
         wgmma_fence();
-        wgmma<false, false>(d, descriptor(), descriptor(), true);
+        wgmma<BFloat16, false, false>(d, descriptor(), descriptor(), true);
         wgmma_commit();
         wgmma_wait<1>();
         atomic_add(&totals[0], d[31]);
@@ -106,7 +106,7 @@ TEST_F(Emulator, CatchesMisusedWarpgroupProducts) {
       fill_tile_with_ones();
       float d[32];
       if (fence) wgmma_fence();
-      wgmma<false, false>(d, descriptor(), descriptor(), false);
+      wgmma<BFloat16, false, false>(d, descriptor(), descriptor(), false);
       wgmma_commit();
       if (overwrite) shared().tile[0][0] = BFloat16(2);
       wgmma_wait<0>();

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <set>
 
+#include "cuda/tensor_cores.h"
 #include "fixture.h"
 
 namespace flashgrad::detail::cuda {
@@ -107,17 +108,19 @@ TEST_F(Emulator, AsynchronousCopyLandsOnlyWhenWaitedFor) {
   EXPECT_EQ(data[7], 0);
 }
 
-TEST_F(Emulator, TensorCoreProductIsAMatrixProduct) {
+template <class Cores>
+void expect_matrix_product() {
+  using Half = typename Cores::Half;
   const auto a = [](int i, int k) { return static_cast<float>((i * 7 + k * 3) % 11); };
   const auto b = [](int k, int j) { return static_cast<float>((k * 5 + j) % 13); };
   const DeviceArray<float> out(128);
   run<32>(
       [&] {
-        auto& tiles = shared_memory<BFloat16[2][16][16]>();
+        auto& tiles = shared_memory<Half[2][16][16]>();
         const int lane = thread_index();
         for (int i = lane; i < 256; i += warp_size) {
-          tiles[0][i / 16][i % 16] = BFloat16(a(i / 16, i % 16));
-          tiles[1][i / 16][i % 16] = BFloat16(b(i / 16, i % 16));
+          tiles[0][i / 16][i % 16] = Half(a(i / 16, i % 16));
+          tiles[1][i / 16][i % 16] = Half(b(i / 16, i % 16));
         }
         sync_warp();
         uint32_t left[4];
@@ -125,7 +128,7 @@ TEST_F(Emulator, TensorCoreProductIsAMatrixProduct) {
         load_matrices(left, &tiles[0][lane % 16][lane & 16 ? 8 : 0]);
         load_matrices_transposed(right, &tiles[1][lane % 16][0]);
         float d[4] = {1, 1, 1, 1};
-        mma(d, left, right[0], right[1]);
+        Cores::multiply_add(d, left, right[0], right[1]);
         for (int e = 0; e < 4; ++e) out[(lane / 4 + e / 2 * 8) * 8 + lane % 4 * 2 + e % 2] = d[e];
       },
       1024);
@@ -134,6 +137,12 @@ TEST_F(Emulator, TensorCoreProductIsAMatrixProduct) {
     for (int k = 0; k < 16; ++k) expected += a(i / 8, k) * b(k, i % 8);
     ASSERT_EQ(out[i], expected) << i;
   }
+}
+
+TEST_F(Emulator, TensorCoreProductIsAMatrixProduct) {
+  expect_matrix_product<Ampere<BFloat16>>();
+  expect_matrix_product<Ampere<Float16>>();
+  expect_matrix_product<Turing>();
 }
 
 TEST_F(Emulator, GraphReplaysArgumentsByValueAndRefusesToWait) {

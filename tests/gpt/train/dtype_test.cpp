@@ -29,5 +29,48 @@ TEST(AutoDtype, ABfloat16RunResumesBitForBit) {
   EXPECT_EQ(shop.notices.find("--dtype float32 would be quicker") == std::string::npos, device_info(cpu).fast_bfloat16);
 }
 
+double stored_scale(const Workshop& shop, const std::string& run) {
+  return load_safetensors(shop.last(run)).tensors.at("optimizer.scaler.scale").item();
+}
+
+FG_DEVICE_SUITE(Float16Run);
+
+// With so few tokens in a batch, the first scales overflow the logits' gradient.
+TEST_P(Float16Run, TrainsThroughOverflowsAndResumesBitForBit) {
+  const bool is_turing = device_info(device()).compute_capability == 75;
+  for (const char* optimizer : {"adamw", "muon"}) {
+    Workshop shop;
+    const gpt::Overrides settings = {{"device", name(device())}, {"dtype", is_turing ? "auto" : "float16"},
+                                     {"optimizer", optimizer},   {"deterministic", "true"},
+                                     {"dropout", "0.1"},         {"batch", "1"},
+                                     {"context", "2"},           {"steps", "12"}};
+    shop.train("whole", settings);
+    EXPECT_EQ(stored_dtype(shop, "whole"), "float16");
+    EXPECT_EQ(shop.notices.find("takes float16") != std::string::npos, is_turing);
+    shop.train("parts", settings, {.stop_after = 2});
+    const double early_scale = stored_scale(shop, "parts");
+    shop.resume("parts");
+    EXPECT_TRUE(same_tensors(shop.last("parts"), shop.last("whole"))) << optimizer;
+    EXPECT_LT(early_scale, 65536) << optimizer;
+    EXPECT_LT(stored_scale(shop, "whole"), early_scale) << "no replay overflowed with " << optimizer;
+    EXPECT_GT(stored_scale(shop, "whole"), 65536 >> 10) << "nearly every step was skipped with " << optimizer;
+  }
+}
+
+TEST(Float16OnTheCpu, NamesFloat32WhenNoScaleHelps) {
+  Workshop shop;
+  const auto train = [&] { shop.train("run", {{"dtype", "float16"}, {"lr", "100"}, {"steps", "60"}}); };
+  EXPECT_TRUE(throws(train, {"diverged", "loss scale", "--dtype float32"}));
+  shop.resume("run", {{"dtype", "float32"}, {"lr", "0.001"}});
+  EXPECT_EQ(losses_of(shop.scratch / "run").size(), 60);
+}
+
+TEST(Float16OnTheCpu, MayTakeOverFromAnotherDtype) {
+  Workshop shop;
+  shop.train("run", {}, {.stop_after = 4});
+  shop.resume("run", {{"dtype", "float16"}});
+  EXPECT_GE(stored_scale(shop, "run"), 1024);
+}
+
 }  // namespace
 }  // namespace flashgrad::test

@@ -1,0 +1,71 @@
+#include "loss_scaler.h"
+
+#include "../ops/arithmetic.h"
+#include "../ops/creation.h"
+#include "../ops/in_place.h"
+#include "../ops/unary.h"
+#include "../ops/views.h"
+#include "../tensor/impl.h"
+#include "optimizer_support.h"
+
+namespace flashgrad::nn {
+
+using namespace detail;
+
+namespace {
+
+constexpr double largest_scale = 0x1p32;
+
+double checked_scale(double scale) {
+  check(scale >= 1 / largest_scale && scale <= largest_scale, "LossScaler: a scale must be from 2^-32 to 2^32, not {}",
+        scale);
+  return scale;
+}
+
+}  // namespace
+
+LossScaler::LossScaler(Device device, const LossScalerOptions& options)
+    : scale_(full({}, checked_scale(options.initial_scale), {float32, device})),
+      calm_steps_(zeros({}, {int64, device})),
+      growth_interval_(options.growth_interval) {
+  check(growth_interval_ > 0, "LossScaler: growth_interval must be positive, not {}", growth_interval_);
+}
+
+Tensor LossScaler::operator()(const Tensor& loss) const {
+  check_floating("LossScaler", loss);
+  check_same_device("LossScaler", {loss, scale_});
+  return to(loss, wide(loss.dtype())) * scale_;
+}
+
+Tensor LossScaler::unscale(const Tensors& parameters) {
+  const OpScope scope("LossScaler");
+  const NoGrad no_grad;
+  const Tensors reached = with_gradients(parameters);
+  check(!reached.empty(), "LossScaler: none of the {} parameters has a gradient", parameters.size());
+  for (const Tensor& parameter : reached) check_same_device("LossScaler", {parameter, scale_});
+  rescale_gradients(reached, 1 / scale_);
+  Tensor overflowed = !isfinite(gradient_sum_of_squares("LossScaler", reached));
+
+  const Tensor grows = calm_steps_ + 1 >= growth_interval_;
+  const Tensor next = where(overflowed, scale_ / 2, where(grows, scale_ * 2, scale_));
+  copy_(scale_, clamp(next, 1 / largest_scale, largest_scale));
+  copy_(calm_steps_, where(overflowed || grows, 0, calm_steps_ + 1));
+  return overflowed;
+}
+
+StateDict LossScaler::state_dict() const { return {{"scale", scale_}, {"calm_steps", calm_steps_}}; }
+
+void LossScaler::load_state_dict(const StateDict& state) {
+  const auto scalar = [&](const char* key) {
+    check(state.contains(key) && state.at(key).dim() == 0, "LossScaler: the state has no scalar \"{}\"", key);
+    return state.at(key);
+  };
+  const double scale = checked_scale(scalar("scale").item());
+  const auto calm_steps = scalar("calm_steps").item<int64_t>();
+  check(calm_steps >= 0, "LossScaler: the state's \"calm_steps\" is negative: {}", calm_steps);
+  check(state.size() == 2, "LossScaler: the state has {} entries, not 2", state.size());
+  fill_(scale_, scale);
+  fill_(calm_steps_, calm_steps);
+}
+
+}  // namespace flashgrad::nn
