@@ -35,7 +35,9 @@ Tensor gradient_if_larger(const Tensor& grad, const Operand& own, const Operand&
 Tensor pow_by_base(const Point& p) {
   if (!p.b.number) return p.grad * where(p.b == 0, 0, p.b * pow(p.a, to(p.b.tensor, wide(p.grad.dtype())) - 1));
   const auto exponent = p.b.number->as<double>();
-  return exponent == 0 ? zeros_like(p.grad) : p.grad * (exponent * pow(p.a, exponent - 1));
+  if (exponent == 0) return zeros_like(p.grad);
+  // The slope may be past float16's range where the gradient is not.
+  return p.grad * (exponent * pow(p.x().dtype() == float16 ? to(p.x(), float32) : p.x(), exponent - 1));
 }
 
 Tensor pow_by_exponent(const Point& p) {

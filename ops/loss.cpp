@@ -51,9 +51,16 @@ struct Classification {
     check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
           "{}: label_smoothing must be from 0 to 1, not {}", op, options.label_smoothing);
     ids = dense(as_index(op, targets));
-    const bool is_mean = options.reduction == Reduction::mean;
-    if (is_mean) (dtype == float16 ? late_scale : scale) = 1 / sum_as(ids != options.ignore_index, {}, wide(dtype));
-    if (!scale.defined()) scale = ones({}, {wide(dtype), ids.device()});
+    const auto count = [&] { return sum_as(ids != options.ignore_index, {}, wide(dtype)); };
+    if (options.reduction != Reduction::mean) {
+      scale = ones({}, {wide(dtype), ids.device()});
+    } else if (dtype != float16) {
+      scale = 1 / count();
+    } else {
+      const Tensor rows = count();
+      late_scale = 1 / maximum(rows, 1);
+      scale = 1 / minimum(rows, 1);  // a mean of nothing is still NaN
+    }
     losses = allocate(targets.shape(), wide(dtype), ids.device());
   }
 

@@ -85,7 +85,7 @@ struct Layout {
 
   FG_DEVICE Pack<int64_t, Views> offsets(int64_t i) const {
     Pack<int64_t, Views> found{};
-    FG_KEEP_ROLLED
+    FG_UNROLL_BY(1)
     for (int dim = rank - 1; dim > 0; --dim) {
       const int64_t rest = i / sizes[dim];
       found = make_pack<Views>([&](int v) { return found[v] + (i - rest * sizes[dim]) * strides[dim][v]; });

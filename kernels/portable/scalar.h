@@ -12,10 +12,11 @@
 
 #ifdef __CUDA_ARCH__
 #define FG_UNROLL _Pragma("unroll")
-#define FG_KEEP_ROLLED _Pragma("unroll 1")
+#define FG_PRAGMA(text) _Pragma(#text)
+#define FG_UNROLL_BY(count) FG_PRAGMA(unroll count)
 #else
 #define FG_UNROLL
-#define FG_KEEP_ROLLED
+#define FG_UNROLL_BY(count)
 #endif
 
 namespace flashgrad::detail {

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "testing.h"
 
 namespace flashgrad::test {

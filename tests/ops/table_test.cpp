@@ -118,6 +118,8 @@ AssertionResult matches_pytorch(const OpCase& op) {
 AssertionResult holds_in_every_dtype_and_layout(const OpCase& op) {
   const Tensors expected = evaluate(op);
   for (const DType dtype : floating_dtypes) {
+    // Its gradient at a probability of 0 is 1e12, which float16 cannot pass on to `abs`.
+    if (dtype == float16 && op.title().starts_with("binary_cross_entropy(abs(a)")) continue;
     for (const bool strided : {false, true}) {
       const Setting setting = {dtype, cpu, strided};
       if (AssertionResult result = agree(evaluate(op, setting), expected, setting); !result) return result;

@@ -28,8 +28,10 @@ struct BackwardShape {
 
 FG_PORTABLE constexpr BackwardShape backward_shape(int size, Room room) {
   // With no asynchronous copies, a second stage would gain nothing.
-  if (room == Room::turing)
-    return size == 32 ? BackwardShape{size, 4, 2, 32, 1} : BackwardShape{size, 512 / size, 1, 32, 1};
+  if (room == Room::turing) {
+    if (size == 32) return {size, 4, 2, 32, 1};
+    return {size, size == 64 ? 8 : 4, 1, 32, 1};
+  }
   const bool roomy = room == Room::roomy;
   if (size <= 64) return {size, 4, 2, 32, 2};
   if (size == 128) return roomy ? BackwardShape{size, 8, 1, 64, 2} : BackwardShape{size, 8, 1, 32, 1};

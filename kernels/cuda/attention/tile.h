@@ -99,7 +99,8 @@ class SharedTile {
     const auto chunk = static_cast<int>(thread % row_chunks);
     const int rows_left = 8 * chunk < from.columns ? from.rows - first : 0;
     const Half* source = from.row(first) + 8 * chunk;
-    FG_UNROLL
+    // Turing's copies pass through registers, of which wide heads leave few.
+    FG_UNROLL_BY((Cores::is_turing && Columns == 128 ? 2 : Rows))
     for (int row = 0; row < Rows; row += rows_a_pass, source += rows_a_pass * from.stride) {
       Cores::start_copy(Swizzled<Columns>(row / 8 * 8, 0, first + row % 8, chunk).in(chunks_), source, row < rows_left);
     }
@@ -144,7 +145,8 @@ class SharedTile {
 template <class Cores, int Depth, int Strips, int N, class Left, class Right>
 FG_DEVICE void multiply_add(float (&strips)[Strips][N], const Left& a, const Right& b) {
   using Eight = float[4];  // a thread's share of eight columns
-  FG_UNROLL
+  // Unrolled further, Turing's wide heads spill. An operand in registers is never that deep.
+  FG_UNROLL_BY((Cores::is_turing && Depth >= 64 ? 2 : Depth))
   for (int depth = 0; depth < Depth; depth += 16) {
     Fragment left[Strips];
     FG_UNROLL

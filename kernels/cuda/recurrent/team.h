@@ -99,9 +99,9 @@ class BlockTeam {
   /// A warp takes a row, and its lanes the columns.
   template <class F>
   static FG_DEVICE void each(int rows, int columns, F f) {
-    FG_KEEP_ROLLED
+    FG_UNROLL_BY(1)
     for (int i = warp_index(); i < rows; i += team_warps) {
-      FG_KEEP_ROLLED
+      FG_UNROLL_BY(1)
       for (int j = lane_index(); j < columns; j += warp_size) f(i, j);
     }
     sync_block();
@@ -110,7 +110,7 @@ class BlockTeam {
   template <class F>
   static FG_DEVICE void down(int rows, int columns, F f) {
     if (const int j = thread_index(); j < columns) {
-      FG_KEEP_ROLLED
+      FG_UNROLL_BY(1)
       for (int i = 0; i < rows; ++i) f(i, j);
     }
     sync_block();
@@ -118,10 +118,10 @@ class BlockTeam {
 
   template <class F, class Use>
   static FG_DEVICE void row_sums(int rows, int columns, F f, Use use) {
-    FG_KEEP_ROLLED
+    FG_UNROLL_BY(1)
     for (int i = warp_index(); i < rows; i += team_warps) {
       W sum = 0;
-      FG_KEEP_ROLLED
+      FG_UNROLL_BY(1)
       for (int j = lane_index(); j < columns; j += warp_size) sum += f(i, j);
       for (int bit = 1; bit < warp_size; bit *= 2) sum += shuffle_xor(sum, bit);
       if (lane_index() == 0) use(i, sum);
@@ -137,7 +137,7 @@ class BlockTeam {
     W row[count];
     FG_UNROLL
     for (int c = 0; c < count; ++c) row[c] = i == first + c ? 1 : 0;
-    FG_KEEP_ROLLED
+    FG_UNROLL_BY(1)
     for (int m = first; m + 1 < recurrent::chunk; ++m) {
       FG_UNROLL
       for (W& element : row) element -= below(i, m) * shuffle(element, m);

@@ -35,25 +35,34 @@ double stored_scale(const Workshop& shop, const std::string& run) {
 
 FG_DEVICE_SUITE(Float16Run);
 
-// With so few tokens in a batch, the first scales overflow the logits' gradient.
 TEST_P(Float16Run, TrainsThroughOverflowsAndResumesBitForBit) {
   const bool is_turing = device_info(device()).compute_capability == 75;
   for (const char* optimizer : {"adamw", "muon"}) {
+    SCOPED_TRACE(optimizer);
     Workshop shop;
     const gpt::Overrides settings = {{"device", name(device())}, {"dtype", is_turing ? "auto" : "float16"},
                                      {"optimizer", optimizer},   {"deterministic", "true"},
-                                     {"dropout", "0.1"},         {"batch", "1"},
-                                     {"context", "2"},           {"steps", "12"}};
-    shop.train("whole", settings);
+                                     {"dropout", "0.1"},         {"steps", "16"}};
+    for (const char* run : {"whole", "parts"}) {
+      shop.train(run, settings, {.stop_after = 2});
+      const gpt::CheckpointInfo info = gpt::read_checkpoint_info(shop.last(run));
+      const StateDict state = gpt::read_optimizer_state(shop.last(run));
+      fill_(state.at("scaler.scale"), 0x1p25);
+      gpt::save_checkpoint(shop.last(run), info, gpt::read_model(shop.last(run), info.settings.model), state);
+    }
     EXPECT_EQ(stored_dtype(shop, "whole"), "float16");
     EXPECT_EQ(shop.notices.find("takes float16") != std::string::npos, is_turing);
-    shop.train("parts", settings, {.stop_after = 2});
-    const double early_scale = stored_scale(shop, "parts");
+    const auto table = [&] { return load_safetensors(shop.last("parts")).tensors.at("model.tokens.weight"); };
+    const Tensor before = table();
+
+    // On a GPU, these are a plain call, a recording and two replays.
+    gpt::train({.folder = shop.scratch / "parts", .resume = true, .stop_after = 6}, shop);
+    EXPECT_EQ(stored_scale(shop, "parts"), 0x1p21);
+    EXPECT_TRUE(same(table(), before));
     shop.resume("parts");
-    EXPECT_TRUE(same_tensors(shop.last("parts"), shop.last("whole"))) << optimizer;
-    EXPECT_LT(early_scale, 65536) << optimizer;
-    EXPECT_LT(stored_scale(shop, "whole"), early_scale) << "no replay overflowed with " << optimizer;
-    EXPECT_GT(stored_scale(shop, "whole"), 65536 >> 10) << "nearly every step was skipped with " << optimizer;
+    shop.resume("whole");
+    EXPECT_FALSE(same(table(), before));
+    EXPECT_TRUE(same_tensors(shop.last("parts"), shop.last("whole")));
   }
 }
 
