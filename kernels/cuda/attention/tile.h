@@ -146,18 +146,23 @@ template <class Cores, int Depth, int Strips, int N, class Left, class Right>
 FG_DEVICE void multiply_add(float (&strips)[Strips][N], const Left& a, const Right& b) {
   using Eight = float[4];  // a thread's share of eight columns
   // Unrolled further, Turing's wide heads spill. An operand in registers is never that deep.
-  FG_UNROLL_BY((Cores::is_turing && Depth >= 64 ? 2 : Depth))
-  for (int depth = 0; depth < Depth; depth += 16) {
-    Fragment left[Strips];
+  constexpr int unrolled = Cores::is_turing && Depth >= 64 ? 32 : Depth;
+  FG_UNROLL_BY(1)
+  for (int first = 0; first < Depth; first += unrolled) {
     FG_UNROLL
-    for (int s = 0; s < Strips; ++s) left[s] = a.left(16 * s, depth);
-    FG_UNROLL
-    for (int e = 0; e < N; e += 8) {
-      const Fragment right = b.right(depth, 2 * e);
+    for (int step = 0; step < unrolled; step += 16) {
+      const int depth = first + step;
+      Fragment left[Strips];
       FG_UNROLL
-      for (int s = 0; s < Strips; ++s) {
-        Cores::multiply_add(reinterpret_cast<Eight&>(strips[s][e]), left[s].pair, right.pair[0], right.pair[1]);
-        Cores::multiply_add(reinterpret_cast<Eight&>(strips[s][e + 4]), left[s].pair, right.pair[2], right.pair[3]);
+      for (int s = 0; s < Strips; ++s) left[s] = a.left(16 * s, depth);
+      FG_UNROLL
+      for (int e = 0; e < N; e += 8) {
+        const Fragment right = b.right(depth, 2 * e);
+        FG_UNROLL
+        for (int s = 0; s < Strips; ++s) {
+          Cores::multiply_add(reinterpret_cast<Eight&>(strips[s][e]), left[s].pair, right.pair[0], right.pair[1]);
+          Cores::multiply_add(reinterpret_cast<Eight&>(strips[s][e + 4]), left[s].pair, right.pair[2], right.pair[3]);
+        }
       }
     }
   }
