@@ -146,7 +146,7 @@ template <class Cores, int Depth, int Strips, int N, class Left, class Right>
 FG_DEVICE void multiply_add(float (&strips)[Strips][N], const Left& a, const Right& b) {
   using Eight = float[4];  // a thread's share of eight columns
   // Unrolled further, Turing's wide heads spill. An operand in registers is never that deep.
-  constexpr int unrolled = Cores::is_turing && Depth >= 64 ? 32 : Depth;
+  constexpr int unrolled = Depth / (Cores::is_turing && Depth >= 64 ? Depth / 32 : 1);
   FG_UNROLL_BY(1)
   for (int first = 0; first < Depth; first += unrolled) {
     FG_UNROLL
