@@ -67,7 +67,8 @@ def describe_machine(emulated: bool) -> dict[str, str]:
 def tests(args: argparse.Namespace) -> list[Check]:
     label = "emulated" if args.emulated else "gpu"
     ctest = ["ctest", "--test-dir", args.build]
-    listed = json.loads(output_of(*ctest, "-L", label, "--show-only=json-v1") or '{"tests": []}')["tests"]
+    chosen = ["-L", label, "-E", "^card$"]  # that one tests this script
+    listed = json.loads(output_of(*ctest, *chosen, "--show-only=json-v1") or '{"tests": []}')["tests"]
     if not listed:
         sys.exit(f"card: {args.build} has no tests of the label {label}; ./run card builds them")
     return [Check(t["name"], [*ctest, "--output-on-failure", "-R", f"^{re.escape(t['name'])}$"]) for t in listed]

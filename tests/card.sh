@@ -24,6 +24,7 @@ reports emulated 'card: EMULATED'
 reports emulated 'memcheck ops | left out'
 reports emulated '^    .*peak_mib'
 card 1 'no check' "${some[@]}" --only nothing
+card 1 'no check' "${some[@]}" --only '^card$' --minutes 0
 
 export PATH=$work:$PATH CUDA_VISIBLE_DEVICES=
 nvidia_smi 'exit 9'
