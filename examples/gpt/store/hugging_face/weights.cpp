@@ -87,7 +87,8 @@ class Layout {
       linear(ours, "mix", {{attention + "o_proj", m_.width}}, m_.attention_width());
       norm(ours + "norm2", theirs + "post_attention_layernorm", m_.width);
       const std::vector<Share> gated = {{mlp + "gate_proj", hidden}, {mlp + "up_proj", hidden}};
-      linear(ours, "up", nanochat ? std::vector<Share>{{mlp + "fc1", hidden}} : gated, m_.width);
+      const std::vector<Share> plain = {{mlp + "fc1", hidden}};
+      linear(ours, "up", nanochat ? plain : gated, m_.width);
       linear(ours, "down", {{mlp + (nanochat ? "fc2" : "down_proj"), m_.width}}, hidden);
     }
     norm("norm", "norm", m_.width);
