@@ -7,6 +7,15 @@
 #include "../tensor/impl.h"
 
 namespace flashgrad::detail {
+namespace {
+
+/// A strided gradient is replaced by a contiguous one, which the parameter keeps.
+View dense_gradient(const Tensor& parameter) {
+  if (!parameter.grad().is_contiguous()) parameter.set_grad(dense(parameter.grad()));
+  return view_of(parameter.grad());
+}
+
+}  // namespace
 
 Operand live_number(const std::function<double()>& compute, Device device) {
   const Live<double> number = live(compute);
@@ -24,9 +33,8 @@ Tensors with_gradients(Tensors parameters) {
 void rescale_gradients(const Tensors& parameters, const Tensor& factor) {
   const Tensor narrow_factor = to(factor, float32);
   for (const Tensor& parameter : parameters) {
-    if (!parameter.grad().is_contiguous()) parameter.set_grad(dense(parameter.grad()));
     const Tensor own = parameter.dtype() == float64 ? to(factor, float64) : narrow_factor;
-    backend(factor.device()).rescale({view_of(parameter.grad()), view_of(own)});
+    backend(factor.device()).rescale({dense_gradient(parameter), view_of(own)});
     mark_changed(parameter.grad());
   }
 }
@@ -35,8 +43,7 @@ Tensor gradient_sum_of_squares(const char* op, const Tensors& parameters) {
   std::vector<View> views;
   for (const Tensor& parameter : parameters) {
     check_same_device(op, {parameters.front(), parameter});
-    if (!parameter.grad().is_contiguous()) parameter.set_grad(dense(parameter.grad()));
-    views.push_back(view_of(parameter.grad()));
+    views.push_back(dense_gradient(parameter));
   }
   Tensor total = allocate({}, float64, parameters.front().device());
   backend(total.device()).sum_of_squares({view_of(total), std::move(views)});
