@@ -56,10 +56,12 @@ std::vector<Build> builds() {
   return {
       {"simple_75", 75, simple, [] { return fixed_scores() & masks() & learned_scores(); }},
       {"tensor_core_80_fixed_scores", 80, tensor_core(128), fixed_scores},
-      {"tensor_core_80_learned_scores", 80, tensor_core(64, float16), learned_scores},
+      {"tensor_core_80_learned_scores", 80, tensor_core(64), learned_scores},
+      {"tensor_core_80_float16", 80, tensor_core(64, float16), learned_scores},
       {"tensor_core_80_masks", 80, tensor_core(256), masks},
       {"hopper_fixed_scores", 90, hopper(128), fixed_scores},
-      {"hopper_masks", 90, hopper(64, float16), masks},
+      {"hopper_masks", 90, hopper(64), masks},
+      {"hopper_float16", 90, hopper(64, float16), masks},
       {"hopper_learned_scores", 90, hopper(128), learned_scores},
       {"hopper_soft_cap", 90, hopper(128), [] { return variants::soft_cap(30) & variants::causal(); }},
   };

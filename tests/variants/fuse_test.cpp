@@ -89,13 +89,15 @@ TEST(Fused, EachKindOfInstructionCompilesWithNvrtc) {
   }
   const auto checks = index_checks(program, x, std::vector(2, detail::interval::anything()));
   ASSERT_EQ(checks.size(), 1);
-  const detail::FusedArgs args = {"fuse", &program, {{.dtype = bfloat16}, {.dtype = uint8}}, {{.dtype = float16}},
-                                  {x},    checks};
+  for (const DType half : {bfloat16, float16}) {
+    const detail::FusedArgs args = {"fuse", &program, {{.dtype = half}, {.dtype = uint8}}, {{.dtype = half}},
+                                    {x},    checks};
 
-  const auto compiled = detail::cuda::nvrtc::compile(args.source(), 80);
-  EXPECT_NE(compiled.binary.find("fused_runs"), std::string::npos);
-  EXPECT_EQ(compiled.log.find("warning"), std::string::npos) << compiled.log;
-  EXPECT_NE(compiled.log.find(" 0 bytes spill stores"), std::string::npos) << compiled.log;
+    const auto compiled = detail::cuda::nvrtc::compile(args.source(), 80);
+    EXPECT_NE(compiled.binary.find("fused_runs"), std::string::npos);
+    EXPECT_EQ(compiled.log.find("warning"), std::string::npos) << compiled.log;
+    EXPECT_NE(compiled.log.find(" 0 bytes spill stores"), std::string::npos) << compiled.log;
+  }
 #else
   GTEST_SKIP() << "no CUDA toolkit was found";
 #endif
