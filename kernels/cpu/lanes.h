@@ -35,6 +35,11 @@ struct Lanes {
     if (n >= count) return load(from);
 #ifdef __AVX512F__
     if constexpr (same_type<T, float>) return _mm512_mask_loadu_ps(broadcast(rest).v, first_lanes(n), from);
+#elif defined(__AVX2__)
+    if constexpr (same_type<T, float>) {
+      const Mask wanted = Mask{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int>(n);
+      return select(wanted, _mm256_maskload_ps(from, reinterpret_cast<__m256i>(wanted)), broadcast(rest));
+    }
 #endif
     T padded[count];
     for (int i = 0; i < count; ++i) padded[i] = i < n ? from[i] : rest;

@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "../backend/backend.h"
 #include "lane_math.h"
 #include "parallel.h"
@@ -6,13 +8,14 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// `n` steps of `width` independent columns, dense; or with a width of 1, a row.
+/// `n` steps of `width` independent columns, dense. A register holds several steps of narrow columns, as of a row.
 template <class T>
 class Softmax {
   using L = Lanes<T>;
 
  public:
-  Softmax(bool log, int64_t n, int64_t width) : log_(log), n_(n), width_(width) {}
+  Softmax(bool log, int64_t n, int64_t width)
+      : log_(log), n_(n), width_(width), pitch_(n < L::count ? width : std::max(L::count / width * width, width)) {}
 
   void forward(T* out, const T* in) const {
     each_line([&](int64_t start) {
@@ -52,15 +55,25 @@ class Softmax {
       body([&](const T* from, T rest) { return L::load(from + at, n, rest); },
            [&](T* to, L x) { x.store(to + at, n); });
     };
-    if (width_ == 1) return for_lanes<T>(count, [&](int64_t at, auto n) { visit(first + at, n); });
-    const int64_t lanes = std::min<int64_t>(L::count, width_ - start), width = width_;
-    for (int64_t step = first; step < first + count; ++step) visit(step * width + start, lanes);
+    const int64_t pitch = pitch_, begin = first * width_, end = begin + count * width_;
+    if (pitch == L::count) return for_lanes<T>(end - begin, [&](int64_t at, auto n) { visit(begin + at, n); });
+    for (int64_t at = begin + start; at < end; at += pitch) visit(at, std::min(pitch - start, end - at));
+  }
+
+  /// Gives each lane the `join` of all that hold its column.
+  template <class Join>
+  FG_PORTABLE L by_column(L value, Join join) const {
+    if (pitch_ == width_) return value;
+    auto lanes = value.array();
+    for (int64_t i = pitch_ - 1; i >= width_; --i) lanes[i - width_] = join(lanes[i - width_], lanes[i]);
+    for (int64_t i = width_; i < pitch_; ++i) lanes[i] = lanes[i - width_];
+    return L::of(lanes);
   }
 
   template <class Step>
   FG_PORTABLE L fold_to_maximum(int64_t start, L value, Step step) const {
     walk(start, 0, n_, [&](auto at, auto) { value = step(at, value); });
-    return width_ == 1 ? L::broadcast(value.max()) : value;
+    return width_ == 1 ? L::broadcast(value.max()) : by_column(value, [](T a, T b) { return std::max(a, b); });
   }
 
   /// Short stretches are added up apart, or a long line's small terms would vanish beside its large ones.
@@ -75,11 +88,12 @@ class Softmax {
       total = total + part;
       lost = select(total - total == L(0), part - (total - before), L(0));
     }
-    return width_ == 1 ? L::broadcast(total.sum()) : total;
+    return width_ == 1 ? L::broadcast(total.sum()) : by_column(total, std::plus<T>());
   }
 
   bool log_;
   int64_t n_, width_;
+  int64_t pitch_;  ///< from one register of a line to the next
 };
 
 template <class T>

@@ -87,6 +87,28 @@ TEST_P(FusedOp, AddNormWithDropout) {
   }
 }
 
+// Columns that share a register, fill it or spill over; lines that end inside one, or are summed in several stretches.
+TEST_P(FusedOp, SoftmaxDownColumns) {
+  const auto twin = [](const Tensors& x) { return exp(x[0]) / sum(exp(x[0]), 1, true); };
+  for (const int64_t width : {1, 2, 3, 4, 5, 8, 17, 35}) {
+    for (const int64_t length : {3, 17, width < 5 ? 515 : 32}) {
+      expect_twins(
+          device(), {{2, length, width}}, [](const Tensors& x) { return softmax(x[0], 1); }, twin);
+      expect_twins(
+          device(), {{2, length, width}}, [](const Tensors& x) { return log_softmax(x[0], 1); },
+          [&](const Tensors& x) { return log(twin(x)); });
+    }
+  }
+}
+
+TEST_P(FusedOp, SoftmaxKeepsNarrowColumnsApart) {
+  const Tensor levels = tensor({1e4F, -1e4F, NAN, 0.0F}, {1, 4});
+  const Tensor weights = softmax(to(levels + zeros({37, 4}), device()), 0);
+  for (const int64_t column : {0, 1, 3})
+    EXPECT_TRUE(close(select(weights, 1, column), full({37}, 1.0 / 37, {float32, device()}), 1e-6)) << column;
+  EXPECT_TRUE(all(isnan(select(weights, 1, 2))).item<bool>());
+}
+
 TEST_P(FusedOp, CrossEntropy) {
   for (const auto& [rows, width] : row_sizes) {
     const int64_t classes = width - 2;
