@@ -12,7 +12,7 @@ FG_DEVICE_SUITE(Promotion);
 
 TEST(Sorting, IsStableWhereValuesDifferOnlyInTheirLastBits) {
   std::mt19937_64 random(1);
-  for (const int64_t count : {33, 1000, 20000}) {
+  for (const int64_t count : {33, 1000, 20000, 40000}) {
     std::vector<int64_t> values(count);
     for (int64_t& value : values) value = (static_cast<int64_t>(random() % 7) - 3) * (int64_t{1} << 50) + random() % 50;
     std::vector<int64_t> order(count);
@@ -23,6 +23,22 @@ TEST(Sorting, IsStableWhereValuesDifferOnlyInTheirLastBits) {
       EXPECT_EQ(argsort(x).to_vector<int64_t>(), order);
       for (const int64_t k : {5, 33})
         EXPECT_EQ(topk(x, k, 0, false).indices.to_vector<int64_t>(), std::vector(order.begin(), order.begin() + k));
+    }
+  }
+}
+
+TEST(Sorting, SplitsLongRowsWhateverTheirKeysHaveInCommon) {
+  manual_seed(1);
+  for (const int64_t rows : {1, 2}) {
+    const Shape shape{rows, 40000};
+    const Tensor few = randint(0, 3, shape), outlier = arange(40000) == 7;
+    for (const Tensor& x : {rand(shape, {float64}), randn(shape), ones(shape), few, randint(-1000, 70000, shape),
+                            masked_fill(few, outlier, 1e15), 1 + rand(shape, {float64}) * 1e-9}) {
+      const std::vector<double> values = to(select(x, 0, rows - 1), float64).to_vector<double>();
+      std::vector<int64_t> order(values.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return values[i]; });
+      EXPECT_EQ(select(argsort(x, 1, true), 0, rows - 1).to_vector<int64_t>(), order);
     }
   }
 }
