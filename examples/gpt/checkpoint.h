@@ -14,6 +14,14 @@ enum class Which : unsigned char { best, last };
 
 std::filesystem::path checkpoint_path(const std::filesystem::path& folder, Which which);
 
+/// A setting that `--resume` changed.
+struct SettingChange {
+  int64_t step = 0;  ///< the steps that had been taken with the old value
+  std::string name;
+  std::string before;
+  std::string after;
+};
+
 /// Where a run stood when a checkpoint was written.
 struct Progress {
   int64_t step = 0;
@@ -25,6 +33,8 @@ struct Progress {
   int64_t text_tokens = 0;
   std::map<std::string, std::string> text_files{};  ///< each file's fingerprint by its path, to name those that change
   int64_t longest_item = 0;                         ///< in tokens, with its end
+  std::vector<SettingChange> changes{};             ///< in the order in which they were made
+  std::string source_digest{};                      ///< of the weights that the run started from, if any
 };
 
 /// All of a checkpoint but its tensors.

@@ -49,6 +49,7 @@ struct Settings {
   std::string items = "none";
   std::string split = "last";
   std::string tokenizer = "characters";
+  int64_t split_block = 0;
 
   /// Throws, naming the flag and its value, unless a run can have these settings.
   void check() const;

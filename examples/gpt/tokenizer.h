@@ -60,11 +60,13 @@ class Tokenizer {
   /// With new ids after the old ones for the characters of `text` that this one lacks. Bytes and BPE lack none.
   Tokenizer extended(const Text& text) const;
 
-  /// For a model of items, or of one text again. Items start and end with the end-of-text token, which is added after
-  /// the others if there is none.
+  /// For a model of items, or of one text again. Items end with the end-of-text token, which is added after the others
+  /// if there is none. They start with it too, unless the tokenizer came with a pretrained model.
   Tokenizer for_items(bool items = true) const;
 
   bool is_for_items() const { return is_for_items_; }
+  /// Whether an item has nothing before it but a BPE's `first`, as a pretrained model expects.
+  bool keeps_items_as_given() const { return is_for_items_ && items_as_given_; }
   Kind kind() const { return kind_; }
   int64_t size() const;
   /// What a loss is counted by: "character", "byte" or "token".
@@ -104,6 +106,7 @@ class Tokenizer {
   std::shared_ptr<const detail::BytePairs> pairs_;
   std::optional<int64_t> end_;
   bool is_for_items_ = false;
+  bool items_as_given_ = false;
 };
 
 /// As in "'é' (U+00E9) 2 times, '✓' (U+2713) once (3 in all)", the commonest first, shortened if there are many.

@@ -114,6 +114,7 @@ std::string Tokenizer::serialize() const {
   }
   if (end_) json["end"] = *end_;
   if (is_for_items_) json["items"] = true;
+  if (keeps_items_as_given()) json["items_as_given"] = true;
   return json.dump();
 }
 
@@ -141,6 +142,7 @@ Tokenizer Tokenizer::deserialize(std::string_view json) try {
   }
   if (fields.contains("end")) {
     tokenizer = tokenizer.for_items(true).for_items(fields.value("items", false));
+    tokenizer.items_as_given_ = fields.value("items_as_given", false);
     if (tokenizer.end_ != end) throw Error(fmt::format("the vocabulary is damaged: token {} cannot be its end", end));
   }
   return tokenizer;
@@ -170,6 +172,7 @@ Tokenizer Tokenizer::for_items(bool items) const {
       result.end_ = size();
     }
   }
+  if (!is_for_items_) result.items_as_given_ = pairs_ && !pairs_->vocabulary().files.empty();
   result.is_for_items_ = items;
   return result;
 }
@@ -228,7 +231,7 @@ bool Tokenizer::is_end(int64_t id) const {
 
 std::optional<int64_t> Tokenizer::start_of_text() const {
   if (pairs_ && pairs_->vocabulary().first) return pairs_->vocabulary().first;
-  return is_for_items_ ? end_ : std::nullopt;
+  return is_for_items_ && !items_as_given_ ? end_ : std::nullopt;
 }
 
 const BpeVocabulary* Tokenizer::bpe_vocabulary() const { return pairs_ ? &pairs_->vocabulary() : nullptr; }
