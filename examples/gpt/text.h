@@ -29,6 +29,8 @@ struct TextOptions {
   std::string encoding_name{};  ///< as in "shift_jis"
   /// What --items takes, as in "lines". The text is then its items alone, without what stands between them.
   std::string items = "none";
+  /// The files of the validation text. Inside a folder they are skipped, and so are their links and copies.
+  std::vector<std::filesystem::path> held_out{};
 };
 
 /// Something inside a folder that was left out.

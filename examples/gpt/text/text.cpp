@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <fstream>
 #include <optional>
+#include <set>
 
 #include "decoder.h"
 #include "encoding.h"
@@ -83,6 +84,43 @@ void list_folder(const fs::path& folder, const fs::path& exclude, std::vector<Ca
     }
   }
 }
+
+/// Knows files by their bytes, whatever their names. It reads one only when another has the same size.
+class FileSet {
+ public:
+  explicit FileSet(const std::vector<fs::path>& paths) {
+    for (const fs::path& path : paths) {
+      std::error_code not_regular;
+      const uintmax_t bytes = file_size(path, not_regular);
+      if (!not_regular) by_size_[bytes].unread.push_back(path);
+    }
+  }
+
+  bool contains(const fs::path& path, uintmax_t bytes) {
+    const auto found = by_size_.find(bytes);
+    if (found == by_size_.end()) return false;
+    auto& [unread, hashes] = found->second;
+    for (; !unread.empty(); unread.pop_back()) hashes.insert(hash_of(unread.back()));
+    return hashes.contains(hash_of(path));
+  }
+
+ private:
+  struct OfOneSize {
+    std::vector<fs::path> unread;
+    std::set<uint64_t> hashes;
+  };
+
+  static uint64_t hash_of(const fs::path& path) {
+    Hash hash;
+    read_pieces(path, [&](std::string_view bytes) {
+      for (const unsigned char byte : bytes) hash.add(byte);
+      return true;
+    });
+    return hash.value;
+  }
+
+  std::map<uintmax_t, OfOneSize> by_size_;
+};
 
 /// What the files may hold together. Two bytes a token then fit in memory.
 class SizeLimit {
@@ -218,10 +256,15 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
 
   // Every file's kind and size is checked before any is read through, so that a refusal comes at once.
   SizeLimit limit(options.max_bytes);
+  FileSet held_out(options.held_out);
   for (const auto& [path, in_folder] : candidates) {
     const auto source = std::make_shared<Source>(Source{.path = path, .items = items});
     std::error_code not_regular;
     const uintmax_t bytes = file_size(path, not_regular);
+    if (in_folder && held_out.contains(path, bytes)) {
+      text.skipped_.push_back({path, "it is validation text"});
+      continue;
+    }
     if (not_regular) source->keep_in_memory(options, limit);
     const std::string binary = source->sniff(options);
     if (!binary.empty() && in_folder) {

@@ -150,6 +150,21 @@ TEST_F(Reading, TakesFoldersInOrderAndNamesWhatItSkips) {
   EXPECT_EQ(skipped, expected);
 }
 
+TEST_F(Reading, SkipsValidationTextInsideAFolder) {
+  const fs::path held = file("notes/held", "held;");
+  file("notes/held~", "held;");
+  file("notes/same size", "kept;");
+  fs::create_symlink(held, folder / "notes/link");
+  // Nothing writes to this pipe, so reading it would never end.
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  const gpt::TextOptions options{.held_out = {folder / "pipe", held}};
+  const Text text = Text::read({folder / "notes"}, options);
+  EXPECT_EQ(content_of(text), "kept;");
+  ASSERT_EQ(text.skipped().size(), 3);
+  for (const gpt::SkippedFile& entry : text.skipped()) EXPECT_EQ(entry.reason, "it is validation text");
+  EXPECT_EQ(content_of(Text::read({held}, options)), "held;");
+}
+
 TEST_F(Reading, TakesAPipe) {
   ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
   const std::jthread writer([&] { write_file(folder / "pipe", "one\r\ntwo"); });
