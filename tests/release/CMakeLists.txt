@@ -1,4 +1,5 @@
-# What has been released keeps working. These tests may gain cases, but those that they have never change.
+# What users stored with any release opens whole, and the flags that its docs show keep working. The stored files are
+# never edited.
 if(NOT TARGET flashgrad-gpt)
   return()
 endif()

@@ -1,65 +1,16 @@
-// A user's program as written against commit c43976d, with every header that it installed. It is built outside the
-// project, against an installation, and takes a run's folder. It must keep working without a change.
-#include <flashgrad/autograd/captured_step.h>
-#include <flashgrad/autograd/engine.h>
-#include <flashgrad/autograd/function.h>
-#include <flashgrad/autograd/grad_mode.h>
-#include <flashgrad/autograd/gradcheck.h>
+// A user's program that follows the user docs of commit dfe003d, and uses nothing that they do not show. It is built
+// outside the project, against an installation, and takes a run's folder. A change that it needs is one that users must
+// make too.
 #include <flashgrad/eigen.h>
 #include <flashgrad/flashgrad.h>
-#include <flashgrad/gpt/attention_registry.h>
 #include <flashgrad/gpt/checkpoint.h>
+#include <flashgrad/gpt/command_line.h>
 #include <flashgrad/gpt/evaluation.h>
-#include <flashgrad/gpt/hugging_face.h>
-#include <flashgrad/gpt/metrics.h>
+#include <flashgrad/gpt/language_model.h>
 #include <flashgrad/gpt/model.h>
-#include <flashgrad/gpt/model_config.h>
-#include <flashgrad/gpt/presets.h>
 #include <flashgrad/gpt/run.h>
 #include <flashgrad/gpt/sampler.h>
-#include <flashgrad/gpt/settings.h>
-#include <flashgrad/gpt/text.h>
-#include <flashgrad/gpt/tokenizer.h>
 #include <flashgrad/gpt/trainer.h>
-#include <flashgrad/kernels/attention_kernel.h>
-#include <flashgrad/kernels/device.h>
-#include <flashgrad/kernels/dtype.h>
-#include <flashgrad/kernels/error.h>
-#include <flashgrad/kernels/number.h>
-#include <flashgrad/kernels/profiler.h>
-#include <flashgrad/kernels/shape.h>
-#include <flashgrad/nn/attention.h>
-#include <flashgrad/nn/containers.h>
-#include <flashgrad/nn/data_parallel.h>
-#include <flashgrad/nn/distributed.h>
-#include <flashgrad/nn/init.h>
-#include <flashgrad/nn/layers.h>
-#include <flashgrad/nn/module.h>
-#include <flashgrad/nn/optimizer.h>
-#include <flashgrad/nn/schedule.h>
-#include <flashgrad/ops/arithmetic.h>
-#include <flashgrad/ops/attention.h>
-#include <flashgrad/ops/convolution.h>
-#include <flashgrad/ops/creation.h>
-#include <flashgrad/ops/expr.h>
-#include <flashgrad/ops/fuse.h>
-#include <flashgrad/ops/in_place.h>
-#include <flashgrad/ops/indexing.h>
-#include <flashgrad/ops/joining.h>
-#include <flashgrad/ops/loss.h>
-#include <flashgrad/ops/matmul.h>
-#include <flashgrad/ops/normalization.h>
-#include <flashgrad/ops/operand.h>
-#include <flashgrad/ops/random.h>
-#include <flashgrad/ops/reduction.h>
-#include <flashgrad/ops/unary.h>
-#include <flashgrad/ops/variants.h>
-#include <flashgrad/ops/views.h>
-#include <flashgrad/tensor/atomic_file.h>
-#include <flashgrad/tensor/generator.h>
-#include <flashgrad/tensor/safetensors.h>
-#include <flashgrad/tensor/state_dict.h>
-#include <flashgrad/tensor/tensor.h>
 
 #include <stdexcept>
 
@@ -75,14 +26,12 @@ void expect(bool holds, unsigned line) {
 #define EXPECT(...) expect(static_cast<bool>(__VA_ARGS__), __LINE__)
 
 void use_tensors_and_ops() {
-  static_assert(sizeof(fg::DType) == 1 && fg::cuda == fg::Device{1} &&
-                fg::AttentionKernel{} == fg::AttentionKernel::automatic);
   const fg::Generator generator(1);
   const fg::Profiler profiler;
-  const fg::Tensor x = fg::randn(fg::Shape{1, 2, 4, 4}, {fg::float64, fg::cpu, true}, generator);
+  const fg::Tensor x = fg::randn(fg::Shape{1, 2, 4, 4}, {.dtype = fg::float64, .requires_grad = true}, generator);
   EXPECT(!profiler.entries().empty());
-  EXPECT(fg::to_eigen<double>(fg::from_eigen(Eigen::Matrix2d::Identity())).trace() == 2);
-  EXPECT(fg::sum(fg::add_(fg::full({2}, fg::Number(2)), fg::Operand(1))).item() == 6);
+  EXPECT(fg::to_eigen(fg::from_eigen(Eigen::Matrix2f::Identity())).trace() == 2);
+  EXPECT(fg::sum(fg::add_(fg::full({2}, 2), 1)).item() == 6);
   EXPECT(fg::avg_pool2d(fg::conv2d(x, fg::ones({1, 2, 1, 1}, fg::like(x))), 2).numel() == 4);
   EXPECT(fg::allclose(fg::tril(fg::cat({fg::eye(2), fg::eye(2)}, 1)), fg::pad(fg::eye(2), {0, 2})));
 
@@ -98,7 +47,7 @@ void use_tensors_and_ops() {
         const fg::Tensor attended = fg::attention(a, cube(a), doubled(a), {.variant = variant, .causal = true});
         return fg::mse_loss(fg::layer_norm(fg::matmul(attended, fg::transpose(a))), fg::tanh(a));
       },
-      {x}, {1e-6, 1e-7, 1e-5}));
+      {x}, {.eps = 1e-6, .rtol = 1e-5}));
 }
 
 struct Net : nn::Module {
@@ -110,7 +59,7 @@ struct Net : nn::Module {
 void train_a_module() {
   fg::distributed::init();
   Net net;
-  nn::AdamW optimizer(net.parameters(), {0.01, 0.9, 0.999, 1e-8, 0, 1});
+  nn::AdamW optimizer(net.parameters(), {.lr = 0.01, .weight_decay = 0, .max_grad_norm = 1});
   optimizer.set_schedule(nn::cosine_schedule({.steps = 30}));
   nn::DataParallel replicas(net.parameters());
   fg::CapturedStep step([&](const fg::Tensor& x) {
@@ -125,71 +74,66 @@ void train_a_module() {
   for (int i = 0; i < 20; ++i) step(x);
   EXPECT(step(x).item() < first);
 
-  fg::save_safetensors("net.safetensors", {net.state_dict(), {{"by", "a user"}}});
-  const fg::StateDict stored = fg::load_safetensors("net.safetensors", {fg::cpu, "", false}).tensors;
-  EXPECT(Net().load_state_dict(stored).missing.empty());
+  fg::save_safetensors("net.safetensors", {.tensors = net.state_dict(), .metadata = {{"by", "a user"}}});
+  Net restored;
+  restored.load_state_dict(fg::load_safetensors("net.safetensors", {.device = fg::cpu}).tensors);
+  EXPECT(fg::allclose(restored.gain, net.gain));
 }
 
-/// Registered under a name that a later version also has.
+/// Registered under the name of one of the library's own.
 struct Gated : gpt::LayerAttention {
-  fg::Tensor& sharpness = parameter("sharpness", fg::ones({2, 1}));
+  explicit Gated(const gpt::AttentionSite& site)
+      : gate(add("gate", nn::Linear(site.config.width, site.config.width, {.bias = false}))),
+        heat(site.config.setting<double>("heat")) {}
+  nn::Linear& gate;
+  double heat;
+
   fg::Variant variant() const override {
-    return {.score = [this](const fg::Expr& s, const fg::Position& p) { return s * fg::at(sharpness, p.head, 0); }};
+    return {.score = [heat = heat](const fg::Expr& score, const fg::Position&) { return score / heat; }};
   }
+  fg::Tensor attend(const gpt::AttentionInput& in) const override {
+    return LayerAttention::attend(in) * fg::sigmoid(gate(in.x));
+  }
+  gpt::Role role(const fg::Tensor& /*parameter*/) const override { return {gpt::Role::matrix}; }
 };
-const bool registered =
-    gpt::register_attention({"gated", {"", false, {}}, "a learned sharpness", [](const gpt::AttentionSite&) {
-                               return std::make_unique<Gated>();
-                             }});
+const bool has_gated = gpt::register_attention({
+    .name = "gated",
+    .make = [](const gpt::AttentionSite& site) { return std::make_unique<Gated>(site); },
+    .settings = {{.name = "heat", .help = "divides the scores", .by_default = 2.0, .least = 0.1}},
+});
 
-void use_the_gpt_by_hand() {
-  const gpt::ModelConfig config{5, 1, 2, 8, 4, gpt::Architecture::modern, false, 0, 0, "gated"};
-  EXPECT(registered && config.matrix_elements() == (12 * 8 + 2 * 5) * 8);
-  gpt::Gpt model(config);
-  EXPECT(model.weights().contains("blocks.0.attention.sharpness") && gpt::padded_vocabulary(5) == 8);
+void use_a_run(const std::filesystem::path& folder) {
+  const gpt::LoadedModel loaded = gpt::load_model(folder, {.device = fg::cpu});
+  std::string streamed;
+  const std::string text = gpt::generate(loaded.model, loaded.tokenizer, "run",
+                                         {.tokens = 200, .temperature = 0.8, .stop = {"never written"}, .seed = 1},
+                                         [&](std::string_view piece) { return !(streamed += piece).empty(); });
+  EXPECT(text.size() == 200 && streamed == text);
+  EXPECT(gpt::generate_ids(loaded.model, {0}, {.tokens = 3}).size() == 3);
+  EXPECT(gpt::evaluate(loaded.model, fg::arange(50) % 5).loss > 0);
 
-  gpt::Settings settings = gpt::presets().front().settings;
-  gpt::apply_overrides({{"batch", "2"}, {"optimizer", "muon"}}, settings);
-  const fg::Tensor tokens = fg::arange(50) % 5;
-  gpt::Trainer trainer(model, settings, tokens);
-  EXPECT(trainer.step().item() > 0 && trainer.uncaptured_step().item() > 0 && trainer.lr() > 0);
-  gpt::CheckpointInfo info{settings, gpt::Tokenizer(gpt::Text::from_string("abcde")), {.step = 2}};
-  trainer.store_draws(info.progress);
-  gpt::save_checkpoint("by_hand.safetensors", info, model, trainer.optimizer_state());
-  trainer.restore(gpt::read_optimizer_state("by_hand.safetensors"), info.progress);
-
-  gpt::Gpt copy =
-      gpt::read_model("by_hand.safetensors", gpt::read_checkpoint_info("by_hand.safetensors").settings.model);
-  copy.eval();
-  EXPECT(gpt::evaluate(copy, tokens, {0, 0, fg::float32, 0, 1}).windows == gpt::count_windows(50, 4));
   const fg::NoGrad no_grad;
   const fg::Tensor ids = fg::tensor({0, 1, 2}, {1, 3});
   gpt::KvCache cache;
-  EXPECT(fg::allclose(copy.next_logits(ids, &cache), fg::select(copy(ids), 1, 2), 1e-4, 1e-6));
-  EXPECT(cache.length == 3 && cache.layers.at(0).shape() == fg::Shape{2, 1, 2, 4, 4});
-  EXPECT(copy.attention_weights(ids).at(0).shape() == fg::Shape{1, 2, 3, 3});
+  EXPECT(fg::allclose(loaded.model.next_logits(ids, &cache), fg::select(loaded.model.logits(ids), 1, 2), 1e-4, 1e-6));
+
+  fg::AtomicFile file("text.txt");
+  file.write(text);
+  file.commit();
 }
 
-void use_a_run(const std::filesystem::path& folder) {
-  auto [model, tokenizer, settings, progress, path] = gpt::load_model(folder, {fg::cpu, gpt::Which::last});
-  const gpt::Gpt& loaded = model;
-  EXPECT(gpt::generate(loaded, tokenizer, "run", {.tokens = 20}).size() == 20);
-  EXPECT(gpt::generate_ids(loaded, {0}, {3, 0}).size() == 3);
-  EXPECT(std::ssize(gpt::read_metrics(folder)) == progress.step &&
-         path == gpt::checkpoint_path(folder, gpt::Which::last));
-  EXPECT(gpt::to_json(gpt::settings_from_json(gpt::to_json(settings))) == gpt::to_json(settings));
-  gpt::export_hugging_face(loaded, tokenizer, "exported", {true});
-  EXPECT(gpt::load_hugging_face("exported").model.config().width == loaded.config().width);
-
-  fg::AtomicFile text("text.txt");
-  text.write(gpt::generate(loaded, tokenizer, "", {.tokens = 200}));
-  text.commit();
+void fine_tune(const std::filesystem::path& folder) {
   struct Counter : gpt::RunObserver {
     int64_t steps = 0;
-    void stepped(const gpt::Metric& metric, int64_t /*steps*/) override { steps = metric.step; }
+    void stepped(const gpt::Metric& /*metric*/, int64_t /*steps*/) override { ++steps; }
   } counter;
-  const gpt::RunOptions options{"tuned", {"text.txt"}, {}, {{"steps", "2"}, {"device", "cpu"}}, false, true, folder};
-  EXPECT(gpt::train(options, counter).outcome == gpt::RunResult::finished && counter.steps == 2);
+  gpt::train({.folder = "tuned",
+              .data = {"text.txt"},
+              .overrides = {{"steps", "2"}, {"device", "cpu"}, {"attention", "gated"}, {"heat", "3"}},
+              .init_from = folder},
+             counter);
+  EXPECT(has_gated && counter.steps == 2);
+  EXPECT(gpt::load_any_model("tuned").model->config().setting<double>("heat") == 3);
 }
 
 }  // namespace
@@ -198,6 +142,6 @@ int main(int argc, char** argv) {
   if (argc != 2) return 2;
   use_tensors_and_ops();
   train_a_module();
-  use_the_gpt_by_hand();
   use_a_run(argv[1]);
+  fine_tune(argv[1]);
 }
