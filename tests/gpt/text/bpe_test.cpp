@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "small_models.h"
 #include "small_runs.h"
 
 namespace flashgrad::test {
@@ -10,7 +11,7 @@ namespace {
 
 using gpt::detail::train_bpe;
 
-/// Counts all pairs afresh for each merge, in one long word.
+/// Counts all pairs afresh for each merge. The words stand on lines of their own.
 std::vector<std::string> plain_merges(const std::string& word, size_t size) {
   std::vector<std::string> tokens;
   tokens.reserve(size);
@@ -19,7 +20,9 @@ std::vector<std::string> plain_merges(const std::string& word, size_t size) {
   std::vector<std::string> merges;
   while (tokens.size() < size) {
     std::map<std::pair<int64_t, int64_t>, int> counts;
-    for (size_t i = 1; i < ids.size(); ++i) ++counts[{ids[i - 1], ids[i]}];
+    for (size_t i = 1; i < ids.size(); ++i) {
+      if (ids[i - 1] != '\n' && ids[i] != '\n') ++counts[{ids[i - 1], ids[i]}];
+    }
     const auto best = std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; });
     if (best == counts.end() || best->second < 2) break;
     const auto [left, right] = best->first;
@@ -38,8 +41,18 @@ TEST(BpeTraining, MergesAsThePlainAlgorithmDoes) {
   for (int trial = 0; trial < 40; ++trial) {
     std::string word(300, 'a');
     for (char& letter : word) letter = "aabc"[random() % (2 + trial % 3)];
+    for (size_t end = 2; trial % 2 == 1 && end < word.size(); end += 2 + random() % 6) word[end] = '\n';
     ASSERT_EQ(train_bpe(gpt::Text::from_string(word), 290).merges, plain_merges(word, 290)) << word;
   }
+}
+
+TEST(BpeTraining, RefusesByNameMoreDifferentWordsThanFit) {
+  std::string numbers;
+  for (int number = 1000; number < 2000; ++number) numbers += " " + std::to_string(number);
+  const int64_t memory = 10'000;
+  EXPECT_TRUE(throws([&] { train_bpe(gpt::Text::from_string(numbers, "numbers.txt"), 300, {}, {}, memory); },
+                     {"--tokenizer", "numbers.txt", "10000 bytes"}));
+  EXPECT_EQ(train_bpe(gpt::Text::from_string(repeated(" 1000", 1000)), 300, {}, {}, memory).tokens.size(), 260);
 }
 
 TEST(BpeTraining, NeverSeesTheValidationPart) {
