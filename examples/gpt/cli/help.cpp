@@ -40,7 +40,8 @@ std::string train_choices() {
   text += "\nItems:\n" + fmt::format(choice, "none", "one long text") + fmt::format(choice, "lines", "each line") +
           fmt::format(choice, "paragraphs", "what lies between blank lines") +
           fmt::format(choice, "files", "each file") +
-          fmt::format(choice, "separator:TEXT", "what lies between occurrences of TEXT") +
+          fmt::format(choice, "separator:TEXT", R"(what lies between occurrences of TEXT, in which \n is a line end)") +
+          fmt::format(choice, "exactly:TEXT", "the same, with every character of TEXT as it is") +
           fmt::format(choice, "jsonl:FIELD", "that string of each line's JSON object");
   text += "\nAttention:\n";
   for (const AttentionKind& kind : attention_kinds()) text += fmt::format(choice, kind.usage(), kind.help);

@@ -1,16 +1,22 @@
 #include "items.h"
 
+#include <flashgrad/kernels/device.h>
 #include <flashgrad/kernels/error.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "escapes.h"
 #include "hash.h"
-#include "json.h"
+#include "json_lines.h"
 #include "utf8.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
 
 constexpr std::u32string_view white_space = U" \t\n\v\f\r";
+/// How many blanks may end a line of a separator. A bound keeps the search linear.
+constexpr size_t most_blanks = 256;
 
 bool is_blank(std::u32string_view text) { return text.find_first_not_of(white_space) == std::u32string_view::npos; }
 
@@ -20,46 +26,103 @@ std::u32string_view without_blank_ends(std::u32string_view text) {
   return text.substr(text.rfind(U'\n', text.find_first_not_of(white_space)) + 1);
 }
 
+/// As a decoded text has them.
+std::u32string with_line_feeds(std::u32string text) {
+  for (size_t at = 0; (at = text.find(U'\r', at)) != std::u32string::npos;) {
+    text.replace(at, text.compare(at, 2, U"\r\n") == 0 ? 2 : 1, U"\n");
+  }
+  return text;
+}
+
 }  // namespace
 
 ItemRule::ItemRule(std::string_view text) {
   const std::pair<std::string_view, Kind> names[] = {
-      {"none", none},   {"lines", lines},          {"paragraphs", paragraphs},
-      {"files", files}, {"separator:", separator}, {"jsonl:", jsonl}};
+      {"none", none},        {"lines", lines}, {"paragraphs", paragraphs}, {"files", files}, {"separator:", separator},
+      {"exactly:", exactly}, {"jsonl:", jsonl}};
   for (const auto& [name, named] : names) {
     if (name.ends_with(':') ? !text.starts_with(name) || text == name : text != name) continue;
     kind = named;
-    argument = text.substr(name.size());
+    text.remove_prefix(name.size());
+    argument = kind == separator ? unescaped(text) : std::string(text);
     if (repair_utf8(argument) != argument) throw Error("--items must be UTF-8");
     return;
   }
   throw Error(fmt::format("--items must be one of {}, not \"{}\"", item_choices, text));
 }
 
-ItemSplitter::ItemSplitter(ItemRule rule, std::string file, bool is_bytes, Visitor visit)
-    : rule_(std::move(rule)), file_(std::move(file)), is_bytes_(is_bytes), visit_(std::move(visit)) {
-  if (rule_.kind == ItemRule::files) return;
-  delimiter_ = rule_.kind == ItemRule::separator ? characters_of(rule_.argument) : U"\n";
-  // With a line end before the file and after it, a separator that is a whole line is also found first and last.
-  if (rule_.kind == ItemRule::separator && delimiter_.starts_with(U'\n')) pending_ = U"\n";
+std::string with_exact_separator(const std::string& items) {
+  // The two rules differ only in line ends and escapes.
+  const bool may_differ = items.starts_with("separator:") && items.find_first_of("\n\r\\") != std::string::npos;
+  return may_differ ? "exactly" + items.substr(items.find(':')) : items;
+}
+
+int64_t longest_item_allowed() { return device_info(Device::cpu).memory_bytes / 32; }
+
+void refuse_long_item(const std::string& what, int64_t longest) {
+  throw Error(
+      fmt::format("{} is too long for one item: the limit is {}, a 32nd of the memory at hand. Cut it with another "
+                  "--items, or read it as one text with --items none",
+                  what, longest));
+}
+
+ItemSplitter::ItemSplitter(ItemRule rule, std::string file, bool is_bytes, Visitor visit, int64_t longest)
+    : rule_(std::move(rule)), file_(std::move(file)), is_bytes_(is_bytes), visit_(std::move(visit)), longest_(longest) {
+  margin_ = U"\n";
+  if (rule_.kind == ItemRule::separator) {
+    const std::u32string given = characters_of(rule_.argument);
+    const std::u32string delimiter = is_bytes_ ? given : with_line_feeds(given);
+    head_ = delimiter.substr(0, delimiter.find(U'\n', 1));
+    tail_ = delimiter.substr(head_.size());
+    margin_.assign(std::ranges::count(delimiter, U'\n'), U'\n');
+    pending_ = margin_;
+  } else if (rule_.kind == ItemRule::exactly) {
+    head_ = characters_of(rule_.argument);
+    if (head_.starts_with(U'\n')) pending_ = margin_;
+  } else if (rule_.kind != ItemRule::files) {
+    head_ = U"\n";
+  }
 }
 
 void ItemSplitter::add(std::u32string_view piece) {
-  size_t searched = pending_.size() - std::min(pending_.size(), delimiter_.size());
   pending_ += piece;
-  if (delimiter_.empty()) return;
-  size_t start = 0;
-  for (size_t found = 0; (found = pending_.find(delimiter_, searched)) != std::u32string::npos;) {
-    take(std::u32string_view(pending_).substr(start, found - start));
-    searched = start = found + delimiter_.size();
-  }
-  pending_.erase(0, start);
+  split(head_.size() + tail_.size() * (1 + most_blanks));
+  if (std::ssize(pending_) + std::ssize(paragraph_) > longest_) refuse_long_item("a passage of " + file_, longest_);
 }
 
 void ItemSplitter::finish() {
-  add(U"\n");
+  pending_ += margin_;
+  split(0);
   take(pending_);
   end_paragraph();
+}
+
+void ItemSplitter::split(size_t unsettled) {
+  if (head_.empty()) return;
+  const size_t settled = pending_.size() - std::min(pending_.size(), unsettled);
+  size_t start = 0;
+  for (size_t found = 0; (found = pending_.find(head_, searched_)) < settled;) {
+    searched_ = found + 1;
+    const size_t next = after_tail(found + head_.size());
+    if (next == std::u32string::npos) continue;
+    take(std::u32string_view(pending_).substr(start, found - start));
+    searched_ = start = next;
+  }
+  searched_ = std::max(searched_, settled) - start;
+  pending_.erase(0, start);
+}
+
+size_t ItemSplitter::after_tail(size_t at) const {
+  // The line ends that close a separator are left to the next chunk, since they may also open the next separator.
+  size_t next = at;
+  for (const char32_t wanted : tail_) {
+    const std::u32string_view ahead = std::u32string_view(pending_).substr(at, 1 + most_blanks);
+    const size_t blanks = wanted == U'\n' ? ahead.find_first_not_of(U" \t\r") : 0;
+    if (blanks >= ahead.size() || ahead[blanks] != wanted) return std::u32string::npos;
+    at += blanks + 1;
+    if (wanted != U'\n') next = at;
+  }
+  return next;
 }
 
 void ItemSplitter::take(std::u32string_view chunk) {
@@ -79,29 +142,10 @@ void ItemSplitter::end_paragraph() {
   paragraph_.clear();
 }
 
-std::u32string ItemSplitter::field_of(std::u32string_view line) const {
-  const auto refusal = [&](const std::string& reason) {
-    return Error(fmt::format("{}: line {} {}", file_, chunks_, reason));
-  };
-  nlohmann::json json;
-  try {
-    json = parse_json(bytes_of(line, is_bytes_));
-  } catch (const nlohmann::json::parse_error& error) {
-    throw refusal(fmt::format("is not JSON, from its byte {} on. Each line must be one whole object", error.byte));
-  } catch (const std::exception& error) {
-    throw refusal(fmt::format("is refused: {:.200}", error.what()));
-  }
-  if (!json.is_object()) throw refusal(fmt::format("is a JSON {}, not an object", json.type_name()));
-  const auto field = json.find(rule_.argument);
-  if (field == json.end()) {
-    std::string names;
-    for (const auto& [name, value] : json.items())
-      names += fmt::format("{}\"{}\"", names.empty() ? "; it has " : ", ", name);
-    throw refusal(fmt::format("lacks the field \"{}\"{}", rule_.argument, repair_utf8(names.substr(0, 200))));
-  }
-  if (!field->is_string())
-    throw refusal(fmt::format("has a JSON {} in \"{}\", not a string", field->type_name(), rule_.argument));
-  return characters_of(field->get_ref<const std::string&>());
+std::u32string ItemSplitter::field_of(std::u32string_view line) const try {
+  return characters_of(json_field(bytes_of(line, is_bytes_), rule_.argument));
+} catch (const Error& error) {
+  throw Error(fmt::format("{}: line {} {}", file_, chunks_, error.what()));
 }
 
 std::u32string ItemSplitter::characters_of(std::string_view bytes) const {

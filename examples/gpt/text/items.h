@@ -8,30 +8,42 @@
 
 namespace flashgrad::gpt::detail {
 
-inline constexpr const char* item_choices = "none|lines|paragraphs|files|separator:TEXT|jsonl:FIELD";
+inline constexpr const char* item_choices = "none|lines|paragraphs|files|separator:TEXT|exactly:TEXT|jsonl:FIELD";
 
 struct ItemRule {
-  enum Kind : unsigned char { none, lines, paragraphs, files, separator, jsonl };
+  enum Kind : unsigned char { none, lines, paragraphs, files, separator, exactly, jsonl };
 
   ItemRule() = default;
   /// From what --items takes. Throws with the choices.
   explicit ItemRule(std::string_view text);
 
   Kind kind = none;
-  std::string argument;
+  std::string argument;  ///< a separator's has its escapes read
 };
+
+/// The --items that cuts a text as `items` did up to commit dfe003d, when every separator was taken exactly.
+std::string with_exact_separator(const std::string& items);
+
+/// In characters. An item is held whole while it is encoded, so the limit is a share of the memory.
+int64_t longest_item_allowed();
+/// Throws that `what`, as in "book.txt", is too long to be an item.
+[[noreturn]] void refuse_long_item(const std::string& what, int64_t longest);
 
 /// Takes one file in pieces that may end anywhere, and hands over its items, none of them blank.
 class ItemSplitter {
  public:
   using Visitor = std::function<void(std::u32string_view)>;
 
-  ItemSplitter(ItemRule rule, std::string file, bool is_bytes, Visitor visit);
+  ItemSplitter(ItemRule rule, std::string file, bool is_bytes, Visitor visit, int64_t longest = longest_item_allowed());
 
   void add(std::u32string_view piece);
   void finish();
 
  private:
+  /// Takes the chunks whose delimiter starts before the last `unsettled` characters.
+  void split(size_t unsettled);
+  /// Where the next chunk starts if `tail_` stands at `at`, and otherwise npos.
+  size_t after_tail(size_t at) const;
   void take(std::u32string_view chunk);
   void end_paragraph();
   std::u32string field_of(std::u32string_view line) const;
@@ -41,8 +53,13 @@ class ItemSplitter {
   std::string file_;
   bool is_bytes_;
   Visitor visit_;
-  std::u32string delimiter_;  ///< between chunks; empty if the file is one
+  int64_t longest_;
+  // The delimiter between chunks, in two parts. Both are empty if the file is one chunk.
+  std::u32string head_;
+  std::u32string tail_;    ///< blanks may stand before its line ends
+  std::u32string margin_;  ///< line ends around the file, so that a separator's line is also found first and last
   std::u32string pending_;
+  size_t searched_ = 0;  ///< of `pending_`
   std::u32string paragraph_;
   int64_t chunks_ = 0;
 };

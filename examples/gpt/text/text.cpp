@@ -9,6 +9,7 @@
 #include <fstream>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "decoder.h"
 #include "encoding.h"
@@ -144,6 +145,21 @@ class SizeLimit {
   uintmax_t total_ = 0;
 };
 
+/// What a model would learn beside the text if the file's name tells of a format that `items` does not read, or null.
+const char* unread_format(const fs::path& path, const detail::ItemRule& items) {
+  std::string extension = path.extension();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (items.kind == detail::ItemRule::jsonl) return nullptr;
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") {
+    return "its braces and escapes; --items jsonl:FIELD takes one field of each line";
+  }
+  if (extension == ".csv" || extension == ".tsv") {
+    return "its header, its quotes and every column; to learn one column, save it alone for --items lines, or as JSON "
+           "lines for --items jsonl:FIELD";
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 /// One file, or content in memory that stands for one.
@@ -156,6 +172,7 @@ struct Text::Source {
   int64_t size = 0;
   Hash hash;
   detail::ItemRule items;
+  int64_t item_count = 0;
 
   bool has_items() const { return items.kind != detail::ItemRule::none; }
 
@@ -257,6 +274,7 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
   // Every file's kind and size is checked before any is read through, so that a refusal comes at once.
   SizeLimit limit(options.max_bytes);
   FileSet held_out(options.held_out);
+  const int64_t longest_item = detail::longest_item_allowed();
   for (const auto& [path, in_folder] : candidates) {
     const auto source = std::make_shared<Source>(Source{.path = path, .items = items});
     std::error_code not_regular;
@@ -276,6 +294,9 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
                               path.string(), binary));
     }
     if (!not_regular) limit.add(path, bytes);
+    if (!not_regular && items.kind == detail::ItemRule::files && std::cmp_greater(bytes, longest_item)) {
+      detail::refuse_long_item(fmt::format("{}, with its {} bytes,", path.string(), bytes), longest_item);
+    }
     text.sources_.push_back(source);
   }
   if (text.sources_.empty()) {
@@ -323,13 +344,14 @@ void Text::scan() {
       if (source->has_items()) {
         of_all.add(item_end);
         of_file.add(item_end);
-        ++item_count_;
+        ++source->item_count;
       }
       whole = of_all;
       source->hash = of_file;
       source->size += static_cast<int64_t>(piece.size());
     });
     size_ += source->size;
+    item_count_ += source->item_count;
   }
   for (char32_t character = 0; character < counts.size(); ++character) {
     if (counts[character] > 0) counts_[character] = counts[character];
@@ -350,13 +372,18 @@ std::vector<std::string> Text::notices() const {
   for (const auto& source : sources_) {
     if (!source->doubt.empty()) lines.push_back(source->doubt);
   }
-  const auto jsonl = std::ranges::find_if(sources_, [](const auto& source) {
-    return !source->has_items() && (source->path.extension() == ".jsonl" || source->path.extension() == ".ndjson");
-  });
-  if (jsonl != sources_.end()) {
-    lines.push_back(
-        (*jsonl)->path.string() +
-        " is read as plain text, with its braces and escapes; --items jsonl:FIELD takes one field of each line");
+  std::set<std::string_view> formats;
+  for (const auto& source : sources_) {
+    const char* format = unread_format(source->path, source->items);
+    if (format == nullptr || !formats.insert(format).second) continue;
+    lines.push_back(source->path.string() + " is read as plain text, with " + format);
+  }
+  const auto is_uncut = [](const auto& source) {
+    return source->items.kind == detail::ItemRule::separator && source->item_count <= 1;
+  };
+  if (std::ranges::all_of(sources_, is_uncut)) {
+    lines.push_back("the separator cuts no file of " + name_ +
+                    R"(, so each is one item. In a separator, \n is a line end and \\ a backslash)");
   }
   return lines;
 }
