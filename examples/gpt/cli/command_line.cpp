@@ -2,8 +2,11 @@
 #include "../command_line.h"
 
 #include <CLI/CLI.hpp>
+#include <map>
+#include <set>
 #include <sstream>
 
+#include "../text/escapes.h"
 #include "../text/parse.h"
 #include "../train/own_settings.h"
 #include "commands.h"
@@ -14,6 +17,26 @@ namespace flashgrad::gpt::cli {
 namespace {
 
 constexpr int usage_status = 2;
+
+/// CLI11 reads "[a,b]" as a list, "++" as the end of a command, and "--flag=" as waiting for the next argument. So such
+/// an argument gets a mark at its end that none can have, and the option that takes it drops the mark.
+constexpr char literal_mark = '\0';
+
+std::string marked(const std::string& argument) {
+  const bool is_special = argument.ends_with(']') || argument.ends_with('=') || argument == "++";
+  return is_special ? argument + literal_mark : argument;
+}
+
+std::string unmarked(std::string value) {
+  if (value.ends_with(literal_mark)) value.pop_back();
+  return value;
+}
+
+/// The error for a value that a flag without arguments cannot take, or nothing.
+std::string unless_boolean(const std::string& value) {
+  const std::set<std::string> known = {"true", "false", "yes", "no", "on", "off", "1", "0"};
+  return known.contains(CLI::detail::to_lower(value)) ? "" : "must be true or false, not \"" + value + "\"";
+}
 
 CLI::Option* add_path(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& help) {
   return app.add_option_function<std::string>(
@@ -104,7 +127,9 @@ void add_sample(CLI::App& app, SampleCommand& command) {
   add_whole<int64_t>(app, "--top-k", command.top_k, "Draw among the K likeliest tokens [default: 0, for all]");
   app.add_option("--top-p", command.top_p, "Draw among the fewest tokens with this total probability")
       ->capture_default_str();
-  app.add_option("--stop", command.stop, "End just before this text; may be repeated")->allow_extra_args(false);
+  app.add_option("--stop", command.stop, R"(End just before this text, in which \n is a line end; may be repeated)")
+      ->allow_extra_args(false)
+      ->transform([](const std::string& text) { return detail::unescaped(text); });
   add_whole<int64_t>(app, "--samples", command.samples, "How many texts or items to write [default: 1]");
   add_whole<uint64_t>(app, "--seed", command.seed, "Makes the text repeatable [default: a new seed each time]");
   app.add_flag("--no-cache", command.no_cache, "Read the whole window again for each token");
@@ -172,32 +197,70 @@ bool is_for(const CLI::App& app, const ConfigEntry& entry) {
   throw Error(entry.place + ": [" + entry.section + "] is not a command; the sections are" + sections);
 }
 
-/// Takes from a file of `flag = value` lines what the command line has left out.
-void apply_config(CLI::App& app, const std::string& file) {
-  const auto given = [&](const std::string& flag) {
-    const CLI::Option* option = app.get_option_no_throw(flag);
-    return option != nullptr && option->count() > 0;
-  };
-  const bool length_given = given("--steps") || given("--minutes");
-  for (const ConfigEntry& entry : read_config(file)) {
-    if (!entry.section.empty() && !is_for(app, entry)) continue;
+/// Where a file sets each flag, as in "run.toml, line 3".
+using ConfigPlaces = std::map<std::string, std::string>;
+
+/// The lines that are for this command: those of its section or those at the top, by their flags.
+std::map<std::string, ConfigEntry> lines_for(const CLI::App& app, const std::vector<ConfigEntry>& entries,
+                                             bool in_section) {
+  std::map<std::string, ConfigEntry> lines;
+  for (const ConfigEntry& entry : entries) {
+    if (in_section ? entry.section.empty() || !is_for(app, entry) : !entry.section.empty()) continue;
     std::string flag = "--" + entry.key;
     std::replace(flag.begin(), flag.end(), '_', '-');
-    CLI::Option* option = app.get_option_no_throw(flag);
-    if (option == nullptr || flag == "--config" || flag == "--help") {
+    if (app.get_option_no_throw(flag) == nullptr || flag == "--config" || flag == "--help") {
       throw Error(entry.place + ": \"" + entry.key + "\" is not a flag of " + app.get_name() +
                   "; lines look like: steps = 100");
     }
-    if (given(flag) || (length_given && (flag == "--steps" || flag == "--minutes")) || entry.values.empty()) continue;
-    const bool takes_several = option->get_items_expected_max() > 1;
-    if (entry.values.size() > 1 && !takes_several) throw Error(entry.place + ": " + entry.key + " takes one value");
-    try {
-      option->add_result(entry.is_bare && takes_several ? CLI::detail::split_up(entry.values[0]) : entry.values)
-          ->run_callback();
-    } catch (const std::runtime_error& error) {
-      throw Error(entry.place + ": " + error.what());
+    const auto [other, is_new] = lines.emplace(flag, entry);
+    if (!is_new) throw Error(entry.place + ": " + flag + " is also set by " + other->second.place);
+  }
+  return lines;
+}
+
+void set_option(CLI::Option& option, const ConfigEntry& entry) {
+  const bool takes_several = option.get_items_expected_max() > 1;
+  if (entry.values.size() > 1 && !takes_several) throw Error(entry.place + ": " + entry.key + " takes one value");
+  if (entry.values.empty()) return;
+  try {
+    for (const std::string& value :
+         entry.is_bare&& takes_several ? CLI::detail::split_up(entry.values[0]) : entry.values) {
+      option.add_result(value + literal_mark);
+    }
+    option.run_callback();
+  } catch (const std::runtime_error& error) {
+    throw Error(entry.place + ": " + error.what());
+  }
+}
+
+/// Takes from a file of `flag = value` lines what the command line has left out. The section wins over the top.
+ConfigPlaces apply_config(CLI::App& app, const std::string& file) {
+  const std::vector<ConfigEntry> entries = read_config(file);
+  ConfigPlaces places;
+  const auto given = [&](const std::string& flag) {
+    const CLI::Option* option = app.get_option_no_throw(flag);
+    return places.contains(flag) || (option != nullptr && option->count() > 0);
+  };
+  for (const bool in_section : {true, false}) {
+    const bool length_given = given("--steps") || given("--minutes");
+    for (const auto& [flag, entry] : lines_for(app, entries, in_section)) {
+      if (given(flag) || (length_given && (flag == "--steps" || flag == "--minutes"))) continue;
+      set_option(*app.get_option(flag), entry);
+      places[flag] = entry.place;
     }
   }
+  return places;
+}
+
+/// Most values are checked only once the command runs, by an error that starts with their flag.
+template <class Command>
+int run_naming_places(const Command& command, const ConfigPlaces& places) try {
+  return run(command);
+} catch (const Error& error) {
+  const std::string message = error.what();
+  const auto place = places.find(message.substr(0, message.find_first_of(" :")));
+  if (place == places.end()) throw;
+  throw Error(place->second + ": " + message);
 }
 
 template <class Command>
@@ -208,9 +271,13 @@ void add_command(CLI::App& program, const char* name, const char* summary, void 
   add_flags(*app, *command);
   const CLI::Option* config =
       app->add_option("--config", "A TOML file of lines `flag = value`; the command line wins")->type_name("FILE");
+  for (CLI::Option* option : app->get_options()) {
+    option->transform(unmarked);
+    if (option->get_items_expected_max() == 0) option->check(unless_boolean);
+  }
   app->callback([app, command, config, &status] {
-    if (config->count() > 0) apply_config(*app, config->as<std::string>());
-    status = run(*command);
+    const ConfigPlaces places = config->count() > 0 ? apply_config(*app, config->as<std::string>()) : ConfigPlaces();
+    status = run_naming_places(*command, places);
   });
 }
 
@@ -231,8 +298,10 @@ int run_program(int argc, char** argv) {
   add_command(program, "export", "Write a model for Hugging Face transformers", add_export, status);
   program.footer(examples(
       {"{} train --data book.txt --out runs/book", "{} sample runs/book --prompt \"Once upon\"", "{} train --help"}));
+  std::vector<std::string> last_first;
+  for (int i = argc - 1; i > 0; --i) last_first.push_back(marked(argv[i]));
   try {
-    program.parse(argc, argv);
+    program.parse(last_first);
   } catch (const CLI::ParseError& error) {
     std::ostringstream text;
     if (program.exit(error, text, text) != 0) {

@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t most_config_bytes = 1 << 20;
 constexpr size_t most_bare_values = 256;
+constexpr int most_key_dots = 16;
 
 std::string trimmed(const std::string& text) {
   const size_t first = text.find_first_not_of(" \t");
@@ -41,6 +42,27 @@ std::optional<std::string> with_quotes(const std::string& line) {
   return line.substr(0, equals + 1) + one_line;
 }
 
+/// Whether `text` starts as a key with too many dots does.
+bool starts_deep_key(std::string_view text) {
+  const auto skip_to = [&](size_t at) { text.remove_prefix(std::min(at, text.size())); };
+  for (int dots = 0; dots <= most_key_dots; ++dots) {
+    skip_to(text.find_first_not_of(" \t"));
+    size_t length = 0;
+    if (text.starts_with('"') || text.starts_with('\'')) {
+      for (++length; length < text.size() && text[length] != text[0]; ++length) {
+        if (text[0] == '"' && text[length] == '\\') ++length;
+      }
+      ++length;
+    } else {
+      length = text.find_first_of(" \t\n.,=[{");
+    }
+    skip_to(text.find_first_not_of(" \t", length));
+    if (length == 0 || !text.starts_with('.')) return false;
+    skip_to(1);
+  }
+  return true;
+}
+
 class ConfigReader {
  public:
   explicit ConfigReader(std::string file) : file_(std::move(file)) {
@@ -50,6 +72,7 @@ class ConfigReader {
   }
 
   std::vector<ConfigEntry> entries() {
+    refuse_deep_keys();
     std::vector<ConfigEntry> found;
     for (const toml::table table = parse(); const auto& [key, node] : table) {
       if (!node.is_table()) {
@@ -65,6 +88,18 @@ class ConfigReader {
  private:
   std::string place(const toml::source_region& region) const {
     return fmt::format("{}, line {}", file_, region.begin.line);
+  }
+
+  /// The parser recurses for each dot of a key, with no limit of its own.
+  void refuse_deep_keys() const {
+    for (size_t at = 0, line = 1; at < text_.size(); ++at) {
+      const bool may_start_key = at == 0 || std::string_view("\n[{,").find(text_[at - 1]) != std::string_view::npos;
+      if (may_start_key && starts_deep_key(std::string_view(text_).substr(at))) {
+        throw Error(fmt::format("{}, line {} has a key of over {} dots; lines look like: steps = 100", file_, line,
+                                most_key_dots));
+      }
+      if (text_[at] == '\n') ++line;
+    }
   }
 
   /// Only a line that the parser refuses is mended, so whatever is TOML means what TOML says.
