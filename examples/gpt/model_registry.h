@@ -48,8 +48,10 @@ std::string architecture_choices();
 const ModelKind* find_model_kind(const ModelConfig& config);
 /// Throws unless this program has the architecture, and it can take the configuration's shape.
 void check_architecture(const ModelConfig& config);
-/// Throws unless the model has something to learn, and gives results of the right shapes.
+/// Throws unless the model has something to learn, gives results of the right shapes and does not see the future.
 void try_out(LanguageModel& model);
+/// Whether a trial shows that the two give the same logits from the same seed, in training and in eval mode.
+bool build_same_model(const ModelConfig& config, const ModelConfig& other);
 }  // namespace detail
 
 }  // namespace flashgrad::gpt

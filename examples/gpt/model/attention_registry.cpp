@@ -4,6 +4,7 @@
 
 #include "../text/parse.h"
 #include "registry.h"
+#include "trials.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -76,6 +77,16 @@ std::vector<AttentionKind> attention_kinds() {
 const AttentionKind* detail::find_attention_kind(const std::string& text) {
   const auto found = registry().find(text.substr(0, text.find(':')));
   return found != registry().end() ? &found->second : nullptr;
+}
+
+bool detail::is_tested_attention(const std::string& text) {
+  // With whether each is replaceable, which a program's own of that name is not.
+  static const std::set<std::pair<std::string, bool>> tested = {
+      {"alibi", false},  {"causal", false}, {"relative", false},    {"softcap", false},
+      {"window", false}, {"delta", true},   {"differential", true}, {"forgetting", true},
+      {"gated", true},   {"hybrid", true},  {"sinks", true}};
+  const AttentionKind& kind = kind_of(text);
+  return tested.contains({kind.name, kind.replaceable});
 }
 
 void check_attention_name(const std::string& text) { argument_of(text); }

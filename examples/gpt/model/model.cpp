@@ -90,7 +90,9 @@ Tensor Gpt::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& 
   return linear_cross_entropy(x, output_weight(), targets, options);
 }
 
-bool Gpt::packs_items() const { return detail::attention_keeps_items_apart(config()); }
+bool Gpt::packs_items() const {
+  return detail::is_tested_attention(config().attention) || detail::attention_keeps_items_apart(config(), device());
+}
 
 Tensors Gpt::attention_weights(const Tensor& ids) const {
   const NoGrad no_grad;

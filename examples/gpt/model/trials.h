@@ -1,4 +1,4 @@
-// What is learned of a user's code by running it on a few tokens.
+// What is learned of a user's code by running a copy of it on made-up tokens.
 #pragma once
 
 #include <flashgrad/tensor/generator.h>
@@ -19,8 +19,14 @@ class TrialDraws {
   Generator::State before_ = default_generator().state();
 };
 
-/// Whether every layer's attention gives an item the same alone as packed after another. One that attends with the
-/// options that it is given does; a recurrent one must read the items' positions.
-bool attention_keeps_items_apart(const ModelConfig& config);
+/// Whether this is one of the attentions that our tests put through both trials, so that a run need not.
+bool is_tested_attention(const std::string& text);
+
+/// Throws, naming the model or the attention, if a prediction depends on later tokens.
+void check_no_look_ahead(const ModelConfig& config, Device device);
+
+/// Whether a Gpt's attention gives an item the same alone as anywhere in a packed row. False if the context is too long
+/// to try.
+bool attention_keeps_items_apart(const ModelConfig& config, Device device);
 
 }  // namespace flashgrad::gpt::detail
