@@ -31,6 +31,7 @@ std::optional<std::string> with_quotes(const std::string& line) {
   const bool is_list = value.starts_with('[') && value.ends_with(']');
   if (value.empty() || value.find_first_of("\"'") < (is_list ? value.size() : 1)) return {};
   if (!is_list && (value[0] == '[' || value[0] == '{')) return {};
+  if (value.starts_with("\u00A0")) return {};  // a no-break space, pasted from a page, would hide an opening quote
 
   std::ostringstream quoted;
   toml::array items;

@@ -35,6 +35,7 @@ TEST_F(Config, TakesValuesWithoutQuotes) {
 TEST_F(Config, NamesTheLineOfAMistake) {
   EXPECT_TRUE(mentions(with("tokens = 1\njust words\n").err, {"my.toml, line 2", "steps = 100"}));
   EXPECT_TRUE(mentions(with("tokens = 1\nprompt = \"open\n").err, {"my.toml, line 2"}));
+  EXPECT_TRUE(mentions(with("tokens = 1\nprompt =\u00A0\"the\"\n").err, {"my.toml, line 2"}));
   EXPECT_TRUE(mentions(with("tokens = 1\ntokens = 2\n").err, {"my.toml, line 2"}));
   EXPECT_TRUE(mentions(with("\n[smaple]\ntokens = 1\n").err, {"my.toml, line 2", "[smaple]", "[sample]"}));
   EXPECT_TRUE(mentions(with("tokens = \"many\"").err, {"my.toml, line 1", "many"}));
