@@ -84,7 +84,9 @@ nn::Embedding Parts::make_embedding(int64_t count, int64_t width) const {
 }
 
 void check_gpt_shape(const ModelConfig& m) {
-  if (m.width % m.heads != 0) throw Error(fmt::format("--width {} is not divisible by --heads {}", m.width, m.heads));
+  if (m.head_width == 0 && m.width % m.heads != 0) {
+    throw Error(fmt::format("--width {} is not divisible by --heads {}", m.width, m.heads));
+  }
   if (m.heads % m.key_heads() != 0) {
     throw Error(fmt::format("--heads {} is not divisible by --kv-heads {}", m.heads, m.kv_heads));
   }

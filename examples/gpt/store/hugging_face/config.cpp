@@ -23,11 +23,15 @@ ModelConfig gpt2_from_json(const Json& json) {
   if (activation != "gelu_pytorch_tanh" && activation != "gelu_fast") {  // other names for the same formula
     require_fields(config_file, json, {{"activation_function", "gelu_new"}});
   }
+  // The names that other families use win over GPT-2's own.
+  const auto size = [&](const char* common, const char* own, int64_t otherwise) {
+    return json.value(common, json.value(own, otherwise));
+  };
   return {.vocabulary = json.value("vocab_size", int64_t{50257}),
-          .layers = json.value("n_layer", int64_t{12}),
-          .heads = json.value("n_head", int64_t{12}),
-          .width = json.value("n_embd", int64_t{768}),
-          .context = json.value("n_positions", int64_t{1024}),
+          .layers = size("num_hidden_layers", "n_layer", 12),
+          .heads = size("num_attention_heads", "n_head", 12),
+          .width = size("hidden_size", "n_embd", 768),
+          .context = size("max_position_embeddings", "n_positions", 1024),
           .bias = true,
           .dropout = json.value("resid_pdrop", 0.1),
           .attention_dropout = json.value("attn_pdrop", 0.1),
@@ -90,8 +94,10 @@ ModelConfig rotary_from_json(const Json& json, const std::string& type) {
                                      ? field_or<int64_t>(json, "num_key_value_heads", 0)
                                      : 32,
                      .mlp_width = json.at("intermediate_size")};
-  const auto head_size = field_or<int64_t>(json, "head_dim", type == "qwen3" ? 128 : 0);
-  if (config.heads > 0 && head_size != config.head_size()) config.head_width = head_size;
+  if (config.heads > 0) {
+    const auto head_size = field_or(json, "head_dim", type == "qwen3" ? 128 : config.head_size());
+    if (head_size != config.head_size() || config.width % config.heads != 0) config.head_width = head_size;
+  }
   read_rope(json, config);
   if (type == "nanochat") {
     require_fields(config_file, json, fixed_in_nanochat);
@@ -119,6 +125,7 @@ Json gpt2_to_json(const ModelConfig& config) {
                {"n_head", config.heads},
                {"n_embd", config.width},
                {"n_positions", config.context},
+               {"n_ctx", config.context},  // llama.cpp's converter reads this one
                {"embd_pdrop", config.dropout},
                {"resid_pdrop", config.dropout},
                {"attn_pdrop", config.attention_dropout}};
@@ -167,7 +174,11 @@ ModelConfig config_from_json(const Json& json) {
         fmt::format("in {}, model_type is \"{}\", and flashgrad has only gpt2, llama, qwen2, qwen3 and nanochat",
                     config_file, type));
   }
-  require_fields(config_file, json, {{"quantization_config", nullptr}, {"is_causal", true}});
+  require_fields(config_file, json,
+                 {{"quantization_config", nullptr},
+                  {"is_causal", true},
+                  {"per_layer_config", Json::object()},
+                  {"transformers_weights", nullptr}});
   ModelConfig config = type == "gpt2" ? gpt2_from_json(json) : rotary_from_json(json, type);
   config.check();
   return config;
@@ -198,7 +209,10 @@ std::pair<ModelConfig, Json> config_for_export(ModelConfig config, const Json& o
   if (field_or<std::string>(original, "model_type", "") == "qwen2")
     return {config, rotary_to_json(config, "qwen2", "Qwen2")};
   if (config.biases == "qkv") config.biases = "attention";
-  if (!config.qk_norm) return {config, rotary_to_json(config, "llama", "Llama")};
+  if (!config.qk_norm) {
+    refuse_if(config.width % config.heads != 0, "a Llama whose --heads do not divide its --width, without --qk-norm");
+    return {config, rotary_to_json(config, "llama", "Llama")};
+  }
   refuse_if(config.has_bias("up"), "--qk-norm with --bias or --biases mlp: Qwen 3's perceptrons have none");
   return {config, rotary_to_json(config, "qwen3", "Qwen3")};
 }
