@@ -17,7 +17,8 @@ class TokenEncoder;
 struct BpeVocabulary {
   std::vector<std::string> tokens;  ///< by id
   std::vector<std::string> merges;  ///< two tokens with a space between them, the first to apply first
-  std::vector<std::string> added;   ///< tokens that are found whole in the text, such as <|endoftext|>
+  /// Tokens that are found whole in the text, such as <|endoftext|>. One that `tokens` lacks is an error in a text.
+  std::vector<std::string> added;
 
   /// Regular expressions that each cut the pieces of the one before into words. With none, GPT-2's rule serves.
   std::vector<std::string> splits{};
@@ -30,8 +31,17 @@ struct BpeVocabulary {
   std::optional<int64_t> last{};
   /// The tokens that end a text, the usual one first. With none, any <|endoftext|> does.
   std::vector<int64_t> ends{};
-  /// The files that all this was read from, by name. `export` writes them back, so clear them if you change it.
+  /// The files that all this was read from, by name. `export` writes them back, so clear them if you change it. A
+  /// Tokenizer drops the paths that they hold.
   std::map<std::string, std::string> files{};
+  /// Those of `added` that are found before the others, and before the text is normalised.
+  std::vector<std::string> added_first{};
+  /// The token for a byte that has none. If this is empty, such a byte is dropped.
+  std::string unknown{};
+  bool fuses_unknown = false;  ///< one `unknown` stands for a run of such bytes
+  /// Where the tokens start that were added after the BPE's own. None of them is a byte or a word, however it is
+  /// spelled.
+  std::optional<int64_t> additions_start{};
 };
 
 struct EncodeOptions {

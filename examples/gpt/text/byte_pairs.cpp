@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <queue>
+#include <utility>
 
 #include "utf8.h"
 
@@ -24,8 +25,13 @@ std::string spell_byte(unsigned char byte) {
 
 void BytePairs::Stream::add(std::string_view bytes, bool last, std::vector<int32_t>& ids) {
   words_.add(bytes, last, [&](std::string_view word, bool is_added) {
-    if (is_added) return ids.push_back(pairs_.added_ids_.at(std::string(word)));
-    std::ranges::copy(ids_of(word), std::back_inserter(ids));
+    if (!is_added) {
+      std::ranges::copy(ids_of(word), std::back_inserter(ids));
+    } else if (const std::optional<int64_t> id = pairs_.added_id(std::string(word))) {
+      ids.push_back(static_cast<int32_t>(*id));
+    } else {
+      throw Error(fmt::format("the text holds \"{}\", a token that was added with no row for it in the model", word));
+    }
   });
 }
 
@@ -46,9 +52,14 @@ BytePairs::BytePairs(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabular
     return found->second;
   };
 
+  const int64_t own_tokens = vocabulary_.additions_start.value_or(std::ssize(vocabulary_.tokens));
+  const auto own_id = [&](std::string_view token) {
+    return ids.contains(token) && id_of(token) < own_tokens ? id_of(token) : -1;
+  };
+
   std::unordered_map<char32_t, char> bytes;
   for (int byte = 0; byte < 256; ++byte) {
-    byte_ids_[byte] = ids.contains(spell_byte(byte)) ? id_of(spell_byte(byte)) : -1;
+    byte_ids_[byte] = own_id(spell_byte(byte));
     bytes[next_utf8(spell_byte(byte)).character] = static_cast<char>(byte);
   }
   for (const std::string& spelling : vocabulary_.tokens) {
@@ -68,11 +79,20 @@ BytePairs::BytePairs(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabular
     merges_[pair_key(id_of(left), id_of(right))] = {static_cast<int32_t>(rank), id_of(left + right)};
   }
 
-  for (const std::string& token : vocabulary_.added) {
-    added_ids_[token] = id_of(token);
-    tokens_[id_of(token)] = token;
+  // An added token stands for its own text, unless it is also how a byte or a merge is spelled: "é" is byte 0xE9.
+  std::vector<bool> is_of_bytes(tokens_.size());
+  for (const auto& [pair, merge] : merges_) is_of_bytes[merge.result] = true;
+  for (const int32_t id : byte_ids_) {
+    if (id >= 0) is_of_bytes[id] = true;
   }
-  for (size_t id = 0; vocabulary_.whole_words && id < tokens_.size(); ++id) word_ids_.emplace(tokens_[id], id);
+  for (const std::string& token : vocabulary_.added) {
+    if (!ids.contains(token)) continue;
+    const int32_t id = added_ids_[token] = id_of(token);
+    if (!is_of_bytes[id]) tokens_[id] = token;
+  }
+  if (!vocabulary_.unknown.empty()) unknown_id_ = own_id(vocabulary_.unknown);
+  for (int64_t id = 0; vocabulary_.whole_words && id < std::min(own_tokens, std::ssize(tokens_)); ++id)
+    word_ids_.emplace(tokens_[id], id);
 
   std::vector<int64_t> named = vocabulary_.ends;
   named.insert(named.end(), {vocabulary_.first.value_or(0), vocabulary_.last.value_or(0)});
@@ -99,9 +119,16 @@ std::vector<int32_t> BytePairs::encode_word(std::string_view word) const {
   int size = 0;
   std::vector<Part> parts;
   parts.reserve(word.size());
+  bool follows_unknown = false;
   for (const unsigned char byte : word) {
-    if (byte_ids_[byte] < 0) continue;
-    parts.push_back({byte_ids_[byte], size - 1, size + 1});
+    const bool is_unknown = byte_ids_[byte] < 0;
+    const bool is_fused = std::exchange(follows_unknown, is_unknown) && vocabulary_.fuses_unknown;
+    if (is_unknown && (vocabulary_.unknown.empty() || is_fused)) continue;
+    if (is_unknown && unknown_id_ < 0) {
+      throw Error(fmt::format("the text holds the byte 0x{:02X}, and the vocabulary lacks both it and the unk_token {}",
+                              byte, vocabulary_.unknown));
+    }
+    parts.push_back({is_unknown ? unknown_id_ : byte_ids_[byte], size - 1, size + 1});
     ++size;
   }
 

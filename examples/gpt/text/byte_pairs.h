@@ -53,7 +53,8 @@ class BytePairs {
   BpeVocabulary vocabulary_;
   WordRules rules_;
   std::vector<std::string> tokens_;
-  std::array<int32_t, 256> byte_ids_{};  ///< -1 for a byte that has no token, which is dropped as transformers does
+  std::array<int32_t, 256> byte_ids_{};  ///< -1 for a byte that has no token
+  int32_t unknown_id_ = -1;
   std::unordered_map<uint64_t, Merge> merges_;  ///< by the two ids, side by side
   std::unordered_map<std::string, int32_t> added_ids_;
   std::unordered_map<std::string_view, int32_t> word_ids_;  ///< by their bytes, under `whole_words`

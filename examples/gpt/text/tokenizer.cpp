@@ -8,6 +8,7 @@
 
 #include "byte_pairs.h"
 #include "json.h"
+#include "source_files.h"
 #include "token_encoder.h"
 #include "utf8.h"
 
@@ -53,6 +54,10 @@ void for_each_field(Vocabulary& bpe, Visit visit) {
   visit("last", bpe.last);
   visit("ends", bpe.ends);
   visit("files", bpe.files);
+  visit("added_first", bpe.added_first);
+  visit("unknown", bpe.unknown);
+  visit("fuses_unknown", bpe.fuses_unknown);
+  visit("additions_start", bpe.additions_start);
 }
 
 std::string describe_character(char32_t character) {
@@ -92,8 +97,9 @@ Tokenizer::Tokenizer(std::u32string characters) : kind_(Kind::characters) {
   characters_ = std::make_shared<const std::u32string>(std::move(characters));
 }
 
-Tokenizer::Tokenizer(BpeVocabulary vocabulary)
-    : kind_(Kind::bpe), pairs_(std::make_shared<const detail::BytePairs>(std::move(vocabulary))) {
+Tokenizer::Tokenizer(BpeVocabulary vocabulary) : kind_(Kind::bpe) {
+  detail::remove_paths(vocabulary.files);
+  pairs_ = std::make_shared<const detail::BytePairs>(std::move(vocabulary));
   tokens_ = {pairs_, &pairs_->tokens()};
   const std::vector<int64_t>& ends = pairs_->vocabulary().ends;
   end_ = ends.empty() ? pairs_->added_id(detail::end_of_text_name) : ends[0];
@@ -162,6 +168,7 @@ Tokenizer Tokenizer::for_items(bool items) const {
       result = Tokenizer(*characters_ + no_character);
     } else if (kind_ == Kind::bpe) {
       BpeVocabulary bpe = *bpe_vocabulary();
+      std::erase(bpe.added, detail::end_of_text_name);
       bpe.tokens.push_back(bpe.added.emplace_back(detail::end_of_text_name));
       bpe.files.clear();
       result = Tokenizer(std::move(bpe));

@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "utf8.h"
@@ -17,6 +18,9 @@ namespace {
 
 /// A word that has not ended after so many bytes is cut, so that any text takes linear time.
 constexpr size_t longest_word = 1 << 20;
+/// How many bytes after a word may still change where it ends, but for white space and added tokens. The usual patterns
+/// need 8, but one such as \S*\d|. reads on to the next space before it gives up.
+constexpr size_t word_lookahead = 1024;
 
 /// Spells out white space, because PCRE2's \s also takes U+180E, which Unicode's does not. Refuses what looks back
 /// beyond a word's start or at the text's end, since the text is seen in pieces.
@@ -43,21 +47,46 @@ std::string for_pcre2(const std::string& rule) {
 
 /// Bytes that are not UTF-8 stay as they are.
 std::string in_nfc(std::string_view text) {
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return std::string(text);
 #ifdef FLASHGRAD_UTF8PROC
-  utf8proc_uint8_t* bytes = nullptr;
-  const auto size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
-                                 static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  const std::unique_ptr<void, void (*)(void*)> owned(bytes, std::free);
-  if (size == UTF8PROC_ERROR_NOMEM) throw std::bad_alloc();
-  return size < 0 ? std::string(text) : std::string(bytes, bytes + size);
+  if (valid_utf8_prefix(text) < text.size()) return std::string(text);
+  constexpr auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+  std::vector<utf8proc_int32_t> codes;
+  for (const char32_t character : from_utf8(text)) {
+    std::array<utf8proc_int32_t, 8> parts{};  // a character has at most four
+    const auto count =
+        utf8proc_decompose_char(static_cast<utf8proc_int32_t>(character), parts.data(), parts.size(), options, nullptr);
+    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+  }
+  // utf8proc's own sort of a run of marks takes quadratic time.
+  const auto mark_class = [](utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; };
+  for (auto run = codes.begin(); run != codes.end();) {
+    const auto end = std::ranges::find(run + 1, codes.end(), 0, mark_class);
+    if (!std::ranges::is_sorted(run, end, {}, mark_class)) std::ranges::stable_sort(run, end, {}, mark_class);
+    run = end;
+  }
+  // utf8proc 2.8 lets a Hangul syllable swallow the vowel U+11A7, so each of those starts a new part.
+  std::string composed;
+  for (auto part = codes.begin(); part != codes.end();) {
+    const auto end = std::find(part + 1, codes.end(), 0x11A7);
+    composed += to_utf8(std::u32string(part, part + utf8proc_normalize_utf32(&*part, end - part, options)));
+    part = end;
+  }
+  return composed;
 #else
-  const bool is_ascii = std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
-  if (is_ascii) return std::string(text);
   throw Error("the tokenizer's normalizer is NFC, which needs a build with utf8proc (libutf8proc-dev) beyond ASCII");
 #endif
 }
 
 }  // namespace
+
+bool changes_under_nfc([[maybe_unused]] std::string_view text) {
+#ifdef FLASHGRAD_UTF8PROC
+  return in_nfc(text) != text;
+#else
+  return false;
+#endif
+}
 
 class WordRules::Pattern {
  public:
@@ -69,8 +98,12 @@ class WordRules::Pattern {
   std::string_view find(std::string_view text) const {
     thread_local const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
         pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0,
-                                   PCRE2_NOTEMPTY, match.get(), nullptr);
+    const auto search = [&](uint32_t options) {
+      return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0,
+                         PCRE2_NOTEMPTY | options, match.get(), nullptr);
+    };
+    int status = search(0);
+    if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = search(PCRE2_NO_JIT);  // a group that repeats very often
     if (status == PCRE2_ERROR_NOMATCH) return text.substr(text.size());
     if (status < 0) throw Error(fmt::format("BPE: cutting the text into words failed with PCRE2 error {}", status));
     const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(match.get());
@@ -95,23 +128,27 @@ WordRules::WordRules(const BpeVocabulary& vocabulary) : prefix_space_(vocabulary
   if (vocabulary.splits.size() > 16) throw Error("the pre_tokenizer has more than 16 steps");
   for (const std::string& rule : vocabulary.splits) splits_.emplace_back(rule);
   if (splits_.empty()) splits_.emplace_back(gpt2_words);
+  for (const std::string& token : vocabulary.added_first) added_first_.add(token);
+  const std::set<std::string> first(vocabulary.added_first.begin(), vocabulary.added_first.end());
   for (const std::string& token : vocabulary.added) {
-    if (token.empty() || repair_utf8(token) != token) throw Error("an added BPE token is empty or is not UTF-8");
-    uint64_t node = 0;
-    for (const unsigned char byte : token) {
-      node = children_.emplace(node << 8 | byte, children_.size() + 1).first->second;
-    }
-    ends_token_.resize(children_.size() + 1);
-    ends_token_[node] = true;
-    starts_token_[static_cast<unsigned char>(token[0])] = true;
-    lookahead_ = std::max(lookahead_, token.size() + 8);
+    if (!first.contains(token)) added_later_.add(token);
   }
 }
 
 WordRules::~WordRules() = default;
 
-std::string_view WordRules::find_added(std::string_view text) const {
-  for (size_t start = 0; start < text.size(); ++start) {
+void TokenFinder::add(const std::string& token) {
+  if (token.empty() || repair_utf8(token) != token) throw Error("an added BPE token is empty or is not UTF-8");
+  uint64_t node = 0;
+  for (const unsigned char byte : token) node = children_.emplace(node << 8 | byte, children_.size() + 1).first->second;
+  ends_token_.resize(children_.size() + 1);
+  ends_token_[node] = true;
+  starts_token_[static_cast<unsigned char>(token[0])] = true;
+  longest_ = std::max(longest_, token.size());
+}
+
+std::string_view TokenFinder::find(std::string_view text) const {
+  for (size_t start = 0; longest_ > 0 && start < text.size(); ++start) {
     if (!starts_token_[static_cast<unsigned char>(text[start])]) continue;
     size_t length = 0;
     uint64_t node = 0;
@@ -127,6 +164,23 @@ std::string_view WordRules::find_added(std::string_view text) const {
 }
 
 void WordStream::add(std::string_view bytes, bool last, const Visitor& visit) {
+  std::string_view rest = unsearched_ += bytes;
+  // A token that starts in the last bytes may go on in the next piece.
+  const size_t unsettled = last ? 0 : rules_.added_first_.longest();
+  while (true) {
+    const std::string_view token = rules_.added_first_.find(rest);
+    const size_t start = token.data() - rest.data();
+    if (start + unsettled >= rest.size()) break;
+    add_stretch(rest.substr(0, start), true, visit);
+    visit(token, true);
+    rest.remove_prefix(start + token.size());
+  }
+  const size_t kept = std::min(unsettled, rest.size());
+  add_stretch(rest.substr(0, rest.size() - kept), last, visit);
+  unsearched_.erase(0, unsearched_.size() - kept);
+}
+
+void WordStream::add_stretch(std::string_view bytes, bool last, const Visitor& visit) {
   if (!rules_.nfc_) {
     pending_ += bytes;
   } else {
@@ -144,14 +198,14 @@ void WordStream::add(std::string_view bytes, bool last, const Visitor& visit) {
   } else {
     // How a run of white space is cut may depend on its very end.
     const size_t blank = pending_.size() - (pending_.find_last_not_of(" \t\n\v\f\r") + 1);
-    consume(std::min<size_t>(blank, 1 << 17) + rules_.lookahead_, visit);
+    consume(std::min<size_t>(blank, 1 << 17) + rules_.added_later_.longest() + word_lookahead, visit);
   }
   starts_stretch_ = starts_stretch_ || last;
 }
 
 void WordStream::consume(size_t unsettled, const Visitor& visit) {
   while (used_ + unsettled < pending_.size()) {
-    std::string_view added = rules_.find_added(std::string_view(pending_).substr(used_));
+    std::string_view added = rules_.added_later_.find(std::string_view(pending_).substr(used_));
     const bool is_plain = added.data() != &pending_[used_];
     if (is_plain && std::exchange(starts_stretch_, false) && rules_.prefix_space_ && pending_[used_] != ' ') {
       // The byte before is an added token's, unless the text starts here.

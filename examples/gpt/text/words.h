@@ -12,6 +12,25 @@ namespace flashgrad::gpt::detail {
 inline constexpr const char* gpt2_words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}{1,65535}| ?\p{N}{1,65535})"
                                           R"(| ?[^\s\p{L}\p{N}]{1,65535}|\s{1,65535}(?!\S)|\s)";
 
+/// Whether the text is known to change under NFC. A build without utf8proc knows of none.
+bool changes_under_nfc(std::string_view text);
+
+/// Finds any of many tokens in one pass.
+class TokenFinder {
+ public:
+  void add(const std::string& token);
+  /// The first token, the longest that starts there; or the empty text at the end.
+  std::string_view find(std::string_view text) const;
+  size_t longest() const { return longest_; }
+
+ private:
+  // A trie, whose root is node 0.
+  std::unordered_map<uint64_t, uint32_t> children_;  ///< by a node and a byte, side by side
+  std::vector<bool> ends_token_ = {false};
+  std::array<bool, 256> starts_token_{};
+  size_t longest_ = 0;
+};
+
 class WordRules {
  public:
   explicit WordRules(const BpeVocabulary& vocabulary);
@@ -23,17 +42,11 @@ class WordRules {
   friend class WordStream;
   class Pattern;
 
-  /// The first added token, the longest that starts there; or the empty text at the end.
-  std::string_view find_added(std::string_view text) const;
-
   std::vector<Pattern> splits_;
   bool prefix_space_;
   bool nfc_;
-  // The added tokens as a trie, whose root is node 0.
-  std::unordered_map<uint64_t, uint32_t> children_;  ///< by a node and a byte, side by side
-  std::vector<bool> ends_token_ = {false};
-  std::array<bool, 256> starts_token_{};
-  size_t lookahead_ = 8;  ///< how many bytes after a word may still change where it ends, but for white space
+  TokenFinder added_first_;
+  TokenFinder added_later_;
 };
 
 /// One pass over a text, in pieces that may end anywhere.
@@ -47,11 +60,14 @@ class WordStream {
   void add(std::string_view bytes, bool last, const Visitor& visit);
 
  private:
+  /// Takes what lies between the tokens that are found first.
+  void add_stretch(std::string_view bytes, bool last, const Visitor& visit);
   void consume(size_t unsettled, const Visitor& visit);
   /// Takes the words of `text` under the splits from `level` on. Returns false at the first that ends after `limit`.
   bool split(std::string_view text, size_t level, const char* limit, const Visitor& visit);
 
   const WordRules& rules_;
+  std::string unsearched_;
   std::string unnormalised_;
   std::string pending_;
   size_t used_ = 0;  ///< of `pending_`

@@ -66,6 +66,18 @@ TEST_F(HuggingFace, RefusesOtherModelsWithTheReason) {
   EXPECT_TRUE(is_refused("no model.safetensors"));
 }
 
+TEST_F(HuggingFace, RefusesAnAdapterWithOrWithoutItsBase) {
+  write_file(folder / "adapter_config.json", "{}");
+  EXPECT_TRUE(is_refused("PEFT adapter (adapter_config.json)"));
+  fs::remove(folder / "config.json");
+  EXPECT_TRUE(is_refused("PEFT adapter (adapter_config.json)"));
+}
+
+TEST_F(HuggingFace, PrefersTheCommonNamesOfSizes) {
+  edit("config.json", R"("n_head": 2)", R"("n_head": 4, "num_attention_heads": 2)");
+  expect_agreement(folder.path(), reference);
+}
+
 TEST_F(HuggingFace, ReadsTheNamesOfACompiledModel) {
   Safetensors compiled;
   for (const auto& [name, weight] : load_safetensors(folder / "model.safetensors").tensors)
@@ -169,6 +181,7 @@ TEST(Export, RefusesWhatNoLayoutCanExpress) {
   const ScratchFolder folder;
   const std::pair<gpt::Overrides, std::string> cases[] = {
       {{{"attention", "alibi"}}, "--attention alibi"},
+      {{{"architecture", "llama"}, {"heads", "3"}, {"head-size", "4"}}, "do not divide"},
       {{{"architecture", "modern"}, {"bias", "true"}}, "modern with --bias"},
       {{{"architecture", "llama"}, {"qk-norm", "true"}, {"bias", "true"}}, "--qk-norm with --bias"}};
   for (const auto& [shape, reason] : cases) {

@@ -21,7 +21,8 @@ class Families : public testing::TestWithParam<std::string> {
   fs::path source = fixture("llama/" + GetParam());
   fs::path reference = fixture("llama/" + GetParam() + ".safetensors");
 };
-INSTANTIATE_TEST_SUITE_P(Llama, Families, testing::Values("smol", "llama3", "biased", "qwen2", "qwen3", "nanochat"),
+INSTANTIATE_TEST_SUITE_P(Llama, Families,
+                         testing::Values("smol", "llama3", "biased", "qwen2", "qwen3", "uneven", "nanochat"),
                          [](const auto& each) { return each.param; });
 
 TEST_P(Families, AgreeWithTransformersAlsoAfterACheckpointAndAnExport) {
@@ -78,6 +79,8 @@ TEST(Llama, RefusesByNameWhatWouldChangeTheResult) {
       {"llama3/config.json", "silu", "gelu", "hidden_act"},
       {"llama3/config.json", "{", "{\"partial_rotary_factor\": 0.5,", "partial_rotary_factor"},
       {"llama3/config.json", "{", "{\"quantization_config\": {},", "quantization_config"},
+      {"llama3/config.json", "{", R"({"transformers_weights": "other.safetensors",)", "transformers_weights"},
+      {"llama3/config.json", "{", R"({"flashgrad_items": "words",)", "flashgrad_items"},
       {"llama3/model.safetensors.index.json", "\"model-", "\"../model-", "outside the folder"},
       {"llama3/tokenizer.json", "Isolated", "Removed", "pre_tokenizer"},
       {"llama3/tokenizer.json", "\"normalizer\":null", "\"normalizer\":{\"type\":\"Lowercase\"}", "Lowercase"},

@@ -9,6 +9,7 @@ namespace flashgrad::gpt::detail {
 using Json = nlohmann::json;
 
 inline constexpr const char* config_file = "config.json";
+inline constexpr const char* adapter_file = "adapter_config.json";
 
 std::string read_text_file(const std::filesystem::path& file);
 void write_text_file(const std::filesystem::path& file, const std::string& content);

@@ -2,9 +2,13 @@
 #include <flashgrad/tensor/safetensors.h>
 #include <fmt/format.h>
 
+#include <cctype>
+
 #include "../../hugging_face.h"
+#include "../../text/items.h"
 #include "../errors.h"
 #include "config.h"
+#include "replacement.h"
 #include "tokenizer_files.h"
 #include "weights.h"
 
@@ -16,24 +20,36 @@ using detail::Json;
 
 namespace {
 
-void prepare_folder(const fs::path& folder, bool overwrite) {
-  std::error_code error;
-  create_directories(folder, error);
-  if (error) throw Error(fmt::format("cannot create the folder {}: {}", folder.string(), error.message()));
-  std::vector<const char*> names = {config_file, detail::weights_file};
-  names.insert(names.end(), detail::tokenizer_file_names.begin(), detail::tokenizer_file_names.end());
-  for (const char* name : names) {
-    if (overwrite || !exists(folder / name)) continue;
-    throw Error(fmt::format("{} already holds {}; give --overwrite to replace it", folder.string(), name));
-  }
+/// In config.json, what --items the model was trained with.
+constexpr const char* items_field = "flashgrad_items";
+
+std::string item_rule_of(const fs::path& folder, const Json& config) {
+  // The first exports noted only that there were items, among the tokenizer's options.
+  const Json options = detail::read_optional_json(folder / "tokenizer_config.json");
+  const std::string otherwise = detail::field_or(options, items_field, false) ? "lines" : "none";
+  std::string rule = detail::field_or(config, items_field, otherwise);
+  detail::explaining(fmt::format("in {}, {} is wrong: ", config_file, items_field), [&] { detail::ItemRule{rule}; });
+  return rule;
 }
 
-/// An earlier model's tokens would be mixed in with this one's.
-void remove_other_tokenizer_files(const Tokenizer& tokenizer, const fs::path& folder) {
-  const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
-  for (const char* name : detail::tokenizer_file_names) {
-    std::error_code ignored;
-    if (exists(folder / config_file) && (bpe == nullptr || !bpe->files.contains(name))) remove(folder / name, ignored);
+void check_no_adapter(const fs::path& folder) {
+  if (!exists(folder / detail::adapter_file)) return;
+  throw Error(fmt::format(
+      "it holds a PEFT adapter ({}), which flashgrad does not apply. Merge it with PEFT's merge_and_unload, "
+      "and save the result into a new folder",
+      detail::adapter_file));
+}
+
+/// Such a name asks for one file in another format, which is not what would come.
+void check_names_a_folder(const fs::path& folder) {
+  std::string ending = folder.extension();
+  for (char& letter : ending) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (const char* format : {".gguf", ".ggml", ".onnx", ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".npz", ".h5",
+                             ".tflite", ".zip", ".tar", ".gz", ".tgz"}) {
+    if (ending != format) continue;
+    throw Error(fmt::format("--to {} names a {} file, but export writes a folder for transformers{}", folder.string(),
+                            ending,
+                            ending == ".gguf" ? ". llama.cpp's convert_hf_to_gguf.py takes such a folder" : ""));
   }
 }
 
@@ -41,7 +57,9 @@ void remove_other_tokenizer_files(const Tokenizer& tokenizer, const fs::path& fo
 
 bool is_hugging_face_folder(const fs::path& path) {
   std::error_code ignored;
-  return exists(path / config_file, ignored) && !exists(checkpoint_path(path, Which::last), ignored) &&
+  const bool has_model =
+      exists(detail::whole_model_in(path) / config_file, ignored) || exists(path / detail::adapter_file, ignored);
+  return has_model && !exists(checkpoint_path(path, Which::last), ignored) &&
          !exists(checkpoint_path(path, Which::best), ignored);
 }
 
@@ -49,12 +67,20 @@ LoadedModel detail::read_hugging_face(const fs::path& folder, const LoadModelOpt
   const std::string refusal = fmt::format("cannot use the model in {}: ", folder.string());
   const auto load = [&]() -> LoadedModel {
     const NoGrad no_grad;
-    const Json json = read_json(folder / config_file);
+    const fs::path whole = whole_model_in(folder);
+    check_no_adapter(whole);
+    Json json = read_json(whole / config_file);
     const ModelConfig config = config_from_json(json);
-    const std::vector<fs::path> files = weight_files(folder);
+    // The tokenizer keeps this for the export, also where it was left to its default.
+    if (config.architecture != Architecture::gpt2) json["max_position_embeddings"] = config.context;
+    const Settings settings{.model = config, .items = item_rule_of(whole, json)};
+    const std::vector<fs::path> files = weight_files(whole);
     Gpt model = GptLoader::adopt(config, read_weights(files, config), options.device, options.keep_bfloat16);
     model.eval();
-    return {std::move(model), read_tokenizer_files(folder, json, config.vocabulary), {.model = config}, {}, files[0]};
+    const Tokenizer tokenizer = read_tokenizer_files(whole, json, config.vocabulary);
+    if (settings.items != "none" && !tokenizer.end_of_text())
+      throw Error(fmt::format("{} has {}, but the tokenizer has no token to end an item", config_file, items_field));
+    return {std::move(model), tokenizer.for_items(settings.items != "none"), settings, {}, files[0]};
   };
   try {
     return explaining(refusal, load);
@@ -69,23 +95,27 @@ LoadedModel load_hugging_face(const fs::path& folder, Device device) {
 
 void export_hugging_face(const LanguageModel& model, const Tokenizer& tokenizer, const fs::path& folder,
                          const ExportOptions& options) {
+  check_names_a_folder(folder);
   const Json kept = detail::kept_config(tokenizer);
-  auto [config, json] = detail::config_for_export(model.config(), kept);
-  prepare_folder(folder, options.overwrite);
-
-  const NoGrad no_grad;
-  save_safetensors(folder / detail::weights_file,
-                   {detail::to_their_layout(model.weights_for(config), model.config(), config), {{"format", "pt"}}});
-  remove_other_tokenizer_files(tokenizer, folder);
-  detail::write_tokenizer_files(tokenizer, config.context, folder);
-
+  ModelConfig config;
+  Json json;
+  std::tie(config, json) = detail::config_for_export(model.config(), kept);
   const std::optional<int64_t> end = tokenizer.end_of_text();
   json["bos_token_id"] = json["eos_token_id"] = end ? Json(*end) : Json();
   if (config.architecture != Architecture::gpt2) json["pad_token_id"] = nullptr;  // NanoChat's default is a token
   for (const char* key : {"tokenizer_class", "bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (kept.contains(key)) json[key] = kept[key];
   }
-  detail::write_json(folder / config_file, json);
+  const bool has_rule = detail::ItemRule(options.items).kind != detail::ItemRule::none;
+  json[items_field] = !tokenizer.is_for_items() ? "none" : has_rule ? options.items : "lines";
+
+  detail::replace_model(folder, options.overwrite, [&](const fs::path& empty) {
+    const NoGrad no_grad;
+    save_safetensors(empty / detail::weights_file,
+                     {detail::to_their_layout(model.weights_for(config), model.config(), config), {{"format", "pt"}}});
+    detail::write_tokenizer_files(tokenizer, config.context, empty);
+    detail::write_json(empty / config_file, json);
+  });
 }
 
 }  // namespace flashgrad::gpt

@@ -10,6 +10,10 @@ namespace flashgrad::gpt::detail {
 inline constexpr std::array tokenizer_file_names = {
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",     "vocab.json",
     "merges.txt",     "chat_template.jinja",   "chat_template.json",      "generation_config.json"};
+/// The same holds for each NAME.jinja in this folder.
+inline constexpr const char* chat_templates_folder = "additional_chat_templates";
+/// Whether this path in a model's folder is such a template's.
+bool is_additional_chat_template(const std::filesystem::path& name);
 
 /// `config` is the folder's config.json. Ids that the files leave out, up to `size`, become tokens with no text.
 Tokenizer read_tokenizer_files(const std::filesystem::path& folder, const Json& config, int64_t size);

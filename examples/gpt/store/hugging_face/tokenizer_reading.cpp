@@ -1,11 +1,13 @@
 #include <fmt/format.h>
 
-#include <set>
 #include <sstream>
 #include <unordered_map>
+#include <utility>
 
 #include "../../text/utf8.h"
 #include "../../text/words.h"
+#include "added_tokens.h"
+#include "patterns.h"
 #include "tokenizer_files.h"
 
 namespace flashgrad::gpt::detail {
@@ -32,9 +34,6 @@ Error unknown_step(const char* stage, const Json& step) {
       fmt::format("in {}, the {} has {:.200}, which flashgrad lacks", main_file, stage, step.dump(-1, ' ', true)));
 }
 
-/// Files name a token by its text, alone or in an object.
-std::string content_of(const Json& token) { return token.is_object() ? token.at("content") : token; }
-
 class TokenizerReader {
  public:
   TokenizerReader(fs::path folder, const Json& config, int64_t size)
@@ -43,54 +42,45 @@ class TokenizerReader {
         file_(read_optional_json(folder_ / main_file)),
         options_(read_optional_json(folder_ / options_file)) {
     bpe_.tokens.resize(size);
-    if (!options_.contains("added_tokens_decoder"))
-      options_.update(read_optional_json(folder_ / "special_tokens_map.json"));
   }
 
   Tokenizer read() {
+    require_fields(options_file, options_, {{"fast_tokenizer_files", nullptr}});
     read_vocabulary();
-    // A class of transformers' own takes only the tokens and the merges from the file.
     const std::string type = config_.value("model_type", "gpt2");
     const std::string by_type = type == "gpt2" ? "GPT2Tokenizer" : type.starts_with("qwen") ? "Qwen2Tokenizer" : "";
     const std::string name = type == "qwen2"
                                  ? by_type
                                  : field_or(options_, "tokenizer_class", field_or(config_, "tokenizer_class", by_type));
-    const bool is_gpt2 = name.starts_with("GPT2Tokenizer");
-    const bool is_qwen = name.starts_with("Qwen2Tokenizer");
-    read_added_tokens(is_gpt2 || is_qwen);
-    const bool items = field_or(options_, "flashgrad_items", false);
-    if (is_qwen) {
+    const TokenizerClass kind = name.starts_with("GPT2Tokenizer")    ? TokenizerClass::gpt2
+                                : name.starts_with("Qwen2Tokenizer") ? TokenizerClass::qwen2
+                                                                     : TokenizerClass::generic;
+    options_ = with_special_tokens(std::move(options_), folder_, kind);
+    const std::vector<AddedToken> added = added_tokens(folder_, file_, options_, kind);
+    give_ids(added);
+    if (kind == TokenizerClass::qwen2) {
       require_fields(options_file, options_, {{"add_prefix_space", false}});
       bpe_.nfc = true;
       bpe_.splits = {qwen_words};
-    } else if (is_gpt2) {
+    } else if (kind == TokenizerClass::gpt2) {
       bpe_.prefix_space = field_or(options_, "add_prefix_space", false);
     } else {
       check_is_generic(name);
-      if (field_or(file_, "pre_tokenizer", Json()).is_null() && bpe_.merges.empty())
-        return characters().for_items(items);
+      if (field_or(file_, "pre_tokenizer", Json()).is_null() && bpe_.merges.empty()) return characters();
       read_rules();
     }
+    find_whole(added);
     read_template();
     read_ends();
     keep_files();
-    return Tokenizer(std::move(bpe_)).for_items(items);
+    return Tokenizer(std::move(bpe_));
   }
 
  private:
-  void place(const std::string& token, const Json& id) {
-    if (id.get<uint64_t>() >= bpe_.tokens.size()) {
-      throw Error(fmt::format("the tokenizer gives \"{}\" the id {}, but the model has only {} tokens", token,
-                              id.dump(), bpe_.tokens.size()));
-    }
-    bpe_.tokens[id.get<uint64_t>()] = token;
-    ids_[token] = id.get<int64_t>();
-  }
-
   void read_vocabulary() {
     if (file_.empty()) {
       if (!exists(folder_ / "vocab.json")) throw Error("it has no tokenizer.json, and no vocab.json with merges.txt");
-      for (const auto& [token, id] : read_json(folder_ / "vocab.json").get<Json::object_t>()) place(token, id);
+      read_json(folder_ / "vocab.json").get_to(ids_);
       std::istringstream merges(read_text_file(folder_ / "merges.txt"));
       for (std::string line; std::getline(merges, line);) {
         if (line.ends_with('\r')) line.pop_back();
@@ -102,45 +92,51 @@ class TokenizerReader {
     require_fields(
         main_file, model,
         {{"type", "BPE"}, {"continuing_subword_prefix", ""}, {"end_of_word_suffix", ""}, {"byte_fallback", false}});
-    for (const auto& [token, id] : model.at("vocab").get_ref<const Json::object_t&>()) place(token, id);
+    model.at("vocab").get_to(ids_);
     for (const Json& merge : model.at("merges")) {
       bpe_.merges.push_back(merge.is_array() ? merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>()
                                              : merge.get<std::string>());
     }
   }
 
-  void read_added_tokens(bool has_default) {
-    std::set<std::string> added;
-    const bool finds_special = !field_or(options_, "split_special_tokens", false);
-    const auto add = [&](const Json& token, const Json& id) {
-      require_fields("an added token", token, {{"lstrip", false}, {"rstrip", false}, {"single_word", false}});
-      place(*added.insert(content_of(token)).first, id);
-      if (!finds_special && field_or(token, "special", false)) added.erase(content_of(token));
-    };
-    for (const auto& [token, id] : read_optional_json(folder_ / "added_tokens.json").get<Json::object_t>())
-      add(token, id);
-    for (const Json& token : field_or(file_, "added_tokens", Json::array())) add(token, token.at("id"));
-    for (const auto& [id, token] : field_or(options_, "added_tokens_decoder", Json::object_t()))
-      add(token, Json::parse(id));
+  /// Whatever ids the files note, new tokens follow the vocabulary. Only an added token may lie beyond the model's
+  /// rows.
+  void give_ids(const std::vector<AddedToken>& added) {
+    for (const auto& [token, id] : ids_)
+      bpe_.additions_start = std::max<uint64_t>(bpe_.additions_start.value_or(0), id + 1);
+    uint64_t next = ids_.size();
+    for (const AddedToken& token : added) {
+      const uint64_t id = ids_.emplace(token.content, next).first->second;
+      next = std::max(next, id + 1);
+      if (id >= bpe_.tokens.size()) ids_.erase(token.content);
+    }
+    for (const auto& [token, id] : ids_) {
+      if (id >= bpe_.tokens.size()) {
+        throw Error(fmt::format("the tokenizer gives \"{}\" the id {}, but the model has only {} tokens", token, id,
+                                bpe_.tokens.size()));
+      }
+      if (const std::string other = std::exchange(bpe_.tokens[id], token); !other.empty())
+        throw Error(fmt::format(R"(the tokenizer gives both "{}" and "{}" the id {})", other, token, id));
+    }
+  }
 
-    // Any token that is given a part to play is found whole too.
-    Json named =
-        field_or(options_, "extra_special_tokens", field_or(options_, "additional_special_tokens", Json::array()));
-    std::vector<Json> tokens(named.begin(), named.end());
-    for (const std::string part : {"bos", "eos", "unk", "pad", "sep", "cls", "mask"}) {
-      const bool by_default = has_default && (part == "bos" || part == "eos" || part == "unk");
-      if (by_default) options_.emplace(part + "_token", "<|endoftext|>");
-      tokens.push_back(field_or(options_, part + "_token", Json()));
+  void find_whole(const std::vector<AddedToken>& added) {
+    const bool finds_special = !field_or(options_, "split_special_tokens", false);
+    for (const AddedToken& token : added) {
+      if (token.special && !finds_special) continue;
+      bpe_.added.push_back(token.content);
+      if (!token.normalized) {
+        bpe_.added_first.push_back(token.content);
+      } else if (bpe_.nfc && changes_under_nfc(token.content)) {
+        throw Error(
+            fmt::format("the added token \"{}\" is normalized but not in NFC, which flashgrad lacks", token.content));
+      }
     }
-    for (const Json& token : tokens) {
-      if (const std::optional<int64_t> id = id_of(token); id && finds_special) add(token, *id);
-    }
-    bpe_.added.assign(added.begin(), added.end());
   }
 
   std::optional<int64_t> id_of(const Json& token) const {
     const auto found = token.is_null() ? ids_.end() : ids_.find(content_of(token));
-    return found != ids_.end() ? std::optional(found->second) : std::nullopt;
+    return found != ids_.end() ? std::optional<int64_t>(found->second) : std::nullopt;
   }
 
   void check_is_generic(const std::string& name) const {
@@ -164,7 +160,9 @@ class TokenizerReader {
 
   void read_rules() {
     const Json& model = file_.at("model");
-    require_fields(main_file, model, {{"dropout", 0}, {"unk_token", nullptr}});
+    require_fields(main_file, model, {{"dropout", 0}});
+    bpe_.unknown = field_or<std::string>(model, "unk_token", "");
+    bpe_.fuses_unknown = field_or(model, "fuse_unk", false);
     bpe_.whole_words = field_or(model, "ignore_merges", false);
     for (const Json& step : steps_of(field_or(file_, "normalizer", Json()), "normalizers")) {
       if (step.at("type") != "NFC") throw unknown_step("normalizer", step);
@@ -179,7 +177,7 @@ class TokenizerReader {
       const bool isolates =
           step.at("type") == "Split" && step.at("behavior") == "Isolated" && !field_or(step, "invert", false);
       if (isolates && step.at("pattern").contains("Regex")) {
-        bpe_.splits.push_back(step["pattern"]["Regex"]);
+        bpe_.splits.push_back(portable_pattern(step["pattern"]["Regex"]));
       } else if (step.at("type") == "Digits") {
         bpe_.splits.emplace_back(field_or(step, "individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
       } else {
@@ -189,7 +187,7 @@ class TokenizerReader {
     if (steps.size() > 1) require_fields(main_file, steps.back(), {{"add_prefix_space", false}});
     bpe_.prefix_space = field_or(steps.back(), "add_prefix_space", true);
     if (field_or(steps.back(), "use_regex", true)) bpe_.splits.emplace_back(gpt2_words);
-    if (bpe_.splits.empty()) bpe_.splits = {"(?s:.+)"};
+    if (bpe_.splits.empty()) bpe_.splits = {R"([\x{0}-\x{10FFFF}]+)"};
   }
 
   /// The tokens that go before and after a text.
@@ -225,10 +223,16 @@ class TokenizerReader {
   }
 
   void keep_files() {
-    for (const char* name : tokenizer_file_names) {
+    std::vector<std::string> names(tokenizer_file_names.begin(), tokenizer_file_names.end());
+    std::error_code no_folder;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / chat_templates_folder, no_folder)) {
+      const fs::path name = chat_templates_folder / entry.path().filename();
+      if (is_additional_chat_template(name)) names.push_back(name);
+    }
+    for (const std::string& name : names) {
       if (!exists(folder_ / name)) continue;
       const std::string& content = bpe_.files[name] = read_text_file(folder_ / name);
-      if (valid_utf8_prefix(content) < content.size()) throw Error(name + std::string(" is not UTF-8"));
+      if (valid_utf8_prefix(content) < content.size()) throw Error(name + " is not UTF-8");
     }
     Json kept = Json::object();
     for (const char* key :
@@ -243,10 +247,15 @@ class TokenizerReader {
   Json file_;  ///< empty if there is only vocab.json
   Json options_;
   BpeVocabulary bpe_;
-  std::unordered_map<std::string, int64_t> ids_;
+  std::unordered_map<std::string, uint64_t> ids_;
 };
 
 }  // namespace
+
+bool is_additional_chat_template(const fs::path& name) {
+  return name.parent_path() == chat_templates_folder && name.extension() == ".jinja" &&
+         repair_utf8(name.native()) == name.native();
+}
 
 Tokenizer read_tokenizer_files(const fs::path& folder, const Json& config, int64_t size) {
   return TokenizerReader(folder, config, size).read();

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "../../text/byte_pairs.h"
 #include "../../text/json.h"
 #include "../../text/token_encoder.h"
@@ -18,6 +20,8 @@ BpeVocabulary as_bpe(const Tokenizer& tokenizer) {
       bpe.tokens.push_back(tokenizer.kind() == Tokenizer::Kind::bytes ? spell_byte(token[0]) : token);
     }
   }
+  // Since the vocabulary lacks this token, transformers raises at a new character instead of dropping it.
+  if (tokenizer.kind() == Tokenizer::Kind::characters) bpe.unknown = "<a character outside the vocabulary>";
   return bpe;
 }
 
@@ -58,11 +62,14 @@ Json tokenizer_json(const Tokenizer& tokenizer, const BpeVocabulary& bpe) {
     if (!bpe.tokens[id].empty()) ids[bpe.tokens[id]] = id;
   }
   Json added = Json::array();
+  const bool has_two_passes = bpe.nfc || !bpe.added_first.empty();
+  const std::set<std::string> found_first(bpe.added_first.begin(), bpe.added_first.end());
   for (const std::string& token : bpe.added) {
+    if (!ids.contains(token)) continue;
     added.push_back({{"id", ids.at(token)},
                      {"content", token},
                      {"special", true},
-                     {"normalized", false},
+                     {"normalized", has_two_passes && !found_first.contains(token)},
                      {"single_word", false},
                      {"lstrip", false},
                      {"rstrip", false}});
@@ -74,9 +81,26 @@ Json tokenizer_json(const Tokenizer& tokenizer, const BpeVocabulary& bpe) {
                {"decoder", is_characters ? Json{{"type", "Fuse"}} : byte_level(false, true)},
                {"model", {{"type", "BPE"}, {"vocab", ids}, {"merges", bpe.merges}}}};
   if (bpe.whole_words) json["model"]["ignore_merges"] = true;
+  if (!bpe.unknown.empty()) json["model"]["unk_token"] = bpe.unknown;
+  if (bpe.fuses_unknown) json["model"]["fuse_unk"] = true;
   if (bpe.nfc) json["normalizer"] = {{"type", "NFC"}};
   if (tokenizer.start_of_text() || bpe.last) json["post_processor"] = post_processor(bpe, tokenizer.start_of_text());
   return json;
+}
+
+/// The files that the tokenizer came with. They change only if the model was trained with a start token of ours.
+void write_kept_files(const Tokenizer& tokenizer, const BpeVocabulary& bpe, const std::filesystem::path& folder) {
+  for (const auto& [name, content] : bpe.files) {
+    // A checkpoint could name any path.
+    if (std::ranges::count(tokenizer_file_names, name) == 0 && !is_additional_chat_template(name)) continue;
+    create_directories((folder / name).parent_path());
+    write_text_file(folder / name, content);
+  }
+  if (tokenizer.start_of_text() == bpe.first) return;
+  const auto kept = bpe.files.find("tokenizer.json");
+  Json json = kept != bpe.files.end() ? parse_json(kept->second) : tokenizer_json(tokenizer, bpe);
+  json["post_processor"] = post_processor(bpe, tokenizer.start_of_text());
+  write_json(folder / "tokenizer.json", json);
 }
 
 }  // namespace
@@ -88,11 +112,7 @@ Json kept_config(const Tokenizer& tokenizer) {
 
 void write_tokenizer_files(const Tokenizer& tokenizer, int64_t context, const std::filesystem::path& folder) {
   const BpeVocabulary bpe = as_bpe(tokenizer);
-  // A checkpoint's own names for files are never used as paths.
-  for (const char* name : tokenizer_file_names) {
-    if (bpe.files.contains(name)) write_text_file(folder / name, bpe.files.at(name));
-  }
-  if (!bpe.files.empty()) return;
+  if (!bpe.files.empty()) return write_kept_files(tokenizer, bpe, folder);
   write_json(folder / "tokenizer.json", tokenizer_json(tokenizer, bpe));
   // GPT-2's own tokenizer class would add an end-of-text token that the model has no row for.
   Json config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
@@ -102,7 +122,6 @@ void write_tokenizer_files(const Tokenizer& tokenizer, int64_t context, const st
   if (const auto id = tokenizer.end_of_text()) config["bos_token"] = config["eos_token"] = bpe.tokens[*id];
   // To a model of characters or bytes, the end token's name is text like any other.
   if (tokenizer.end_of_text() && tokenizer.kind() != Tokenizer::Kind::bpe) config["split_special_tokens"] = true;
-  if (tokenizer.is_for_items()) config["flashgrad_items"] = true;
   write_json(folder / "tokenizer_config.json", config);
 }
 
