@@ -1,9 +1,11 @@
 #include "attention.h"
 
 #include <cmath>
+#include <utility>
 
 #include "arithmetic.h"
 #include "creation.h"
+#include "elementwise.h"
 #include "fuse.h"
 #include "joining.h"
 #include "matmul.h"
@@ -93,13 +95,22 @@ struct Call {
   }
 };
 
-/// The node's inputs are the op's and then the captured tensors. It saves the output, the log-sum-exp, and then those.
+/// Kernels make the weights again as exp(score - lse), so a row's are all off by one factor if lse has lost digits, as
+/// it does under a bias of -1e9. Every gradient is linear in the row's incoming ones, so these can take the correction.
+void correct_rows(const Layout& layout, const Tensor& correction, Tensor& dout, Tensor& dlse) {
+  const Tensor given = std::exchange(dout, allocate_like(dout));
+  run_formula(Formula::mul, dout.dtype(), layout.output(dout), {layout.output(given), unsqueeze(correction, -1)});
+  if (dlse.defined()) dlse = dlse * correction;
+}
+
+/// The node's inputs are the op's and then the captured tensors. It saves the output, the log-sum-exp, the correction,
+/// and then those.
 Tensors attention_backward(Call call, const Backward& pass) {
-  const Tensor &out = pass.saved(0), &lse = pass.saved(1);
+  const Tensor &out = pass.saved(0), &lse = pass.saved(1), &correction = pass.saved(2);
   const int count = call.layout.inputs();
   Tensors inputs, gradients;
   for (int i = 0; i < count; ++i) {
-    inputs.push_back(pass.saved(2 + i));
+    inputs.push_back(pass.saved(3 + i));
     gradients.push_back(allocate_like(inputs[i]));
   }
   if (call.variant) {
@@ -110,7 +121,7 @@ Tensors attention_backward(Call call, const Backward& pass) {
       if (!gradient.defined()) gradient = zeros(variant.program.tensors[read.slot].shape, like(lse));
     }
     for (int i = count; i < std::ssize(gradients); ++i) {
-      variant.program.tensors[i - count] = view_of(pass.saved(2 + i));
+      variant.program.tensors[i - count] = view_of(pass.saved(3 + i));
       variant.gradients.push_back(gradients[i].defined() ? view_of(gradients[i]) : View{.shape = {0}});
     }
   }
@@ -119,8 +130,9 @@ Tensors attention_backward(Call call, const Backward& pass) {
     return gradients;
   }
 
-  const Tensor dout = pass.grad(0).defined() ? kernel_form(pass.grad(0), out.dtype()) : zeros_like(out);
-  const Tensor dlse = dense(pass.grad(1), lse.dtype());
+  Tensor dout = pass.grad(0).defined() ? kernel_form(pass.grad(0), out.dtype()) : zeros_like(out);
+  Tensor dlse = dense(pass.grad(1), lse.dtype());
+  if (correction.defined()) correct_rows(call.layout, correction, dout, dlse);
   const Tensors dqkv = call.layout.qkv(gradients);
   backend(out.device())
       .attention_backward({.forward = call.args,
@@ -153,6 +165,7 @@ struct Attention {
     if (layout.packed_heads != 0) std::swap(shape[1], shape[2]);
     out = allocate(shape, dtype, q.device());
     lse = allocate(sizes.sub(0, 3), wide(dtype), q.device());
+    if (call.variant && call.variant->score != no_value) correction = allocate_like(lse);
     has_scores = call.point_at(inputs, out, lse);
     // Asking now refuses a kernel that cannot serve, even where there is nothing to compute.
     kernel = backend(q.device()).attention_kernel(call.args);
@@ -161,12 +174,14 @@ struct Attention {
   AttentionResult run(const AttentionOptions& options) && {
     call.args.dropout = draw_dropout("attention", options.dropout, options.generator);
     if (has_scores) {
-      backend(out.device()).attention(call.args);
+      AttentionArgs args = call.args;
+      args.correction = view_of(correction);
+      backend(out.device()).attention(args);
     } else {
       fill_values(out, 0);
       fill_values(lse, -math::infinity<double>());
     }
-    Tensors saved = {out, lse};
+    Tensors saved = {out, lse, correction};
     saved.insert(saved.end(), inputs.begin(), inputs.end());
     saved.insert(saved.end(), captured.begin(), captured.end());
     sources.insert(sources.end(), captured.begin(), captured.end());
@@ -183,7 +198,7 @@ struct Attention {
   Tensors sources;  ///< as the user gave them
   Tensors inputs;   ///< as the kernels take them
   Tensors captured;
-  Tensor out, lse;
+  Tensor out, lse, correction;
   bool has_scores = false;
   AttentionKernel kernel = AttentionKernel::automatic;
 };

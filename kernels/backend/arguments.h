@@ -26,7 +26,8 @@ struct MapArgs {
   std::array<Number, 3> constants;
 };
 
-enum class Combine : unsigned char { sum, max, min };
+/// Only the CPU's `reduce` has `sum_of_squares`, which it takes in float64.
+enum class Combine : unsigned char { sum, max, min, sum_of_squares };
 
 /// Reduces `in` [outer, n, inner] to `out` [outer, inner], of any dtype. max and min have n > 0, prefer NaN, and give
 /// the first such position in the optional int64 `positions`.
@@ -195,6 +196,9 @@ struct BoundVariant;
 struct AttentionArgs {
   View out, q, k, v;
   View lse;  ///< [batch, heads, queries], wide, contiguous: the natural log of each row's sum of exp(score)
+  /// Like lse, and there if the variant changes the scores. Forward writes 1 over each row's sum of exp(score - lse),
+  /// which rounding moves away from 1 when the scores are huge.
+  View correction;
   double scale = 1;
   bool causal = false;
   Dropout dropout;

@@ -65,6 +65,37 @@ TEST_P(Variants, ABiasOfTheLowestFloatStaysFinite) {
   }
 }
 
+// Each weight of such a row is 1 / keys, though its lse rounds to the bias. The shapes of the bias are those of the
+// test above, so that the emulator has these kernels already.
+TEST_P(Variants, ARowUnderAHugeBiasKeepsItsWeightsInBackward) {
+  for (const Target& kernel : variant_targets()) {
+    if (kernel.device != device() || !kernel.obstacle().empty() || (emulated() && kernel.dtype == float32)) continue;
+    SCOPED_TRACE(kernel);
+    const auto gradients = [&](const Tensors& given, AttentionKernel choice) {
+      const Tensors x = kernel.place(given);
+      const auto [out, lse] =
+          attention_with_lse(x[0], x[1], x[2], {.variant = variants::dense_bias(x[3]), .kernel = choice});
+      return grad({sum(out) + sum(lse)}, x);
+    };
+    for (const auto& [queries, keys] : {std::pair(8, 4), {1, 256}}) {
+      // A single query has kernels of its own.
+      const AttentionKernel choice = queries == 1 ? AttentionKernel::automatic : kernel.kernel;
+      if (queries == 1 && emulated() && kernel.kernel != AttentionKernel::hopper) continue;
+      Tensors x = attention_inputs({1, 2, queries, keys}, 32, {zeros({2, queries, keys}, {float64})});
+      zero_(select(x[0], 2, 0));
+      const Tensors expected = gradients(x, choice);
+      for (const double bias : {-1e6, -1e9, double{std::numeric_limits<float>::lowest()}}) {
+        fill_(select(x[3], 1, 0), bias);
+        const Tensors actual = gradients(x, choice);
+        const double tolerance = element_size(kernel.dtype) == 2 ? 1e-2 : 1e-5;
+        EXPECT_NEAR(mean(sum(to(actual[2], float64), {1, 2})).item(), 2 * queries, 2 * queries * tolerance) << bias;
+        for (size_t i = 0; i < actual.size(); ++i)
+          EXPECT_LT(relative_error(actual[i], expected[i]), tolerance) << bias << ", " << i;
+      }
+    }
+  }
+}
+
 TEST_P(Variants, ARowWithEveryKeyMaskedHasZeroOutputAndGradients) {
   const Tensors x = exact_on(device()).place(attention_inputs({2, 2, 5, 7}, 8));
   const Variant padding = variants::key_padding(tensor({0, 3}, {2}, {.device = device()}));

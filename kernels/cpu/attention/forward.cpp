@@ -39,8 +39,12 @@ class Forward : Worker<T> {
 
     T* lse = args.lse.template as<T>() + block.offset_in(args.lse);
     for_lanes<T>(block.rows, [&](int64_t row, auto count) {
-      const L sum = L::load(&row_sum_[row]);
-      (L::load(&row_max_[row]) + math::log(sum)).store(lse + row, count);
+      const L sum = L::load(&row_sum_[row]), top = L::load(&row_max_[row]), rounded = top + math::log(sum);
+      rounded.store(lse + row, count);
+      if (args.correction) {
+        T* correction = args.correction.template as<T>() + block.offset_in(args.lse);
+        select(sum == L(0), sum, math::exp(rounded - top) / sum).store(correction + row, count);
+      }
       select(sum == L(0), sum, L(1) / sum).store(&row_sum_[row]);
     });
     for (int64_t row = 0; row < block.rows; ++row) out.scale_row(row, row_sum_[row]);

@@ -124,7 +124,8 @@ void join_stretches(const AttentionArgs& args, Partials& partials, int64_t head)
   const double total = sums[size + 1];
   for (int64_t c = 0; c < size; ++c) sums[c] = total == 0 ? 0 : sums[c] / total;
   write_row(args.out, offset_of(args.out, head, 2), 1, size, sums);
-  args.lse.as<T>()[head] = static_cast<T>(top + std::log(total));
+  const T lse = args.lse.as<T>()[head] = static_cast<T>(top + std::log(total));
+  if (args.correction) args.correction.as<T>()[head] = total == 0 ? 0 : static_cast<T>(std::exp(lse - top) / total);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The argument of every attention kernel.
 #pragma once
 
+#include "../../portable/math.h"
 #include "../../portable/program.h"
 #include "../../portable/random.h"
 #include "../warp.h"
@@ -58,11 +59,14 @@ struct Problem {
   float single_scale, single_dropout_scale;  ///< rounded once, since a conversion in a loop is slow
   MaskMap mask;
 
-  // For backward only.
+  // For backward only, but for `correction`.
   HeadTensor dq, dk, dv, dout;
   int padded_queries;
-  void* shift;  ///< real [batch, heads, padded_queries]: lse, or infinity for a row whose weights are all zero
-  void* delta;  ///< likewise: dot(dout, out) - dlse
+  union {
+    void* correction;  ///< forward's, like lse, or null: see AttentionArgs
+    void* shift;       ///< real [batch, heads, padded_queries]: lse, or infinity for a row whose weights are all zero
+  };
+  void* delta;  ///< like shift: dot(dout, out) - dlse
   /// A key head's tiles are dealt out to `splits` blocks. Block s adds into the slice of `dq_sum` at s * slice_stride.
   /// There is one slice for all of them, or in deterministic mode one for each, so that no two add to one place.
   void* dq_sum;
@@ -73,6 +77,14 @@ struct Problem {
 
   ProgramArguments arguments;
 };
+
+/// For row `index` of all heads, whose lse is top + log(total).
+template <class Real>
+FG_DEVICE void write_correction(const Problem& p, int64_t index, Real top, Real total) {
+  if (p.correction == nullptr) return;
+  const Real lse = static_cast<Real*>(p.lse)[index];
+  static_cast<Real*>(p.correction)[index] = total == 0 ? 0 : math::exp(lse - top) / total;
+}
 
 /// For a pass over what the previous kernel wrote, whose end is still in the L2 cache.
 FG_DEVICE int block_from_end() { return block_count() - 1 - block_index(); }

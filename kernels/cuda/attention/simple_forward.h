@@ -87,6 +87,7 @@ struct SimpleForward : KernelOf<simple_threads> {
       const Real factor = total(i) == 0 ? 0 : static_cast<Real>(p.dropout.scale) / total(i);
       result.row(i)[c] = convert<T>(factor * out(i, c));
       if (c == 0) lse[i] = top(i) + math::log(total(i));
+      if (Variant::has_score && c == 0) write_correction(p, head.index() * p.queries + first_row + i, top(i), total(i));
     });
   }
 };

@@ -29,7 +29,9 @@ struct JoinStretches : KernelOf<256> {
       total += factor * part[size + 1];
     }
     *p.out.from<T>(head / p.heads, head % p.heads, 0, column).data = convert<T>(total == 0 ? 0 : sum / total);
-    if (column == 0) static_cast<Real*>(p.lse)[head] = top + math::log(total);
+    if (column != 0) return;
+    static_cast<Real*>(p.lse)[head] = top + math::log(total);
+    write_correction(p, head, top, total);
   }
 };
 
