@@ -128,6 +128,15 @@ TEST_P(Linear, ServesEachDtypeAndWideHeads) {
   expect_as_twin(draw_inputs({1, 1, 33, 256}, 70, 7), device());
 }
 
+TEST_P(Linear, AStateMayLeaveTheRangeOfFloat16) {
+  const auto filled = [](int64_t time, double value) { return full({1, 1, time, 16}, value, on(float16)); };
+  const Tensor large = linear_attention(filled(1100, 0.01), filled(1100, 8), filled(1100, 8)).output;
+  EXPECT_TRUE(same(select(large, 2, -1), full({1, 1, 16}, 2816.0)));
+  // Here it is at most 2^-26, which float16 rounds to 0.
+  const Tensor small = linear_attention(filled(64, 0x1p15), filled(64, 0x1p-16), filled(64, 0x1p-16)).output;
+  EXPECT_TRUE(same(select(small, 2, -1), full({1, 1, 16}, 0x1p-9)));
+}
+
 TEST_P(Linear, ASequenceMayBeSplitOverTwoCalls) {
   const Tensors x = as_leaves(draw_inputs({1, 2, 45, 6}, 4, 7), device(), float64);
   const auto in_two = [](const Tensors& all) {

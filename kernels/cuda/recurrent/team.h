@@ -45,36 +45,75 @@ struct PlainProducts {
   }
 };
 
+/// A thread's share of 16 terms along a row of a left factor, or down a column of a right one, in 16 bits. Four
+/// neighbouring lanes hold them all.
+template <class Half>
+struct RoundedTerms {
+  /// float16 ends at 65,504, which a state soon passes. So its terms are counted in a power of two that brings the
+  /// largest to about 2^14. bfloat16 has the range of float32.
+  static constexpr bool has_unit = same_type<Half, Float16>;
+  uint32_t near, far;  ///< two pairs, 8 apart
+  float unit = 1;
+
+  template <class Term>
+  FG_DEVICE explicit RoundedTerms(Term term) {
+    float terms[4] = {term(0), term(1), term(8), term(9)};
+    if constexpr (has_unit) {
+      constexpr int fraction_bits = 23, bias = 127, largest_exponent = 14;
+      float largest = 0x1p-112F;  // keeps the unit normal
+      FG_UNROLL
+      for (const float each : terms) largest = FG_LIBM(fmaxf)(largest, FG_LIBM(fabsf)(each));
+      FG_UNROLL
+      for (int bit = 1; bit < 4; bit *= 2) largest = FG_LIBM(fmaxf)(largest, shuffle_xor(largest, bit));
+      const uint32_t exponent = (bit_cast<uint32_t>(largest) >> fraction_bits) - largest_exponent;
+      unit = bit_cast<float>(exponent << fraction_bits);
+      FG_UNROLL
+      for (float& each : terms) each *= bit_cast<float>((2 * bias - exponent) << fraction_bits);
+    }
+    near = pack_pair<Half>(terms[0], terms[1]);
+    far = pack_pair<Half>(terms[2], terms[3]);
+  }
+};
+
 /// Each warp takes 16 x 16 elements at a time. Factors are rounded to 16 bits as they are read, and sums stay float32.
 template <class Cores>
 struct TensorCoreProducts {
-  using Half = typename Cores::Half;
+  using Terms = RoundedTerms<typename Cores::Half>;
 
   static FG_DEVICE_CALL void run(recurrent::Grid<float> c, Factor<float> a, Factor<float> b, int depth, bool adds) {
     const int across = c.columns / 16;
     for (int tile = warp_index(); tile < c.rows / 16 * across; tile += team_warps) {
-      const int row = tile / across * 16, column = tile % across * 16;
+      const int row = tile / across * 16 + strip_row(0), column = tile % across * 16;
       float sums[2][4] = {};
       for (int n = 0; n < depth; n += 16) {
-        // A left operand is laid out as a strip is.
-        uint32_t left[4];
-        FG_UNROLL
-        for (int e = 0; e < 8; e += 2) {
-          const int i = row + strip_row(e), m = n + strip_column(e);
-          left[e / 2] = pack_pair<Half>(a(i, m), a(i, m + 1));
-        }
+        const int m = n + strip_column(0);
+        const Terms upper([&](int at) { return a(row, m + at); }), lower([&](int at) { return a(row + 8, m + at); });
         FG_UNROLL
         for (int half = 0; half < 2; ++half) {
-          const int m = n + strip_column(0), j = column + 8 * half + strip_row(0);
-          Cores::multiply_add(sums[half], left, pack_pair<Half>(b(m, j), b(m + 1, j)),
-                              pack_pair<Half>(b(m + 8, j), b(m + 9, j)));
+          multiply_add(sums[half], upper, lower,
+                       Terms([&](int at) { return b(m + at, column + 8 * half + strip_row(0)); }));
         }
       }
       FG_UNROLL
       for (int e = 0; e < 8; ++e) {
-        float& to = c(row + strip_row(e), column + strip_column(e));
+        float& to = c(row + 8 * half_of(e), column + strip_column(e));
         to = adds ? to + sums[e / 4][e % 4] : sums[e / 4][e % 4];
       }
+    }
+  }
+
+  static FG_DEVICE void multiply_add(float (&sums)[4], const Terms& upper, const Terms& lower, const Terms& right) {
+    // A left operand is laid out as a strip is.
+    const uint32_t left[4] = {upper.near, lower.near, upper.far, lower.far};
+    if constexpr (Terms::has_unit) {
+      float products[4] = {};
+      Cores::multiply_add(products, left, right.near, right.far);
+      // Lanes 4 j to 4 j + 3 have read column j.
+      const float units[2] = {shuffle(right.unit, 4 * strip_column(0)), shuffle(right.unit, 4 * strip_column(1))};
+      FG_UNROLL
+      for (int e = 0; e < 4; ++e) sums[e] += products[e] * (e < 2 ? upper : lower).unit * units[e % 2];
+    } else {
+      Cores::multiply_add(sums, left, right.near, right.far);
     }
   }
 };
