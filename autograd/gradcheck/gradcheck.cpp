@@ -1,8 +1,10 @@
-// The Jacobian's rows are the output's elements or, in a quick check, a few random weightings of them all.
+// The Jacobian's rows are the output's elements or, in a quick check, a few random weightings of those of
+// like size.
 #include "../gradcheck.h"
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <random>
@@ -20,20 +22,37 @@ constexpr int quick_directions = 2;
 /// Elements that a quick check looks at one by one, once it has found a mismatch, to tell its pattern.
 constexpr int64_t quick_sample = 16;
 
+/// How many more ranges a search may halve. Blurred ones are counted apart, so that they cannot hide one that differs.
+struct Budget {
+  int differing = 64;
+  int blurred = 32;
+};
+
 double largest(const Values& values) {
   double size = 0;
   for (const double value : values) size = std::isfinite(value) ? std::max(size, std::abs(value)) : size;
   return size;
 }
 
+/// Outputs are judged among those of like size, or the rounding of a mask's -1e15 would excuse any error in the rest.
+/// A band spans a factor of 2^20, and the first also holds all that is smaller.
+int band_of(double output) { return std::isfinite(output) ? std::ilogb(std::max(std::abs(output), 1.0)) / 20 : 0; }
+
 class Checker {
  public:
-  Checker(Subject& subject, const GradcheckOptions& options) : subject_(subject), options_(options) {}
+  Checker(Subject& subject, const GradcheckOptions& options) : subject_(subject), options_(options) {
+    for (const double output : outputs_) {
+      double& size = largest_in_band_[band_of(output)];
+      if (std::isfinite(output)) size = std::max(size, std::abs(output));
+    }
+  }
 
   GradcheckResult run() {
     if (const auto fault = fault_of_forward()) return {false, "gradcheck: " + *fault};
     differentiate();
-    if (const auto fault = fault_of_linearity()) return {false, "gradcheck: " + *fault};
+    for (const auto& [band, size] : largest_in_band_) {
+      if (const auto fault = fault_of_linearity(band)) return {false, "gradcheck: " + *fault};
+    }
     for (size_t v = 0; v < variables_.size(); ++v) compare(v);
     return result_;
   }
@@ -41,9 +60,9 @@ class Checker {
  private:
   std::optional<std::string> fault_of_forward() const {
     const Values again = subject_.evaluate();
-    const double allowed = 1e-13 * largest(outputs_);  // a GPU may add in another order
     for (int64_t i = 0; i < std::ssize(outputs_); ++i) {
       if (std::isnan(outputs_[i])) return message("{} is NaN", subject_.describe_output(i));
+      const double allowed = 1e-13 * largest_in_band_.at(band_of(outputs_[i]));  // a GPU may add in another order
       if (again[i] == outputs_[i] || std::abs(again[i] - outputs_[i]) <= allowed) continue;
       return message(
           "the function does not repeat: {} was {:.9g}, then {:.9g}. Rewind any generator of its own on each call",
@@ -68,12 +87,22 @@ class Checker {
     return incoming;
   }
 
+  void choose_rows() {
+    if (!options_.quick) {
+      for (const double output : outputs_) bands_.push_back(band_of(output));
+      return;
+    }
+    for (const auto& [band, size] : largest_in_band_) bands_.insert(bands_.end(), quick_rows, band);
+    for (const int band : bands_) {
+      Values& weights = weightings_.emplace_back();
+      for (const double output : outputs_) weights.push_back(band_of(output) == band ? random_weight() : 0);
+    }
+  }
+
   void differentiate() {
-    weightings_.assign(options_.quick ? quick_rows : 0, Values(outputs_.size()));
-    for (Values& weights : weightings_) std::generate(weights.begin(), weights.end(), [&] { return random_weight(); });
-    const size_t rows = options_.quick ? quick_rows : outputs_.size();
+    choose_rows();
+    const size_t rows = bands_.size();
     claimed_.resize(variables_.size());
-    const double floor = 1e-13 * std::max(1.0, largest(outputs_));
     for (size_t row = 0; row < rows; ++row) {
       Values mix(rows);
       mix[row] = 1;
@@ -84,7 +113,7 @@ class Checker {
         steepest = std::max(steepest, largest(gradients[v]));
         claimed_[v].push_back(std::move(gradients[v]));
       }
-      residues_.push_back(1e-7 * steepest + floor);
+      residues_.push_back(1e-7 * steepest + 1e-13 * std::max(1.0, largest_in_band_.at(bands_[row])));
       double size = 0;
       for (size_t i = 0; i < incoming.size(); ++i) size = incoming[i] != 0 ? std::hypot(size, outputs_[i]) : size;
       sizes_.push_back(size);
@@ -92,12 +121,12 @@ class Checker {
   }
 
   /// The rows were found with weights of 1, which hide a backward that ignores, clips or rectifies what comes in.
-  std::optional<std::string> fault_of_linearity() {
-    if (outputs_.empty()) return {};
+  std::optional<std::string> fault_of_linearity(int band) {
+    const auto first = std::ranges::find(bands_, band) - bands_.begin();
     for (const double size : {-1.0, 1.0, 0x1p60, -0x1p60, 0x1p-60}) {
       Values mix(sizes_.size());
-      for (double& weight : mix) weight = size * random_weight();
-      mix[0] = std::copysign(mix[0], size);
+      for (size_t row = 0; row < mix.size(); ++row) mix[row] = bands_[row] == band ? size * random_weight() : 0;
+      mix[first] = std::copysign(mix[first], size);
       const std::vector<Values> gradients = subject_.gradients(incoming_for(mix));
       // Each row brings its own rounding into the expected sum.
       double residue = std::abs(size) * options_.atol;
@@ -159,11 +188,11 @@ class Checker {
   Verdict::Kind compare_along(size_t v, int64_t begin, int64_t end) {
     const Variable& variable = variables_[v];
     Values direction(variable.values.size());
-    Values claimed(quick_rows);
+    Values claimed(bands_.size());
     for (int64_t i = begin; i < end; ++i) {
       if (!std::isfinite(variable.values[i])) continue;
       direction[i] = random_weight() * variable.scale(i);
-      for (int row = 0; row < quick_rows; ++row) claimed[row] += claimed_[v][row][i] * direction[i];
+      for (size_t row = 0; row < claimed.size(); ++row) claimed[row] += claimed_[v][row][i] * direction[i];
     }
     const auto change = [&](double step) {
       Values values = variable.values;
@@ -183,11 +212,12 @@ class Checker {
     return worst;
   }
 
-  /// Halves the elements until one is left to blame. A kink blurs a whole direction, so such a range is halved too, for
-  /// as long as `budget` lasts.
-  void search(size_t v, int64_t begin, int64_t end, int& budget, std::vector<Mismatch>& mismatches) {
+  /// Halves the elements until one is left to blame. A kink or a huge output blurs a whole direction, so such a range
+  /// is halved too.
+  void search(size_t v, int64_t begin, int64_t end, Budget& budget, std::vector<Mismatch>& mismatches) {
     if (end - begin == 1) return compare_element(v, begin, mismatches);
-    if (end == begin || budget-- <= 0 || compare_along(v, begin, end) == Verdict::agrees) return;
+    const Verdict::Kind verdict = end == begin ? Verdict::agrees : compare_along(v, begin, end);
+    if (verdict == Verdict::agrees || (verdict == Verdict::differs ? budget.differing : budget.blurred)-- <= 0) return;
     const int64_t middle = std::midpoint(begin, end);
     search(v, begin, middle, budget, mismatches);
     if (mismatches.empty()) search(v, middle, end, budget, mismatches);
@@ -198,7 +228,7 @@ class Checker {
     const int64_t elements = variable.tensor.numel();
     std::vector<Mismatch> mismatches;
     for (int i = 0; options_.quick && i < quick_directions && mismatches.empty(); ++i) {
-      int budget = 64;
+      Budget budget;
       search(v, 0, elements, budget, mismatches);
     }
     if (options_.quick && mismatches.empty()) return;
@@ -236,6 +266,8 @@ class Checker {
   const std::vector<Variable>& variables_ = subject_.variables();
   const Values& outputs_ = subject_.outputs();
   std::mt19937_64 random_{1};  // NOLINT(cert-msc51-cpp): a check must repeat
+  std::map<int, double> largest_in_band_;
+  std::vector<int> bands_;  ///< by row
   std::vector<Values> weightings_;
   std::vector<std::vector<Values>> claimed_;  ///< by variable, row and element
   Values sizes_, residues_;                   ///< by row

@@ -162,5 +162,39 @@ TEST(Gradcheck, FindsOneWrongElementOfManyInFewCalls) {
   EXPECT_NE(gradcheck(doubled(12'345), {x}, {.quick = true}).message.find("element [12345]"), std::string::npos);
 }
 
+TEST(Gradcheck, AHugeOutputExcusesNoErrorInTheOthers) {
+  const Tensor x = randn({40}, {.dtype = float64, .requires_grad = true}), index = arange(40);
+  // The sine, with the slope of its last element times `factor`, and the slope `flat` claimed for an output that has
+  // none.
+  const auto sine = [&](const Tensor& in, double factor, double flat) {
+    const Tensor is_flat = index == 38;
+    return custom_op(
+        "sine", {in}, [=] { return where(is_flat, 0, sin(in)); },
+        [=](const Backward& pass) {
+          const Tensor slope = cos(pass.saved(0));
+          return Tensors{pass.grad() * where(is_flat, flat, where(index == 39, factor * slope, slope))};
+        });
+  };
+  for (const bool quick : {true, false}) {
+    for (const auto& each : {std::pair(1, -1e15), {30, -1e300}}) {
+      const int masked = each.first;
+      const double mask = each.second;
+      SCOPED_TRACE(testing::Message() << "quick " << quick << ", " << masked << " of " << mask);
+      const auto passes = [&](double factor, double flat, bool adds) {
+        const auto function = [&](const Tensors& in) {
+          const Tensor y = sine(in[0], factor, flat);
+          return where(index < masked, adds ? y + mask : full_like(y, mask), y);
+        };
+        return gradcheck(function, {x}, {.quick = quick}).passed;
+      };
+      for (const bool adds : {false, true}) {
+        EXPECT_TRUE(passes(1, 0, adds));
+        EXPECT_FALSE(passes(-1, 0, adds)) << "a wrong sign";
+        EXPECT_FALSE(passes(1, 1, adds)) << "a slope where there is none";
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace flashgrad::test
