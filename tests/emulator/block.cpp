@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <boost/context/detail/fcontext.hpp>
 #include <csignal>
@@ -201,7 +202,8 @@ void require_aligned(const void* pointer, size_t alignment, const char* instruct
 
 }  // namespace
 
-void run_grid(Entry entry, const cuda::driver::Launch& launch, const void* kernel) {
+void run_grid(Entry entry, const cuda::driver::Launch& launch, const void* kernel,
+              std::span<unsigned char> shared_variables) {
   grid.entry = entry;
   grid.kernel = kernel;
   grid.launch = launch;
@@ -219,6 +221,7 @@ void run_grid(Entry entry, const cuda::driver::Launch& launch, const void* kerne
   running.block = random_below(running.blocks);
   for (int64_t i = 0; i < launch.blocks; ++i) {
     running.block = static_cast<int>((running.block + stride) % launch.blocks);
+    std::ranges::fill(shared_variables, poison);
     run_block();
     if (grid.problem.empty()) continue;
     abandon_block();

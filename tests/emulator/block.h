@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <vector>
 
 #include "cuda/driver.h"
@@ -15,8 +16,12 @@ inline constexpr int lanes = 32;
 
 using Entry = void (*)(const void* kernel);
 
+/// The memory of a user's kernel's `__shared__` variables. It is empty for any other kernel.
+std::span<unsigned char> shared_variables(cuda::driver::Function function);
+
 /// Throws if a thread faults or a block deadlocks.
-void run_grid(Entry entry, const cuda::driver::Launch& launch, const void* kernel);
+void run_grid(Entry entry, const cuda::driver::Launch& launch, const void* kernel,
+              std::span<unsigned char> shared_variables);
 
 /// Suspends this thread until another wakes it. `reason` goes into the report of a deadlock.
 void wait(const char* reason);

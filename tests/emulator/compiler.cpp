@@ -1,12 +1,15 @@
 // Stands in for NVRTC: the host compiler makes a shared object of the source. Like NVRTC, it has no standard headers.
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <set>
 #include <sstream>
 
+#include "block.h"
 #include "check.h"
 #include "cuda/driver.h"
 
@@ -91,3 +94,25 @@ std::vector<Function> load(const std::string& binary, const std::vector<std::str
 }
 
 }  // namespace flashgrad::detail::cuda::driver
+
+std::span<unsigned char> flashgrad::detail::emulator::shared_variables(cuda::driver::Function function) {
+  Dl_info owner;
+  if (!function.loaded || dladdr(function.handle, &owner) == 0) return {};
+  const std::unique_ptr<void, int (*)(void*)> library(dlopen(owner.dli_fname, RTLD_NOW | RTLD_NOLOAD), dlclose);
+  // Looking up one of them also allocates this thread's copy of all. See cuda_words.h.
+  struct Search {
+    const unsigned char* anchor;
+    std::span<unsigned char> found;
+  } search{static_cast<unsigned char*>(dlsym(library.get(), "flashgrad_shared_anchor")), {}};
+  const auto visit = [](dl_phdr_info* module, size_t /*size*/, void* context) {
+    auto& [anchor, found] = *static_cast<Search*>(context);
+    auto* first = static_cast<unsigned char*>(module->dlpi_tls_data);
+    for (const auto& segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
+      if (segment.p_type == PT_TLS && first != nullptr && anchor >= first && anchor < first + segment.p_memsz)
+        found = {first, segment.p_memsz};
+    }
+    return 0;
+  };
+  if (search.anchor != nullptr) dl_iterate_phdr(visit, &search);
+  return search.found;
+}

@@ -4,8 +4,12 @@
 // NOLINTBEGIN(bugprone-reserved-identifier): they are CUDA's
 #define __device__
 #define __forceinline__ inline
-// Blocks run one at a time, so they can all have the same memory.
-#define __shared__ static
+// Blocks run one at a time and on one of the host's threads, so they can all have the same memory. As thread-local
+// variables, these lie together and apart from all else, where the emulator can poison them before each block.
+#define __shared__ thread_local
+extern "C" {
+[[gnu::visibility("default"), gnu::weak]] thread_local char flashgrad_shared_anchor;
+}
 
 namespace flashgrad_user {
 

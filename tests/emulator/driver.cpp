@@ -10,6 +10,7 @@
 #include "check.h"
 #include "enqueue.h"
 #include "memory.h"
+#include "runtime/emulator_fault.h"
 #include "settings.h"
 
 namespace flashgrad::detail::cuda::driver {
@@ -109,8 +110,13 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
   std::memcpy(arguments->bytes.data(), kernel, kernel_bytes);
   enqueue([=, name = std::string(launch.name)] {
     const auto entry = reinterpret_cast<emulator::Entry>(const_cast<void*>(function.handle));
-    emulator::run_grid(entry, {name.c_str(), launch.blocks, launch.threads, launch.shared_bytes}, arguments.get());
-    emulator::check_fences(name.c_str());
+    try {
+      emulator::run_grid(entry, {name.c_str(), launch.blocks, launch.threads, launch.shared_bytes}, arguments.get(),
+                         emulator::shared_variables(function));
+      emulator::check_fences(name.c_str());
+    } catch (const Error& error) {
+      throw EmulatorFault(error.what());
+    }
   });
 }
 

@@ -93,5 +93,46 @@ TEST(OwnKernel, WrongArgumentsAreNamedBeforeAnyLaunch) {
   }
 }
 
+TEST(OwnKernel, cuda_ACandidateWithTooManyThreadsIsPassedOver) {
+  FG_SKIP_WITHOUT_CUDA();
+  CudaKernelOptions options = row_sums();
+  const Tensor x = randn({9, 5}, {float32, cuda});
+  options.candidates = {{{"WARPS", 1}}, {{"WARPS", 64}}};
+  EXPECT_TRUE(close(CudaKernel(options)({x, 1, 0})[0], sum(x, 1), 1e-6));
+  std::ranges::reverse(options.candidates);
+  EXPECT_TRUE(throws([&] { CudaKernel{options}({x, 1, 0}); }, {"1024 threads", "2048"}));
+}
+
+// On a card a race may go either way, so there the kernel has its barrier.
+TEST(OwnKernel, cuda_TuningHidesNoFaultFromTheEmulator) {
+  FG_SKIP_WITHOUT_CUDA();
+  // A header that no earlier run has left in the cache.
+  const ScratchFolder unique;
+  const Tensor x = randn({64}, {float32, cuda});
+  const auto reversed = [&](const std::vector<int64_t>& faults) {
+    CudaKernelOptions options = {.name = "reversal",
+                                 .inputs = {"float x[64]"},
+                                 .outputs = {"float y[64]"},
+                                 .body = R"(
+                                   __shared__ float held[64];
+                                   held[threadIdx.x] = x[threadIdx.x];
+                                   if (FAULT != 1) __syncthreads();
+                                   y[threadIdx.x + (FAULT == 2)] = held[63 - threadIdx.x];)",
+                                 .header = "// " + unique.path().string(),
+                                 .grid = [](const KernelConstants&) {
+                                   return KernelGrid{1, 64};
+                                 }};
+    for (const int64_t fault : faults) options.candidates.push_back({{"FAULT", fault}});
+    return CudaKernel(options)({x})[0];
+  };
+  EXPECT_TRUE(same(reversed({0, 0}), flip(x, 0)));
+  if (!emulated()) return;
+  for (int run = 0; run < 2; ++run)
+    EXPECT_TRUE(any(isnan(reversed({1}))).item<bool>()) << "an earlier run leaves nothing";
+  EXPECT_TRUE(throws([&] { reversed({1, 0}); }, {"reversal", "candidates 0 and 1"}));
+  EXPECT_TRUE(throws([&] { reversed({0, 1}); }, {"reversal", "candidates 0 and 1", "float y[64]"}));
+  EXPECT_TRUE(throws([&] { reversed({0, 2}); }, {"reversal", "past the end"}));
+}
+
 }  // namespace
 }  // namespace flashgrad::test

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "../error.h"
+
+namespace flashgrad::detail {
+
+/// A mistake that the emulator has caught in a running kernel, and that a card might let pass.
+struct EmulatorFault : Error {
+  using Error::Error;
+};
+
+}  // namespace flashgrad::detail
