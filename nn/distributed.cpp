@@ -32,6 +32,7 @@ namespace distributed {
 namespace {
 
 void share_machine(const Job& job) {
+  share_memory_among(job.local_size);
   if (job.size > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
     const int share = std::max(machine_cores() / job.local_size, 1);
     const bool is_bound = 2 * num_threads() <= share && !cuda_available();

@@ -1,5 +1,6 @@
 #include "parallel.h"
 
+#include <malloc.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -39,6 +40,24 @@ bool team_was_lost() {
   return watching == 0 && forked;
 }
 
+/// How many threads may run at once. Under `ulimit -v`, memory that a thread only reserves counts in full: its stack,
+/// and 64 MiB for a malloc arena. So threads then share one arena, and their stacks get an eighth of the limit.
+int largest_team() {
+  static const int count = [] {
+    if (!detail::address_space_is_limited()) return most_threads;
+#ifdef M_ARENA_MAX
+    mallopt(M_ARENA_MAX, 1);
+#endif
+    pthread_attr_t defaults;
+    size_t stack_bytes = 1;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &stack_bytes);
+    pthread_attr_destroy(&defaults);
+    return static_cast<int>(std::min<size_t>(1 + detail::address_space() / 8 / stack_bytes, most_threads));
+  }();
+  return count;
+}
+
 using Clock = std::chrono::steady_clock;
 
 /// OpenMP's threads spin while they wait. When other programs keep the cores busy, the thread that they wait for is off
@@ -72,7 +91,7 @@ void set_num_threads(int count) {
 
 int num_threads() { return thread_count(); }
 
-detail::cpu::LibraryThreads::LibraryThreads(int count) : count_(team_was_lost() ? 1 : count) {
+detail::cpu::LibraryThreads::LibraryThreads(int count) : count_(team_was_lost() ? 1 : std::min(count, largest_team())) {
 #ifdef _OPENMP
   before_ = omp_get_max_threads();
   omp_set_num_threads(count_);
@@ -96,7 +115,7 @@ void detail::cpu::run_parts(int parts, void (*task)(const void*, int), const voi
   std::vector<std::exception_ptr> errors(parts);
   std::vector<Clock::duration> times(parts);
   // The team keeps one size, because OpenMP ends and restarts threads whenever it changes.
-#pragma omp parallel for num_threads(num_threads()) schedule(static, 1)
+#pragma omp parallel for num_threads(std::min(num_threads(), largest_team())) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {
     const Clock::time_point begun = Clock::now();
     try {

@@ -34,7 +34,7 @@ class CpuRuntime final : public Runtime {
   DeviceInfo info() override {
     return {.name = name_,
             .processors = num_threads(),
-            .memory_bytes = limit_,
+            .memory_bytes = memory_share(),
             .fast_bfloat16 = onednn::multiplies_bfloat16()};
   }
   void upload(void* device, const void* host, size_t bytes) override { std::memcpy(device, host, bytes); }

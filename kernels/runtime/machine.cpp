@@ -1,9 +1,11 @@
 #include "machine.h"
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <fstream>
 #include <string>
 
@@ -27,13 +29,11 @@ void tighten(Allowance& allowance, const std::filesystem::path& group) {
   }
 }
 
-int64_t address_space() {
-  rlim_t limit = std::numeric_limits<int64_t>::max();
-  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
-    rlimit set{};
-    if (getrlimit(resource, &set) == 0) limit = std::min(limit, set.rlim_cur);
-  }
-  return static_cast<int64_t>(limit);
+std::atomic<int> ranks_on_machine = 1;
+
+int64_t machine_memory() {
+  const int64_t physical = static_cast<int64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  return std::min(physical, cgroup_allowance().memory_bytes);
 }
 
 }  // namespace
@@ -51,12 +51,31 @@ Allowance cgroup_allowance(const std::filesystem::path& root) {
   return allowance;
 }
 
-int64_t memory_limit() {
-  const int64_t physical = static_cast<int64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  return std::min({physical, address_space(), cgroup_allowance().memory_bytes});
+int64_t memory_limit() { return std::min(machine_memory(), address_space()); }
+
+int64_t memory_share() {
+  static const int64_t of_machine = machine_memory();
+  return std::min(of_machine / ranks_on_machine, address_space());
+}
+
+void share_memory_among(int ranks) { ranks_on_machine = ranks; }
+
+int64_t address_space() {
+  rlim_t limit = std::numeric_limits<int64_t>::max();
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit set{};
+    if (getrlimit(resource, &set) == 0) limit = std::min(limit, set.rlim_cur);
+  }
+  return static_cast<int64_t>(limit);
 }
 
 bool address_space_is_limited() { return address_space() < std::numeric_limits<int64_t>::max(); }
+
+bool address_space_has_room(size_t bytes) {
+  if (!address_space_is_limited()) return true;
+  void* trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+}
 
 int machine_cores() { return std::min(static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)), cgroup_allowance().cores); }
 

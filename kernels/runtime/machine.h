@@ -18,8 +18,15 @@ Allowance cgroup_allowance(const std::filesystem::path& root = "/");
 
 /// The least of the physical memory, the control groups' limits and `ulimit`'s.
 int64_t memory_limit();
-/// By `ulimit -v` or `-d`.
+/// The same, but with this process's share of the first two, which hold for all the ranks on the machine.
+int64_t memory_share();
+void share_memory_among(int ranks);
+
+/// What `ulimit -v` and `-d` allow, in bytes.
+int64_t address_space();
 bool address_space_is_limited();
+/// Whether that limit leaves room to map so much more.
+bool address_space_has_room(size_t bytes);
 
 /// Those of the whole machine that the control groups allow, whichever this process is bound to.
 int machine_cores();

@@ -1,4 +1,7 @@
 // Runs alone, and on each rank of a job. Every rank works out for itself what one process would get.
+#include <flashgrad/kernels/runtime/machine.h>
+#include <unistd.h>
+
 #include "testing.h"
 
 namespace flashgrad::test {
@@ -25,6 +28,12 @@ TEST(Job, HasTheSizeThatWasLaunched) {
   if (launched == nullptr) {
     EXPECT_EQ(read_file("/proc/self/maps").find("libmpi"), std::string::npos);
   }
+}
+
+TEST(Job, SharesTheMemoryOfItsMachine) {
+  const int64_t whole =
+      std::min(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), detail::cgroup_allowance().memory_bytes);
+  EXPECT_EQ(device_info(cpu).memory_bytes, std::min(whole / world_size(), detail::address_space()));
 }
 
 TEST_P(Ranks, CombineAndBroadcast) {

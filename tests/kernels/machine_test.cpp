@@ -1,5 +1,6 @@
 // Hosts that are set up otherwise than ours.
 #include <flashgrad/kernels/runtime/machine.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -52,6 +53,27 @@ TEST(Host, RunsOpsInAChildAfterFork) {
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
+}
+
+/// Ends the process, with 0 if products on many threads are right under a limit of 512 MiB more than is mapped now.
+[[noreturn]] void multiply_under_a_limit() {
+  const rlim_t bytes = std::stoull(read_file("/proc/self/statm")) * sysconf(_SC_PAGESIZE) + (512 << 20);
+  const rlimit limit{bytes, bytes};
+  setrlimit(RLIMIT_AS, &limit);
+  bool right = true;
+  for (const int threads : {16, 128}) {
+    set_num_threads(threads);
+    const Tensor x = ones({threads * 64, 128}, {bfloat16});
+    right = right && min(matmul(x, ones({128, 128}, {bfloat16}))).item() == 128;
+  }
+  // The threads have left most of it to tensors.
+  _exit(right && empty({256 << 20}, {uint8}).defined() ? 0 : 1);
+}
+
+TEST(Host, ThreadsFitALimitOnTheAddressSpace) {
+  if (sanitized) GTEST_SKIP() << "a sanitizer cannot work under such a limit";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // a fresh process, in which no thread has started
+  EXPECT_EXIT(multiply_under_a_limit(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
