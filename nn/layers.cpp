@@ -71,6 +71,8 @@ LoraLinear::LoraLinear(Linear base, int64_t rank, std::optional<double> alpha)
 
 Tensor LoraLinear::operator()(const Tensor& x) const {
   if (!lora_a.defined()) return Linear::operator()(x);
+  // The adapters are float32 beside a base of 16 bits.
+  const Autocast as_the_base(detail::is_half(weight.dtype()) ? weight.dtype() : detail::modes().autocast);
   const Tensor low = linear(x, lora_a);
   return Linear::operator()(x) + linear(scale_ == 1 ? low : low * scale_, lora_b);
 }

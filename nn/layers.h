@@ -35,7 +35,7 @@ class Linear : public Module {
 };
 
 /// A frozen Linear that learns a change of low rank (Hu et al., 2021): weight + (alpha / rank) lora_b lora_a. The
-/// change starts at zero. The base may be bfloat16 under Autocast. With a rank of 0, it is the Linear itself, unfrozen.
+/// change starts at zero. A 16-bit base gives its own dtype. With a rank of 0, it is the Linear itself, unfrozen.
 class LoraLinear : public Linear {
  public:
   /// Left out, alpha is the rank.

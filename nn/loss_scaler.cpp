@@ -1,5 +1,6 @@
 #include "loss_scaler.h"
 
+#include "../kernels/runtime/capture.h"
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
 #include "../ops/in_place.h"
@@ -34,6 +35,7 @@ LossScaler::LossScaler(Device device, const LossScalerOptions& options)
 Tensor LossScaler::operator()(const Tensor& loss) const {
   check_floating("LossScaler", loss);
   check_same_device("LossScaler", {loss, scale_});
+  now_and_on_replay([unscaled_at = unscaled_at_] { *unscaled_at = 0; });
   return to(loss, wide(loss.dtype())) * scale_;
 }
 
@@ -42,7 +44,13 @@ Tensor LossScaler::unscale(const Tensors& parameters) {
   const NoGrad no_grad;
   const Tensors reached = with_gradients(parameters);
   check(!reached.empty(), "LossScaler: none of the {} parameters has a gradient", parameters.size());
-  for (const Tensor& parameter : reached) check_same_device("LossScaler", {parameter, scale_});
+  for (const Tensor& parameter : reached) {
+    check_same_device("LossScaler", {parameter, scale_});
+    // An earlier call may have changed the scale that such a gradient was made with.
+    check(parameter.grad().impl().storage->birth >= *unscaled_at_,
+          "LossScaler: unscale was called twice in one step; call it once, with the parameters of all optimizers");
+  }
+  *unscaled_at_ = Storage::births();
   rescale_gradients(reached, 1 / scale_);
   Tensor overflowed = !isfinite(gradient_sum_of_squares("LossScaler", reached));
 

@@ -22,8 +22,8 @@ class LossScaler {
   Tensor operator()(const Tensor& loss) const;
 
   /// Divides the gradients by the scale, and returns whether any is not finite, as a boolean scalar. If so, the scale
-  /// is halved. Call it once a step: after every backward pass, and before clipping. DataParallel has by then given all
-  /// ranks the same gradients, so they decide alike.
+  /// is halved. Call it once a step, with the parameters of all optimizers: after every backward pass, and before
+  /// clipping. DataParallel has by then given all ranks the same gradients, so they decide alike.
   Tensor unscale(const Tensors& parameters);
 
   /// A float32 scalar, from 2^-32 to 2^32, which later steps change. Below 1, even unscaled gradients have overflowed.
@@ -36,6 +36,8 @@ class LossScaler {
   Tensor scale_;
   Tensor calm_steps_;  ///< since the scale last changed
   int64_t growth_interval_;
+  /// How many storages had been made when `unscale` last ran, or 0 if a loss has been scaled since.
+  std::shared_ptr<uint64_t> unscaled_at_ = std::make_shared<uint64_t>();
 };
 
 }  // namespace flashgrad::nn

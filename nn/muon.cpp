@@ -6,6 +6,7 @@
 #include "../ops/creation.h"
 #include "../ops/matmul.h"
 #include "../ops/reduction.h"
+#include "../ops/unary.h"
 #include "../ops/views.h"
 #include "../tensor/impl.h"
 #include "optimizer.h"
@@ -25,7 +26,9 @@ Tensor orthogonalize(const Tensor& matrices, int iterations, DType dtype) {
   constexpr double quintic = 2.0315;
   // The Gram matrix is taken on the shorter side.
   const bool tall = matrices.size(1) > matrices.size(2);
-  Tensor x = to(matrices / (norm(matrices, {1, 2}, true) + 1e-7), dtype);
+  // On a GPU, `norm` would make a float64 copy, for a range that gradients do not need.
+  const Tensor lengths = sqrt(sum(square(to(matrices, wide(matrices.dtype()))), {1, 2}, true));
+  Tensor x = to(matrices / (to(lengths, matrices.dtype()) + 1e-7), dtype);
   for (int i = 0; i < iterations; ++i) {
     const Tensor gram = tall ? matmul(transpose(x), x) : matmul(x, transpose(x));
     const Tensor polynomial = baddbmm(gram, gram, gram, cubic, quintic);

@@ -1,6 +1,7 @@
 #include "optimizer_support.h"
 
 #include <cmath>
+#include <unordered_set>
 
 #include "../kernels/runtime/capture.h"
 #include "../ops/views.h"
@@ -26,7 +27,10 @@ Operand live_number(const std::function<double()>& compute, Device device) {
 }
 
 Tensors with_gradients(Tensors parameters) {
-  std::erase_if(parameters, [](const Tensor& parameter) { return !parameter.grad().defined(); });
+  std::unordered_set<const TensorImpl*> seen;
+  std::erase_if(parameters, [&](const Tensor& parameter) {
+    return !parameter.grad().defined() || !seen.insert(&parameter.impl()).second;
+  });
   return parameters;
 }
 

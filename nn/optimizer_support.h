@@ -9,7 +9,7 @@ namespace flashgrad::detail {
 /// The number that `compute` gives: as it is, or in a captured step, as a scalar tensor that each replay renews.
 Operand live_number(const std::function<double()>& compute, Device device);
 
-/// The parameters that have a gradient.
+/// The parameters that have a gradient, each once, though a tied one be listed twice.
 Tensors with_gradients(Tensors parameters);
 
 /// Multiplies the gradients, all of which are defined, by a scalar on their device.

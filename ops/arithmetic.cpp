@@ -80,7 +80,8 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     check(!integers || power >= 0, "pow: integers cannot be raised to the negative integer {}", power);
     if (!base.number && power == 2 && (integers || is_floating(base.tensor.dtype()))) return square(base.tensor);
   }
-  return elementwise("pow", Formula::pow, {base, exponent},
+  const auto widened = [](const Operand& side) { return side.number ? side : Operand(with_full_range(side.tensor)); };
+  return elementwise("pow", Formula::pow, {widened(base), widened(exponent)},
                      {Partial{uses_a | uses_b, pow_by_base}, Partial{uses_a | uses_b | uses_out, pow_by_exponent}});
 }
 

@@ -126,10 +126,12 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
   const Normalized result = normalize_channels(op, planes, options.weight, options.bias, 0, options.eps);
   if (running_mean.defined()) {
     once_per_forward([&] {
-      lerp_(running_mean, select(result.statistics, 1, 0), options.momentum);
-      lerp_(running_var,
-            select(result.statistics, 1, 1) * (static_cast<double>(count) / static_cast<double>(count - 1)),
-            options.momentum);
+      const Tensor variance =
+          select(result.statistics, 1, 1) * (static_cast<double>(count) / static_cast<double>(count - 1));
+      // A channel that has overflowed would spoil its statistics for good. If its mean has, so has its variance.
+      const Tensor counts = isfinite(to(variance, running_var.dtype()));
+      lerp_(running_mean, where(counts, select(result.statistics, 1, 0), running_mean), options.momentum);
+      lerp_(running_var, where(counts, variance, running_var), options.momentum);
     });
   }
   return reshape(result.out, x.shape());

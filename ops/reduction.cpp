@@ -71,12 +71,15 @@ void run_reduction(Combine combine, Tensor in, const Plan& plan, const Tensor& o
     int64_t outer = 1;
     for (size_t i = 0; i + 1 < runs.size(); ++i) outer *= runs[i].size;
     const Shape flat = {outer, inner};
-    const DType between = combine == Combine::sum ? wide(in.dtype()) : in.dtype();
+    const DType between = combine == Combine::sum_of_squares ? float64
+                          : combine == Combine::sum          ? wide(in.dtype())
+                                                             : in.dtype();
     const Tensor result = runs.size() <= 2 ? out : allocate(flat, between, in.device());
     backend(in.device())
         .reduce(
             {combine, view_as(result, flat), view_as(positions, flat), view_as(in, {outer, runs.back().size, inner})});
     in = result;
+    if (combine == Combine::sum_of_squares) combine = Combine::sum;
   }
 }
 
@@ -165,6 +168,27 @@ Tensor normalized_exponentials(const char* op, const Tensor& x, int dim, bool as
   });
 }
 
+/// In float64, which holds the square of every float32.
+Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
+  const Plan plan("sum", x, dims, keepdim);
+  const Tensor out = allocate(plan.result, float64, x.device());
+  if (x.device() == Device::cpu) {
+    run_reduction(Combine::sum_of_squares, x, plan, out);
+  } else {
+    run_reduction(Combine::sum, square(copy_of(x, float64, x.device())), plan, out);
+  }
+  return record_plain("sum_of_squares", out, {x}, {x}, [kept = plan.kept](const Backward& pass) {
+    return Tensors{pass.saved(0) * to(reshape(2 * pass.grad(), kept), pass.saved(0).dtype())};
+  });
+}
+
+Tensor wide_variance(const char* op, const Tensor& x, const Dims& dims, const VarianceOptions& options) {
+  const auto count = static_cast<double>(Plan(op, x, dims, true).count);
+  const Tensor values = widened(op, x);
+  return sum_of_squares(values - mean(values, dims, true), dims, options.keepdim) /
+         std::max(count - options.correction, 0.0);
+}
+
 /// A square root whose gradient at 0 is 0, as that of a norm is taken to be.
 Tensor root_of_squares(const Tensor& squares) {
   const Tensor is_zero = squares == 0;
@@ -184,7 +208,7 @@ Tensor detail::sum_as(const Tensor& x, const Dims& dims, DType dtype, bool keepd
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
   FG_OP;
-  return sum_as(x, dims, promote(x.dtype(), int64), keepdim);
+  return sum_as(x, dims, sum_dtype(x), keepdim);
 }
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
@@ -196,21 +220,18 @@ Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
 
 Tensor var(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
   FG_OP;
-  const auto count = static_cast<double>(Plan("var", x, dims, true).count);
-  const Tensor values = widened("var", x);
-  const Tensor total = sum(square(values - mean(values, dims, true)), dims, options.keepdim);
-  return to(total / std::max(count - options.correction, 0.0), x.dtype());
+  return to(wide_variance("var", x, dims, options), sum_dtype(x));
 }
 
 Tensor stddev(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
   FG_OP;
-  return to(root_of_squares(var(widened("stddev", x), dims, options)), x.dtype());
+  return to(root_of_squares(wide_variance("stddev", x, dims, options)), sum_dtype(x));
 }
 
 Tensor norm(const Tensor& x, const Dims& dims, bool keepdim) {
   FG_OP;
   chosen_dims("norm", dims, x.dim());
-  return to(root_of_squares(sum(square(widened("norm", x)), dims, keepdim)), x.dtype());
+  return to(root_of_squares(sum_of_squares(widened("norm", x), dims, keepdim)), sum_dtype(x));
 }
 
 Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
@@ -248,7 +269,7 @@ Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
 
 Tensor cumsum(const Tensor& x, int dim) {
   FG_OP;
-  return running_sum(x, wrap_dim("cumsum", dim, x.dim()), false);
+  return running_sum(is_half(x.dtype()) ? to(x, sum_dtype(x)) : x, wrap_dim("cumsum", dim, x.dim()), false);
 }
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
@@ -263,7 +284,7 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
 
 Tensor softmax(const Tensor& x, int dim) {
   FG_OP;
-  return normalized_exponentials("softmax", x, dim, false);
+  return normalized_exponentials("softmax", with_full_range(x), dim, false);
 }
 Tensor log_softmax(const Tensor& x, int dim) {
   FG_OP;

@@ -114,6 +114,14 @@ DType autocast_dtype(const Tensor& x) {
   return x.dtype() == float32 && is_half(modes().autocast) ? modes().autocast : x.dtype();
 }
 
+DType sum_dtype(const Tensor& x) {
+  return is_half(x.dtype()) && is_half(modes().autocast) ? float32 : promote(x.dtype(), int64);
+}
+
+Tensor with_full_range(const Tensor& x) {
+  return modes().autocast == float16 && x.defined() && x.dtype() == float16 ? to(x, float32) : x;
+}
+
 Tensor as_index(const char* op, const Tensor& index) {
   check(index.dtype() != boolean && !is_floating(index.dtype()), "{}: indices must be integers, not {}", op,
         index.dtype());

@@ -44,6 +44,10 @@ void check_holds(const char* op, DType dtype, Number value);
 inline DType default_dtype(DType of_number) { return is_floating(of_number) ? float32 : of_number; }
 /// The dtype in which a product or an attention takes `x`, given Autocast.
 DType autocast_dtype(const Tensor& x);
+/// The dtype of a sum of `x`. Under Autocast, one of 16-bit terms stays in float32.
+DType sum_dtype(const Tensor& x);
+/// For an op whose results soon leave float16's range: under Autocast, a float16 `x` in float32, and otherwise `x`.
+Tensor with_full_range(const Tensor& x);
 /// `x` itself if it has a last stride of 1, or is undefined; otherwise a copy.
 inline Tensor with_dense_rows(const Tensor& x) { return !x.defined() || x.strides().back() == 1 ? x : copy_of(x); }
 /// An integer tensor as int64.

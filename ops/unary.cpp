@@ -53,11 +53,12 @@ Tensor abs(const Tensor& x) {
 Tensor sign(const Tensor& x) { return unary(Formula::sign, x, uses_nothing, flat); }
 Tensor square(const Tensor& x) {
   return unary(
-      Formula::square, x, uses_x, [](const Point& p) { return 2 * p.grad * p.x(); }, Formula::square_backward);
+      Formula::square, with_full_range(x), uses_x, [](const Point& p) { return 2 * p.grad * p.x(); },
+      Formula::square_backward);
 }
 Tensor reciprocal(const Tensor& x) {
   FG_OP;
-  return 1 / x;
+  return 1 / with_full_range(x);
 }
 Tensor sqrt(const Tensor& x) {
   return unary(Formula::sqrt, x, uses_out, [](const Point& p) { return p.grad / (2 * p.out); });
@@ -66,10 +67,10 @@ Tensor rsqrt(const Tensor& x) {
   return unary(Formula::rsqrt, x, uses_out, [](const Point& p) { return p.grad * (-0.5 * p.out * square(p.out)); });
 }
 Tensor exp(const Tensor& x) {
-  return unary(Formula::exp, x, uses_out, [](const Point& p) { return p.grad * p.out; });
+  return unary(Formula::exp, with_full_range(x), uses_out, [](const Point& p) { return p.grad * p.out; });
 }
 Tensor expm1(const Tensor& x) {
-  return unary(Formula::expm1, x, uses_out, [](const Point& p) { return p.grad * (p.out + 1); });
+  return unary(Formula::expm1, with_full_range(x), uses_out, [](const Point& p) { return p.grad * (p.out + 1); });
 }
 Tensor log(const Tensor& x) {
   return unary(Formula::log, x, uses_x, [](const Point& p) { return p.grad / p.x(); });

@@ -88,7 +88,11 @@ class Pooling {
 
 bool CpuBackend::pool(const PoolArgs& args) {
   const Shape& shape = args.images.shape;
-  with_real_type(args.images.dtype, [&]<class T>(T) {
+  // A float32 sum that takes its terms one at a time drifts when they are many.
+  constexpr int64_t most_float32_terms = 64;
+  const bool is_long =
+      args.kind != PoolArgs::largest_position && args.sliding.window[0] * args.sliding.window[1] > most_float32_terms;
+  with_real_type(is_long ? float64 : args.images.dtype, [&]<class T>(T) {
     parallel_for(shape[0], 2 * shape[1] * shape[2],
                  [&](int64_t begin, int64_t end) { Pooling(args).run<T>(begin, end); });
   });

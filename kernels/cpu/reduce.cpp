@@ -14,11 +14,13 @@ using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
 
 /// The accumulators of some neighbouring columns. Each kind can `clear`, `add` the values at one step along the reduced
 /// dimension, `merge` a later part's column into one of its own, and `write`.
-template <class T>
+template <class T, bool OfSquares = false>
 struct Sums {
+  static Total<T> term(Total<T> value) { return OfSquares ? value * value : value; }
+
   void clear(int64_t count) { std::fill_n(totals, count, 0); }
   void add(const T* values, int64_t count, int64_t /*step*/) {
-    for (int64_t i = 0; i < count; ++i) totals[i] += values[i];
+    for (int64_t i = 0; i < count; ++i) totals[i] += term(values[i]);
   }
   void merge(int64_t column, const Sums& other, int64_t from, int64_t /*times*/, int64_t /*plus*/) {
     totals[column] += other.totals[from];
@@ -27,16 +29,16 @@ struct Sums {
   void set(int64_t column, const T* values, int64_t count) {
     Total<T> total = 0;
     if (count < 16) {
-      for (int64_t i = 0; i < count; ++i) total += values[i];
+      for (int64_t i = 0; i < count; ++i) total += term(values[i]);
     } else {
       constexpr int64_t chains = 32;
       Total<T> parts[chains] = {};
       int64_t at = 0;
       for (; at + chains <= count; at += chains) {
-        for (int64_t i = 0; i < chains; ++i) parts[i] += values[at + i];
+        for (int64_t i = 0; i < chains; ++i) parts[i] += term(values[at + i]);
       }
 #pragma omp simd reduction(+ : total)
-      for (int64_t i = at; i < count; ++i) total += values[i];
+      for (int64_t i = at; i < count; ++i) total += term(values[i]);
 #pragma omp simd reduction(+ : total)
       for (int64_t i = 0; i < chains; ++i) total += parts[i];  // NOLINT(modernize-loop-convert): OpenMP needs it
     }
@@ -231,6 +233,9 @@ void scan_as(const ScanArgs& args) {
 
 void CpuBackend::reduce(const ReduceArgs& args) {
   if (args.out.numel() == 0) return;
+  if (args.combine == Combine::sum_of_squares) {
+    return with_real_type(args.in.dtype, [&]<class T>(T) { Reducer<T, Sums<T, true>>(args).run(); });
+  }
   const auto run = [&]<class T>(T) {
     if (args.combine == Combine::sum) return Reducer<T, Sums<T>>(args).run();
     if (args.combine == Combine::max) return Reducer<T, Extremes<T, true>>(args).run();

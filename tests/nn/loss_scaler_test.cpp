@@ -48,6 +48,43 @@ TEST_P(Scaler, HalvesOnOverflowDoublesAfterCalmStepsAndResumes) {
   EXPECT_EQ(first.scale().item(), 4);
 }
 
+TEST_P(Scaler, DividesEachGradientOnceOrSaysWhyNot) {
+  const Tensor tied = ones({4}, on(float32, true)), other = ones({4}, on(float32, true));
+  nn::LossScaler scaler(device());
+  backward(scaler(sum(3 * tied)));
+  scaler.unscale({tied, tied});
+  EXPECT_TRUE(same(tied.grad(), full({4}, 3.0)));
+  EXPECT_EQ(nn::clip_grad_norm({tied, tied}, 3).item(), 6);
+  EXPECT_TRUE(close(tied.grad(), full({4}, 1.5), 1e-6));
+
+  backward(scaler(sum(tied * 1e36) + sum(other)));
+  EXPECT_TRUE(scaler.unscale({tied}).item<bool>());
+  EXPECT_TRUE(throws([&] { scaler.unscale({other}); }, {"twice in one step", "all optimizers"}));
+
+  // Each with a loss of its own, as in a GAN, they are two steps.
+  other.set_grad({});
+  backward(scaler(sum(2 * other)));
+  EXPECT_FALSE(scaler.unscale({other}).item<bool>());
+  EXPECT_TRUE(same(other.grad(), full({4}, 2.0)));
+}
+
+TEST_P(Scaler, TakesTheGradientsOfARecordedBackwardPass) {
+  const Tensor weight = ones({4}, on(float32, true));
+  nn::LossScaler scaler(device());
+  CapturedStep step(
+      [&](const Tensor& x) {
+        weight.set_grad({});
+        backward(scaler(sum(x * weight)));
+        return x;
+      },
+      {device()});
+  for (const double value : {1, 2, 3, 4, 5}) {
+    step(full({4}, value, on()));
+    scaler.unscale({weight});
+    EXPECT_TRUE(same(weight.grad(), full({4}, value)));
+  }
+}
+
 struct Halving : nn::Optimizer {
   explicit Halving(const Tensors& parameters) : Optimizer("Halving", {"sum"}) { add_group(parameters, 1); }
   void update(const std::vector<std::vector<const Slot*>>& groups) override {

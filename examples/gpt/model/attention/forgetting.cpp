@@ -12,7 +12,7 @@ class Forgetting : public LayerAttention {
 
   Tensor attend(const AttentionInput& in) const override {
     // Long sums need more bits than bfloat16 has.
-    const Tensor gates = flashgrad::to(transpose(gate_(in.x)), gate_.weight.dtype());
+    const Tensor gates = flashgrad::to(transpose(gate_(in.x)), in.x.dtype() == float64 ? float64 : float32);
     const Tensor kept = cumsum(in.remember("log_gates", logsigmoid(gates)), -1);
     AttentionInput decayed = in;
     decayed.options.score = [kept](const Expr& score, const Position& p) {
