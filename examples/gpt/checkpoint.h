@@ -29,12 +29,14 @@ struct Progress {
   std::optional<double> val_loss;  ///< if this step was evaluated
   uint64_t batch_draws = 0;        ///< from the generator that cuts batches; for items, the tokens that have been taken
   uint64_t dropout_draws = 0;
-  std::string text_digest;  ///< of the training and validation text
+  std::string text_digest;  ///< of the training and validation text; empty without the run's private file
   int64_t text_tokens = 0;
   std::map<std::string, std::string> text_files{};  ///< each file's fingerprint by its path, to name those that change
   int64_t longest_item = 0;                         ///< in tokens, with its end
   std::vector<SettingChange> changes{};             ///< in the order in which they were made
   std::string source_digest{};                      ///< of the weights that the run started from, if any
+  int64_t source_context = 0;  ///< what that model read, if the run took shorter windows only to suit its text
+  std::string run_id{};        ///< drawn when the run began, to tell its files from another's; empty before format 3
 };
 
 /// All of a checkpoint but its tensors.
@@ -45,7 +47,7 @@ struct CheckpointInfo {
 };
 
 struct LoadedModel {
-  Gpt model;  ///< in eval mode
+  Gpt model;  ///< in eval mode; with rotary positions, it reads as far as the model that it was tuned from
   Tokenizer tokenizer;
   /// For a Hugging Face model, only `settings.model` is filled in.
   Settings settings;
@@ -77,7 +79,7 @@ LoadedAnyModel load_any_model(const std::filesystem::path& path, const LoadModel
 /// Checks the file's header and reads no tensor. It needs none of the model's code.
 CheckpointInfo read_checkpoint_info(const std::filesystem::path& file);
 
-/// Replaces `file` atomically and durably.
+/// Replaces `file` atomically and durably. It stores no path, and no fingerprint of the text.
 void save_checkpoint(const std::filesystem::path& file, const CheckpointInfo& info, const LanguageModel& model,
                      const StateDict& optimizer_state = {});
 
@@ -91,11 +93,10 @@ StateDict read_optimizer_state(const std::filesystem::path& file, Device device 
 namespace detail {
 /// Throws, naming what is missing, unless this program has the stored model's code.
 void check_can_build(const std::filesystem::path& file);
-/// `save_checkpoint`, with the sorted hashes of the run's items, if it has any.
-void save_with_items(const std::filesystem::path& file, const CheckpointInfo& info, const LanguageModel& model,
-                     const StateDict& optimizer_state, const Tensor& item_hashes);
-/// Undefined if the file has none.
-Tensor read_item_hashes(const std::filesystem::path& file);
+/// Reads all of the file, and throws if any of it is damaged.
+void check_whole(const std::filesystem::path& file);
+/// Those under one prefix, such as "model", by their own names.
+StateDict read_stored_tensors(const std::filesystem::path& file, const std::string& section);
 /// The stored model's parameters, without its code.
 int64_t count_stored_weights(const std::filesystem::path& file);
 }  // namespace detail

@@ -27,6 +27,8 @@ struct Metric {
   std::optional<int64_t> longest_copy{};
   /// `val_loss` in a unit that does not depend on the tokenizer.
   std::optional<double> val_bits_per_byte{};
+  /// A guess at the time to the run's end, for its observer. It is not stored.
+  std::optional<double> seconds_left{};
 };
 
 /// One line, with its line end.

@@ -87,6 +87,9 @@ struct ModelConfig {
   bool has_bias(const std::string& layer) const {
     return bias || biases == layer || biases == (layer == "qkv" || layer == "mix" ? "attention" : "mlp");
   }
+  bool has_rotary_positions() const {
+    return architecture == Architecture::modern || architecture == Architecture::llama;
+  }
   int64_t key_heads() const { return kv_heads > 0 ? kv_heads : heads; }
 
   /// An own setting of this architecture or attention, or its default. T is its type among those of OwnSetting::Value.

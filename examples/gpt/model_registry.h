@@ -36,10 +36,14 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, const State
 ModelSize model_size(const ModelConfig& config);
 
 namespace detail {
-/// A model that starts from `source`, and may take its memory. New tokens have weights as they are drawn, as does
+struct TuningOptions {
+  bool keep_bfloat16 = false;
+  bool spare_source = false;  ///< otherwise the new model may take the source's memory, and change it
+};
+/// A model that starts from `source`. New tokens have weights as they are drawn, as does
 /// whatever else the source lacks.
 std::unique_ptr<LanguageModel> make_tuned_model(const ModelConfig& config, const LanguageModel& source, Device device,
-                                                bool keep_bfloat16);
+                                                const TuningOptions& options);
 /// Sets the architecture from what --architecture takes, whether or not this program has it.
 void set_architecture(ModelConfig& config, const std::string& text);
 /// As in "gpt2|modern|own".

@@ -27,7 +27,9 @@ struct Workload {
   std::optional<ModelConfig> pretrained;
   /// The tokens that nine in ten items do not exceed; 0 for one text.
   int64_t item_tokens = 0;
-  int64_t memory_bytes = 0;  ///< the device's; 0 if unknown
+  int64_t memory_bytes = 0;       ///< the device's; 0 if unknown
+  int64_t whole_item_tokens = 0;  ///< of the longest item, if items are not to be cut
+  int64_t processes = 1;
 };
 
 double nominal_flops_per_s(Device device);

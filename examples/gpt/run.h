@@ -21,8 +21,6 @@ struct RunOptions {
   int64_t stop_after = 0;
   /// Times each op in a few of the first steps.
   bool profile = false;
-  /// A new run with no preset takes `--split blocks` unless it is told otherwise, as from the command line.
-  bool prefer_blocks = false;
 };
 
 /// What is about to be trained, and how.
@@ -55,7 +53,7 @@ class RunObserver {
   /// `steps` is where the run will end. It moves if the run is fitted to a time.
   virtual void stepped(const Metric& /*metric*/, int64_t /*steps*/) {}
   virtual void profiled(const std::string& /*table*/) {}
-  /// Asked between steps. The run then saves and returns.
+  /// Asked between steps, and during samples. The run then saves and returns, unless it has yet to replace another.
   virtual bool stop_requested() { return false; }
 };
 
@@ -66,9 +64,10 @@ struct RunResult {
   Progress last;
   std::optional<Progress> best;
   std::filesystem::path folder{};  ///< where the run is, which may have been renamed meanwhile
+  bool kept_earlier_run = false;   ///< it was stopped before its first save, and so has replaced nothing
 };
 
-/// The loss or the weights have stopped being finite.
+/// The loss has grown far beyond that of guessing, or it or the weights have stopped being finite.
 class Diverged : public Error {
  public:
   using Error::Error;

@@ -47,12 +47,13 @@ class Trainer {
   CapturedStep capture();
   Tensor step_on(const Tensor& batch);
   Tensor loss_of(const Tensor& rows) const;
-  Tensor backward_through(const Tensor& rows, bool last);
+  Tensor backward_through(const Tensor& rows, const Tensor& batch, bool last);
 
   LanguageModel& model_;
   Settings settings_;
   DType dtype_;
   bool has_items_;
+  bool is_padded_;
   bool separates_items_;  ///< for a model that cannot pack them
   std::unique_ptr<detail::Batches> batches_;
   nn::Schedule schedule_;

@@ -6,3 +6,5 @@ endif()
 
 flashgrad_tests(release)
 target_link_libraries(test-release PRIVATE flashgrad_program_testing)
+target_compile_definitions(test-release PRIVATE FLASHGRAD_OWN_GPT="$<TARGET_FILE:own-gpt>")
+add_dependencies(test-release own-gpt)

@@ -62,6 +62,7 @@ struct SampleCommand {
   bool no_cache = false;
   bool only_new = false;
   bool json = false;
+  double seconds = 0;  ///< if positive, the text is cut after this time
 };
 int run(const SampleCommand& command, void (*show)(std::string_view) = print);
 

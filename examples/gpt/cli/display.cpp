@@ -32,7 +32,7 @@ std::string describe_text(const RunOutline& run) {
                                   ? "all " + with_commas(available)
                                   : with_commas(run.val_windows) + " of its " + with_commas(available);
   const auto in_items = [](int64_t count) { return count > 0 ? " in " + with_commas(count) + " items" : ""; };
-  const bool in_blocks = run.val_items == 0 && run.settings.val_data.empty() && run.settings.split == "blocks";
+  const bool in_blocks = run.val_items == 0 && run.settings.val_data.empty() && run.settings.split != "last";
   return fmt::format("{} {}s{} to train on, {}{} to validate on ({} windows), a vocabulary of {}",
                      with_commas(run.train_tokens), run.unit, in_items(run.train_items), with_commas(run.val_tokens),
                      in_blocks ? " in blocks" : in_items(run.val_items), windows,
@@ -68,9 +68,8 @@ void Display::profiled(const std::string& table) { say(table); }
 
 void Display::started(const RunOutline& run) {
   const Settings& s = run.settings;
-  minutes_ = s.minutes;
   has_long_tokens_ = run.unit == "token";
-  first_.reset();
+  has_shown_step_ = false;
   losses_ = token_rates_ = 0;
   count_ = 0;
   if (s.device == "auto" && cuda_status().gpu_present && !cuda_available()) {
@@ -95,7 +94,7 @@ void Display::stepped(const Metric& metric, int64_t steps) {
   token_rates_ += metric.tokens_per_s;
   ++count_;
   const double pause = terminal_ ? seconds_between_bars : seconds_between_lines;
-  if (first_ && !metric.val_loss && metric.elapsed_s < shown_at_s_ + pause) return;
+  if (has_shown_step_ && !metric.val_loss && metric.elapsed_s < shown_at_s_ + pause) return;
 
   const auto count = static_cast<double>(count_);
   std::string status = fmt::format("step {}/{}  loss {:.4f}", metric.step, steps, losses_ / count);
@@ -104,18 +103,14 @@ void Display::stepped(const Metric& metric, int64_t steps) {
     status += fmt::format(" ({:.3f} bits a byte)", *metric.val_bits_per_byte);
   if (metric.sampled_items > 0) status += "  copies " + detail::copied_share(metric);
   status += fmt::format("  {} tokens/s", with_commas(std::llround(token_rates_ / count)));
-  if (first_ && metric.step < steps) {
-    const double pace = (metric.elapsed_s - first_->elapsed_s) / static_cast<double>(metric.step - first_->step);
-    const double left =
-        minutes_ > 0 ? 60 * minutes_ - metric.elapsed_s : pace * static_cast<double>(steps - metric.step);
-    status += fmt::format("  {} left", detail::short_duration(std::max(left, 0.0)));
-  }
+  if (metric.seconds_left && metric.step < steps)
+    status += fmt::format("  {} left", detail::short_duration(*metric.seconds_left));
   if (terminal_ && !metric.val_loss) {
     draw_bar(static_cast<double>(metric.step) / static_cast<double>(steps), status);
   } else {
     say(status);
   }
-  if (!first_) first_ = metric;
+  has_shown_step_ = true;
   shown_at_s_ = metric.elapsed_s;
   losses_ = token_rates_ = 0;
   count_ = 0;

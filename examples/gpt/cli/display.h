@@ -27,8 +27,7 @@ class Display : public RunObserver {
   bool terminal_;
   bool has_long_tokens_ = false;
   bool bar_shown_ = false;
-  double minutes_ = 0;
-  std::optional<Metric> first_;
+  bool has_shown_step_ = false;
   double shown_at_s_ = 0;
   // Sums over the steps since the last line, for its means.
   double losses_ = 0;

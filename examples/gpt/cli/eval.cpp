@@ -13,13 +13,16 @@
 namespace flashgrad::gpt::cli {
 namespace {
 
+/// A row's mask costs the square of its length, so short items do not fill a long context.
+constexpr int64_t most_packed_tokens = 2048;
+
 /// A model, and the text to measure it on.
 struct Measurement {
   /// `fallback` is the rule for items if neither the command nor the model has one.
   Measurement(const EvalCommand& command, const char* fallback)
       : loaded(open(command)),
         text(read(command, fallback)),
-        validation(encode(command), context(command), loaded.model->device()) {}
+        validation(encode(command), context(command), loaded.model->device(), most_packed_tokens) {}
 
   double mean(double loss, int64_t tokens) const {
     if (!std::isfinite(loss)) throw Error(loaded.path.string() + " gives a loss that is NaN or infinite");

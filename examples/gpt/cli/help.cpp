@@ -11,7 +11,7 @@ namespace flashgrad::gpt::cli {
 
 std::string help_for(const SettingDescription& setting) {
   if (setting.type.empty()) return setting.help;
-  if (setting.name == "split") return setting.help + " [default: blocks, but last with a preset]";
+  if (setting.name == "split") return setting.help + " [default: content, but last with a preset]";
   for (const Preset& preset : presets()) {
     for (const SettingDescription& other : setting_descriptions(preset.settings)) {
       const bool varies = other.name == setting.name && other.value != setting.value;

@@ -1,9 +1,11 @@
 #include <fmt/format.h>
 
+#include <chrono>
 #include <random>
 #include <unordered_set>
 
 #include "../item_sampler.h"
+#include "../store/private_file.h"
 #include "../text/json.h"
 #include "../text/phrasing.h"
 #include "../text/utf8.h"
@@ -15,11 +17,13 @@ namespace {
 using detail::SampledItem;
 using detail::with_commas;
 using Show = void (*)(std::string_view);
+using IsLate = std::function<bool()>;
 
 /// --new gives up once it has drawn this many items for each new one.
 constexpr int64_t most_draws_for_one = 50;
 
-void write_texts(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& first, Show show) {
+void write_texts(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& first, Show show,
+                 const IsLate& is_late) {
   SampleOptions options = first;
   for (int64_t sample = 0; sample < command.samples; ++sample, ++options.seed) {
     if (command.json) {
@@ -35,56 +39,79 @@ void write_texts(const SampleCommand& command, const LoadedAnyModel& loaded, con
       const size_t whole = pending.size() - detail::unfinished_utf8(pending);
       show(std::string_view(pending).substr(0, whole));
       pending.erase(0, whole);
-      return true;
+      return !is_late();
     });
     show(pending + "\n");
   }
 }
 
-/// Fewer than `wanted` if the model keeps repeating itself or its training items.
-std::vector<SampledItem> new_items(detail::ItemSampler& sampler, int64_t wanted, const Tensor& known, int64_t& drawn) {
-  std::vector<SampledItem> items;
-  std::unordered_set<std::string> seen;
-  while (std::ssize(items) < wanted && drawn < most_draws_for_one * (std::ssize(items) + 4)) {
-    const int64_t count = std::min<int64_t>(wanted - std::ssize(items) + drawn / 8, 512);
-    for (SampledItem& item : sampler.next(count)) {
-      if (std::ssize(items) == wanted || detail::is_among(item.text, known) || !seen.insert(item.text).second) continue;
-      items.push_back(std::move(item));
-    }
-    drawn += count;
-  }
-  return items;
-}
-
-void write_items(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& options, Show show) {
-  const Tensor known = command.only_new || command.json ? detail::read_item_hashes(loaded.path) : Tensor();
-  if (command.only_new && !known.defined()) {
-    throw Error("--new needs a checkpoint that train --items wrote, which knows its training items; " +
-                loaded.path.string() + " does not");
-  }
-  detail::ItemSampler sampler(*loaded.model, loaded.tokenizer, command.prompt, options);
-  int64_t drawn = 0;
-  const std::vector<SampledItem> items =
-      command.only_new ? new_items(sampler, command.samples, known, drawn) : sampler.next(command.samples);
-
-  std::string lines = command.json ? "" : detail::join_items(items);
-  for (const SampledItem& item : std::span(items).first(command.json ? items.size() : 0)) {
-    const std::string copy = known.defined() ? fmt::format(R"(,"copy":{})", detail::is_among(item.text, known)) : "";
+std::string as_json_lines(const std::vector<SampledItem>& items, const Tensor& known) {
+  std::string lines;
+  for (const SampledItem& item : items) {
+    const std::string copy = known.defined() ? fmt::format(R"(,"copy":{})", detail::is_among(item, known)) : "";
     lines += fmt::format(R"({{"text":{},"whole":{}{}}})"
                          "\n",
                          detail::json_string(item.text), item.whole, copy);
   }
-  show(lines);
-  const int64_t cut = std::ranges::count(items, false, &SampledItem::whole);
+  return lines;
+}
+
+detail::KnownItems items_known_to(const SampleCommand& command, const LoadedAnyModel& loaded) {
+  const bool needs_first_tokens = command.prompt.empty() && !loaded.tokenizer.start_of_text();
+  if (!command.only_new && !command.json && !needs_first_tokens) return {};
+  detail::KnownItems known = detail::read_known_items(loaded.path);
+  if (command.only_new && (!known.all.defined() || !loaded.tokenizer.is_for_items())) {
+    throw Error(
+        fmt::format("--new needs a run of train --items, whose {} knows its training items; {} has none beside it",
+                    detail::private_file_name, loaded.path.string()));
+  }
+  if (needs_first_tokens && !known.first_tokens.defined()) {
+    tell(
+        fmt::format("note: this model learned to go on from an item's first token, and without the run's {} nothing "
+                    "says how items begin; give --prompt",
+                    detail::private_file_name));
+  }
+  return known;
+}
+
+/// Writes each batch as it is drawn. Under --new, it stops short if the model keeps repeating itself or its items.
+void write_items(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& options, Show show,
+                 const IsLate& is_late) {
+  const detail::KnownItems known = items_known_to(command, loaded);
+  detail::ItemSampler sampler(*loaded.model, loaded.tokenizer, command.prompt, options, known.first_tokens);
+  detail::ItemJoiner joiner;
+  std::unordered_set<int64_t> seen;
+  int64_t drawn = 0;
+  int64_t written = 0;
+  int64_t cut = 0;
+  while (written < command.samples && drawn < most_draws_for_one * (written + 4) && !is_late()) {
+    const int64_t missing = command.samples - written;
+    std::vector<SampledItem> items = sampler.next(std::max(missing, command.only_new ? drawn / 8 : 0), is_late);
+    drawn += std::ssize(items);
+    if (command.only_new) {
+      std::erase_if(items, [&](const SampledItem& item) {
+        return detail::is_among(item, known.all) || !seen.insert(item.hash).second;
+      });
+    }
+    items.resize(std::min(std::ssize(items), missing));
+    show(command.json ? as_json_lines(items, known.all) : joiner.join(items));
+    written += std::ssize(items);
+    cut += std::ranges::count(items, false, &SampledItem::whole);
+  }
   if (cut > 0 && !command.model.quiet) {
     tell(fmt::format("note: {} of the items had not ended at --tokens {}, and were cut there", with_commas(cut),
                      options.tokens));
   }
-  if (std::ssize(items) == command.samples) return;
+  if (written == command.samples || !command.only_new) return;
   throw Error(
       fmt::format("found only {} new items of the {} asked for, in {} draws: the rest were repeats or copies. A "
                   "higher --temperature, or more items to train on, gives more",
-                  with_commas(std::ssize(items)), with_commas(command.samples), with_commas(drawn)));
+                  with_commas(written), with_commas(command.samples), with_commas(drawn)));
+}
+
+/// Most tokens of a BPE begin with their space, so a model has seldom seen one that ends a text.
+bool ends_with_loose_space(const std::string& prompt, const Tokenizer& tokenizer) {
+  return tokenizer.kind() == Tokenizer::Kind::bpe && prompt.ends_with(' ');
 }
 
 }  // namespace
@@ -107,8 +134,18 @@ int run(const SampleCommand& command, Show show) {
     tell(fmt::format("The prompt has {} {}s, of which the model sees the last {}.", prompt_tokens,
                      loaded.tokenizer.unit(), context));
   }
+  if (ends_with_loose_space(command.prompt, loaded.tokenizer)) {
+    tell(
+        "note: the prompt ends with a space, which this model expects at the start of the next word; without that "
+        "space it may answer better");
+  }
   if (!command.seed && options.temperature > 0) tell(fmt::format("--seed {} repeats this text.", options.seed));
-  (loaded.tokenizer.is_for_items() || command.only_new ? write_items : write_texts)(command, loaded, options, show);
+  const auto is_late = [&, start = std::chrono::steady_clock::now()] {
+    return command.seconds > 0 &&
+           std::chrono::steady_clock::now() - start > std::chrono::duration<double>(command.seconds);
+  };
+  const auto write = loaded.tokenizer.is_for_items() || command.only_new ? write_items : write_texts;
+  write(command, loaded, options, show, is_late);
   return 0;
 }
 

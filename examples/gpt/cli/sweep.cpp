@@ -19,9 +19,13 @@ int run(const SweepCommand& command) {
       detail::sweep(options, display, [&](const std::filesystem::path& folder, size_t number, size_t count) {
         display.say(fmt::format("{}run {} of {}: {}", number > 1 ? "\n" : "", number, count, folder.string()));
       });
+  if (result.kept_earlier_sweep) {
+    display.say(fmt::format("No run has saved, so {} still holds its earlier sweep.", result.folder.string()));
+    return result.stopped ? InterruptibleDisplay::exit_status() : 1;
+  }
   if (result.stopped) {
     display.say(fmt::format("Saved. Continue with: {} sweep --resume {}", program_name(),
-                            detail::shell_word(options.run.folder.string())));
+                            detail::shell_word(result.folder.string())));
     return InterruptibleDisplay::exit_status();
   }
   if (distributed::rank() != 0) return 0;
@@ -30,7 +34,7 @@ int run(const SweepCommand& command) {
   display.say("\n" + comparison.table());
   for (const std::filesystem::path& folder : result.diverged) display.say(folder.string() + " diverged.");
   if (const std::string caveat = comparison.caveat(); !caveat.empty()) display.notice(caveat);
-  const std::filesystem::path page = options.run.folder / detail::sweep_page_name;
+  const std::filesystem::path page = result.folder / detail::sweep_page_name;
   comparison.write_page(page);
   display.say(fmt::format("The curves are in {}.", page.string()));
   return 0;

@@ -6,6 +6,7 @@
 
 #include "../report/findings.h"
 #include "../text/phrasing.h"
+#include "../train/time_fit.h"
 #include "commands.h"
 #include "signals.h"
 
@@ -14,13 +15,14 @@ namespace {
 
 const auto launched = std::chrono::steady_clock::now();
 
-void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info) {
+void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info, double run_s) {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   const int64_t longest = info.progress.longest_item;
   run(SampleCommand{.model = {.path = folder, .device = info.settings.device, .quiet = true, .dtype = "auto"},
                     .tokens = 500,
                     .samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
-                    .seed = info.settings.seed},
+                    .seed = info.settings.seed,
+                    .seconds = detail::sample_allowance_s(run_s)},
       print_progress);
 }
 
@@ -28,7 +30,6 @@ void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info
 
 RunOptions run_options(const TrainCommand& command) {
   RunOptions options = command.run;
-  options.prefer_blocks = true;
   if (command.resume.empty()) return options;
   std::error_code missing;
   const bool same = options.folder == command.resume || equivalent(options.folder, command.resume, missing);
@@ -53,17 +54,20 @@ int run(const TrainCommand& command) {
                             result.last.step));
     return 0;
   }
+  if (result.kept_earlier_run) {
+    display.say(fmt::format("Stopped before its first save, so {} still holds its earlier run.", folder));
+    return InterruptibleDisplay::exit_status();
+  }
   if (result.outcome == RunResult::stopped) {
     display.say(fmt::format("Saved at step {}. Continue with: {} train --resume {}", result.last.step, program_name(),
                             detail::shell_word(folder)));
     return InterruptibleDisplay::exit_status();
   }
   const Progress best = result.best.value_or(result.last);
-  display.say(fmt::format(
-      "Finished in {} ({} since launch). Validation loss {:.4f}; the best was {:.4f}, at step {}.",
-      detail::short_duration(result.last.elapsed_s),
-      detail::short_duration(std::chrono::duration<double>(std::chrono::steady_clock::now() - launched).count()),
-      result.last.val_loss.value_or(0), best.val_loss.value_or(0), best.step));
+  const double since_launch_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - launched).count();
+  display.say(fmt::format("Finished in {} ({} since launch). Validation loss {:.4f}; the best was {:.4f}, at step {}.",
+                          detail::short_duration(result.last.elapsed_s), detail::short_duration(since_launch_s),
+                          result.last.val_loss.value_or(0), best.val_loss.value_or(0), best.step));
   if (distributed::rank() != 0) return 0;
   const CheckpointInfo info = read_checkpoint_info(checkpoint_path(result.folder, Which::last));
   std::vector<int64_t> damaged;
@@ -71,9 +75,16 @@ int run(const TrainCommand& command) {
       detail::describe_copying(detail::comparable(detail::salvage_metrics(result.folder, damaged)), info.tokenizer);
   if (!copying.empty())
     display.say(copying + (info.tokenizer.is_for_items() ? " sample --new leaves copies out." : ""));
+  if (best.step != result.last.step) {
+    display.say(fmt::format(
+        "The other commands take the best checkpoint, of step {}. The last, of step {}, knows the training text "
+        "better: "
+        "give them --checkpoint last, or give --init-from {}.",
+        best.step, result.last.step, detail::shell_word(checkpoint_path(result.folder, Which::last).string())));
+  }
   display.say(
       fmt::format("The report is {}. A sample from the best checkpoint:", (result.folder / "report.html").string()));
-  if (!display.stop_requested()) show_sample(result.folder, info);
+  if (!display.stop_requested()) show_sample(result.folder, info, since_launch_s);
   return 0;
 }
 

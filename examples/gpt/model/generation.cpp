@@ -44,7 +44,8 @@ std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tok
 void generate_rows(const LanguageModel& model, RowsToGenerate request, const SampleOptions& options,
                    const std::function<bool(size_t, int64_t)>& sink) {
   options.check();
-  if (request.prompt.empty()) throw Error("generate_ids: the prompt needs at least one token");
+  if (request.prompt.empty() && request.first_logits.empty())
+    throw Error("generate_ids: the prompt needs at least one token");
   if (model.training()) throw Error("generate: the model is in training mode; call its eval() first");
 
   const NoGrad no_grad;
@@ -62,13 +63,17 @@ void generate_rows(const LanguageModel& model, RowsToGenerate request, const Sam
     }
     std::vector<int64_t> unseen;
     for (const GrowingRow& row : rows) unseen.insert(unseen.end(), row.window.begin() + cache.length, row.window.end());
-    const Tensor ids = tensor(unseen, {std::ssize(rows), -1}, {.device = model.device()});
-    std::vector<float> all_logits = model.next_logits(ids, options.cache ? &cache : nullptr).to_vector<float>();
+    std::vector<float> all_logits;
+    if (!unseen.empty()) {
+      const Tensor ids = tensor(unseen, {std::ssize(rows), -1}, {.device = model.device()});
+      all_logits = model.next_logits(ids, options.cache ? &cache : nullptr).to_vector<float>();
+    }
 
     const size_t vocabulary = all_logits.size() / rows.size();
     for (size_t i = 0; i < rows.size(); ++i) {
       GrowingRow& row = rows[i];
-      const std::span logits = std::span(all_logits).subspan(i * vocabulary, vocabulary);
+      const std::span logits =
+          unseen.empty() ? std::span(request.first_logits) : std::span(all_logits).subspan(i * vocabulary, vocabulary);
       if (made == 0 && request.never_first) logits[*request.never_first] = -INFINITY;
       row.window.push_back(row.ended ? 0 : choose_token(logits, options, row.uniform()));
       row.ended = row.ended || !sink(row.index, row.window.back());

@@ -12,6 +12,7 @@ struct RowsToGenerate {
   std::vector<int64_t> prompt;
   std::vector<uint64_t> seeds;  ///< one for each row
   std::optional<int64_t> never_first{};
+  std::vector<float> first_logits{};  ///< what the first token is drawn from, if the prompt is empty
 };
 
 /// `sink` gets each new token, and returns whether that row goes on. The options' seed and stops are not used.

@@ -71,13 +71,16 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, const State
 }
 
 std::unique_ptr<LanguageModel> detail::make_tuned_model(const ModelConfig& config, const LanguageModel& source,
-                                                        Device device, bool keep_bfloat16) {
+                                                        Device device, const TuningOptions& options) {
   StateDict given = source.weights_for(config);
   const ModelConfig& old = source.config();
   const bool keeps_shapes = config.vocabulary == old.vocabulary &&
                             (config.architecture != Architecture::gpt2 || config.context == old.context);
   if (config.architecture != Architecture::registered && keeps_shapes) {
-    return std::make_unique<Gpt>(GptLoader::adopt(config, std::move(given), device, keep_bfloat16, true));
+    if (options.spare_source) {
+      for (auto& [name, weight] : given) weight = clone(detach(weight));
+    }
+    return std::make_unique<Gpt>(GptLoader::adopt(config, std::move(given), device, options.keep_bfloat16, true));
   }
   std::unique_ptr<LanguageModel> model = make_model(config, device);
   const NoGrad no_grad;

@@ -24,7 +24,7 @@ std::vector<fs::path> runs_in(const fs::path& path) {
   if (!sweep) return {path};
   std::vector<fs::path> folders;
   for (const std::string& name : sweep->runs) {
-    if (latest_checkpoint(path / name)) folders.push_back(path / name);
+    if (sweep->has_started(path, name)) folders.push_back(path / name);
   }
   return folders;
 }

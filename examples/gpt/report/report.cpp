@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "../text/phrasing.h"
+#include "../text/utf8.h"
 #include "../train/own_settings.h"
 #include "chart.h"
 #include "findings.h"
@@ -75,11 +76,19 @@ std::string samples_section(const std::vector<Metric>& metrics) {
                  "<div class='grid samples'>" + cards + "</div>");
 }
 
+/// Up to the first character that is no token, such as the line end between two names.
+std::vector<int64_t> latest_sample(const std::vector<Metric>& metrics, const Tokenizer& tokenizer) {
+  const auto latest = std::find_if(metrics.rbegin(), metrics.rend(), [](const Metric& m) { return !m.sample.empty(); });
+  if (latest == metrics.rend()) return {};
+  const std::string sample = repair_utf8(latest->sample);
+  size_t end = sample.size();
+  for (const auto& [character, count] : tokenizer.unseen(Text::from_string(sample)))
+    end = std::min(end, sample.find(to_utf8({&character, 1})));
+  return tokenizer.encode(sample.substr(0, end));
+}
+
 std::string settings_section(const Settings& settings) {
-  std::vector<Rows> groups = {{{"Text", ""}}};
-  for (const std::string& path : settings.data) groups[0].push_back({"--data", path});
-  for (const std::string& path : settings.val_data) groups[0].push_back({"--val-data", path});
-  if (!settings.init_from.empty()) groups[0].push_back({"--init-from", settings.init_from});
+  std::vector<Rows> groups;
   for (const SettingDescription& setting : setting_descriptions(settings)) {
     auto group =
         std::find_if(groups.begin(), groups.end(), [&](const Rows& rows) { return rows[0][0] == setting.group; });
@@ -107,7 +116,7 @@ std::string detail::describe_model(const ModelConfig& m) {
 }
 
 void write_report(const std::filesystem::path& folder, const LanguageModel& model, const CheckpointInfo& run,
-                  const std::vector<Metric>& all_metrics, const std::vector<int64_t>& prompt) {
+                  const std::vector<Metric>& all_metrics) {
   const std::vector<Metric> metrics = comparable(all_metrics);
   const std::string subtitle =
       fmt::format("Architecture {}, vocabulary {}. Device: {}.", describe_model(model.config()),
@@ -115,7 +124,8 @@ void write_report(const std::filesystem::path& folder, const LanguageModel& mode
   write_html(
       folder / "report.html", weakly_canonical(absolute(folder / "report.html")).parent_path().filename(), subtitle,
       headline_figures(model, metrics) + findings(metrics, run) + curves_section(run.tokenizer, metrics) +
-          samples_section(metrics) + attention_section(model, run.tokenizer, prompt) + settings_section(run.settings));
+          samples_section(metrics) + attention_section(model, run.tokenizer, latest_sample(metrics, run.tokenizer)) +
+          settings_section(run.settings));
 }
 
 }  // namespace flashgrad::gpt

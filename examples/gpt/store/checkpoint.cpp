@@ -6,9 +6,13 @@
 #include "../attention_registry.h"
 #include "../hugging_face.h"
 #include "../model_registry.h"
+#include "../text/items.h"
+#include "../text/json.h"
 #include "../text/parse.h"
 #include "checksum.h"
 #include "errors.h"
+#include "hugging_face/tokenizer_files.h"
+#include "private_file.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -17,10 +21,9 @@ namespace fs = std::filesystem;
 using Metadata = std::map<std::string, std::string>;
 
 constexpr const char* format_name = "flashgrad-gpt";
-constexpr int64_t format_version = 2;
+constexpr int64_t format_version = 3;
 constexpr const char* model_section = "model";
 constexpr const char* optimizer_section = "optimizer";
-constexpr const char* items_section = "items";
 const std::string text_file_key = "text_file:";
 constexpr const char* built_in_key = "replaceable_attention";
 
@@ -37,10 +40,13 @@ T number(const Metadata& metadata, const std::string& key) {
   return value;
 }
 
-Metadata to_metadata(const CheckpointInfo& info) {
+Metadata to_metadata(CheckpointInfo info) {
+  info.settings.data = info.settings.val_data = {};
+  info.settings.init_from.clear();
   const Progress& progress = info.progress;
   Metadata metadata = {{"format", format_name},
                        {"format_version", std::to_string(format_version)},
+                       {"run_id", progress.run_id},
                        {"model", info.settings.model.architecture_name()},
                        {"settings", to_json(info.settings)},
                        {"vocabulary", info.tokenizer.serialize()},
@@ -48,43 +54,79 @@ Metadata to_metadata(const CheckpointInfo& info) {
                        {"elapsed_s", fmt::to_string(progress.elapsed_s)},
                        {"batch_draws", std::to_string(progress.batch_draws)},
                        {"dropout_draws", std::to_string(progress.dropout_draws)},
-                       {"text_digest", progress.text_digest},
                        {"text_tokens", std::to_string(progress.text_tokens)}};
   if (progress.val_loss) metadata["val_loss"] = fmt::to_string(*progress.val_loss);
   if (progress.longest_item > 0) metadata["longest_item"] = std::to_string(progress.longest_item);
-  for (const auto& [path, fingerprint] : progress.text_files) metadata[text_file_key + path] = fingerprint;
+  if (progress.source_context > 0) metadata["source_context"] = std::to_string(progress.source_context);
+  if (!progress.source_digest.empty()) metadata["source_digest"] = progress.source_digest;
+  nlohmann::json changes;
+  for (const auto& [step, name, before, after] : progress.changes) {
+    changes.push_back({{"step", step}, {"name", name}, {"before", before}, {"after", after}});
+  }
+  if (!changes.empty()) metadata["changes"] = changes.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   return metadata;
 }
 
+/// Throws unless the metadata is a checkpoint's, and whole.
 int64_t version_of(const Metadata& metadata) {
   if (!metadata.contains("format") || metadata.at("format") != format_name) {
     throw Error("it is a safetensors file, but flashgrad-gpt did not write it");
   }
   const auto version = number<int64_t>(metadata, "format_version");
-  if (version >= 1 && version <= format_version) return version;
-  throw Error(fmt::format("it has format {}, and this version reads formats 1 to {}", version, format_version));
+  if (version < 1 || version > format_version) {
+    throw Error(fmt::format("it has format {}, and this version reads formats 1 to {}", version, format_version));
+  }
+  // The damage may be to the version itself.
+  if (version >= 3 || metadata.contains("run_id")) detail::check_metadata(metadata);
+  return version;
+}
+
+std::vector<SettingChange> changes_from(const std::string& json) try {
+  std::vector<SettingChange> changes;
+  for (const nlohmann::json& change : detail::parse_json(json)) {
+    changes.push_back({change.at("step"), change.at("name"), change.at("before"), change.at("after")});
+  }
+  return changes;
+} catch (const nlohmann::json::exception& error) {
+  throw Error(std::string("its list of changes is malformed: ") + error.what());
 }
 
 CheckpointInfo from_metadata(const Metadata& metadata) {
-  version_of(metadata);
+  const int64_t version = version_of(metadata);
   CheckpointInfo info{detail::stored_settings(entry(metadata, "settings")),
                       Tokenizer::deserialize(entry(metadata, "vocabulary")),
                       {.step = number<int64_t>(metadata, "step"),
                        .elapsed_s = number<double>(metadata, "elapsed_s"),
                        .batch_draws = number<uint64_t>(metadata, "batch_draws"),
                        .dropout_draws = number<uint64_t>(metadata, "dropout_draws"),
-                       .text_digest = entry(metadata, "text_digest"),
                        .text_tokens = number<int64_t>(metadata, "text_tokens")}};
-  if (metadata.contains("val_loss")) info.progress.val_loss = number<double>(metadata, "val_loss");
-  if (metadata.contains("longest_item")) info.progress.longest_item = number<int64_t>(metadata, "longest_item");
+  if (version < 3) info.settings.items = detail::with_exact_separator(info.settings.items);
+  Progress& progress = info.progress;
   for (const auto& [key, value] : metadata) {
-    if (key.starts_with(text_file_key)) info.progress.text_files[key.substr(text_file_key.size())] = value;
+    if (key == "val_loss") progress.val_loss = number<double>(metadata, key);
+    if (key == "longest_item") progress.longest_item = number<int64_t>(metadata, key);
+    if (key == "source_context") progress.source_context = number<int64_t>(metadata, key);
+    if (key == "source_digest") progress.source_digest = value;
+    if (key == "run_id") progress.run_id = value;
+    if (key == "changes") progress.changes = changes_from(value);
+    // From format 3 on, these are in the private file.
+    if (key == "text_digest") progress.text_digest = value;
+    if (key.starts_with(text_file_key)) progress.text_files[key.substr(text_file_key.size())] = value;
   }
   if (info.tokenizer.size() != info.settings.model.vocabulary) {
     throw Error(fmt::format("its vocabulary has {} tokens, but its settings say {}", info.tokenizer.size(),
                             info.settings.model.vocabulary));
   }
   return info;
+}
+
+/// Fine-tuning on short windows leaves rotary positions their reach.
+ModelConfig config_for_reading(const CheckpointInfo& info) {
+  ModelConfig config = info.settings.model;
+  if (!config.has_rotary_positions()) return config;
+  const auto published = detail::field_or<int64_t>(detail::kept_config(info.tokenizer), "max_position_embeddings", 0);
+  config.context = std::max({config.context, info.progress.source_context, published});
+  return config;
 }
 
 /// Runs `read`, and puts the file's name before whatever it finds wrong.
@@ -187,7 +229,20 @@ fs::path checkpoint_path(const fs::path& folder, Which which) {
 
 CheckpointInfo read_checkpoint_info(const fs::path& file) {
   const Metadata metadata = read_metadata(file);
-  return naming(file, [&] { return from_metadata(metadata); });
+  return naming(file, [&] {
+    CheckpointInfo info = from_metadata(metadata);
+    if (metadata.contains("run_id")) detail::add_private_info(file, info);
+    return info;
+  });
+}
+
+void detail::check_whole(const fs::path& file) {
+  read_checkpoint_info(file);
+  for (const char* section : {model_section, optimizer_section}) read_section(file, section, cpu);
+}
+
+StateDict detail::read_stored_tensors(const fs::path& file, const std::string& section) {
+  return read_section(file, section, cpu).tensors;
 }
 
 void detail::check_can_build(const fs::path& file) {
@@ -216,16 +271,11 @@ StateDict read_optimizer_state(const fs::path& file, Device device) {
   return read_section(file, optimizer_section, device).tensors;
 }
 
-Tensor detail::read_item_hashes(const fs::path& file) {
-  if (!read_metadata(file).contains(items_section + std::string("_crc32"))) return {};
-  return read_section(file, items_section, cpu).tensors["hashes"];
-}
-
 LoadedModel load_model(const fs::path& path, const LoadModelOptions& options) {
   if (is_hugging_face_folder(path)) return detail::read_hugging_face(path, options);
   const fs::path file = find_checkpoint(path, options.checkpoint);
   const CheckpointInfo info = read_checkpoint_info(file);
-  Gpt model = read_gpt(file, info.settings.model, options.device, options.keep_bfloat16);
+  Gpt model = read_gpt(file, config_for_reading(info), options.device, options.keep_bfloat16);
   model.eval();
   return {std::move(model), info.tokenizer, info.settings, info.progress, file};
 }
@@ -238,18 +288,13 @@ LoadedAnyModel load_any_model(const fs::path& path, const LoadModelOptions& opti
   const fs::path file = find_checkpoint(path, options.checkpoint);
   const CheckpointInfo info = read_checkpoint_info(file);
   std::unique_ptr<LanguageModel> model =
-      read_any_model(file, info.settings.model, options.device, options.keep_bfloat16);
+      read_any_model(file, config_for_reading(info), options.device, options.keep_bfloat16);
   model->eval();
   return {std::move(model), info.tokenizer, info.settings, info.progress, file};
 }
 
 void save_checkpoint(const fs::path& file, const CheckpointInfo& info, const LanguageModel& model,
                      const StateDict& optimizer_state) {
-  detail::save_with_items(file, info, model, optimizer_state, {});
-}
-
-void detail::save_with_items(const fs::path& file, const CheckpointInfo& info, const LanguageModel& model,
-                             const StateDict& optimizer_state, const Tensor& item_hashes) {
   CheckpointInfo stored = info;
   stored.settings.model = model.config();
   Safetensors content{.metadata = to_metadata(stored)};
@@ -257,7 +302,7 @@ void detail::save_with_items(const fs::path& file, const CheckpointInfo& info, c
   if (detail::find_attention_kind(model.config().attention)->replaceable) content.metadata[built_in_key] = "true";
   add_section(content, model_section, model.weights());
   add_section(content, optimizer_section, optimizer_state);
-  if (item_hashes.defined()) add_section(content, items_section, {{"hashes", item_hashes}});
+  detail::seal_metadata(content.metadata);
   save_safetensors(file, content);
 }
 

@@ -8,6 +8,10 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
+using Metadata = std::map<std::string, std::string>;
+
+constexpr const char* seal_key = "metadata_crc32";
+
 template <class T>
 uLong extend_crc(uLong crc, std::span<const T> values) {
   return values.empty() ? crc : crc32_z(crc, reinterpret_cast<const Bytef*>(values.data()), values.size_bytes());
@@ -26,6 +30,16 @@ uLong extend_crc_as(uLong crc, const Tensor& tensor) {
   return crc;
 }
 
+std::string checksum_of_metadata(const Metadata& metadata) {
+  uLong crc = 0;
+  for (const auto& [key, value] : metadata) {
+    if (key == seal_key) continue;
+    // Each with the zero byte that ends it.
+    for (const std::string* text : {&key, &value}) crc = extend_crc(crc, std::span(text->c_str(), text->size() + 1));
+  }
+  return fmt::format("{:08x}", crc);
+}
+
 }  // namespace
 
 std::string checksum(const StateDict& tensors) {
@@ -39,6 +53,13 @@ std::string checksum(const StateDict& tensors) {
                                         : extend_crc_as<int64_t>(crc, tensor);
   }
   return fmt::format("{:08x}", crc);
+}
+
+void seal_metadata(Metadata& metadata) { metadata[seal_key] = checksum_of_metadata(metadata); }
+
+void check_metadata(const Metadata& metadata) {
+  if (metadata.contains(seal_key) && metadata.at(seal_key) == checksum_of_metadata(metadata)) return;
+  throw Error("it is damaged: its metadata does not match its checksum");
 }
 
 }  // namespace flashgrad::gpt::detail

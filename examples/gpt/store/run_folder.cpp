@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <flashgrad/kernels/error.h>
 #include <flashgrad/tensor/atomic_file.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+
+#include "private_file.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -18,10 +21,17 @@ namespace fs = std::filesystem;
 constexpr const char* metrics_name = "metrics.jsonl";
 constexpr const char* last_name = "last.safetensors";
 constexpr const char* best_name = "best.safetensors";
-constexpr const char* earlier_best_name = ".best-at-last-save.safetensors";
-constexpr const char* next_last_name = ".first.safetensors";
+constexpr const char* damaged_name = "damaged.safetensors";
 constexpr const char* lock_name = ".lock";
-constexpr std::array other_names = {"report.html", earlier_best_name, best_name, metrics_name};
+/// A new run's first files are written into the first of these folders, which is renamed once they are whole.
+constexpr const char* unfinished_name = ".new-run.partial";
+constexpr const char* incoming_name = ".new-run";
+/// A run's files but for its last checkpoint.
+constexpr std::array other_names = {"report.html", best_name, metrics_name, private_file_name};
+/// What a killed writer may have left, in this version or in one that wrote format 2.
+constexpr std::array leftover_names = {
+    unfinished_name,          ".last.safetensors.partial",    ".best.safetensors.partial",      ".report.html.partial",
+    ".metrics.jsonl.partial", ".private.safetensors.partial", ".best-at-last-save.safetensors", ".first.safetensors"};
 
 [[noreturn]] void fail(const std::string& action, const fs::path& path, int code = errno) {
   throw Error("cannot " + action + " " + path.string() + ": " + std::generic_category().message(code));
@@ -35,6 +45,8 @@ void rename_file(const fs::path& from, const fs::path& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) fail("write", to);
 }
 
+fs::path path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
 bool is_open_as(int descriptor, const fs::path& path) {
   struct stat opened {};
   struct stat named {};
@@ -45,14 +57,42 @@ bool is_open_as(int descriptor, const fs::path& path) {
 /// The system drops a lock however the process ends. A file system that has no locks is used without one.
 bool is_taken(int descriptor) { return flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; }
 
+void write_metrics(const fs::path& folder, const std::vector<Metric>& metrics) {
+  std::string lines;
+  for (const Metric& metric : metrics) lines += to_json_line(metric);
+  AtomicFile file(folder / metrics_name);
+  file.write(lines);
+  file.commit();
+}
+
+/// Empty if the checkpoint is missing or damaged.
+std::optional<Progress> progress_if_whole(const fs::path& file) try {
+  check_whole(file);
+  return read_checkpoint_info(file).progress;
+} catch (const OutOfMemory&) {
+  throw;
+} catch (const Error&) {
+  return {};
+}
+
 }  // namespace
 
-RunFolder::RunFolder(fs::path path) : path_(std::move(path)) { take_lock(); }
+RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
+  take_lock();
+  std::error_code read_only;
+  for (const char* name : leftover_names) fs::remove_all(path_of(folder_) / name, read_only);
+  try {
+    move_in_new_run();
+  } catch (const Error&) {
+    release_lock();
+    throw;
+  }
+}
 
 RunFolder::~RunFolder() {
   close_metrics();
   unlinkat(folder_, lock_name, 0);
-  if (created_) rmdir(path_.c_str());
+  if (created_ && is_open_as(folder_, path_)) rmdir(path_.c_str());
   release_lock();
 }
 
@@ -80,85 +120,134 @@ void RunFolder::release_lock() {
 const fs::path& RunFolder::path() {
   if (is_open_as(folder_, path_)) return path_;
   std::error_code removed;
-  const fs::path now = fs::read_symlink("/proc/self/fd/" + std::to_string(folder_), removed);
+  const fs::path now = fs::read_symlink(path_of(folder_), removed);
   if (is_open_as(folder_, now)) return path_ = now;
-  release_lock();
-  take_lock();
-  return path_;
+  throw Error(path_.string() + " was removed while this process was training into it, so it stops");
+}
+
+void RunFolder::write(const Writer& writer) {
+  const std::string held = path_of(folder_);
+  try {
+    writer(held);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    std::string message = error.what();
+    const std::string name = path();
+    for (size_t at = 0; (at = message.find(held, at)) != std::string::npos; at += name.size())
+      message.replace(at, held.size(), name);
+    throw Error(message);
+  }
 }
 
 bool RunFolder::holds_run() {
   const auto holds = [&](const char* name) { return fs::exists(path() / name); };
-  return holds(last_name) || std::any_of(other_names.begin(), other_names.end(), holds);
+  return holds(last_name) || std::ranges::any_of(other_names, holds);
 }
 
 void RunFolder::remove_run() {
   close_metrics();
-  for (const char* name : other_names) remove_file(path() / name);
-  remove_file(path() / last_name);
+  write([](const fs::path& folder) {
+    for (const char* name : other_names) remove_file(folder / name);
+    remove_file(folder / last_name);
+  });
 }
 
-void RunFolder::start_run(const Writer& write_last) {
-  write_last(path() / next_last_name);
-  for (const char* name : other_names) remove_file(path() / name);
-  rename_file(path() / next_last_name, path() / last_name);
-  replace_metrics({});
+void RunFolder::start_run(const Writer& writer, const std::vector<Metric>& metrics) {
+  write([&](const fs::path& folder) {
+    const fs::path unfinished = folder / unfinished_name;
+    if (mkdir(unfinished.c_str(), 0777) != 0) fail("write into", folder);
+    try {
+      writer(unfinished);
+      write_metrics(unfinished, metrics);
+      rename_file(unfinished, folder / incoming_name);
+    } catch (...) {
+      std::error_code ignored;
+      fs::remove_all(unfinished, ignored);
+      throw;
+    }
+  });
+  move_in_new_run();
+  open_metrics();
 }
 
-void RunFolder::rehearse(const Writer& write_last) {
-  write_last(path() / next_last_name);
-  remove_file(path() / next_last_name);
+// The old last checkpoint goes last and the new one comes first, so there is always one, and no file of another run.
+void RunFolder::move_in_new_run() {
+  write([&](const fs::path& folder) {
+    const fs::path incoming = folder / incoming_name;
+    if (!is_directory(symlink_status(incoming))) return;
+    if (exists(incoming / last_name)) {
+      if (fsync(folder_) != 0 && errno != EINVAL) fail("write", folder);
+      for (const char* name : other_names) remove_file(folder / name);
+      rename_file(incoming / last_name, folder / last_name);
+    }
+    for (const char* name : other_names) {
+      if (exists(incoming / name)) rename_file(incoming / name, folder / name);
+    }
+    fs::remove_all(incoming);
+  });
 }
 
-void RunFolder::save(Which which, const Writer& write) {
-  // After a power cut, the metrics then reach as far as the checkpoint.
-  if (metrics_ >= 0 && fsync(metrics_) != 0 && errno != EINVAL) fail("write", path() / metrics_name);
-  if (which == Which::best && !best_is_ahead_ && fs::exists(path() / best_name)) {
-    remove_file(path() / earlier_best_name);
-    std::error_code no_links;
-    fs::create_hard_link(path() / best_name, path() / earlier_best_name, no_links);
-    if (no_links) fs::copy_file(path() / best_name, path() / earlier_best_name);
-  }
-  const fs::path before = path();
-  try {
-    write(checkpoint_path(before, which));
-  } catch (const Error&) {
-    if (path() == before) throw;
-    write(checkpoint_path(path(), which));
-  }
-  best_is_ahead_ = which == Which::best;
-  if (!best_is_ahead_) remove_file(path() / earlier_best_name);
-}
-
-void RunFolder::rewind_best() {
-  if (!fs::exists(path() / earlier_best_name)) return remove_file(path() / best_name);
-  rename_file(path() / earlier_best_name, path() / best_name);
-}
-
-void RunFolder::replace_metrics(const std::vector<Metric>& metrics) {
-  close_metrics();
-  const fs::path file = path() / metrics_name;
-  std::string lines;
-  for (const Metric& metric : metrics) lines += to_json_line(metric);
-  AtomicFile rewritten(file);
-  rewritten.write(lines);
-  rewritten.commit();
-  metrics_ = open(file.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
-  if (metrics_ < 0) fail("write", file);
+void RunFolder::prepare_resumption(const std::function<void(const std::string&)>& tell) {
+  if (!exists(path() / best_name)) return;
+  const std::optional<Progress> best = progress_if_whole(path() / best_name);
+  const std::optional<Progress> last = progress_if_whole(path() / last_name);
+  if (!best && !last) return;
+  const bool best_is_newest = !last || (best && best->step > last->step && best->run_id == last->run_id);
+  const char* damaged = !best ? best_name : !last && exists(path() / last_name) ? last_name : nullptr;
+  write([&](const fs::path& folder) {
+    const fs::path copy = folder / ".last.safetensors.partial";
+    if (std::error_code error; best_is_newest && !fs::copy_file(folder / best_name, copy, error)) {
+      remove_file(copy);
+      fail("write", folder / last_name, error.value());
+    }
+    if (damaged != nullptr) rename_file(folder / damaged, folder / damaged_name);
+    if (best_is_newest) rename_file(copy, folder / last_name);
+  });
+  if (damaged != nullptr) tell(fmt::format("{} is damaged, and is now {}", (path() / damaged).string(), damaged_name));
+  if (best_is_newest) tell(fmt::format("the run goes on from its best checkpoint, of step {}, its newest", best->step));
 }
 
 void RunFolder::append(const Metric& metric) {
+  const fs::path file = path() / metrics_name;
   const std::string line = to_json_line(metric);
+  metrics_bytes_ += std::ssize(line);
   for (std::string_view left = line; !left.empty();) {
-    const ssize_t written = write(metrics_, left.data(), left.size());
-    if (written < 0 && errno != EINTR) fail("write", path_ / metrics_name);
+    const ssize_t written = ::write(metrics_, left.data(), left.size());
+    if (written < 0 && errno != EINTR) fail("write", file);
     if (written > 0) left.remove_prefix(written);
   }
+}
+
+void RunFolder::flush_metrics(const std::vector<Metric>& metrics) {
+  write([&](const fs::path& folder) {
+    // An editor saves a new file under the old name, or writes what it read earlier over the old one.
+    if (is_open_as(metrics_, folder / metrics_name) && lseek(metrics_, 0, SEEK_END) == metrics_bytes_) {
+      if (fsync(metrics_) != 0 && errno != EINVAL) fail("write", folder / metrics_name);
+      return;
+    }
+    write_metrics(folder, metrics);
+    open_metrics();
+  });
+}
+
+void RunFolder::open_metrics() {
+  close_metrics();
+  metrics_ = openat(folder_, metrics_name, O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (metrics_ < 0) fail("write", path_ / metrics_name);
+  metrics_bytes_ = lseek(metrics_, 0, SEEK_END);
 }
 
 void RunFolder::close_metrics() {
   if (metrics_ >= 0) close(metrics_);
   metrics_ = -1;
+}
+
+std::optional<fs::path> any_checkpoint(const fs::path& folder) {
+  for (const fs::path& name : {fs::path(incoming_name) / last_name, fs::path(last_name), fs::path(best_name)}) {
+    if (std::error_code ignored; exists(folder / name, ignored)) return folder / name;
+  }
+  return {};
 }
 
 }  // namespace flashgrad::gpt::detail

@@ -8,48 +8,51 @@
 namespace flashgrad::gpt::detail {
 
 /// The folder that a run writes to. While this object lives, no other can be made for the same folder. Whenever the
-/// process dies, the files there can be brought back to one history.
+/// process dies, the files there are of one run.
 class RunFolder {
  public:
-  using Writer = std::function<void(const std::filesystem::path& file)>;
+  using Writer = std::function<void(const std::filesystem::path& folder)>;
 
-  /// Creates the folder if need be.
+  /// Creates the folder if need be, and completes a `start_run` that was killed.
   explicit RunFolder(std::filesystem::path path);
   /// Also removes the folder, if it created it and nothing was written.
   ~RunFolder();
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
-  /// Follows the folder if it is renamed, and makes it again if it is removed.
+  /// Follows the folder if it is renamed, and throws if it has been removed.
   const std::filesystem::path& path();
+  /// Gives `writer` a path that leads to this very folder, whatever takes its name meanwhile.
+  void write(const Writer& writer);
 
   bool holds_run();
   /// Removes the run's files and no others.
   void remove_run();
-  /// Starts a history with this last checkpoint. The run that was there stays whole until that is written.
-  void start_run(const Writer& write_last);
-  /// Writes such a checkpoint and drops it, to learn whether that can be done.
-  void rehearse(const Writer& write_last);
+  /// `writer` gets an empty folder for the first files of a run. The earlier run stays until all of them are whole.
+  void start_run(const Writer& writer, const std::vector<Metric>& metrics);
+  /// Makes the newest whole checkpoint the last one, sets aside the other if it is damaged, and tells of what it does.
+  void prepare_resumption(const std::function<void(const std::string&)>& tell);
 
-  /// The best checkpoint may run ahead of the last, so the one that it replaces is kept until the last catches up.
-  void save(Which which, const Writer& write);
-  /// Takes the best checkpoint back to what it was when the last was saved.
-  void rewind_best();
-
-  void replace_metrics(const std::vector<Metric>& metrics);
   void append(const Metric& metric);
+  /// Sees to it that the disk holds just these, even if another program has changed the file.
+  void flush_metrics(const std::vector<Metric>& metrics);
 
  private:
   void take_lock();
   void release_lock();
+  void move_in_new_run();
+  void open_metrics();
   void close_metrics();
 
   std::filesystem::path path_;
   bool created_ = false;
-  bool best_is_ahead_ = false;
   int folder_ = -1;
   int lock_ = -1;
   int metrics_ = -1;
+  int64_t metrics_bytes_ = 0;  ///< that the open file should have
 };
+
+/// The last checkpoint, or else the best, of the run that a `RunFolder` would find there.
+std::optional<std::filesystem::path> any_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace flashgrad::gpt::detail

@@ -7,17 +7,18 @@
 
 #include "../text/json.h"
 #include "json_paths.h"
+#include "run_folder.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
 
 constexpr const char* sweep_format_name = "flashgrad-gpt sweep";
-constexpr int sweep_format_version = 1;
+constexpr int sweep_format_version = 2;
 
 SweepRecord sweep_record_from(const nlohmann::json& json) {
   if (json.at("format") != sweep_format_name) throw Error("flashgrad-gpt did not write it");
-  if (const int version = json.at("format_version"); version != sweep_format_version) {
-    throw Error(fmt::format("it has format {}, and this version reads format {}", version, sweep_format_version));
+  if (const int version = json.at("format_version"); version < 1 || version > sweep_format_version) {
+    throw Error(fmt::format("it has format {}, and this version reads formats 1 to {}", version, sweep_format_version));
   }
   SweepRecord record{paths_from_json(json.at("data")), paths_from_json(json.at("val-data")),
                      path_from_json(json.at("init-from"))};
@@ -26,7 +27,11 @@ SweepRecord sweep_record_from(const nlohmann::json& json) {
   json.at("seeds").get_to(record.seeds);
   json.at("runs").get_to(record.runs);
   json.at("diverged").get_to(record.diverged);
-  for (const std::string& run : record.runs) {
+  if (json.contains("replacing")) json.at("replacing").get_to(record.replacing);
+  if (json.contains("earlier")) record.earlier = std::make_shared<SweepRecord>(sweep_record_from(json.at("earlier")));
+  std::vector<std::string> names = record.runs;
+  for (const auto& [name, run_id] : record.replacing) names.push_back(name);
+  for (const std::string& run : names) {
     // --overwrite removes these runs, so none may lie outside the sweep.
     if (run.find('=') == std::string::npos || run.find('/') != std::string::npos) {
       throw Error("\"" + run + "\" is not the name of a sweep's run");
@@ -35,29 +40,55 @@ SweepRecord sweep_record_from(const nlohmann::json& json) {
   return record;
 }
 
+nlohmann::json sweep_record_to_json(const SweepRecord& record) {
+  nlohmann::json json = {{"format", sweep_format_name},
+                         {"format_version", sweep_format_version},
+                         {"data", paths_to_json(record.data)},
+                         {"val-data", paths_to_json(record.val_data)},
+                         {"init-from", path_to_json(record.init_from)},
+                         {"flags", record.flags},
+                         {"vary", record.vary},
+                         {"seeds", record.seeds},
+                         {"runs", record.runs},
+                         {"diverged", record.diverged}};
+  if (!record.replacing.empty()) json["replacing"] = record.replacing;
+  if (record.earlier) json["earlier"] = sweep_record_to_json(*record.earlier);
+  return json;
+}
+
 }  // namespace
+
+bool SweepRecord::has_started(const std::filesystem::path& folder, const std::string& name) const {
+  const auto replaced = replacing.find(name);
+  if (replaced == replacing.end()) return any_checkpoint(folder / name).has_value();
+  return run_id_in(folder / name).value_or(replaced->second) != replaced->second;
+}
+
+std::optional<std::string> run_id_in(const std::filesystem::path& folder) {
+  const std::optional<std::filesystem::path> file = any_checkpoint(folder);
+  if (!file) return {};
+  try {
+    return read_checkpoint_info(*file).progress.run_id;
+  } catch (const Error&) {
+    return "";
+  }
+}
 
 std::optional<SweepRecord> read_sweep_record(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / sweep_record_name;
   if (std::error_code ignored; !is_regular_file(file, ignored)) return {};
   try {
-    return sweep_record_from(parse_json(std::ifstream(file)));
+    SweepRecord record = sweep_record_from(parse_json(std::ifstream(file)));
+    const std::shared_ptr<const SweepRecord> earlier = std::exchange(record.earlier, nullptr);
+    const auto has_started = [&](const std::string& name) { return record.has_started(folder, name); };
+    return earlier && std::ranges::none_of(record.runs, has_started) ? *earlier : record;
   } catch (const std::exception& error) {
     throw Error(fmt::format("{} cannot be read as a sweep's record: {:.200}", file.string(), error.what()));
   }
 }
 
 void write_sweep_record(const std::filesystem::path& folder, const SweepRecord& record) {
-  const nlohmann::json json = {{"format", sweep_format_name},
-                               {"format_version", sweep_format_version},
-                               {"data", paths_to_json(record.data)},
-                               {"val-data", paths_to_json(record.val_data)},
-                               {"init-from", path_to_json(record.init_from)},
-                               {"flags", record.flags},
-                               {"vary", record.vary},
-                               {"seeds", record.seeds},
-                               {"runs", record.runs},
-                               {"diverged", record.diverged}};
+  const nlohmann::json json = sweep_record_to_json(record);
   AtomicFile file(folder / sweep_record_name);
   file.write(json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   file.commit();

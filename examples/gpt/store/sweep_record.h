@@ -22,7 +22,19 @@ struct SweepRecord {
   int64_t seeds = 0;
   std::vector<std::string> runs;  ///< the names of their folders, also of those that have not started
   std::set<std::string> diverged;
+
+  /// Under --overwrite: the folders that held a run when this sweep began, each with that run's id. Such a run is not
+  /// this sweep's, and stays until it is replaced or the sweep has finished.
+  std::map<std::string, std::string> replacing{};
+  /// The sweep that this one replaces, which stands for as long as none of the new runs has saved.
+  std::shared_ptr<const SweepRecord> earlier{};
+
+  /// Whether `name` in the sweep's `folder` holds a run of this sweep.
+  bool has_started(const std::filesystem::path& folder, const std::string& name) const;
 };
+
+/// Empty if the folder holds no checkpoint. A run of an earlier format, or a damaged one, has the id "".
+std::optional<std::string> run_id_in(const std::filesystem::path& folder);
 
 /// Empty if `folder` holds no sweep.
 std::optional<SweepRecord> read_sweep_record(const std::filesystem::path& folder);

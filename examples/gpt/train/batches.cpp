@@ -72,7 +72,7 @@ class ShuffledItems : public Batches {
 
   Tensor next() override {
     if (!ready_.defined() || taken_ == ready_.size(1)) pack();
-    position_ += batch_ * context_;
+    position_ = row_ends_[taken_ + batch_ - 1];
     return narrow(ready_, 1, std::exchange(taken_, taken_ + batch_), batch_);
   }
 
@@ -101,12 +101,19 @@ class ShuffledItems : public Batches {
   void pack() {
     const int64_t steps = device_ == cpu ? 1 : std::clamp<int64_t>((1 << 19) / (batch_ * context_), 1, 64);
     RowWriter rows(steps * batch_, context_);
-    while (!rows.is_full()) {
+    row_ends_.clear();
+    for (uint64_t packed = position_; !rows.is_full();) {
       const int64_t left = items_.targets(order_[place_]) - from_;
-      const int64_t count = std::min(left, rows.room());
-      rows.add(items_, {order_[place_], from_, count});
-      from_ = count < left ? from_ + count : 0;
-      if (from_ == 0 && ++place_ == order_.size()) begin_pass(pass_ + 1);
+      const int64_t count = std::min(left, items_.stay_whole() ? context_ : rows.room());
+      if (count > rows.room()) {
+        rows.pad_row(CrossEntropyOptions().ignore_index);
+      } else {
+        rows.add(items_, {order_[place_], from_, count});
+        packed += count;
+        from_ = count < left ? from_ + count : 0;
+        if (from_ == 0 && ++place_ == order_.size()) begin_pass(pass_ + 1);
+      }
+      if (count > 0 && rows.room() == context_) row_ends_.push_back(packed);
     }
     ready_ = rows.finish(device_);
     taken_ = 0;
@@ -126,7 +133,8 @@ class ShuffledItems : public Batches {
   int64_t from_ = 0;
 
   Tensor ready_;
-  int64_t taken_ = 0;  ///< of its rows
+  std::vector<uint64_t> row_ends_;  ///< the position after each of its rows
+  int64_t taken_ = 0;               ///< of those rows
 };
 
 }  // namespace

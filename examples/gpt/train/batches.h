@@ -11,7 +11,8 @@ class Batches {
  public:
   virtual ~Batches() = default;
 
-  /// [2, batch, context]: ids and their targets. Items have their positions as a third.
+  /// [2, batch, context]: ids and their targets. Items have their positions as a third, and padding has negative
+  /// targets.
   virtual Tensor next() = 0;
   /// All that the next batches depend on, besides the seed.
   virtual uint64_t position() const = 0;

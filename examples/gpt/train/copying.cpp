@@ -11,27 +11,38 @@ constexpr int64_t sample_tokens = 160;
 /// Longer items take too long to draw by the dozen, and are seldom copied whole.
 constexpr int64_t longest_mean_item = 256;
 
-void sample_items(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus) {
+void sample_items(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
+                  const std::function<bool()>& interrupted) {
   const int64_t step_tokens = run.settings.batch * run.settings.model.context;
-  const int64_t mean = corpus.train.size() / corpus.train.count();
+  const int64_t mean = std::max<int64_t>(corpus.train.size() / corpus.train.count(), 1);
   const int64_t most = std::min(std::max(run.progress.longest_item, sample_tokens), 8 * longest_mean_item);
   const int64_t wanted = std::clamp<int64_t>(std::max<int64_t>(step_tokens, 2048) / mean, 8, 1000);
-  const std::vector<SampledItem> items = ItemSampler(model, run.tokenizer, "", {.tokens = most}).next(wanted);
-  metric.sampled_items = std::ssize(items);
-  metric.copied_items =
-      std::ranges::count_if(items, [&](const auto& item) { return is_among(item.text, corpus.item_hashes); });
-  metric.sample =
-      join_items(std::span(items).first(std::clamp<int64_t>(sample_tokens / mean, 1, std::min<int64_t>(wanted, 12))));
+  const int64_t shown = std::clamp<int64_t>(sample_tokens / mean, 1, std::min<int64_t>(wanted, 12));
+  ItemSampler sampler(model, run.tokenizer, "", {.tokens = most}, corpus.items.first_tokens);
+  // Batches grow, so that a slow model finishes some. One that is cut short would count too few copies.
+  for (int64_t count = shown; metric.sampled_items < wanted; count *= 8) {
+    const std::vector<SampledItem> items = sampler.next(std::min(count, wanted - metric.sampled_items), interrupted);
+    if (metric.sample.empty()) metric.sample = ItemJoiner().join(items);
+    if (interrupted()) return;
+    metric.sampled_items += std::ssize(items);
+    metric.copied_items +=
+        std::ranges::count_if(items, [&](const auto& item) { return is_among(item, corpus.items.all); });
+    count = std::min(count, wanted);
+  }
 }
 
 }  // namespace
 
-void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus) {
+void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
+                 const std::function<bool()>& interrupted) {
   const Passages& train = corpus.train;
   if (train.are_items() && train.size() <= longest_mean_item * train.count())
-    return sample_items(metric, model, run, corpus);
-  const auto goes_on = [&](int64_t id) { return !train.are_items() || id != run.tokenizer.end_of_text(); };
-  const std::vector<int64_t> ids = generate_ids(model, corpus.val.opening(1), {.tokens = sample_tokens}, goes_on);
+    return sample_items(metric, model, run, corpus, interrupted);
+  const auto goes_on = [&](int64_t id) {
+    return (!train.are_items() || id != run.tokenizer.end_of_text()) && !interrupted();
+  };
+  const std::vector<int64_t> ids =
+      generate_ids(model, {opening_token(run.tokenizer)}, {.tokens = sample_tokens}, goes_on);
   metric.sample = run.tokenizer.decode(ids);
   metric.longest_copy = longest_shared(ids, train);
 }

@@ -1,99 +1,148 @@
 #include "corpus.h"
 
+#include <flashgrad/ops/creation.h>
 #include <flashgrad/ops/views.h>
 #include <fmt/format.h>
 
-#include "../store/sweep_record.h"
+#include <cstring>
+
+#include "../item_sampler.h"
 #include "../text/bpe_training.h"
+#include "../text/items.h"
 #include "../text/phrasing.h"
-#include "../text/utf8.h"
 
 namespace flashgrad::gpt::detail {
+namespace {
 
-std::map<std::string, std::string> Texts::file_fingerprints() const {
-  std::map<std::string, std::string> found;
-  for (const Text* text : {&main, val ? &*val : &main}) {
-    const std::vector<std::string> fingerprints = text->file_fingerprints();
-    for (size_t i = 0; const std::filesystem::path& file : text->files()) {
-      found[repair_utf8(absolute(file).lexically_normal().string())] = fingerprints[i++];
+int64_t count_among(const std::vector<int64_t>& hashes, const Tensor& sorted) {
+  const std::span set = sorted.span<const int64_t>();
+  return std::ranges::count_if(hashes, [&](int64_t hash) { return std::ranges::binary_search(set, hash); });
+}
+
+/// Copies the parts into `target`, one after another. That may be the text itself, since they only move forward.
+EncodedParts gather_parts(const EncodedParts& text, const std::vector<uint32_t>& parts, const Tensor& target) {
+  std::vector<int64_t> bounds = {0};
+  with_ids(text.tokens, [&]<class Id>(std::span<const Id> ids) {
+    for (const uint32_t part : parts) {
+      const int64_t count = text.bounds[part + 1] - text.bounds[part];
+      std::memmove(target.span<Id>().data() + bounds.back(), ids.data() + text.bounds[part], count * sizeof(Id));
+      bounds.push_back(bounds.back() + count);
     }
-  }
-  if (found.size() > 10'000) found.clear();
-  return found;
+  });
+  return {narrow(target, 0, 0, bounds.back()), bounds};
 }
 
-std::string Texts::differences_from(const std::map<std::string, std::string>& fingerprints) const {
-  const std::map<std::string, std::string> now = file_fingerprints();
-  if (now.empty() || fingerprints.empty()) return "";
-  std::map<std::string, std::vector<std::string>> kinds;
-  for (const auto& [path, fingerprint] : now) {
-    const auto before = fingerprints.find(path);
-    if (before == fingerprints.end() || before->second != fingerprint) {
-      kinds[before == fingerprints.end() ? "new" : "changed"].push_back(path);
+/// The training text closes up over the blocks, as files are joined, so that any context fits between them.
+Corpus around_blocks(const EncodedParts& text, const Split& split) {
+  const std::vector<uint32_t> blocks = split.side(true);
+  int64_t size = 0;
+  for (const uint32_t block : blocks) size += text.bounds[block + 1] - text.bounds[block];
+  Passages val(gather_parts(text, blocks, empty({size}, {text.tokens.dtype()})), std::nullopt);
+  return {Passages(gather_parts(text, split.side(false), text.tokens).tokens), std::move(val)};
+}
+
+KnownItems known_items(const Text& text, const Split& split, const EncodedParts& encoded, const Tokenizer& tokenizer,
+                       const KnownItems& earlier) {
+  std::vector<int64_t> all = hash_items(text);
+  std::vector<int64_t> trained;
+  for (const uint32_t item : split.side(false)) trained.push_back(all[item]);
+  std::vector<int64_t> first_tokens(tokenizer.size());
+  const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
+  with_ids(encoded.tokens, [&](auto ids) {
+    for (size_t item = 0; bpe != nullptr && item < split.held_out.size(); ++item) {
+      const auto own = ids.subspan(encoded.bounds[item], encoded.bounds[item + 1] - encoded.bounds[item]);
+      if (!own.empty() && !split.held_out[item]) ++first_tokens[own[0]];
+      // The model writes an item as its tokens spell it, which differs from the file if the tokenizer normalises.
+      const int64_t spelled = item_hash(item_text(tokenizer, std::vector<int64_t>(own.begin(), own.end())));
+      if (spelled != all[item]) all.push_back(spelled);
     }
-  }
-  for (const auto& [path, fingerprint] : fingerprints) {
-    if (!now.contains(path)) kinds["gone"].push_back(path);
-  }
-  constexpr size_t most_named = 5;
-  std::string text;
-  for (const auto& [kind, paths] : kinds) {
-    for (size_t i = 0; i < std::min(paths.size(), most_named); ++i)
-      text += (i == 0 ? "; " + kind + ": " : ", ") + paths[i];
-    if (paths.size() > most_named) text += fmt::format(" and {} more", paths.size() - most_named);
-  }
-  return text;
+  });
+  return {hash_set(std::move(all), earlier.all), hash_set(std::move(trained), earlier.trained),
+          tokenizer.start_of_text() ? Tensor() : tensor(first_tokens)};
 }
 
-Split Texts::split(const Settings& settings) const {
-  Split split;
-  if (main.item_count() > 0) {
-    split = Split::of_items(main);
-  } else if (!val) {
-    split = settings.split == "blocks" ? Split::in_blocks(main.size()) : Split{{main.size() * 9 / 10}, {false, true}};
-  }
-  if (val) split.validates.assign(std::max<int64_t>(main.item_count(), 1), false);
-  return split;
-}
-
-Tokenizer Texts::vocabulary(const Settings& settings, const std::optional<Tokenizer>& pretrained) const {
-  const bool items = main.item_count() > 0;
-  if (const int64_t size = bpe_size(settings.tokenizer); size > 0 && !pretrained) {
-    const Split parts = split(settings);
-    return Tokenizer(train_bpe(main, size - (items ? 1 : 0), parts.cuts, parts.validates)).for_items(items);
-  }
-  const Tokenizer tokenizer = pretrained ? pretrained->extended(main) : Tokenizer(main);
-  return (val ? tokenizer.extended(*val) : tokenizer).for_items(items);
-}
-
-Corpus Texts::encode(const Tokenizer& tokenizer, const Settings& settings, RunObserver& observer) const {
-  const bool items = main.item_count() > 0;
-  if (!items && val) return {Passages(tokenizer.encode(main)), Passages(tokenizer.encode(*val))};
-  const Split parts = split(settings);
-  if (!items && settings.split == "last") {
-    // A BPE of our own must not have seen any of the validation text.
-    const bool by_character = bpe_size(settings.tokenizer) > 0;
-    const auto [tokens, bounds] = encode_parts(tokenizer, main, by_character ? parts.cuts : std::vector<int64_t>());
-    const int64_t cut = by_character ? bounds[1] : tokens.numel() * 9 / 10;
-    return {Passages(slice(tokens, 0, 0, cut)), Passages(slice(tokens, 0, cut))};
-  }
-  const std::optional<ItemMarks> marks = items ? std::optional(marks_of(tokenizer)) : std::nullopt;
-  const auto encoded = std::make_shared<const EncodedParts>(encode_parts(tokenizer, main, parts.cuts));
-  const Passages train(encoded, parts.side(false), marks);
+Corpus encode_items(const Texts& texts, const Split& split, const Tokenizer& tokenizer, const KnownItems& earlier,
+                    RunObserver& observer) {
+  const ItemMarks marks = marks_of(tokenizer);
+  const auto encoded = std::make_shared<const EncodedParts>(encode_parts(tokenizer, texts.main));
+  const Passages train(encoded, split.side(false), marks);
   if (train.count() == 0) {
-    throw Error(main.name() +
+    throw Error(texts.main.name() +
                 " has only one different item, and a run needs another to validate on. Is --items right?");
   }
-  if (!val) return {train, {encoded, parts.side(true), marks}, parts.item_hashes};
+  const Corpus corpus{
+      train,
+      texts.val ? Passages(encode_parts(tokenizer, *texts.val), marks) : Passages(encoded, split.side(true), marks),
+      known_items(texts.main, split, *encoded, tokenizer, earlier)};
+  if (!texts.val && !earlier.trained.defined()) return corpus;
 
-  const auto is_known = [sorted = parts.item_hashes.span<const int64_t>()](int64_t hash) {
-    return std::ranges::binary_search(sorted, hash);
-  };
-  if (const int64_t shared = std::ranges::count_if(hash_items(*val), is_known); shared > 0) {
-    observer.notice(fmt::format("{} of the {} items in {} are also training items", with_commas(shared),
-                                with_commas(val->item_count()), val->name()));
+  std::vector<int64_t> validated = hash_items(texts.val ? *texts.val : texts.main);
+  if (!texts.val) {
+    const std::vector<int64_t> all = std::exchange(validated, {});
+    for (const uint32_t item : split.side(true)) validated.push_back(all[item]);
   }
-  return {train, {encode_parts(tokenizer, *val), marks}, parts.item_hashes};
+  if (const int64_t shared = count_among(validated, corpus.items.trained); shared > 0) {
+    observer.notice(fmt::format("{} of the {} validation items are also training items{}", with_commas(shared),
+                                with_commas(std::ssize(validated)),
+                                earlier.trained.defined() ? ", of this run or of one that it started from" : ""));
+  }
+  return corpus;
+}
+
+}  // namespace
+
+Split choose_split(const Texts& texts, Settings& settings, const KnownItems& earlier) {
+  const Text& text = texts.main;
+  if (texts.val) return {.held_out = std::vector<bool>(std::max<int64_t>(text.item_count(), 1))};
+  if (text.item_count() > 0) return Split::of_items(hash_items(text), earlier.trained);
+  if (settings.split == "content") {
+    const std::optional<Split> split = Split::by_content(text, settings.split_block);
+    settings.split_block = split ? split->block_length : 0;
+    if (split) return *split;
+    settings.split = "last";
+  }
+  return settings.split == "blocks" ? Split::in_blocks(text.size()) : Split{{text.size() * 9 / 10}, {false, true}};
+}
+
+double repeated_share(const Texts& texts, const Split& split) {
+  const Text& val = texts.val ? *texts.val : texts.main;
+  const CharacterRanges validated = texts.val ? CharacterRanges{{0, val.size()}} : split.ranges(true, val.size());
+  const CharacterRanges repeated = repeated_parts(val, validated, texts.main, split.ranges(false, texts.main.size()));
+  return static_cast<double>(total_length(repeated)) /
+         static_cast<double>(std::max<int64_t>(total_length(validated), 1));
+}
+
+Tokenizer choose_tokenizer(const Texts& texts, const Split& split, const Settings& settings,
+                           const Tokenizer* pretrained) {
+  const bool items = texts.main.item_count() > 0;
+  if (const int64_t size = bpe_size(settings.tokenizer); size > 0 && pretrained == nullptr) {
+    return Tokenizer(train_bpe(texts.main, size - (items ? 1 : 0), split.cuts, split.held_out)).for_items(items);
+  }
+  const Tokenizer tokenizer = pretrained != nullptr ? pretrained->extended(texts.main) : Tokenizer(texts.main);
+  return (texts.val ? tokenizer.extended(*texts.val) : tokenizer).for_items(items);
+}
+
+Corpus encode_corpus(const Texts& texts, const Split& split, const Tokenizer& tokenizer, const Settings& settings,
+                     const KnownItems& earlier, RunObserver& observer) {
+  const Text& text = texts.main;
+  if (text.item_count() > 0) return encode_items(texts, split, tokenizer, earlier, observer);
+  // A model that now learns one text still knows the items that it has met.
+  const auto knowing_items = [&](Corpus corpus) {
+    corpus.items = {earlier.all, earlier.trained};
+    return corpus;
+  };
+  if (texts.val) return knowing_items({Passages(tokenizer.encode(text)), Passages(tokenizer.encode(*texts.val))});
+  if (settings.split == "content")
+    return knowing_items(around_blocks(encode_parts(tokenizer, text, split.cuts), split));
+  if (settings.split == "blocks") {
+    const auto encoded = std::make_shared<const EncodedParts>(encode_parts(tokenizer, text, split.cuts));
+    return knowing_items({{encoded, split.side(false)}, {encoded, split.side(true)}});
+  }
+  // A BPE of our own must not have seen any of the validation text.
+  const bool by_character = bpe_size(settings.tokenizer) > 0;
+  const auto [tokens, bounds] = encode_parts(tokenizer, text, by_character ? split.cuts : std::vector<int64_t>());
+  const int64_t cut = by_character ? bounds[1] : tokens.numel() * 9 / 10;
+  return knowing_items({Passages(slice(tokens, 0, 0, cut)), Passages(slice(tokens, 0, cut))});
 }
 
 int64_t Corpus::item_length(double share) const {
@@ -109,10 +158,12 @@ int64_t Corpus::item_length(double share) const {
 }
 
 ItemMarks marks_of(const Tokenizer& tokenizer) {
-  return {opening_token(tokenizer), tokenizer.is_for_items() ? tokenizer.end_of_text() : find_token(tokenizer, "\n")};
+  if (!tokenizer.is_for_items()) return {opening_token(tokenizer), find_token(tokenizer, "\n")};
+  return {tokenizer.start_of_text(), tokenizer.end_of_text(), tokenizer.keeps_items_as_given()};
 }
 
-void Texts::check_length(const Corpus& corpus, int64_t context, const Tokenizer& tokenizer) const {
+void check_length(const Texts& texts, const Corpus& corpus, int64_t context, const Tokenizer& tokenizer) {
+  const auto& [main, val] = texts;
   const auto require = [&](const Text& text, int64_t found, int64_t needed, const char* reason) {
     if (found >= needed) return;
     throw Error(fmt::format("{} has {} {}s, but --context {} needs at least {}{}", text.name(), found, tokenizer.unit(),
@@ -132,24 +183,6 @@ void Texts::check_length(const Corpus& corpus, int64_t context, const Tokenizer&
   throw Error(
       fmt::format("--context {} is longer than what lies between the validation blocks of {}; give --split last",
                   context, main.name()));
-}
-
-Texts read_texts(const std::vector<std::string>& data, const std::vector<std::string>& val_data, TextOptions options,
-                 const std::filesystem::path& run_folder, RunObserver& observer) {
-  const std::filesystem::path own_folder = enclosing_sweep(run_folder).value_or(run_folder);
-  options.exclude = own_folder;
-  const auto read = [&](const std::vector<std::string>& paths) {
-    for (const std::filesystem::path path : paths) {
-      std::error_code missing;
-      if (!std::filesystem::equivalent(path, own_folder, missing)) continue;
-      throw Error("--out " + own_folder.string() + " is also the text's folder; give the run a folder of its own");
-    }
-    Text text = Text::read({paths.begin(), paths.end()}, options);
-    for (const std::string& notice : text.notices()) observer.notice(notice);
-    return text;
-  };
-  if (data.empty()) throw Error("--data is needed: the files or folders of text to learn");
-  return {read(data), val_data.empty() ? std::nullopt : std::optional(read(val_data))};
 }
 
 }  // namespace flashgrad::gpt::detail

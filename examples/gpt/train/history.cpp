@@ -4,6 +4,7 @@
 
 #include <numbers>
 
+#include "../store/private_file.h"
 #include "hardware.h"
 
 namespace flashgrad::gpt::detail {
@@ -29,15 +30,12 @@ std::vector<Metric> metrics_up_to(int64_t step, const std::filesystem::path& fol
   return kept;
 }
 
-std::optional<CheckpointInfo> best_up_to(int64_t step, RunFolder& folder, RunObserver& observer) {
-  const std::filesystem::path file = checkpoint_path(folder.path(), Which::best);
-  while (exists(file)) {
-    CheckpointInfo best = read_checkpoint_info(file);
-    if (best.progress.step <= step) return best;
-    observer.notice(fmt::format("{} is dropped: it is of step {}, and the run goes on from step {}", file.string(),
-                                best.progress.step, step));
-    folder.rewind_best();
-  }
+std::optional<CheckpointInfo> own_best(const std::filesystem::path& file, const Progress& resumed,
+                                       RunObserver& observer) {
+  if (!exists(file)) return {};
+  CheckpointInfo best = read_checkpoint_info(file);
+  if (best.progress.run_id == resumed.run_id) return best;
+  observer.notice(file.string() + " is another run's; the next evaluation will replace it");
   return {};
 }
 
@@ -52,24 +50,25 @@ History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const M
   }
 
   const int64_t windows = measure.validation.windows_for(resumed.settings);
-  try {
-    std::optional<CheckpointInfo> best = best_up_to(resumed.progress.step, folder, observer);
-    if (best && measure.validation.windows_for(best->settings) != windows) {
-      const std::filesystem::path file = checkpoint_path(folder.path(), Which::best);
+  const std::filesystem::path file = checkpoint_path(folder.path(), Which::best);
+  if (std::optional<CheckpointInfo> best = own_best(file, resumed.progress, observer)) {
+    const bool has_other_windows = measure.validation.windows_for(best->settings) != windows;
+    // One of an earlier format is written again too, since it holds what now belongs in the private file.
+    if (has_other_windows || holds_private_data(file)) {
       const std::unique_ptr<LanguageModel> model =
           read_any_model(file, best->settings.model, measure.device, keeps_bfloat16(resumed.settings, measure.device));
       model->eval();
-      best->progress.val_loss = measure.val_loss(*model);
-      best->settings.eval_windows = resumed.settings.eval_windows;
-      save_with_items(file, *best, *model, read_optimizer_state(file), read_item_hashes(file));
-      observer.notice(fmt::format("on the new windows, the best checkpoint's loss is {:.4f}; no earlier loss counts",
-                                  *best->progress.val_loss));
+      if (has_other_windows) {
+        best->progress.val_loss = measure.val_loss(*model);
+        best->settings.eval_windows = resumed.settings.eval_windows;
+        observer.notice(fmt::format("on the new windows, the best checkpoint's loss is {:.4f}; no earlier loss counts",
+                                    *best->progress.val_loss));
+      }
+      folder.write([&](const std::filesystem::path& held) {
+        save_checkpoint(checkpoint_path(held, Which::best), *best, *model, read_optimizer_state(file));
+      });
     }
-    if (best) history.best = best->progress;
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    observer.notice(std::string(error.what()) + "; the next evaluation will replace it");
+    history.best = best->progress;
   }
   for (Metric& metric : history.metrics) {
     if (!history.best || metric.step != history.best->step || !history.best->val_loss) continue;
@@ -78,7 +77,7 @@ History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const M
         *metric.val_loss / std::numbers::ln2 / measure.validation.bytes_per_token(resumed.tokenizer, windows);
     metric.val_windows = windows;
   }
-  folder.replace_metrics(history.metrics);
+  folder.flush_metrics(history.metrics);
   return history;
 }
 

@@ -19,7 +19,7 @@ struct Measure {
   std::function<double(const LanguageModel&)> val_loss;
 };
 
-/// Drops from the folder what came after the last checkpoint, and measures the best one again if the windows have
+/// Drops the metrics that came after the last checkpoint, and measures the best one again if the windows have
 /// changed. It tells the observer what is missing.
 History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const Measure& measure, RunObserver& observer);
 

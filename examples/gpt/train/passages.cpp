@@ -29,24 +29,19 @@ void Passages::add_up() {
 
 int64_t Passages::targets(int64_t i) const {
   const int64_t own = end(i) - begin(i);
-  return marks_ ? own + (marks_->end ? 1 : 0) : std::max<int64_t>(own - 1, 0);
+  const ItemMarks marks = marks_.value_or(ItemMarks{});
+  return std::max<int64_t>((marks.start ? 1 : 0) + own + (marks.end ? 1 : 0) - 1, 0);
 }
 
 void Passages::read(int64_t i, int64_t from, std::span<int64_t> ids) const {
   const ItemMarks marks = marks_.value_or(ItemMarks{});
-  int64_t place = begin(i) + from - (marks_ ? 1 : 0);
+  int64_t place = begin(i) + from - (marks.start ? 1 : 0);
   with_ids(tokens(), [&, first = begin(i), last = end(i) - 1](auto all) {
     for (int64_t& id : ids) {
-      id = place < first ? marks.start : place > last ? marks.end.value_or(0) : all[place];
+      id = place < first ? marks.start.value_or(0) : place > last ? marks.end.value_or(0) : all[place];
       ++place;
     }
   });
-}
-
-std::vector<int64_t> Passages::opening(int64_t count) const {
-  std::vector<int64_t> ids(std::min(count, targets(0) + 1));
-  read(0, 0, ids);
-  return ids;
 }
 
 RowWriter::RowWriter(int64_t rows, int64_t context)
@@ -63,8 +58,11 @@ int64_t RowWriter::add(const Passages& passages, const Piece& piece) {
   return size_ - piece.count;
 }
 
-void RowWriter::pad_row() {
-  for (int64_t i = 0; size_ % context_ != 0; ++i) values_[2 * capacity_ + size_++] = i;
+void RowWriter::pad_row(int64_t target) {
+  for (int64_t i = 0; size_ % context_ != 0; ++i, ++size_) {
+    values_[capacity_ + size_] = target;
+    values_[2 * capacity_ + size_] = i;
+  }
 }
 
 Tensor RowWriter::finish(Device device) const { return tensor(values_, {3, -1, context_}, {.device = device}); }

@@ -7,8 +7,9 @@ namespace flashgrad::gpt::detail {
 
 /// The tokens that stand around each item. They are not stored with it.
 struct ItemMarks {
-  int64_t start = 0;
+  std::optional<int64_t> start;  ///< without one, an item's first token is given, and not predicted
   std::optional<int64_t> end;
+  bool whole = false;  ///< whether training pads a row, rather than cut an item that the context holds
 };
 
 /// Some parts of an encoded text, which copies share. No window reaches from one into another.
@@ -24,6 +25,7 @@ class Passages {
   bool is_unbroken() const { return is_unbroken_; }
   bool are_items() const { return marks_.has_value(); }
   int64_t count() const { return std::ssize(parts_); }
+  bool stay_whole() const { return marks_ && marks_->whole; }
   /// Of all together, with each item's end.
   int64_t size() const { return size_; }
 
@@ -34,10 +36,8 @@ class Passages {
 
   /// How many tokens of passage i a model predicts: an item's own and its end, or all of a block's but the first.
   int64_t targets(int64_t i) const;
-  /// Passage i from its token `from` on, where an item's start is token 0.
+  /// Passage i from its token `from` on, where any start of an item is token 0.
   void read(int64_t i, int64_t from, std::span<int64_t> ids) const;
-  /// Up to `count` of the first passage's ids.
-  std::vector<int64_t> opening(int64_t count) const;
 
  private:
   void add_up();
@@ -74,8 +74,8 @@ class RowWriter {
   bool is_full() const { return size_ == capacity_; }
   /// Returns where in all the rows the piece starts.
   int64_t add(const Passages& passages, const Piece& piece);
-  /// Fills the rest of a row that has been begun, with an item that means nothing.
-  void pad_row();
+  /// Fills the rest of a row that has been begun, with an item that means nothing, and whose targets are `target`.
+  void pad_row(int64_t target = 0);
   /// [3, rows, context]: the ids, their targets, and their positions in their pieces.
   Tensor finish(Device device) const;
 

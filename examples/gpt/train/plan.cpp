@@ -4,9 +4,12 @@
 #include <flashgrad/nn/distributed.h>
 #include <fmt/format.h>
 
+#include <random>
+
 #include "../model_registry.h"
 #include "../presets.h"
 #include "../text/bpe_training.h"
+#include "../text/items.h"
 #include "../text/phrasing.h"
 #include "hardware.h"
 #include "ranks.h"
@@ -84,20 +87,87 @@ void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& sourc
   }
 }
 
-/// The options' overrides, with how the text is read and split, since the other settings are chosen for the result.
-Overrides with_text_settings(const RunOptions& options, const Settings* source, RunObserver& observer) {
+bool has_preset(const Overrides& overrides) { return overrides.contains("preset") && overrides.at("preset") != "auto"; }
+
+/// The options' overrides, with how the text is read, since the other settings are chosen for the result.
+Overrides with_text_settings(const RunOptions& options, const SourceModel* source, RunObserver& observer) {
   Overrides overrides = options.overrides;
   overrides.emplace("encoding", "auto");
-  if (overrides.emplace("items", source != nullptr ? source->items : "none").second && overrides["items"] != "none") {
-    observer.notice("the text is read with --items " + overrides["items"] +
-                    ", as the model's was; --items none reads it whole");
+  const std::string items = source != nullptr ? source->settings.items : "none";
+  if (overrides.emplace("items", items).second && items != "none") {
+    observer.notice("the text is read with --items " + items + ", as the model's was; --items none reads it whole");
   }
-  const bool is_one_text = overrides["items"] == "none" && options.val_data.empty();
-  const bool has_preset = overrides.contains("preset") && overrides["preset"] != "auto";
-  const bool blocks = options.prefer_blocks && is_one_text && !has_preset;
-  overrides.emplace("split", source != nullptr ? source->split : blocks ? "blocks" : "last");
-  if (source != nullptr) overrides.emplace("tokenizer", source->tokenizer);
+  if (source != nullptr) overrides.emplace("tokenizer", source->settings.tokenizer);
   return overrides;
+}
+
+/// Settles --split in `given`. A source's own rule is kept where it can be, as that keeps its trained text apart.
+Split split_for_new_run(const Texts& texts, const Overrides& overrides, const SourceModel* source, Settings& given,
+                        RunObserver& observer) {
+  const bool was_split = source != nullptr && source->progress.text_tokens > 0 && source->settings.items == "none" &&
+                         source->settings.val_data.empty();
+  const bool is_free = !overrides.contains("split");
+  if (is_free) given.split = was_split ? source->settings.split : has_preset(overrides) ? "last" : "content";
+  if (was_split && !overrides.contains("split-block")) given.split_block = source->settings.split_block;
+  const KnownItems earlier = source != nullptr ? source->items : KnownItems();
+  const bool may_turn_to_content = is_free && !has_preset(overrides) && was_split && given.split != "content";
+  Split split = choose_split(texts, given, earlier);
+  if (texts.main.item_count() > 0 || (given.split == "content" && !texts.val)) return split;
+
+  // Evenly spaced blocks lie elsewhere in any other text, and the last tenth may be a copy.
+  constexpr double notable_share = 0.05;
+  double repeated = repeated_share(texts, split);
+  if (may_turn_to_content && !texts.val && texts.digest() != source->progress.text_digest &&
+      (given.split == "blocks" || repeated >= notable_share)) {
+    observer.notice(
+        fmt::format("--split {} does not suit this text, so it is split by content; if {} has trained on "
+                    "some of it, the validation loss is too low",
+                    std::exchange(given.split, "content"), source->path.string()));
+    split = choose_split(texts, given, earlier);
+    repeated = repeated_share(texts, split);
+  }
+  if (repeated >= notable_share) {
+    observer.notice(
+        fmt::format("{:.0f}% of the validation text is also training text, so its loss is too low", 100 * repeated));
+  }
+  return split;
+}
+
+Workload workload_of(const Corpus& corpus, const Tokenizer& tokenizer, const SourceModel* source,
+                     const Overrides& overrides, Device device) {
+  Workload workload{device, distributed::all_reduce(nominal_flops_per_s(device)),
+                    std::max<int64_t>(tokenizer.size(), 1), corpus.train.size(), corpus.val.size()};
+  workload.item_tokens = corpus.item_length(0.9);
+  if (corpus.train.stay_whole()) workload.whole_item_tokens = corpus.item_length(1);
+  workload.processes = distributed::world_size();
+  // Processes must choose alike, so they take their mean.
+  workload.memory_bytes =
+      static_cast<int64_t>(distributed::all_reduce(static_cast<double>(device_info(device).memory_bytes))) /
+      workload.processes;
+  if (source == nullptr) return workload;
+  workload.pretrained = source->model->config();
+  // Its low-rank changes are merged, and only --lora freezes it again.
+  workload.pretrained->lora = 0;
+  if (has_preset(overrides)) workload.pretrained->context = source->settings.model.context;
+  return workload;
+}
+
+void tell_of_source(const SourceModel& source, const Plan& plan, RunObserver& observer) {
+  const Tokenizer& tokenizer = plan.info.tokenizer;
+  observer.notice(fmt::format("starting from {}, with {} new {}(s)", source.path.string(),
+                              tokenizer.size() - source.tokenizer.size(), tokenizer.unit()));
+  const int64_t context = plan.info.settings.model.context;
+  if (plan.corpus.train.stay_whole() && plan.info.progress.longest_item > context) {
+    observer.notice(fmt::format("the longest item has {} tokens, so --context {} takes it in parts",
+                                plan.info.progress.longest_item, context));
+  }
+}
+
+Error changed_text(const Texts& texts, const std::string& differences, const fs::path& folder) {
+  return Error(
+      fmt::format("the text in {} has changed since the run began{}. Put it back or give it with --data, or train on "
+                  "the new text with --init-from {}",
+                  texts.name(), differences, shell_word(folder.string())));
 }
 
 /// Gives the first guess at the steps of a run whose time has been changed.
@@ -124,63 +194,60 @@ Device prepare_hardware(const Settings& settings) {
   return device;
 }
 
-Plan plan_new_run(const RunOptions& options, Device device, RunObserver& observer) {
-  std::optional<LoadedAnyModel> source;
-  if (!options.init_from.empty()) source.emplace(load_any_model(options.init_from, {.keep_bfloat16 = true}));
-
-  const Overrides overrides = with_text_settings(options, source ? &source->settings : nullptr, observer);
-  Settings given;
+Plan plan_new_run(const RunOptions& options, Inputs& inputs, Device device, RunObserver& observer) {
+  const std::shared_ptr<const SourceModel> source = inputs.source(options.init_from);
+  Overrides overrides = with_text_settings(options, source.get(), observer);
+  Settings given{.data = options.data, .val_data = options.val_data};
   apply_overrides(overrides, given);
   if (given.model.lora > 0 && !source) throw Error("--lora needs --init-from: the model that it changes");
   Encoding encoding = parse_encoding(given.encoding);
   if (source) encoding = source->tokenizer.encoding_for(encoding);
-  const TextOptions reading{.encoding = encoding, .encoding_name = given.encoding, .items = given.items};
-  const Texts texts = read_texts(options.data, options.val_data, reading, options.folder, observer);
-  check_ranks_agree("text", texts.digest());
-  const Tokenizer tokenizer = texts.vocabulary(given, source ? std::optional(source->tokenizer) : std::nullopt);
-  Corpus corpus = texts.encode(tokenizer, given, observer);
+  const std::shared_ptr<const Texts> texts = inputs.texts(given, encoding, options.folder, observer);
+  check_ranks_agree("text", texts->digest());
+
+  const Split split = split_for_new_run(*texts, overrides, source.get(), given, observer);
+  overrides["split"] = given.split;
+  overrides["split-block"] = std::to_string(split.block_length);
+  const Tokenizer tokenizer = choose_tokenizer(*texts, split, given, source ? &source->tokenizer : nullptr);
+  Corpus corpus = encode_corpus(*texts, split, tokenizer, given, source ? source->items : KnownItems(), observer);
   if (!source && tokenizer.size() < bpe_size(given.tokenizer)) {
     observer.notice(fmt::format("--tokenizer {} stops at {} tokens, as no further pair occurs twice", given.tokenizer,
                                 tokenizer.size()));
   }
 
-  Workload workload{device, distributed::all_reduce(nominal_flops_per_s(device)),
-                    std::max<int64_t>(tokenizer.size(), 1), corpus.train.size(), corpus.val.size()};
-  workload.item_tokens = corpus.item_length(0.9);
-  // Processes must choose alike, so they take their mean.
-  workload.memory_bytes =
-      static_cast<int64_t>(distributed::all_reduce(static_cast<double>(device_info(device).memory_bytes))) /
-      distributed::world_size();
-  if (source) workload.pretrained = source->model->config();
-  Settings settings = choose_settings(overrides, workload);
+  Settings settings = choose_settings(overrides, workload_of(corpus, tokenizer, source.get(), overrides, device));
   settings.data = absolute_paths(options.data);
   settings.val_data = absolute_paths(options.val_data);
   if (source) settings.init_from = fs::absolute(source->path).string();
   if (source) check_fits_pretrained(settings, *source);
   check_ranks_agree(settings);
   settle_dtype(settings, device, observer);
-  texts.check_length(corpus, settings.model.context, tokenizer);
+  check_length(*texts, corpus, settings.model.context, tokenizer);
   check_memory(settings, device);
 
   manual_seed(settings.seed);
   std::unique_ptr<LanguageModel> model =
-      source ? make_tuned_model(settings.model, *source->model, device, keeps_bfloat16(settings, device))
+      source ? make_tuned_model(settings.model, *source->model, device,
+                                {.keep_bfloat16 = keeps_bfloat16(settings, device), .spare_source = inputs.is_shared()})
              : make_model(settings.model, device);
   try_out(*model);
-  if (source) {
-    const int64_t added = tokenizer.size() - source->tokenizer.size();
-    observer.notice(fmt::format("starting from {}, with {} new {}(s)", source->path.string(), added, tokenizer.unit()));
-  }
-  const Progress start{.text_digest = texts.digest(),
+  std::random_device random;
+  const Progress start{.text_digest = texts->digest(),
                        .text_tokens = corpus.size(),
-                       .text_files = texts.file_fingerprints(),
-                       .longest_item = corpus.item_length(1)};
-  return {{settings, tokenizer, start}, std::move(model), std::move(corpus)};
+                       .text_files = texts->file_fingerprints(),
+                       .longest_item = corpus.item_length(1),
+                       .source_digest = source ? source->digest : "",
+                       .source_context = source && !overrides.contains("context") ? source->model->config().context : 0,
+                       .run_id = fmt::format("{:08x}{:08x}", random(), random())};
+  Plan plan{{settings, tokenizer, start}, std::move(model), std::move(corpus)};
+  if (source) tell_of_source(*source, plan, observer);
+  return plan;
 }
 
-Settings resumed_settings(const RunOptions& options, const CheckpointInfo& stored, RunObserver& observer) {
+CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo stored, RunObserver& observer) {
   Settings settings = stored.settings;
   apply_overrides(options.overrides, settings);
+  if (with_exact_separator(settings.items) == stored.settings.items) settings.items = stored.settings.items;
   const std::vector<Change> changed = changes(stored.settings, settings);
   for (const Change& change : changed) {
     if (change.before.fixed == Fixed::never) continue;
@@ -193,6 +260,7 @@ Settings resumed_settings(const RunOptions& options, const CheckpointInfo& store
   }
   for (const Change& change : changed) {
     observer.notice(fmt::format("--{} changes from {} to {}", change.before.name, change.before.value, change.after));
+    stored.progress.changes.push_back({taken, change.before.name, change.before.value, change.after});
   }
   if (settings.minutes != stored.settings.minutes) settings.steps = steps_in_new_time(settings, stored.progress);
   if (settings.device == "cuda" && !options.overrides.contains("device") && !cuda_available()) {
@@ -205,34 +273,47 @@ Settings resumed_settings(const RunOptions& options, const CheckpointInfo& store
   }
   if (!options.data.empty()) settings.data = absolute_paths(options.data);
   if (!options.val_data.empty()) settings.val_data = absolute_paths(options.val_data);
-  return settings;
+  stored.settings = settings;
+  return stored;
 }
 
-Plan plan_resumed_run(const RunOptions& options, const CheckpointInfo& info, Device device, RunObserver& observer) {
+std::shared_ptr<const Texts> read_same_texts(const fs::path& folder, const CheckpointInfo& info, Inputs& inputs,
+                                             RunObserver& observer) {
   const Settings& settings = info.settings;
+  if (settings.data.empty()) {
+    throw Error(fmt::format("{} lacks its {}, which says where the text is; give --data, and any --val-data",
+                            folder.string(), private_file_name));
+  }
   for (const auto& [flag, paths] : {std::pair{"--data", settings.data}, std::pair{"--val-data", settings.val_data}}) {
     for (const std::string& path : paths) {
       if (!fs::exists(path)) throw Error(fmt::format("{} does not exist; if the text has moved, give {}", path, flag));
     }
   }
+  const std::string& digest = info.progress.text_digest;
   const Encoding encoding = info.tokenizer.encoding_for(parse_encoding(settings.encoding));
-  const TextOptions reading{.encoding = encoding, .encoding_name = settings.encoding, .items = settings.items};
-  const Texts texts = read_texts(settings.data, settings.val_data, reading, options.folder, observer);
-  check_ranks_agree("text", texts.digest());
-  if (texts.digest() != info.progress.text_digest) {
-    throw Error(fmt::format(
-        "the text in {} has changed since the run began{}. Put it back or give it with --data, or train on the new "
-        "text with --init-from {}",
-        texts.name(), texts.differences_from(info.progress.text_files), shell_word(options.folder.string())));
-  }
-  Corpus corpus = texts.encode(info.tokenizer, settings, observer);
-  texts.check_length(corpus, settings.model.context, info.tokenizer);
-  check_memory(settings, device);
+  std::shared_ptr<const Texts> texts = inputs.texts(settings, encoding, folder, observer, digest);
+  check_ranks_agree("text", texts->digest());
+  if (digest.empty() || texts->digest() == digest) return texts;
+  throw changed_text(*texts, texts->differences_from(info.progress.text_files), folder);
+}
+
+Plan plan_resumed_run(const RunOptions& options, const CheckpointInfo& info, Inputs& inputs, Device device,
+                      RunObserver& observer) {
+  const std::shared_ptr<const Texts> texts = read_same_texts(options.folder, info, inputs, observer);
+  const fs::path last = checkpoint_path(options.folder, Which::last);
+  const KnownItems earlier = read_known_items(last);
   CheckpointInfo now = info;
-  now.progress.text_files = texts.file_fingerprints();
-  return {now,
-          read_any_model(checkpoint_path(options.folder, Which::last), settings.model, device,
-                         keeps_bfloat16(settings, device)),
+  const Split split = choose_split(*texts, now.settings, earlier);
+  Corpus corpus = encode_corpus(*texts, split, info.tokenizer, now.settings, earlier, observer);
+  if (info.progress.text_digest.empty()) {
+    if (corpus.size() != info.progress.text_tokens) throw changed_text(*texts, "", options.folder);
+    observer.notice(fmt::format("without {}, only the text's length shows that it is the same", private_file_name));
+  }
+  check_length(*texts, corpus, now.settings.model.context, info.tokenizer);
+  check_memory(now.settings, device);
+  now.progress.text_digest = texts->digest();
+  now.progress.text_files = texts->file_fingerprints();
+  return {now, read_any_model(last, now.settings.model, device, keeps_bfloat16(now.settings, device)),
           std::move(corpus)};
 }
 

@@ -142,17 +142,18 @@ void fit_tuning(Settings& s, const Overrides& overrides, const Workload& workloa
   const bool is_large = model_size(s.model).parameters > 5e7;
   const int64_t step_tokens = workload.device != cpu ? 8192 : is_large ? 512 : 1024;
   // Learned positions that a run leaves out would be lost.
-  const bool is_free = !overrides.contains("context") && s.model.architecture != Architecture::gpt2;
+  const bool is_free = !overrides.contains("context") && s.model.has_rotary_positions();
   if (is_free) {
     const auto validated =
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(workload.val_tokens - 2, 8))));
     const int64_t suited = workload.item_tokens > 0 ? for_items({}, workload).context : validated;
-    s.model.context = std::min({s.model.context, suited, step_tokens, int64_t{2048}});
+    const int64_t longest = (workload.whole_item_tokens + 31) / 32 * 32;
+    s.model.context = std::min({s.model.context, std::max(std::min(suited, step_tokens), longest), int64_t{2048}});
   }
   if (!overrides.contains("batch")) s.batch = std::max<int64_t>(step_tokens / s.model.context, 1);
 
   const auto is_tight = [&] {
-    const auto [weights, activations] = detail::least_memory(s, workload.device);
+    const auto [weights, activations] = detail::least_memory(s, workload.device, static_cast<int>(workload.processes));
     return workload.memory_bytes > 0 && weights + 2 * activations > 0.7 * static_cast<double>(workload.memory_bytes);
   };
   while (is_tight() && !overrides.contains("batch") && s.batch > s.accumulate)
@@ -171,8 +172,10 @@ void fit_to_text(Settings& s, const Overrides& overrides, const Workload& worklo
   }
   const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) > passes_without_dropout * text;
   if (repeats && !overrides.contains("dropout")) {
-    s.model.dropout = 0.1;
-    if (!overrides.contains("attention-dropout")) s.model.attention_dropout = 0.1;
+    // A model that has never met dropout is thrown far off by it.
+    const ModelConfig most = workload.pretrained.value_or(ModelConfig{.dropout = 0.1, .attention_dropout = 0.1});
+    s.model.dropout = std::min(most.dropout, 0.1);
+    if (!overrides.contains("attention-dropout")) s.model.attention_dropout = std::min(most.attention_dropout, 0.1);
   }
   if (!overrides.contains("warmup")) s.warmup = std::min(s.warmup, s.steps / 20);
   if (workload.pretrained && !overrides.contains("eval-windows")) {
@@ -241,6 +244,8 @@ Settings choose_settings(const Overrides& overrides, const Workload& workload) {
   apply_overrides(overrides, s);
   s.check();
   if (automatic && workload.pretrained) fit_tuning(s, overrides, workload);
+  // Each part of a batch needs a window.
+  if (automatic && !overrides.contains("batch")) s.batch = std::max(s.batch, s.accumulate * workload.processes);
 
   // With --minutes this is only a first guess, which the run corrects as it goes.
   if (s.minutes > 0) s.steps = steps_for(affordable_tokens(s, model_size(s.model), workload), s);

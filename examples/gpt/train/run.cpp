@@ -12,6 +12,7 @@
 #include "../report/report.h"
 #include "../store/errors.h"
 #include "../store/run_folder.h"
+#include "../store/sweep_record.h"
 #include "../text/phrasing.h"
 #include "../trainer.h"
 #include "copying.h"
@@ -70,12 +71,14 @@ class Run {
       throw;
     }
     distributed::barrier();  // An exit may end the whole job, so the last save comes first.
-    return {finished() ? RunResult::finished : RunResult::stopped, progress_, best_, place()};
+    return {finished() && !replacing_ ? RunResult::finished : RunResult::stopped, progress_, best_, place(),
+            replacing_};
   }
 
  private:
   bool finished() const { return progress_.step >= settings_.steps; }
   double elapsed() const { return elapsed_before_ + seconds_since(began_); }
+  double guessing_loss() const { return std::log(static_cast<double>(settings_.model.vocabulary)); }
   fs::path place() const { return folder_ != nullptr ? folder_->path() : options_.folder; }
   fs::path path(Which which) const { return checkpoint_path(place(), which); }
 
@@ -88,14 +91,14 @@ class Run {
   }
 
   /// The checkpoint of step 0 lets even a run that is killed at once be resumed. A run that is being replaced stays
-  /// until this one has taken a step and saved it.
+  /// until this one has something of its own to save.
   void begin() {
     announce();
     distributed::barrier();  // No process may still be reading a model that is about to be replaced.
     if (folder_ == nullptr) return;
     replacing_ = folder_->holds_run();
     new_folder_ = !replacing_;
-    if (new_folder_) folder_->start_run(checkpoint_writer());
+    if (new_folder_) start_in_folder(checked_state(), Which::last);
   }
 
   void take_up() {
@@ -103,7 +106,16 @@ class Run {
     detail::explaining(path(Which::last).string() + " cannot be resumed: ",
                        [&] { trainer_.restore(std::move(state), progress_); });
     announce();
+    distributed::barrier();  // No process may still be reading the files that change here.
     if (folder_ == nullptr) return;
+    // Building the best checkpoint's model draws weights, which must not move this run's dropout.
+    const Generator::State draws = default_generator().state();
+    rewind_files();
+    default_generator().set_state(draws);
+  }
+
+  void rewind_files() {
+    folder_->write([&](const fs::path& folder) { detail::save_private_file(folder, info_, corpus_.items); });
     const auto alone = [&](const LanguageModel& model) {
       const auto [loss, tokens] = validation_.measure(model, {val_windows_, evaluation_batch(), dtype_});
       return loss / static_cast<double>(tokens);
@@ -128,12 +140,13 @@ class Run {
     const double step_s = seconds_since(start) / static_cast<double>(count);
     fit_.took_steps(count, seconds_since(start));
 
-    shared.push_back(observer_.stop_requested() ? 1 : 0);
+    shared.push_back(stop_requested() ? 1 : 0);
     shared.push_back(seconds_since(last_save_) >= seconds_between_saves ? 1 : 0);
     shared.push_back(distributed::rank() == 0 ? static_cast<double>(last_step(progress_.step + count)) : 0);
     if (distributed::world_size() > 1) shared = distributed::all_reduce(tensor(shared)).to_vector<double>();
     settings_.steps = static_cast<int64_t>(shared[count + 2]);
     trainer_.set_steps(settings_.steps);
+    is_stopping_ = shared[count] > 0;
 
     for (int64_t i = 0; i < count; ++i) {
       Metric& metric = burst[i];
@@ -151,6 +164,9 @@ class Run {
     if (stop || due || finished()) save(Which::last);
     return stop;
   }
+
+  /// An observer may say so only once.
+  bool stop_requested() { return is_stopping_ = is_stopping_ || observer_.stop_requested(); }
 
   /// A burst ends wherever something falls due. The first two steps go singly, since they take longer.
   int64_t burst_length() const {
@@ -195,33 +211,45 @@ class Run {
   /// Counts a step, evaluates it if that is due, and records it.
   void complete(Metric& metric) {
     check_finite(std::isfinite(metric.train_loss), "the training loss", metric.step);
+    if (metric.step == first_step_ + 1) loss_at_start_ = std::max(loss_at_start_, metric.train_loss);
+    if (metric.train_loss > 10 * loss_at_start_) diverge_to("the training loss", metric.train_loss, metric.step);
     progress_.step = metric.step;
     progress_.val_loss.reset();
-    const Clock::time_point start = Clock::now();
     const bool evaluated = metric.step % settings_.eval_every == 0 || finished();
-    if (evaluated) {
-      model_.eval();
-      progress_.val_loss = metric.val_loss = validation_loss();
-      metric.val_bits_per_byte = *metric.val_loss / std::numbers::ln2 / bytes_per_token_;
-      metric.val_windows = val_windows_;
-      metric.elapsed_s = elapsed();
-    }
-    if (replacing_) {
-      folder_->start_run(checkpoint_writer());
-      replacing_ = false;
-      saved_step_ = progress_.step;
-    }
+    const Clock::time_point start = Clock::now();
+    const double sampled_before_s = sampled_s_;
+    if (evaluated) evaluate_into(metric);
+    metric.seconds_left = seconds_left();
     if (folder_ != nullptr) {
-      if (evaluated) sample(metric);
       metrics_.push_back(metric);
-      folder_->append(metrics_.back());
-      if (evaluated) refresh_report();
+      if (!replacing_) folder_->append(metric);
     }
     observer_.stepped(metric, settings_.steps);
     if (!evaluated) return;
-    model_.train();
     keep_if_best();
-    fit_.took_evaluation(seconds_since(start));
+    if (folder_ != nullptr && !replacing_) refresh_report();
+    model_.train();
+    fit_.took_evaluation(seconds_since(start), sampled_s_ - sampled_before_s);
+  }
+
+  void evaluate_into(Metric& metric) {
+    model_.eval();
+    const double loss = validation_loss();
+    // A model that has learned its text by heart validates badly too, but its training loss is low.
+    const bool ends_worse = finished() && std::min(loss, metric.train_loss) > 1.5 * loss_at_start_;
+    if (ends_worse || loss > 20 * loss_at_start_) diverge_to("the validation loss", loss, metric.step);
+    progress_.val_loss = metric.val_loss = loss;
+    metric.val_bits_per_byte = loss / std::numbers::ln2 / bytes_per_token_;
+    metric.val_windows = val_windows_;
+    metric.elapsed_s = elapsed();
+    if (folder_ != nullptr) sample(metric);
+  }
+
+  std::optional<double> seconds_left() const {
+    if (settings_.minutes > 0) return std::max(60 * settings_.minutes - elapsed(), 0.0);
+    const int64_t every = settings_.eval_every;
+    const int64_t evaluations = (settings_.steps + every - 1) / every - progress_.step / every;
+    return fit_.seconds_left(settings_.steps - progress_.step, evaluations, seconds_since(began_));
   }
 
   int64_t evaluation_batch() const {
@@ -237,12 +265,20 @@ class Run {
   }
 
   // Neither a sample nor the report is worth losing the run for.
-  void sample(Metric& metric) try { detail::sample_into(metric, model_, info_, corpus_); } catch (const Error& error) {
-    observer_.notice(std::string("no sample was written: ") + error.what());
+  void sample(Metric& metric) {
+    const Clock::time_point start = Clock::now();
+    const double allowed_s = detail::sample_allowance_s(seconds_since(began_)) - sampled_s_;
+    try {
+      detail::sample_into(metric, model_, info_, corpus_,
+                          [&] { return seconds_since(start) > allowed_s || stop_requested(); });
+    } catch (const Error& error) {
+      observer_.notice(std::string("no sample was written: ") + error.what());
+    }
+    sampled_s_ += seconds_since(start);
   }
 
   void refresh_report() try {
-    write_report(place(), model_, info_, metrics_, corpus_.val.opening(32));
+    folder_->write([&](const fs::path& folder) { write_report(folder, model_, info_, metrics_); });
   } catch (const Error& error) {
     observer_.notice(std::string("the report was not refreshed: ") + error.what());
   }
@@ -266,23 +302,42 @@ class Run {
     }
   }
 
-  /// Throws if the state is not worth saving.
-  detail::RunFolder::Writer checkpoint_writer() {
+  /// The optimizers' state, with the progress brought up to date. Throws if it is not worth saving.
+  StateDict checked_state() {
     StateDict state = trainer_.optimizer_state();
     check_finite(all_finite(model_.weights()) && all_finite(state), "a weight or a moment", progress_.step);
     trainer_.store_draws(progress_);
     progress_.elapsed_s = elapsed();
-    return [this, state = std::move(state)](const fs::path& file) {
-      detail::save_with_items(file, info_, model_, state, corpus_.item_hashes);
+    return state;
+  }
+
+  void start_in_folder(const StateDict& state, Which which) {
+    const auto write = [&](const fs::path& folder) {
+      detail::save_private_file(folder, info_, corpus_.items);
+      save_checkpoint(checkpoint_path(folder, Which::last), info_, model_, state);
+      if (which == Which::best) save_checkpoint(checkpoint_path(folder, which), info_, model_, state);
     };
+    folder_->start_run(write, metrics_);
+    replacing_ = false;
   }
 
   void save(Which which) {
-    const detail::RunFolder::Writer write = checkpoint_writer();
-    if (folder_ != nullptr) folder_->save(which, write);
-    if (which == Which::best) return;
-    last_save_ = Clock::now();
+    const StateDict state = checked_state();
+    if (replacing_) {
+      // Whoever interrupts a run so early may have just seen that it would replace the wrong one.
+      if (is_stopping_) return;
+      start_in_folder(state, which);
+    } else if (folder_ != nullptr) {
+      // After a power cut, the metrics then reach as far as the checkpoint.
+      folder_->flush_metrics(metrics_);
+      folder_->write([&](const fs::path& folder) {
+        if (!exists(folder / detail::private_file_name)) detail::save_private_file(folder, info_, corpus_.items);
+        save_checkpoint(checkpoint_path(folder, which), info_, model_, state);
+      });
+    }
+    saved_ = which;
     saved_step_ = progress_.step;
+    if (which == Which::last) last_save_ = Clock::now();
   }
 
   /// A sum is finite only if each of its terms is.
@@ -300,10 +355,14 @@ class Run {
     diverge(fmt::format("{} is NaN or infinite{}", what, dtype_ == float16 ? ", whatever the loss scale" : ""), step);
   }
 
+  [[noreturn]] void diverge_to(const char* what, double loss, int64_t step) const {
+    diverge(fmt::format("{} is {:.4g}, where guessing gives {:.2f}", what, loss, guessing_loss()), step);
+  }
+
   [[noreturn]] void diverge(const std::string& how, int64_t step) const {
     const std::string kept =
         replacing_ ? fmt::format("{} still holds its earlier run; try", place().string())
-                   : fmt::format("{} still holds step {}; resume it with", path(Which::last).string(), saved_step_);
+                   : fmt::format("{} still holds step {}; resume it with", path(saved_).string(), saved_step_);
     throw Diverged(fmt::format("training diverged at step {}: {}. {} {}a lower --lr (now {})", step, how, kept,
                                dtype_ == float16 ? "--dtype float32, since float16 ends at 65,504, or " : "",
                                settings_.lr));
@@ -321,7 +380,11 @@ class Run {
   Clock::time_point last_save_ = Clock::now();
   double elapsed_before_;
   int64_t first_step_;
+  Which saved_ = Which::last;  ///< the newest checkpoint, which a resumed run goes on from
   int64_t saved_step_ = first_step_;
+  /// What divergence is measured against: the first step's loss, or that of guessing if it is higher.
+  double loss_at_start_ = std::max(guessing_loss(), 1.0);
+  double sampled_s_ = 0;
   DType dtype_;
   const detail::Corpus& corpus_;
   detail::Validation validation_;
@@ -334,35 +397,47 @@ class Run {
   std::optional<Progress> best_;
   int64_t overfit_told_ = 0;
   bool new_folder_ = false;
-  bool replacing_ = false;
+  bool replacing_ = false;  ///< while the folder still holds the earlier run
+  bool is_stopping_ = false;
 };
 
 void check_options(const RunOptions& options) {
   if (options.folder.empty()) throw Error("--out is needed: the folder for the run's checkpoints");
   if (options.stop_after < 0) throw Error(fmt::format("--stop-after must be at least 0, not {}", options.stop_after));
+  if (std::error_code ignored; exists(options.folder / detail::sweep_record_name, ignored))
+    throw Error(options.folder.string() + " holds a sweep; give the run a folder of its own");
   if (!options.resume) return;
   if (options.overwrite || !options.init_from.empty()) throw Error("--resume excludes --overwrite and --init-from");
   if (fs::is_regular_file(options.folder)) {
     throw Error("--resume takes a run's folder, but " + options.folder.string() + " is a file");
   }
-  const fs::path last = checkpoint_path(options.folder, Which::last);
-  if (!fs::exists(last)) throw Error(options.folder.string() + " holds no run to resume: there is no " + last.string());
+  if (!detail::any_checkpoint(options.folder)) {
+    throw Error(options.folder.string() + " holds no run to resume: there is no " +
+                checkpoint_path(options.folder, Which::last).string());
+  }
 }
 
 }  // namespace
 
 RunResult train(const RunOptions& options, RunObserver& observer) {
+  detail::Inputs inputs;
+  return detail::train_on(inputs, options, observer);
+}
+
+RunResult detail::train_on(Inputs& inputs, const RunOptions& options, RunObserver& observer) {
   check_options(options);
-  std::unique_ptr<detail::RunFolder> folder;
-  if (distributed::rank() == 0) folder = std::make_unique<detail::RunFolder>(options.folder);
+  std::unique_ptr<RunFolder> folder;
+  if (distributed::rank() == 0) folder = std::make_unique<RunFolder>(options.folder);
 
   CheckpointInfo info;
   if (options.resume) {
+    if (folder) folder->prepare_resumption([&](const std::string& news) { observer.notice(news); });
+    distributed::barrier();
     info = read_checkpoint_info(checkpoint_path(options.folder, Which::last));
-    detail::check_can_build(checkpoint_path(options.folder, Which::last));
-    info.settings = detail::resumed_settings(options, info, observer);
-    detail::check_ranks_agree("checkpoint", fmt::format("{} {}", info.progress.step, info.progress.elapsed_s));
-    detail::check_ranks_agree(info.settings);
+    check_can_build(checkpoint_path(options.folder, Which::last));
+    info = with_resumed_settings(options, info, observer);
+    check_ranks_agree("checkpoint", fmt::format("{} {}", info.progress.step, info.progress.elapsed_s));
+    check_ranks_agree(info.settings);
     if (info.progress.step >= info.settings.steps) return {RunResult::was_finished, info.progress, {}, options.folder};
     if (options.stop_after > 0 && options.stop_after <= info.progress.step) {
       throw Error(fmt::format("--stop-after {} must be more than the {} steps that the run has taken",
@@ -372,22 +447,22 @@ RunResult train(const RunOptions& options, RunObserver& observer) {
     apply_overrides(options.overrides, info.settings);
     if (folder && folder->holds_run() && !options.overwrite) {
       const std::string name = options.folder.string();
-      if (!fs::exists(checkpoint_path(options.folder, Which::last))) {
+      if (!any_checkpoint(options.folder)) {
         throw Error(name + " holds files of a run that cannot be resumed. Choose another --out, or give --overwrite");
       }
       throw Error(fmt::format("{} already holds a run. Continue it with --resume {}, or replace it with --overwrite",
-                              name, detail::shell_word(name)));
+                              name, shell_word(name)));
     }
   }
 
-  const Device device = detail::prepare_hardware(info.settings);
+  const Device device = prepare_hardware(info.settings);
   const Clock::time_point began = Clock::now();
-  detail::Plan plan = options.resume ? detail::plan_resumed_run(options, info, device, observer)
-                                     : detail::plan_new_run(options, device, observer);
+  Plan plan = options.resume ? plan_resumed_run(options, info, inputs, device, observer)
+                             : plan_new_run(options, inputs, device, observer);
   try {
     return Run(plan, options, folder.get(), observer, began).go();
   } catch (const OutOfMemory& error) {
-    throw OutOfMemory(std::string(error.what()) + "\n" + detail::memory_advice(plan.info.settings));
+    throw OutOfMemory(std::string(error.what()) + "\n" + memory_advice(plan.info.settings));
   }
 }
 

@@ -85,8 +85,11 @@ std::vector<Field> fields(Settings& s) {
             fix(run, {"preset", &s.preset, "A model and a recipe, which other flags change; see the list below"}),
             {"encoding", &s.encoding, "How to read the text: auto, bytes, or a name that iconv knows"},
             fix(run, {"items", &s.items, "Learn a list or documents, each on its own; see the list below"}),
-            fix(run, choice("split", &s.split, "blocks|last",
-                            "Which tenth of one text to validate on: blocks from all through it, or its end")),
+            fix(run, choice("split", &s.split, "content|blocks|last",
+                            "Which tenth of one text to validate on: passages that their own text chooses, evenly "
+                            "spaced blocks, or its end")),
+            fix(run, {"split-block", &s.split_block,
+                      "Characters in each passage of --split content; 0 to suit the text", 0, 1e9}),
             fix(run, {"tokenizer", &s.tokenizer, "characters, or bpe:N to learn N tokens of bytes from the text"}),
             {"steps", &s.steps, "Updates in the whole run; the schedule scales to fit", 1, most_steps},
             {"minutes", &s.minutes, "Fit the schedule to this time instead of to --steps", 0, 1e7},
@@ -191,9 +194,9 @@ void apply_overrides(const Overrides& overrides, Settings& settings) {
 
 std::string to_json(const Settings& settings) {
   Settings copy = settings;
-  nlohmann::json json = {{"vocabulary", copy.model.vocabulary},
-                         {"data", detail::paths_to_json(copy.data)},
-                         {"val-data", detail::paths_to_json(copy.val_data)}};
+  nlohmann::json json = {{"vocabulary", copy.model.vocabulary}};
+  if (!copy.data.empty()) json["data"] = detail::paths_to_json(copy.data);
+  if (!copy.val_data.empty()) json["val-data"] = detail::paths_to_json(copy.val_data);
   if (!copy.init_from.empty()) json["init-from"] = detail::path_to_json(copy.init_from);
   for (const Field& field : fields(copy)) {
     json[field.name] = field.holds_text() ? nlohmann::json(field.text()) : nlohmann::json::parse(field.text());
@@ -208,8 +211,8 @@ Settings detail::stored_settings(const std::string& text) {
   try {
     const auto json = parse_json(text);
     json.at("vocabulary").get_to(settings.model.vocabulary);
-    settings.data = paths_from_json(json.at("data"));
-    settings.val_data = paths_from_json(json.at("val-data"));
+    if (json.contains("data")) settings.data = paths_from_json(json.at("data"));
+    if (json.contains("val-data")) settings.val_data = paths_from_json(json.at("val-data"));
     if (json.contains("init-from")) settings.init_from = path_from_json(json.at("init-from"));
     if (json.contains("own")) json.at("own").get_to(settings.model.own_settings);
     // A setting that is absent is newer than the file, so its default is how that run behaved.

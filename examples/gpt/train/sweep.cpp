@@ -3,9 +3,12 @@
 #include <flashgrad/nn/distributed.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "../store/errors.h"
 #include "../store/run_folder.h"
 #include "../store/sweep_record.h"
+#include "../text/items.h"
 #include "../trainer.h"
 #include "grid.h"
 #include "plan.h"
@@ -46,24 +49,8 @@ SweepRecord requested(const SweepOptions& options, SweepRecord record) {
   return record;
 }
 
-Overrides shared_flags(const SweepRecord& record) {
-  Overrides flags = record.flags;
-  const auto add = [&](const char* name, const std::vector<std::string>& paths) {
-    for (const fs::path path : paths) {
-      if (!path.empty())
-        flags[name] += (flags[name].empty() ? "" : " ") + (path / "").lexically_normal().parent_path().string();
-    }
-  };
-  add("data", record.data);
-  add("val-data", record.val_data);
-  add("init-from", {record.init_from});
-  return flags;
-}
-
 /// Runs that were trained with other flags would pass for these.
-void check_same_sweep(const fs::path& folder, const SweepRecord& stored, const SweepRecord& wanted) {
-  const Overrides before = shared_flags(stored);
-  const Overrides now = shared_flags(wanted);
+void check_same_flags(const fs::path& folder, const Overrides& before, const Overrides& now) {
   for (const Overrides* flags : {&before, &now}) {
     for (const auto& flag : *flags) {
       const auto in = [&](const Overrides& side) {
@@ -93,13 +80,17 @@ class Sweep {
     if (shared_.resume && !stored_)
       throw Error(folder.string() + " holds no sweep to resume: there is no " + sweep_record_name);
     record_ = requested(options, shared_.resume ? *stored_ : SweepRecord{.seeds = default_seeds});
+    source_ = inputs_.source(record_.init_from);
     if (stored_ && !shared_.overwrite) {
-      check_same_sweep(folder, *stored_, record_);
+      check_same_flags(folder, stored_->flags, record_.flags);
       record_.diverged = stored_->diverged;
+      record_.replacing = stored_->replacing;
+      for (const std::string& name : stored_->runs) {
+        if (stored_->has_started(folder, name)) check_same_inputs(folder / name);
+      }
     }
-    std::optional<ModelConfig> source;
-    if (!record_.init_from.empty()) source = load_any_model(record_.init_from).model->config();
-    grid_ = make_grid(record_.flags, record_.vary, record_.seeds, source);
+    grid_ = make_grid(record_.flags, record_.vary, record_.seeds,
+                      source_ ? std::optional(source_->model->config()) : std::nullopt);
   }
 
   SweepResult go(const RunAnnouncer& announce) {
@@ -111,33 +102,71 @@ class Sweep {
     size_t number = 0;
     for (int64_t seed = 0; seed < record_.seeds && !result.stopped; ++seed) {
       for (size_t i = 0; i < grid_.size() && !result.stopped; ++i) {
-        announce(shared_.folder / grid_[i][seed].name, ++number, grid_.size() * record_.seeds);
+        announce(place() / grid_[i][seed].name, ++number, grid_.size() * record_.seeds);
         result.stopped = !carry_out(grid_[i][seed]);
       }
     }
+    result.folder = place();
     for (const std::vector<GridRun>& runs : grid_) {
       for (const GridRun& run : runs) {
-        result.folders.push_back(shared_.folder / run.name);
-        if (record_.diverged.contains(run.name)) result.diverged.push_back(result.folders.back());
+        if (has_started(run.name)) result.folders.push_back(result.folder / run.name);
+        if (record_.diverged.contains(run.name)) result.diverged.push_back(result.folder / run.name);
       }
+    }
+    result.kept_earlier_sweep = record_.earlier && result.folders.empty();
+    if (result.kept_earlier_sweep) {
+      save(*record_.earlier);
+    } else if (!result.stopped) {
+      remove_replaced_runs();
     }
     return result;
   }
 
  private:
-  bool has_started(const std::string& name) const {
-    return exists(checkpoint_path(shared_.folder / name, Which::last));
+  fs::path place() { return lock_ ? lock_->path() : shared_.folder; }
+  bool has_started(const std::string& name) { return record_.has_started(place(), name); }
+
+  void save(const SweepRecord& record) {
+    if (lock_) lock_->write([&](const fs::path& folder) { write_sweep_record(folder, record); });
+  }
+
+  /// Texts and sources are known by their content, so they may have moved, and may not have changed.
+  void check_same_inputs(const fs::path& run) {
+    CheckpointInfo info = read_checkpoint_info(any_checkpoint(run).value_or(run));
+    info.settings.data = record_.data;
+    info.settings.val_data = record_.val_data;
+    RunObserver silent;
+    explaining(run.string() + " cannot be ranked with new runs: ",
+               [&] { read_same_texts(run, info, inputs_, silent); });
+
+    // Before format 3, a run knew its source by the path alone, and had a split by position.
+    const bool is_old = info.progress.run_id.empty();
+    if (is_old) old_runs_.emplace(info.settings.preset, info.settings);
+    const auto normal = [](const fs::path& path) { return (path / "").lexically_normal(); };
+    if (is_old ? normal(stored_->init_from) == normal(record_.init_from)
+               : info.progress.source_digest == (source_ ? source_->digest : "")) {
+      return;
+    }
+    throw Error(
+        fmt::format("{} started from other weights than new runs would, with {}. Give the --init-from that it "
+                    "had, choose another --out, or give --overwrite",
+                    run.string(), source_ ? "--init-from " + record_.init_from : "no --init-from"));
   }
 
   RunOptions new_run(const GridRun& run, const fs::path& folder) const {
-    return {.folder = folder,
-            .data = record_.data,
-            .val_data = record_.val_data,
-            .overrides = run.overrides,
-            .init_from = record_.init_from,
-            .stop_after = shared_.stop_after,
-            .profile = shared_.profile,
-            .prefer_blocks = shared_.prefer_blocks};
+    RunOptions options{.folder = folder,
+                       .data = record_.data,
+                       .val_data = record_.val_data,
+                       .overrides = run.overrides,
+                       .overwrite = record_.replacing.contains(run.name),
+                       .init_from = record_.init_from,
+                       .stop_after = shared_.stop_after,
+                       .profile = shared_.profile};
+    const auto old = old_runs_.find(run.overrides.contains("preset") ? run.overrides.at("preset") : "auto");
+    if (old == old_runs_.end()) return options;
+    options.overrides.emplace("split", old->second.split);
+    if (run.overrides.contains("items")) options.overrides["items"] = with_exact_separator(run.overrides.at("items"));
+    return options;
   }
 
   /// Takes a run as far as its first step, so that a mistake in the last combination does not wait for all the others.
@@ -148,66 +177,103 @@ class Sweep {
     RunObserver silent;
     const size_t varied = run.name.rfind(",seed=");
     explaining(varied == std::string::npos ? "" : "with " + run.name.substr(0, varied) + ": ", [&] {
-      const Plan plan = plan_new_run(new_run(run, shared_.folder), prepare_hardware(settings), silent);
-      Trainer trainer(*plan.model, plan.info.settings, plan.corpus.train);
-      if (!shared_.overwrite) return;
-      // The old runs go only once the new ones are known to step and to save.
-      trainer.step();
-      const auto write = [&](const fs::path& file) {
-        save_checkpoint(file, plan.info, *plan.model, trainer.optimizer_state());
-      };
-      if (lock_) lock_->rehearse(write);
+      const Plan plan = plan_new_run(new_run(run, shared_.folder), inputs_, prepare_hardware(settings), silent);
+      const Trainer trainer(*plan.model, plan.info.settings, plan.corpus.train);
     });
   }
 
   void claim_folders() {
-    std::vector<std::string> earlier = stored_ ? stored_->runs : std::vector<std::string>{};
+    std::vector<std::string> others = stored_ ? stored_->runs : std::vector<std::string>{};
     record_.runs.clear();
     for (const std::vector<GridRun>& runs : grid_) {
       for (const GridRun& run : runs) {
         record_.runs.push_back(run.name);
-        if (std::erase(earlier, run.name) > 0 || shared_.overwrite || !has_started(run.name)) continue;
-        throw Error((shared_.folder / run.name).string() +
+        if (std::erase(others, run.name) > 0 || shared_.overwrite || !has_started(run.name)) continue;
+        throw Error((place() / run.name).string() +
                     " holds a run that is not this sweep's. Move it, or give --overwrite");
       }
     }
-    const size_t in_grid = record_.runs.size();
-    record_.runs.insert(record_.runs.end(), earlier.begin(), earlier.end());
+    if (shared_.overwrite) {
+      others.insert(others.end(), record_.runs.begin(), record_.runs.end());
+      for (const auto& [name, run_id] : stored_.value_or(SweepRecord()).replacing) others.push_back(name);
+      for (const std::string& name : others) {
+        if (const auto run_id = run_id_in(place() / name)) record_.replacing[name] = *run_id;
+      }
+      if (stored_) record_.earlier = std::make_shared<const SweepRecord>(*stored_);
+    } else {
+      record_.runs.insert(record_.runs.end(), others.begin(), others.end());
+    }
 
     distributed::barrier();  // No process may still be reading what is about to change.
-    if (lock_ && shared_.overwrite) {
-      for (const std::string& name : record_.runs) remove_run(shared_.folder / name);
-      record_.runs.resize(in_grid);
-    }
-    if (lock_) write_sweep_record(shared_.folder, record_);
+    keep_source_from_replacement();
+    save(record_);
     distributed::barrier();
   }
 
-  static void remove_run(const fs::path& folder) {
-    if (!is_directory(folder)) return;
-    RunFolder(folder).remove_run();
-    std::error_code holds_other_files;
-    fs::remove(folder, holds_other_files);
+  /// A source among the runs that are to be replaced is copied, so that the sweep can be resumed and extended.
+  void keep_source_from_replacement() {
+    const auto holds_source = [&](const auto& run) {
+      std::error_code missing;
+      return equivalent(place() / run.first, canonical(source_->path, missing).parent_path(), missing);
+    };
+    if (!source_ || std::ranges::none_of(record_.replacing, holds_source)) return;
+    const fs::path copy = fs::path("source-" + source_->digest) / source_->path.filename();
+    if (lock_ && !exists(place() / copy)) {
+      lock_->write([&](const fs::path& folder) {
+        const fs::path kept = folder / copy.parent_path();
+        create_directory(kept);
+        const CheckpointInfo info = read_checkpoint_info(source_->path);
+        save_private_file(kept, info, source_->items);
+        copy_file(source_->path, kept / ".partial", fs::copy_options::overwrite_existing);
+        rename(kept / ".partial", folder / copy);
+      });
+    }
+    record_.init_from = absolute(place() / copy);
+    observer_.notice("--init-from is one of the runs to be replaced, so the sweep keeps it as " +
+                     (place() / copy).string());
+  }
+
+  /// Those outside the new grid. One whose successor diverged before it saved stays.
+  void remove_replaced_runs() {
+    if (!lock_ || (record_.replacing.empty() && !record_.earlier)) return;
+    for (const auto& [name, run_id] : std::exchange(record_.replacing, {})) {
+      const fs::path folder = place() / name;
+      if (run_id_in(folder) != run_id) continue;
+      if (std::ranges::count(record_.runs, name) > 0) {
+        record_.replacing[name] = run_id;
+        continue;
+      }
+      RunFolder(folder).remove_run();
+      std::error_code holds_other_files;
+      fs::remove(folder, holds_other_files);
+    }
+    record_.earlier = nullptr;
+    save(record_);
   }
 
   /// Returns whether to go on.
   bool carry_out(const GridRun& run) {
-    const fs::path folder = shared_.folder / run.name;
+    const fs::path folder = place() / run.name;
     if (record_.diverged.contains(run.name)) {
       observer_.notice("this run has diverged, and is not tried again");
       return true;
     }
     const ProcessSettings restored;
-    const RunOptions resumption{
-        .folder = folder, .resume = true, .stop_after = shared_.stop_after, .profile = shared_.profile};
+    const RunOptions resumption{.folder = folder,
+                                .data = record_.data,
+                                .val_data = record_.val_data,
+                                .resume = true,
+                                .stop_after = shared_.stop_after,
+                                .profile = shared_.profile};
     try {
-      const RunResult result = train(has_started(run.name) ? resumption : new_run(run, folder), observer_);
+      const RunResult result = train_on(inputs_, has_started(run.name) ? resumption : new_run(run, folder), observer_);
       if (result.outcome == RunResult::was_finished) observer_.notice("this run has already finished");
-      return result.outcome != RunResult::stopped;
+      // Only the first process knows of a run that was stopped at its last step, before it could replace another.
+      return distributed::all_reduce(result.outcome == RunResult::stopped ? 1.0 : 0.0) == 0;
     } catch (const Diverged& error) {
       observer_.notice(error.what());
       record_.diverged.insert(run.name);
-      if (lock_) write_sweep_record(shared_.folder, record_);
+      save(record_);
       return true;
     }
   }
@@ -217,6 +283,9 @@ class Sweep {
   std::optional<RunFolder> lock_;  ///< in the first process alone, which writes the files
   std::optional<SweepRecord> stored_;
   SweepRecord record_;
+  Inputs inputs_{true};
+  std::shared_ptr<const SourceModel> source_;
+  std::map<std::string, Settings> old_runs_;  ///< by preset; new runs must cut and split the text as they do
   Grid grid_;
 };
 

@@ -84,6 +84,7 @@ Trainer::Trainer(LanguageModel& model, const Settings& settings, const detail::P
       settings_(settings),
       dtype_(choose_dtype(settings.dtype, model.device())),
       has_items_(passages.are_items()),
+      is_padded_(passages.stay_whole()),
       separates_items_(has_items_ && !model.packs_items()),
       captured_(capture()) {
   settings_.model = model.config();
@@ -134,7 +135,7 @@ Tensor Trainer::step_on(const Tensor& batch) {
   Tensor loss;
   for (int64_t turn = 0; turn < settings_.accumulate; ++turn) {
     const int64_t part = distributed::rank() * settings_.accumulate + turn;
-    const Tensor share = backward_through(slice(batch, 1, rows * part / parts, rows * (part + 1) / parts),
+    const Tensor share = backward_through(slice(batch, 1, rows * part / parts, rows * (part + 1) / parts), batch,
                                           turn + 1 == settings_.accumulate);
     loss = loss.defined() ? loss + share : share;
   }
@@ -153,8 +154,13 @@ Tensor Trainer::loss_of(const Tensor& rows) const {
   return separates_items_ ? model_.LanguageModel::packed_loss(r[0], r[1], r[2]) : model_.packed_loss(r[0], r[1], r[2]);
 }
 
-Tensor Trainer::backward_through(const Tensor& rows, bool last) {
-  const Tensor loss = loss_of(rows);
+Tensor Trainer::backward_through(const Tensor& rows, const Tensor& batch, bool last) {
+  Tensor loss = loss_of(rows);
+  if (is_padded_ && rows.size(1) < settings_.batch) {
+    // Every target weighs the same, though some rows have more padding than others.
+    const auto filled_share = [&](const Tensor& x) { return mean(to(select(x, 0, 1) >= 0, loss.dtype())); };
+    loss = loss * (filled_share(rows) / filled_share(batch));
+  }
   const Tensor raised = scaler_ ? (*scaler_)(loss) : loss;
   if (rows.size(1) == settings_.batch) {
     replicas_->backward(raised);

@@ -20,12 +20,17 @@ int64_t most_validation_windows(const Settings& settings) {
   return settings.eval_windows > 0 ? settings.eval_windows : std::max<int64_t>((1 << 19) / settings.model.context, 1);
 }
 
-Validation::Validation(Passages passages, int64_t context, Device device)
-    : passages_(std::move(passages)), context_(context) {
+Validation::Validation(Passages passages, int64_t context, Device device, int64_t packed_length)
+    : passages_(std::move(passages)),
+      context_(context),
+      packed_length_(packed_length > 0 ? std::min(packed_length, context) : context) {
   if (passages_.is_unbroken() && passages_.size() > context) {
     full_windows_ = to(passages_.tokens(), device);
     return;
   }
+  int64_t longest = packed_length_;
+  for (int64_t i = 0; i < passages_.count(); ++i) longest = std::max(longest, passages_.targets(i));
+  context_ = std::min(context_, longest);
   for (Place place; place.passage < passages_.count();) {
     const Place start = place;
     if (!take_window(place).empty()) starts_.push_back(start);
@@ -42,10 +47,10 @@ int64_t Validation::windows_for(const Settings& settings) const {
 
 std::vector<Piece> Validation::take_window(Place& place) const {
   std::vector<Piece> pieces;
-  for (int64_t room = context_; place.passage < passages_.count() && (pieces.empty() || passages_.are_items());) {
+  for (int64_t room = packed_length_; place.passage < passages_.count() && (pieces.empty() || passages_.are_items());) {
     const int64_t left = passages_.targets(place.passage) - place.from;
     const int64_t count = std::min(left, context_);
-    if (count > room) break;
+    if (count > room && !pieces.empty()) break;
     if (count > 0) pieces.push_back({place.passage, place.from, count});
     room -= count;
     place = count < left ? Place{place.passage, place.from + count} : Place{place.passage + 1, 0};

@@ -18,7 +18,8 @@ class Validation {
   /// Gets a piece's loss, summed over its targets.
   using PieceVisitor = std::function<void(const Piece&, double loss)>;
 
-  Validation(Passages passages, int64_t context, Device device);
+  /// Several items share a window only up to `packed_length` tokens, if that is positive.
+  Validation(Passages passages, int64_t context, Device device, int64_t packed_length = 0);
 
   const Passages& passages() const { return passages_; }
   int64_t windows() const;
@@ -42,6 +43,7 @@ class Validation {
 
   Passages passages_;
   int64_t context_;
+  int64_t packed_length_;
   Tensor full_windows_;  ///< the unbroken text, on the device
   std::vector<Place> starts_;
 };

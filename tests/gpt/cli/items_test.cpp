@@ -56,6 +56,21 @@ TEST_F(Lists, SampleWritesWholeItemsAndNewOnesWithoutTheTrainingFile) {
   EXPECT_TRUE(mentions(few.err, {"found only", "of the 5 asked for"}));
 }
 
+TEST_F(Lists, SampleWritesItemsAsItDrawsThem) {
+  learn(100, "20");
+  const std::string first = succeed("\"$gpt\" sample run --seed 1 --samples 100000000000 | head -n 3");
+  EXPECT_EQ(lines_of(first), sample("--seed 1 --samples 3"));
+}
+
+TEST_F(Lists, NewItemsAreNotThoseOfTheRunsThatTheModelStartedFrom) {
+  learn(20, "400");
+  write_file(scratch / "text.txt", made_up_names(20, 2));
+  succeed("mv run source; " + gpt(train("run", {{"context", "16"}, {"steps", "1"}}) + " --init-from source"));
+  succeed("rm -r source; " + gpt("train --resume run --steps 2"));
+  EXPECT_GT(copies_in(sample("--samples 100 --seed 1")), 20);
+  EXPECT_EQ(copies_in(sample("--samples 30 --seed 1 --new")), 0);
+}
+
 TEST_F(Lists, TheShareOfCopiesIsWhatADirectCountFinds) {
   const std::string shown = learn(20, "400");
   const gpt::Metric last = gpt::read_metrics(scratch / "run").back();

@@ -63,6 +63,10 @@ TEST_F(Program, GivesAdviceThatCanBeFollowed) {
   EXPECT_TRUE(mentions(run("train --resume run/last.safetensors").err, {"takes a run's folder"}));
   EXPECT_TRUE(mentions(run("sample run/best.safetensors --checkpoint last").err, {"--checkpoint", "is a file"}));
   fs::remove(last("run"));
+  EXPECT_TRUE(mentions(run(train("run")).err, {"--resume run"}));
+  EXPECT_TRUE(mentions(succeed(gpt("train --resume run")), {"has finished"}));
+  fs::remove(last("run"));
+  fs::remove(scratch / "run/best.safetensors");
   EXPECT_TRUE(mentions(run(train("run")).err, {"cannot be resumed", "--overwrite"}));
 }
 
@@ -109,6 +113,14 @@ TEST_F(Program, SavesAndExitsOnASignal) {
     EXPECT_TRUE(mentions(outcome.out, {"--resume " + folder}));
     EXPECT_GT(saved_step(folder), 0);
     EXPECT_EQ(std::ssize(losses_of(scratch / folder)), saved_step(folder));
+  }
+}
+
+TEST_F(Program, SaysThatARunDivergedThoughItsLossIsFinite) {
+  for (const char* steps : {"1", "10"}) {
+    const Outcome outcome = run(train(steps, {{"preset", "tiny"}, {"warmup", "0"}, {"lr", "1e4"}, {"steps", steps}}));
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_TRUE(mentions(outcome.err, {"diverged", "where guessing gives", "--lr"}));
   }
 }
 
@@ -159,7 +171,7 @@ TEST_F(Program, FiftyKillsChangeNoWeight) {
   EXPECT_TRUE(same_tensors(last("run"), last("whole")));
   EXPECT_TRUE(same_tensors(scratch / "run/best.safetensors", scratch / "whole/best.safetensors"));
   EXPECT_EQ(losses_of(scratch / "run"), losses_of(scratch / "whole"));
-  EXPECT_EQ(std::distance(fs::directory_iterator(scratch / "run"), {}), 4) << "a kill left a file behind";
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch / "run"), {}), 5) << "a kill left a file behind";
 }
 
 TEST_F(Job, TwoRanksFollowOneAndResumeAsThree) {
@@ -172,6 +184,12 @@ TEST_F(Job, TwoRanksFollowOneAndResumeAsThree) {
   EXPECT_TRUE(close(tensor(losses_of(scratch / "many")), tensor(losses_of(scratch / "one")), 1e-6));
   EXPECT_NEAR(gpt::read_metrics(scratch / "many").back().val_loss.value_or(0),
               gpt::read_metrics(scratch / "one").back().val_loss.value_or(9), 1e-5);
+}
+
+TEST_F(Job, TwoRanksTrainOnAShortListWithTheDefaultBatch) {
+  write_file(scratch / "text.txt", made_up_names(30));
+  succeed(mpirun(2, "train --data text.txt --items lines --out run --steps 3 --device cpu --threads 1"));
+  EXPECT_EQ(saved_step("run"), 3);
 }
 
 TEST_F(Job, RanksDrawDifferentMasks) {

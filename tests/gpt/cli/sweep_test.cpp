@@ -47,6 +47,52 @@ TEST_F(Sweeps, GoOnWhereTheyStoppedAndTakeMoreSeeds) {
   EXPECT_FALSE(exists(scratch / "all/dropout=0,seed=2"));
 }
 
+TEST_F(Sweeps, KeepASourceThatIsOneOfTheRunsThatTheyReplace) {
+  succeed(gpt(sweep("all", "--seeds 2")));
+  succeed(gpt(train("alone", {{"preset", "tiny"}, {"seed", "2"}}) + " --init-from all/seed=1"));
+  const std::string source = read_file(scratch / "all/seed=1/best.safetensors");
+  succeed(gpt(sweep("all", "--seeds 1 --init-from all/seed=1 --overwrite")));
+  EXPECT_NE(read_file(scratch / "all/seed=1/best.safetensors"), source);
+  succeed(gpt("sweep --resume all --seeds 2"));
+  EXPECT_TRUE(same_tensors(last("all/seed=2"), last("alone")));
+  EXPECT_EQ(succeed("cat all/source-*/best.safetensors"), source);
+}
+
+TEST_F(Sweeps, StayUntilARunOfTheirReplacementHasSaved) {
+  succeed(gpt(sweep("all", "--seeds 2")));
+  const std::string before = succeed("cat all/sweep.json all/*/*");
+  EXPECT_EQ(run(sweep("all", "--seeds 2 --overwrite --lr 1e12")).status, 1);
+  EXPECT_EQ(succeed("cat all/sweep.json all/*/*"), before);
+
+  // The run that is still to be replaced is kept, and not compared.
+  succeed(gpt(sweep("all", "--seeds 2 --overwrite --lr 0.02 --stop-after 4")));
+  EXPECT_EQ(saved_step("all/seed=2"), 10);
+  EXPECT_EQ(succeed(gpt("compare all")).find("seed=2"), std::string::npos);
+  succeed(gpt("sweep --resume all"));
+  EXPECT_EQ(gpt::read_checkpoint_info(last("all/seed=2")).settings.lr, 0.02);
+}
+
+TEST_F(Sweeps, ReadAPipeOnce) {
+  std::string command = sweep("all", "--seeds 2");
+  succeed("cat text.txt | \"$gpt\" " + command.replace(command.find("text.txt"), 8, "/dev/stdin"));
+  succeed(gpt(train("alone", {{"preset", "tiny"}, {"seed", "2"}})));
+  EXPECT_TRUE(same_tensors(last("all/seed=2"), last("alone")));
+}
+
+TEST_F(Sweeps, KnowTheirTextAndSourceByContent) {
+  succeed(gpt(train("base")));
+  succeed(gpt(sweep("all", "--seeds 1 --init-from base")));
+  succeed("mv text.txt moved.txt; cp -r base copy");
+  succeed(gpt("sweep --resume all --seeds 2 --data moved.txt"));
+  succeed(gpt("train --resume base --data moved.txt --steps 30"));
+  EXPECT_TRUE(mentions(run("sweep --resume all --seeds 3").err, {"other weights", "--init-from"}));
+  EXPECT_FALSE(exists(scratch / "all/seed=3"));
+  EXPECT_TRUE(mentions(succeed(gpt("sweep --resume all --seeds 3 --init-from copy")), {"run 3 of 3"}));
+  write_file(scratch / "moved.txt", prose(2000, 2));
+  EXPECT_TRUE(mentions(run("sweep --resume all --seeds 4").err, {"moved.txt", "has changed"}));
+  EXPECT_FALSE(exists(scratch / "all/seed=4"));
+}
+
 TEST_F(Sweeps, SaveAndExitOnASignal) {
   const pid_t process = start(gpt(sweep("all", "--seeds 2", {{"steps", "1000000"}})));
   for (int waits = 0; waits < 60000 && !exists(scratch / "all/seed=1/metrics.jsonl"); ++waits) {
@@ -101,6 +147,7 @@ TEST_F(Sweeps, TakeOverNoOtherRun) {
   write_file(scratch / "runs/sweep.json", "{}");
   EXPECT_TRUE(mentions(run(sweep("runs", "--overwrite")).err, {"sweep.json"}));
   EXPECT_EQ(read_file(scratch / "runs/sweep.json"), "{}");
+  EXPECT_TRUE(mentions(run(train("runs")).err, {"holds a sweep"}));
 }
 
 TEST_F(SweepJob, RunsOnTwoRanksThroughADivergence) {

@@ -1,5 +1,6 @@
 #include <flashgrad/gpt/report/comparison.h>
 #include <flashgrad/gpt/report/report.h>
+#include <flashgrad/gpt/store/private_file.h>
 
 #include "small_models.h"
 
@@ -34,14 +35,15 @@ class Pages : public testing::Test {
  protected:
   std::string report(const std::vector<gpt::Metric>& metrics) const {
     const gpt::Settings settings{.model = model.config(), .data = {markup}};
-    gpt::write_report(folder.path(), model, {settings, tokenizer}, metrics, tokenizer.encode(markup));
+    gpt::write_report(folder.path(), model, {settings, tokenizer}, metrics);
     return read_file(folder / "report.html");
   }
 
   fs::path make_run(const std::string& name, int64_t seed, const std::string& text_digest) const {
     fs::create_directory(folder / name);
-    gpt::save_checkpoint(folder / name / "last.safetensors", {{.seed = seed}, tokenizer, {.text_digest = text_digest}},
-                         model);
+    const gpt::CheckpointInfo info{{.seed = seed}, tokenizer, {.text_digest = text_digest}};
+    gpt::save_checkpoint(folder / name / "last.safetensors", info, model);
+    gpt::detail::save_private_file(folder / name, info, {});
     std::string lines;
     for (const gpt::Metric& metric : overfitting_run(100 * seed)) lines += to_json_line(metric);
     write_file(folder / name / "metrics.jsonl", lines);
@@ -62,7 +64,7 @@ TEST_F(Pages, ShowTheRunAndKeepItsTextAsText) {
   EXPECT_EQ(count(page, "<figure"), 4);
   EXPECT_EQ(count(page, "data:image/bmp"), 4);
   EXPECT_EQ(count(page, escaped_markup + "␛\uFFFD</pre>"), 9);
-  EXPECT_TRUE(contains(page, "<td>" + escaped_markup + "</td>"));
+  EXPECT_FALSE(contains(page, "--data"));
   for (const char* part : {"<script", "><</text>", "://", "src=", "href="}) EXPECT_FALSE(contains(page, part)) << part;
 }
 

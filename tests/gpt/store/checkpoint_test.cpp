@@ -47,10 +47,11 @@ TEST(Checkpoints, AreRefusedByNameWhenDamaged) {
   const auto with = [&](const std::string& key, const std::string& value) {
     Safetensors changed = content;
     changed.metadata[key] = value;
+    gpt::detail::seal_metadata(changed.metadata);
     save_safetensors(file, changed);
   };
-  with("format_version", "3");
-  expect_refused("format 3");
+  with("format_version", "4");
+  expect_refused("format 4");
   with("model_crc32", "00000000");
   expect_refused("checksum");
   with("format", "pt");
@@ -83,7 +84,7 @@ TEST(Checkpoints, NameTheirModelAndNoticeAnyChangedTensor) {
   shop.train("run", {}, {.stop_after = 2});
   const fs::path file = shop.last("run");
   const Safetensors content = load_safetensors(file);
-  EXPECT_EQ(content.metadata.at("format_version"), "2");
+  EXPECT_EQ(content.metadata.at("format_version"), "3");
   EXPECT_EQ(content.metadata.at("model"), "modern");
   EXPECT_EQ(content.metadata.at("parameters"), std::to_string(shop.outline.parameters));
   for (const auto& [name, tensor] : content.tensors) {
@@ -93,6 +94,32 @@ TEST(Checkpoints, NameTheirModelAndNoticeAnyChangedTensor) {
     save_safetensors(file, changed);
     EXPECT_TRUE(throws([&] { shop.resume("run"); }, {file.string(), "damaged", "checksum"})) << name;
   }
+}
+
+TEST(Checkpoints, NoticeAnyFlippedBitInTheirMetadata) {
+  Workshop shop;
+  shop.train("run", {}, {.stop_after = 2});
+  const std::string whole = read_file(shop.last("run"));
+  const size_t heads = whole.find(R"(\"heads)") + 2;
+  const size_t version = whole.find(R"("format_version":")") + 18;
+  std::vector<std::pair<size_t, int>> flips = {{heads, 0}, {version, 0}, {version, 1}};
+  const size_t begin = whole.find("__metadata__");
+  const size_t end = whole.find(R"("},")", whole.find(R"("vocabulary":)"));
+  std::mt19937 random(1);
+  while (flips.size() < 200) flips.emplace_back(begin + random() % (end - begin), random() % 8);
+  for (const auto& [place, bit] : flips) {
+    std::string bytes = whole;
+    bytes[place] = static_cast<char>(bytes[place] ^ (1 << bit));
+    write_file(shop.last("run"), bytes);
+    EXPECT_TRUE(throws([&] { gpt::load_model(shop.last("run")); }, {"last.safetensors"})) << place << " " << bit;
+  }
+}
+
+// From Python: zlib.crc32(b"a\0x\0b\0\0")
+TEST(Checkpoints, HaveTheDocumentedChecksumOfTheirMetadata) {
+  std::map<std::string, std::string> metadata = {{"b", ""}, {"a", "x"}};
+  gpt::detail::seal_metadata(metadata);
+  EXPECT_EQ(metadata.at("metadata_crc32"), "325c2c6f");
 }
 
 // From Python: zlib.crc32(b"a" + struct.pack("<2f", 1, 2) + b"b" + struct.pack("<q", 3))

@@ -68,7 +68,7 @@ TEST_P(Float16Run, TrainsThroughOverflowsAndResumesBitForBit) {
 
 TEST(Float16OnTheCpu, NamesFloat32WhenNoScaleHelps) {
   Workshop shop;
-  const auto train = [&] { shop.train("run", {{"dtype", "float16"}, {"lr", "100"}, {"steps", "60"}}); };
+  const auto train = [&] { shop.train("run", {{"dtype", "float16"}, {"lr", "1e5"}, {"steps", "60"}}); };
   EXPECT_TRUE(throws(train, {"diverged", "loss scale", "--dtype float32"}));
   shop.resume("run", {{"dtype", "float32"}, {"lr", "0.001"}});
   EXPECT_EQ(losses_of(shop.scratch / "run").size(), 60);

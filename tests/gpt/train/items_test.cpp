@@ -39,11 +39,12 @@ TEST(ItemRuns, FineTuningKeepsTheRulesOfItsSource) {
   Workshop shop(made_up_names(300));
   const auto stored = [&](const char* run) { return gpt::read_checkpoint_info(shop.last(run)); };
   shop.train("library");
-  shop.train("preset", {{"preset", "tiny"}}, {.prefer_blocks = true});
-  shop.train("blocks", {}, {.prefer_blocks = true});
+  shop.train("preset", {{"preset", "tiny"}});
+  shop.train("blocks", {{"split", "blocks"}});
   shop.train("from-blocks", {}, {.init_from = shop.scratch / "blocks"});
-  shop.train("from-last", {}, {.init_from = shop.scratch / "library", .prefer_blocks = true});
-  for (const char* run : {"library", "preset", "from-last"}) EXPECT_EQ(stored(run).settings.split, "last") << run;
+  shop.train("from-preset", {}, {.init_from = shop.scratch / "preset"});
+  EXPECT_EQ(stored("library").settings.split, "content");
+  for (const char* run : {"preset", "from-preset"}) EXPECT_EQ(stored(run).settings.split, "last") << run;
   for (const char* run : {"blocks", "from-blocks"}) EXPECT_EQ(stored(run).settings.split, "blocks") << run;
 
   shop.train("items", {{"items", "lines"}}, {.init_from = shop.scratch / "library"});
@@ -56,7 +57,7 @@ TEST(ItemRuns, FineTuningKeepsTheRulesOfItsSource) {
 
 TEST(BlockRuns, ValidateOnAllOfATextAndResume) {
   Workshop shop(prose(9000) + std::string(1000, 'z'));
-  const double last = *shop.train("last", {{"steps", "40"}}).last.val_loss;
+  const double last = *shop.train("last", {{"steps", "40"}, {"split", "last"}}).last.val_loss;
   const double blocks = *shop.train("blocks", {{"steps", "40"}, {"split", "blocks"}}).last.val_loss;
   EXPECT_NEAR(shop.outline.val_tokens, 1000, 3);
   EXPECT_LT(blocks, 0.8 * last);

@@ -86,6 +86,13 @@ TEST_P(ItemSteps, ValidationTakesWholeItemsAndCutsOnlyTheLongOne) {
       all.loss, 1e-9);
 }
 
+TEST(ItemScores, CostNoMoreInALongContext) {
+  const Passages items = repeated_tokens(Ids(250, 3));
+  EXPECT_EQ(gpt::detail::Validation(items, 131'072, cpu, 100).windows(), 10);
+  // An item that is longer than that still has a window of its own.
+  EXPECT_EQ(gpt::detail::Validation(repeated_tokens({3, 500, 3}), 131'072, cpu, 100).windows(), 3);
+}
+
 TEST_P(ItemSteps, WindowsStartEverywhereInTheirBlocksAndLeaveNone) {
   const auto text = std::make_shared<gpt::detail::EncodedParts>(
       gpt::detail::EncodedParts{to(arange(60), uint8), {0, 3, 15, 20, 28, 30, 39, 41, 60}});

@@ -32,7 +32,8 @@ TEST_P(Resuming, GivesTheSameBitsAsAnUnbrokenRun) {
 TEST(Checkpoints, WrittenOn_cuda_WorkOnTheCpu) {
   FG_SKIP_WITHOUT_CUDA();
   Workshop shop(prose(200));
-  const RunResult result = shop.train("run", {{"device", "cuda"}, {"steps", "3"}, {"dtype", "float32"}});
+  const RunResult result =
+      shop.train("run", {{"device", "cuda"}, {"steps", "3"}, {"dtype", "float32"}, {"split", "last"}});
   const gpt::LoadedModel loaded = gpt::load_model(shop.scratch / "run");
   const Tensor val = slice(loaded.tokenizer.encode(gpt::Text::read({shop.text()})), 0, 180);
   EXPECT_NEAR(gpt::evaluate(loaded.model, val).loss, result.last.val_loss.value_or(0), 1e-4);
@@ -41,7 +42,7 @@ TEST(Checkpoints, WrittenOn_cuda_WorkOnTheCpu) {
 
 TEST(Runs, LearnAndRecordIt) {
   Workshop shop;
-  const RunResult result = shop.train("run", {{"steps", "50"}, {"eval-every", "20"}});
+  const RunResult result = shop.train("run", {{"steps", "50"}, {"eval-every", "20"}, {"split", "last"}});
   std::vector<int64_t> evaluated;
   for (const gpt::Metric& metric : gpt::read_metrics(shop.scratch / "run")) {
     EXPECT_GT(metric.step_ms, 0);
@@ -185,6 +186,10 @@ TEST(Resumption, NamesWhatHasChanged) {
   EXPECT_TRUE(throws([&] { shop.resume("run"); }, {"text.txt", "changed", "--init-from"}));
   EXPECT_EQ(shop.resume("run", {{"width", "16"}, {"batch", "2"}}, {shop.scratch / "moved.txt"}).last.step, 10);
   EXPECT_EQ(shop.notices, "--batch changes from 4 to 2\n");
+  const std::vector<gpt::SettingChange> changes = gpt::read_checkpoint_info(shop.last("run")).progress.changes;
+  ASSERT_EQ(changes.size(), 1);
+  EXPECT_EQ(std::tie(changes[0].step, changes[0].name, changes[0].before, changes[0].after),
+            std::tuple(5, "batch", "4", "2"));
 }
 
 TEST(Resumption, NeedsNoMoreMemoryThanAFreshRun) {
@@ -235,6 +240,25 @@ TEST(Minutes, TheFitEndsOnTimeThoughTheMachineSlowsDown) {
     fit.took_evaluation(30 * step_s);
   }
   EXPECT_NEAR(clock, 60, 0.5);
+}
+
+TEST(Minutes, TheTimeLeftCountsEvaluationsAndSamples) {
+  gpt::detail::TimeFit fit(0, 3);
+  for (int step = 0; step < 10; ++step) fit.took_steps(1, 2);
+  // Ten more steps of 2 s and an evaluation of 6 s make 46 s in all, and each of the two samples may take a twentieth.
+  EXPECT_NEAR(fit.seconds_left(10, 1, 20).value_or(0), 20 + 6 + 2 * 2.3, 1e-9);
+  fit.took_evaluation(4.1, 0.1);
+  EXPECT_NEAR(fit.seconds_left(10, 1, 24).value_or(0), 20 + 4.1 + 0.3, 1e-9);
+}
+
+TEST(Runs, CutASampleShortWhenAskedToStop) {
+  struct Impatient : Workshop {
+    int asked = 0;
+    bool stop_requested() override { return ++asked == 4; }
+  } shop;
+  const RunResult result = shop.train("run", {{"eval-every", "1"}});
+  EXPECT_EQ(std::tuple(result.outcome, result.last.step), std::tuple(RunResult::stopped, 2));
+  EXPECT_EQ(gpt::read_metrics(shop.scratch / "run").front().sample.size(), 3);
 }
 
 TEST(Minutes, ARunEndsEvaluatedAndCanBeExtended) {

@@ -1,0 +1,97 @@
+#include "inputs.h"
+
+#include <fmt/format.h>
+
+#include "../store/checksum.h"
+#include "../store/sweep_record.h"
+#include "../text/utf8.h"
+
+namespace flashgrad::gpt::detail {
+namespace {
+
+Texts read_texts(const Settings& settings, TextOptions options, bool holds_out) {
+  const auto read = [&](const std::vector<std::string>& paths) {
+    for (const std::filesystem::path path : paths) {
+      std::error_code missing;
+      if (!std::filesystem::equivalent(path, options.exclude, missing)) continue;
+      throw Error("--out " + options.exclude.string() + " is also the text's folder; give the run a folder of its own");
+    }
+    return Text::read({paths.begin(), paths.end()}, options);
+  };
+  if (settings.data.empty()) throw Error("--data is needed: the files or folders of text to learn");
+  std::optional<Text> val;
+  if (!settings.val_data.empty()) val = read(settings.val_data);
+  if (val && holds_out) options.held_out = val->files();
+  return {read(settings.data), std::move(val)};
+}
+
+}  // namespace
+
+std::map<std::string, std::string> Texts::file_fingerprints() const {
+  std::map<std::string, std::string> found;
+  for (const Text* text : {&main, val ? &*val : &main}) {
+    const std::vector<std::string> fingerprints = text->file_fingerprints();
+    for (size_t i = 0; const std::filesystem::path& file : text->files()) {
+      found[repair_utf8(absolute(file).lexically_normal().string())] = fingerprints[i++];
+    }
+  }
+  if (found.size() > 10'000) found.clear();
+  return found;
+}
+
+std::string Texts::differences_from(const std::map<std::string, std::string>& fingerprints) const {
+  const std::map<std::string, std::string> now = file_fingerprints();
+  if (now.empty() || fingerprints.empty()) return "";
+  std::map<std::string, std::vector<std::string>> kinds;
+  for (const auto& [path, fingerprint] : now) {
+    const auto before = fingerprints.find(path);
+    if (before == fingerprints.end() || before->second != fingerprint) {
+      kinds[before == fingerprints.end() ? "new" : "changed"].push_back(path);
+    }
+  }
+  for (const auto& [path, fingerprint] : fingerprints) {
+    if (!now.contains(path)) kinds["gone"].push_back(path);
+  }
+  constexpr size_t most_named = 5;
+  std::string text;
+  for (const auto& [kind, paths] : kinds) {
+    for (size_t i = 0; i < std::min(paths.size(), most_named); ++i)
+      text += (i == 0 ? "; " + kind + ": " : ", ") + paths[i];
+    if (paths.size() > most_named) text += fmt::format(" and {} more", paths.size() - most_named);
+  }
+  return text;
+}
+
+std::shared_ptr<const Texts> Inputs::texts(const Settings& settings, Encoding encoding,
+                                           const std::filesystem::path& run_folder, RunObserver& observer,
+                                           const std::string& digest) {
+  std::shared_ptr<const Texts> texts = texts_[{settings.encoding, settings.items}];
+  if (!texts) {
+    const TextOptions options{.encoding = encoding,
+                              .exclude = enclosing_sweep(run_folder).value_or(run_folder),
+                              .encoding_name = settings.encoding,
+                              .items = settings.items};
+    texts = std::make_shared<const Texts>(read_texts(settings, options, true));
+    // Before format 3, a run also trained on the validation files within its folders, and it goes on as it began.
+    if (!digest.empty() && texts->digest() != digest && texts->val && !texts->main.skipped().empty()) {
+      Texts whole = read_texts(settings, options, false);
+      if (whole.digest() == digest) texts = std::make_shared<const Texts>(std::move(whole));
+    }
+    if (shared_) texts_[{settings.encoding, settings.items}] = texts;
+  }
+  for (const std::string& notice : texts->main.notices()) observer.notice(notice);
+  for (const std::string& notice : texts->val ? texts->val->notices() : std::vector<std::string>())
+    observer.notice(notice);
+  return texts;
+}
+
+std::shared_ptr<const SourceModel> Inputs::source(const std::filesystem::path& path) {
+  if (path.empty() || source_) return source_;
+  const auto source = std::make_shared<SourceModel>(SourceModel{load_any_model(path, {.keep_bfloat16 = true})});
+  source->items = read_known_items(source->path);
+  source->digest = checksum(source->model->weights());
+  if (shared_) source_ = source;
+  return source;
+}
+
+}  // namespace flashgrad::gpt::detail
