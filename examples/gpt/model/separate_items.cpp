@@ -60,7 +60,7 @@ Tensor LanguageModel::packed_loss(const Tensor& ids, const Tensor& targets, cons
   }
   const Tensor placed = reshape(index_select(cat(losses), 0, tensor(places, {-1}, on_device)), ids.shape());
   const int64_t real = ids.numel() - std::ranges::count(all_targets, ignored_target);
-  const Tensor each = real == ids.numel() ? placed : masked_fill(placed, targets == ignored_target, 0);
+  Tensor each = real == ids.numel() ? placed : masked_fill(placed, targets == ignored_target, 0);
   if (reduction == Reduction::none) return each;
   return reduction == Reduction::sum ? sum(each) : sum(each) / real;
 }

@@ -8,6 +8,8 @@
 #include "../text/utf8.h"
 #include "chart.h"
 #include "interval_chart.h"
+#include "likeness.h"
+#include "short_names.h"
 
 namespace flashgrad::gpt {
 
@@ -16,8 +18,8 @@ using namespace detail;
 namespace {
 
 const char* name(Verdict verdict) {
-  constexpr const char* names[] = {"baseline",      "better",     "worse",     "within noise",
-                                   "too few seeds", "unfinished", "other data"};
+  constexpr const char* names[] = {"baseline",   "better",     "worse",         "within noise", "too few seeds",
+                                   "unfinished", "other data", "other windows", "no effect"};
   return names[static_cast<int>(verdict)];
 }
 
@@ -40,6 +42,9 @@ std::string describe_interval(const Interval& interval) {
 std::string finding(const Group& group, const Group& first) {
   const std::string pair = group.label + " and " + first.label;
   if (group.verdict == Verdict::other_data) return pair + " were trained on different data, so there is no verdict.";
+  if (group.verdict == Verdict::other_windows) {
+    return pair + " were evaluated on different windows (--eval-windows), so there is no verdict.";
+  }
   if (group.verdict == Verdict::unfinished) return pair + " have not both finished, so there is no verdict.";
   if (group.verdict == Verdict::too_few_seeds) {
     return fmt::format("{} differ by {:.4f}, but telling that from noise takes at least two seeds of each.", pair,
@@ -52,6 +57,23 @@ std::string finding(const Group& group, const Group& first) {
   }
   return fmt::format("{} is {} than {} by {:.4f}, which is beyond the noise ({}).", group.label, name(group.verdict),
                      first.label, std::abs(*group.difference), method);
+}
+
+std::string lack_of_effect(const Group& group, const Group& earlier) {
+  std::string flags;
+  for (const auto& [name, values] : differing_settings({group.runs[0], earlier.runs[0]})) {
+    if (name != "seed") flags += (flags.empty() ? "--" : " and --") + name;
+  }
+  return fmt::format("{} had no effect on the training: {} repeats {}.", flags, group.label, earlier.label);
+}
+
+std::string changes_in(const StoredRun& run) {
+  std::string text;
+  for (const SettingChange& change : run.settings.changes) {
+    text += fmt::format("{}--{} from {} to {} after step {}", text.empty() ? "" : ", ", change.name, change.before,
+                        change.after, change.step);
+  }
+  return fmt::format("{} was resumed with other settings: {}.", run.name, text);
 }
 
 std::string in_columns(const Rows& cells) {
@@ -131,9 +153,25 @@ std::vector<std::string> Comparison::findings() const {
   std::vector<std::string> sentences;
   if (runs_[0].in_bits_per_byte)
     sentences.emplace_back("The runs' tokenizers differ, so all losses are in bits a byte.");
-  for (size_t i = 1; i < groups_.size(); ++i) sentences.push_back(finding(groups_[i], groups_[0]));
+  const auto passes_over_its_best = [](const StoredRun& run) { return run.judged_loss != run.results.lowest_val_loss; };
+  if (std::ranges::any_of(runs_, passes_over_its_best)) {
+    sentences.emplace_back(
+        "Some runs were evaluated more often (--eval-every), so the means take the best of equally many evaluations.");
+  }
+  const auto has_other_dtype = [&](const StoredRun& run) {
+    return run.info.settings.dtype != runs_[0].info.settings.dtype;
+  };
+  if (std::ranges::any_of(runs_, has_other_dtype)) {
+    sentences.emplace_back("Each run was evaluated in its own --dtype, whose rounding is part of a difference.");
+  }
+  for (size_t i = 1; i < groups_.size(); ++i) {
+    const Group& group = groups_[i];
+    if (group.verdict != Verdict::no_effect) sentences.push_back(finding(group, groups_[0]));
+    if (group.repeats) sentences.push_back(lack_of_effect(group, groups_[*group.repeats]));
+  }
   for (const Group& group : groups_) {
     for (const StoredRun* run : group.runs) {
+      if (!run->settings.changes.empty()) sentences.push_back(changes_in(*run));
       if (run->finished) continue;
       const bool counted = std::ranges::count(group.counted, run) > 0;
       sentences.push_back(fmt::format(
@@ -146,7 +184,8 @@ std::vector<std::string> Comparison::findings() const {
 
 std::string Comparison::table() const {
   std::string text = in_columns(run_rows());
-  if (runs_.size() == 1) return text;
+  if (runs_.size() == 1)
+    return runs_[0].settings.changes.empty() ? text : text + "\n" + harmless(changes_in(runs_[0])) + "\n";
   text += "\n" + in_columns(group_rows());
   const std::vector<std::string> sentences = findings();
   if (!sentences.empty()) text += "\n";
@@ -180,20 +219,24 @@ std::string Comparison::json() const {
 }
 
 std::string Comparison::caveat() const {
+  const auto has_digest = [](const StoredRun& run) { return !run.info.progress.text_digest.empty(); };
+  const auto known = std::ranges::find_if(runs_, has_digest);
+  const StoredRun& first = known != runs_.end() ? *known : runs_[0];
   for (const StoredRun& run : runs_) {
-    const std::string difference = difference_in_data(run, runs_[0]);
+    const std::string difference = difference_in_data(run, first);
     if (difference.empty()) continue;
     return fmt::format("{} and {} were trained on different {}, so their losses do not say which is better.",
-                       runs_[0].name, run.name, difference);
+                       first.name, run.name, difference);
   }
-  return "";
+  const auto unknown = std::ranges::find_if_not(runs_, has_digest);
+  if (unknown == runs_.end() || runs_.size() == 1) return "";
+  return fmt::format(
+      "{} has no record of its text, so it is not shown that the runs had the same one. Nothing in their vocabularies "
+      "or their counts of tokens says otherwise.",
+      unknown->name);
 }
 
-void Comparison::write_page(const std::filesystem::path& file) const {
-  if (std::error_code ignored; exists(file, ignored) && !is_own_page(file)) {
-    throw Error(
-        fmt::format("{} is not a page of flashgrad's, so it is not replaced; choose another --out", file.string()));
-  }
+std::string Comparison::page_body() const {
   std::string body = caveat().empty() ? "" : notice(caveat());
   if (runs_.size() > 1) {
     body += section("Groups",
@@ -201,9 +244,23 @@ void Comparison::write_page(const std::filesystem::path& file) const {
                     "first group.",
                     html_table(group_rows()) + html_list(findings()) + interval_chart(groups_));
   }
-  body += section("Curves", "", comparison_curves(groups_)) +
-          section("Runs", "With the settings in which they differ.", html_table(run_rows()));
-  write_html(file, "Runs compared", fmt::format("Losses are in {}; lower is better.", unit_of(runs_[0])), body);
+  return body + section("Curves", "", comparison_curves(groups_)) +
+         section("Runs", "With the settings in which they differ.", html_table(run_rows()));
+}
+
+void Comparison::write_page(const std::filesystem::path& file) const {
+  if (std::error_code ignored; exists(file, ignored) && !is_own_page(file)) {
+    throw Error(
+        fmt::format("{} is not a page of flashgrad's, so it is not replaced; choose another --out", file.string()));
+  }
+  // People pass the page on, so it is of runs that have lost their paths.
+  std::vector<std::filesystem::path> folders;
+  folders.reserve(runs_.size());
+  for (const StoredRun& run : runs_) folders.emplace_back(run.name);
+  std::vector<StoredRun> renamed = runs_;
+  for (size_t i = 0; const std::string& name : short_names(folders)) renamed[i++].name = name;
+  write_html(file, "Runs compared", fmt::format("Losses are in {}; lower is better.", unit_of(runs_[0])),
+             Comparison(std::move(renamed), Read{}).page_body());
 }
 
 }  // namespace flashgrad::gpt

@@ -9,7 +9,7 @@ namespace flashgrad::gpt {
 class Comparison {
  public:
   explicit Comparison(const std::vector<std::filesystem::path>& folders)
-      : runs_(detail::read_runs(folders)), groups_(detail::group_runs(runs_)) {}
+      : Comparison(detail::read_runs(folders), Read{}) {}
   Comparison(const Comparison&) = delete;
   Comparison& operator=(const Comparison&) = delete;
 
@@ -17,16 +17,21 @@ class Comparison {
   std::string table() const;
   /// The groups, as one line.
   std::string json() const;
-  /// Empty, or why the losses cannot be set against one another.
+  /// Empty, or why the losses cannot be set against one another, or may not be.
   std::string caveat() const;
-  /// The tables and the curves, in one file that loads nothing else.
+  /// The tables and the curves, in one file that loads nothing else and holds no path.
   void write_page(const std::filesystem::path& file) const;
 
  private:
+  struct Read {};
+  Comparison(std::vector<detail::StoredRun> runs, Read /*tag*/)
+      : runs_(std::move(runs)), groups_(detail::group_runs(runs_)) {}
+
+  std::string page_body() const;
   // The headings come first.
   detail::Rows run_rows() const;
   detail::Rows group_rows() const;
-  /// A sentence for each group but the first, and for each run that the figures leave out.
+  /// A sentence for each group but the first, and for whatever else a reader of the figures must know.
   std::vector<std::string> findings() const;
 
   std::vector<detail::StoredRun> runs_;

@@ -94,5 +94,25 @@ TEST_F(OwnGpt, SweepsItsOwnSettingAndIsComparedWithoutItsCode) {
   EXPECT_FALSE(exists(scratch / "new"));
 }
 
+TEST_F(OwnGpt, SaysThatASettingWhichItIgnoresHadNoEffect) {
+  const std::string sweep = "sweep" + train("all", {{"architecture", "own"}}).substr(5);
+  const std::vector<std::string> verdict = {"  no effect", "--attention had no effect"};
+  EXPECT_TRUE(mentions(succeed(gpt(sweep + " --vary attention=causal,alibi --seeds 1")), verdict));
+
+  // On a GPU the losses drift apart, and the model's code has to show it.
+  const std::filesystem::path run = scratch / "all/attention=alibi,seed=1";
+  std::string lines;
+  for (gpt::Metric metric : gpt::read_metrics(run)) {
+    metric.train_loss += 1e-3 * static_cast<double>(metric.step - 1);
+    lines += gpt::to_json_line(metric);
+  }
+  write_file(run / "metrics.jsonl", lines);
+  EXPECT_TRUE(mentions(succeed(gpt("compare all")), verdict));
+
+  // Dropout of this rate changes the first loss no more than rounding does, but the model reads it.
+  succeed(gpt(train("dropped", {{"architecture", "own"}, {"dropout", "1e-5"}})));
+  EXPECT_TRUE(mentions(succeed(gpt("compare all/attention=causal,seed=1 dropped")), {"too few seeds"}));
+}
+
 }  // namespace
 }  // namespace flashgrad::test

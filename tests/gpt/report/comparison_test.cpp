@@ -1,5 +1,6 @@
 // Groups of runs, and the verdicts on them.
 #include <flashgrad/gpt/report/comparison.h>
+#include <flashgrad/gpt/store/private_file.h>
 
 #include <nlohmann/json.hpp>
 
@@ -16,9 +17,10 @@ class Groups : public testing::Test {
   void add(double lr, int64_t seed, double loss, int64_t steps_taken = 2, const std::string& text = "text") {
     const std::filesystem::path run = runs.emplace_back(folder / ("run" + std::to_string(runs.size())));
     create_directory(run);
-    gpt::save_checkpoint(
-        run / "last.safetensors",
-        {{.steps = 2, .seed = seed, .lr = lr}, tokenizer_of("ab"), {.step = steps_taken, .text_digest = text}}, model);
+    const gpt::CheckpointInfo info{
+        {.steps = 2, .seed = seed, .lr = lr}, tokenizer_of("ab"), {.step = steps_taken, .text_digest = text}};
+    gpt::save_checkpoint(run / "last.safetensors", info, model);
+    gpt::detail::save_private_file(run, info, {});
     std::string lines;
     for (int64_t step = 1; step <= steps_taken; ++step) {
       lines +=
@@ -100,6 +102,151 @@ TEST_F(Groups, LeaveOutUnfinishedRunsAndOtherTexts) {
   EXPECT_TRUE(found[2]["mean"].is_null());
   EXPECT_EQ(found[3]["verdict"], "other data");
   for (const Json& group : found) EXPECT_TRUE(group["interval"].is_null());
+}
+
+/// Runs of 100 steps, of which each test changes one thing.
+class Likeness : public Groups {
+ protected:
+  struct Run {
+    gpt::CheckpointInfo info;
+    int64_t windows = 50;
+    std::map<int64_t, double> val_losses;
+    std::string name;
+  };
+
+  /// A baseline of two seeds, and two more runs that are better by 1 and have been through `change`.
+  void add_pair(
+      const std::function<void(Run&)>& change, const std::function<void(Run&)>& change_all = [](Run&) {}) {
+    runs.clear();
+    for (const int i : {0, 1, 2, 3}) {
+      Run run{.info = {{.steps = 100, .seed = i % 2, .eval_every = 50},
+                       tokenizer_of("ab"),
+                       {.step = 100, .text_digest = "text", .text_tokens = 1000}},
+              .val_losses = {{50, 9}, {100, (i < 2 ? 3 : 2) + 0.01 * i * i}},
+              .name = "private/run" + std::to_string(made++)};
+      run.info.settings.model = model.config();
+      change_all(run);
+      if (i >= 2) change(run);
+      store(run);
+    }
+  }
+  void store(const Run& run) {
+    create_directories(runs.emplace_back(folder / run.name));
+    gpt::save_checkpoint(runs.back() / "last.safetensors", run.info, gpt::Gpt(run.info.settings.model));
+    gpt::detail::save_private_file(runs.back(), run.info, {});
+    std::string lines;
+    for (const auto& [step, loss] : run.val_losses) {
+      lines += gpt::to_json_line({.step = step, .train_loss = loss, .val_loss = loss, .val_windows = run.windows});
+    }
+    write_file(runs.back() / "metrics.jsonl", lines);
+  }
+  std::string verdict(
+      const std::function<void(Run&)>& change, const std::function<void(Run&)>& change_all = [](Run&) {}) {
+    add_pair(change, change_all);
+    return groups().at(1).at("verdict");
+  }
+  std::string page() const {
+    gpt::Comparison(runs).write_page(folder / "page.html");
+    return read_file(folder / "page.html");
+  }
+
+  int made = 0;
+};
+
+TEST_F(Likeness, OfWindowsDecidesWhetherRunsAreRanked) {
+  const auto limit = [](int64_t most) {
+    return [most](Run& run) {
+      run.info.settings.eval_windows = most;
+      run.windows = std::min(run.windows, most);
+    };
+  };
+  const auto longer = [](Run& run) {
+    run.info.settings.model.context *= 2;
+    run.windows = std::min<int64_t>(run.windows, 25);
+  };
+  EXPECT_EQ(verdict(limit(4)), "other windows");
+  EXPECT_TRUE(groups()[1]["difference"].is_null());
+  EXPECT_EQ(verdict(limit(60)), "better");
+  EXPECT_EQ(verdict(longer), "better");
+  EXPECT_EQ(verdict(longer, limit(60)), "better");
+  EXPECT_EQ(verdict(longer, limit(4)), "other windows");
+}
+
+TEST_F(Likeness, OfDataTakesInBlocksItemsAndTheirSources) {
+  const auto items = [](Run& run) { run.info.settings.items = "lines"; };
+  const auto tuned = [](Run& run) { run.info.progress.source_digest = "weights"; };
+  EXPECT_EQ(verdict([](Run& run) { run.info.settings.split = "blocks"; }), "other data");
+  EXPECT_EQ(verdict([](Run& run) { run.info.settings.split_block = 64; }), "other data");
+  EXPECT_EQ(verdict(items), "other data");
+  EXPECT_EQ(verdict(tuned), "better");
+  EXPECT_EQ(verdict(tuned, items), "other data");
+  const auto items_with_val_data = [&](Run& run) {
+    items(run);
+    run.info.settings.val_data = {"held.txt"};
+  };
+  EXPECT_EQ(verdict(tuned, items_with_val_data), "better");
+}
+
+TEST_F(Likeness, GivesNoCreditForMoreEvaluations) {
+  const auto lucky = [](Run& run) {
+    run.info.settings.eval_every = 25;
+    run.val_losses.insert({{25, 9}, {75, 0.5}});
+    run.val_losses[100] += 2;
+  };
+  EXPECT_EQ(verdict(lucky), "worse");
+  EXPECT_TRUE(contains(table(), "--eval-every"));
+}
+
+TEST_F(Likeness, OfTextsIsNotTakenForGrantedWithoutDigests) {
+  const auto sent = [](Run& run) { run.info.progress.text_digest.clear(); };
+  EXPECT_EQ(verdict([](Run& run) { run.info.settings.lr = 1; }, sent), "better");
+  EXPECT_TRUE(contains(gpt::Comparison(runs).caveat(), "no record of its text"));
+  EXPECT_TRUE(contains(page(), "no record of its text"));
+  EXPECT_EQ(verdict(sent), "better");
+  add_pair([](Run& run) { run.info.settings.lr = 1; });
+  EXPECT_EQ(gpt::Comparison(runs).caveat(), "");
+  EXPECT_EQ(verdict([](Run& run) { ++run.info.progress.text_tokens; }, sent), "other data");
+  EXPECT_EQ(verdict([](Run& run) { run.info.tokenizer = tokenizer_of("xy"); }, sent), "other data");
+}
+
+TEST_F(Likeness, OfSourcesIsByContentAndThePageHasNoPath) {
+  add_pair([](Run& run) { run.info.progress.source_digest = "trained further"; },
+           [&](Run& run) {
+             run.info.settings.init_from =
+                 folder / (run.info.settings.seed == 0 ? "base" : "moved") / "best.safetensors";
+             run.info.progress.source_digest = "weights";
+             if (made <= 2) run.name = made == 1 ? "private/one/run" : "private/two/run";
+           });
+  ASSERT_EQ(groups().size(), 2);
+  EXPECT_EQ(groups()[0]["label"], "init-from=base #1");
+  EXPECT_EQ(groups()[1]["label"], "init-from=base #2");
+  for (const char* name : {"<td>one/run</td>", "<td>two/run</td>", "<td>run2</td>"})
+    EXPECT_TRUE(contains(page(), name)) << name;
+  EXPECT_FALSE(contains(page(), "private") || contains(page(), folder.path().filename().string()));
+}
+
+TEST_F(Likeness, OfSettingsTakesInTheChangesThatMatter) {
+  const auto resumed = [](const std::vector<gpt::SettingChange>& changes) {
+    return [changes](Run& run) {
+      run.info.settings.seed += 2;
+      run.info.progress.changes = changes;
+      for (const auto& change : changes)
+        gpt::apply_overrides({{change.name, change.after}, {"muon-lr", "0.02"}}, run.info.settings);
+    };
+  };
+  add_pair(resumed({{10, "lr", "0.001", "1"}, {20, "lr", "1", "0.001"}}));
+  EXPECT_EQ(groups().at(1)["label"], "lr=0.001, 1 after step 10, 0.001 after step 20");
+  add_pair(resumed({{0, "lr", "1", "0.001"}, {9, "threads", "0", "2"}, {9, "clip", "1", "2"}, {9, "clip", "2", "1"}}));
+  EXPECT_EQ(groups().size(), 1);
+}
+
+TEST_F(Likeness, OfSettingsIsReadFromBothCheckpointsIfNoChangeIsRecorded) {
+  add_pair([](Run& run) { run.info.settings.seed += 2; });
+  gpt::CheckpointInfo best = gpt::read_checkpoint_info(runs[3] / "last.safetensors");
+  best.progress.step = 50;
+  best.settings.clip = 2;
+  gpt::save_checkpoint(runs[3] / "best.safetensors", best, model);
+  EXPECT_EQ(groups().at(1)["label"], "clip=2, 1 after step 50");
 }
 
 }  // namespace
