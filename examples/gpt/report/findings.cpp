@@ -7,7 +7,10 @@
 namespace flashgrad::gpt::detail {
 
 std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, const CheckpointInfo& run) {
-  constexpr const char* advice = "more text, a higher --dropout or fewer --steps would help";
+  // Dropout would harm a pretrained model that has never met it.
+  const bool takes_dropout = run.progress.source_digest.empty() || run.settings.model.dropout > 0;
+  const std::string advice =
+      fmt::format("more text{} or fewer --steps would help", takes_dropout ? ", a higher --dropout" : "");
   const auto is_evaluated = [](const Metric& metric) { return metric.val_loss.has_value(); };
   const auto latest = std::find_if(metrics.rbegin(), metrics.rend(), is_evaluated);
   if (latest == metrics.rend()) return {};
