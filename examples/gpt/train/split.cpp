@@ -14,7 +14,7 @@ constexpr int64_t shortest_block = 16;
 /// A text with less than this, once its repeats are gone, has no tenth to spare.
 constexpr int64_t least_distinct_length = 320;
 /// A block's ends wait this many characters for the end of a word.
-constexpr int64_t longest_word = 16;
+constexpr int64_t longest_wait = 16;
 
 /// A block that begins within another extends it. With one start in 9.5 lengths, they then cover a tenth.
 CharacterRanges content_blocks(const Text& text, int64_t length) {
@@ -29,7 +29,7 @@ CharacterRanges content_blocks(const Text& text, int64_t length) {
     if (scrambled(hash + length) < limit) held_until = position + length;
     const bool is_between_words = std::exchange(previous, character) == '\n' || character == ' ';
     waited = (position < held_until) != is_inside ? waited + 1 : 0;
-    if (waited == 0 || (!is_between_words && waited < longest_word)) return;
+    if (waited == 0 || (!is_between_words && waited < longest_wait)) return;
     waited = 0;
     is_inside = !is_inside;
     if (is_inside) {

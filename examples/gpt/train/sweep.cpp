@@ -139,6 +139,8 @@ class Sweep {
     explaining(run.string() + " cannot be ranked with new runs: ",
                [&] { read_same_texts(run, info, inputs_, silent); });
 
+    if (!eval_windows_) eval_windows_ = info.settings.eval_windows;
+
     // Before format 3, a run knew its source by the path alone, and had a split by position.
     const bool is_old = info.progress.run_id.empty();
     if (is_old) old_runs_.emplace(info.settings.preset, info.settings);
@@ -162,6 +164,7 @@ class Sweep {
                        .init_from = record_.init_from,
                        .stop_after = shared_.stop_after,
                        .profile = shared_.profile};
+    if (source_ && eval_windows_) options.overrides.emplace("eval-windows", std::to_string(*eval_windows_));
     const auto old = old_runs_.find(run.overrides.contains("preset") ? run.overrides.at("preset") : "auto");
     if (old == old_runs_.end()) return options;
     options.overrides.emplace("split", old->second.split);
@@ -179,6 +182,7 @@ class Sweep {
     explaining(varied == std::string::npos ? "" : "with " + run.name.substr(0, varied) + ": ", [&] {
       const Plan plan = plan_new_run(new_run(run, shared_.folder), inputs_, prepare_hardware(settings), silent);
       const Trainer trainer(*plan.model, plan.info.settings, plan.corpus.train);
+      if (!eval_windows_) eval_windows_ = plan.info.settings.eval_windows;
     });
   }
 
@@ -286,6 +290,8 @@ class Sweep {
   Inputs inputs_{true};
   std::shared_ptr<const SourceModel> source_;
   std::map<std::string, Settings> old_runs_;  ///< by preset; new runs must cut and split the text as they do
+  /// The first run's. A large model's own choice follows its steps, and would leave its runs with unlike measurements.
+  std::optional<int64_t> eval_windows_;
   Grid grid_;
 };
 
