@@ -9,7 +9,8 @@ namespace {
 bool is_path_field(const std::string& key, const nlohmann::json& value) {
   const bool names_a_place = key.ends_with("_path") || key.ends_with("_file") || key.ends_with("_dir") ||
                              key == "files_loaded" || key == "init_inputs";
-  return names_a_place && (value.is_string() ? value != "" : value.is_structured() && !value.empty());
+  return names_a_place &&
+         (value.is_string() ? !value.get<std::string>().empty() : value.is_structured() && !value.empty());
 }
 
 }  // namespace

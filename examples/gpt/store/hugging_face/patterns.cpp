@@ -106,7 +106,7 @@ class PatternTranslator {
   }
 
   std::string escape(bool in_class) {
-    const std::string name = take_character();
+    std::string name = take_character();
     const unsigned char letter = name[0];
     const auto set = [&](const std::string& members) { return in_class ? members : "[" + members + "]"; };
     const std::string word = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})" + std::string(in_class ? "" : "¹²³¼½¾");
