@@ -60,7 +60,7 @@ Problem problem_of(const AttentionArgs& args) {
   p.v = head_tensor(args.v);
   p.out = head_tensor(args.out);
   p.lse = args.lse.data;
-  p.correction = args.correction.data;
+  p.shift = args.correction.data;
   p.batches = static_cast<int>(args.q.shape[0]);
   p.heads = static_cast<int>(args.q.shape[1]);
   p.kv_heads = static_cast<int>(args.k.shape[1]);

@@ -59,14 +59,13 @@ struct Problem {
   float single_scale, single_dropout_scale;  ///< rounded once, since a conversion in a loop is slow
   MaskMap mask;
 
-  // For backward only, but for `correction`.
+  // For backward only, but for `shift`.
   HeadTensor dq, dk, dv, dout;
   int padded_queries;
-  union {
-    void* correction;  ///< forward's, like lse, or null: see AttentionArgs
-    void* shift;       ///< real [batch, heads, padded_queries]: lse, or infinity for a row whose weights are all zero
-  };
-  void* delta;  ///< like shift: dot(dout, out) - dlse
+  /// Real [batch, heads, padded_queries]: lse, or infinity for a row whose weights are all zero. In forward it is
+  /// AttentionArgs::correction instead, or null.
+  void* shift;
+  void* delta;  ///< shaped like it: dot(dout, out) - dlse
   /// A key head's tiles are dealt out to `splits` blocks. Block s adds into the slice of `dq_sum` at s * slice_stride.
   /// There is one slice for all of them, or in deterministic mode one for each, so that no two add to one place.
   void* dq_sum;
@@ -81,9 +80,9 @@ struct Problem {
 /// For row `index` of all heads, whose lse is top + log(total).
 template <class Real>
 FG_DEVICE void write_correction(const Problem& p, int64_t index, Real top, Real total) {
-  if (p.correction == nullptr) return;
+  if (p.shift == nullptr) return;
   const Real lse = static_cast<Real*>(p.lse)[index];
-  static_cast<Real*>(p.correction)[index] = total == 0 ? 0 : math::exp(lse - top) / total;
+  static_cast<Real*>(p.shift)[index] = total == 0 ? 0 : math::exp(lse - top) / total;
 }
 
 /// For a pass over what the previous kernel wrote, whose end is still in the L2 cache.
