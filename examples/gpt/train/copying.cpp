@@ -1,5 +1,7 @@
 #include "copying.h"
 
+#include <flashgrad/flashgrad.h>
+
 #include <unordered_map>
 
 #include "../item_sampler.h"
@@ -41,9 +43,10 @@ void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInf
   const auto goes_on = [&](int64_t id) {
     return (!train.are_items() || id != run.tokenizer.end_of_text()) && !interrupted();
   };
-  const std::vector<int64_t> ids =
-      generate_ids(model, {opening_token(run.tokenizer)}, {.tokens = sample_tokens}, goes_on);
-  metric.sample = run.tokenizer.decode(ids);
+  const Tensor& first_tokens = corpus.items.first_tokens;
+  const int64_t first = first_tokens.defined() ? argmax(first_tokens, 0).item<int64_t>() : opening_token(run.tokenizer);
+  const std::vector<int64_t> ids = generate_ids(model, {first}, {.tokens = sample_tokens}, goes_on);
+  metric.sample = (first_tokens.defined() ? run.tokenizer.token(first) : "") + run.tokenizer.decode(ids);
   metric.longest_copy = longest_shared(ids, train);
 }
 
