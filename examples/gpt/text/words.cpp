@@ -45,11 +45,10 @@ std::string for_pcre2(const std::string& rule) {
   return result;
 }
 
-/// Bytes that are not UTF-8 stay as they are.
-std::string in_nfc(std::string_view text) {
-  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return std::string(text);
+bool is_ascii_byte(unsigned char byte) { return byte < 0x80; }
+
 #ifdef FLASHGRAD_UTF8PROC
-  if (valid_utf8_prefix(text) < text.size()) return std::string(text);
+std::string normalised(std::string_view text) {
   constexpr auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
   std::vector<utf8proc_int32_t> codes;
   for (const char32_t character : from_utf8(text)) {
@@ -73,6 +72,24 @@ std::string in_nfc(std::string_view text) {
     part = end;
   }
   return composed;
+}
+#endif
+
+/// Bytes that are not UTF-8 stay as they are.
+std::string in_nfc(std::string_view text) {
+  if (std::ranges::all_of(text, is_ascii_byte)) return std::string(text);
+#ifdef FLASHGRAD_UTF8PROC
+  if (valid_utf8_prefix(text) < text.size()) return std::string(text);
+  // Of a run of ASCII, only the last character can join what follows.
+  std::string result;
+  for (auto done = text.begin(); done != text.end();) {
+    const auto beyond_ascii = std::find_if_not(done, text.end(), is_ascii_byte);
+    const auto start = beyond_ascii == done ? done : beyond_ascii - 1;
+    result.append(done, start);
+    done = std::find_if(beyond_ascii, text.end(), is_ascii_byte);
+    result += normalised({start, done});
+  }
+  return result;
 #else
   throw Error("the tokenizer's normalizer is NFC, which needs a build with utf8proc (libutf8proc-dev) beyond ASCII");
 #endif
@@ -185,7 +202,7 @@ void WordStream::add_stretch(std::string_view bytes, bool last, const Visitor& v
     pending_ += bytes;
   } else {
     // Nothing joins an ASCII character to what comes before it.
-    const auto ascii = std::find_if(bytes.rbegin(), bytes.rend(), [](unsigned char byte) { return byte < 0x80; });
+    const auto ascii = std::find_if(bytes.rbegin(), bytes.rend(), is_ascii_byte);
     const size_t settled = last ? bytes.size() : bytes.rend() - ascii - 1;
     if (last || ascii != bytes.rend()) {
       pending_ += in_nfc(std::exchange(unnormalised_, {}).append(bytes.substr(0, settled)));
