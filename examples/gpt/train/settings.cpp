@@ -34,7 +34,8 @@ std::vector<Field> model_fields(ModelConfig& m) {
   return {
       fix(weights, {"architecture", &m, "The model; see the list below"}),
       fix(weights, {"layers", &m.layers, "Transformer blocks", 1, 4096}),
-      fix(weights, {"heads", &m.heads, "Attention heads in each block; must divide the width", 1, 4096}),
+      fix(weights, {"heads", &m.heads,
+                    "Attention heads in each block; must divide the width, unless --head-size is given", 1, 4096}),
       fix(weights,
           {"kv-heads", &m.kv_heads, "Heads of keys and values; must divide --heads, and 0 is as many", 0, 4096}),
       fix(weights, {"width", &m.width, "Size of each token's vector", 1, 1 << 20}),

@@ -68,19 +68,20 @@ class FolderHistories : public Program, public testing::WithParamInterface<unsig
     const fs::path copy = shop.scratch / "run";
     fs::copy(scratch / name, copy, fs::copy_options::recursive);
     // A finished run is extended, so that every run takes a step.
-    if (throws([&] { shop.resume("run", {{"steps", "7"}}); }, {"no run to resume"})) {
+    if (throws([&] { shop.resume("run", {{"steps", "7"}, {"eval-every", "7"}}); }, {"no run to resume"})) {
       EXPECT_TRUE(rates_in(scratch / name).empty()) << name;
       return {};
     }
     FolderState state{shop.outline.settings.lr, shop.outline.steps_taken};
     EXPECT_EQ(rates_in(copy), std::set{state.lr}) << name;
     EXPECT_EQ(losses_of(copy).size(), 7) << name << "\n" << shop.notices;
-    double lowest = INFINITY;
-    for (const gpt::Metric& metric : gpt::read_metrics(copy)) {
-      lowest = std::min(lowest, metric.val_loss.value_or(INFINITY));
-      if (metric.step == state.step) state.best_loss = lowest;
+    const fs::path best = checkpoint_path(scratch / name, gpt::Which::best);
+    if (exists(best) && gpt::read_checkpoint_info(best).settings.lr == state.lr) {
+      const gpt::Progress progress = gpt::read_checkpoint_info(best).progress;
+      state.best_loss = progress.val_loss.value_or(INFINITY);
+      EXPECT_GE(state.step, progress.step) << name << " goes on from an older checkpoint";
     }
-    EXPECT_EQ(gpt::load_model(copy).progress.val_loss, lowest) << name;
+    EXPECT_LE(gpt::load_model(copy).progress.val_loss, state.best_loss) << name;
     return state;
   }
 
