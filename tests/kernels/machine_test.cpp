@@ -71,6 +71,9 @@ TEST(Host, RunsOpsInAChildAfterFork) {
 }
 
 TEST(Host, ThreadsFitALimitOnTheAddressSpace) {
+#ifndef __x86_64__
+  GTEST_SKIP() << "other processors are tested under QEMU, which ignores the limit";
+#endif
   if (sanitized) GTEST_SKIP() << "a sanitizer cannot work under such a limit";
   GTEST_FLAG_SET(death_test_style, "threadsafe");  // a fresh process, in which no thread has started
   EXPECT_EXIT(multiply_under_a_limit(), testing::ExitedWithCode(0), "");
