@@ -33,8 +33,10 @@ struct Progress {
   int64_t text_tokens = 0;
   std::map<std::string, std::string> text_files{};  ///< each file's fingerprint by its path, to name those that change
   int64_t longest_item = 0;                         ///< in tokens, with its end
-  std::vector<SettingChange> changes{};             ///< in the order in which they were made
-  std::string source_digest{};                      ///< of the weights that the run started from, if any
+  int64_t val_tokens = 0;                           ///< of `text_tokens`; 0 before format 3
+  double first_loss = 0;                 ///< the training loss that divergence is measured against; 0 until it is known
+  std::vector<SettingChange> changes{};  ///< in the order in which they were made
+  std::string source_digest{};           ///< of the weights that the run started from, if any
   int64_t source_context = 0;  ///< what that model read, if the run took shorter windows only to suit its text
   std::string run_id{};        ///< drawn when the run began, to tell its files from another's; empty before format 3
 };

@@ -6,9 +6,10 @@
 namespace flashgrad::gpt::detail {
 
 struct SampledItem {
-  std::string text;   ///< with the prompt
-  bool whole = true;  ///< false if the limit on tokens cut it, or an interruption
-  int64_t hash = 0;   ///< the `item_hash` of the text as its tokens spell it
+  std::string text;          ///< with the prompt
+  bool whole = true;         ///< false if the limit on tokens cut it, or an interruption
+  int64_t hash = 0;          ///< the `item_hash` of the text as its tokens spell it
+  size_t counted_bytes = 0;  ///< of its start that came from `first_tokens`, and not from the model
 };
 
 /// An endless list that the seed decides. An item's draws depend on its place in the list, not on how many are taken.

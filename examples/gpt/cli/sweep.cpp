@@ -28,6 +28,7 @@ int run(const SweepCommand& command) {
                             detail::shell_word(result.folder.string())));
     return InterruptibleDisplay::exit_status();
   }
+  if (result.all_diverged) throw Error("every run of the sweep in " + result.folder.string() + " has diverged");
   if (distributed::rank() != 0) return 0;
 
   const Comparison comparison(result.folders);

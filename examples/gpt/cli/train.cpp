@@ -77,9 +77,8 @@ int run(const TrainCommand& command) {
     display.say(copying + (info.tokenizer.is_for_items() ? " sample --new leaves copies out." : ""));
   if (best.step != result.last.step) {
     display.say(fmt::format(
-        "The other commands take the best checkpoint, of step {}. The last, of step {}, knows the training text "
-        "better: "
-        "give them --checkpoint last, or give --init-from {}.",
+        "The other commands take the best checkpoint, of step {}. The last, of step {}, knows the training "
+        "text better: give them --checkpoint last, or give --init-from {}.",
         best.step, result.last.step, detail::shell_word(checkpoint_path(result.folder, Which::last).string())));
   }
   display.say(

@@ -45,6 +45,7 @@ std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bo
     streams.emplace_back(tokenizer_.encoding_for() == Encoding::bytes, options_.stop, nullptr);
   }
   generate_rows(model_, std::move(request), options_, [&](size_t row, int64_t id) {
+    if (prompt_ids_.empty() && items[row].counted_bytes == 0) items[row].counted_bytes = tokenizer_.token(id).size();
     items[row].whole = tokenizer_.is_end(id) || !streams[row].add(tokenizer_.token(id));
     return !items[row].whole && !(interrupted && interrupted());
   });
@@ -52,8 +53,10 @@ std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bo
   const size_t starts = tokenizer_.start_of_text() ? 1 : 0;
   const std::string spelled = prompt_.empty() ? "" : item_text(tokenizer_, std::span(prompt_ids_).subspan(starts));
   for (size_t row = 0; row < items.size(); ++row) {
-    const std::string rest =
-        prompt_.empty() ? without_prefix_space(tokenizer_, streams[row].finish()) : streams[row].finish();
+    std::string rest = streams[row].finish();
+    const size_t written = rest.size();
+    if (prompt_.empty()) rest = without_prefix_space(tokenizer_, rest);
+    items[row].counted_bytes -= std::min(items[row].counted_bytes, written - rest.size());
     items[row].text = prompt_ + rest;
     items[row].hash = item_hash(spelled + rest);
   }

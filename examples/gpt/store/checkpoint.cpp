@@ -57,6 +57,8 @@ Metadata to_metadata(CheckpointInfo info) {
                        {"text_tokens", std::to_string(progress.text_tokens)}};
   if (progress.val_loss) metadata["val_loss"] = fmt::to_string(*progress.val_loss);
   if (progress.longest_item > 0) metadata["longest_item"] = std::to_string(progress.longest_item);
+  if (progress.val_tokens > 0) metadata["val_tokens"] = std::to_string(progress.val_tokens);
+  if (progress.first_loss > 0) metadata["first_loss"] = fmt::to_string(progress.first_loss);
   if (progress.source_context > 0) metadata["source_context"] = std::to_string(progress.source_context);
   if (!progress.source_digest.empty()) metadata["source_digest"] = progress.source_digest;
   nlohmann::json changes;
@@ -105,6 +107,8 @@ CheckpointInfo from_metadata(const Metadata& metadata) {
   for (const auto& [key, value] : metadata) {
     if (key == "val_loss") progress.val_loss = number<double>(metadata, key);
     if (key == "longest_item") progress.longest_item = number<int64_t>(metadata, key);
+    if (key == "val_tokens") progress.val_tokens = number<int64_t>(metadata, key);
+    if (key == "first_loss") progress.first_loss = number<double>(metadata, key);
     if (key == "source_context") progress.source_context = number<int64_t>(metadata, key);
     if (key == "source_digest") progress.source_digest = value;
     if (key == "run_id") progress.run_id = value;

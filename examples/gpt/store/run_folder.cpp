@@ -22,16 +22,22 @@ constexpr const char* metrics_name = "metrics.jsonl";
 constexpr const char* last_name = "last.safetensors";
 constexpr const char* best_name = "best.safetensors";
 constexpr const char* damaged_name = "damaged.safetensors";
+constexpr const char* partial_last_name = ".last.safetensors.partial";
 constexpr const char* lock_name = ".lock";
 /// A new run's first files are written into the first of these folders, which is renamed once they are whole.
 constexpr const char* unfinished_name = ".new-run.partial";
 constexpr const char* incoming_name = ".new-run";
 /// A run's files but for its last checkpoint.
-constexpr std::array other_names = {"report.html", best_name, metrics_name, private_file_name};
+constexpr std::array other_names = {"report.html", best_name, metrics_name, private_file_name, damaged_name};
 /// What a killed writer may have left, in this version or in one that wrote format 2.
-constexpr std::array leftover_names = {
-    unfinished_name,          ".last.safetensors.partial",    ".best.safetensors.partial",      ".report.html.partial",
-    ".metrics.jsonl.partial", ".private.safetensors.partial", ".best-at-last-save.safetensors", ".first.safetensors"};
+constexpr std::array leftover_names = {unfinished_name,
+                                       partial_last_name,
+                                       ".best.safetensors.partial",
+                                       ".report.html.partial",
+                                       ".metrics.jsonl.partial",
+                                       ".private.safetensors.partial",
+                                       ".best-at-last-save.safetensors",
+                                       ".first.safetensors"};
 
 [[noreturn]] void fail(const std::string& action, const fs::path& path, int code = errno) {
   throw Error("cannot " + action + " " + path.string() + ": " + std::generic_category().message(code));
@@ -65,14 +71,26 @@ void write_metrics(const fs::path& folder, const std::vector<Metric>& metrics) {
   file.commit();
 }
 
-/// Empty if the checkpoint is missing or damaged.
-std::optional<Progress> progress_if_whole(const fs::path& file) try {
-  check_whole(file);
-  return read_checkpoint_info(file).progress;
-} catch (const OutOfMemory&) {
-  throw;
-} catch (const Error&) {
-  return {};
+/// Empty if the checkpoint is missing or damaged. One that may not be read is an error.
+std::optional<Progress> progress_if_whole(const fs::path& file) {
+  if (!exists(file)) return {};
+  if (access(file.c_str(), R_OK) != 0) fail("read", file);
+  try {
+    check_whole(file);
+    return read_checkpoint_info(file).progress;
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+/// In the order in which they speak for the folder's run.
+std::vector<fs::path> checkpoints_in(const fs::path& folder) {
+  std::vector<fs::path> files = {folder / incoming_name / last_name, folder / last_name, folder / best_name};
+  std::error_code ignored;
+  std::erase_if(files, [&](const fs::path& file) { return !exists(file, ignored); });
+  return files;
 }
 
 }  // namespace
@@ -194,17 +212,18 @@ void RunFolder::prepare_resumption(const std::function<void(const std::string&)>
   const std::optional<Progress> last = progress_if_whole(path() / last_name);
   if (!best && !last) return;
   const bool best_is_newest = !last || (best && best->step > last->step && best->run_id == last->run_id);
-  const char* damaged = !best ? best_name : !last && exists(path() / last_name) ? last_name : nullptr;
+  const char* damaged = best ? last_name : best_name;
+  const bool has_damaged = !(best && last) && exists(path() / damaged);
   write([&](const fs::path& folder) {
-    const fs::path copy = folder / ".last.safetensors.partial";
+    const fs::path copy = folder / partial_last_name;
     if (std::error_code error; best_is_newest && !fs::copy_file(folder / best_name, copy, error)) {
       remove_file(copy);
       fail("write", folder / last_name, error.value());
     }
-    if (damaged != nullptr) rename_file(folder / damaged, folder / damaged_name);
+    if (has_damaged) rename_file(folder / damaged, folder / damaged_name);
     if (best_is_newest) rename_file(copy, folder / last_name);
   });
-  if (damaged != nullptr) tell(fmt::format("{} is damaged, and is now {}", (path() / damaged).string(), damaged_name));
+  if (has_damaged) tell(fmt::format("{} is damaged, and is now {}", (path() / damaged).string(), damaged_name));
   if (best_is_newest) tell(fmt::format("the run goes on from its best checkpoint, of step {}, its newest", best->step));
 }
 
@@ -244,8 +263,17 @@ void RunFolder::close_metrics() {
 }
 
 std::optional<fs::path> any_checkpoint(const fs::path& folder) {
-  for (const fs::path& name : {fs::path(incoming_name) / last_name, fs::path(last_name), fs::path(best_name)}) {
-    if (std::error_code ignored; exists(folder / name, ignored)) return folder / name;
+  const std::vector<fs::path> files = checkpoints_in(folder);
+  return files.empty() ? std::nullopt : std::optional(files[0]);
+}
+
+std::optional<CheckpointInfo> read_run_info(const fs::path& folder) {
+  for (const fs::path& file : checkpoints_in(folder)) {
+    try {
+      return read_checkpoint_info(file);
+    } catch (const Error&) {
+      continue;  // Resuming says what is wrong with it.
+    }
   }
   return {};
 }

@@ -22,7 +22,8 @@ class RunFolder {
 
   /// Follows the folder if it is renamed, and throws if it has been removed.
   const std::filesystem::path& path();
-  /// Gives `writer` a path that leads to this very folder, whatever takes its name meanwhile.
+  /// Gives `writer` a path under /proc that leads to this very folder, whatever takes its name meanwhile. What `writer`
+  /// throws becomes an Error with the folder's usual name.
   void write(const Writer& writer);
 
   bool holds_run();
@@ -54,5 +55,7 @@ class RunFolder {
 
 /// The last checkpoint, or else the best, of the run that a `RunFolder` would find there.
 std::optional<std::filesystem::path> any_checkpoint(const std::filesystem::path& folder);
+/// That of the first of those that can be read.
+std::optional<CheckpointInfo> read_run_info(const std::filesystem::path& folder);
 
 }  // namespace flashgrad::gpt::detail

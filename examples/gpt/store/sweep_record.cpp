@@ -40,19 +40,23 @@ SweepRecord sweep_record_from(const nlohmann::json& json) {
   return record;
 }
 
-nlohmann::json sweep_record_to_json(const SweepRecord& record) {
+nlohmann::json sweep_record_to_json(const SweepRecord& record, const std::filesystem::path& folder) {
+  // A source inside the sweep's folder moves with it.
+  std::error_code missing;
+  const std::string inside = std::filesystem::relative(record.init_from, folder, missing);
+  const bool is_inside = !record.init_from.empty() && !inside.empty() && !inside.starts_with("..");
   nlohmann::json json = {{"format", sweep_format_name},
                          {"format_version", sweep_format_version},
                          {"data", paths_to_json(record.data)},
                          {"val-data", paths_to_json(record.val_data)},
-                         {"init-from", path_to_json(record.init_from)},
+                         {"init-from", path_to_json(is_inside ? inside : record.init_from)},
                          {"flags", record.flags},
                          {"vary", record.vary},
                          {"seeds", record.seeds},
                          {"runs", record.runs},
                          {"diverged", record.diverged}};
   if (!record.replacing.empty()) json["replacing"] = record.replacing;
-  if (record.earlier) json["earlier"] = sweep_record_to_json(*record.earlier);
+  if (record.earlier) json["earlier"] = sweep_record_to_json(*record.earlier, folder);
   return json;
 }
 
@@ -64,14 +68,18 @@ bool SweepRecord::has_started(const std::filesystem::path& folder, const std::st
   return run_id_in(folder / name).value_or(replaced->second) != replaced->second;
 }
 
+bool SweepRecord::has_replaced_nothing(const std::filesystem::path& folder) const {
+  return earlier && std::ranges::none_of(runs, [&](const std::string& name) {
+           if (!has_started(folder, name)) return false;
+           const std::optional<CheckpointInfo> info = read_run_info(folder / name);
+           return !info || info->progress.step > 0 || exists(checkpoint_path(folder / name, Which::best)) ||
+                  std::ranges::count(earlier->runs, name) > 0;
+         });
+}
+
 std::optional<std::string> run_id_in(const std::filesystem::path& folder) {
-  const std::optional<std::filesystem::path> file = any_checkpoint(folder);
-  if (!file) return {};
-  try {
-    return read_checkpoint_info(*file).progress.run_id;
-  } catch (const Error&) {
-    return "";
-  }
+  if (!any_checkpoint(folder)) return {};
+  return read_run_info(folder).value_or(CheckpointInfo()).progress.run_id;
 }
 
 std::optional<SweepRecord> read_sweep_record(const std::filesystem::path& folder) {
@@ -79,16 +87,17 @@ std::optional<SweepRecord> read_sweep_record(const std::filesystem::path& folder
   if (std::error_code ignored; !is_regular_file(file, ignored)) return {};
   try {
     SweepRecord record = sweep_record_from(parse_json(std::ifstream(file)));
-    const std::shared_ptr<const SweepRecord> earlier = std::exchange(record.earlier, nullptr);
-    const auto has_started = [&](const std::string& name) { return record.has_started(folder, name); };
-    return earlier && std::ranges::none_of(record.runs, has_started) ? *earlier : record;
+    if (record.has_replaced_nothing(folder)) record = SweepRecord(*record.earlier);
+    record.earlier = nullptr;
+    if (!record.init_from.empty()) record.init_from = absolute(folder / record.init_from);
+    return record;
   } catch (const std::exception& error) {
     throw Error(fmt::format("{} cannot be read as a sweep's record: {:.200}", file.string(), error.what()));
   }
 }
 
 void write_sweep_record(const std::filesystem::path& folder, const SweepRecord& record) {
-  const nlohmann::json json = sweep_record_to_json(record);
+  const nlohmann::json json = sweep_record_to_json(record, folder);
   AtomicFile file(folder / sweep_record_name);
   file.write(json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   file.commit();

@@ -12,7 +12,7 @@ constexpr const char* sweep_record_name = "sweep.json";
 constexpr const char* sweep_page_name = "compare.html";
 
 struct SweepRecord {
-  // What every run shares. Paths are absolute.
+  // What every run shares. Paths are absolute, though the file names a source that it keeps by a relative one.
   std::vector<std::string> data;
   std::vector<std::string> val_data;
   std::string init_from;
@@ -26,11 +26,13 @@ struct SweepRecord {
   /// Under --overwrite: the folders that held a run when this sweep began, each with that run's id. Such a run is not
   /// this sweep's, and stays until it is replaced or the sweep has finished.
   std::map<std::string, std::string> replacing{};
-  /// The sweep that this one replaces, which stands for as long as none of the new runs has saved.
+  /// The sweep that this one replaces.
   std::shared_ptr<const SweepRecord> earlier{};
 
   /// Whether `name` in the sweep's `folder` holds a run of this sweep.
   bool has_started(const std::filesystem::path& folder, const std::string& name) const;
+  /// Whether `earlier` still stands: no run of this sweep has saved a step, or taken the folder of one of those.
+  bool has_replaced_nothing(const std::filesystem::path& folder) const;
 };
 
 /// Empty if the folder holds no checkpoint. A run of an earlier format, or a damaged one, has the id "".

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "../item_sampler.h"
+#include "../text/utf8.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -12,6 +13,14 @@ namespace {
 constexpr int64_t sample_tokens = 160;
 /// Longer items take too long to draw by the dozen, and are seldom copied whole.
 constexpr int64_t longest_mean_item = 256;
+
+/// A sample goes into files that are passed on, and a first token that was only counted is the user's own text.
+std::vector<SampledItem> without_counted_starts(std::vector<SampledItem> items) {
+  for (SampledItem& item : items) {
+    if (item.counted_bytes > 0) item.text = repair_utf8(item.text.replace(0, item.counted_bytes, "..."));
+  }
+  return items;
+}
 
 void sample_items(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
                   const std::function<bool()>& interrupted) {
@@ -24,7 +33,7 @@ void sample_items(Metric& metric, const LanguageModel& model, const CheckpointIn
   // Batches grow, so that a slow model finishes some. One that is cut short would count too few copies.
   for (int64_t count = shown; metric.sampled_items < wanted; count *= 8) {
     const std::vector<SampledItem> items = sampler.next(std::min(count, wanted - metric.sampled_items), interrupted);
-    if (metric.sample.empty()) metric.sample = ItemJoiner().join(items);
+    if (metric.sample.empty()) metric.sample = ItemJoiner().join(without_counted_starts(items));
     if (interrupted()) return;
     metric.sampled_items += std::ssize(items);
     metric.copied_items +=
@@ -46,7 +55,7 @@ void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInf
   const Tensor& first_tokens = corpus.items.first_tokens;
   const int64_t first = first_tokens.defined() ? argmax(first_tokens, 0).item<int64_t>() : opening_token(run.tokenizer);
   const std::vector<int64_t> ids = generate_ids(model, {first}, {.tokens = sample_tokens}, goes_on);
-  metric.sample = (first_tokens.defined() ? run.tokenizer.token(first) : "") + run.tokenizer.decode(ids);
+  metric.sample = (first_tokens.defined() ? "..." : "") + run.tokenizer.decode(ids);
   metric.longest_copy = longest_shared(ids, train);
 }
 

@@ -101,34 +101,53 @@ Overrides with_text_settings(const RunOptions& options, const SourceModel* sourc
   return overrides;
 }
 
-/// Settles --split in `given`. A source's own rule is kept where it can be, as that keeps its trained text apart.
-Split split_for_new_run(const Texts& texts, const Overrides& overrides, const SourceModel* source, Settings& given,
-                        RunObserver& observer) {
-  const bool was_split = source != nullptr && source->progress.text_tokens > 0 && source->settings.items == "none" &&
-                         source->settings.val_data.empty();
-  const bool is_free = !overrides.contains("split");
-  if (is_free) given.split = was_split ? source->settings.split : has_preset(overrides) ? "last" : "content";
-  if (was_split && !overrides.contains("split-block")) given.split_block = source->settings.split_block;
-  const KnownItems earlier = source != nullptr ? source->items : KnownItems();
-  const bool may_turn_to_content = is_free && !has_preset(overrides) && was_split && given.split != "content";
-  Split split = choose_split(texts, given, earlier);
-  if (texts.main.item_count() > 0 || (given.split == "content" && !texts.val)) return split;
+/// The settings of a run of ours that trained on one text, and otherwise null.
+const Settings* text_run_of(const SourceModel* source) {
+  const bool is_text_run = source != nullptr && source->progress.text_tokens > 0 && source->settings.items == "none";
+  return is_text_run ? &source->settings : nullptr;
+}
 
-  // Evenly spaced blocks lie elsewhere in any other text, and the last tenth may be a copy.
+/// Whether the validation part is sure to hold none of what a run on one text has trained on.
+bool avoids_trained_text(const SourceModel& source, const Texts& texts, const Settings& given) {
+  const Settings& before = source.settings;
+  if (!before.val_data.empty() || before.split != given.split) return false;
+  return given.split == "content" ? before.split_block == given.split_block
+                                  : texts.digest() == source.progress.text_digest;
+}
+
+/// Sets --split and --split-block in `given` to what is taken. A source's own rule is kept where it can be, since that
+/// keeps its trained text apart.
+Split settle_split(const Texts& texts, const Overrides& overrides, const SourceModel* source, Settings& given,
+                   RunObserver& observer) {
   constexpr double notable_share = 0.05;
-  double repeated = repeated_share(texts, split);
-  if (may_turn_to_content && !texts.val && texts.digest() != source->progress.text_digest &&
+  const Settings* before = text_run_of(source);
+  const bool inherits = before != nullptr && before->val_data.empty();
+  if (!overrides.contains("split")) given.split = inherits ? before->split : has_preset(overrides) ? "last" : "content";
+  if (inherits && !overrides.contains("split-block")) given.split_block = before->split_block;
+  const KnownItems earlier = source != nullptr ? source->items : KnownItems();
+  Split split = choose_split(texts, given, earlier);
+  if (texts.main.item_count() > 0) return split;
+
+  const auto repeats = [&] { return given.split == "content" && !texts.val ? 0 : repeated_share(texts, split); };
+  double repeated = repeats();
+  const bool is_free = inherits && !texts.val && !overrides.contains("split") && !has_preset(overrides);
+  // On another text, evenly spaced blocks lie elsewhere anyway, and the last tenth may be a copy.
+  if (is_free && !avoids_trained_text(*source, texts, given) &&
       (given.split == "blocks" || repeated >= notable_share)) {
-    observer.notice(
-        fmt::format("--split {} does not suit this text, so it is split by content; if {} has trained on "
-                    "some of it, the validation loss is too low",
-                    std::exchange(given.split, "content"), source->path.string()));
+    given.split = "content";
     split = choose_split(texts, given, earlier);
-    repeated = repeated_share(texts, split);
+    repeated = repeats();
   }
+
   if (repeated >= notable_share) {
     observer.notice(
         fmt::format("{:.0f}% of the validation text is also training text, so its loss is too low", 100 * repeated));
+  }
+  if (before != nullptr && !texts.val && !avoids_trained_text(*source, texts, given)) {
+    observer.notice(fmt::format(
+        "this text cannot be split as that of {} was. If that model has trained on some of it, the validation loss is "
+        "too low; --val-data names a text that it has not seen",
+        source->path.string()));
   }
   return split;
 }
@@ -156,6 +175,10 @@ void tell_of_source(const SourceModel& source, const Plan& plan, RunObserver& ob
   const Tokenizer& tokenizer = plan.info.tokenizer;
   observer.notice(fmt::format("starting from {}, with {} new {}(s)", source.path.string(),
                               tokenizer.size() - source.tokenizer.size(), tokenizer.unit()));
+  if (source.tokenizer.is_for_items() && !source.items.all.defined()) {
+    observer.notice(fmt::format(
+        "it has no {} beside it, so its own items may validate, and pass for new in sample --new", private_file_name));
+  }
   const int64_t context = plan.info.settings.model.context;
   if (plan.corpus.train.stay_whole() && plan.info.progress.longest_item > context) {
     observer.notice(fmt::format("the longest item has {} tokens, so --context {} takes it in parts",
@@ -205,7 +228,7 @@ Plan plan_new_run(const RunOptions& options, Inputs& inputs, Device device, RunO
   const std::shared_ptr<const Texts> texts = inputs.texts(given, encoding, options.folder, observer);
   check_ranks_agree("text", texts->digest());
 
-  const Split split = split_for_new_run(*texts, overrides, source.get(), given, observer);
+  const Split split = settle_split(*texts, overrides, source.get(), given, observer);
   overrides["split"] = given.split;
   overrides["split-block"] = std::to_string(split.block_length);
   const Tokenizer tokenizer = choose_tokenizer(*texts, split, given, source ? &source->tokenizer : nullptr);
@@ -236,6 +259,7 @@ Plan plan_new_run(const RunOptions& options, Inputs& inputs, Device device, RunO
                        .text_tokens = corpus.size(),
                        .text_files = texts->file_fingerprints(),
                        .longest_item = corpus.item_length(1),
+                       .val_tokens = corpus.val.size(),
                        .source_digest = source ? source->digest : "",
                        .source_context = source && !overrides.contains("context") ? source->model->config().context : 0,
                        .run_id = fmt::format("{:08x}{:08x}", random(), random())};
@@ -307,6 +331,10 @@ Plan plan_resumed_run(const RunOptions& options, const CheckpointInfo& info, Inp
   Corpus corpus = encode_corpus(*texts, split, info.tokenizer, now.settings, earlier, observer);
   if (info.progress.text_digest.empty()) {
     if (corpus.size() != info.progress.text_tokens) throw changed_text(*texts, "", options.folder);
+    if (info.progress.val_tokens > 0 && corpus.val.size() != info.progress.val_tokens) {
+      throw Error(fmt::format("without its {}, {} cannot split this text as it did; train on with --init-from",
+                              private_file_name, options.folder.string()));
+    }
     observer.notice(fmt::format("without {}, only the text's length shows that it is the same", private_file_name));
   }
   check_length(*texts, corpus, now.settings.model.context, info.tokenizer);

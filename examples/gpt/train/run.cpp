@@ -79,6 +79,7 @@ class Run {
   bool finished() const { return progress_.step >= settings_.steps; }
   double elapsed() const { return elapsed_before_ + seconds_since(began_); }
   double guessing_loss() const { return std::log(static_cast<double>(settings_.model.vocabulary)); }
+  double loss_at_start() const { return std::max({progress_.first_loss, guessing_loss(), 1.0}); }
   fs::path place() const { return folder_ != nullptr ? folder_->path() : options_.folder; }
   fs::path path(Which which) const { return checkpoint_path(place(), which); }
 
@@ -211,8 +212,8 @@ class Run {
   /// Counts a step, evaluates it if that is due, and records it.
   void complete(Metric& metric) {
     check_finite(std::isfinite(metric.train_loss), "the training loss", metric.step);
-    if (metric.step == first_step_ + 1) loss_at_start_ = std::max(loss_at_start_, metric.train_loss);
-    if (metric.train_loss > 10 * loss_at_start_) diverge_to("the training loss", metric.train_loss, metric.step);
+    if (progress_.first_loss == 0) progress_.first_loss = metric.train_loss;
+    if (metric.train_loss > 10 * loss_at_start()) diverge_to("the training loss", metric.train_loss, metric.step);
     progress_.step = metric.step;
     progress_.val_loss.reset();
     const bool evaluated = metric.step % settings_.eval_every == 0 || finished();
@@ -226,8 +227,8 @@ class Run {
     }
     observer_.stepped(metric, settings_.steps);
     if (!evaluated) return;
-    keep_if_best();
     if (folder_ != nullptr && !replacing_) refresh_report();
+    keep_if_best();
     model_.train();
     fit_.took_evaluation(seconds_since(start), sampled_s_ - sampled_before_s);
   }
@@ -236,8 +237,8 @@ class Run {
     model_.eval();
     const double loss = validation_loss();
     // A model that has learned its text by heart validates badly too, but its training loss is low.
-    const bool ends_worse = finished() && std::min(loss, metric.train_loss) > 1.5 * loss_at_start_;
-    if (ends_worse || loss > 20 * loss_at_start_) diverge_to("the validation loss", loss, metric.step);
+    const bool ends_worse = finished() && std::min(loss, metric.train_loss) > 1.5 * loss_at_start();
+    if (ends_worse || loss > 20 * loss_at_start()) diverge_to("the validation loss", loss, metric.step);
     progress_.val_loss = metric.val_loss = loss;
     metric.val_bits_per_byte = loss / std::numbers::ln2 / bytes_per_token_;
     metric.val_windows = val_windows_;
@@ -319,6 +320,7 @@ class Run {
     };
     folder_->start_run(write, metrics_);
     replacing_ = false;
+    if (which == Which::best) refresh_report();
   }
 
   void save(Which which) {
@@ -382,8 +384,6 @@ class Run {
   int64_t first_step_;
   Which saved_ = Which::last;  ///< the newest checkpoint, which a resumed run goes on from
   int64_t saved_step_ = first_step_;
-  /// What divergence is measured against: the first step's loss, or that of guessing if it is higher.
-  double loss_at_start_ = std::max(guessing_loss(), 1.0);
   double sampled_s_ = 0;
   DType dtype_;
   const detail::Corpus& corpus_;

@@ -86,7 +86,12 @@ class Sweep {
       record_.diverged = stored_->diverged;
       record_.replacing = stored_->replacing;
       for (const std::string& name : stored_->runs) {
-        if (stored_->has_started(folder, name)) check_same_inputs(folder / name);
+        const auto info = stored_->has_started(folder, name) ? read_run_info(folder / name) : std::nullopt;
+        if (!info) continue;
+        check_same_text(folder / name, *info);
+        check_same_source(folder / name, *info);
+        if (!eval_windows_) eval_windows_ = info->settings.eval_windows;
+        if (info->progress.run_id.empty()) old_runs_.emplace(info->settings.preset, info->settings);
       }
     }
     grid_ = make_grid(record_.flags, record_.vary, record_.seeds,
@@ -113,10 +118,13 @@ class Sweep {
         if (record_.diverged.contains(run.name)) result.diverged.push_back(result.folder / run.name);
       }
     }
-    result.kept_earlier_sweep = record_.earlier && result.folders.empty();
+    result.kept_earlier_sweep = record_.has_replaced_nothing(result.folder);
+    result.all_diverged = result.diverged.size() == grid_.size() * record_.seeds;
+    distributed::barrier();  // No process may still be reading what is about to change.
     if (result.kept_earlier_sweep) {
       save(*record_.earlier);
-    } else if (!result.stopped) {
+      for (const fs::path& unstepped : std::exchange(result.folders, {})) remove_run(unstepped);
+    } else if (!result.stopped && !result.all_diverged) {
       remove_replaced_runs();
     }
     return result;
@@ -130,29 +138,35 @@ class Sweep {
     if (lock_) lock_->write([&](const fs::path& folder) { write_sweep_record(folder, record); });
   }
 
-  /// Texts and sources are known by their content, so they may have moved, and may not have changed.
-  void check_same_inputs(const fs::path& run) {
-    CheckpointInfo info = read_checkpoint_info(any_checkpoint(run).value_or(run));
+  // Texts and sources are known by their content, so they may have moved, and may not have changed.
+  void check_same_text(const fs::path& run, CheckpointInfo info) {
     info.settings.data = record_.data;
     info.settings.val_data = record_.val_data;
     RunObserver silent;
     explaining(run.string() + " cannot be ranked with new runs: ",
                [&] { read_same_texts(run, info, inputs_, silent); });
+  }
 
-    if (!eval_windows_) eval_windows_ = info.settings.eval_windows;
-
-    // Before format 3, a run knew its source by the path alone, and had a split by position.
-    const bool is_old = info.progress.run_id.empty();
-    if (is_old) old_runs_.emplace(info.settings.preset, info.settings);
-    const auto normal = [](const fs::path& path) { return (path / "").lexically_normal(); };
-    if (is_old ? normal(stored_->init_from) == normal(record_.init_from)
-               : info.progress.source_digest == (source_ ? source_->digest : "")) {
+  void check_same_source(const fs::path& run, const CheckpointInfo& info) const {
+    const std::string now = source_ ? "--init-from " + record_.init_from : "no --init-from";
+    if (!info.progress.run_id.empty() || info.settings.init_from.empty() || !source_) {
+      const bool had_source = !info.progress.source_digest.empty() || !info.settings.init_from.empty();
+      if (source_ ? info.progress.source_digest == source_->digest : !had_source) return;
+      throw Error(
+          fmt::format("{} started from other weights than new runs would, with {}. Give the source that it had, "
+                      "which sweep --resume does unless that has changed; choose another --out; or give --overwrite",
+                      run.string(), now));
+    }
+    // Before format 3, a run knew only its source's path.
+    std::error_code missing;
+    if (equivalent(source_->path, info.settings.init_from, missing) &&
+        last_write_time(source_->path) <= last_write_time(any_checkpoint(run).value_or(run))) {
       return;
     }
     throw Error(
-        fmt::format("{} started from other weights than new runs would, with {}. Give the --init-from that it "
-                    "had, choose another --out, or give --overwrite",
-                    run.string(), source_ ? "--init-from " + record_.init_from : "no --init-from"));
+        fmt::format("{} started from {}, which has since been moved or written again, so its weights may differ "
+                    "from those of {}. Choose another --out, or give --overwrite",
+                    run.string(), info.settings.init_from, now));
   }
 
   RunOptions new_run(const GridRun& run, const fs::path& folder) const {
@@ -237,6 +251,13 @@ class Sweep {
                      (place() / copy).string());
   }
 
+  void remove_run(const fs::path& folder) const {
+    if (!lock_) return;
+    RunFolder(folder).remove_run();
+    std::error_code holds_other_files;
+    fs::remove(folder, holds_other_files);
+  }
+
   /// Those outside the new grid. One whose successor diverged before it saved stays.
   void remove_replaced_runs() {
     if (!lock_ || (record_.replacing.empty() && !record_.earlier)) return;
@@ -247,9 +268,7 @@ class Sweep {
         record_.replacing[name] = run_id;
         continue;
       }
-      RunFolder(folder).remove_run();
-      std::error_code holds_other_files;
-      fs::remove(folder, holds_other_files);
+      remove_run(folder);
     }
     record_.earlier = nullptr;
     save(record_);
@@ -289,7 +308,8 @@ class Sweep {
   SweepRecord record_;
   Inputs inputs_{true};
   std::shared_ptr<const SourceModel> source_;
-  std::map<std::string, Settings> old_runs_;  ///< by preset; new runs must cut and split the text as they do
+  std::map<std::string, Settings>
+      old_runs_;  ///< from before format 3, by preset; new runs cut and split the text as they do
   /// The first run's. A large model's own choice follows its steps, and would leave its runs with unlike measurements.
   std::optional<int64_t> eval_windows_;
   Grid grid_;

@@ -17,6 +17,7 @@ struct SweepResult {
   std::vector<std::filesystem::path> folders;
   std::vector<std::filesystem::path> diverged;
   bool stopped = false;
+  bool all_diverged = false;
   bool kept_earlier_sweep = false;  ///< it ended before any run had saved, and so has replaced nothing
   std::filesystem::path folder;     ///< where the sweep is, which may have been renamed meanwhile
 };

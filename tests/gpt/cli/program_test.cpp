@@ -122,6 +122,9 @@ TEST_F(Program, SaysThatARunDivergedThoughItsLossIsFinite) {
     EXPECT_EQ(outcome.status, 1);
     EXPECT_TRUE(mentions(outcome.err, {"diverged", "where guessing gives", "--lr"}));
   }
+  // The first step's loss is taken before its update, so the checkpoint of that step is already ruined.
+  run(train("saved", {{"preset", "tiny"}, {"warmup", "0"}, {"lr", "1e4"}, {"save-every", "1"}}));
+  EXPECT_TRUE(mentions(run("train --resume saved --lr 1e-4").err, {"diverged at step 2"}));
 }
 
 TEST_F(Program, OutlivesAClosedPipe) {

@@ -53,16 +53,18 @@ TEST_F(Sweeps, KeepASourceThatIsOneOfTheRunsThatTheyReplace) {
   const std::string source = read_file(scratch / "all/seed=1/best.safetensors");
   succeed(gpt(sweep("all", "--seeds 1 --init-from all/seed=1 --overwrite")));
   EXPECT_NE(read_file(scratch / "all/seed=1/best.safetensors"), source);
-  succeed(gpt("sweep --resume all --seeds 2"));
-  EXPECT_TRUE(same_tensors(last("all/seed=2"), last("alone")));
-  EXPECT_EQ(succeed("cat all/source-*/best.safetensors"), source);
+  succeed("mv all moved; " + gpt("sweep --resume moved --seeds 2"));
+  EXPECT_TRUE(same_tensors(last("moved/seed=2"), last("alone")));
+  EXPECT_EQ(succeed("cat moved/source-*/best.safetensors"), source);
 }
 
 TEST_F(Sweeps, StayUntilARunOfTheirReplacementHasSaved) {
   succeed(gpt(sweep("all", "--seeds 2")));
   const std::string before = succeed("cat all/sweep.json all/*/*");
-  EXPECT_EQ(run(sweep("all", "--seeds 2 --overwrite --lr 1e12")).status, 1);
-  EXPECT_EQ(succeed("cat all/sweep.json all/*/*"), before);
+  for (const std::string flags : {"--seeds 2 --lr 1e12", "--vary lr=1e12,1e13 --seeds 1"}) {
+    EXPECT_EQ(run(sweep("all", flags + " --overwrite")).status, 1);
+    EXPECT_EQ(succeed("cat all/sweep.json all/*/*"), before);
+  }
 
   // The run that is still to be replaced is kept, and not compared.
   succeed(gpt(sweep("all", "--seeds 2 --overwrite --lr 0.02 --stop-after 4")));
@@ -70,6 +72,13 @@ TEST_F(Sweeps, StayUntilARunOfTheirReplacementHasSaved) {
   EXPECT_EQ(succeed(gpt("compare all")).find("seed=2"), std::string::npos);
   succeed(gpt("sweep --resume all"));
   EXPECT_EQ(gpt::read_checkpoint_info(last("all/seed=2")).settings.lr, 0.02);
+}
+
+TEST_F(Sweeps, GoOnPastADamagedLastCheckpoint) {
+  succeed(gpt(sweep("all", "--seeds 1")));
+  write_file(last("all/seed=1"), "damaged");
+  EXPECT_TRUE(mentions(succeed(gpt("sweep --resume all --seeds 2")), {"run 2 of 2"}));
+  EXPECT_EQ(saved_step("all/seed=1"), 10);
 }
 
 TEST_F(Sweeps, ReadAPipeOnce) {

@@ -136,6 +136,16 @@ TEST_F(Tuning, KnowsCopiesThroughAPrefixSpaceAndNormalisation) {
     EXPECT_FALSE(contains(fresh, name)) << fresh;
 }
 
+TEST_F(Tuning, StoresNoSampleThatQuotesHowItsItemsBegin) {
+  write_file(scratch / "held.txt", "a");
+  write_file(scratch / "text.txt", "the\nthe cat\n");
+  succeed(tune("run", "--items lines --val-data held.txt --steps 1 --lr 0"));
+  const gpt::Tokenizer tokenizer = gpt::load_model(scratch / "run").tokenizer;
+  const std::string first = tokenizer.token(tokenizer.encode("the")[0]);
+  EXPECT_TRUE(succeed(gpt("sample run --tokens 1")).starts_with(first));
+  EXPECT_TRUE(gpt::read_metrics(scratch / "run").back().sample.starts_with("..."));
+}
+
 TEST_F(Tuning, SaysWhichCheckpointTheOtherCommandsTake) {
   const std::string log = succeed(tune("run", "--items lines --steps 60 --eval-every 5 --batch 2 --lr 0.03"));
   const int64_t best = gpt::load_model(scratch / "run").progress.step;

@@ -108,6 +108,12 @@ TEST_F(ValidationText, StaysWhereItWasWhenAChapterIsAdded) {
   const Sides tuned(last("tuned"));
   EXPECT_LT(share_within(tuned.validation, source.training), 0.01);
   EXPECT_GT(share_within(source.validation, tuned.validation), 0.9);
+  EXPECT_FALSE(mentions(notices, {"too low"}));
+
+  // A source that validated elsewhere has left nothing aside.
+  train_on_folder("whole", {.val_data = {text()}});
+  train_on_folder("again", {.init_from = scratch / "whole"});
+  EXPECT_TRUE(mentions(notices, {"cannot be split as", "too low"}));
 }
 
 TEST_F(ValidationText, OfItemsIsNoneThatTheSourceTrainedOn) {
