@@ -67,10 +67,15 @@ class Format2Run : public Format2, public testing::WithParamInterface<std::strin
     if (GetParam() == "registered") program = FLASHGRAD_OWN_GPT;
   }
   static bool has_items() { return GetParam().ends_with("items"); }
-  static std::string data() { return has_items() ? " --data names.txt" : " --data text.txt"; }
+  static std::string data() {
+    if (GetParam() == "separator-items") return " --data fortunes.txt";
+    if (GetParam() == "held-out") return " --data notes";
+    return has_items() ? " --data names.txt" : " --data text.txt";
+  }
 };
 INSTANTIATE_TEST_SUITE_P(, Format2Run,
-                         testing::Values("llama", "lora", "lora-items", "items", "bpe", "float16", "registered"));
+                         testing::Values("llama", "lora", "lora-items", "items", "bpe", "float16", "registered",
+                                         "separator-items", "held-out"));
 
 TEST_P(Format2Run, OpensForEveryCommand) {
   EXPECT_FALSE(succeed(gpt("sample " + GetParam() + " --tokens 8 --seed 1" + (has_items() ? " --new" : ""))).empty());
@@ -81,8 +86,9 @@ TEST_P(Format2Run, OpensForEveryCommand) {
 }
 
 TEST_P(Format2Run, ResumesWithTheReleasedLossesAndLeavesNothingPrivateInItsCheckpoints) {
+  const std::string val_data = GetParam() == "held-out" ? " --val-data notes/held.txt" : "";
   // In two legs, so that the second starts from what the first has migrated.
-  succeed(gpt("train --resume " + GetParam() + data() + " --stop-after 8"));
+  succeed(gpt("train --resume " + GetParam() + data() + val_data + " --stop-after 8"));
   for (const char* name : {"best.safetensors", "last.safetensors"}) {
     const std::string bytes = read_file(scratch / GetParam() / name);
     for (const char* secret : {"/tmp/format2", "items.hashes", "text_digest"})
