@@ -70,7 +70,7 @@ Corpus encode_items(const Texts& texts, const Split& split, const Tokenizer& tok
     throw Error(texts.main.name() +
                 " has only one different item, and a run needs another to validate on. Is --items right?");
   }
-  const Corpus corpus{
+  Corpus corpus{
       train,
       texts.val ? Passages(encode_parts(tokenizer, *texts.val), marks) : Passages(encoded, split.side(true), marks),
       known_items(texts.main, split, *encoded, tokenizer, earlier)};

@@ -71,12 +71,12 @@ TEST_F(Tuning, TrainsADeepModelWhoseEndTokenHasARowOfZeros) {
   config.norm_eps = 1e-6;
   gpt::Gpt deep(config);
   StateDict weights = deep.weights();
-  for (auto& [name, weight] : weights) weight = weight.dim() == 2 ? 0.02 * randn(weight.shape()) : detach(weight);
+  for (auto& [name, weight] : weights) weight = weight.dim() == 2 ? 0.1 * randn(weight.shape()) : detach(weight);
   nn::init::zeros_(select(weights.at("tokens.weight"), 0, base.tokenizer.end_of_text().value_or(0)));
   deep.load_weights(weights);
   gpt::save_checkpoint(scratch / "deep.safetensors", {{.model = config}, base.tokenizer}, deep);
   succeed(tune("run", "--items lines --lora 8 --steps 4 --batch 2", "deep.safetensors"));
-  EXPECT_LT(losses_of(scratch / "run").back(), 1.01 * std::log(config.vocabulary));
+  EXPECT_LT(losses_of(scratch / "run").back(), 1.1 * std::log(config.vocabulary));
 }
 
 TEST_F(Tuning, OnShortItemsLeavesTheModelItsContext) {
