@@ -57,7 +57,7 @@ TEST(BpeTraining, RefusesByNameMoreDifferentWordsThanFit) {
 
 TEST(BpeTraining, NeverSeesTheValidationPart) {
   Workshop shop(prose(1800) + std::string(200, 'z'));
-  shop.train("run", {{"tokenizer", "bpe:270"}});
+  shop.train("run", {{"tokenizer", "bpe:270"}, {"split", "last"}});
   const gpt::Tokenizer tokenizer = gpt::read_checkpoint_info(shop.last("run")).tokenizer;
   EXPECT_EQ(tokenizer.size(), 270);
   EXPECT_EQ(tokenizer.encode("zz").size(), 2);

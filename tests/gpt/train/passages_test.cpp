@@ -20,17 +20,18 @@ FG_DEVICE_SUITE(ItemSteps);
 constexpr int64_t item_end = 0;
 
 /// Item i is `lengths[i]` times the token i + 1.
-Passages repeated_tokens(const Ids& lengths) {
+Passages repeated_tokens(const Ids& lengths, const gpt::detail::ItemMarks& marks = {item_end, item_end}) {
   Ids tokens;
   Ids bounds = {0};
   for (const int64_t length : lengths) {
     tokens.insert(tokens.end(), length, std::ssize(bounds));
     bounds.push_back(std::ssize(tokens));
   }
-  return {{to(tensor(tokens), uint8), bounds}, gpt::detail::ItemMarks{item_end, item_end}};
+  return {{to(tensor(tokens), uint8), bounds}, marks};
 }
 
 const Ids item_lengths = {1, 2, 19, 3, 5, 7, 2, 1};  // 48 targets
+const gpt::detail::ItemMarks as_given = {.end = item_end, .whole = true};
 
 TEST_P(ItemSteps, EachPassHasEveryItemOnceInAnOrderOfItsOwn) {
   const auto batches = make_batches(repeated_tokens(item_lengths), settings_for({{"batch", "6"}}), 1, GetParam());
@@ -56,16 +57,37 @@ TEST_P(ItemSteps, EachPassHasEveryItemOnceInAnOrderOfItsOwn) {
   EXPECT_TRUE(same(batches->next(), narrow(cat(all, 1), 1, 8, 6)));
 }
 
-TEST_P(ItemSteps, ACapturedStepTakesNewItemsEachTime) {
-  const gpt::Settings settings = settings_for({{"dtype", "float64"}, {"batch", "3"}});
-  Tensors losses;
-  for (const Device device : {cpu, GetParam()}) {
-    gpt::Gpt model = noisy_model(settings.model, device, float64);
-    gpt::Trainer trainer(model, settings, repeated_tokens(item_lengths));
-    for (int step = 0; step < 4; ++step)
-      losses.push_back(to(losses.size() < 4 ? trainer.uncaptured_step() : trainer.step(), cpu));
+TEST_P(ItemSteps, WholeItemsArePaddedAndResumeAtAnyStep) {
+  const auto make = [&] {
+    return make_batches(repeated_tokens({1, 2, 8, 3, 5, 7}, as_given), settings_for({{"batch", "1"}}), 1, GetParam());
+  };
+  const auto batches = make();
+  for (int step = 0; step < 10; ++step) {
+    const auto resumed = make();
+    resumed->seek(batches->position());
+    const Tensor batch = batches->next();
+    EXPECT_TRUE(same(resumed->next(), batch));
+    // The row's last real target ends an item.
+    Ids targets = select(batch, 0, 1).to_vector<int64_t>();
+    std::erase(targets, -100);
+    EXPECT_EQ(targets.back(), item_end);
   }
-  EXPECT_TRUE(close(slice(stack(losses), 0, 4), slice(stack(losses), 0, 0, 4), 1e-7));
+}
+
+TEST_P(ItemSteps, ACapturedStepTakesNewItemsEachTime) {
+  for (const bool padded : {false, true}) {
+    const gpt::Settings settings =
+        settings_for({{"dtype", "float64"}, {"batch", "3"}, {"accumulate", padded ? "2" : "1"}});
+    Tensors losses;
+    for (const Device device : {cpu, GetParam()}) {
+      gpt::Gpt model = noisy_model(settings.model, device, float64);
+      gpt::Trainer trainer(model, settings,
+                           padded ? repeated_tokens(item_lengths, as_given) : repeated_tokens(item_lengths));
+      for (int step = 0; step < 4; ++step)
+        losses.push_back(to(losses.size() < 4 ? trainer.uncaptured_step() : trainer.step(), cpu));
+    }
+    EXPECT_TRUE(close(slice(stack(losses), 0, 4), slice(stack(losses), 0, 0, 4), 1e-7)) << padded;
+  }
 }
 
 TEST_P(ItemSteps, ValidationTakesWholeItemsAndCutsOnlyTheLongOne) {
