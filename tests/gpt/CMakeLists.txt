@@ -21,4 +21,6 @@ set_target_properties(faulty-gpt PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 target_compile_definitions(test-gpt-cli PRIVATE FLASHGRAD_OWN_GPT="$<TARGET_FILE:own-gpt>"
   FLASHGRAD_FAULTY_GPT="$<TARGET_FILE:faulty-gpt>")
 add_dependencies(test-gpt-cli own-gpt faulty-gpt)
+# It takes longest, so it starts first.
+set_tests_properties(gpt-cli PROPERTIES COST 1000)
 flashgrad_test_on_card(gpt-train 7.5 "*Float16Run*cuda")

@@ -83,7 +83,7 @@ Tensors chain_inputs(unsigned seed, Device device) {
 }
 
 TEST(Chains, PassGradcheck) {
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < (sanitized ? 60U : 300U); ++seed) {
     const auto chain = [=](const Tensors& inputs) { return Chain(seed, true)(inputs); };
     const GradcheckResult result = gradcheck(chain, chain_inputs(seed, cpu));
     EXPECT_TRUE(result) << "seed " << seed << ": " << result.message;

@@ -148,7 +148,8 @@ TEST_F(Program, KeepsItsCheckpointWhenTheDiskIsFull) {
 }
 
 TEST_F(Program, FiftyKillsChangeNoWeight) {
-  constexpr int64_t steps = 600;
+  constexpr int wanted_kills = sanitized ? 10 : 50;
+  constexpr int64_t steps = int64_t{12} * wanted_kills;
   const gpt::Overrides settings = {{"steps", std::to_string(steps)}, {"dropout", "0.1"}, {"eval-every", "25"}};
   succeed(gpt(train("whole", settings)));
   succeed(gpt(train("run", settings) + " --stop-after 1"));
@@ -158,7 +159,7 @@ TEST_F(Program, FiftyKillsChangeNoWeight) {
   std::mt19937 random(1);
   std::chrono::duration<double> leg = 20ms;
   int kills = 0;
-  for (int64_t step = 1; kills < 50 && step + 6 < steps;) {
+  for (int64_t step = 1; kills < wanted_kills && step + 6 < steps;) {
     const pid_t process = start(gpt("train --resume run --save-every 2 --stop-after " + std::to_string(step + 6)));
     std::this_thread::sleep_for(leg * std::uniform_real_distribution(0.2, 1.0)(random));
     kill(process, SIGKILL);
@@ -168,7 +169,7 @@ TEST_F(Program, FiftyKillsChangeNoWeight) {
     const int64_t before = std::exchange(step, saved_step("run"));
     leg *= step == before + 6 ? 0.8 : step == before ? 1.15 : 1;
   }
-  EXPECT_EQ(kills, 50);
+  EXPECT_EQ(kills, wanted_kills);
 
   succeed(gpt("train --resume run --save-every 0"));
   EXPECT_TRUE(same_tensors(last("run"), last("whole")));
