@@ -5,6 +5,16 @@ set_source_files_properties(support/testing.cpp PROPERTIES
   COMPILE_DEFINITIONS FLASHGRAD_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 flashgrad_optimize(flashgrad_testing 1)
 
+# Most of a test's compile time goes into these headers, so they are compiled once. A unity build reads them few times.
+if(NOT CMAKE_UNITY_BUILD)
+  file(CONFIGURE OUTPUT test_headers.cpp CONTENT "int main() {}\n")
+  add_executable(test-headers ${CMAKE_CURRENT_BINARY_DIR}/test_headers.cpp)
+  target_link_libraries(test-headers PRIVATE flashgrad_testing)
+  target_precompile_headers(test-headers PRIVATE support/testing.h <random>)
+  set_target_properties(test-headers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  flashgrad_optimize(test-headers 0)
+endif()
+
 # The emulated library has the real one's name, so the same programs load it when it comes first on the search path.
 set(FLASHGRAD_EMULATED_DIR ${PROJECT_BINARY_DIR}/emulated)
 set(FLASHGRAD_EMULATED_ENVIRONMENT FLASHGRAD_EMULATED=1 LD_LIBRARY_PATH=${FLASHGRAD_EMULATED_DIR}
@@ -40,6 +50,9 @@ function(flashgrad_tests name)
   target_link_options(test-${name} PRIVATE LINKER:--enable-new-dtags)
   set_target_properties(test-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   flashgrad_optimize(test-${name} 0)
+  if(TARGET test-headers)
+    target_precompile_headers(test-${name} REUSE_FROM test-headers)
+  endif()
 
   add_test(NAME ${name} COMMAND test-${name} --gtest_filter=-*cuda*)
   set_tests_properties(${name} PROPERTIES LABELS cpu)
