@@ -96,7 +96,7 @@ namespace detail {
 /// Throws, naming what is missing, unless this program has the stored model's code.
 void check_can_build(const std::filesystem::path& file);
 /// Reads all of the file, and throws if any of it is damaged.
-void check_whole(const std::filesystem::path& file);
+CheckpointInfo read_whole_checkpoint(const std::filesystem::path& file);
 /// Those under one prefix, such as "model", by their own names.
 StateDict read_stored_tensors(const std::filesystem::path& file, const std::string& section);
 /// The stored model's parameters, without its code.

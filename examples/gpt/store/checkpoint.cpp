@@ -240,9 +240,10 @@ CheckpointInfo read_checkpoint_info(const fs::path& file) {
   });
 }
 
-void detail::check_whole(const fs::path& file) {
-  read_checkpoint_info(file);
+CheckpointInfo detail::read_whole_checkpoint(const fs::path& file) {
+  CheckpointInfo info = read_checkpoint_info(file);
   for (const char* section : {model_section, optimizer_section}) read_section(file, section, cpu);
+  return info;
 }
 
 StateDict detail::read_stored_tensors(const fs::path& file, const std::string& section) {

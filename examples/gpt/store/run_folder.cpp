@@ -76,8 +76,7 @@ std::optional<Progress> progress_if_whole(const fs::path& file) {
   if (!exists(file)) return {};
   if (access(file.c_str(), R_OK) != 0) fail("read", file);
   try {
-    check_whole(file);
-    return read_checkpoint_info(file).progress;
+    return read_whole_checkpoint(file).progress;
   } catch (const OutOfMemory&) {
     throw;
   } catch (const Error&) {

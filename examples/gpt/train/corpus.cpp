@@ -41,11 +41,17 @@ Corpus around_blocks(const EncodedParts& text, const Split& split) {
   return {Passages(gather_parts(text, split.side(false), text.tokens).tokens), std::move(val)};
 }
 
-KnownItems known_items(const Text& text, const Split& split, const EncodedParts& encoded, const Tokenizer& tokenizer,
+std::vector<int64_t> hashes_of_side(const Split& split, bool validation) {
+  const std::vector<uint32_t> items = split.side(validation);
+  std::vector<int64_t> hashes(items.size());
+  std::ranges::transform(items, hashes.begin(), [&](uint32_t item) { return split.item_hashes[item]; });
+  return hashes;
+}
+
+KnownItems known_items(const Split& split, const EncodedParts& encoded, const Tokenizer& tokenizer,
                        const KnownItems& earlier) {
-  std::vector<int64_t> all = hash_items(text);
-  std::vector<int64_t> trained;
-  for (const uint32_t item : split.side(false)) trained.push_back(all[item]);
+  const Tensor trained = hash_set(hashes_of_side(split, false), earlier.trained);
+  std::vector<int64_t> all = split.item_hashes;
   std::vector<int64_t> first_tokens(tokenizer.size());
   const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
   with_ids(encoded.tokens, [&](auto ids) {
@@ -57,8 +63,7 @@ KnownItems known_items(const Text& text, const Split& split, const EncodedParts&
       if (spelled != all[item]) all.push_back(spelled);
     }
   });
-  return {hash_set(std::move(all), earlier.all), hash_set(std::move(trained), earlier.trained),
-          tokenizer.start_of_text() ? Tensor() : tensor(first_tokens)};
+  return {hash_set(std::move(all), earlier.all), trained, tokenizer.start_of_text() ? Tensor() : tensor(first_tokens)};
 }
 
 Corpus encode_items(const Texts& texts, const Split& split, const Tokenizer& tokenizer, const KnownItems& earlier,
@@ -73,14 +78,10 @@ Corpus encode_items(const Texts& texts, const Split& split, const Tokenizer& tok
   Corpus corpus{
       train,
       texts.val ? Passages(encode_parts(tokenizer, *texts.val), marks) : Passages(encoded, split.side(true), marks),
-      known_items(texts.main, split, *encoded, tokenizer, earlier)};
+      known_items(split, *encoded, tokenizer, earlier)};
   if (!texts.val && !earlier.trained.defined()) return corpus;
 
-  std::vector<int64_t> validated = hash_items(texts.val ? *texts.val : texts.main);
-  if (!texts.val) {
-    const std::vector<int64_t> all = std::exchange(validated, {});
-    for (const uint32_t item : split.side(true)) validated.push_back(all[item]);
-  }
+  const std::vector<int64_t> validated = texts.val ? hash_items(*texts.val) : hashes_of_side(split, true);
   if (const int64_t shared = count_among(validated, corpus.items.trained); shared > 0) {
     observer.notice(fmt::format("{} of the {} validation items are also training items{}", with_commas(shared),
                                 with_commas(std::ssize(validated)),
@@ -93,8 +94,11 @@ Corpus encode_items(const Texts& texts, const Split& split, const Tokenizer& tok
 
 Split choose_split(const Texts& texts, Settings& settings, const KnownItems& earlier) {
   const Text& text = texts.main;
-  if (texts.val) return {.held_out = std::vector<bool>(std::max<int64_t>(text.item_count(), 1))};
-  if (text.item_count() > 0) return Split::of_items(hash_items(text), earlier.trained);
+  if (text.item_count() > 0) {
+    if (!texts.val) return Split::of_items(hash_items(text), earlier.trained);
+    return {.held_out = std::vector<bool>(text.item_count()), .item_hashes = hash_items(text)};
+  }
+  if (texts.val) return {.held_out = {false}};
   if (settings.split == "content") {
     const std::optional<Split> split = Split::by_content(text, settings.split_block);
     settings.split_block = split ? split->block_length : 0;

@@ -113,7 +113,7 @@ Split Split::in_blocks(int64_t characters) {
   return split;
 }
 
-Split Split::of_items(const std::vector<int64_t>& hashes, const Tensor& trained) {
+Split Split::of_items(std::vector<int64_t> hashes, const Tensor& trained) {
   const Tensor different = hash_set(hashes);
   const std::span all = different.span<const int64_t>();
   const size_t wanted = std::max<size_t>(all.size() / 10, 1);
@@ -122,10 +122,10 @@ Split Split::of_items(const std::vector<int64_t>& hashes, const Tensor& trained)
     if (!trained.defined() || !std::ranges::binary_search(trained.span<const int64_t>(), all[i]))
       chosen.push_back(all[i]);
   }
-  if (chosen.empty()) return of_items(hashes, {});
-  Split split;
-  split.held_out.reserve(hashes.size());
-  for (const int64_t hash : hashes) split.held_out.push_back(std::ranges::binary_search(chosen, hash));
+  if (chosen.empty()) return of_items(std::move(hashes), {});
+  Split split{.item_hashes = std::move(hashes)};
+  split.held_out.reserve(split.item_hashes.size());
+  for (const int64_t hash : split.item_hashes) split.held_out.push_back(std::ranges::binary_search(chosen, hash));
   return split;
 }
 

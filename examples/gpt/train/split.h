@@ -12,7 +12,8 @@ struct Split {
   std::vector<bool> held_out;  ///< from training
   /// Parts that are held out and yet do not validate, since the training text has them elsewhere. It may be empty.
   std::vector<bool> repeats{};
-  int64_t block_length = 0;  ///< that `by_content` took
+  int64_t block_length = 0;            ///< that `by_content` took
+  std::vector<int64_t> item_hashes{};  ///< of each part, if the parts are items
 
   /// Blocks that begin wherever a span's hash is low, so that a passage is on the same side in every copy of it, and
   /// in every later version of the text. `block_length` is taken if it suits. Empty if the text only repeats itself.
@@ -21,7 +22,7 @@ struct Split {
   static Split in_blocks(int64_t characters);
   /// Of the different items, the tenth that have the lowest hashes, and at least one. Those that are `trained` already
   /// are passed over, unless all are.
-  static Split of_items(const std::vector<int64_t>& hashes, const Tensor& trained);
+  static Split of_items(std::vector<int64_t> hashes, const Tensor& trained);
 
   std::vector<uint32_t> side(bool validation) const;
   /// The same in characters, for one text of this size.
