@@ -1,5 +1,6 @@
 #include "bench.h"
 
+#include <flashgrad/kernels/profiler.h>
 #include <fmt/format.h>
 
 #include <charconv>
@@ -68,6 +69,13 @@ double median_ms(Device device, const std::function<void()>& work, int calls, in
   for (double& time : times) time = 1e3 * seconds(device, round) / calls;
   std::sort(times.begin(), times.end());
   return times.at(times.size() / 2);
+}
+
+void print_profile(const Arguments& arguments, const std::function<void()>& work, int calls) {
+  if (!arguments.flags.contains(profile_flag.name)) return;
+  const Profiler profiler;
+  for (int call = 0; call < calls; ++call) work();
+  fmt::print(stderr, "{}\n", profiler.table(calls));
 }
 
 }  // namespace flashgrad::bench

@@ -32,6 +32,8 @@ struct Benchmark {
 /// Returns true, so that it can initialise a variable at file scope.
 bool register_benchmark(Benchmark benchmark);
 
+inline const Flag profile_flag = {"profile", "Then print each op's time"};
+
 /// One line of results: a JSON object, or `key value` pairs for a person to read.
 class Row {
  public:
@@ -49,5 +51,7 @@ class Row {
 double seconds(Device device, const std::function<void()>& work);
 /// The time of one call: the median of `rounds` rounds of `calls` calls, after one round that is not counted.
 double median_ms(Device device, const std::function<void()>& work, int calls, int rounds);
+/// Under --profile, calls `work` that many times and prints each op's time in one call.
+void print_profile(const Arguments& arguments, const std::function<void()>& work, int calls = 1);
 
 }  // namespace flashgrad::bench

@@ -5,6 +5,7 @@ The same command goes on where it stopped. The peers run if this Python has a Py
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import re
@@ -24,16 +25,29 @@ KEPT_CHARACTERS = 20_000
 FIRST_TESTS = ("kernels", "attention")
 MEMCHECK = ["compute-sanitizer", "--tool", "memcheck", "--report-api-errors", "no", "--error-exitcode", "1"]
 MEMCHECK_FILTER = "--gtest_filter=*cuda*:-*gpu_only*:*MemoryStaysFlat*:*TakesMemoryLinear*"
-# Each with whether it has a peer, and what makes it small enough to emulate.
+
+
+@dataclass
+class Benchmark:
+    words: str  # of flashgrad-bench and compare.py; MODEL stands for --model
+    small: str  # what makes it small enough to emulate
+    needs: str | None = "torch"  # the modules that compare.py needs for it; None if it has no comparison
+
+
 BENCHMARKS = [
-    ("step", True, "tiny-fast --batch 1 --steps 1"),
-    ("attention plain", True, "--shape 1x1x64x64 --rounds 1"),
-    ("attention variants", True, "--shape 1x1x64x64 --rounds 1"),
-    ("recurrent", True, "small"),
-    ("attention plain --kernel turing", False, "--shape 1x1x64x64 --rounds 1"),
-    ("attention memory", True, "--shape 1x1x8x64"),
-    ("sample", False, "tiny-fast"),
+    Benchmark("step", "tiny-fast --batch 1 --steps 1"),
+    Benchmark("attention plain", "--shape 1x1x64x64 --rounds 1"),
+    Benchmark("attention variants", "--shape 1x1x64x64 --rounds 1"),
+    Benchmark("settings", "attention=gated items=lines --preset tiny-fast --batch 1 --steps 1", needs=""),
+    Benchmark("sample", "tiny-fast --copy-mb 1", needs=None),
+    Benchmark("sample MODEL", "--prompt 2 --tokens 1 --copy-mb 1", needs="torch transformers"),
+    Benchmark("lora MODEL", "--batch 1 --context 8 --steps 1", needs="torch transformers peft"),
+    Benchmark("attention plain --kernel turing", "--shape 1x1x64x64 --rounds 1", needs=None),
+    Benchmark("attention memory", "--shape 1x1x8x64"),
+    Benchmark("zoo", "vit --small --steps 1"),
+    Benchmark("recurrent", "small --rounds 1", needs="torch safetensors fla einops"),
 ]
+SMALL_RUN = "--preset tiny-fast --seeds 1 --loss 9 --steps 2 --batch 1 --eval-windows 1"
 
 
 @dataclass
@@ -87,33 +101,47 @@ def memchecks(args: argparse.Namespace) -> list[Check]:
     ]
 
 
+def usable_modules() -> set[str]:
+    """Those that the peers need and this Python has. PyTorch counts only if it sees the card."""
+    wanted = {module for each in BENCHMARKS for module in (each.needs or "").split()}
+    found = {module for module in wanted if importlib.util.find_spec(module)}
+    sees_card = "torch" in found and output_of(
+        sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())"
+    )
+    return found if sees_card else set()
+
+
 def benchmarks(args: argparse.Namespace) -> list[Check]:
     bench = args.build / "bin/flashgrad-bench"
-    peers = not args.emulated and output_of(sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())")
+    modules = set() if args.emulated else usable_modules()
     checks = []
-    for name, has_peer, small in BENCHMARKS:
-        words = [*name.split(), *(small.split() if args.emulated else []), "--device", "cuda"]
-        if peers and has_peer:
-            compare = [sys.executable, ROOT / "bench/compare.py", *words, "--bench", bench, "--repeats", "1"]
-            checks.append(Check(f"{name}, beside its peer", compare))
+    for each in BENCHMARKS:
+        words = [args.model if word == "MODEL" else word for word in each.words.split()]
+        words += [*(each.small.split() if args.emulated else []), "--device", "cuda"]
+        no_model = "no --model was given" if None in words else ""
+        if not args.emulated and each.needs is not None and modules.issuperset(each.needs.split()):
+            name = f"{each.words}, beside {'its peer' if each.needs else 'the plain step'}"
+            command = [sys.executable, ROOT / "bench/compare.py", *words, "--bench", bench, "--repeats", "1"]
         else:
-            checks.append(Check(f"{name}, alone", [bench, *words]))
+            name, command = f"{each.words}, alone", [bench, *words]
+        checks.append(Check(name, command, left_out=no_model))
     return checks
 
 
-def plan(args: argparse.Namespace, scratch: str) -> list[Check]:
-    """Figures mean little if the main kernels are wrong, and memcheck is the slowest."""
+def time_to_loss(args: argparse.Namespace) -> Check:
+    script = [sys.executable, ROOT / "bench/time_to_loss.py", args.text, "--gpt", args.build / "bin/flashgrad-gpt"]
+    command = [*script, "--device", "cuda", *(SMALL_RUN.split() if args.emulated else [])]
+    return Check("fast, time to a loss", command, left_out="" if args.text else "no --text was given")
+
+
+def plan(args: argparse.Namespace) -> list[Check]:
+    """Figures mean little if the main kernels are wrong. Peers that compile are slow, and memcheck is the slowest."""
     all_tests = tests(args)
     first = [test for test in all_tests if test.name.rsplit("-", 1)[0] in FIRST_TESTS]
+    others = [test for test in all_tests if test not in first]
     timed = benchmarks(args)
-    train = [args.build / "bin/flashgrad-gpt", "train", "--preset", "fast", "--device", "cuda", "--data", args.text]
-    no_run = "it is too large to emulate" if args.emulated else "" if args.text else "no --text was given"
-    runs = [
-        Check(f"fast, seed {seed}", [*train, "--seed", seed, "--out", Path(scratch, str(seed))], left_out=no_run)
-        for seed in (101, 102, 103)
-    ]
-    checks = [*first, *timed[:2], *(test for test in all_tests if test not in first), *timed[2:], *runs]
-    return [check for check in [*checks, *memchecks(args)] if re.search(args.only, check.name)]
+    checks = [*first, *timed[:2], *others, time_to_loss(args), *timed[2:], *memchecks(args)]
+    return [check for check in checks if re.search(args.only, check.name)]
 
 
 def run(check: Check, seconds: float) -> dict[str, Any]:
@@ -176,6 +204,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/card"), help="the report's folder (runs/card)")
     parser.add_argument("--only", type=re.compile, default="", help="a regular expression for the checks' names")
     parser.add_argument("--text", type=Path, help="also trains the preset `fast` on this, with three seeds")
+    parser.add_argument("--model", type=Path, help="also times generation and LoRA on this Hugging Face folder")
     parser.add_argument("--emulated", action="store_true", help="on the emulator, at small sizes")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="a build with the tests")
     args = parser.parse_args()
@@ -187,21 +216,20 @@ def main() -> None:
     state = load(args.out, describe_machine(args.emulated))
     results = state["checks"]
 
-    with tempfile.TemporaryDirectory() as scratch:
-        checks = plan(args, scratch)
-        if not checks:
-            sys.exit(f"card: no check's name matches {args.only.pattern}")
-        for check in checks:
-            results.setdefault(check.name, {"result": "not run"})
-        waiting = [check for check in checks if results[check.name]["result"] not in ("passed", "FAILED")]
+    checks = plan(args)
+    if not checks:
+        sys.exit(f"card: no check's name matches {args.only.pattern}")
+    for check in checks:
+        results.setdefault(check.name, {"result": "not run"})
+    waiting = [check for check in checks if results[check.name]["result"] not in ("passed", "FAILED")]
+    save(state, args.out)
+    # One that ran out of time goes last, so that a hang cannot hold up the others again.
+    for check in sorted(waiting, key=lambda each: results[each.name]["result"] == "out of time"):
+        if (seconds := deadline - time.monotonic()) <= 0:
+            break
+        results[check.name] = run(check, seconds)
+        print(f"{check.name}: {results[check.name]['result']}", flush=True)
         save(state, args.out)
-        # One that ran out of time goes last, so that a hang cannot hold up the others again.
-        for check in sorted(waiting, key=lambda each: results[each.name]["result"] == "out of time"):
-            if (seconds := deadline - time.monotonic()) <= 0:
-                break
-            results[check.name] = run(check, seconds)
-            print(f"{check.name}: {results[check.name]['result']}", flush=True)
-            save(state, args.out)
 
     outcomes = [results[check.name]["result"] for check in checks]
     failed, unfinished = outcomes.count("FAILED"), outcomes.count("not run") + outcomes.count("out of time")

@@ -8,45 +8,17 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
-Row = dict[str, Any]
+from sides import Row, median_runs, prepared_together, print_table, rows_of
+
 HERE = Path(__file__).resolve().parent
-
-
-def rows_of(*command: object) -> list[Row]:
-    """The JSON lines that a command prints."""
-    words = [str(word) for word in command]
-    done = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed with status {done.returncode}")
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
-
-
-def print_table(rows: list[list[str]]) -> None:
-    """In Markdown, with the first row as its headings."""
-    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
-    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
-        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
-
-
-def median_runs(repeats: int, cost: Callable[[Row], float], *sides: Callable[[], list[Row]]) -> list[list[Row]]:
-    """For each side, each row from the run in which its cost was the median.
-
-    The sides take turns, so that a drift in the machine's speed reaches all of them.
-    """
-    rounds = [[side() for side in sides] for _ in range(repeats)]
-    return [
-        [sorted(rows, key=cost)[(repeats - 1) // 2] for rows in zip(*runs, strict=True)]
-        for runs in zip(*rounds, strict=True)
-    ]
+CORES = len(os.sched_getaffinity(0))
+ZOO = ["llama", "speedrun", "experts", "gru", "vit", "resnet"]
 
 
 def compare_step(args: argparse.Namespace) -> None:
@@ -153,25 +125,52 @@ def compare_ops(args: argparse.Namespace) -> None:
     print_table([*table, [f"geometric mean of {len(ranked)}", "", "", "", f"{mean:.2f}"]])
 
 
-def compare_models(args: argparse.Namespace) -> None:
-    ours = partial(rows_of, args.bench, "models", "--device", "cpu", "--json")
-    theirs = partial(rows_of, sys.executable, HERE / "peers/models.py")
-    table = [["model", "flashgrad, ms", "PyTorch, ms", "speed-up"]]
-    for a, b in zip(*median_runs(args.repeats, itemgetter("step_ms"), ours, theirs), strict=True):
-        table.append([a["model"], f"{a['step_ms']:.2f}", f"{b['step_ms']:.2f}", f"{b['step_ms'] / a['step_ms']:.2f}"])
-    print_table(table)
+def compare_zoo(args: argparse.Namespace) -> None:
+    mode = args.mode or ("graph" if args.device == "cuda" else "compile")
+    models = args.cases or ZOO
+    if unknown := set(models) - set(ZOO):
+        sys.exit(f"the models are {', '.join(ZOO)}, not {min(unknown)}")
+    flags = ["--device", args.device]
+    peer = [sys.executable, HERE / "peers/zoo.py", "--mode", mode, "--on-request", *flags]
+    pairs: list[tuple[Row, Row]] = []
+    for start in range(0, len(models), args.jobs):
+        group = models[start : start + args.jobs]
+        ours = partial(rows_of, args.bench, "zoo", *group, *flags, "--json")
+        with prepared_together([[*peer, model] for model in group]) as theirs:
+            mine, peers = median_runs(args.repeats, itemgetter("step_ms"), ours, theirs)
+        pairs += [(a, b) for a in mine for b in peers if a["model"] == b["model"]]
+    table = [["model", "flashgrad, ms", f"PyTorch {mode}, ms", "speed-up"]]
+    table[0] += ["flashgrad, MiB", "PyTorch, MiB", "flashgrad's first steps, s", "PyTorch's, s"]
+    for a, b in pairs:
+        if a["parameters"] != b["parameters"] or a["loss"] is None:
+            sys.exit(f"the two sides of {a['model']} differ: {a} and {b}")
+        times = [f"{value:.2f}" for value in (a["step_ms"], b["step_ms"], b["step_ms"] / a["step_ms"])]
+        others = [str(row.get(key, "")) for key in ("peak_mib", "first_steps_s") for row in (a, b)]
+        table.append([a["model"], *times, *others])
+    if pairs:
+        mean = statistics.geometric_mean(b["step_ms"] / a["step_ms"] for a, b in pairs)
+        print(f"{a['device']}, {a['dtype']}, PyTorch {b['torch']}\n")
+        print_table([*table, [f"geometric mean of {len(pairs)}", "", "", f"{mean:.2f}", "", "", "", ""]])
+    if len(pairs) < len(models):
+        sys.exit(f"PyTorch's side failed for {len(models) - len(pairs)} of the models")
 
 
 def compare_sample(args: argparse.Namespace) -> None:
-    table = [["tokens a second", "flashgrad", "llama.cpp", "speed-up"]]
-    for folder in args.cases:
-        ours = partial(rows_of, args.bench, "sample", folder, "--device", "cpu", "--json")
-        flags = ["--types", "BF16", "--threads", len(os.sched_getaffinity(0))]
-        theirs = partial(rows_of, sys.executable, HERE / "peers/generate.py", folder, *flags)
+    if args.device == "cuda":
+        script, flags = "greedy.py", ["--device", "cuda", *([] if args.mode in (None, "eager") else ["--compile"])]
+    else:
+        script, flags = "generate.py", ["--types", "BF16", "--threads", str(CORES)]
+    for folder in args.cases or sys.exit("sample needs a Hugging Face model's folder"):
+        ours = partial(rows_of, args.bench, "sample", folder, "--device", args.device, "--json")
+        theirs = partial(rows_of, sys.executable, HERE / "peers" / script, folder, *flags)
         (a,), (b,) = median_runs(args.repeats, itemgetter("tokens_per_s"), ours, theirs)
+        table = [["tokens a second", f"flashgrad in {a['dtype']}", b["peer"], "speed-up"]]
         for label, key in (("prompt", "prompt_tokens_per_s"), ("new", "tokens_per_s")):
-            table.append([f"{folder}, {label}", str(a[key]), str(b[key]), f"{a[key] / b[key]:.2f}"])
-    print_table(table)
+            table.append([label, str(a[key]), str(b[key]), f"{a[key] / b[key]:.2f}"])
+        print(f"{folder} on {a['device']}\n")
+        print_table(table)
+        reading = f"{a['weights_mb']} MB of weights a token at {a['weights_gb_per_s']} GB/s"
+        print(f"\nflashgrad reads {reading}; a copy moves {a['copy_gb_per_s']} GB/s\n")
 
 
 def compare_bpe(args: argparse.Namespace) -> None:
@@ -185,24 +184,19 @@ def compare_bpe(args: argparse.Namespace) -> None:
 
 
 def compare_lora(args: argparse.Namespace) -> None:
-    folder, text = args.cases
-
-    def ours() -> list[Row]:
-        with tempfile.TemporaryDirectory() as run:
-            train = [args.bench.with_name("flashgrad-gpt"), "train", "--init-from", folder, "--data", text]
-            flags = "--lora 8 --context 512 --batch 1 --stop-after 6 --device cpu"
-            rows_of(*train, "--out", run, *flags.split())
-            steps = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines()[1:])
-            return [{"step_ms": statistics.median(step["step_ms"] for step in steps)}]
-
-    theirs = partial(rows_of, sys.executable, HERE / "peers/lora.py", folder)
-    (a,), peers = median_runs(args.repeats, itemgetter("step_ms"), ours, theirs)
-    table = [["flashgrad, ms", "PEFT, ms", "speed-up"]]
-    for b in peers:
-        table.append(
-            [f"{a['step_ms']:.0f}", f"{b['step_ms']:.0f} in {b['dtype']}", f"{b['step_ms'] / a['step_ms']:.2f}"]
-        )
-    print_table(table)
+    batch = args.batch or (16 if args.device == "cuda" else 1)
+    flags = ["--device", args.device, "--batch", batch]
+    for folder in args.cases or sys.exit("lora needs a Hugging Face model's folder"):
+        ours = partial(rows_of, args.bench, "lora", folder, *flags, "--json")
+        theirs = partial(rows_of, sys.executable, HERE / "peers/lora.py", folder, *flags)
+        (a,), peers = median_runs(args.repeats, itemgetter("step_ms"), ours, theirs)
+        table = [["flashgrad, ms", "PEFT, ms", "speed-up", "flashgrad, MiB", "PEFT, MiB"]]
+        for b in peers:
+            times = [f"{row['step_ms']:.1f} in {row['dtype']}" for row in (a, b)]
+            peaks = [str(row.get("peak_mib", "")) for row in (a, b)]
+            table.append([*times, f"{b['step_ms'] / a['step_ms']:.2f}", *peaks])
+        print(f"{folder} on {a['device']}, {batch} x 512 tokens, {peers[0]['peer']}\n")
+        print_table(table)
 
 
 def compare_recurrent(args: argparse.Namespace) -> None:
@@ -210,12 +204,32 @@ def compare_recurrent(args: argparse.Namespace) -> None:
         ours = partial(
             rows_of, args.bench, "recurrent", *args.cases, "--device", args.device, "--save", values, "--json"
         )
-        theirs = partial(rows_of, sys.executable, HERE / "peers/recurrent.py", values, args.device)
+
+        def theirs() -> list[Row]:
+            files = sorted(Path(values).iterdir(), key=lambda file: int(file.stem))
+            return rows_of(sys.executable, HERE / "peers/recurrent.py", *files, "--device", args.device)
+
         mine, peers = median_runs(args.repeats, itemgetter("ms"), ours, theirs)
-    table = [["shape", "flashgrad, ms", f"{peers[0]['peer']}, ms", "speed-up", "largest relative difference"]]
+    table = [["shape", "flashgrad, ms", f"{peers[0]['peer']}, ms", "speed-up", "flashgrad, MiB", "peer, MiB"]]
+    table[0].append("relative differences")
     for a, b in zip(mine, peers, strict=True):
-        figures = [f"{value:.2f}" for value in (a["ms"], b["ms"], b["ms"] / a["ms"])]
-        table.append([" x ".join(map(str, a["shape"])), *figures, f"{b['difference']:.1e}"])
+        figures = [f"{a['ms']:.3f}", f"{b['ms']:.3f}", f"{b['ms'] / a['ms']:.2f}"]
+        peaks = [str(row.get("peak_mib", "")) for row in (a, b)]
+        differences = ", ".join(f"{name} {value:.0e}" for name, value in b["differences"].items())
+        table.append([" x ".join(map(str, a["shape"])), *figures, *peaks, differences])
+    print_table(table)
+
+
+def compare_settings(args: argparse.Namespace) -> None:
+    """The peer is flashgrad's own plain step."""
+    flags = ["--device", args.device, *(["--batch", args.batch] if args.batch else [])]
+    ours = partial(rows_of, args.bench, "settings", *args.cases, *flags, "--json")
+    (rows,) = median_runs(args.repeats, itemgetter("times_plain"), ours)
+    table = [["setting", "ms", "times the plain step", "MiB", "first steps, s"]]
+    for row in rows:
+        times = [f"{row[key]:.2f}" for key in ("step_ms", "times_plain")]
+        table.append([row["setting"], *times, str(row["peak_mib"]), str(row["first_steps_s"])])
+    print(f"{rows[0]['preset']} on {rows[0]['device']}, in {rows[0]['dtype']}\n")
     print_table(table)
 
 
@@ -223,11 +237,12 @@ COMPARISONS = {
     "step": compare_step,
     "attention": compare_attention,
     "ops": compare_ops,
-    "models": compare_models,
+    "zoo": compare_zoo,
     "recurrent": compare_recurrent,
     "sample": compare_sample,
     "bpe": compare_bpe,
     "lora": compare_lora,
+    "settings": compare_settings,
 }
 
 
@@ -240,11 +255,12 @@ def default_device() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=COMPARISONS)
-    parser.add_argument("cases", nargs="*", help="as for flashgrad-bench; lora takes a folder and a text")
+    parser.add_argument("cases", nargs="*", help="as for flashgrad-bench")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default, the GPU if PyTorch sees one")
     parser.add_argument("--bench", type=Path, default=HERE.parent / "build/bin/flashgrad-bench")
-    parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="step: PyTorch's; by default its fastest")
-    parser.add_argument("--batch", type=int, help="step: in place of the preset's")
+    parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="step, zoo, sample: PyTorch's mode")
+    parser.add_argument("--jobs", type=int, default=max(CORES // 2, 1), help="zoo: models to compile side by side")
+    parser.add_argument("--batch", type=int, help="step, lora, settings: in place of the usual one")
     parser.add_argument("--dropout", type=float, help="step: in place of the preset's")
     parser.add_argument(
         "--repeats",
@@ -255,8 +271,8 @@ def main() -> None:
     args = parser.parse_args()
     if not args.bench.is_file():
         parser.error(f"{args.bench} does not exist; build it with ./run build")
-    if args.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    if args.repeats < 1 or args.jobs < 1:
+        parser.error("--repeats and --jobs must be at least 1")
     args.device = args.device or default_device()
     # Otherwise PyTorch hands large tensors back to the system, and pays for their pages again each time.
     os.environ.update(MALLOC_MMAP_THRESHOLD_=str(1 << 25), MALLOC_TRIM_THRESHOLD_=str(1 << 32))

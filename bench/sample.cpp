@@ -4,10 +4,44 @@
 #include <flashgrad/gpt/sampler.h>
 #include <flashgrad/gpt/train/hardware.h>
 
+#include <chrono>
+
 #include "bench.h"
 
 namespace flashgrad::bench {
 namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// What a plain copy reads and writes together, which is about all that the device's memory can give.
+double copy_gb_per_s(const Arguments& arguments) {
+  const int64_t bytes = arguments.count("copy-mb") * int64_t{1'000'000};
+  const Tensor source = ones({bytes / element_size(float32)}, {float32, arguments.device});
+  const Tensor destination = zeros_like(source);
+  const auto copy = [&] { copy_(destination, source); };
+  return 2e-6 * static_cast<double>(bytes) / median_ms(arguments.device, copy, arguments.device == cuda ? 10 : 1, 5);
+}
+
+/// The weights that each new token reads. Of the embeddings, only the output layer is read whole.
+double gb_per_token(const gpt::LanguageModel& model) {
+  int64_t layers = 0, output = 0;
+  for (const Tensor& parameter : model.parameters()) {
+    const int64_t bytes = parameter.numel() * element_size(parameter.dtype());
+    if (model.role(parameter).kind != gpt::Role::embedding) {
+      layers += bytes;
+    } else {
+      output = model.config().vocabulary * model.config().width * element_size(parameter.dtype());
+    }
+  }
+  return 1e-9 * static_cast<double>(layers + output);
+}
+
+void print_with_bandwidth(Row row, const gpt::LanguageModel& model, double tokens_per_s, const Arguments& arguments) {
+  row.number("weights_mb", 1e3 * gb_per_token(model), 1)
+      .number("weights_gb_per_s", gb_per_token(model) * tokens_per_s, 1)
+      .number("copy_gb_per_s", copy_gb_per_s(arguments), 1)
+      .print(arguments);
+}
 
 void time_preset(const std::string& preset, const Arguments& arguments) {
   const Device device = arguments.device;
@@ -24,46 +58,46 @@ void time_preset(const std::string& preset, const Arguments& arguments) {
   };
   const double cached = ms_per_token(true);
   const double uncached = ms_per_token(false);
-  Row()
-      .text("preset", preset)
+  Row row;
+  row.text("preset", preset)
       .text("device", gpt::describe_device(device))
       .number("tokens", static_cast<double>(tokens))
       .number("cached_ms_per_token", cached, 3)
       .number("uncached_ms_per_token", uncached, 3)
-      .number("speedup", uncached / cached, 1)
-      .print(arguments);
+      .number("speedup", uncached / cached, 1);
+  print_with_bandwidth(row, model, 1e3 / cached, arguments);
 }
 
 void time_folder(const std::string& folder, const Arguments& arguments) {
   const Device device = arguments.device;
   const gpt::LoadedAnyModel loaded = gpt::load_any_model(folder, {.device = device, .keep_bfloat16 = true});
   const gpt::ModelConfig& config = loaded.model->config();
-  const int64_t prompt = std::min<int64_t>(256, config.context * 4 / 5);
-  const int64_t tokens = std::min<int64_t>(64, config.context - prompt);
-  const Tensor ids = unsqueeze(arange(prompt + tokens, {.device = device}) % config.vocabulary, 0);
+  const int64_t prompt = std::min<int64_t>(arguments.count("prompt"), config.context * 4 / 5);
+  const int64_t tokens = std::min<int64_t>(arguments.count("tokens"), config.context - prompt);
+  const auto ids = (arange(prompt) % config.vocabulary).to_vector<int64_t>();
 
-  const NoGrad no_grad;
+  // The prompt has been read when the first token comes.
   std::vector<double> prompt_s;
   std::vector<double> tokens_s;
   for (int round = 0; round < 5; ++round) {
-    gpt::KvCache cache;
-    const auto read_up_to = [&](int64_t end) {
-      loaded.model->next_logits(slice(ids, 1, cache.length, end), &cache).to_vector<float>();
-    };
-    prompt_s.push_back(seconds(device, [&] { read_up_to(prompt); }));
-    tokens_s.push_back(seconds(device, [&] {
-      for (int64_t token = 1; token <= tokens; ++token) read_up_to(prompt + token);
-    }));
+    std::vector<Clock::time_point> times = {Clock::now()};
+    gpt::generate_ids(*loaded.model, ids, {.tokens = 1 + tokens, .temperature = 0}, [&](int64_t /*id*/) {
+      times.push_back(Clock::now());
+      return true;
+    });
+    prompt_s.push_back(std::chrono::duration<double>(times[1] - times[0]).count());
+    tokens_s.push_back(std::chrono::duration<double>(times.back() - times[1]).count());
   }
   std::ranges::sort(prompt_s);
   std::ranges::sort(tokens_s);
-  Row()
-      .text("model", folder)
+  const double tokens_per_s = static_cast<double>(tokens) / tokens_s[2];
+  Row row;
+  row.text("model", folder)
       .text("device", gpt::describe_device(device))
       .text("dtype", name(loaded.model->parameters()[0].dtype()))
       .number("prompt_tokens_per_s", static_cast<double>(prompt) / prompt_s[2])
-      .number("tokens_per_s", static_cast<double>(tokens) / tokens_s[2], 1)
-      .print(arguments);
+      .number("tokens_per_s", tokens_per_s, 1);
+  print_with_bandwidth(row, *loaded.model, tokens_per_s, arguments);
 }
 
 void run(const Arguments& arguments) {
@@ -76,8 +110,11 @@ void run(const Arguments& arguments) {
 
 const bool registered = register_benchmark({
     .name = "sample",
-    .help = "Generation: presets with and without the KV cache, and models after a prompt of 256 tokens",
+    .help = "Generation: presets with and without the KV cache, and stored models greedily after a prompt",
     .cases_help = "Presets or models' folders [default: baby]",
+    .flags = {{"prompt", "Tokens in a stored model's prompt", "256"},
+              {"tokens", "New tokens to time after it", "64"},
+              {"copy-mb", "The size of the copy that measures the memory's bandwidth", "256"}},
     .run = run,
 });
 

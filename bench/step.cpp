@@ -2,9 +2,6 @@
 #include <flashgrad/gpt/presets.h>
 #include <flashgrad/gpt/train/hardware.h>
 #include <flashgrad/gpt/trainer.h>
-#include <flashgrad/kernels/profiler.h>
-
-#include <iostream>
 
 #include "bench.h"
 
@@ -33,8 +30,8 @@ void time_preset(const std::string& preset, int steps, const Arguments& argument
     trainer = std::make_unique<gpt::Trainer>(*model, settings, tokens);
     trainer->step();
   });
-  const double step_ms = median_ms(
-      device, [&] { trainer->step(); }, steps, 5);
+  const auto step = [&] { trainer->step(); };
+  const double step_ms = median_ms(device, step, steps, 5);
   Row()
       .text("preset", preset)
       .text("device", gpt::describe_device(device))
@@ -44,11 +41,7 @@ void time_preset(const std::string& preset, int steps, const Arguments& argument
       .number("first_step_s", first_step_s, 2)
       .number("peak_mib", static_cast<double>(memory_stats(device).peak_bytes) / (1 << 20))
       .print(arguments);
-
-  if (!arguments.flags.contains("profile")) return;
-  const Profiler profiler;
-  for (int step = 0; step < steps; ++step) trainer->step();
-  std::cerr << profiler.table(steps) << '\n';
+  print_profile(arguments, step, steps);
 }
 
 void run(const Arguments& arguments) {
@@ -67,7 +60,7 @@ const bool registered = register_benchmark({
               {"batch", "In place of the preset's", ""},
               {"dropout", "In place of the preset's", ""},
               {"dtype", "In place of what a new run takes", ""},
-              {"profile", "Then print each op's time"}},
+              profile_flag},
     .run = run,
 });
 

@@ -15,13 +15,14 @@ card() {
 reports() { grep -q "$2" "$work/$1/report.md" || { echo "no '$2' in:" && cat "$work/$1/report.md" && exit 1; }; }
 nvidia_smi() { printf '#!/bin/sh\n%s\n' "$1" >"$work/nvidia-smi" && chmod +x "$work/nvidia-smi"; }
 
-some=(--emulated --out "$work/emulated" --only 'recurrent|memory|memcheck ops')
-card 3 '0 passed, 0 failed, 3 to go' "${some[@]}" --minutes 0
+some=(--emulated --out "$work/emulated" --only 'recurrent|memory|lora|memcheck ops')
+card 3 '0 passed, 0 failed, 4 to go' "${some[@]}" --minutes 0
 card 0 'recurrent, alone: passed' "${some[@]}" --only recurrent
 card 0 '2 passed, 0 failed, 0 to go' "${some[@]}"
 if grep recurrent "$work/printed"; then echo "a finished check ran again" && exit 1; fi
 reports emulated 'card: EMULATED'
 reports emulated 'memcheck ops | left out'
+reports emulated 'lora MODEL, alone | left out: no --model'
 reports emulated '^    .*peak_mib'
 card 1 'no check' "${some[@]}" --only nothing
 card 1 'no check' "${some[@]}" --only '^card$' --minutes 0

@@ -8,7 +8,6 @@ FLOPs: forward 4*B*H*T*T*D times the unmasked share; backward 2.5 times that.
 import argparse
 import importlib.util
 import json
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from timing import captured, median_ms
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -39,33 +39,7 @@ ROUNDS = 15
 
 
 def gpu_median_ms(work: Callable[[], object], inner: int = 5, replays: int = 4) -> float:
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            work()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
-        for _ in range(inner):
-            work()
-
-    def replay() -> None:
-        for _ in range(replays):
-            graph.replay()
-        torch.cuda.synchronize()
-
-    return median_ms(replay) / (inner * replays)
-
-
-def median_ms(work: Callable[[], object]) -> float:
-    """By the wall clock, after one round that is not counted."""
-    times = []
-    for _ in range(ROUNDS + 1):
-        began = time.perf_counter()
-        work()
-        times.append(1000 * (time.perf_counter() - began))
-    return statistics.median(times[1:])
+    return median_ms(captured(work, inner), "cuda", replays, ROUNDS) / inner
 
 
 def measure(labels: dict[str, Any], attend: Callable[..., Any], dims: Dims, share: float, device: str) -> None:
@@ -81,7 +55,7 @@ def measure(labels: dict[str, Any], attend: Callable[..., Any], dims: Dims, shar
     if gpu:
         torch.cuda.synchronize()
     first_call = time.perf_counter() - began
-    timed = gpu_median_ms if gpu else median_ms
+    timed = gpu_median_ms if gpu else partial(median_ms, device="cpu", calls=1, rounds=ROUNDS)
     forward = timed(lambda: attend(*inputs))
     backward = timed(both_ways) - forward
     gflop = 4e-9 * q.numel() * dims[2] * share

@@ -65,7 +65,7 @@ def main() -> None:
             model = llama_cpp.Llama(str(path), n_threads=args.threads, n_threads_batch=args.threads, verbose=False)
             prompt, decode = map(statistics.median, zip(*(rates(model) for _ in range(5)), strict=True))
         figures = {"prompt_tokens_per_s": round(prompt), "tokens_per_s": round(decode, 1)}
-        print(json.dumps({"type": kind, "llama_cpp": llama_cpp.__version__, **figures}), flush=True)
+        print(json.dumps({"peer": f"llama.cpp in {kind}", "version": llama_cpp.__version__, **figures}), flush=True)
 
 
 if __name__ == "__main__":

@@ -7,12 +7,12 @@ On a GPU it runs under bf16 autocast with cuDNN attention preferred; on a CPU in
 
 import argparse
 import json
-import statistics
 import time
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
+from timing import captured, median_ms, wait
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -69,10 +69,6 @@ def main() -> None:
     gpu = args.device == "cuda"
     mixed = gpu or args.bfloat16
 
-    def wait() -> None:
-        if gpu:
-            torch.cuda.synchronize()
-
     began = time.perf_counter()
     model = Model(layers, heads, width, context, vocabulary, dropout).to(args.device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=args.mode == "graph")
@@ -88,29 +84,12 @@ def main() -> None:
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
 
-    step: Callable[[], None] = plain_step
-    if args.mode == "graph":
-        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        wait()
-        with torch.cuda.stream(side):
-            for _ in range(3):
-                step()
-        wait()
-        with torch.cuda.graph(graph, stream=side):
-            step()
-        step = graph.replay
+    step = captured(plain_step) if args.mode == "graph" else plain_step
     step()
-    wait()
+    wait(args.device)
     first_step = time.perf_counter() - began
 
-    rounds = []
-    for _ in range(6):
-        start = time.perf_counter()
-        for _ in range(args.steps):
-            step()
-        wait()
-        rounds.append(1e3 * (time.perf_counter() - start) / args.steps)
-    ms = statistics.median(rounds[1:])
+    ms = median_ms(step, args.device, args.steps, 5)
     figures: dict[str, float] = {"step_ms": round(ms, 3), "tokens_per_s": round(1e3 * batch * context / ms)}
     figures["first_step_s"] = round(first_step, 1)
     if gpu:

@@ -1,48 +1,69 @@
 #!/usr/bin/env python3
-"""Times the gated delta rule, forward plus backward, on what `flashgrad-bench recurrent --save FOLDER` wrote.
+"""Times the gated delta rule, forward plus backward, on files that `flashgrad-bench recurrent --save FOLDER` wrote.
 
-On a GPU it takes flash-linear-attention if that is installed, and otherwise transformers' chunked form.
+A GPU takes flash-linear-attention, as replays of a CUDA graph. The CPU takes transformers' chunked form.
 """
 
-import importlib.util
+import argparse
 import json
-import statistics
-import sys
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+from timing import captured, default_device, median_ms, peak_memory
+from torch import Tensor
+
+GRADIENTS = ["dq", "dk", "dv", "dlog_decay", "dbeta"]
 
 
-def peer(device: str) -> tuple[str, Callable[..., tuple[torch.Tensor, ...]]]:
-    if device == "cuda" and importlib.util.find_spec("fla"):
+def peer(device: str) -> tuple[str, Callable[..., tuple[Tensor, ...]]]:
+    """Both take q, k, v, the log of the decay and beta, with time before heads, and scale q by 1 / sqrt(size)."""
+    if device == "cuda":
+        import fla
         from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
-        return "flash-linear-attention", chunk_gated_delta_rule
+        return f"flash-linear-attention {fla.__version__}", chunk_gated_delta_rule
     from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule
 
     return "transformers", torch_chunk_gated_delta_rule
 
 
-def time_file(file: Path, device: str) -> None:
+def time_file(file: str, device: str) -> None:
     name, rule = peer(device)
-    stored = {key: x.transpose(1, 2).contiguous() for key, x in load_file(file, device).items()}  # time before heads
-    inputs = [stored[f"input.{i}"].requires_grad_() for i in range(5)]
-    times = []
-    for _ in range(6):
-        began = time.perf_counter()
+    stored = load_file(file)  # It stays on the host, so that flashgrad's results do not count in the peak.
+
+    def fetch(key: str) -> Tensor:
+        return stored[key].to(device).transpose(1, 2).contiguous()
+
+    inputs, incoming = [fetch(f"input.{i}").requires_grad_() for i in range(5)], fetch("incoming")
+
+    def both_ways() -> list[Tensor]:
         output = rule(*inputs)[0]
-        gradients = torch.autograd.grad(output, inputs, stored["incoming"])
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append(1e3 * (time.perf_counter() - began))
-    pairs = [(output.detach(), stored["output"]), *((x, stored[f"gradient.{i}"]) for i, x in enumerate(gradients))]
-    difference = max(float((a - b).float().norm() / a.float().norm()) for a, b in pairs)
-    print(json.dumps({"peer": name, "ms": statistics.median(times[1:]), "difference": difference}), flush=True)
+        return [output.detach(), *torch.autograd.grad(output, inputs, incoming)]
+
+    def differences() -> dict[str, float]:
+        keys = {"output": "output", **{label: f"gradient.{i}" for i, label in enumerate(GRADIENTS)}}
+        return {
+            label: float((result.float() - fetch(key)).norm() / result.float().norm())
+            for (label, key), result in zip(keys.items(), both_ways(), strict=True)
+        }
+
+    row = {"peer": name, "shape": list(stored["output"].shape), "differences": differences()}  # This also tunes.
+    if device == "cuda":
+        ms = median_ms(captured(both_ways), device, 3, 7)
+    else:
+        ms = median_ms(both_ways, device, 1, 5)
+    print(json.dumps({**row, "ms": round(ms, 3), **peak_memory(device)}), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device())
+    args = parser.parse_args()
+    for file in args.files:
+        time_file(file, args.device)
 
 
 if __name__ == "__main__":
-    for path in sorted(Path(sys.argv[1]).iterdir(), key=lambda each: int(each.stem)):
-        time_file(path, sys.argv[2])
+    main()

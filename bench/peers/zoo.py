@@ -1,0 +1,107 @@
+#!/usr/bin/env python3
+"""Times in PyTorch a training step of the models of `flashgrad-bench zoo`; prints one JSON line for each.
+
+Modes: eager; compile (torch.compile); graph (torch.compile, the whole step in one CUDA graph).
+The models are large on a GPU, under bfloat16 autocast, and small on the CPU, in float32.
+"""
+
+import argparse
+import json
+import sys
+import time
+
+import torch
+import torch.nn.functional as F
+from timing import captured, default_device, median_ms, peak_memory, wait
+from torch import Tensor, nn
+from zoo_models import ExpertsBlock, GruBlock, Language, LlamaBlock, SpeedrunBlock, Vit, resnet
+
+MODELS = ["llama", "speedrun", "experts", "gru", "vit", "resnet"]
+Task = tuple[nn.Module, Tensor, Tensor]  # a model, its inputs and its targets
+
+
+def on_text(block: type, layers: int, width: int, batch: int, length: int, vocabulary: int, cap: float = 0) -> Task:
+    inputs, targets = torch.randint(vocabulary, (2, batch, length))
+    return Language(block, layers, width, length, vocabulary, cap), inputs, targets
+
+
+def on_images(model: nn.Module, batch: int) -> Task:
+    images = torch.randn(batch, 3, 32, 32).contiguous(memory_format=torch.channels_last)
+    return model.to(memory_format=torch.channels_last), images, torch.randint(10, (batch,))
+
+
+def make_task(name: str, is_large: bool) -> Task:
+    def size(large: int, small: int) -> int:
+        return large if is_large else small
+
+    layers, width, batch, length, vocabulary = size(6, 2), size(512, 128), size(32, 8), size(512, 128), size(8192, 256)
+    return {
+        "llama": lambda: on_text(LlamaBlock, layers, width, batch, length, vocabulary),
+        "speedrun": lambda: on_text(SpeedrunBlock, layers, width, batch, length, vocabulary, 30),
+        "experts": lambda: on_text(ExpertsBlock, layers, width, batch, length, vocabulary),
+        "gru": lambda: on_text(GruBlock, 1, width, 4 * batch, 32, 256),
+        "vit": lambda: on_images(Vit(layers, size(384, 128)), size(256, 16)),
+        "resnet": lambda: on_images(resnet(size(64, 16)), size(256, 16)),
+    }[name]()
+
+
+def time_model(name: str, args: argparse.Namespace) -> None:
+    gpu = args.device == "cuda"
+    model, inputs, targets = (part.to(args.device) for part in make_task(name, gpu))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=args.mode == "graph")
+
+    def plain_loss() -> Tensor:
+        return F.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
+
+    torch.compiler.reset()
+    loss_of = plain_loss if args.mode == "eager" else torch.compile(plain_loss)
+
+    def plain_step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(args.device, torch.bfloat16, enabled=gpu):
+            loss = loss_of()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    began = time.perf_counter()
+    step = captured(plain_step) if args.mode == "graph" else plain_step
+    step()
+    wait(args.device)
+    if gpu and args.mode != "graph":
+        torch.cuda.reset_peak_memory_stats()
+    row = {"model": name, "mode": args.mode, "torch": torch.__version__}
+    row["parameters"] = sum(parameter.numel() for parameter in model.parameters())
+    row["first_steps_s"] = round(time.perf_counter() - began, 1)
+
+    def print_time() -> None:
+        step_ms = round(median_ms(step, args.device, 5, 5), 3)
+        print(json.dumps({**row, "step_ms": step_ms, **peak_memory(args.device)}), flush=True)
+
+    if args.on_request:
+        print(json.dumps(row), flush=True)
+        for _ in sys.stdin:
+            print_time()
+    else:
+        print_time()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"by default all: {', '.join(MODELS)}")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device())
+    parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="by default graph on a GPU, else compile")
+    parser.add_argument("--on-request", action="store_true", help="say when ready, then time for each line of input")
+    args = parser.parse_args()
+    args.mode = args.mode or ("graph" if args.device == "cuda" else "compile")
+    if unknown := set(args.models) - set(MODELS):
+        parser.error(f"the models are {', '.join(MODELS)}, not {min(unknown)}")
+    if args.mode == "graph" and args.device == "cpu":
+        parser.error("--mode graph needs a GPU")
+    torch.backends.cudnn.benchmark = True
+    for name in args.models or MODELS:
+        time_model(name, args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+// A training step of models that are written in plain ops. peers/zoo.py is PyTorch's side.
+#include <flashgrad/gpt/train/hardware.h>
+#include <flashgrad/kernels/profiler.h>
+
+#include "bench.h"
+#include "zoo_models.h"
+
+namespace flashgrad::bench {
+namespace {
+
+struct Task {
+  nn::Sequential model;
+  Tensor inputs, targets;
+};
+
+template <class Block>
+Task on_text(int64_t layers, int64_t width, int64_t batch, int64_t time, int64_t vocabulary, double cap = 0) {
+  return {nn::Sequential(zoo::Language<Block>(layers, width, time, vocabulary, cap)),
+          randint(0, vocabulary, {batch, time}), randint(0, vocabulary, {batch, time})};
+}
+
+Task on_images(nn::Sequential model, int64_t batch) {
+  return {std::move(model), randn({batch, 3, 32, 32}), randint(0, 10, {batch})};
+}
+
+Task make_task(const std::string& name, bool is_large) {
+  const auto size = [&](int64_t large, int64_t small) { return is_large ? large : small; };
+  const int64_t layers = size(6, 2), width = size(512, 128), batch = size(32, 8), time = size(512, 128);
+  const int64_t vocabulary = size(8192, 256);
+  if (name == "llama") return on_text<zoo::LlamaBlock>(layers, width, batch, time, vocabulary);
+  if (name == "speedrun") return on_text<zoo::SpeedrunBlock>(layers, width, batch, time, vocabulary, 30);
+  if (name == "experts") return on_text<zoo::ExpertsBlock>(layers, width, batch, time, vocabulary);
+  if (name == "gru") return on_text<zoo::GruBlock>(1, width, 4 * batch, 32, 256);
+  if (name == "vit") return on_images(zoo::vit(layers, size(384, 128)), size(256, 16));
+  if (name == "resnet") return on_images(zoo::resnet(size(64, 16)), size(256, 16));
+  throw Error("the models are llama, speedrun, experts, gru, vit and resnet, not " + name);
+}
+
+/// The passes are the kernels that fusion could save: all but products, attention and the optimizer.
+void count_passes(Row& row, const std::function<void()>& step) {
+  step();  // The first one also makes the optimizer's state.
+  const Profiler profiler;
+  step();
+  double passes = 0, bytes = 0;
+  for (const ProfileEntry& entry : profiler.entries()) {
+    if (entry.flops > 0 || entry.name.starts_with("adamw") || entry.name.starts_with("sum_of_squares")) continue;
+    passes += static_cast<double>(entry.calls);
+    bytes += entry.bytes;
+  }
+  row.number("passes", passes).number("mb", bytes / 1e6, 1);
+}
+
+void time_steps(Row& row, const std::function<void()>& step, const Arguments& arguments) {
+  const Device device = arguments.device;
+  // These compile, tune and record. As for the peer, the peak leaves that out.
+  const double first_steps_s = seconds(device, step) + seconds(device, step);
+  reset_peak_memory(device);
+  row.number("step_ms", median_ms(device, step, arguments.count("steps"), 5), 3)
+      .number("first_steps_s", first_steps_s, 1)
+      .number("peak_mib", static_cast<double>(memory_stats(device).peak_bytes >> 20));
+}
+
+void measure(const std::string& model, const Arguments& arguments) {
+  const Device device = arguments.device;
+  const DType dtype = gpt::choose_dtype("auto", device);
+  const bool counts = arguments.flags.contains("count");
+  Task task = make_task(model, device == cuda && !counts && !arguments.flags.contains("small"));
+  task.model.to(device);
+  const Tensor inputs = to(task.inputs, device), targets = to(task.targets, device);
+  nn::AdamW optimizer(task.model.parameters(), {.lr = 1e-4, .max_grad_norm = 1});
+  CapturedStep captured([&](const Tensor& x, const Tensor& y) {
+    const Autocast autocast(dtype);
+    optimizer.zero_grad();
+    Tensor loss = cross_entropy(task.model(x), y);
+    backward(loss);
+    optimizer.step();
+    return loss;
+  });
+  Tensor last_loss;
+  const auto step = [&] { last_loss = captured(inputs, targets); };
+
+  Row row;
+  row.text("model", model)
+      .text("device", gpt::describe_device(device))
+      .text("dtype", name(dtype))
+      .number("parameters", static_cast<double>(task.model.parameter_count()));
+  counts ? count_passes(row, step) : time_steps(row, step, arguments);
+  row.number("loss", last_loss.item(), 3).print(arguments);
+  print_profile(arguments, step);
+}
+
+void run(const Arguments& arguments) {
+  const std::vector<std::string> all = {"llama", "speedrun", "experts", "gru", "vit", "resnet"};
+  for (const std::string& model : arguments.cases.empty() ? all : arguments.cases) {
+    measure(model, arguments);
+    empty_cache(arguments.device);
+  }
+}
+
+const bool registered = register_benchmark({
+    .name = "zoo",
+    .help = "A training step of models in plain ops: large on a GPU, and small on the CPU",
+    .cases_help = "llama, speedrun, experts, gru, vit or resnet [default: all]",
+    .flags = {{"steps", "Steps in each of five timed rounds", "5"},
+              {"small", "Take the CPU's sizes on a GPU too"},
+              {"count", "Time nothing, but count a small step's passes over memory and their megabytes"},
+              profile_flag},
+    .run = run,
+});
+
+}  // namespace
+}  // namespace flashgrad::bench
