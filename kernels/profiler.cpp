@@ -78,6 +78,9 @@ class TimedBackend final : public Backend {
   FG_SHORTCUTS(FG_ROW)
 #undef FG_ROW
   AttentionKernel attention_kernel(const AttentionArgs& args) override { return inner->attention_kernel(args); }
+  int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override {
+    return inner->linear_attention_kept_bytes(args);
+  }
 
  private:
   bool time(const Cost& cost, const std::function<bool()>& run) const {

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "../kernels/portable/linear_attention.h"
 #include "creation.h"
 #include "support.h"
 
@@ -36,17 +35,17 @@ void check_linear_inputs(const Tensor& q, const Tensor& k, const Tensor& v, cons
 }
 
 /// `inputs` are q, k, v, log_decay and beta, as the kernels take them.
-LinearAttentionArgs arguments_for(const Tensors& inputs, const Tensor& states, double scale) {
+LinearAttentionArgs arguments_for(const Tensors& inputs, const Tensor& kept, double scale) {
   return {.q = view_of(inputs[0]),
           .k = view_of(inputs[1]),
           .v = view_of(inputs[2]),
           .log_decay = view_of(inputs[3]),
           .beta = view_of(inputs[4]),
-          .states = view_of(states),
+          .kept = view_of(kept),
           .scale = scale};
 }
 
-/// The five inputs are saved, and then the states. The sixth input is the first state.
+/// The five inputs are saved, and then what the kernel kept. The sixth input is the first state.
 Tensors linear_gradients(const Backward& pass, const Shape& state_shape, double scale) {
   Tensors inputs, gradients;
   for (int i = 0; i < 5; ++i) {
@@ -85,18 +84,20 @@ LinearAttentionResult linear_attention(const Tensor& q, const Tensor& k, const T
   const Tensor out = allocate(v.shape(), dtype, q.device());
   const Tensor first = dense(options.state, wide(dtype));
   const Tensor last = allocate(state_shape, wide(dtype), q.device());
-  const Shape chunks = spliced(state_shape, 2, 2, {ceil_div<int64_t>(q.size(2), recurrent::chunk)});
-  const Tensor states = needs_grad(sources) ? allocate(chunks, wide(dtype), q.device()) : Tensor();
+  Tensor kept;
   if (out.numel() > 0) {
-    LinearAttentionArgs args = arguments_for(saved, states, scale);
+    Backend& kernels = backend(q.device());
+    LinearAttentionArgs args = arguments_for(saved, {}, scale);
+    if (needs_grad(sources)) kept = allocate({kernels.linear_attention_kept_bytes(args)}, uint8, q.device());
+    args.kept = view_of(kept);
     args.out = view_of(out);
     args.first_state = view_of(first);
     args.last_state = view_of(last);
-    backend(q.device()).linear_attention(args);
+    kernels.linear_attention(args);
   } else {
     first.defined() ? copy_values(last, first) : fill_values(last, 0);
   }
-  saved.push_back(states);
+  saved.push_back(kept);
   const auto backward = [state_shape, scale](const Backward& pass) {
     return linear_gradients(pass, state_shape, scale);
   };

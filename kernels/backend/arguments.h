@@ -218,7 +218,8 @@ struct AttentionBackwardArgs {
 /// portable/linear_attention.h gives their shapes.
 struct LinearAttentionArgs {
   View out, q, k, v;
-  View log_decay, beta, first_state, last_state, states;
+  View log_decay, beta, first_state, last_state;
+  View kept;  ///< optional bytes that forward fills for backward, in a layout of the kernel's own
   double scale = 1;
 };
 

@@ -33,6 +33,9 @@ struct GuardedCpu final : detail::Backend {
   AttentionKernel attention_kernel(const detail::AttentionArgs& args) override {
     return detail::cpu::backend().attention_kernel(args);
   }
+  int64_t linear_attention_kept_bytes(const detail::LinearAttentionArgs& args) override {
+    return detail::cpu::backend().linear_attention_kept_bytes(args);
+  }
 };
 
 }  // namespace

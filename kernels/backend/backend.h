@@ -59,6 +59,8 @@ class Backend {
 #undef FG_ROW
   /// The kernel that would serve these dtypes and sizes. Throws if `args.kernel` names one that cannot.
   virtual AttentionKernel attention_kernel(const AttentionArgs& args) = 0;
+  /// The size of `args.kept` for these dtypes and sizes.
+  virtual int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) = 0;
 
   /// `map` with no formula: it converts between any dtypes and strides.
   void copy(const View& to, const View& from) { map({.compute = wide(from.dtype), .out = to, .inputs = {from}}); }
@@ -72,6 +74,7 @@ struct CpuBackend final : Backend {
   FG_KERNELS(FG_ROW)
   FG_SHORTCUTS(FG_SHORTCUT_ROW)
   AttentionKernel attention_kernel(const AttentionArgs& args) override;
+  int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override;
 };
 Backend& backend();
 }  // namespace cpu
@@ -80,6 +83,7 @@ namespace cuda {
 struct CudaBackend final : Backend {
   FG_KERNELS(FG_ROW)
   AttentionKernel attention_kernel(const AttentionArgs& args) override;
+  int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override;
 };
 Backend& backend();
 }  // namespace cuda

@@ -88,7 +88,7 @@ inline Cost cost_of(const char* /*kernel*/, const SourceKernelArgs& a) { return 
 
 /// The work of taking one token at a time: reading the state, writing to it, and perhaps erasing from it.
 inline Cost cost_of(const char* kernel, const LinearAttentionArgs& a) {
-  return {message("{} {} {}", kernel, a.q.dtype, a.q.shape), bytes_of(std::array{a.out, a.q, a.k, a.v, a.states}),
+  return {message("{} {} {}", kernel, a.q.dtype, a.q.shape), bytes_of(std::array{a.out, a.q, a.k, a.v, a.kept}),
           (a.beta ? 6 : 4) * static_cast<double>(a.q.numel() * a.v.shape[3])};
 }
 

@@ -12,6 +12,12 @@ inline Sequences sequences(const View& view) {
   return view ? Sequences{view.data, view.strides[0], view.strides[1], view.strides[2]} : Sequences{};
 }
 
+/// The size of `Problem::states`.
+inline int64_t states_bytes(const LinearAttentionArgs& a) {
+  const Shape& q = a.q.shape;
+  return q[0] * q[1] * ceil_div<int64_t>(q[2], chunk) * q[3] * a.v.shape[3] * element_size(wide(a.q.dtype));
+}
+
 /// A team takes at most `slice` columns of the values.
 inline Problem problem_of(const LinearAttentionArgs& a, int slice) {
   const auto value_size = static_cast<int>(a.v.shape[3]);
@@ -23,7 +29,7 @@ inline Problem problem_of(const LinearAttentionArgs& a, int slice) {
           a.beta.data,
           a.first_state.data,
           a.last_state.data,
-          a.states.data,
+          a.kept.data,
           sequences(a.out),
           a.q.shape[0],
           a.q.shape[1],

@@ -133,9 +133,13 @@ void take_token(const LinearAttentionArgs& a, int64_t head, W* scratch) {
 
 }  // namespace
 
+int64_t CpuBackend::linear_attention_kept_bytes(const LinearAttentionArgs& args) {
+  return recurrent::states_bytes(args);
+}
+
 void CpuBackend::linear_attention(const LinearAttentionArgs& args) {
   const Shape& shape = args.q.shape;
-  if (shape[2] > 1 || args.states) return run_heads<false>(recurrent::problem_of(args, INT32_MAX), args.q.dtype);
+  if (shape[2] > 1 || args.kept) return run_heads<false>(recurrent::problem_of(args, INT32_MAX), args.q.dtype);
   with_real_type(args.q.dtype, [&]<class W>(W) {
     parallel_for(shape[0] * shape[1], shape[3] * args.v.shape[3], [&](int64_t begin, int64_t end) {
       std::vector<W> scratch(2 * shape[3] + 3 * args.v.shape[3]);

@@ -6,4 +6,4 @@ endif()
 # Older cards choose other kernels, and smaller tiles for wide heads.
 flashgrad_test_on_card(attention 7.5
   "KernelChoice.*/cuda:*/cuda_simple_*_wide_*:*.MatchComposedAttention/cuda_turing_*:Linear.ServesEach*/cuda")
-flashgrad_test_on_card(attention 8.6 "KernelChoice.*/cuda:*/cuda_tensor_core_*wide_*")
+flashgrad_test_on_card(attention 8.6 "KernelChoice.*/cuda:*/cuda_tensor_core_*wide_*:Linear.*EachShape/cuda")

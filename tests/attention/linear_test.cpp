@@ -126,6 +126,95 @@ TEST_P(Linear, ServesEachDtypeAndWideHeads) {
   expect_as_twin(draw_inputs({1, 1, 33, 16}, 80, 7), device(), bfloat16, 0x1p-7);
   expect_as_twin(draw_inputs({1, 1, 40, 24}, 40, 7), device(), float16, 0x1p-10);
   expect_as_twin(draw_inputs({1, 1, 33, 256}, 70, 7), device());
+  // Tensor cores do not take these sizes.
+  expect_as_twin(draw_inputs({1, 1, 33, 12}, 5, 7), device(), bfloat16, 0x1p-7);
+  expect_as_twin(draw_inputs({1, 1, 33, 12}, 5, 7), device(), float16, 0x1p-10);
+}
+
+TEST_P(Linear, SixteenBitsTakeEveryOption) {
+  for (int options = 0; options < 8; ++options) {
+    SCOPED_TRACE(testing::Message() << "options " << options);
+    Tensors inputs = draw_inputs({1, 1, 135, 16}, 24, options);
+    // The state must outlive a chunk to matter.
+    if (inputs[3].defined()) inputs[3] = inputs[3] / 10;
+    expect_as_twin(inputs, device(), bfloat16, 0x1p-7);
+    if (options % 5 == 2) expect_as_twin(inputs, device(), float16, 0x1p-10);
+  }
+}
+
+TEST_P(Linear, SixteenBitsTakeEachShape) {
+  const std::pair<Shape, int64_t> cases[] = {
+      {{2, 2, 1, 8}, 8}, {{2, 3, 64, 64}, 64}, {{1, 2, 70, 128}, 128}, {{1, 1, 65, 72}, 200}, {{1, 1, 130, 256}, 16}};
+  for (const auto& [shape, value_size] : cases) {
+    SCOPED_TRACE(testing::Message() << "length " << shape[2] << ", sizes " << shape[3] << " and " << value_size);
+    Tensors inputs = draw_inputs(shape, value_size, 7);
+    inputs[3] = inputs[3] / 10;
+    expect_as_twin(inputs, device(), bfloat16, 0x1p-7);
+  }
+}
+
+TEST_P(Linear, SixteenBitsTakeAnyDecay) {
+  for (const double decay : {-50.0, -1e30, -HUGE_VAL}) {
+    for (const int64_t every : {3, 37}) {
+      SCOPED_TRACE(testing::Message() << decay << " every " << every);
+      Tensors inputs = draw_inputs({1, 1, 100, 8}, 8, 7);
+      const Tensor forgets = arange(100) % every == 2;
+      inputs[3] = masked_fill(inputs[3], forgets, decay);
+      expect_as_twin(inputs, device(), float16, 0x1p-10);
+      if (decay == -50) continue;
+      const Tensors x = as_leaves(inputs, device(), bfloat16);
+      const Tensor dlog_decay = to(grad({sum(fused(x))}, {x[3]})[0], cpu);
+      EXPECT_TRUE(same(dlog_decay * to(forgets, float32), zeros_like(dlog_decay)));
+    }
+  }
+}
+
+// Then each write takes back nearly all of the one before it, and the sums in the inverse cancel.
+TEST_P(Linear, SixteenBitsTakeKeysThatAreAlike) {
+  Tensors inputs = draw_inputs({1, 1, 128, 32}, 32, 6);
+  const Tensor k = inputs[1] + narrow(inputs[1], 2, 0, 1);
+  inputs[1] = k / norm(k, -1, true);
+  inputs[4] = 1 - inputs[4] / 10;
+  expect_as_twin(inputs, device(), bfloat16, 0x1p-7);
+}
+
+TEST_P(Linear, SixteenBitsGiveTheSameBitsInAnyLayout) {
+  const Tensors x = as_leaves(draw_inputs({2, 2, 20, 72}, 16, 7), device(), bfloat16);
+  const Tensor incoming = randn({2, 2, 20, 16}, on(bfloat16));
+  // Rows are `gap` longer than their columns, and time comes before heads.
+  const auto run = [&](int64_t gap) {
+    const auto spaced = [&](const Tensor& t) {
+      const Tensor rows = transpose(t, 1, 2);
+      return transpose(narrow(cat({narrow(rows, 3, 0, gap), rows}, 3), 3, gap, t.size(3)), 1, 2);
+    };
+    const Tensor out = linear_attention(spaced(x[0]), spaced(x[1]), spaced(x[2]), {x[3], x[4], x[5]}).output;
+    Tensors all = grad({out}, x, {.grad_outputs = {spaced(incoming)}});
+    all.push_back(out);
+    return all;
+  };
+  const Tensors aligned = run(8), unaligned = run(3);
+  for (size_t i = 0; i < aligned.size(); ++i) EXPECT_TRUE(same(unaligned[i], aligned[i])) << i;
+  EXPECT_TRUE(same(aligned.back(), linear_attention(x[0], x[1], x[2], {x[3], x[4], x[5]}).output));
+}
+
+// The benchmark's lengths and sizes, on more blocks than a card runs at once. float32 takes the general kernel.
+TEST(Linear_cuda_gpu_only, SixteenBitsMatchFloat32AtScale) {
+  FG_SKIP_WITHOUT_CUDA();
+  for (const Shape& shape : {Shape{4, 12, 1024, 64}, Shape{1, 4, 4096, 128}}) {
+    Tensors inputs = draw_inputs(shape, shape[3], 7);
+    inputs[3] = inputs[3] / 10;
+    for (const auto& [dtype, tolerance] : {std::pair{bfloat16, 0x1p-7}, std::pair{float16, 0x1p-10}}) {
+      SCOPED_TRACE(testing::Message() << name(dtype) << ", size " << shape[3]);
+      const Tensors ours = as_leaves(inputs, cuda, dtype);
+      const Tensor incoming = to(randn({ours[2].numel() + ours[5].numel()}), dtype);
+      const Tensors expected = run_both_ways(fused, as_leaves(ours, cuda, float32), incoming);
+      const Tensors actual = run_both_ways(fused, ours, incoming), again = run_both_ways(fused, ours, incoming);
+      for (size_t i = 0; i < expected.size(); ++i) {
+        EXPECT_LE(relative_error(actual[i], expected[i]), tolerance) << "result " << i;
+        EXPECT_TRUE(same(again[i], actual[i])) << "result " << i;
+      }
+    }
+  }
 }
 
 TEST_P(Linear, AStateMayLeaveTheRangeOfFloat16) {

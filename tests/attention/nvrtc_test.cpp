@@ -6,6 +6,7 @@
 #include <flashgrad/kernels/check.h>
 #include <flashgrad/kernels/cuda/attention/source.h>
 #include <flashgrad/kernels/cuda/driver/nvrtc.h>
+#include <flashgrad/kernels/cuda/recurrent/source.h>
 #include <flashgrad/ops/tracing.h>
 
 #include <ctime>
@@ -105,6 +106,14 @@ TEST(NvrtcOnce, CompilesDecodingWithVariants) {
   const detail::TracedVariant traced({.variant = fixed_scores() & masks()}, {1, heads, 1, length});
   const auto bound = detail::bind_variant(traced, {1, heads, 1, length}, float32, cpu);
   expect_clean_build(detail::cuda::flash::split_keys_source(bfloat16, bound.variant), 90);
+}
+
+TEST(NvrtcOnce, CompilesLinearAttentionInFloat16) {
+  const auto compiled = detail::cuda::nvrtc::compile(detail::cuda::chunked::source_text(float16, 1), 80);
+  EXPECT_EQ(compiled.log.find("warning"), std::string::npos) << compiled.log;
+  for (const char* symbol : {"fill_tables", "carry_state", "carry_gradient", "find_gradients"}) {
+    EXPECT_NE(compiled.binary.find(symbol), std::string::npos) << symbol;
+  }
 }
 
 TEST(NvrtcOnce, CompilesTheExamplesKernelsAndNamesAUsersLine) {

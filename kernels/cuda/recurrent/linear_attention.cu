@@ -1,8 +1,10 @@
-// Linear attention on a GPU: a block takes one head's slice of the values through all its chunks.
+// Linear attention on a GPU: the choice of kernels, and the two that serve any dtype and size. In the general one, a
+// block takes one head's slice of the values through all its chunks.
 #include <list>
 
 #include "../../backend/recurrent_problem.h"
 #include "../grid.h"
+#include "chunked.h"
 #include "team.h"
 
 namespace flashgrad::detail::cuda {
@@ -10,9 +12,9 @@ namespace {
 
 constexpr int value_slice = 64;
 
-template <class T, class Products, bool Backward>
+template <class T, bool Backward>
 struct Chunks : KernelOf<team_threads> {
-  using Team = BlockTeam<Wide<T>, Products>;
+  using Team = BlockTeam<Wide<T>>;
 
   recurrent::Problem p;
   int shared_elements;
@@ -32,7 +34,7 @@ struct Chunks : KernelOf<team_threads> {
   }
 };
 
-template <class T, class Products, bool Backward>
+template <class T, bool Backward>
 void start_chunks(const recurrent::Problem& p) {
   using W = Wide<T>;
   const int64_t wanted = recurrent::elements_taken(p.size, p.slice, team_row_gap, Backward);
@@ -42,19 +44,12 @@ void start_chunks(const recurrent::Problem& p) {
   const int64_t stride = shared < wanted ? wanted : 0;
   const Buffer overflow(Device::cuda, std::max<int64_t>(blocks * stride, 1) * sizeof(W));
   launch(Backward ? "linear_attention_backward" : "linear_attention", blocks,
-         Chunks<T, Products, Backward>{{}, p, static_cast<int>(shared), overflow.data<W>(), stride},
-         shared * sizeof(W));
+         Chunks<T, Backward>{{}, p, static_cast<int>(shared), overflow.data<W>(), stride}, shared * sizeof(W));
 }
 
 template <bool Backward>
 void run_chunks(const recurrent::Problem& p, DType dtype) {
-  if (dtype == bfloat16 && driver::properties().compute_capability >= 80) {
-    return start_chunks<BFloat16, TensorCoreProducts<Ampere<BFloat16>>, Backward>(p);
-  }
-  with_floating_type(dtype, [&](auto type) {
-    using T = decltype(type);
-    start_chunks<T, std::conditional_t<same_type<T, Float16>, TensorCoreProducts<Turing>, PlainProducts>, Backward>(p);
-  });
+  with_floating_type(dtype, [&](auto type) { start_chunks<decltype(type), Backward>(p); });
 }
 
 /// A single token, as in decoding. A thread takes one column of a state.
@@ -93,27 +88,41 @@ struct OneToken {
 
 }  // namespace
 
+int64_t CudaBackend::linear_attention_kept_bytes(const LinearAttentionArgs& args) {
+  return chunked::serves(args) ? chunked::kept_bytes(args) : recurrent::states_bytes(args);
+}
+
 void CudaBackend::linear_attention(const LinearAttentionArgs& args) {
   const recurrent::Problem p = recurrent::problem_of(args, value_slice);
-  if (p.time > 1 || args.states) return run_chunks<false>(p, args.q.dtype);
+  if (p.time > 1 || args.kept)
+    return chunked::serves(args) ? chunked::forward(args) : run_chunks<false>(p, args.q.dtype);
   with_floating_type(args.q.dtype, [&](auto type) {
     for_each("linear_attention_token", args.out.numel(), OneToken<decltype(type)>{p});
   });
 }
 
 void CudaBackend::linear_attention_backward(const LinearAttentionBackwardArgs& args) {
-  const int64_t slices = ceil_div<int64_t>(args.dv.shape[3], value_slice);
-  LinearAttentionBackwardArgs parts = args;
+  // Where several blocks have shares of a gradient, each writes a copy, and the copies are added in a fixed order.
+  LinearAttentionBackwardArgs shares = args;
   std::list<Scratch> copies;
   std::vector<ReduceArgs> sums;
-  for (View* gradient : {&parts.dq, &parts.dk, &parts.dlog_decay, &parts.dbeta}) {
-    if (slices == 1 || !*gradient) continue;
-    const View& copy =
-        copies.emplace_back(Device::cuda, Shape{1, slices, gradient->numel()}, wide(gradient->dtype)).view;
-    sums.push_back({.out = reshaped(*gradient, {1, gradient->numel()}), .in = copy});
-    gradient->data = copy.data;
+  const auto share_out = [&](std::initializer_list<View*> gradients, int64_t count) {
+    for (View* gradient : gradients) {
+      if (count == 1 || !*gradient) continue;
+      const View& copy =
+          copies.emplace_back(Device::cuda, Shape{1, count, gradient->numel()}, wide(gradient->dtype)).view;
+      sums.push_back({.out = reshaped(*gradient, {1, gradient->numel()}), .in = copy});
+      gradient->data = copy.data;
+    }
+  };
+  if (chunked::serves(args.forward)) {
+    share_out({&shares.dlog_decay, &shares.dbeta}, chunked::key_parts(args.forward));
+    chunked::backward(shares);
+  } else {
+    share_out({&shares.dq, &shares.dk, &shares.dlog_decay, &shares.dbeta},
+              ceil_div<int64_t>(args.dv.shape[3], value_slice));
+    run_chunks<true>(recurrent::problem_of(shares, value_slice), args.dq.dtype);
   }
-  run_chunks<true>(recurrent::problem_of(parts, value_slice), args.dq.dtype);
   for (const ReduceArgs& sum : sums) reduce(sum);
 }
 
