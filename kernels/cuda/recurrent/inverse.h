@@ -10,8 +10,9 @@ namespace flashgrad::detail::cuda::chunked {
 struct Split {
   Left<BFloat16> high, low;
 
-  FG_DEVICE explicit Split(const Accumulator& x)
-      : high(rounded<BFloat16>(x)), low(rounded<BFloat16>(each_element([&](int e) { return x[e] - high[e]; }))) {}
+  FG_DEVICE explicit Split(const Accumulator& x) : high(rounded<BFloat16>(x)) {
+    low = rounded<BFloat16>(each_element([&](int e) { return x[e] - high[e]; }));
+  }
 };
 
 /// In shared memory. Each warp stores its strip up to the diagonal, and then all call `invert`.
