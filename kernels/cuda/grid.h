@@ -103,8 +103,10 @@ struct Team {
 
   FG_PORTABLE int per_block() const { return Threads / size; }
   FG_DEVICE int member() const { return thread_index() & (size - 1); }
-  FG_DEVICE int in_block() const { return thread_index() / size; }
-  FG_DEVICE int64_t in_grid() const { return int64_t{block_index()} * per_block() + in_block(); }
+  FG_DEVICE int in_block() const { return thread_index() >> count_bits(size - 1); }
+  FG_DEVICE int64_t in_grid() const {
+    return (int64_t{block_index()} * Threads + thread_index()) >> count_bits(size - 1);
+  }
 
   int64_t blocks_for(int64_t rows) const { return ceil_div<int64_t>(rows, per_block()); }
   /// What `combine` needs for a team that is larger than a warp.
@@ -125,6 +127,14 @@ struct Team {
   template <class T>
   FG_DEVICE T sum(T value) const {
     return combine(value, [](T a, T b) { return a + b; });
+  }
+  /// Several sums of a team of at most a warp, whose shuffles overlap.
+  template <class T, int N>
+  FG_DEVICE Pack<T, N> sum(Pack<T, N> values) const {
+    for (int step = size / 2; step > 0; step /= 2) {
+      values = make_pack<N>([&](int i) { return values[i] + shuffle_xor(values[i], step); });
+    }
+    return values;
   }
 
  private:

@@ -4,29 +4,33 @@
 namespace flashgrad::detail::cuda {
 namespace {
 
-template <class T, int N>
-struct Rotary : KernelOf<block_threads> {
+template <class T, int N, bool Backward>
+struct Rotary : KernelOf<block_threads, sizeof(T) == 2 && N != 1 ? 4 : 1> {
   using W = Wide<T>;
   struct Halves {
     Pack<W, N> low, high;
   };
+  /// A thread's part of a head. Turning keeps a length, so forward needs only the turned values.
+  struct Part {
+    Halves turned;               ///< x, or in backward dout
+    Stored<T, N> x_low, x_high;  ///< only in backward
+
+    FG_DEVICE Halves x() const { return {x_low.values(), x_high.values()}; }
+  };
 
   T* out;
-  const T *x, *dout;
+  const T *source, *x;  ///< the first is what turns
   const W* turns;
-  Layout<3> layout;  ///< of the heads in out, x and dout
-  int64_t count, half, rotated_heads;
-  W eps;
+  Layout<3> layout;  ///< of the heads in out, source and x
+  int64_t count, rotated_heads;
+  int half;
+  W per_element, eps;  ///< the first is 1 over a head's size
   bool normalize;
   Team<block_threads> team;
 
-  FG_DEVICE Halves read(const T* head, int64_t i) const { return {load<N>(head + i), load<N>(head + half + i)}; }
-
   /// The gradient turns the other way.
-  FG_DEVICE Halves turn(const Halves& v, const W* angles, int64_t i) const {
-    const auto cos = load<N>(angles + i);
-    const auto sin = load<N>(angles + half + i);
-    const W sign = dout != nullptr ? -1 : 1;
+  static FG_DEVICE Halves turn(const Halves& v, const Pack<W, N>& cos, const Pack<W, N>& sin) {
+    constexpr W sign = Backward ? -1 : 1;
     return {make_pack<N>([&](int k) { return v.low[k] * cos[k] - v.high[k] * (sign * sin[k]); }),
             make_pack<N>([&](int k) { return v.high[k] * cos[k] + v.low[k] * (sign * sin[k]); })};
   }
@@ -39,40 +43,58 @@ struct Rotary : KernelOf<block_threads> {
   }
 
   FG_DEVICE void operator()() const {
-    const bool exists = team.in_grid() < count;
-    const int64_t head = exists ? team.in_grid() : 0;
-    const auto offsets = layout.offsets(head);
-    const int64_t token = head / layout.sizes[2];
-    const bool turned = head - token * layout.sizes[2] < rotated_heads;
-    const W* angles = turns + token % layout.sizes[1] * 2 * half;
-    const T* values = x + offsets[1];
-    const T* source = dout != nullptr ? dout + offsets[2] : values;
+    const int64_t token = team.in_grid() / layout.sizes[2];
+    const int64_t head = team.in_grid() - token * layout.sizes[2];
+    const int64_t row = token / layout.sizes[1];
+    const int64_t step = token - row * layout.sizes[1];
+    const auto offset = [&](int view) {
+      return row * layout.strides[0][view] + step * layout.strides[1][view] + head * layout.strides[2][view];
+    };
+    const int end = team.in_grid() < count ? half : 0;
+    const bool turned = head < rotated_heads;
+    const bool scaled = normalize && turned;
+
+    const auto read = [&](int i) {
+      Part part{};
+      if (i >= end) return part;
+      const auto low = fetch<N>(source + offset(1) + i);
+      const auto high = fetch<N>(source + offset(1) + half + i);
+      if (Backward && scaled) {
+        part.x_low = fetch<N>(x + offset(2) + i);
+        part.x_high = fetch<N>(x + offset(2) + half + i);
+      }
+      const auto cos = load<N>(turns + step * 2 * half + i);
+      const auto sin = load<N>(turns + step * 2 * half + half + i);
+      const Halves values = {low.values(), high.values()};
+      part.turned = turned ? turn(values, cos, sin) : values;
+      return part;
+    };
+
+    // The first pass leaves its last part in registers, and the second goes back from there. Most heads have one part
+    // for each thread, and so are read once.
+    const int stride = team.size * N;
+    int i = team.member() * N;
+    Part part = read(i);
+    Pack<W, Backward ? 2 : 1> sums{};  // x . x, and x . g
+    for (;; part = read(i += stride)) {
+      const Halves v = Backward ? part.x() : part.turned;
+      sums[0] += dot(v, v);
+      if constexpr (Backward) sums[1] += dot(v, part.turned);
+      if (i + stride >= end) break;
+    }
+    if (normalize) sums = team.sum(sums);
 
     // With n = scale * x and g the gradient of n, the gradient of x is scale * g - along * x.
-    W scale = 1;
+    const W scale = scaled ? 1 / math::sqrt(sums[0] * per_element + eps) : W(1);
     W along = 0;
-    if (normalize) {
-      W squares = 0;
-      for (int64_t i = team.member() * N; turned && i < half; i += team.size * N) {
-        const Halves v = read(values, i);
-        if (dout != nullptr) along += dot(v, turn(read(source, i), angles, i));
-        squares += dot(v, v);
-      }
-      const auto size = static_cast<W>(2 * half);
-      scale = 1 / math::sqrt(team.sum(squares) / size + eps);
-      if (dout != nullptr) along = team.sum(along) / size * scale * scale * scale;
-    }
-
-    for (int64_t i = team.member() * N; exists && i < half; i += team.size * N) {
-      Halves result = read(source, i);
-      if (turned) {
-        const Halves g = turn(result, angles, i);
-        const Halves v = normalize && dout != nullptr ? read(values, i) : Halves{};
-        result = {make_pack<N>([&](int k) { return scale * g.low[k] - along * v.low[k]; }),
-                  make_pack<N>([&](int k) { return scale * g.high[k] - along * v.high[k]; })};
-      }
-      store(out + offsets[0] + i, result.low);
-      store(out + offsets[0] + half + i, result.high);
+    if constexpr (Backward) along = scaled ? sums[1] * per_element * scale * scale * scale : W(0);
+    const auto result = [&](const Pack<W, N>& g, const Pack<W, N>& v) {
+      return make_pack<N>([&](int k) { return Backward ? scale * g[k] - along * v[k] : scale * g[k]; });
+    };
+    for (; i < end; part = read(i -= stride)) {
+      store(out + offset(0) + i, result(part.turned.low, part.x().low));
+      store(out + offset(0) + half + i, result(part.turned.high, part.x().high));
+      if (i < stride) break;
     }
   }
 };
@@ -81,27 +103,32 @@ struct Rotary : KernelOf<block_threads> {
 
 void CudaBackend::rotary(const RotaryArgs& args) {
   if (args.out.numel() == 0) return;
-  const int64_t half = args.out.shape[3] / 2;
+  const auto half = static_cast<int>(args.out.shape[3] / 2);
   View heads = args.out;
   heads.shape.erase(3);
+  const View& source = args.dout ? args.dout : args.x;
   const bool packed = half % pack_size == 0 && in_packs({args.out, args.x, args.dout, args.turns});
   with_packs(args.out.dtype, packed, [&](auto type, auto n) {
     using T = decltype(type);
     using W = Wide<T>;
     const Team<block_threads> team{threads_for(half / n, warp_size)};
-    launch("rotary", team.blocks_for(heads.numel()),
-           Rotary<T, n>{{},
-                        args.out.as<T>(),
-                        args.x.as<T>(),
-                        args.dout.as<T>(),
-                        args.turns.as<W>(),
-                        Layout<3>({heads, args.x, args.dout}),
-                        heads.numel(),
-                        half,
-                        args.rotated_heads,
-                        static_cast<W>(args.eps),
-                        args.normalize,
-                        team});
+    const auto run = [&](auto backward) {
+      launch("rotary", team.blocks_for(heads.numel()),
+             Rotary<T, decltype(n)::value, backward>{{},
+                                                     args.out.as<T>(),
+                                                     source.as<T>(),
+                                                     args.x.as<T>(),
+                                                     args.turns.as<W>(),
+                                                     Layout<3>({heads, source, args.x}),
+                                                     heads.numel(),
+                                                     args.rotated_heads,
+                                                     half,
+                                                     1 / static_cast<W>(args.out.shape[3]),
+                                                     static_cast<W>(args.eps),
+                                                     args.normalize,
+                                                     team});
+    };
+    args.dout ? run(std::true_type()) : run(std::false_type());
   });
 }
 

@@ -189,8 +189,8 @@ TEST_P(FusedOp, Embedding) {
 }
 
 TEST_P(FusedOp, Rotary) {
-  for (const int64_t size : {6, 64, 166}) {
-    const Shape shape = {2, 45, 3, size};
+  for (const int64_t size : {6, 48, 64, 166, 528}) {
+    const Shape shape = {2, size < 512 ? 45 : 2, 3, size};
     expect_twins(
         device(), {shape}, [](const Tensors& x) { return rotary(x[0], {.offset = 5000}); },
         [](const Tensors& x) { return composed_rotary(x[0], 5000); });
