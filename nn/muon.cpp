@@ -5,7 +5,6 @@
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
 #include "../ops/matmul.h"
-#include "../ops/reduction.h"
 #include "../ops/unary.h"
 #include "../ops/views.h"
 #include "../tensor/impl.h"
@@ -26,9 +25,14 @@ Tensor orthogonalize(const Tensor& matrices, int iterations, DType dtype) {
   constexpr double quintic = 2.0315;
   // The Gram matrix is taken on the shorter side.
   const bool tall = matrices.size(1) > matrices.size(2);
-  // On a GPU, `norm` would make a float64 copy, for a range that gradients do not need.
-  const Tensor lengths = sqrt(sum(square(to(matrices, wide(matrices.dtype()))), {1, 2}, true));
-  Tensor x = to(matrices / (to(lengths, matrices.dtype()) + 1e-7), dtype);
+  // `norm` would add in float64, for a range that gradients do not need.
+  const int64_t count = matrices.size(0);
+  const Tensor squares = empty({count, 1, 1}, {wide(matrices.dtype()), matrices.device()});
+  backend(matrices.device())
+      .reduce({.combine = Combine::sum_of_squares,
+               .out = view_as(squares, {count, 1}),
+               .in = view_as(matrices, {count, matrices.numel() / count, 1})});
+  Tensor x = to(matrices / (to(sqrt(squares), matrices.dtype()) + 1e-7), dtype);
   for (int i = 0; i < iterations; ++i) {
     const Tensor gram = tall ? matmul(transpose(x), x) : matmul(x, transpose(x));
     const Tensor polynomial = baddbmm(gram, gram, gram, cubic, quintic);

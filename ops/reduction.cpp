@@ -172,11 +172,7 @@ Tensor normalized_exponentials(const char* op, const Tensor& x, int dim, bool as
 Tensor sum_of_squares(const Tensor& x, const Dims& dims, bool keepdim) {
   const Plan plan("sum", x, dims, keepdim);
   const Tensor out = allocate(plan.result, float64, x.device());
-  if (x.device() == Device::cpu) {
-    run_reduction(Combine::sum_of_squares, x, plan, out);
-  } else {
-    run_reduction(Combine::sum, square(copy_of(x, float64, x.device())), plan, out);
-  }
+  run_reduction(Combine::sum_of_squares, x, plan, out);
   return record_plain("sum_of_squares", out, {x}, {x}, [kept = plan.kept](const Backward& pass) {
     return Tensors{pass.saved(0) * to(reshape(2 * pass.grad(), kept), pass.saved(0).dtype())};
   });

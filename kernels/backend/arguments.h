@@ -26,7 +26,7 @@ struct MapArgs {
   std::array<Number, 3> constants;
 };
 
-/// Only the CPU's `reduce` has `sum_of_squares`, which it takes in float64.
+/// `sum_of_squares` has a floating result, and is taken in at least that result's wide dtype.
 enum class Combine : unsigned char { sum, max, min, sum_of_squares };
 
 /// Reduces `in` [outer, n, inner] to `out` [outer, inner], of any dtype. max and min have n > 0, prefer NaN, and give

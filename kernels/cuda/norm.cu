@@ -1,16 +1,15 @@
 // Layer and RMS normalisation, with the residual sum and its dropout. A team of up to one warp takes a row.
 #include "dropping.h"
 #include "grid.h"
+#include "warp.h"
 
 namespace flashgrad::detail::cuda {
 namespace {
 
 using RowTeam = Team<block_threads>;
 
-/// Rows of up to this many packs for each thread stay in registers. Wider ones are read again for each pass.
-constexpr int held_packs = 4;
-
-/// The columns of a row that one thread takes. It holds `Held` packs, or if that is 0, none.
+/// The columns of a row that one thread takes. Up to `Held` packs stay in registers. If that is 0, they are read
+/// again for each pass.
 template <int N, int Held>
 struct Columns {
   int64_t width;  ///< 0 for a team that has no row
@@ -61,7 +60,7 @@ FG_DEVICE Pack<W, N> load_or(const W* vector, int64_t column, W otherwise) {
 }
 
 template <class T, int N, int Held>
-struct Norm : KernelOf<block_threads, 2> {
+struct Norm : KernelOf<block_threads, sizeof(T) == 2 && Held == 3 ? 4 : 2> {
   using W = Wide<T>;
   T *out, *sum;
   W* statistics;
@@ -74,9 +73,11 @@ struct Norm : KernelOf<block_threads, 2> {
   RowTeam team;
 
   FG_DEVICE void operator()() const {
-    const int64_t row = team.in_grid();
+    // The kernel before this one wrote the last rows last, so they are the likeliest to be in the cache.
+    const bool exists = team.in_grid() < rows;
+    const int64_t row = exists ? rows - 1 - team.in_grid() : 0;
     const int64_t origin = row * width;
-    const Columns<N, Held> columns{row < rows ? width : 0, team};
+    const Columns<N, Held> columns{exists ? width : 0, team};
     Row<T, N, Held> x(input, origin, columns);
     if (input_branch != nullptr) {
       const Row<T, N, Held> branch(input_branch, origin, columns);
@@ -102,7 +103,7 @@ struct Norm : KernelOf<block_threads, 2> {
     const W rough = rms ? W(0) : average([](W value) { return value; });
     const W mean = rms ? W(0) : rough + average([&](W value) { return value - rough; });
     const W scale = 1 / math::sqrt(average([&](W value) { return (value - mean) * (value - mean); }) + eps);
-    if (row < rows && team.member() == 0) store(statistics + 2 * row, Pack<W, 2>{{mean, scale}});
+    if (exists && team.member() == 0) store(statistics + 2 * row, Pack<W, 2>{{mean, scale}});
 
     columns.each([&](int slot, auto column) {
       const auto values = x(slot, column);
@@ -211,16 +212,54 @@ struct NormBackward : KernelOf<block_threads, sizeof(T) == 2 ? 2 : 1> {
   }
 };
 
-/// Calls `visit` with a value of x's type, the pack size, the packs held, and the team.
-template <class Visit>
-void with_row_plan(const View& x, bool packed, Visit visit) {
-  with_packs(x.dtype, packed, [&](auto type, auto n) {
-    const int64_t wanted = ceil_div<int64_t>(x.shape[1] / n, held_packs);
-    const RowTeam team{threads_for(wanted, warp_size)};
-    if constexpr (decltype(n)::value > 1) {
-      if (wanted <= warp_size) return visit(type, n, std::integral_constant<int, held_packs>(), team);
+/// Adds up the rows of NormBackward's partial sums. They are few, so the time is that of waiting for loads: a thread
+/// starts all of its own before it adds the first, which the general reduction, with its dtypes, cannot.
+template <class W>
+struct AddPartials : KernelOf<block_threads> {
+  static constexpr int columns = block_threads / warp_size;  ///< of a block, with a warp's worth of threads down each
+  static constexpr int loads = 16;
+  using Shared = Pack<W, block_threads>;
+  W* out;
+  const W* partials;
+  int64_t rows, width;
+
+  FG_DEVICE void operator()() const {
+    const int64_t first_column = int64_t{block_index()} * columns;
+    const int across = thread_index() % columns;
+    const int down = thread_index() / columns;
+    W total = 0;
+    for (int64_t first = down; first < rows && first_column + across < width; first += int64_t{loads} * warp_size) {
+      const auto terms = make_pack<loads>([&](int64_t i) {
+        const int64_t row = first + i * warp_size;
+        return row < rows ? partials[row * width + first_column + across] : W(0);
+      });
+      FG_UNROLL
+      for (int i = 0; i < loads; ++i) total += terms[i];
     }
-    visit(type, n, std::integral_constant<int, 0>(), team);
+    // Now each warp takes one column.
+    auto& totals = shared_memory<Shared>();
+    totals[across * warp_size + down] = total;
+    sync_block();
+    total = RowTeam{warp_size}.sum(totals[thread_index()]);
+    if (lane_index() == 0 && first_column + warp_index() < width) out[first_column + warp_index()] = total;
+  }
+};
+
+/// Calls `visit` with a value of x's type, the pack size, the packs held, and the team. A thread holds `Held` packs if
+/// a warp then covers the row, or else 4, or else none.
+template <int Held, class Visit>
+void with_row_plan(const View& x, bool packed, Visit visit) {
+  constexpr int most_held = 4;
+  with_packs(x.dtype, packed, [&](auto type, auto n) {
+    const int64_t packs = x.shape[1] / n;
+    const auto team = [&](int held) { return RowTeam{threads_for(ceil_div<int64_t>(packs, held), warp_size)}; };
+    if constexpr (decltype(n)::value > 1) {
+      if (packs <= int64_t{Held} * warp_size) return visit(type, n, std::integral_constant<int, Held>(), team(Held));
+      if (packs <= int64_t{most_held} * warp_size) {
+        return visit(type, n, std::integral_constant<int, most_held>(), team(most_held));
+      }
+    }
+    visit(type, n, std::integral_constant<int, 0>(), team(most_held));
   });
 }
 
@@ -229,7 +268,8 @@ void with_row_plan(const View& x, bool packed, Visit visit) {
 void CudaBackend::norm(const NormArgs& args) {
   if (args.x.numel() == 0) return;
   const bool packed = in_packs({args.out, args.x, args.branch, args.sum, args.weight, args.bias});
-  with_row_plan(args.x, packed, [&](auto type, auto n, auto held, RowTeam team) {
+  // Three packs, as in rows of 384 and 768, leave registers for one more block on each multiprocessor.
+  with_row_plan<3>(args.x, packed, [&](auto type, auto n, auto held, RowTeam team) {
     using T = decltype(type);
     using W = Wide<T>;
     launch("norm", team.blocks_for(args.x.shape[0]),
@@ -255,12 +295,12 @@ void CudaBackend::norm_backward(const NormBackwardArgs& args) {
   const int64_t width = args.x.shape[1];
   if (width == 0) return;
   const bool packed = in_packs({args.dx, args.dbranch, args.dout, args.dsum, args.x, args.weight});
-  with_row_plan(args.x, packed, [&](auto type, auto n, auto held, RowTeam team) {
+  with_row_plan<4>(args.x, packed, [&](auto type, auto n, auto held, RowTeam team) {
     using T = decltype(type);
     using W = Wide<T>;
     const int sums = (args.dweight ? 1 : 0) + (args.dbias ? 1 : 0);
     const int64_t blocks = sums == 0 ? team.blocks_for(rows) : blocks_up_to(team.blocks_for(rows), 2);
-    const Shape partial_shape = {1, held > 0 ? blocks : blocks * team.per_block(), width};
+    const Shape partial_shape = {held > 0 ? blocks : blocks * team.per_block(), width};
     const Scratch dweights(Device::cuda, args.dweight ? partial_shape : Shape{0}, wide(args.x.dtype));
     const Scratch dbiases(Device::cuda, args.dbias ? partial_shape : Shape{0}, wide(args.x.dtype));
     const auto where_wanted = [](const View& wanted, const View& partials) {
@@ -282,8 +322,13 @@ void CudaBackend::norm_backward(const NormBackwardArgs& args) {
                                     args.dropout,
                                     team},
            held > 0 ? sums * team.per_block() * width * sizeof(W) : 0);
-    if (args.dweight) reduce({.out = reshaped(args.dweight, {1, width}), .in = dweights.view});
-    if (args.dbias) reduce({.out = reshaped(args.dbias, {1, width}), .in = dbiases.view});
+    const auto add_up = [&](const View& total, const View& partials) {
+      launch("norm_backward", ceil_div<int64_t>(width, AddPartials<W>::columns),
+             AddPartials<W>{{}, total.as<W>(), partials.as<W>(), partial_shape[0], width},
+             sizeof(typename AddPartials<W>::Shared));
+    };
+    if (args.dweight) add_up(args.dweight, dweights.view);
+    if (args.dbias) add_up(args.dbias, dbiases.view);
   });
 }
 

@@ -142,8 +142,16 @@ void update(const AdamWArgs& args) {
   });
 }
 
+/// A warp's packs of a transposed matrix form a square with this side, so that both ways of laying it out are read and
+/// written in whole sectors of 32 bytes.
+constexpr int square_side = 16;
+
 template <class T>
 struct Muon : KernelOf<block_threads> {
+  /// Where a pack starts in the parameter and in the matrices, and how far apart its elements lie in those.
+  struct Place {
+    int64_t in_parameter, in_matrices, stride;
+  };
   struct Pointers {
     T *value, *momentum;
     const T* grad;
@@ -151,10 +159,16 @@ struct Muon : KernelOf<block_threads> {
     int64_t rows, columns;  ///< `rows` is 0 unless they lie transposed
     T scale;
 
-    FG_DEVICE int64_t place(int64_t i) const {
-      if (rows == 0) return i;
-      const int64_t row = i / columns;
-      return (row / rows * columns + i % columns) * rows + row % rows;
+    template <int N>
+    FG_DEVICE Place place(int64_t i) const {
+      if (rows == 0) return {i, i, 1};
+      constexpr int side = N == 1 ? 1 : square_side;
+      const int64_t across = i / (side * side) * side;  // as if all the squares stood in one line
+      const int64_t band = across / columns;
+      const int64_t row = band * side + i / side % side;
+      const int64_t column = across - band * columns + i % side;
+      const int64_t matrix = row / rows;
+      return {row * columns + column, (matrix * columns + column) * rows + row - matrix * rows, rows};
     }
   };
   using List = TensorList<Pointers, 32>;
@@ -165,16 +179,32 @@ struct Muon : KernelOf<block_threads> {
 
   FG_DEVICE void operator()() const {
     const MuonStep now = step.get();
-    list.template each_pack<1>([&](const Pointers& at, int64_t i, auto /*size*/) {
-      if (!applies)
-        return at.matrices.write(at.place(i), muon_direction(at.momentum[i], at.grad[i], share, look_ahead));
-      const T value = at.matrices.template read<T>(at.place(i)) * (static_cast<T>(-now.lr) * at.scale) +
-                      at.value[i] * static_cast<T>(now.shrink);
-      at.value[i] = value;
-      if (at.low_precision.data != nullptr) at.low_precision.write(i, value);
+    list.template each_pack<same_type<T, float> ? pack_size : 1>([&](const Pointers& at, int64_t offset, auto size) {
+      constexpr int n = decltype(size)::value;
+      const Place place = at.template place<n>(offset);
+      if (applies) {
+        const T factor = static_cast<T>(-now.lr) * at.scale;
+        const auto old = load<n>(at.value + place.in_parameter);
+        const auto change = at.matrices.template read<T, n, BFloat16>(place.in_matrices, place.stride);
+        const auto value =
+            make_pack<n>([&](int i) { return change[i] * factor + old[i] * static_cast<T>(now.shrink); });
+        store(at.value + place.in_parameter, value);
+        if (at.low_precision.data != nullptr) at.low_precision.template write<BFloat16>(place.in_parameter, value);
+      } else {
+        auto momentum = load<n>(at.momentum + place.in_parameter);
+        const auto grad = load<n>(at.grad + place.in_parameter);
+        const auto direction =
+            make_pack<n>([&](int i) { return muon_direction(momentum[i], grad[i], share, look_ahead); });
+        store(at.momentum + place.in_parameter, momentum);
+        at.matrices.template write<BFloat16>(place.in_matrices, place.stride, direction);
+      }
     });
   }
 };
+
+bool suits_packs(const View& view) {
+  return !view || ((view.dtype == float32 || view.dtype == bfloat16) && view.is_aligned(16));
+}
 
 template <class T>
 void run_muon(const MuonArgs& args) {
@@ -182,9 +212,11 @@ void run_muon(const MuonArgs& args) {
   const auto add = [](List& list, const MuonSlot& s) {
     const View& m = s.matrices;
     const int64_t rows = is_contiguous(m.shape, m.strides) ? 0 : m.shape[1];
+    const bool packed = std::ranges::all_of(std::array{s.value, s.momentum, s.grad, s.low_precision, m}, suits_packs) &&
+                        (rows == 0 || (rows % square_side == 0 && m.shape[2] % square_side == 0));
     list.add({s.value.as<T>(), s.momentum.as<T>(), s.grad.as<T>(), elements(s.low_precision), elements(m), rows,
               m.shape[2], static_cast<T>(s.scale)},
-             s.value.numel(), true);
+             s.value.numel(), packed);
   };
   in_lists<List>(args.slots, add, [&](const List& list) {
     launch_unless(
@@ -208,8 +240,7 @@ void CudaBackend::sum_of_squares(const SumOfSquaresArgs& args) {
 
   using List = SumOfSquares::List;
   const auto add = [](List& list, const View& tensor) {
-    list.add(elements(tensor), tensor.numel(),
-             (tensor.dtype == float32 || tensor.dtype == bfloat16) && tensor.is_aligned(16));
+    list.add(elements(tensor), tensor.numel(), suits_packs(tensor));
   };
   in_lists<List>(tensors, add, [&](const List& list) {
     launch("sum_of_squares", list.blocks, SumOfSquares{{}, list, next}, Team<block_threads>::shared_bytes);

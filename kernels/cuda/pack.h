@@ -100,6 +100,27 @@ struct Elements {
     write<void>(offset, Pack<W, 1>{{value}});
   }
 
+  /// The same for elements that lie `stride` apart.
+  template <class W, int N, class Half>
+  FG_DEVICE Pack<W, N> read(int64_t offset, int64_t stride) const {
+    if (stride == 1) return read<W, N, Half>(offset);
+    Pack<W, N> values{};
+    with_type<N, Half>([&](auto type) {
+      const auto* first = static_cast<const decltype(type)*>(data) + offset;
+      values = make_pack<N>([&](int i) { return convert<W>(load<1>(first + i * stride)[0]); });
+    });
+    return values;
+  }
+  template <class Half, class W, int N>
+  FG_DEVICE void write(int64_t offset, int64_t stride, const Pack<W, N>& values) const {
+    if (stride == 1) return write<Half>(offset, values);
+    with_type<N, Half>([&](auto type) {
+      FG_UNROLL
+      for (int i = 0; i < N; ++i)
+        store(static_cast<decltype(type)*>(data) + offset + i * stride, Pack<W, 1>{{values[i]}});
+    });
+  }
+
  private:
   template <int N, class Half, class Visit>
   FG_DEVICE void with_type(Visit visit) const {

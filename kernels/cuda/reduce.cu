@@ -11,9 +11,13 @@ struct Summing {
   static constexpr int width = N;
   using Partial = Pack<T, N>;
   Elements out, in;
+  bool squares;
 
   FG_DEVICE Partial none() const { return {}; }
-  FG_DEVICE Partial read(int64_t offset, int64_t /*position*/) const { return in.read<T, N, Half>(offset); }
+  FG_DEVICE Partial read(int64_t offset, int64_t /*position*/) const {
+    const Partial x = in.read<T, N, Half>(offset);
+    return squares ? make_pack<N>([&](int i) { return x[i] * x[i]; }) : x;
+  }
   FG_DEVICE Partial merge(const Partial& a, const Partial& b) const {
     return make_pack<N>([&](int i) { return a[i] + b[i]; });
   }
@@ -60,9 +64,13 @@ struct Tiling {
     // A small tensor's time is the latency of each thread's reads, one after another.
     if (n >= 128 && outer * n * inner <= 1 << 18) across = std::min(across, 8 / width);
     deep = threads_for(ceil_div<int64_t>(n, 4), block_threads / across);
+    // Threads that would find no line along outer go across instead.
+    across =
+        std::max(across, threads_for(inner / width, block_threads / deep / threads_for(outer, block_threads / deep)));
     column_blocks = ceil_div<int64_t>(inner / width, across);
     const int64_t blocks = column_blocks * ceil_div<int64_t>(outer, lines());
-    const int64_t pieces = blocks_up_to(blocks * (n / (deep * 16)), 8) / blocks;
+    // A second pass costs as much as a dozen reads. Where there is one anyway, a thread reads four times.
+    const int64_t pieces = n < deep * 16 ? 1 : blocks_up_to(blocks * (n / (deep * 4)), 8) / blocks;
     chunk = std::max<int64_t>(ceil_div(n, std::max<int64_t>(pieces, 1)), 1);
     chunks = std::max<int64_t>(ceil_div(n, chunk), 1);
   }
@@ -111,12 +119,16 @@ void run(const Tiling& tiling, const Rule& rule) {
 }
 
 void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) {
-  const bool sums = args.combine == Combine::sum;
+  const bool squares = args.combine == Combine::sum_of_squares;
+  const bool sums = squares || args.combine == Combine::sum;
+  const DType compute = wide(squares ? args.out.dtype : args.in.dtype);
+  const bool may_pack = sums && compute == float32;
   View in = args.in;
   // A long contiguous sum is first a sum of packs.
-  const bool folded = sums && in.shape[2] == 1 && in.shape[1] >= 32768 && in_packs(reshaped(in, in.shape.sub(0, 2)));
+  const bool folded =
+      may_pack && in.shape[2] == 1 && in.shape[1] >= 32768 && in_packs(reshaped(in, in.shape.sub(0, 2)));
   if (folded) in = reshaped(in, {in.shape[0], in.shape[1] / pack_size, pack_size});
-  const bool packed = folded || (sums && in_packs({in, args.out}));
+  const bool packed = folded || (may_pack && in_packs({in, args.out}));
   const Tiling tiling(in.shape, packed ? pack_size : 1);
 
   View out = args.out;
@@ -125,22 +137,23 @@ void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) 
   std::optional<Scratch> partial_positions;
   if (folded || tiling.chunks > 1) {
     const Shape shape = {tiling.outer, tiling.chunks * (folded ? pack_size : 1), args.in.shape[2]};
-    out = partials.emplace(Device::cuda, shape, wide(in.dtype)).view;
+    out = partials.emplace(Device::cuda, shape, compute).view;
     if (!sums) positions = partial_positions.emplace(Device::cuda, shape, int64).view;
   }
 
-  with_wide_type(in.dtype, [&](auto type) {
+  with_wide_type(compute, [&](auto type) {
     using T = decltype(type);
     if (packed) {
       return with_half_type(is_half(in.dtype) ? in.dtype : out.dtype, [&](auto half) {
-        run(tiling, Summing<float, pack_size, decltype(half)>{elements(out), elements(in)});
+        run(tiling, Summing<float, pack_size, decltype(half)>{elements(out), elements(in), squares});
       });
     }
-    if (sums) return run(tiling, Summing<T, 1>{elements(out), elements(in)});
+    if (sums) return run(tiling, Summing<T, 1>{elements(out), elements(in), squares});
     run(tiling, Choosing<T>{elements(out), elements(in), positions.as<int64_t>(), earlier_positions,
                             args.combine == Combine::max});
   });
-  if (partials) reduce_in_passes({args.combine, args.out, args.positions, out}, positions.as<int64_t>());
+  if (partials)
+    reduce_in_passes({sums ? Combine::sum : args.combine, args.out, args.positions, out}, positions.as<int64_t>());
 }
 
 /// A team walks along one line, and scans a piece of its own size at each step.

@@ -1,37 +1,46 @@
 #include "entries.h"
 #include "grid.h"
+#include "warp.h"
 
 namespace flashgrad::detail::cuda {
 namespace {
 
 /// Merges sorted runs, `fan_in` at a time. An entry's place is the number of entries that go before it, which binary
 /// searches of the other runs count. Ties go to the earlier run, so the sort is stable.
-struct MergeRuns {
-  static constexpr int fan_in = 16;
+/// A search is a chain of dependent loads, so each has a thread: a block takes an entry for each lane, and a run for
+/// each warp.
+struct MergeRuns : KernelOf<16 * warp_size> {
+  static constexpr int fan_in = threads / warp_size;
+  using Counts = Pack<Pack<int64_t, warp_size>, fan_in>;
   Entry* out;
   const Entry* in;
-  int64_t n, run;
+  int64_t count, n, run;  ///< `run` is a power of two
 
-  FG_DEVICE void operator()(int64_t i) const {
-    const Entry entry = in[i];
-    const int64_t row = i - i % n;
-    const int64_t own = i - (i - row) % run;
-    const int64_t group = i - (i - row) % (run * fan_in);
-    // The searches advance together, so that their loads overlap. Each finds its count a bit at a time.
-    int64_t before[fan_in] = {};
-    for (int64_t step = run; step > 0; step /= 2) {
-      FG_UNROLL
-      for (int r = 0; r < fan_in; ++r) {
-        const int64_t start = group + r * run;
-        const int64_t count = before[r] + step;
-        const bool exists = count <= run && start + count <= row + n && start != own;
-        const int64_t key = in[exists ? start + count - 1 : i].key;
-        if (exists && (key < entry.key || (key == entry.key && start < own))) before[r] = count;
-      }
+  FG_DEVICE void operator()() const {
+    const int64_t i = int64_t{block_index()} * warp_size + lane_index();
+    const bool exists = i < count;
+    const Entry entry = in[exists ? i : 0];
+    const int64_t column = i % n;
+    const int64_t own = i - (column & (run - 1));
+    const int64_t group = i - (column & (run * fan_in - 1));
+    const int64_t start = group + warp_index() * run;
+    const int64_t left_in_row = i - column + n - start;
+    const int64_t length = left_in_row < run ? left_in_row : run;
+
+    // The search finds its count a bit at a time.
+    int64_t before = start == own ? i - own : 0;
+    for (int64_t step = exists && start != own && length > 0 ? run : 0; step > 0; step /= 2) {
+      if (before + step > length) continue;
+      const int64_t key = in[start + before + step - 1].key;
+      if (key < entry.key || (key == entry.key && start < own)) before += step;
     }
-    int64_t place = group + i - own;
+    auto& counts = shared_memory<Counts>();
+    counts[warp_index()][lane_index()] = before;
+    sync_block();
+    if (warp_index() != 0 || !exists) return;
+    int64_t place = group;
     FG_UNROLL
-    for (const auto count : before) place += count;
+    for (int r = 0; r < fan_in; ++r) place += counts[r][lane_index()];
     out[place] = entry;
   }
 };
@@ -68,7 +77,8 @@ struct Payloads {
 
 void Entries::sort_rows(int64_t n) {
   for (int64_t run = 1; run < n; run *= MergeRuns::fan_in) {
-    for_each("sort", count_, MergeRuns{spare(), data(), n, run});
+    launch("sort", ceil_div<int64_t>(count_, warp_size), MergeRuns{{}, spare(), data(), count_, n, run},
+           sizeof(MergeRuns::Counts));
     flip();
   }
 }

@@ -72,5 +72,27 @@ TEST_P(Optimizers, MuonMatchesPyTorch) {
   EXPECT_TRUE(close(train(muon({}, float16), float32), train(muon({}), float64), 0.002));
 }
 
+// A GPU takes these in packs, the tall ones in transposed squares, but for the last two: one has no whole squares, and
+// one ends in a broken pack.
+TEST_P(Optimizers, MuonMovesEachElementOfLargerMatrices) {
+  const auto change = [](const Shape& shape, int64_t row_blocks, DType iteration, DType dtype, Device device) {
+    manual_seed(1);
+    const Tensor start = to(to(randn(shape), dtype), device);
+    const Tensor weight = clone(start).set_requires_grad();
+    nn::Muon muon({weight}, {.lr = 0.5, .weight_decay = 0.1, .row_blocks = row_blocks, .dtype = iteration});
+    for (int i = 0; i < 2; ++i) {
+      weight.set_grad(to(to(randn(shape), dtype), device));
+      muon.step();
+    }
+    return detach(weight) - start;
+  };
+  for (const auto& [shape, row_blocks] :
+       {std::pair<Shape, int64_t>{{16, 272}, 1}, {{288, 32}, 3}, {{40, 16}, 1}, {{3, 7}, 1}}) {
+    const Tensor expected = change(shape, row_blocks, float64, float64, cpu);
+    EXPECT_LT(relative_error(change(shape, row_blocks, float32, float32, device()), expected), 1e-5) << shape;
+    EXPECT_LT(relative_error(change(shape, row_blocks, bfloat16, float32, device()), expected), 0.05) << shape;
+  }
+}
+
 }  // namespace
 }  // namespace flashgrad::test
