@@ -42,10 +42,10 @@ void add_gradient(Tensor& total, Tensor grad) {
   total = record_pass_through("add", sum, {total, grad});
 }
 
-void add_gradient_within(Tensor& total, const Node& view, const Tensor& grad) {
+void add_gradient_within(Tensor& total, const std::shared_ptr<Node>& node, Tensor grad) {
   if (!is_reusable(total)) total = copy_of(total);
-  const Tensor part = view.region(total);
-  add_into(part, part, grad);
+  const OpScope scope(node->caller.c_str(), true);
+  node->add_to(total, Backward({std::move(grad)}, unpack_saved(node), {true}, true));
 }
 
 Tensor conform(Tensor grad, const Signature& signature, const std::string& source, size_t index) {

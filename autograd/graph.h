@@ -54,9 +54,9 @@ struct Node {
   std::vector<Hooks> outputs;
   std::vector<SavedTensor> saved;
   std::function<Tensors(const Backward&)> backward;
-  /// For an op that only takes a view of its one input: the same view of any tensor of that shape. The engine adds the
-  /// gradient straight into that part, so that T slices of one tensor cost T, and not T squared.
-  std::function<Tensor(const Tensor&)> region;
+  /// For an op that only takes a part of its one input: adds that input's gradient to a contiguous `total`, without the
+  /// zeros around the part. So T slices of one tensor cost T, and not T squared.
+  std::function<void(const Tensor& total, const Backward&)> add_to;
   bool higher_order = false;
   bool freed = false;
 };

@@ -1,6 +1,7 @@
 #include "indexing.h"
 
 #include "../autograd/engine.h"
+#include "../autograd/graph.h"
 #include "arithmetic.h"
 #include "creation.h"
 #include "support.h"
@@ -55,12 +56,16 @@ Tensor along(const Tensor& values, int dim, Shape shape) {
 
 Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype);
 
-Tensor add_rows(const Tensor& items, const Tensor& ids, const Shape& table_shape) {
-  const Tensor table = zeros(table_shape, {wide(items.dtype()), items.device()});
+void add_rows_to(const Tensor& table, const Tensor& items, const Tensor& ids) {
   const Tensor rows = dense(items);
   const int64_t count = ids.numel();
   backend(items.device())
-      .scatter_add_rows({"embedding", view_of(table), view_as(ids, {count}), view_as(rows, {count, table_shape[1]})});
+      .scatter_add_rows({"embedding", view_of(table), view_as(ids, {count}), view_as(rows, {count, table.size(1)})});
+}
+
+Tensor add_rows(const Tensor& items, const Tensor& ids, const Shape& table_shape) {
+  const Tensor table = zeros(table_shape, {wide(items.dtype()), items.device()});
+  add_rows_to(table, items, ids);
   return record_plain("embedding_backward", table, {items}, {ids}, [](const Backward& pass) {
     return Tensors{take_rows(pass.grad(), pass.saved(0), pass.grad().dtype())};
   });
@@ -72,9 +77,14 @@ Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype) {
   const int64_t count = ids.numel();
   backend(table.device())
       .gather_rows({"embedding", view_of(rows), view_as(ids, {count}), view_as(out, {count, table.size(1)})});
-  return record_plain("embedding", out, {table}, {ids}, [table_shape = table.shape()](const Backward& pass) {
+  Tensor taken = record_plain("embedding", out, {table}, {ids}, [table_shape = table.shape()](const Backward& pass) {
     return Tensors{add_rows(pass.grad(), pass.saved(0), table_shape)};
   });
+  // A table that is also the output layer has a gradient by then. Rows are added only in a wide dtype.
+  if (const auto& node = taken.impl().node; node && table.dtype() == wide(dtype)) {
+    node->add_to = [](const Tensor& total, const Backward& pass) { add_rows_to(total, pass.grad(), pass.saved(0)); };
+  }
+  return taken;
 }
 
 /// Zeros on one side of a diagonal.

@@ -69,7 +69,12 @@ Tensor take_stretch(const Tensor& x, const Stretch& stretch) {
   Tensor out = record_plain("slice", stretch.of(x), {x}, {}, [stretch, shape = x.shape()](const Backward& pass) {
     return Tensors{place_stretch(pass.grad(), shape, stretch)};
   });
-  if (const auto& node = out.impl().node) node->region = [stretch](const Tensor& whole) { return stretch.of(whole); };
+  if (const auto& node = out.impl().node) {
+    node->add_to = [stretch](const Tensor& total, const Backward& pass) {
+      const View part = view_of(stretch.of(total));
+      backend(total.device()).map({Formula::add, wide(part.dtype), part, {part, view_of(pass.grad())}});
+    };
+  }
   return out;
 }
 

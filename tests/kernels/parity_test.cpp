@@ -66,6 +66,16 @@ Case embedding_case(int64_t count, int64_t size, int64_t width) {
           }};
 }
 
+/// The table's other use gives it a gradient first, and the rows are added to that.
+Tensors tied_embedding(Inputs& in) {
+  const Tensor table = in.wide({20, 16});
+  const Tensor rows = [&] {
+    const Autocast autocast(in.dtype());
+    return embedding(in.skewed_ids(20, {90}), table);
+  }();
+  return {rows, table * 2};
+}
+
 Case rotary_case(int64_t size) {
   return {"rotary_" + std::to_string(size), [=](Inputs& in) {
             const Tensor x = in.real({2, 7, 6, size});
@@ -78,7 +88,8 @@ Case sum_case(const Shape& shape) {
           [=](Inputs& in) {
             const Tensor x = in.real(shape);
             const Tensor tied = round(detach(x));
-            return Tensors{sum(x + 1, 1), max(x, 1).values, argmax(tied, 1), argmin(tied, 1), sum(tied > 0, 1)};
+            return Tensors{sum(x + 1, 1),   max(x, 1).values, argmax(tied, 1),
+                           argmin(tied, 1), sum(tied > 0, 1), norm(detach(x), 1)};
           }};
 }
 
@@ -137,12 +148,14 @@ std::vector<Case> cases() {
       norm_case(300, 8, true, 0.5),
       norm_case(11, 1032, false, 0.2),
       norm_case(67, 37, false, 0.2),
+      norm_case(1100, 3, false, 0),
       loss_case(150, 65, 65, 0),
       loss_case(150, 72, 65, 0.1),
       loss_case(8, 50304, 50257, 0),
       loss_case(3, 1001, 999, 0.2),
       embedding_case(700, 65, 48),
       embedding_case(300, 1000, 5),
+      {"tied_embedding", tied_embedding},
       rotary_case(64),
       rotary_case(6),
       rotary_case(80),
@@ -151,6 +164,7 @@ std::vector<Case> cases() {
       sum_case({3, 1100, 5}),
       sum_case({300, 9, 1}),
       sum_case({2, 5, 2400}),
+      sum_case({1, 32, 264}),
   };
 }
 
