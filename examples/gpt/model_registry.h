@@ -52,7 +52,8 @@ std::string architecture_choices();
 const ModelKind* find_model_kind(const ModelConfig& config);
 /// Throws unless this program has the architecture, and it can take the configuration's shape.
 void check_architecture(const ModelConfig& config);
-/// Throws unless the model has something to learn, gives results of the right shapes and does not see the future.
+/// Throws unless the model has something to learn, gives results of the right shapes and does not see the future. Our
+/// own architectures with our own attention are known to, and are not run.
 void try_out(LanguageModel& model);
 /// Whether a trial shows that the two give the same logits from the same seed, in training and in eval mode.
 bool build_same_model(const ModelConfig& config, const ModelConfig& other);

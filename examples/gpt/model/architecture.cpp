@@ -1,6 +1,7 @@
 #include "architecture.h"
 
 #include <flashgrad/ops/creation.h>
+#include <flashgrad/tensor/generator.h>
 #include <fmt/format.h>
 
 #include <cmath>
@@ -67,20 +68,25 @@ Parts chosen_parts(const ModelConfig& config) {
 
 }  // namespace
 
-Parts parts_of(const ModelConfig& config, bool draws) {
+Parts parts_of(const ModelConfig& config, std::optional<Device> drawn_on) {
   Parts parts = chosen_parts(config);
-  parts.draws = draws;
+  parts.drawn_on = drawn_on;
   return parts;
 }
 
-// Memory that stays unwritten is never taken from the system.
 nn::Linear Parts::make_linear(int64_t inputs, int64_t outputs, bool bias) const {
-  if (draws) return {inputs, outputs, {.bias = bias}};
-  return {empty({outputs, inputs}), bias ? empty({outputs}) : Tensor()};
+  return {unwritten({outputs, inputs}), bias ? unwritten({outputs}) : Tensor()};
 }
 
 nn::Embedding Parts::make_embedding(int64_t count, int64_t width) const {
-  return draws ? nn::Embedding(count, width) : nn::Embedding(empty({count, width}));
+  return nn::Embedding(unwritten({count, width}));
+}
+
+Tensor Parts::unwritten(const Shape& shape) const {
+  // A seed's weights are those that follow one draw for each tensor, as if each layer had filled its own.
+  if (drawn_on) default_generator().advance();
+  // The host's memory is never taken from the system while it stays unwritten.
+  return empty(shape, {.device = drawn_on.value_or(cpu)});
 }
 
 void check_gpt_shape(const ModelConfig& m) {

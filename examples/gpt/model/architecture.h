@@ -20,7 +20,8 @@ struct Parts {
   bool normalizes_embeddings = false;
   bool tied = true;          ///< whether the embedding is also the output layer
   bool cache_grows = false;  ///< with use, instead of having room for the context from the start
-  bool draws = true;         ///< false if the weights will be given
+  /// Where the weights will be drawn, unless they will be given.
+  std::optional<Device> drawn_on;
 
   // The deviations that weights are drawn with: the embeddings', and those of the matrices that read from the residual
   // stream and write to it.
@@ -29,11 +30,13 @@ struct Parts {
   double writing_deviation = 0;
   Role tokens_role;
 
+  /// Their parameters are still to be filled.
   nn::Linear make_linear(int64_t inputs, int64_t outputs, bool bias) const;
   nn::Embedding make_embedding(int64_t count, int64_t width) const;
+  Tensor unwritten(const Shape& shape) const;
 };
 
-Parts parts_of(const ModelConfig& config, bool draws = true);
+Parts parts_of(const ModelConfig& config, std::optional<Device> drawn_on = {});
 
 /// Throws, naming the flags, unless the heads fit the width.
 void check_gpt_shape(const ModelConfig& config);

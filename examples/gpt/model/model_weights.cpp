@@ -33,7 +33,7 @@ Gpt::Gpt(Unfilled, const ModelConfig& config, const detail::Parts& parts)
   for (const detail::Block& block : blocks_) block.thaw_adapters();
 }
 
-Gpt::Gpt(const ModelConfig& config, Device device) : Gpt(Unfilled{}, config, detail::parts_of(config)) {
+Gpt::Gpt(const ModelConfig& config, Device device) : Gpt(Unfilled{}, config, detail::parts_of(config, device)) {
   to(device);
   nn::init::zeros_(tokens_.weight);
   if (head_ != nullptr) nn::init::zeros_(head_->weight);
@@ -44,7 +44,7 @@ Gpt::Gpt(const ModelConfig& config, Device device) : Gpt(Unfilled{}, config, det
 }
 
 Gpt::Gpt(const ModelConfig& config, const StateDict& weights, Device device)
-    : Gpt(Unfilled{}, config, detail::parts_of(config, false)) {
+    : Gpt(Unfilled{}, config, detail::parts_of(config)) {
   if (dtype_of(weights) == float64) to(float64);
   Gpt::load_weights(weights);
   to(device);
@@ -52,7 +52,7 @@ Gpt::Gpt(const ModelConfig& config, const StateDict& weights, Device device)
 
 Gpt detail::GptLoader::adopt(const ModelConfig& config, StateDict weights, Device device, bool keep_bfloat16,
                              bool partly) {
-  Gpt model(Gpt::Unfilled{}, config, parts_of(config, false));
+  Gpt model(Gpt::Unfilled{}, config, parts_of(config));
   const DType stored = dtype_of(weights);
   model.assign_state_dict(model.padded(std::move(weights)), !partly);
   const bool stays = stored == bfloat16 && keep_bfloat16 && config.architecture == Architecture::llama;

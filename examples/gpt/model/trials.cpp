@@ -70,11 +70,10 @@ bool try_packing(const ModelConfig& config, Device device) {
 }  // namespace
 
 void detail::try_out(LanguageModel& model) {
-  check_shapes(model);
   const ModelConfig& config = model.config();
-  if (config.architecture == Architecture::registered || !is_tested_attention(config.attention)) {
-    check_no_look_ahead(config, model.device());
-  }
+  if (config.architecture != Architecture::registered && is_tested_attention(config.attention)) return;
+  check_shapes(model);
+  check_no_look_ahead(config, model.device());
 }
 
 bool detail::attention_keeps_items_apart(const ModelConfig& config, Device device) {

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <future>
 #include <numbers>
 
 #include "../report/findings.h"
@@ -401,6 +402,17 @@ class Run {
   bool is_stopping_ = false;
 };
 
+/// A GPU's first product loads many kernels, and so does its first gradient of one. That can happen while the text is
+/// read. If it fails, so will the run's own products, and they say why.
+std::future<void> load_products_meanwhile(Device device, const std::string& dtype) {
+  if (device == cpu) return {};
+  return std::async(std::launch::async, [device, dtype] {
+    const Autocast autocast(choose_dtype(dtype, device));
+    const Tensor weight = zeros({64, 64}, {.device = device, .requires_grad = true});
+    backward(sum(linear(weight, weight)));
+  });
+}
+
 void check_options(const RunOptions& options) {
   if (options.folder.empty()) throw Error("--out is needed: the folder for the run's checkpoints");
   if (options.stop_after < 0) throw Error(fmt::format("--stop-after must be at least 0, not {}", options.stop_after));
@@ -457,6 +469,7 @@ RunResult detail::train_on(Inputs& inputs, const RunOptions& options, RunObserve
 
   const Device device = prepare_hardware(info.settings);
   const Clock::time_point began = Clock::now();
+  const std::future<void> loading = load_products_meanwhile(device, info.settings.dtype);
   Plan plan = options.resume ? plan_resumed_run(options, info, inputs, device, observer)
                              : plan_new_run(options, inputs, device, observer);
   try {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "../../backend/arguments.h"
+#include "library.h"
 
 namespace flashgrad::detail::cuda::driver {
 
@@ -31,6 +32,8 @@ class Product {
   std::shared_ptr<cublasLtMatrixLayoutOpaque_t> left_, right_, result_;
 };
 
+/// Throws if it is not installed.
+Library open_cublas_lt();
 /// cuBLASLt's.
 size_t library_version();
 /// The fusions that are worth trying, the fullest first.
