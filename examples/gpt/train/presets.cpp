@@ -213,8 +213,8 @@ const std::vector<Preset>& presets() {
               {"muon-momentum", "0.85"},
               {"weight-decay", "0"},
               {"eval-every", "220"}}),
-      preset("fast", "baby's loss in 600 steps on a GPU", modern_recipe(), {4, 4, 256, 256, 64},
-             {{"steps", "600"}, {"dropout", "0.1"}, {"muon-lr", "0.04"}, {"eval-every", "600"}}),
+      preset("fast", "baby's loss in 360 steps on a GPU", modern_recipe(), {4, 4, 256, 256, 64},
+             {{"steps", "360"}, {"attention-dropout", "0.1"}, {"muon-lr", "0.07"}, {"eval-every", "360"}}),
   };
   return all;
 }
