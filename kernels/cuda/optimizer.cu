@@ -63,7 +63,8 @@ struct SumOfSquares : KernelOf<block_threads> {
 
   FG_DEVICE void operator()() const {
     double total = 0;
-    list.each_pack<pack_size>([&](const Elements& tensor, int64_t offset, auto size) {
+    // One large pack for each thread, whose loads all start at once.
+    list.each_pack<block_elements / threads>([&](const Elements& tensor, int64_t offset, auto size) {
       constexpr int n = decltype(size)::value;
       // Most cards are slow in float64, so a pack's own sum is in float32.
       using W = std::conditional_t<n == 1, double, float>;
