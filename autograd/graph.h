@@ -54,8 +54,8 @@ struct Node {
   std::vector<Hooks> outputs;
   std::vector<SavedTensor> saved;
   std::function<Tensors(const Backward&)> backward;
-  /// For an op that only takes a part of its one input: adds that input's gradient to a contiguous `total`, without the
-  /// zeros around the part. So T slices of one tensor cost T, and not T squared.
+  /// For an op of which only the first input needs a gradient: adds that to a contiguous `total`, with no tensor in
+  /// between. So T slices of one tensor cost T, and not T squared.
   std::function<void(const Tensor& total, const Backward&)> add_to;
   bool higher_order = false;
   bool freed = false;

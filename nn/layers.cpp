@@ -7,6 +7,7 @@
 #include "../kernels/check.h"
 #include "../ops/arithmetic.h"
 #include "../ops/in_place.h"
+#include "../ops/products.h"
 #include "init.h"
 
 namespace flashgrad::nn {
@@ -73,8 +74,10 @@ Tensor LoraLinear::operator()(const Tensor& x) const {
   if (!lora_a.defined()) return Linear::operator()(x);
   // The adapters are float32 beside a base of 16 bits.
   const Autocast as_the_base(detail::is_half(weight.dtype()) ? weight.dtype() : detail::modes().autocast);
+  // The base goes first, so that backward reaches it last, and its product adds to the adapter's gradient of x.
+  const Tensor base = Linear::operator()(x);
   const Tensor low = linear(x, lora_a);
-  return Linear::operator()(x) + linear(scale_ == 1 ? low : low * scale_, lora_b);
+  return detail::add_linear(base, scale_ == 1 ? low : low * scale_, lora_b);
 }
 
 Tensor LoraLinear::merged_weight() const {

@@ -22,6 +22,20 @@ TEST_P(PortedLayers, LoraStartsAsItsBaseLearnsAloneAndMerges) {
     EXPECT_EQ(parameter.grad().defined(), name.starts_with("lora_")) << name;
 }
 
+TEST_P(PortedLayers, LoraHasTheGradientsOfItsMergedWeight) {
+  nn::Linear base(5, 3);
+  base.to(GetParam());
+  base.to(float64);
+  const nn::LoraLinear layer(std::move(base), 2, 6);
+  nn::init::normal_(layer.lora_b);
+  const Tensor x = randn({2, 4, 5}, {float64, GetParam()}).set_requires_grad();
+  const Tensor merged = layer.weight + 3 * matmul(layer.lora_b, layer.lora_a);
+  const Tensors inputs = {x, layer.lora_a, layer.lora_b};
+  const Tensors expected = grad({sum(square(linear(x, merged, layer.bias)))}, inputs);
+  const Tensors actual = grad({sum(square(layer(x)))}, inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-12)) << i;
+}
+
 TEST_P(PortedLayers, ThePaddingRowIsZeroAndGetsNoGradient) {
   nn::Embedding table(4, 2, {.padding_idx = -1});
   table.to(GetParam());
