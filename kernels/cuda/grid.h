@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "../backend/backend.h"
+#include "divisor.h"
 #include "launch.h"
 #include "pack.h"
 #include "quick.h"
@@ -28,6 +29,14 @@ inline bool in_packs(const View& view) {
 }
 inline bool in_packs(std::initializer_list<View> views) {
   return std::all_of(views.begin(), views.end(), [](const View& view) { return in_packs(view); });
+}
+
+/// The view with one element for each pack of its rows.
+inline View counted_in_packs(View view) {
+  if (!view) return view;
+  view.shape.back() /= pack_size;
+  view.strides.back() *= pack_size;
+  return view;
 }
 
 /// Calls `visit` with a value of the floating type and with the pack size, which is 1 unless `packed`.
@@ -72,13 +81,13 @@ void for_each(const char* name, int64_t count, const Body& body) {
 template <int Views>
 struct Layout {
   int rank = 0;
-  int64_t sizes[Shape::max_rank] = {};
+  Divisor sizes[Shape::max_rank];
   int64_t strides[Shape::max_rank][Views] = {};
 
   /// The first view gives the shape.
   explicit Layout(const std::array<View, Views>& views) : rank(views[0].shape.size()) {
     for (int dim = 0; dim < rank; ++dim) {
-      sizes[dim] = views[0].shape[dim];
+      sizes[dim] = Divisor(views[0].shape[dim]);
       for (int v = 0; v < Views; ++v) strides[dim][v] = views[v] ? views[v].strides[dim] : 0;
     }
   }
@@ -87,9 +96,9 @@ struct Layout {
     Pack<int64_t, Views> found{};
     FG_UNROLL_BY(1)
     for (int dim = rank - 1; dim > 0; --dim) {
-      const int64_t rest = i / sizes[dim];
-      found = make_pack<Views>([&](int v) { return found[v] + (i - rest * sizes[dim]) * strides[dim][v]; });
-      i = rest;
+      const int64_t position = i % sizes[dim];
+      found = make_pack<Views>([&](int v) { return found[v] + position * strides[dim][v]; });
+      i = i / sizes[dim];
     }
     return make_pack<Views>([&](int v) { return found[v] + i * strides[0][v]; });
   }

@@ -33,10 +33,20 @@ Pairing pair_elements(const IndexArgs& args) {
   return {Layout<3>({args.items, args.index, table}), args.index.as<int64_t>(), size, stride, index_guard(args.op)};
 }
 
-/// Pairs the rows' first elements.
-Pairing pair_rows(const RowsArgs& args) {
-  const auto column = [](const View& view) { return View{view.data, view.dtype, {view.shape[0]}, {view.shape[1]}}; };
-  return pair_elements({args.op, column(args.table), args.index, column(args.items), 0});
+/// The same choice, made element by element.
+IndexArgs by_element(const RowsArgs& args) {
+  return {args.op, args.table, {args.index.data, int64, args.items.shape, {1, 0}}, args.items, 0};
+}
+
+/// Whether each index chooses a whole row, of whole packs.
+bool chooses_packs(const IndexArgs& args) {
+  return args.dim < args.items.shape.size() - 1 && args.index.strides.back() == 0 && in_packs({args.table, args.items});
+}
+
+/// Pairs only the first `columns` of each row.
+Pairing pair_columns(IndexArgs args, int64_t columns) {
+  args.items.shape.back() = columns;
+  return pair_elements(args);
 }
 
 struct Gather {
@@ -54,27 +64,41 @@ struct Gather {
 };
 
 template <class W, int N, class Half>
-struct GatherRows {
+struct GatherPacks {
   Pairing pairing;
   Elements items, table;
-  int64_t packs;  ///< in a row
 
   FG_DEVICE void operator()(int64_t i) const {
-    const Entry pair = pairing(i / packs);
-    const int64_t column = i % packs * N;
-    if (pair.key != nowhere) items.write<Half>(pair.payload + column, table.read<W, N, Half>(pair.key + column));
+    const Entry pair = pairing(i);
+    if (pair.key != nowhere) items.write<Half>(pair.payload, table.read<W, N, Half>(pair.key));
   }
 };
 
-template <class T>
+/// For floating dtypes, which may differ.
+void gather_packs(IndexArgs args) {
+  with_packs(args.items.dtype, chooses_packs(args), [&](auto type, auto n) {
+    using T = decltype(type);
+    using Half = std::conditional_t<same_type<T, Float16> && (decltype(n)::value > 1), Float16, BFloat16>;
+    if (n > 1) args = {args.op, counted_in_packs(args.table), args.index, counted_in_packs(args.items), args.dim};
+    for_each("gather", args.items.numel(),
+             GatherPacks<Wide<T>, n, Half>{pair_elements(args), elements(args.items), elements(args.table)});
+  });
+}
+
+/// A thread takes N items that share an index. They lie `apart`, so that a warp's additions are to neighbours.
+template <class T, int N>
 struct AddAtomically {
   Pairing pairing;
   T* table;
   const T* items;
+  int64_t apart = 0;
 
   FG_DEVICE void operator()(int64_t i) const {
     const Entry pair = pairing(i);
-    if (pair.key != nowhere) atomic_add(table + pair.key, items[pair.payload]);
+    if (pair.key == nowhere) return;
+    const auto terms = make_pack<N>([&](int k) { return items[pair.payload + k * apart]; });
+    FG_UNROLL
+    for (int k = 0; k < N; ++k) atomic_add(table + pair.key + k * apart, terms[k]);
   }
 };
 
@@ -153,33 +177,34 @@ void add_in_order(const Pairing& pairing, const View& table, const View& items, 
 }  // namespace
 
 void CudaBackend::gather(const IndexArgs& args) {
+  if (chooses_packs(args)) return gather_packs(args);
   for_each("gather", args.items.numel(), Gather{pair_elements(args), elements(args.items), elements(args.table)});
 }
 
 void CudaBackend::scatter_add(const IndexArgs& args) {
   if (args.items.numel() == 0) return;
+  if (chooses_packs(args)) {
+    constexpr int each = 4;
+    const int64_t width = args.items.shape.back();
+    if (deterministic()) return add_in_order<float, pack_size>(pair_columns(args, 1), args.table, args.items, width);
+    return for_each("scatter_add", args.items.numel() / each,
+                    AddAtomically<float, each>{pair_columns(args, width / each), args.table.as<float>(),
+                                               args.items.as<float>(), width / each});
+  }
   const Pairing pairing = pair_elements(args);
   with_wide_type(args.table.dtype, [&](auto type) {
     using T = decltype(type);
     if (deterministic()) return add_in_order<T, 1>(pairing, args.table, args.items, 1);
-    for_each("scatter_add", args.items.numel(), AddAtomically<T>{pairing, args.table.as<T>(), args.items.as<T>()});
+    for_each("scatter_add", args.items.numel(), AddAtomically<T, 1>{pairing, args.table.as<T>(), args.items.as<T>()});
   });
 }
 
-void CudaBackend::gather_rows(const RowsArgs& args) {
-  with_packs(args.items.dtype, in_packs({args.table, args.items}), [&](auto type, auto n) {
-    using T = decltype(type);
-    using Half = std::conditional_t<same_type<T, Float16> && (decltype(n)::value > 1), Float16, BFloat16>;
-    for_each("gather_rows", args.items.numel() / n,
-             GatherRows<Wide<T>, n, Half>{pair_rows(args), elements(args.items), elements(args.table),
-                                          args.items.shape[1] / n});
-  });
-}
+void CudaBackend::gather_rows(const RowsArgs& args) { gather_packs(by_element(args)); }
 
 void CudaBackend::scatter_add_rows(const RowsArgs& args) {
   if (args.items.numel() == 0) return;
   with_packs(args.items.dtype, in_packs({args.table, args.items}), [&](auto type, auto n) {
-    add_in_order<decltype(type), n>(pair_rows(args), args.table, args.items, args.items.shape[1]);
+    add_in_order<decltype(type), n>(pair_columns(by_element(args), 1), args.table, args.items, args.items.shape[1]);
   });
 }
 

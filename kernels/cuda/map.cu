@@ -21,22 +21,46 @@ struct MapOperands {
   }
 };
 
-template <class T>
-struct MapElement {
+/// A thread takes the same element from each of N parts of the views, so that it finds one offset for N loads, and
+/// its neighbours still touch neighbouring elements.
+template <class T, int N>
+struct MapElements {
   Formula formula;
-  MapOperands<T> operands;
+  MapOperands<T> operands;  ///< of the first part
+  Pack<int64_t, 4> to_next_part;
 
   FG_DEVICE void operator()(int64_t i) const {
     const auto offsets = operands.layout.offsets(i);
     const auto x = make_pack<3>([&](int k) {
+      auto values = make_pack<N>([&](int) { return operands.constants[k]; });
       const Elements& input = operands.inputs[k];
-      return input.data != nullptr ? input.read<T>(offsets[k + 1]) : operands.constants[k];
+      if (input.data == nullptr) return values;
+      with_stored_type(input.dtype, [&](auto type) {
+        const auto* first = static_cast<const decltype(type)*>(input.data) + offsets[k + 1];
+        values = make_pack<N>([&](int part) { return convert<T>(first[part * to_next_part[k + 1]]); });
+      });
+      return values;
     });
-    T result{};
-    with_formula<T>(formula, [&](auto apply) { result = apply(x[0], x[1], x[2]); });
-    operands.out.write(offsets[0], result);
+    Pack<T, N> results{};
+    with_formula<T>(formula, [&](auto apply) {
+      results = make_pack<N>([&](int part) { return apply(x[0][part], x[1][part], x[2][part]); });
+    });
+    with_stored_type(operands.out.dtype, [&](auto type) {
+      auto* first = static_cast<decltype(type)*>(operands.out.data) + offsets[0];
+      FG_UNROLL
+      for (int part = 0; part < N; ++part) first[part * to_next_part[0]] = convert<decltype(type)>(results[part]);
+    });
   }
 };
+
+/// Cuts dimension `dim` into the N parts.
+template <class T, int N>
+void map_elements(const MapArgs& args, Operands views, int dim) {
+  views[0].shape[dim] /= N;
+  Pack<int64_t, 4> to_next_part{};
+  for (int v = 0; v < 4; ++v) to_next_part.at[v] = views[v] ? views[0].shape[dim] * views[v].strides[dim] : 0;
+  for_each(formula_name(args.formula), views[0].numel(), MapElements<T, N>{args.formula, {args, views}, to_next_part});
+}
 
 /// One input's pack, between the start of its load and its use.
 template <class Half>
@@ -107,7 +131,8 @@ inline constexpr bool is_fast =
            math::formula_multiply_add, math::formula_lerp, math::formula_relu, math::formula_silu, math::formula_gelu,
            math::formula_gelu_backward, math::formula_relu_squared, math::formula_relu_squared_backward,
            math::formula_square, math::formula_square_backward, math::formula_relu_backward,
-           math::formula_tanh_backward, math::formula_sigmoid_backward, math::formula_silu_backward>;
+           math::formula_tanh_backward, math::formula_sigmoid_backward, math::formula_silu_backward, math::formula_neg,
+           math::formula_tanh>;
 
 bool repeats_in_rows(const View& view) { return !view || view.strides.back() == 0; }
 
@@ -123,26 +148,19 @@ bool can_map_packs(const MapArgs& args, const Operands& views) {
          !(has_dtype(views, bfloat16) && has_dtype(views, float16));
 }
 
-Operands counted_in_packs(Operands views) {
-  for (View& view : views) {
-    if (!view) continue;
-    view.shape.back() /= pack_size;
-    view.strides.back() *= pack_size;
-  }
-  return views;
-}
-
 /// Returns false if the formula has no fast kernel.
 template <class Apply>
 bool map_packs(const MapArgs& args, const Operands& views) {
   if constexpr (is_fast<Apply>) {
+    Operands counted;
+    std::transform(views.begin(), views.end(), counted.begin(), counted_in_packs);
     with_half_type(has_dtype(views, float16) ? float16 : bfloat16, [&](auto half) {
       using Kernel = MapPacks<decltype(half), Apply>;
       const int64_t packs = views[0].numel() / pack_size;
       launch(formula_name(args.formula), ceil_div<int64_t>(packs, Kernel::threads * Kernel::packs_per_thread),
              Kernel{{},
                     packs,
-                    {args, counted_in_packs(views)},
+                    {args, counted},
                     {repeats_in_rows(views[1]), repeats_in_rows(views[2]), repeats_in_rows(views[3])}});
     });
   }
@@ -156,9 +174,15 @@ void map_coalesced(const MapArgs& args, const Operands& views) {
     FG_FORMULAS(FG_ROW)
 #undef FG_ROW
   }
-  with_wide_type(args.compute, [&](auto type) {
-    for_each(formula_name(args.formula), views[0].numel(), MapElement<decltype(type)>{args.formula, {args, views}});
-  });
+  // A small tensor needs a thread for each element to fill the card.
+  constexpr int parts = 4;
+  const Shape& shape = views[0].shape;
+  if (args.compute == float32 && shape.numel() > 1 << 16) {
+    for (int dim = 0; dim < shape.size(); ++dim) {
+      if (shape[dim] % parts == 0) return map_elements<float, parts>(args, views, dim);
+    }
+  }
+  with_wide_type(args.compute, [&](auto type) { map_elements<decltype(type), 1>(args, views, 0); });
 }
 
 /// Some of the elements of views that have one dimension.

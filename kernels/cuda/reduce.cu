@@ -12,6 +12,7 @@ struct Summing {
   using Partial = Pack<T, N>;
   Elements out, in;
   bool squares;
+  bool folds = false;  ///< whether the elements of a pack belong to one sum
 
   FG_DEVICE Partial none() const { return {}; }
   FG_DEVICE Partial read(int64_t offset, int64_t /*position*/) const {
@@ -21,7 +22,13 @@ struct Summing {
   FG_DEVICE Partial merge(const Partial& a, const Partial& b) const {
     return make_pack<N>([&](int i) { return a[i] + b[i]; });
   }
-  FG_DEVICE void write(int64_t offset, const Partial& total) const { out.write<Half>(offset, total); }
+  FG_DEVICE void write(int64_t offset, const Partial& total) const {
+    if (N == 1 || !folds) return out.write<Half>(offset, total);
+    T sum = 0;
+    FG_UNROLL
+    for (int i = 0; i < N; ++i) sum += total[i];
+    out.write(offset / N, sum);
+  }
 };
 
 template <class T>
@@ -55,8 +62,9 @@ struct Choosing {
 /// chunks, so that the result is [outer, chunks, inner].
 struct Tiling {
   int64_t outer, n, inner;
-  int across, deep;
-  int64_t column_blocks, chunk = 0, chunks = 0;
+  int across, deep;  ///< powers of two
+  int64_t chunk = 0;
+  Divisor column_blocks, chunks;
 
   Tiling(const Shape& shape, int width) : outer(shape[0]), n(shape[1]), inner(shape[2]) {
     // Rows of 128 bytes or so are enough for full memory transactions.
@@ -67,16 +75,16 @@ struct Tiling {
     // Threads that would find no line along outer go across instead.
     across =
         std::max(across, threads_for(inner / width, block_threads / deep / threads_for(outer, block_threads / deep)));
-    column_blocks = ceil_div<int64_t>(inner / width, across);
-    const int64_t blocks = column_blocks * ceil_div<int64_t>(outer, lines());
+    column_blocks = Divisor(ceil_div<int64_t>(inner / width, across));
+    const int64_t blocks = column_blocks.value() * ceil_div<int64_t>(outer, lines());
     // A second pass costs as much as a dozen reads. Where there is one anyway, a thread reads four times.
     const int64_t pieces = n < deep * 16 ? 1 : blocks_up_to(blocks * (n / (deep * 4)), 8) / blocks;
     chunk = std::max<int64_t>(ceil_div(n, std::max<int64_t>(pieces, 1)), 1);
-    chunks = std::max<int64_t>(ceil_div(n, chunk), 1);
+    chunks = Divisor(std::max<int64_t>(ceil_div(n, chunk), 1));
   }
 
-  FG_PORTABLE int lines() const { return block_threads / (across * deep); }
-  int64_t blocks() const { return column_blocks * ceil_div<int64_t>(outer * chunks, lines()); }
+  int lines() const { return block_threads / (across * deep); }
+  int64_t blocks() const { return column_blocks.value() * ceil_div<int64_t>(outer * chunks.value(), lines()); }
 };
 
 template <class Rule>
@@ -89,10 +97,10 @@ struct Reduce : KernelOf<block_threads> {
   FG_DEVICE void operator()() const {
     const Tiling& t = tiling;
     const int thread = thread_index();
-    const int depth = thread / t.across % t.deep;
-    const int64_t column = (block_index() % t.column_blocks * t.across + thread % t.across) * Rule::width;
-    const int64_t line = block_index() / t.column_blocks * t.lines() + thread / (t.across * t.deep);
-    const bool active = column < t.inner && line < t.outer * t.chunks;
+    const int depth = (thread >> count_bits(t.across - 1)) & (t.deep - 1);
+    const int64_t column = (block_index() % t.column_blocks * t.across + (thread & (t.across - 1))) * Rule::width;
+    const int64_t line = (block_index() / t.column_blocks * threads + thread) >> count_bits(t.across * t.deep - 1);
+    const bool active = column < t.inner && line < t.outer * t.chunks.value();
 
     const int64_t first = line % t.chunks * t.chunk;
     const int64_t last = !active ? 0 : first + t.chunk < t.n ? first + t.chunk : t.n;
@@ -124,9 +132,8 @@ void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) 
   const DType compute = wide(squares ? args.out.dtype : args.in.dtype);
   const bool may_pack = sums && compute == float32;
   View in = args.in;
-  // A long contiguous sum is first a sum of packs.
-  const bool folded =
-      may_pack && in.shape[2] == 1 && in.shape[1] >= 32768 && in_packs(reshaped(in, in.shape.sub(0, 2)));
+  // A sum along rows is a sum of their packs.
+  const bool folded = may_pack && in.shape[2] == 1 && in_packs(reshaped(in, in.shape.sub(0, 2)));
   if (folded) in = reshaped(in, {in.shape[0], in.shape[1] / pack_size, pack_size});
   const bool packed = folded || (may_pack && in_packs({in, args.out}));
   const Tiling tiling(in.shape, packed ? pack_size : 1);
@@ -135,8 +142,8 @@ void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) 
   View positions = args.positions;
   std::optional<Scratch> partials;
   std::optional<Scratch> partial_positions;
-  if (folded || tiling.chunks > 1) {
-    const Shape shape = {tiling.outer, tiling.chunks * (folded ? pack_size : 1), args.in.shape[2]};
+  if (tiling.chunks.value() > 1) {
+    const Shape shape = {tiling.outer, tiling.chunks.value(), args.in.shape[2]};
     out = partials.emplace(Device::cuda, shape, compute).view;
     if (!sums) positions = partial_positions.emplace(Device::cuda, shape, int64).view;
   }
@@ -145,7 +152,7 @@ void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) 
     using T = decltype(type);
     if (packed) {
       return with_half_type(is_half(in.dtype) ? in.dtype : out.dtype, [&](auto half) {
-        run(tiling, Summing<float, pack_size, decltype(half)>{elements(out), elements(in), squares});
+        run(tiling, Summing<float, pack_size, decltype(half)>{elements(out), elements(in), squares, folded});
       });
     }
     if (sums) return run(tiling, Summing<T, 1>{elements(out), elements(in), squares});

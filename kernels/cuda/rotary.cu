@@ -44,9 +44,9 @@ struct Rotary : KernelOf<block_threads, sizeof(T) == 2 && N != 1 ? 4 : 1> {
 
   FG_DEVICE void operator()() const {
     const int64_t token = team.in_grid() / layout.sizes[2];
-    const int64_t head = team.in_grid() - token * layout.sizes[2];
+    const int64_t head = team.in_grid() % layout.sizes[2];
     const int64_t row = token / layout.sizes[1];
-    const int64_t step = token - row * layout.sizes[1];
+    const int64_t step = token % layout.sizes[1];
     const auto offset = [&](int view) {
       return row * layout.strides[0][view] + step * layout.strides[1][view] + head * layout.strides[2][view];
     };

@@ -5,6 +5,60 @@
 namespace flashgrad::detail::cuda {
 namespace {
 
+constexpr int64_t largest_key = 0x7FFFFFFFFFFFFFFF;
+
+/// Sorts the runs that rows are cut into, with a bitonic network that has a thread for each entry. A row is padded to
+/// whole runs. Ties go to the earlier entry, so the sort is stable and the padding stays last.
+struct SortRuns : KernelOf<1024> {
+  struct Held {
+    int64_t key;
+    int origin;  ///< the thread that read it
+  };
+  struct Shared {
+    Pack<int64_t, threads> keys;
+    Pack<int, threads> origins;
+  };
+  Entry* out;
+  const Entry* in;
+  int64_t rows, n;
+  Divisor padded_n;
+  int run;  ///< a power of two, up to `threads`
+
+  /// Which entry a thread of this block reads and writes, or -1 for padding.
+  FG_DEVICE int64_t entry_of(int thread) const {
+    const int64_t i = int64_t{block_index()} * threads + thread;
+    return i / padded_n < rows && i % padded_n < n ? i / padded_n * n + i % padded_n : -1;
+  }
+
+  /// What the thread holds whose number differs by the bits of `mask`.
+  static FG_DEVICE Held exchange(Held own, int mask) {
+    if (mask < warp_size) return {shuffle_xor(own.key, mask), shuffle_xor(own.origin, mask)};
+    auto& shared = shared_memory<Shared>();
+    sync_block();  // the previous exchange has been read
+    shared.keys[thread_index()] = own.key;
+    shared.origins[thread_index()] = own.origin;
+    sync_block();
+    return {shared.keys[thread_index() ^ mask], shared.origins[thread_index() ^ mask]};
+  }
+
+  FG_DEVICE void operator()() const {
+    const int64_t entry = entry_of(thread_index());
+    Held own = {entry < 0 ? largest_key : in[entry].key, thread_index()};
+    FG_UNROLL
+    for (int half = 1; half < threads; half *= 2) {
+      if (half >= run) break;
+      FG_UNROLL
+      for (int distance = half; distance > 0; distance /= 2) {
+        // The first step of a merge mirrors the upper half, so that the lower thread always keeps the lesser.
+        const Held other = exchange(own, distance == half ? 2 * half - 1 : distance);
+        const bool is_less = other.key == own.key ? other.origin < own.origin : other.key < own.key;
+        if (is_less == ((thread_index() & distance) == 0)) own = other;
+      }
+    }
+    if (entry >= 0) out[entry] = in[entry_of(own.origin)];
+  }
+};
+
 /// Merges sorted runs, `fan_in` at a time. An entry's place is the number of entries that go before it, which binary
 /// searches of the other runs count. Ties go to the earlier run, so the sort is stable.
 /// A search is a chain of dependent loads, so each has a thread: a block takes an entry for each lane, and a run for
@@ -53,12 +107,11 @@ struct SortKeys {
   bool floating, descending;
 
   FG_DEVICE void operator()(int64_t i) const {
-    constexpr int64_t magnitude = 0x7FFFFFFFFFFFFFFF;
     int64_t key = 0;
     if (floating) {
       const auto value = in.read<double>(i);
       const auto bits = bit_cast<int64_t>(value);
-      key = value != value ? magnitude : bits < 0 ? -(bits & magnitude) : bits;
+      key = value != value ? largest_key : bits < 0 ? -(bits & largest_key) : bits;
     } else {
       key = in.read<int64_t>(i);
     }
@@ -76,7 +129,13 @@ struct Payloads {
 }  // namespace
 
 void Entries::sort_rows(int64_t n) {
-  for (int64_t run = 1; run < n; run *= MergeRuns::fan_in) {
+  const int first_run = threads_for(n, SortRuns::threads);
+  const int64_t rows = count_ / n;
+  const int64_t padded_n = ceil_div<int64_t>(n, first_run) * first_run;
+  launch("sort", ceil_div<int64_t>(rows * padded_n, SortRuns::threads),
+         SortRuns{{}, spare(), data(), rows, n, Divisor(padded_n), first_run}, sizeof(SortRuns::Shared));
+  flip();
+  for (int64_t run = first_run; run < n; run *= MergeRuns::fan_in) {
     launch("sort", ceil_div<int64_t>(count_, warp_size), MergeRuns{{}, spare(), data(), count_, n, run},
            sizeof(MergeRuns::Counts));
     flip();

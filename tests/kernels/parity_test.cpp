@@ -76,6 +76,17 @@ Tensors tied_embedding(Inputs& in) {
   return {rows, table * 2};
 }
 
+Case whole_rows_case(bool in_order) {
+  return {in_order ? "whole_rows_in_order" : "whole_rows", [=](Inputs& in) {
+            set_deterministic(in_order);
+            const Tensor x = in.real({2, 9, 48});
+            const Tensor index = in.ids(9, {30});
+            const Tensor places = expand(in.ids(9, {2, 30, 1}), {2, 30, 40});
+            return Tensors{index_select(x, 1, index), gather(x, 1, places),
+                           scatter_add(x, 1, places, in.real({2, 30, 48}))};
+          }};
+}
+
 Case rotary_case(int64_t size) {
   return {"rotary_" + std::to_string(size), [=](Inputs& in) {
             const Tensor x = in.real({2, 7, 6, size});
@@ -107,6 +118,12 @@ std::vector<Case> cases() {
          const Tensor column = in.real({3, 37, 1});
          return Tensors{x + row, x * column, x / (column * column + 1), 2 - x, contiguous(transpose(x, 0, 1))};
        }},
+      {"large_and_strided",
+       [](Inputs& in) {
+         const Tensor x = detach(in.real({3, 12, 1825}));
+         const Tensor odd = detach(in.real({257, 257}));
+         return Tensors{contiguous(transpose(x)), where(x > 0, x, narrow(x, 1, 0, 1)), to(x * 9, int32), abs(odd)};
+       }},
       {"unaligned", [](Inputs& in) { return Tensors{gelu(narrow(in.real({600}), 0, 1, 512))}; }},
       {"dropout",
        [](Inputs& in) {
@@ -119,6 +136,12 @@ std::vector<Case> cases() {
                         linear(x, in.real({13, 40}), in.real({13}), Activation::relu_squared),
                         matmul(in.real({5, 24}), x), baddbmm(in.real({2, 24, 24}), x, transpose(x), 0.5, 0.25)};
        }},
+      {"frozen_layer_after_another_use",
+       [](Inputs& in) {
+         const Tensor x = in.real({2, 24, 40});
+         const Tensor frozen = linear(x, detach(in.real({48, 40})));
+         return Tensors{frozen, x * 2};
+       }},
       {"many_small_products",
        [](Inputs& in) {
          return Tensors{matmul(detach(in.real({65540, 1, 2})), detach(in.real({65540, 2, 1})))};
@@ -127,7 +150,12 @@ std::vector<Case> cases() {
        [](Inputs& in) {
          const Tensor x = round(detach(in.real({2, 4200})) * 20);
          fill_(select(x, 1, 7), NAN);
-         return Tensors{argsort(x), argsort(narrow(x, 1, 0, 300), 1, true), argsort(x > 0)};
+         return Tensors{argsort(x),
+                        argsort(narrow(x, 1, 0, 300), 1, true),
+                        argsort(x > 0),
+                        argsort(reshape(x, {-1, 7})),
+                        argsort(reshape(x, {-1, 1})),
+                        argsort(in.ids(50, {17000}))};
        }},
       {"cumsum",
        [](Inputs& in) {
@@ -142,6 +170,8 @@ std::vector<Case> cases() {
          return Tensors{scatter_add(x, 0, index, in.wide({400, 3})), gather(x, 0, index),
                         scatter_add(narrow(index, 0, 0, 5), 0, index, index)};
        }},
+      whole_rows_case(false),
+      whole_rows_case(true),
       norm_case(70, 384, false, 0.2),
       norm_case(9, 768, true, 0),
       norm_case(5, 1024, false, 0.1),
@@ -163,6 +193,7 @@ std::vector<Case> cases() {
       sum_case({1, 1100, 24}),
       sum_case({3, 1100, 5}),
       sum_case({300, 9, 1}),
+      sum_case({70, 72, 1}),
       sum_case({2, 5, 2400}),
       sum_case({1, 32, 264}),
   };
