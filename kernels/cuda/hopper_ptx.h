@@ -80,17 +80,25 @@ FG_DEVICE void bulk_load(void* to, const void* from, int bytes, Barrier& done) {
                 "l"(from), "r"(bytes), "r"(shared_address(&done))
                 : "memory");
 }
-/// Adds shared memory to global memory, each element atomically.
-FG_DEVICE void bulk_add(float* to, const void* from, int bytes) {
-  FG_HOPPER_ASM("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to),
-                "r"(shared_address(from)), "r"(bytes)
-                : "memory");
-}
 FG_DEVICE void bulk_commit() { FG_HOPPER_ASM("cp.async.bulk.commit_group;" ::: "memory"); }
-/// Returns once this thread's committed stores and additions have read their shared memory.
-FG_DEVICE void bulk_wait_read() { FG_HOPPER_ASM("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
-/// Returns once they have also written global memory.
-FG_DEVICE void bulk_wait_written() { FG_HOPPER_ASM("cp.async.bulk.wait_group 0;" ::: "memory"); }
+/// Returns once all but the latest `Pending` of this thread's committed stores have read their shared memory.
+template <int Pending = 0>
+FG_DEVICE void bulk_wait_read() {
+  FG_HOPPER_ASM("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// ---- Sums in global memory, four at a time ----
+
+/// Adds each element atomically, and waits for nothing.
+FG_DEVICE void add_four(Aligned<float, 4>& to, const Aligned<float, 4>& terms) {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0
+  for (int i = 0; i < 4; ++i) atomicAdd(&to.at[i], terms.at[i]);
+#else
+  FG_HOPPER_ASM("red.global.add.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(&to), "f"(terms.at[0]), "f"(terms.at[1]),
+                "f"(terms.at[2]), "f"(terms.at[3])
+                : "memory");
+#endif
+}
 
 // ---- Tensor cores. A warpgroup is four warps, the first of which has an index divisible by four. ----
 
@@ -123,6 +131,12 @@ FG_DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); 
 #define FG_SECOND_32 \
   "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
   "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define FG_THIRD_32 \
+  "%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79," \
+  "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define FG_FOURTH_32 \
+  "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111," \
+  "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define FG_WGMMA(n, add) \
   "{.reg .pred p; setp.ne.b32 p, " add ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32."
 
@@ -130,16 +144,21 @@ FG_DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); 
 /// marks an operand whose inner index runs down its tile's rows.
 template <class Half, bool DownA, bool DownB, int N>
 FG_DEVICE void wgmma(float (&d)[N], uint64_t a, uint64_t b, bool add) {
-  static_assert(N == 32 || N == 64);
+  static_assert(N == 32 || N == 64 || N == 128);
   if constexpr (N == 32) {
     FG_FOR_HALF(FG_HOPPER_ASM, FG_WGMMA(64, "%34"),
                 " {" FG_FIRST_32 "}, %32, %33, p, 1, 1, %35, %36;}"
                 : FG_THIRTY_TWO(0)
                 : "l"(a), "l"(b), "r"(int{add}), "n"(int{DownA}), "n"(int{DownB}))
-  } else {
+  } else if constexpr (N == 64) {
     FG_FOR_HALF(FG_HOPPER_ASM, FG_WGMMA(128, "%66"),
                 " {" FG_FIRST_32 "," FG_SECOND_32 "}, %64, %65, p, 1, 1, %67, %68;}"
                 : FG_THIRTY_TWO(0), FG_THIRTY_TWO(32)
+                : "l"(a), "l"(b), "r"(int{add}), "n"(int{DownA}), "n"(int{DownB}))
+  } else {
+    FG_FOR_HALF(FG_HOPPER_ASM, FG_WGMMA(256, "%130"),
+                " {" FG_FIRST_32 "," FG_SECOND_32 "," FG_THIRD_32 "," FG_FOURTH_32 "}, %128, %129, p, 1, 1, %131, %132;}"
+                : FG_THIRTY_TWO(0), FG_THIRTY_TWO(32), FG_THIRTY_TWO(64), FG_THIRTY_TWO(96)
                 : "l"(a), "l"(b), "r"(int{add}), "n"(int{DownA}), "n"(int{DownB}))
   }
 }

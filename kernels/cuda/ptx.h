@@ -65,6 +65,8 @@ FG_DEVICE int atomic_add(int* to, int value) { return atomicAdd(to, value); }
 FG_DEVICE int64_t atomic_add(int64_t* to, int64_t value) {
   return atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(value));
 }
+/// Adds 1, but goes from `last` to 0.
+FG_DEVICE unsigned atomic_increment(unsigned* to, unsigned last) { return atomicInc(to, last); }
 FG_DEVICE int atomic_compare_swap(int* to, int expected, int value) { return atomicCAS(to, expected, value); }
 
 FG_DEVICE float fast_exp2(float x) {

@@ -5,18 +5,25 @@
 #include "../check.h"
 #include "driver.h"
 #include "index_error.h"
+#include "job_counter.h"
 
 namespace flashgrad::detail::cuda {
 namespace {
 
+template <class T>
+T* lasting_zeros() {
+  void* memory = driver::allocate(sizeof(T));
+  if (memory == nullptr) throw OutOfMemory("cuda: out of memory: other processes have filled the GPU");
+  driver::fill_zero(memory, sizeof(T));
+  return static_cast<T*>(memory);
+}
+
 class CudaRuntime final : public Runtime {
  public:
   CudaRuntime()
-      : Runtime({.caches = driver::properties().cache_memory, .smallest_step = 512, .sizes_per_doubling = 16}),
-        report_(static_cast<IndexReport*>(driver::allocate(sizeof(IndexReport)))) {
-    if (report_ == nullptr) throw OutOfMemory("cuda: out of memory: other processes have filled the GPU");
-    driver::fill_zero(report_, sizeof(IndexReport));
-  }
+      : Runtime({.caches = driver::properties().cache_memory, .smallest_step = 512, .sizes_per_doubling = 16}) {}
+
+  unsigned* const counter = lasting_zeros<unsigned>();
 
   DeviceInfo info() override {
     const driver::Properties& card = driver::properties();
@@ -60,7 +67,7 @@ class CudaRuntime final : public Runtime {
     fail("{}: index {} is out of range for size {}", report.op, report.index, report.size);
   }
 
-  IndexReport* report_;
+  IndexReport* report_ = lasting_zeros<IndexReport>();
   std::mutex report_mutex_;
   std::atomic<bool> guarded_ = false;
 };
@@ -104,6 +111,7 @@ Backend& backend() {
 }
 
 IndexGuard index_guard(const char* op) { return the_runtime().guard(op); }
+unsigned* job_counter() { return the_runtime().counter; }
 
 std::unique_ptr<Graph> record_graph(const std::function<void()>& enqueue) {
   auto graph = std::make_unique<PooledGraph>();

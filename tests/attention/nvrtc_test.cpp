@@ -39,7 +39,9 @@ KernelSource tensor_core(int size, DType dtype = bfloat16) {
   return tensor_core_source(dtype, size, size > 64 ? Room::roomy : Room::usual);
 }
 KernelSource turing(int size) { return tensor_core_source(float16, size, Room::turing); }
-KernelSource hopper(int size, DType dtype = bfloat16) { return detail::cuda::flash::hopper_source(dtype, size); }
+KernelSource hopper(int size, DType dtype = bfloat16, bool drops = false, bool mask_bits = false) {
+  return detail::cuda::flash::hopper_source(dtype, size, drops, mask_bits);
+}
 
 // Between them, these three hold every ready-made variant.
 Variant fixed_scores() { return variants::alibi(heads) & variants::soft_cap(30) & variants::sliding_window(100); }
@@ -61,8 +63,8 @@ std::vector<Build> builds() {
       {"tensor_core_80_float16", 80, tensor_core(64, float16), learned_scores},
       {"tensor_core_80_masks", 80, tensor_core(256), masks},
       {"hopper_fixed_scores", 90, hopper(128), fixed_scores},
-      {"hopper_masks", 90, hopper(64), masks},
-      {"hopper_float16", 90, hopper(64, float16), masks},
+      {"hopper_masks", 90, hopper(64, bfloat16, false, true), masks},
+      {"hopper_float16", 90, hopper(64, float16, true), masks},
       {"hopper_learned_scores", 90, hopper(128), learned_scores},
       {"hopper_soft_cap", 90, hopper(128), [] { return variants::soft_cap(30) & variants::causal(); }},
   };

@@ -43,6 +43,37 @@ TEST_P(Attention, StaysFiniteWhenAllScoresAreVeryLow) {
   for (const Tensor& result : results) EXPECT_TRUE(finite(result));
 }
 
+// Every query's scores are raised by a step that changes with each 128 keys.
+Tensors with_steps(const std::vector<double>& steps) {
+  const int64_t keys = 128 * std::ssize(steps);
+  Tensors qkv = {exact_randn({1, 1, 64, 64}), exact_randn({1, 1, keys, 64}), exact_randn({1, 1, keys, 64})};
+  fill_(select(qkv[0], 3, 0), 8);
+  copy_(select(qkv[1], 3, 0), repeat_interleave(tensor(steps), 128, 0));
+  return qkv;
+}
+
+TEST_P(Attention, FollowsScoresThatRiseAlongTheKeys) {
+  for (const std::vector<double>& steps : {std::vector<double>{0, 3, 5}, {0, 12, 11, 13}, {-100, 0, 1}}) {
+    Tensors qkv = with_steps(steps);
+    const AttentionResult expected = composed_attention(qkv[0], qkv[1], qkv[2], {});
+    for (Tensor& x : qkv) x = target().leaf(x);
+    const AttentionResult actual = attention_with_lse(qkv[0], qkv[1], qkv[2], {.kernel = target().kernel});
+    EXPECT_LT(relative_error(actual.output, expected.output), tolerance()) << steps[1];
+    EXPECT_LT(relative_error(actual.lse, expected.lse), 1e-5) << steps[1];
+  }
+}
+
+TEST_P(Attention, KeepsARowsBitsWhateverTheOtherQueriesAre) {
+  Tensors qkv = with_steps({0, 3, 2});
+  for (Tensor& x : qkv) x = detach(target().leaf(x));
+  const auto first_rows = [&] {
+    return narrow(attention(qkv[0], qkv[1], qkv[2], {.kernel = target().kernel}), 2, 0, 5);
+  };
+  const Tensor before = first_rows();
+  fill_(select(narrow(qkv[0], 2, 5, 59), 3, 0), 64);
+  EXPECT_TRUE(same(first_rows(), before));
+}
+
 TEST_P(Attention, AlignsCausalMasksAtTheBottomRight) {
   // With equal scores and the identity for values, the output is the weights.
   const auto weights = [](int64_t queries, int64_t keys) {

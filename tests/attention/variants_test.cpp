@@ -44,6 +44,28 @@ TEST_P(GpuVariant, SkipsTheTilesThatAMaskEmpties) {
   for (int i = 0; i < 3; ++i) EXPECT_LT(relative_error(grads[i], expected_grads[i]), tolerance()) << i;
 }
 
+// Hopper reads such a mask as bits. There are full, empty and ragged cells, and the causal rule cuts a full one.
+TEST(MaskBits, HoldTheMaskAndTheCausalRule_cuda) {
+  const Target hopper = {"", cuda, AttentionKernel::hopper, bfloat16};
+  if (const std::string obstacle = hopper.obstacle(); !obstacle.empty()) GTEST_SKIP() << obstacle;
+  constexpr int64_t length = 270;
+  const Tensor ids = to(unsqueeze(arange(length), 0) >= reshape(tensor({200, 30}), {2, 1}), int64);
+  const Tensors exact = {exact_randn({2, 2, length, 64}), exact_randn({2, 2, length, 64}),
+                         exact_randn({2, 2, length, 64})};
+  const Tensors qkv = hopper.place(exact);
+  const Tensor out = attention(
+      qkv[0], qkv[1], qkv[2], {.variant = variants::documents(to(ids, cuda)), .causal = true, .kernel = hopper.kernel});
+  const Tensors grads = grad({sum(square(out))}, qkv);
+
+  for (const Tensor& x : exact) x.set_requires_grad();
+  const Tensor apart = unsqueeze(unsqueeze(ids, 2) != unsqueeze(ids, 1), 1);
+  const Tensor bias = masked_fill(zeros(apart.shape(), {float64}), apart, -INFINITY);
+  const Tensor expected = composed_attention(exact[0], exact[1], exact[2], {.causal = true, .bias = bias}).output;
+  const Tensors expected_grads = grad({sum(square(expected))}, exact);
+  EXPECT_LT(relative_error(out, expected), 1e-2);
+  for (int i = 0; i < 3; ++i) EXPECT_LT(relative_error(grads[i], expected_grads[i]), 1e-2) << i;
+}
+
 // One read for each way of summing: over a head, a row, a column and a diagonal, and not at all.
 TEST_P(GpuVariant, SumsCapturedGradientsInBothModes) {
   constexpr int64_t length = 150;

@@ -84,7 +84,7 @@ class Outbox {
     });
   }
   void commit() { unread_.commit(); }
-  void read() { unread_.finish(0); }
+  void read(int pending) { unread_.finish(pending); }
   bool all_read() const { return unread_.empty(); }
 
   void write() {
@@ -146,19 +146,8 @@ void bulk_load(void* to, const void* from, int bytes, cuda::Barrier& done) {
   land_when_waited_for(done, bytes, [=] { std::memcpy(to, from, bytes); });
 }
 
-void bulk_add(float* to, const void* from, int bytes) {
-  check_bulk_copy(from, to, bytes);
-  outbox().add({static_cast<const unsigned char*>(from), bytes, [=](const unsigned char* data) {
-                  for (size_t i = 0; i < bytes / sizeof(float); ++i) to[i] += reinterpret_cast<const float*>(data)[i];
-                }});
-}
-
 void bulk_commit() { outbox().commit(); }
-void bulk_wait_read() { outbox().read(); }
-void bulk_wait_written() {
-  outbox().read();
-  outbox().write();
-}
+void bulk_wait_read(int pending) { outbox().read(pending); }
 
 }  // namespace flashgrad::detail::emulator
 

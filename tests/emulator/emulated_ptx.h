@@ -59,6 +59,7 @@ inline float atomic_add(float* to, float value) { return checked_add(to, value);
 inline double atomic_add(double* to, double value) { return checked_add(to, value); }
 inline int atomic_add(int* to, int value) { return checked_add(to, value); }
 inline int64_t atomic_add(int64_t* to, int64_t value) { return checked_add(to, value); }
+inline unsigned atomic_increment(unsigned* to, unsigned last) { return checked_add(to, *to >= last ? 0 - *to : 1); }
 inline int atomic_compare_swap(int* to, int expected, int value) {
   emulator::check_atomic(to, sizeof value);
   const int old = *to;
@@ -116,15 +117,22 @@ void claim_registers() {
   emulator::require_hopper("setmaxnreg");
 }
 
-using emulator::bulk_add;
 using emulator::bulk_commit;
 using emulator::bulk_load;
-using emulator::bulk_wait_read;
-using emulator::bulk_wait_written;
+template <int Pending = 0>
+void bulk_wait_read() {
+  emulator::bulk_wait_read(Pending);
+}
 using emulator::tensor_load;
 using emulator::tensor_store;
 inline void tensor_prefetch(const TensorMap& /*map*/, int /*column*/, int /*row*/, int /*head*/, int /*batch*/) {
   emulator::require_hopper("a tensor prefetch");
+}
+
+inline void add_four(Aligned<float, 4>& to, const Aligned<float, 4>& terms) {
+  emulator::require_hopper("red.v4");
+  emulator::check_atomic(&to, sizeof to);
+  for (int i = 0; i < 4; ++i) to.at[i] += terms.at[i];
 }
 
 using emulator::store_matrices;

@@ -49,10 +49,8 @@ void named_barrier(int id, int threads, bool waits);
 void tensor_load(void* to, const cuda::TensorMap& map, int column, int row, int head, int batch, cuda::Barrier& done);
 void tensor_store(const void* from, const cuda::TensorMap& map, int column, int row, int head, int batch);
 void bulk_load(void* to, const void* from, int bytes, cuda::Barrier& done);
-void bulk_add(float* to, const void* from, int bytes);
 void bulk_commit();
-void bulk_wait_read();
-void bulk_wait_written();
+void bulk_wait_read(int pending);
 
 /// What all threads of a warpgroup give a wgmma alike.
 struct ProductForm {

@@ -8,7 +8,10 @@
 namespace flashgrad::detail::cuda::flash {
 namespace {
 
-/// Fills `shift` and `delta` (step 5 in docs/attention.md). Eight lanes take a row, `Width` elements at a time.
+using Zeros = Aligned<float, 4>;
+
+/// Fills `shift` and `delta` (step 5 in docs/attention.md). Eight lanes take a row, `Width` elements at a time. Each
+/// block also clears its share of `dq_sum`.
 template <class T, int Width>
 struct RowTerms : KernelOf<256> {
   using Real = Wide<T>;
@@ -21,8 +24,13 @@ struct RowTerms : KernelOf<256> {
   Real shift_unit;
   int64_t rows;  ///< of all heads, with their padding
   int heads, padded_queries;
+  Zeros* dq_sum;
+  int64_t zeros, zeros_a_block;
 
   FG_DEVICE void operator()() const {
+    for (int64_t i = thread_index(); i < zeros_a_block; i += threads) {
+      if (const int64_t at = block_from_end() * zeros_a_block + i; at < zeros) dq_sum[at] = {};
+    }
     const int64_t index = int64_t{block_from_end()} * (threads / lanes) + thread_index() / lanes;
     const auto head = static_cast<int>(index / padded_queries);
     const auto row = static_cast<int>(index % padded_queries);
@@ -50,11 +58,13 @@ struct RowTerms : KernelOf<256> {
 };
 
 template <class T, int Width>
-void start_row_terms(const Problem& p, const View& dlse, float shift_unit) {
+void start_row_terms(const Problem& p, const View& dlse, float shift_unit, int64_t dq_bytes) {
   using Real = Wide<T>;
   using Kernel = RowTerms<T, Width>;
   const int64_t rows = int64_t{p.batches} * p.heads * p.padded_queries;
-  launch("attention_row_terms", ceil_div<int64_t>(rows, Kernel::threads / Kernel::lanes),
+  const auto blocks = ceil_div<int64_t>(rows, Kernel::threads / Kernel::lanes);
+  const int64_t zeros = dq_bytes / int64_t{sizeof(Zeros)};
+  launch("attention_row_terms", blocks,
          Kernel{{},
                 p.out,
                 p.dout,
@@ -65,7 +75,10 @@ void start_row_terms(const Problem& p, const View& dlse, float shift_unit) {
                 shift_unit,
                 rows,
                 p.heads,
-                p.padded_queries});
+                p.padded_queries,
+                static_cast<Zeros*>(p.dq_sum),
+                zeros,
+                ceil_div(zeros, blocks)});
 }
 
 template <class Real>
@@ -108,16 +121,18 @@ BackwardCall::BackwardCall(const AttentionBackwardArgs& args, const Kernels& ker
   const int64_t bytes = int64_t{p_.batches} * p_.heads * p_.padded_queries * element_size(wide(dtype));
   p_.shift = row_terms_.emplace(Device::cuda, 2 * bytes).data();
   p_.delta = row_terms_->data<char>() + bytes;
+  const int64_t dq_bytes = prepare_dq(layout);
   if (is_half(dtype) && in_whole_chunks(args.dout) && in_whole_chunks(args.forward.out)) {
-    with_half_type(dtype, [&](auto half) { start_row_terms<decltype(half), 8>(p_, args.dlse, layout.shift_unit); });
+    with_half_type(dtype,
+                   [&](auto half) { start_row_terms<decltype(half), 8>(p_, args.dlse, layout.shift_unit, dq_bytes); });
   } else {
-    with_floating_type(dtype, [&](auto type) { start_row_terms<decltype(type), 1>(p_, args.dlse, layout.shift_unit); });
+    with_floating_type(
+        dtype, [&](auto type) { start_row_terms<decltype(type), 1>(p_, args.dlse, layout.shift_unit, dq_bytes); });
   }
-  prepare_dq(layout);
   prepare_captured();
 }
 
-void BackwardCall::prepare_dq(const Layout& layout) {
+int64_t BackwardCall::prepare_dq(const Layout& layout) {
   const int64_t elements = int64_t{p_.batches} * p_.heads * p_.padded_queries * layout.dq_columns;
   p_.splits = ceil_div(p_.keys, layout.keys);
   p_.slices = 1;
@@ -128,7 +143,10 @@ void BackwardCall::prepare_dq(const Layout& layout) {
     p_.splits = p_.slices = std::min({p_.splits, to_fill, most_slices});
     p_.slice_stride = elements;
   }
-  if (elements > 0) p_.dq_sum = zeros(dq_sum_, p_.slices * elements * element_size(wide(args_.dq.dtype)));
+  const int64_t bytes = ceil_div<int64_t>(p_.slices * elements * element_size(wide(args_.dq.dtype)), sizeof(Zeros)) *
+                        int64_t{sizeof(Zeros)};
+  if (bytes > 0) p_.dq_sum = dq_sum_.emplace(Device::cuda, bytes).data();
+  return bytes;
 }
 
 void BackwardCall::prepare_captured() {

@@ -9,16 +9,21 @@ namespace {
 bool needs_any_scale(const AttentionArgs& args) { return !(args.scale > 1e-30); }
 
 /// Cells are 64 scores wide, or wider where a row would have more than 1,024. So the map grows linearly in the end.
-MaskMap mask_map_shape(const Problem& p, unsigned depends) {
+MaskMap mask_map_shape(const AttentionArgs& args) {
+  const unsigned depends = args.variant->program[args.variant->mask].depends;
+  const auto size = [](const View& tensor, int dim) { return static_cast<int>(tensor.shape[dim]); };
   int shift = 6;
-  while (p.keys > (1024 << shift)) ++shift;
+  while (size(args.k, 2) > (1024 << shift)) ++shift;
   return {.cells = nullptr,
-          .batches = (depends & on_batch) != 0 ? p.batches : 1,
-          .heads = (depends & on_head) != 0 ? p.heads : 1,
-          .rows = ceil_div(p.queries, 1 << shift),
-          .columns = ceil_div(p.keys, 1 << shift),
-          .shift = shift};
+          .batches = (depends & on_batch) != 0 ? size(args.q, 0) : 1,
+          .heads = (depends & on_head) != 0 ? size(args.q, 1) : 1,
+          .rows = ceil_div(size(args.q, 2), 1 << shift),
+          .columns = ceil_div(size(args.k, 2), 1 << shift),
+          .shift = shift,
+          .bits = nullptr};
 }
+
+int64_t cells_of(const MaskMap& map) { return int64_t{map.batches} * map.heads * map.rows * map.columns; }
 
 }  // namespace
 
@@ -27,6 +32,18 @@ bool changes_scores(const AttentionArgs& args) {
 }
 
 bool is_plain(const AttentionArgs& args) { return args.variant == nullptr && !needs_any_scale(args); }
+
+// A mask that reads tensors would cost Hopper's kernels more than their softmax does. But bits grow with the square of
+// the length, so they are kept only while they take at most 64 bytes a query. Calls of other dtypes may share the map,
+// so this must not depend on the kernel.
+bool keeps_mask_bits(const AttentionArgs& args) {
+  const BoundVariant* variant = args.variant;
+  if (variant == nullptr || variant->mask == no_value || !variant->program[variant->mask].reads) return false;
+  const MaskMap map = mask_map_shape(args);
+  const int64_t queries = args.q.shape[0] * args.q.shape[1] * args.q.shape[2];
+  return driver::properties().compute_capability == 90 && 1 << map.shift == CellBits::side &&
+         cells_of(map) * int64_t{sizeof(CellBits)} <= 64 * queries;
+}
 
 bool has_captured_gradients(const AttentionArgs& args) {
   return args.variant != nullptr && !args.variant->read_gradients.empty();
@@ -78,11 +95,15 @@ Problem problem_of(const AttentionArgs& args) {
 
 Call::Call(const AttentionArgs& args, const Kernels& kernels) : p_(problem_of(args)) {
   if (args.variant == nullptr || args.variant->mask == no_value) return;
-  const BoundVariant& variant = *args.variant;
-  p_.mask = mask_map_shape(p_, variant.program[variant.mask].depends);
-  const int64_t cells = int64_t{p_.mask.batches} * p_.mask.heads * p_.mask.rows * p_.mask.columns;
-  p_.mask.cells = static_cast<Coverage*>(variant.mask_map->get(cells * sizeof(Coverage), [&](void* memory) {
-    p_.mask.cells = static_cast<Coverage*>(memory);
+  p_.mask = mask_map_shape(args);
+  const int64_t cells = cells_of(p_.mask);
+  const int64_t bits_bytes = keeps_mask_bits(args) ? cells * int64_t{sizeof(CellBits)} : 0;
+  const auto point_at = [&](void* memory) {
+    p_.mask.bits = bits_bytes > 0 ? static_cast<CellBits*>(memory) : nullptr;
+    p_.mask.cells = reinterpret_cast<Coverage*>(static_cast<char*>(memory) + bits_bytes);
+  };
+  point_at(args.variant->mask_map->get(bits_bytes + cells * sizeof(Coverage), [&](void* memory) {
+    point_at(memory);
     start(kernels.mask_map, {"attention_mask_map", ceil_div<int64_t>(cells, mask_map_cells), mask_map_threads}, p_);
   }));
 }

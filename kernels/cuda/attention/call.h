@@ -29,6 +29,8 @@ Kernels on_demand(const AttentionArgs& args, const KernelSource& source);
 bool changes_scores(const AttentionArgs& args);
 /// Whether tensor-core kernels get the variant `Plain<float>`.
 bool is_plain(const AttentionArgs& args);
+/// Whether the mask map has `bits`.
+bool keeps_mask_bits(const AttentionArgs& args);
 /// Whether backward kernels need a GradientTable for each warp.
 bool has_captured_gradients(const AttentionArgs& args);
 
@@ -76,7 +78,8 @@ class BackwardCall : public Call {
   void finish_captured() const;
 
  private:
-  void prepare_dq(const Layout& layout);
+  /// Returns the bytes of `dq_sum`, which are still to be cleared.
+  int64_t prepare_dq(const Layout& layout);
   void prepare_captured();
 
   const AttentionBackwardArgs& args_;

@@ -29,6 +29,24 @@ struct AnyScale : Variant {
   static constexpr bool has_score = true;
 };
 
+/// Has its mask read from `MaskMap::bits`, and not computed.
+template <class Variant>
+struct WithMaskBits : Variant {};
+
+template <class Variant>
+inline constexpr bool has_mask_bits = false;
+template <class Variant>
+inline constexpr bool has_mask_bits<WithMaskBits<Variant>> = true;
+
+/// Where a strip lies among the scores; both are multiples of 16. The rows of a Transposed strip are keys.
+template <bool Transposed>
+struct Corner {
+  int first_row, first_key;
+
+  FG_DEVICE int row(int e) const { return first_row + (Transposed ? strip_column(e) : strip_row(e)); }
+  FG_DEVICE int key(int e) const { return first_key + (Transposed ? strip_row(e) : strip_column(e)); }
+};
+
 /// A rectangle of scores, which may overhang the last row or key.
 struct Box {
   int first_row, rows, first_key, keys;
@@ -68,6 +86,13 @@ struct Head {
   }
   FG_DEVICE bool attends(int row, int key) const { return key <= last_key(row) && variant_keeps(row, key); }
 
+  /// Of a cell in the mask map.
+  FG_DEVICE int64_t cell_index(int i, int j) const {
+    const MaskMap& map = p.mask;
+    const int64_t plane = int64_t{map.batches > 1 ? batch : 0} * map.heads + (map.heads > 1 ? head : 0);
+    return (plane * map.rows + i) * map.columns + j;
+  }
+
   /// For a box whose corner is in range. A full one needs no call of `attends`.
   FG_DEVICE Coverage coverage(Box box) const {
     const int last_row = box.first_row + box.rows - 1;
@@ -76,13 +101,20 @@ struct Head {
     if constexpr (Variant::has_score) full &= last_row < p.queries;
     if constexpr (Variant::has_mask) {
       const MaskMap& map = p.mask;
-      const int64_t plane = int64_t{map.batches > 1 ? batch : 0} * map.heads + (map.heads > 1 ? head : 0);
+      const int last_i = smaller(last_row >> map.shift, map.rows - 1);
+      const int last_j = smaller(end_key >> map.shift, map.columns - 1);
       bool empty = true;
-      for (int i = box.first_row >> map.shift; i <= smaller(last_row >> map.shift, map.rows - 1); ++i) {
-        for (int j = box.first_key >> map.shift; j <= smaller(end_key >> map.shift, map.columns - 1); ++j) {
-          const Coverage cell = map.cells[(plane * map.rows + i) * map.columns + j];
-          empty &= cell == Coverage::empty;
-          full &= cell == Coverage::full;
+      // Four cells at a time, which is all that most boxes have, so that their loads overlap.
+      FG_UNROLL_BY(1)
+      for (int i = box.first_row >> map.shift; i <= last_i; i += 2) {
+        FG_UNROLL_BY(1)
+        for (int j = box.first_key >> map.shift; j <= last_j; j += 2) {
+          FG_UNROLL
+          for (int n = 0; n < 4; ++n) {
+            const Coverage cell = map.cells[cell_index(smaller(i + n / 2, last_i), smaller(j + n % 2, last_j))];
+            empty &= cell == Coverage::empty;
+            full &= cell == Coverage::full;
+          }
         }
       }
       if (empty) return Coverage::empty;

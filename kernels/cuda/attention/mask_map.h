@@ -60,6 +60,26 @@ struct FillMaskMap : KernelOf<mask_map_threads> {
     return kept ? Coverage::full : Coverage::empty;
   }
 
+  /// The warp stands in for each of a warpgroup's four.
+  template <bool Transposed>
+  FG_DEVICE void write_bits(const Cell& cell, Coverage coverage, CellBits& bits) const {
+    constexpr int last = CellBits::side - 1;
+    // Coverage leaves out the causal rule, and what lies past the last row or key.
+    const bool is_whole = coverage == Coverage::full && cell.first_row + last < p.queries &&
+                          cell.first_key + last <= cell.head.last_key(cell.first_row);
+    FG_UNROLL_BY(1)
+    for (int warp = 0; warp < 4; ++warp) {
+      const Corner<Transposed> corner = {cell.first_row + (Transposed ? 0 : 16 * warp),
+                                         cell.first_key + (Transposed ? 16 * warp : 0)};
+      uint32_t word = is_whole ? ~0U : 0;
+      if (!is_whole && coverage != Coverage::empty) {
+        FG_UNROLL_BY(8)
+        for (int e = 0; e < 32; ++e) word |= uint32_t{cell.head.attends(corner.row(e), corner.key(e))} << e;
+      }
+      bits.words[Transposed][warp * warp_size + lane_index()] = word;
+    }
+  }
+
   FG_DEVICE void operator()() const {
     if constexpr (Variant::has_mask) {
       const MaskMap& map = p.mask;
@@ -70,6 +90,9 @@ struct FillMaskMap : KernelOf<mask_map_threads> {
       Coverage coverage = bound(cell);
       if (coverage == Coverage::partial) coverage = test(cell);
       if (lane_index() == 0) map.cells[index] = coverage;
+      if (map.bits == nullptr) return;
+      write_bits<false>(cell, coverage, map.bits[index]);
+      write_bits<true>(cell, coverage, map.bits[index]);
     }
   }
 };

@@ -33,12 +33,20 @@ struct HeadTensor {
   }
 };
 
+/// What a mask keeps of a cell of 64 x 64 scores, as a warpgroup holds them: a word for each thread, and in it a bit
+/// for each element. The second set is for transposed strips.
+struct CellBits {
+  static constexpr int side = 64;
+  uint32_t words[2][4 * warp_size];
+};
+
 /// What a variant's mask leaves of each square cell of the scores. See mask_map.h.
 struct MaskMap {
   Coverage* cells;
   int batches, heads;  ///< 1 where the mask does not vary
   int rows, columns;
-  int shift;  ///< a cell's side is 1 << shift
+  int shift;       ///< a cell's side is 1 << shift
+  CellBits* bits;  ///< null, or one for each cell
 };
 
 /// A sum in fixed point, whose value does not depend on the order of its terms. See captured_gradients.h.

@@ -10,6 +10,7 @@ struct KernelSource {
   const char* family;             ///< as in "simple", for simple_forward.h and simple_backward.h
   std::string forward, backward;  ///< the kernel types, in terms of `Variant`
   bool tensor_cores = false;      ///< they use strip.h, and take the hardware's approximate tanh
+  bool mask_bits = false;         ///< they read `MaskMap::bits`
 };
 
 inline KernelSource tensor_core_source(DType dtype, int size, Room room) {
@@ -19,9 +20,10 @@ inline KernelSource tensor_core_source(DType dtype, int size, Room room) {
           "TensorCoreBackward" + first + "Room(" + std::to_string(static_cast<int>(room)) + "), Variant>", true};
 }
 
-inline KernelSource hopper_source(DType dtype, int size) {
-  const std::string parameters = std::string("<") + type_name(dtype) + ", " + std::to_string(size) + ", Variant>";
-  return {"hopper", "HopperForward" + parameters, "HopperBackward" + parameters, true};
+inline KernelSource hopper_source(DType dtype, int size, bool drops, bool mask_bits) {
+  const std::string parameters =
+      std::string("<") + type_name(dtype) + ", " + std::to_string(size) + (drops ? ", true" : ", false") + ", Variant>";
+  return {"hopper", "HopperForward" + parameters, "HopperBackward" + parameters, true, mask_bits};
 }
 
 /// Exports attention_forward, attention_backward and attention_mask_map. `variant` may be null.
@@ -36,7 +38,8 @@ inline std::string source_text(const KernelSource& kernels, const BoundVariant* 
   }
   text += "namespace flashgrad::detail::cuda::flash {\n";
   text += variant != nullptr ? variant_source(*variant, "Printed", overrides) : "using Printed = Plain<float>;\n";
-  text += any_scale ? "using Variant = AnyScale<Printed>;\n" : "using Variant = Printed;\n";
+  const std::string scaled = any_scale ? "AnyScale<Printed>" : "Printed";
+  text += "using Variant = " + (kernels.mask_bits ? "WithMaskBits<" + scaled + ">" : scaled) + ";\n";
   text += "FG_EXPORT_KERNEL(attention_forward, " + kernels.forward + ")\n";
   text += "FG_EXPORT_KERNEL(attention_backward, " + kernels.backward + ")\n";
   return text + "FG_EXPORT_KERNEL(attention_mask_map, FillMaskMap<Variant>)\n}\n";

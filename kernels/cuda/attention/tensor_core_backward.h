@@ -101,8 +101,9 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Space).warps * warp_si
           multiply_add<Cores, Size>(grads, shared.v.from(warp_key), now.dout.transposed());
           FG_UNROLL
           for (int s = 0; s < strips; ++s) {
-            differentiate_strip(weights[s], grads[s], head, {step.first, first_key + warp_key + 16 * s}, step.partial,
-                                shared.random, now.shift, now.delta, captured, first_column == 0);
+            if constexpr (!Variant::has_score) restore_weights(weights[s], p, now.shift);
+            differentiate_strip(weights[s], grads[s], head, {step.first, first_key + warp_key + 16 * s}, {step.partial},
+                                p.dropout.active(), shared.random, now.shift, now.delta, captured, first_column == 0);
           }
           captured.end_tile();
           const RegisterTile<Half, strips, rows> rounded_weights(weights);

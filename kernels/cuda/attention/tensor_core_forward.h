@@ -75,7 +75,7 @@ struct TensorCoreForward : KernelOf<ForwardShape::threads> {
       if (next) start_load(shared.k, p.k, kv_head, next.first);
 
       FG_UNROLL
-      for (int s = 0; s < strips; ++s) make_scores(weights[s], head, {first_row + 16 * s, step.first}, step.partial);
+      for (int s = 0; s < strips; ++s) make_scores(weights[s], head, {first_row + 16 * s, step.first}, {step.partial});
       FG_UNROLL
       for (int s = 0; s < strips; ++s) {
         float decay[2];

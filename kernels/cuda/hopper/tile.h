@@ -58,6 +58,11 @@ class alignas(1024) PanelTile {
     }
   }
 
+  /// One box of the first panel, as high as the map says, from `first_row` of the tile on.
+  FG_DEVICE void start_load_box(int first_row, const TensorMap& map, Origin from, Barrier& done) {
+    tensor_load(panels_[0][first_row], map, from.column, from.row + first_row, from.head, from.batch, done);
+  }
+
   /// Shortens a later `start_load`.
   FG_DEVICE static void prefetch(const TensorMap& map, Origin from) {
     FG_UNROLL

@@ -66,18 +66,21 @@ TEST_F(Emulator, BarrierThatExpectsTooManyBytesDeadlocks) {
   EXPECT_TRUE(faults<1>("lacks this instruction", body, sizeof(Shared)));
 }
 
-TEST_F(Emulator, BulkAdditionReadsSharedMemoryOnlyWhenWaitedFor) {
-  const DeviceArray<float> sums(4);
-  sums[0] = 10;
-  const auto add = [&] {
-    shared().values[0] = 1;
-    bulk_add(sums.data(), shared().values, 16);
+TEST_F(Emulator, StoreReadsSharedMemoryOnlyWhenWaitedFor) {
+  const DeviceArray<BFloat16> stored(8);
+  TensorMap map;
+  driver::tensor_map(map, {stored.data(), bfloat16, {1, 1, 1, 8}, {0, 0, 0, 1}}, 1, 64);
+  const auto store = [&] {
+    auto& first = shared_memory<BFloat16>();
+    first = BFloat16(1.0F);
+    tensor_store(&first, map, 0, 0, 0, 0);
     bulk_commit();
-    shared().values[0] = 2;
+    bulk_wait_read<1>();
+    first = BFloat16(2.0F);
   };
-  run<1>([&] { add(), bulk_wait_read(); }, sizeof(Shared));
-  EXPECT_EQ(sums[0], 12);
-  EXPECT_TRUE(faults<1>("before a store has read", add, sizeof(Shared)));
+  run<1>([&] { store(), bulk_wait_read(); }, sizeof(Shared));
+  EXPECT_EQ(static_cast<float>(stored[0]), 2);
+  EXPECT_TRUE(faults<1>("before a store has read", store, sizeof(Shared)));
 }
 
 TEST_F(Emulator, WarpgroupProductArrivesOnlyWhenWaitedFor) {
