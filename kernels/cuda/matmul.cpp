@@ -1,7 +1,7 @@
 // Sends each product to the kernel that serves it.
 #include "../backend/matmul_fallbacks.h"
 #include "driver.h"
-#include "hopper/product.h"
+#include "hopper/activated_matmul.h"
 
 namespace flashgrad::detail::cuda {
 

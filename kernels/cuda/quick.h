@@ -9,23 +9,33 @@ namespace flashgrad::detail::cuda {
 FG_DEVICE float quick_exp(float x) { return fast_exp2(x * log2_e); }
 FG_DEVICE double quick_exp(double x) { return math::exp(x); }
 
-/// A float whose sigmoid takes those two. With the exact ones, GELU on bfloat16 would be bound by arithmetic rather
-/// than by memory.
+/// Takes those two. With the exact ones, GELU on bfloat16 would be bound by arithmetic rather than by memory.
 struct Quick {
-  float value;
-
-  Quick() = default;
-  FG_PORTABLE explicit Quick(double x) : value(static_cast<float>(x)) {}
-  friend FG_PORTABLE Quick operator+(Quick a, Quick b) { return bit_cast<Quick>(a.value + b.value); }
-  friend FG_PORTABLE Quick operator-(Quick a, Quick b) { return bit_cast<Quick>(a.value - b.value); }
-  friend FG_PORTABLE Quick operator*(Quick a, Quick b) { return bit_cast<Quick>(a.value * b.value); }
-  friend FG_DEVICE Quick sigmoid(Quick x) { return bit_cast<Quick>(fast_reciprocal(1 + quick_exp(-x.value))); }
+  FG_DEVICE static float sigmoid(float x) { return fast_reciprocal(1 + quick_exp(-x)); }
+};
+/// Takes one such instruction, and is within 2^-12. That is enough for a result in bfloat16.
+struct Rough {
+  FG_DEVICE static float sigmoid(float x) { return 0.5F + 0.5F * fast_tanh(0.5F * x); }
 };
 
-template <class Apply>
+/// A float with the sigmoid of one of those.
+template <class Sigmoid>
+struct FloatWith {
+  using Self = FloatWith;
+  float value;
+
+  FloatWith() = default;
+  FG_PORTABLE explicit FloatWith(double x) : value(static_cast<float>(x)) {}
+  friend FG_PORTABLE Self operator+(Self a, Self b) { return bit_cast<Self>(a.value + b.value); }
+  friend FG_PORTABLE Self operator-(Self a, Self b) { return bit_cast<Self>(a.value - b.value); }
+  friend FG_PORTABLE Self operator*(Self a, Self b) { return bit_cast<Self>(a.value * b.value); }
+  friend FG_DEVICE Self sigmoid(Self x) { return bit_cast<Self>(Sigmoid::sigmoid(x.value)); }
+};
+
+template <class Apply, class Sigmoid = Quick>
 FG_DEVICE float evaluate(float a, float b = 0, float c = 0) {
   if constexpr (one_of<Apply, math::formula_gelu, math::formula_gelu_backward, math::formula_silu>) {
-    return Apply{}(bit_cast<Quick>(a), bit_cast<Quick>(b)).value;
+    return Apply{}(bit_cast<FloatWith<Sigmoid>>(a), bit_cast<FloatWith<Sigmoid>>(b)).value;
   } else {
     return Apply{}(a, b, c);
   }

@@ -147,9 +147,12 @@ TEST_P(FusedOp, CrossEntropyOverwritesOnlyLogitsThatNobodyHolds) {
 // Hopper's own product takes 128 rows or more in bfloat16. The last case gives each of its consumers several tiles.
 TEST_P(FusedOp, FeedForward) {
   const int64_t many_rows = device() == cuda && !emulated() ? 40001 : 1100;
+  // Hopper's own kernel takes only a matmul with enough tiles for the card.
+  const int64_t deep_rows = device() == cuda && !emulated() ? 4483 : 131;
   for (const auto& [rows, width, hidden] :
-       std::vector<std::array<int64_t, 3>>{{5, 7, 13}, {128, 8, 8}, {131, 392, 136}, {many_rows, 72, 200}}) {
+       std::vector<std::array<int64_t, 3>>{{5, 7, 13}, {256, 8, 8}, {deep_rows, 392, 264}, {many_rows, 72, 200}}) {
     const std::vector<Shape> shapes = {{rows, width}, {hidden, width}, {width, hidden}, {hidden}, {width}};
+    // It keeps the hidden values near 1, and so the weights' gradients of many rows within float16's range.
     const double scale = std::exp2(-std::round(std::log2(width) / 2));
     expect_twins(
         device(), shapes,
@@ -161,8 +164,8 @@ TEST_P(FusedOp, FeedForward) {
         });
     expect_twins(
         device(), {shapes.begin(), shapes.begin() + 3},
-        [](const Tensors& x) { return feed_forward(x[0], x[1], x[2], {Activation::relu_squared}); },
-        [](const Tensors& x) { return matmul(pow(relu(matmul(x[0], transpose(x[1]))), 2), transpose(x[2])); });
+        [=](const Tensors& x) { return feed_forward(x[0] * scale, x[1], x[2], {Activation::relu_squared}); },
+        [=](const Tensors& x) { return matmul(pow(relu(matmul(x[0] * scale, transpose(x[1]))), 2), transpose(x[2])); });
   }
 }
 
