@@ -4,6 +4,7 @@
 
 #include "arithmetic.h"
 #include "creation.h"
+#include "elementwise.h"
 #include "products.h"
 #include "reduction.h"
 #include "support.h"
@@ -64,13 +65,12 @@ struct Classification {
     losses = allocate(targets.shape(), wide(dtype), ids.device());
   }
 
-  /// The losses of the rows from `first` on, and their gradient, which may be undefined or the logits' own memory.
-  void run(const Tensor& logits, const Tensor& gradient, int64_t first = 0) const {
+  /// For the losses of the rows from `first` on, and their gradient, which may be undefined or the logits' own memory.
+  CrossEntropyArgs arguments(const Tensor& logits, const Tensor& gradient, int64_t first = 0) const {
     const Shape rows = rows_of(logits);
     const auto part = [&](const Tensor& all) { return view_of(alias(all, {rows[0]}, {1}, first)); };
-    backend(ids.device())
-        .cross_entropy({part(losses), view_as(gradient, rows), view_as(logits, rows), part(ids), view_of(scale),
-                        classes, options.ignore_index, options.label_smoothing});
+    return {part(losses), view_as(gradient, rows), view_as(logits, rows),  part(ids), view_of(scale),
+            classes,      options.ignore_index,    options.label_smoothing};
   }
   Tensor loss() const { return options.reduction == Reduction::none ? losses : sum(losses) * scale; }
 
@@ -83,12 +83,27 @@ struct Classification {
   Tensor late_scale;
 };
 
+/// Fills in the losses of the rows `x`, from `first` on, and with `wants_gradient` leaves their gradient in `logits`.
+/// Returns what each row of that is still to be multiplied by, [rows, 1], if the device has left that out.
+Tensor run_chunk(const Classification& task, const Tensor& x, const Tensor& weight, const Tensor& logits, int64_t first,
+                 bool wants_gradient) {
+  Backend& kernels = backend(x.device());
+  const CrossEntropyArgs loss = task.arguments(logits, wants_gradient ? logits : Tensor(), first);
+  if (x.numel() > 0 && x.is_contiguous() && weight.is_contiguous()) {
+    Tensor factors = allocate({x.size(0), 1}, wide(x.dtype()), x.device());
+    if (kernels.linear_cross_entropy({loss, view_of(x), view_of(weight), view_of(factors)})) return factors;
+  }
+  multiply_into(logits, x, transpose(weight));
+  kernels.cross_entropy(loss);
+  return {};
+}
+
 /// Fills in the losses a chunk at a time, and returns the gradients that are `wanted`, of x [rows, in] and the weight.
 /// `upstream` [rows] scales each row's, if it is defined.
 Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor& weight, int64_t chunk,
                       std::array<bool, 2> wanted, const Tensor& upstream = {}) {
   const NoGrad no_grad;
-  const Tensor factor = values_as(weight, x.dtype());
+  const Tensor matrix = values_as(weight, x.dtype());
   const Tensor by_x = wanted[0] ? allocate_like(x) : Tensor();
   const Tensor by_weight = wanted[1] ? allocate(weight.shape(), wide(x.dtype()), x.device()) : Tensor();
   if (wanted[1] && x.size(0) == 0) fill_values(by_weight, 0);
@@ -96,11 +111,17 @@ Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor&
   for (int64_t first = 0; first < x.size(0); first += chunk) {
     const auto rows = [&](const Tensor& all) { return slice(all, 0, first, first + chunk); };
     Tensor logits = narrow(room, 0, 0, rows(x).size(0));
-    multiply_into(logits, rows(x), transpose(factor));
-    task.run(logits, wanted[0] || wanted[1] ? logits : Tensor(), first);
+    const Tensor factors = run_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1]);
+    const auto scaled = [&](const Tensor& from, const Tensor& into) {
+      run_formula(Formula::mul, x.dtype(), into, {from, factors});
+      return into;
+    };
     if (upstream.defined()) logits = to(logits * unsqueeze(rows(upstream), 1), x.dtype());
-    if (wanted[0]) multiply_into(rows(by_x), logits, factor);
-    if (wanted[1]) multiply_into(by_weight, transpose(logits), rows(x), first == 0 ? 0 : 1);
+    if (wanted[0]) multiply_into(rows(by_x), logits, matrix);
+    if (wanted[0] && factors.defined()) scaled(rows(by_x), rows(by_x));
+    if (!wanted[1]) continue;
+    const Tensor inputs = factors.defined() ? scaled(rows(x), allocate_like(rows(x))) : rows(x);
+    multiply_into(by_weight, transpose(logits), inputs, first == 0 ? 0 : 1);
   }
   return {by_x, by_weight};
 }
@@ -115,7 +136,7 @@ Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOpt
   const Classification task("cross_entropy", logits.shape(), logits.dtype(), targets, options);
   const bool reusable = is_sole_owner(logits) && logits.is_contiguous();
   const Tensor gradient = !needs_grad({logits}) ? Tensor() : reusable ? alias(logits) : allocate_like(logits);
-  task.run(dense(logits), gradient);
+  backend(logits.device()).cross_entropy(task.arguments(dense(logits), gradient));
   const auto backward = [](const Backward& pass) { return Tensors{rescaled(pass.saved(0), pass)}; };
   return task.finish(record(task.loss(), {"cross_entropy", {logits}, {gradient}, backward}));
 }

@@ -35,12 +35,14 @@
 
 /// Kernels that a device may lack, wholly or for some arguments. It then returns false, and the op is composed of
 /// others.
-#define FG_SHORTCUTS(X)           \
+#define FG_CPU_SHORTCUTS(X)       \
   X(softmax, SoftmaxArgs)         \
   X(convolution, ConvolutionArgs) \
   X(pool, PoolArgs)               \
   X(batch_norm, ChannelNormArgs)  \
   X(group_norm, ChannelNormArgs)
+#define FG_CUDA_SHORTCUTS(X) X(linear_cross_entropy, LinearCrossEntropyArgs)
+#define FG_SHORTCUTS(X) FG_CPU_SHORTCUTS(X) FG_CUDA_SHORTCUTS(X)
 
 namespace flashgrad::detail {
 
@@ -72,7 +74,7 @@ class Backend {
 namespace cpu {
 struct CpuBackend final : Backend {
   FG_KERNELS(FG_ROW)
-  FG_SHORTCUTS(FG_SHORTCUT_ROW)
+  FG_CPU_SHORTCUTS(FG_SHORTCUT_ROW)
   AttentionKernel attention_kernel(const AttentionArgs& args) override;
   int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override;
 };
@@ -82,6 +84,7 @@ Backend& backend();
 namespace cuda {
 struct CudaBackend final : Backend {
   FG_KERNELS(FG_ROW)
+  FG_CUDA_SHORTCUTS(FG_SHORTCUT_ROW)
   AttentionKernel attention_kernel(const AttentionArgs& args) override;
   int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override;
 };

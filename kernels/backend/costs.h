@@ -47,6 +47,12 @@ inline Cost cost_of(const char* kernel, const SoftmaxArgs& a) { return moving(ke
 inline Cost cost_of(const char* kernel, const PoolArgs& a) { return moving(kernel, {a.images, a.pooled}); }
 inline Cost cost_of(const char* kernel, const ChannelNormArgs& a) { return moving(kernel, {a.x, a.dout, a.out}); }
 
+inline Cost cost_of(const char* kernel, const LinearCrossEntropyArgs& a) {
+  Cost cost = moving(kernel, {a.x, a.weight, a.loss.logits});
+  cost.flops = 2 * static_cast<double>(a.loss.logits.numel() * a.x.shape[1]);
+  return cost;
+}
+
 inline Cost cost_of(const char* kernel, const ConvolutionArgs& a) {
   const int passes = (a.out ? 1 : 0) + (a.dx ? 1 : 0) + (a.dweight ? 1 : 0);
   const int64_t outputs = (a.out ? a.out : a.dout).numel();

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "view.h"
+#include "arguments.h"
 
 namespace flashgrad::detail {
 
@@ -12,6 +12,14 @@ namespace flashgrad::detail {
 struct SoftmaxArgs {
   View out, in, dout;
   bool log = false;
+};
+
+/// `loss` for the logits x weight^T, of x [rows, in] and weight [width, in]. Its `logits` are only room to work in, and
+/// its `gradient` is that same memory, or is left out. Each row of the gradient is still to be multiplied by its
+/// element of the wide `factors`.
+struct LinearCrossEntropyArgs {
+  CrossEntropyArgs loss;
+  View x, weight, factors;
 };
 
 /// How a window moves over an image. Each pair is a height and a width.

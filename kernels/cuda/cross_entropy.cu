@@ -1,4 +1,6 @@
 // Cross-entropy and its gradient in two passes over each row, of which the second finds the row in the cache.
+#include "cross_entropy.h"
+
 #include "grid.h"
 #include "index_error.h"
 
@@ -21,8 +23,10 @@ struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
   W smoothing;
   IndexGuard guard;
   Team<loss_threads> team;
+  const int* only_if;
 
   FG_DEVICE void operator()() const {
+    if (only_if != nullptr && *only_if == 0) return;
     const int64_t step = int64_t{block_count()} * team.per_block();
     for (int64_t first = int64_t{block_index()} * team.per_block(); first < rows; first += step) {
       one_row(first + team.in_block());
@@ -101,7 +105,9 @@ struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
 
 }  // namespace
 
-void CudaBackend::cross_entropy(const CrossEntropyArgs& args) {
+void CudaBackend::cross_entropy(const CrossEntropyArgs& args) { cross_entropy_if(nullptr, args); }
+
+void cross_entropy_if(const int* flag, const CrossEntropyArgs& args) {
   const int64_t rows = args.logits.shape[0];
   const int64_t width = args.logits.shape[1];
   with_packs(args.logits.dtype, in_packs({args.logits, args.gradient}), [&](auto type, auto n) {
@@ -124,7 +130,8 @@ void CudaBackend::cross_entropy(const CrossEntropyArgs& args) {
                   args.ignore_index,
                   static_cast<W>(args.smoothing),
                   index_guard("cross_entropy"),
-                  team},
+                  team,
+                  flag},
            team.shared_bytes);
   });
 }

@@ -65,7 +65,7 @@ Tensor Gpt::padded_logits(const Tensor& features) const { return linear(features
 
 bool Gpt::has_room_for_logits(int64_t tokens) const {
   const int64_t logits = tokens * config().vocabulary;
-  if (config().vocabulary <= detail::largest_small_vocabulary || logits <= 1 << 25) return true;
+  if (logits <= 1 << 25) return true;
   if (!grad_enabled()) return logits <= 1 << 27;
   // In float32 they may take an eighth of the memory.
   return !checkpoint_activations_ && 32 * logits <= device_info(device()).memory_bytes;
@@ -86,8 +86,8 @@ Tensor Gpt::loss(const Tensor& ids, const Tensor& targets, Reduction reduction) 
 Tensor Gpt::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions, Reduction reduction) const {
   const Tensor x = features(ids, nullptr, nullptr, positions);
   const CrossEntropyOptions options{.reduction = reduction, .classes = config().vocabulary};
-  if (has_room_for_logits(ids.numel())) return cross_entropy(padded_logits(x), targets, options);
-  return linear_cross_entropy(x, output_weight(), targets, options);
+  if (config().vocabulary <= detail::largest_small_vocabulary) return cross_entropy(padded_logits(x), targets, options);
+  return linear_cross_entropy(x, output_weight(), targets, options, has_room_for_logits(ids.numel()) ? ids.numel() : 0);
 }
 
 bool Gpt::packs_items() const {
