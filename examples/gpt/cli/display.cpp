@@ -80,8 +80,10 @@ void Display::started(const RunOutline& run) {
                   run.processes > 1 ? fmt::format(" in each of {} processes", run.processes) : "", name(run.dtype),
                   has_kernel ? fmt::format(", attention kernel: {}", name(run.attention_kernel)) : ""));
   say("text       " + describe_text(run));
-  say(fmt::format("model      {} parameters: {}, dropout {}", with_commas(run.parameters),
-                  detail::describe_model(s.model), s.model.dropout));
+  const double on_weights = s.model.attention_dropout;
+  say(fmt::format("model      {} parameters: {}, dropout {}{}", with_commas(run.parameters),
+                  detail::describe_model(s.model), s.model.dropout,
+                  on_weights == s.model.dropout ? "" : fmt::format(" ({} on attention's weights)", on_weights)));
   say(fmt::format("optimizer  {}AdamW at {:.3g}, {} warm-up steps, {} decay",
                   s.optimizer == "muon" ? fmt::format("Muon at {:.3g} and ", s.muon_lr) : "", s.lr, s.warmup,
                   s.schedule));

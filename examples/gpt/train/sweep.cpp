@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "../store/errors.h"
 #include "../store/run_folder.h"
@@ -66,6 +67,27 @@ void check_same_flags(const fs::path& folder, const Overrides& before, const Ove
   }
 }
 
+/// Flags that make the preset `fast` what it first was: 600 steps, dropout throughout, and a lower rate for Muon.
+Overrides with_first_fast_recipe(Overrides flags) {
+  Settings given{.lr = 0.01, .muon_lr = 0.04};
+  apply_overrides(flags, given);
+  if (given.minutes == 0) flags.emplace("steps", "600");
+  flags.insert({{"dropout", "0.1"}, {"muon-lr", fmt::format("{}", given.muon_lr)}});
+  return flags;
+}
+
+/// Whether the run has a value of that recipe which neither the sweep's flags nor a resumption gave it.
+bool has_first_fast_recipe(const CheckpointInfo& info, const std::string& run, const Overrides& flags) {
+  const Settings& s = info.settings;
+  const auto is_presets = [&](const std::string& name) {
+    return !flags.contains(name) && ("," + run).find("," + name + "=") == std::string::npos &&
+           std::ranges::none_of(info.progress.changes, [&](const auto& change) { return change.name == name; });
+  };
+  return s.preset == "fast" && ((is_presets("steps") && s.minutes == 0 && s.steps == 600) ||
+                                (is_presets("dropout") && s.model.dropout == 0.1) ||
+                                (is_presets("muon-lr") && std::abs(s.muon_lr - 4 * s.lr) < 1e-9 * s.lr));
+}
+
 class Sweep {
  public:
   Sweep(const SweepOptions& options, RunObserver& observer) : shared_(options.run), observer_(observer) {
@@ -92,6 +114,7 @@ class Sweep {
         check_same_source(folder / name, *info);
         if (!eval_windows_) eval_windows_ = info->settings.eval_windows;
         if (info->progress.run_id.empty()) old_runs_.emplace(info->settings.preset, info->settings);
+        keeps_first_fast_recipe_ |= has_first_fast_recipe(*info, name, stored_->flags);
       }
     }
     grid_ = make_grid(record_.flags, record_.vary, record_.seeds,
@@ -179,7 +202,9 @@ class Sweep {
                        .stop_after = shared_.stop_after,
                        .profile = shared_.profile};
     if (source_ && eval_windows_) options.overrides.emplace("eval-windows", std::to_string(*eval_windows_));
-    const auto old = old_runs_.find(run.overrides.contains("preset") ? run.overrides.at("preset") : "auto");
+    const std::string preset = run.overrides.contains("preset") ? run.overrides.at("preset") : "auto";
+    if (preset == "fast" && keeps_first_fast_recipe_) options.overrides = with_first_fast_recipe(options.overrides);
+    const auto old = old_runs_.find(preset);
     if (old == old_runs_.end()) return options;
     options.overrides.emplace("split", old->second.split);
     if (run.overrides.contains("items")) options.overrides["items"] = with_exact_separator(run.overrides.at("items"));
@@ -312,6 +337,7 @@ class Sweep {
       old_runs_;  ///< from before format 3, by preset; new runs cut and split the text as they do
   /// The first run's. A large model's own choice follows its steps, and would leave its runs with unlike measurements.
   std::optional<int64_t> eval_windows_;
+  bool keeps_first_fast_recipe_ = false;  ///< so that new runs can be ranked with those that have it
   Grid grid_;
 };
 

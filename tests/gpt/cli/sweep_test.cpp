@@ -1,5 +1,6 @@
 #include <chrono>
 #include <csignal>
+#include <regex>
 #include <thread>
 
 #include "program.h"
@@ -45,6 +46,22 @@ TEST_F(Sweeps, GoOnWhereTheyStoppedAndTakeMoreSeeds) {
   succeed(gpt(command + " --lr 0.5 --overwrite"));
   EXPECT_EQ(gpt::read_checkpoint_info(last("all/dropout=0,seed=1")).settings.lr, 0.5);
   EXPECT_FALSE(exists(scratch / "all/dropout=0,seed=2"));
+}
+
+TEST_F(Sweeps, KeepTheRecipeThatThePresetFastHadWhenTheyBegan) {
+  const auto settings_of_second_seed = [&](const std::string& folder) {
+    succeed(gpt("sweep --resume " + folder + " --seeds 2"));
+    const gpt::Settings s = gpt::read_checkpoint_info(last(folder + "/lr=0.02,seed=2")).settings;
+    return std::tuple(s.model.dropout, s.model.attention_dropout, s.muon_lr);
+  };
+  const std::string flags = "--vary lr=0.02 --seeds 1";
+  EXPECT_TRUE(mentions(succeed(gpt(sweep("new", flags, {{"preset", "fast"}}))), {"dropout 0 (0.1 on attention's"}));
+  EXPECT_EQ(settings_of_second_seed("new"), std::tuple(0.0, 0.1, 0.14));
+
+  succeed(gpt(sweep("old", flags, {{"preset", "fast"}, {"dropout", "0.1"}, {"muon-lr", "0.08"}})));
+  const std::filesystem::path record = scratch / "old/sweep.json";
+  write_file(record, std::regex_replace(read_file(record), std::regex(R"re("(dropout|muon-lr)":[^,]*,)re"), ""));
+  EXPECT_EQ(settings_of_second_seed("old"), std::tuple(0.1, 0.1, 0.08));
 }
 
 TEST_F(Sweeps, KeepASourceThatIsOneOfTheRunsThatTheyReplace) {
