@@ -47,6 +47,22 @@ TEST(Engine, GivesEachLeafAGradientOfItsOwn) {
   EXPECT_TRUE(same(seed, tensor({5, 6})));
 }
 
+TEST(Engine, AddsWithinAGradientOnlyIfNobodyElseHoldsIt) {
+  using Branch = std::function<Tensor(const Tensor&)>;
+  const Branch frozen_layer = [](const Tensor& x) { return linear(x, tensor({0, 2, 3, 0}, {2, 2}, {float64})); };
+  const Branch rows = [](const Tensor& x) { return embedding(tensor({1, 1}), x); };
+  for (const auto& [branch, expected] :
+       {std::pair(frozen_layer, tensor({7, 4, 15, 10}, {2, 2})), std::pair(rows, tensor({1, 2, 7, 10}, {2, 2}))}) {
+    const Tensor x = ones({2, 2}, {float64, cpu, true});
+    const Tensor seed = tensor({1, 2, 3, 4}, {2, 2}, {float64});
+    const Tensor y = x + branch(x);
+    for (const bool again : {true, false}) {
+      EXPECT_TRUE(same(grad({y}, {x}, {.grad_outputs = {seed}, .retain_graph = again})[0], expected));
+      EXPECT_TRUE(same(seed, tensor({1, 2, 3, 4}, {2, 2})));
+    }
+  }
+}
+
 TEST(Engine, NamesTheOpWhoseSavedTensorChangedThroughAView) {
   const Tensor factor = ones({2}, {float64});
   const Tensor loss = sum(variable({1, 2}) * factor);

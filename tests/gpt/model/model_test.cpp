@@ -20,6 +20,38 @@ StateDict from_pytorch(const std::string& prefix) {
 
 FG_DEVICE_SUITE(Model);
 
+TEST_P(Model, DrawsASeedsWeightsAfterOneDrawForEachOfItsLayersTensors) {
+  const gpt::ModelConfig config = settings_for({{"architecture", "gpt2"}, {"bias", "true"}, {"layers", "2"}}).model;
+  manual_seed(3);
+  const Gpt model(config, device());
+  // Two embeddings, and in each block four matrices with their biases.
+  default_generator().set_state({.seed = 3, .draws = 2 + 2 * 8});
+  for (const std::string name : {"tokens.weight", "positions.weight", "blocks.0.qkv.weight"}) {
+    const Tensor weight = model.weights().at(name);
+    EXPECT_TRUE(same(weight, nn::init::normal_(empty(weight.shape(), {.device = device()}), 0, 0.02))) << name;
+  }
+}
+
+TEST_P(Model, HasTheLossAndGradientsOfItsLogitsWithALargeVocabulary) {
+  for (const Architecture architecture : {Architecture::gpt2, Architecture::modern}) {
+    gpt::ModelConfig config = settings_for({{"architecture", name(architecture)}}).model;
+    config.vocabulary = 1030;
+    const Gpt model = noisy_model(config, device(), float64);
+    const Tensor ids = randint(0, config.vocabulary, {2, 3}, {.device = device()});
+    const Tensor targets = flip(ids, 1);
+    for (const Reduction reduction : {Reduction::mean, Reduction::none}) {
+      const auto results = [&](const Tensor& loss) {
+        Tensors all = grad({sum(square(loss))}, model.parameters());
+        all.push_back(loss);
+        return all;
+      };
+      const Tensors actual = results(model.loss(ids, targets, reduction));
+      const Tensors expected = results(cross_entropy(model(ids), targets, {.reduction = reduction}));
+      for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-10)) << i;
+    }
+  }
+}
+
 TEST_P(Model, MatchesPyTorchInFloat64) {
   const Tensor windows = to(from_pytorch("").at("windows"), device());
   for (const Architecture architecture : {Architecture::gpt2, Architecture::modern}) {  // store/ checks Llamas
