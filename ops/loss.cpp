@@ -111,12 +111,15 @@ Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor&
   for (int64_t first = 0; first < x.size(0); first += chunk) {
     const auto rows = [&](const Tensor& all) { return slice(all, 0, first, first + chunk); };
     Tensor logits = narrow(room, 0, 0, rows(x).size(0));
-    const Tensor factors = run_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1]);
+    Tensor factors = run_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1]);
     const auto scaled = [&](const Tensor& from, const Tensor& into) {
       run_formula(Formula::mul, x.dtype(), into, {from, factors});
       return into;
     };
-    if (upstream.defined()) logits = to(logits * unsqueeze(rows(upstream), 1), x.dtype());
+    if (upstream.defined()) {
+      Tensor& scalable = factors.defined() ? factors : logits;
+      scalable = to(scalable * unsqueeze(rows(upstream), 1), scalable.dtype());
+    }
     if (wanted[0]) multiply_into(rows(by_x), logits, matrix);
     if (wanted[0] && factors.defined()) scaled(rows(by_x), rows(by_x));
     if (!wanted[1]) continue;

@@ -39,7 +39,8 @@ FG_DEVICE void arrive_named(int id, int threads) {
   FG_HOPPER_ASM("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-/// Goes between ordinary stores to shared memory and the barrier after which wgmma or the copy engine reads them.
+/// Goes between ordinary accesses to shared memory and the barrier after which wgmma or the copy engine uses it: after
+/// stores that they will read, and after loads of what they will overwrite.
 FG_DEVICE void fence_async_proxy() { FG_HOPPER_ASM("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // A warpgroup lowers or raises the number of registers that each of its threads has.

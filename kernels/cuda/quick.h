@@ -13,7 +13,8 @@ FG_DEVICE double quick_exp(double x) { return math::exp(x); }
 struct Quick {
   FG_DEVICE static float sigmoid(float x) { return fast_reciprocal(1 + quick_exp(-x)); }
 };
-/// Takes one such instruction, and is within 2^-12. That is enough for a result in bfloat16.
+/// Takes one such instruction, and has an absolute error of up to 2^-12, so small values lose their digits. It is only
+/// for results in bfloat16, which rounds the large values beside them by more.
 struct Rough {
   FG_DEVICE static float sigmoid(float x) { return 0.5F + 0.5F * fast_tanh(0.5F * x); }
 };

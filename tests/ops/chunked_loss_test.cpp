@@ -69,8 +69,12 @@ TEST_P(ChunkedLoss, IsAsExactAsItsTwinOnManyLogits) {
 
 TEST_P(ChunkedLoss, TakesRowsThatAreSureOfTheirTargets) {
   const ManyLogits many(device());
-  const Tensor x = many.x / 8 + 2 * embedding(many.targets, many.weight);
-  expect_near_float64(device(), x, many.weight, many.targets, many.options, many.rows);
+  const Tensor rows = embedding(many.targets, many.weight);
+  // With the second, a target's probability is within a few of float32's last digits of 1.
+  for (const double logit : {8.0, 22.0}) {
+    const Tensor x = many.x / 8 + to(logit * rows / sum(square(rows), -1, true), bfloat16);
+    expect_near_float64(device(), x, many.weight, many.targets, many.options, many.rows);
+  }
 }
 
 TEST_P(ChunkedLoss, TakesALossWhoseExponentialOverflows) {

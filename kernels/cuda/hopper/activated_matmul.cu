@@ -76,6 +76,7 @@ struct WithSlope {
   FG_DEVICE void send(Held& held, const MatmulWarp& warp, Origin tile, int panel, Pause multiply_on) const {
     barrier_wait(warp.loaded, panel);  // a tile has an even number of phases
     const RoundedPanel at = warp.buffers[0].read(warp.consumer * box_side);
+    fence_async_proxy();
     sync_warp();
     if (panel + 1 < matmul_panels) {
       start_load(warp, panel_of(tile, panel + 1));

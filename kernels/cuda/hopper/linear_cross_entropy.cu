@@ -2,8 +2,9 @@
 //
 // A softmax usually subtracts its row's largest logit, which is known only once the row is whole. But bfloat16 has the
 // range of float32, so the target's logit serves as well, and one dot product gives that beforehand. The matmul then
-// stores exp(logit - target's logit) and sums it. Dividing by the sum is left to the caller, who can scale the rows of
-// far smaller matrices instead. If any row's sum is too large for that, all rows are done again in the usual way.
+// stores exp(logit - target's logit) and sums it over the other classes. Dividing by the sum is left to the caller, who
+// can scale the rows of far smaller matrices instead. If any row's sum is too large for that, all rows are done again
+// in the usual way.
 #include "../cross_entropy.h"
 #include "../grid.h"
 #include "../index_error.h"
@@ -12,12 +13,17 @@
 namespace flashgrad::detail::cuda {
 namespace {
 
-/// The sum is exp(loss), so this is a loss of 44. It leaves the scaled rows 62 of their 126 halvings.
+/// The sum is exp(loss) - 1, so this is a loss of 44. It leaves 2^62 of the range for what the caller multiplies by.
 constexpr float largest_total = 0x1p64F;
+
+struct alignas(8) Target {
+  float logit;  ///< in base 2; infinite for an ignored row, which makes all its exponentials 0
+  int column;   ///< negative for such a row
+};
 
 /// A warp takes a row.
 struct TargetLogits : KernelOf<block_threads> {
-  float* shifts;  ///< in base 2; infinite for an ignored row, which makes all its exponentials 0
+  Target* found;
   int* overflowed;
   const BFloat16 *x, *weight;
   const int64_t* targets;
@@ -29,7 +35,8 @@ struct TargetLogits : KernelOf<block_threads> {
     const int64_t row = team.in_grid();
     if (row >= rows) return;
     const bool counts = targets[row] != ignore_index;
-    const BFloat16* chosen = weight + (counts ? guard(targets[row], classes) : 0) * depth;
+    const int64_t target = counts ? guard(targets[row], classes) : 0;
+    const BFloat16* chosen = weight + target * depth;
     float dot = 0;
     for (int column = team.member() * pack_size; column < depth; column += team.size * pack_size) {
       const auto a = load<pack_size>(x + row * depth + column);
@@ -39,7 +46,7 @@ struct TargetLogits : KernelOf<block_threads> {
     }
     dot = team.sum(dot);
     if (team.member() != 0) return;
-    shifts[row] = counts ? dot * log2_e : math::infinity<float>();
+    found[row] = counts ? Target{dot * log2_e, static_cast<int>(target)} : Target{math::infinity<float>(), -1};
     if (row == 0) *overflowed = 0;
   }
 };
@@ -48,11 +55,12 @@ struct TargetLogits : KernelOf<block_threads> {
 struct WithExponential {
   static constexpr int slices = 3;
   struct Held : RoundedTile<Float16> {
-    float shift[2], total[2];
+    Target target[2];
+    float total[2];
   };
 
   TensorMap out;
-  const float* shifts;
+  const Target* targets;
   float* totals;  ///< [tiles across, rows]
   int rows, classes;
 
@@ -62,18 +70,24 @@ struct WithExponential {
 
   FG_DEVICE void prepare(Held& held, const MatmulWarp& warp, Origin tile) const {
     FG_UNROLL
-    for (int r = 0; r < 2; ++r) held.shift[r] = row_of(warp, tile, r) < rows ? shifts[row_of(warp, tile, r)] : 0;
+    for (int r = 0; r < 2; ++r)
+      held.target[r] = row_of(warp, tile, r) < rows ? targets[row_of(warp, tile, r)] : Target{0, -1};
   }
 
   FG_DEVICE void hold(Held& held, const MatmulWarp& /*warp*/, Origin tile, TileSums& sums) const {
-    if (tile.column + matmul_columns > classes) {
+    // The target is left out of the sum, where its 1 would hide the small terms of a row that is sure of it.
+    const int first = tile.column + strip_column(0);
+    const int target[2] = {held.target[0].column - first, held.target[1].column - first};
+    const auto is_here = [](int column) { return column >= 0 && column < matmul_columns; };
+    if (is_here(target[0]) || is_here(target[1]) || tile.column + matmul_columns > classes) {
       FG_UNROLL
       for (int e = 0; e < matmul_columns / 2; ++e) {
-        sums[e] = tile.column + strip_column(e) < classes ? sums[e] : -math::infinity<float>();
+        const bool counts = column_offset(e) < classes - first && column_offset(e) != target[half_of(e)];
+        sums[e] = counts ? sums[e] : -math::infinity<float>();
       }
     }
     FG_UNROLL
-    for (int e = 0; e < matmul_columns / 2; ++e) sums[e] = sums[e] * log2_e - held.shift[half_of(e)];
+    for (int e = 0; e < matmul_columns / 2; ++e) sums[e] = sums[e] * log2_e - held.target[half_of(e)].logit;
     held.round(sums);
     held.total[0] = held.total[1] = 0;
   }
@@ -120,27 +134,24 @@ struct AsLogits {
   }
 };
 
-/// The target's own exponential is 1, so the loss is log(total), and softmax - 1 at the target is (1 - total) / total.
+/// The target's own exponential is 1. So the loss is log(1 + total), and softmax - 1 there is -total / (1 + total).
 struct FinishRow {
   float *losses, *factors;
   BFloat16* gradient;
   int* overflowed;
   const float *totals, *scale;
-  const int64_t* targets;
-  int64_t width, classes, ignore_index;
+  const Target* targets;
+  int64_t width;
 
   FG_DEVICE void operator()(int64_t row) const {
     const float total = totals[row];
-    const int64_t target = targets[row];
-    const bool counts = target != ignore_index;
-    // A NaN fails both comparisons. A target whose exponential is far from 1 has a logit too large to subtract exactly.
-    const int64_t at = row * width + (target >= 0 && target < classes ? target : 0);
-    const bool is_sound = counts ? total < largest_total && convert<float>(gradient[at]) == 1 : total == 0;
+    const auto [logit, column] = targets[row];
+    const bool counts = column >= 0;
+    const bool is_sound = total < largest_total && (!counts || logit < math::infinity<float>());  // and not NaN
     if (!is_sound) *overflowed = 1;
-    const float at_least_one = total > 1 ? total : 1;
-    losses[row] = math::log(at_least_one);
-    factors[row] = counts ? *scale / at_least_one : 0;
-    gradient[at] = convert<BFloat16>(1 - at_least_one);
+    losses[row] = math::log1p(total);
+    factors[row] = counts ? *scale / (1 + total) : 0;
+    if (counts) gradient[row * width + column] = convert<BFloat16>(-total);
   }
 };
 
@@ -165,7 +176,7 @@ bool CudaBackend::linear_cross_entropy(const LinearCrossEntropyArgs& args) {
   if (loss.smoothing != 0 || !suits_hopper_matmul(out, {x, weight})) return false;
 
   const int64_t rows = out.shape[1];
-  const Scratch shifts(Device::cuda, {rows}, float32);
+  const Buffer targets(Device::cuda, rows * sizeof(Target));
   const Scratch tile_totals(Device::cuda, {1, ceil_div<int64_t>(out.shape[2], matmul_columns), rows}, float32);
   const Scratch totals(Device::cuda, {1, rows}, float32);
   const Buffer flag(Device::cuda, sizeof(int));
@@ -175,7 +186,7 @@ bool CudaBackend::linear_cross_entropy(const LinearCrossEntropyArgs& args) {
 
   launch("target_logits", warp.blocks_for(rows),
          TargetLogits{{},
-                      shifts.view.as<float>(),
+                      targets.data<Target>(),
                       overflowed,
                       x.as<BFloat16>(),
                       weight.as<BFloat16>(),
@@ -187,13 +198,12 @@ bool CudaBackend::linear_cross_entropy(const LinearCrossEntropyArgs& args) {
                       index_guard("cross_entropy"),
                       warp});
   start_matmul<false>("matmul_with_exponential", x, weight,
-                      WithExponential{out_map, shifts.view.as<float>(), tile_totals.view.as<float>(),
+                      WithExponential{out_map, targets.data<Target>(), tile_totals.view.as<float>(),
                                       static_cast<int>(rows), static_cast<int>(loss.classes)});
   reduce({.out = totals.view, .in = tile_totals.view});
   for_each("finish_cross_entropy", rows,
            FinishRow{loss.losses.as<float>(), args.factors.as<float>(), out.as<BFloat16>(), overflowed,
-                     totals.view.as<float>(), loss.scale.as<float>(), loss.targets.as<int64_t>(), out.shape[2],
-                     loss.classes, loss.ignore_index});
+                     totals.view.as<float>(), loss.scale.as<float>(), targets.data<Target>(), out.shape[2]});
 
   start_matmul<false>("matmul_after_overflow", x, weight, AsLogits{out_map}, overflowed);
   cross_entropy_if(overflowed, loss);

@@ -52,7 +52,7 @@ struct MatmulWarp {
 /// An `Epilogue` has the kernel's other arguments, and names what a thread has `Held`. Its functions are called thus:
 ///
 ///     prepare   as a tile's multiplication begins, while the tile before is still held;
-///     hold      as that ends;
+///     hold      once that multiplication has ended;
 ///     send      for each of the held tile's panels in turn.
 ///
 /// The tensor cores would run dry during a whole panel. So `send` works in a number of `slices`, and calls

@@ -17,7 +17,8 @@ inline bool suits_hopper_matmul(const View& out, std::initializer_list<View> oth
   const auto fits = [](const View& matrix) {
     constexpr int64_t most = int64_t{1} << 30;
     return matrix.dtype == bfloat16 && matrix.shape[0] == 1 && matrix.shape[1] <= most && matrix.shape[2] <= most &&
-           matrix.strides[2] == 1 && matrix.strides[1] % 8 == 0 && matrix.shape[2] % 8 == 0 && matrix.is_aligned(16);
+           matrix.strides[2] == 1 && matrix.strides[1] > 0 && matrix.strides[1] % 8 == 0 && matrix.shape[2] % 8 == 0 &&
+           matrix.is_aligned(16);
   };
   const driver::Properties& card = driver::properties();
   return card.compute_capability == 90 && out.shape[1] >= matmul_rows &&
