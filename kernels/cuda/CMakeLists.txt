@@ -1,14 +1,16 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cu *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${FLASHGRAD_NVRTC_SOURCES})
 
-# nvcc spends most of a small file's time on the standard headers, once for each architecture. So the general kernels
+# nvcc spends most of a small file's time on the standard headers, once for each architecture. So each folder's kernels
 # are compiled as one unit, and their private names must differ from file to file.
-file(GLOB general CONFIGURE_DEPENDS *.cu)
-list(REMOVE_ITEM sources ${general})
-list(TRANSFORM general REPLACE ".+" "#include \"\\0\"\n")
-list(JOIN general "" includes)
-file(CONFIGURE OUTPUT general.cu CONTENT "${includes}" @ONLY)
-list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/general.cu)
+foreach(folder . attention hopper recurrent)
+  file(GLOB kernels CONFIGURE_DEPENDS ${folder}/*.cu)
+  list(TRANSFORM kernels REPLACE ".+" "#include \"\\0\"\n")
+  list(JOIN kernels "" includes)
+  string(REPLACE . general unit ${folder})
+  file(CONFIGURE OUTPUT ${unit}.cu CONTENT "${includes}" @ONLY)
+  list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${unit}.cu)
+endforeach()
 
 # This level is for the launch code. nvcc optimises kernels fully whatever it is.
 string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
