@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "../../expr/variant.h"
-#include "../divisor.h"
 #include "call.h"
 #include "captured_gradients.h"
 
@@ -11,12 +10,12 @@ namespace {
 
 using Zeros = Aligned<float, 4>;
 
-/// Fills `shift` and `delta` (step 5 in docs/attention.md). Four lanes take a row, in pieces of `Width`. Each
+/// Fills `shift` and `delta` (step 5 in docs/attention.md). Eight lanes take a row, `Width` elements at a time. Each
 /// block also clears its share of `dq_sum`.
 template <class T, int Width>
 struct RowTerms : KernelOf<256> {
   using Real = Wide<T>;
-  static constexpr int lanes = 4;
+  static constexpr int lanes = 8;
   using Piece = Aligned<T, Width>;
 
   HeadTensor out, dout;
@@ -24,7 +23,7 @@ struct RowTerms : KernelOf<256> {
   Real *shift, *delta;
   Real shift_unit;
   int64_t rows;  ///< of all heads, with their padding
-  Divisor heads, padded_queries;
+  int heads, padded_queries;
   Zeros* dq_sum;
   int64_t zeros, zeros_a_block;
 
@@ -40,23 +39,13 @@ struct RowTerms : KernelOf<256> {
     const Real row_lse = exists ? lse[unpadded] : -math::infinity<Real>();
     Real dot = 0;
     if (exists) {
-      const auto row_of = [&](const HeadTensor& tensor) {
-        return tensor.from<T>(static_cast<int>(head / heads), static_cast<int>(head % heads), row).data;
-      };
-      const auto* a = reinterpret_cast<const Piece*>(row_of(out));
-      const auto* b = reinterpret_cast<const Piece*>(row_of(dout));
-      const int pieces = out.columns / Width;
-      // Two pieces at a time keep enough loads in flight for a pass of a few microseconds.
-      for (int piece = thread_index() % lanes; piece < pieces; piece += 2 * lanes) {
-        const bool has_second = piece + lanes < pieces;
-        const int second = has_second ? piece + lanes : piece;
-        const Piece x[2] = {a[piece], a[second]};
-        const Piece y[2] = {b[piece], b[second]};
-        Real dots[2] = {};
+      const auto* a = reinterpret_cast<const Piece*>(out.from<T>(head / heads, head % heads, row).data);
+      const auto* b = reinterpret_cast<const Piece*>(dout.from<T>(head / heads, head % heads, row).data);
+      for (int piece = thread_index() % lanes; piece < out.columns / Width; piece += lanes) {
+        const Piece x = a[piece];
+        const Piece y = b[piece];
         FG_UNROLL
-        for (int i = 0; i < 2 * Width; ++i)
-          dots[i % 2] += convert<Real>(x[i % 2].at[i / 2]) * convert<Real>(y[i % 2].at[i / 2]);
-        dot += has_second ? dots[0] + dots[1] : dots[0];
+        for (int i = 0; i < Width; ++i) dot += convert<Real>(x.at[i]) * convert<Real>(y.at[i]);
       }
     }
     dot = sum_over_lanes<1, lanes>(dot);
@@ -85,8 +74,8 @@ void start_row_terms(const Problem& p, const View& dlse, float shift_unit, int64
                 static_cast<Real*>(p.delta),
                 shift_unit,
                 rows,
-                Divisor(p.heads),
-                Divisor(p.padded_queries),
+                p.heads,
+                p.padded_queries,
                 static_cast<Zeros*>(p.dq_sum),
                 zeros,
                 ceil_div(zeros, blocks)});

@@ -40,7 +40,7 @@ class JobChannel {
           const auto [row, column] = list.order[index];
           job = {static_cast<int>(row) / list.heads, static_cast<int>(row) % list.heads, static_cast<int>(column)};
         }
-        jobs_[turn % slots] = job;
+        jobs_[turn % 2] = job;
         channel_.expect(turn, 0);
       }
       if constexpr (Lanes > 1) job = from_first_lane(job);
@@ -55,7 +55,7 @@ class JobChannel {
     for (unsigned turn = 0;; ++turn) {
       channel_.await(turn);
       // The shuffle tells the compiler that all lanes have the same job.
-      const Job job = from_first_lane(jobs_[turn % slots]);
+      const Job job = from_first_lane(jobs_[turn % 2]);
       if (job.part < 0) return;
       visit(job);
       channel_.release(turn);
@@ -67,10 +67,8 @@ class JobChannel {
     return {shuffle(job.batch, 0), shuffle(job.head, 0), shuffle(job.part, 0)};
   }
 
-  /// Enough that it is always the loads that hold the producer back, even with jobs of one step.
-  static constexpr unsigned slots = 4;
-  Channel<slots> channel_;
-  Job jobs_[slots];
+  Channel<2> channel_;
+  Job jobs_[2];
 };
 
 }  // namespace flashgrad::detail::cuda::flash
