@@ -86,10 +86,14 @@ class CapturedGradients {
     }
   }
 
+  /// Passes on all that is held. Terms may be added again afterwards.
   FG_DEVICE void finish() {
     if constexpr (wanted) {
       FG_UNROLL
-      for (const Run& run : runs_) pass_on(run);
+      for (Run& run : runs_) {
+        pass_on(run);
+        run = {};
+      }
       end_tile();
     }
   }
