@@ -3,6 +3,7 @@
 
 #include "autograd/captured_step.h"
 #include "autograd/engine.h"
+#include "autograd/fusion.h"
 #include "kernels/profiler.h"
 #include "nn/attention.h"
 #include "nn/containers.h"

@@ -13,7 +13,7 @@ Tensor record_pass_through(const char* name, Tensor output, Tensors inputs) {
 
 void add_into(const Tensor& out, const Tensor& a, const Tensor& b) {
   const OpScope scope("summing gradients");
-  backend(out.device()).map({Formula::add, wide(out.dtype()), view_of(out), {view_of(a), view_of(b)}});
+  add_values(out, a, b);
 }
 
 bool is_reusable(const Tensor& x) { return is_sole_owner(x) && x.is_contiguous() && !x.requires_grad(); }

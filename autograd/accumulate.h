@@ -8,7 +8,7 @@ namespace flashgrad::detail {
 /// total += grad, in place if nothing else can see `total`. An undefined total takes the gradient itself.
 void add_gradient(Tensor& total, Tensor grad);
 
-/// The same for a gradient that is zero outside the part that `node` took. It records nothing, and `total` is defined.
+/// The same by the node's `add_to`, from the gradient of its output. It records nothing, and `total` is defined.
 void add_gradient_within(Tensor& total, const std::shared_ptr<Node>& node, Tensor grad);
 
 /// Checks a gradient against what it is for, and converts its dtype. `source` names it in an error.

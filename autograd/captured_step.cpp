@@ -3,6 +3,7 @@
 #include <list>
 
 #include "../kernels/runtime/stopwatch.h"
+#include "fusion.h"
 #include "recording.h"
 
 namespace flashgrad {
@@ -16,7 +17,8 @@ constexpr size_t most_recordings = 8;
 
 /// What must be as it was for a recording to serve, beside the conditions that the step itself met.
 std::vector<int64_t> signature_of(const Tensors& arguments) {
-  std::vector<int64_t> signature = {modes().grad, static_cast<int>(modes().autocast), deterministic()};
+  std::vector<int64_t> signature = {modes().grad, static_cast<int>(modes().autocast), deterministic(),
+                                    fusion::mode().value_or(true)};
   for (const Tensor& argument : arguments) {
     signature.push_back(argument.defined() ? argument.dim() : -1);
     if (!argument.defined()) continue;
@@ -66,6 +68,14 @@ struct CapturedStep::State {
   CaptureOptions options;
   std::list<Case> cases;  ///< the latest first
 
+  /// A Fusion around the call has the last word.
+  static Function fused(Function function) {
+    return {function.arity, [run = std::move(function.run)](const Tensors& arguments) {
+              const Fusion scope(fusion::mode().value_or(true));
+              return run(arguments);
+            }};
+  }
+
   Tensor run_on_gpu(const Tensors& arguments) {
     const FixedOrder order(options.check);
     const std::vector<int64_t> signature = signature_of(arguments);
@@ -95,7 +105,7 @@ struct CapturedStep::State {
 };
 
 CapturedStep::CapturedStep(Function function, const CaptureOptions& options)
-    : state_(new State{std::move(function), options}) {}
+    : state_(new State{State::fused(std::move(function)), options}) {}
 CapturedStep::~CapturedStep() = default;
 CapturedStep::CapturedStep(CapturedStep&&) noexcept = default;
 CapturedStep& CapturedStep::operator=(CapturedStep&&) noexcept = default;

@@ -46,6 +46,7 @@ SavedTensor save(const Tensor& x, const Tensors& inputs, const Tensors& outputs)
     saved.origin = edge_of(x);
   } else {
     saved.tensor = x;
+    x.impl().storage->memory->is_saved = true;
     saved.witness = Witness(x);
   }
   return saved;

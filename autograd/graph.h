@@ -54,9 +54,10 @@ struct Node {
   std::vector<Hooks> outputs;
   std::vector<SavedTensor> saved;
   std::function<Tensors(const Backward&)> backward;
-  /// For an op of which only the first input needs a gradient: adds that to a contiguous `total`, with no tensor in
-  /// between. So T slices of one tensor cost T, and not T squared.
+  /// Optional: adds the gradient of input `added_input` to a contiguous `total`, with no tensor in between. So T slices
+  /// of one tensor cost T, and not T squared, and a weight that is used T times has no pass for summing its gradients.
   std::function<void(const Tensor& total, const Backward&)> add_to;
+  int added_input = 0;
   bool higher_order = false;
   bool freed = false;
 };

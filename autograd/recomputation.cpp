@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine.h"
+#include "fusion.h"
 
 namespace flashgrad {
 namespace detail {
@@ -30,6 +31,7 @@ Tensors Recomputation::run() {
   const ScopedValue<std::shared_ptr<Recomputation>> scope(active(), shared_from_this());
   const GradMode recording(true);
   const Autocast autocast(autocast_);
+  const Fusion as_at_first(fuses_);
   ReadLog reads;
   const ScopedValue<ReadLog*> logging(ReadLog::active(), first_run_ ? &first_reads_ : &reads);
   next_entry_ = next_key_ = 0;

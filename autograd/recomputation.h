@@ -35,6 +35,7 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
   Tensors inputs_;
   std::vector<Witness> input_witnesses_;
   DType autocast_ = modes().autocast;
+  bool fuses_ = fusion::is_on();
 
   bool first_run_ = true;
   ReadLog first_reads_;

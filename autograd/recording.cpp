@@ -18,7 +18,15 @@ class Tracer final : public Capture {
 
   Tensor run(const StepFunction& step, const Tensors& arguments) {
     const ScopedValue<Capture*> active(active_capture(), this);
-    const Tensor result = step(arguments);
+    // A recording holds just the kernels of its own step, so none may stay queued, even inside an outer Fusion.
+    Tensor result;
+    try {
+      result = step(arguments);
+    } catch (...) {
+      fusion::flush_quietly();
+      throw;
+    }
+    fusion::flush();
     return result.defined() ? alias(result) : result;
   }
 
@@ -63,7 +71,7 @@ Bytes bytes_of(const Tensor& x) {
 Snapshot snapshot(const HostTrace& trace) {
   Snapshot taken;
   for (const auto& storage : trace.touched) {
-    void* memory = storage->buffer.data();
+    void* memory = fusion::settle(*storage->memory);
     if (storage->device == Device::cuda) taken[storage] = download(memory, runtime(Device::cuda).bytes_of(memory));
   }
   return taken;
@@ -71,7 +79,7 @@ Snapshot snapshot(const HostTrace& trace) {
 
 void restore(const Snapshot& taken) {
   for (const auto& [storage, bytes] : taken) {
-    runtime(Device::cuda).upload(storage->buffer.data(), bytes.data(), bytes.size());
+    runtime(Device::cuda).upload(fusion::settle(*storage->memory), bytes.data(), bytes.size());
   }
 }
 
@@ -82,12 +90,14 @@ bool HostTrace::conditions_hold() const {
 }
 
 Tensor run_watched(const StepFunction& step, const Tensors& arguments, HostTrace& trace) {
+  fusion::flush();
   return Tracer(trace, nullptr).run(step, arguments);
 }
 
 // The live slots are allocated first. In the graph's own pool, they might share memory with an earlier kernel's output.
 Recording::Recording(const StepFunction& step, Tensors arguments, const HostTrace& rehearsal)
     : arguments_(std::move(arguments)), live_(Device::cuda, 2 * rehearsal.live.size() + 4096) {
+  fusion::flush_every_thread();
   try {
     graph_ = cuda::record_graph([&] { result_ = Tracer(trace_, &live_).run(step, arguments_); });
   } catch (...) {
@@ -149,6 +159,7 @@ void Recording::load(const Tensors& arguments) const {
 }
 
 void Recording::launch(const std::vector<char>& live) {
+  fusion::flush_every_thread();
   if (!live.empty()) runtime(Device::cuda).upload(live_.data(), live.data(), live.size());
   graph_->launch();
 }

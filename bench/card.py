@@ -44,7 +44,7 @@ BENCHMARKS = [
     Benchmark("lora MODEL", "--batch 1 --context 8 --steps 1", needs="torch transformers peft"),
     Benchmark("attention plain --kernel turing", "--shape 1x1x64x64 --rounds 1", needs=None),
     Benchmark("attention memory", "--shape 1x1x8x64"),
-    Benchmark("zoo", "vit --small --steps 1"),
+    Benchmark("zoo", "vit --small --steps 1 --rounds 1"),
     Benchmark("recurrent", "small --rounds 1", needs="torch safetensors fla einops"),
 ]
 SMALL_RUN = "--preset tiny-fast --seeds 1 --loss 9 --steps 2 --batch 1 --eval-windows 1"

@@ -18,7 +18,7 @@ from sides import Row, median_runs, prepared_together, print_table, rows_of
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
-ZOO = ["llama", "speedrun", "experts", "gru", "vit", "resnet"]
+ZOO = ["llama", "speedrun", "experts", "gru", "vit", "resnet", "mamba", "kan"]
 
 
 def compare_step(args: argparse.Namespace) -> None:
@@ -139,18 +139,20 @@ def compare_zoo(args: argparse.Namespace) -> None:
         with prepared_together([[*peer, model] for model in group]) as theirs:
             mine, peers = median_runs(args.repeats, itemgetter("step_ms"), ours, theirs)
         pairs += [(a, b) for a in mine for b in peers if a["model"] == b["model"]]
-    table = [["model", "flashgrad, ms", f"PyTorch {mode}, ms", "speed-up"]]
+    table = [["model", "flashgrad, ms", "without fusion, ms", "speed-up", f"PyTorch {mode}, ms", "speed-up"]]
     table[0] += ["flashgrad, MiB", "PyTorch, MiB", "flashgrad's first steps, s", "PyTorch's, s"]
     for a, b in pairs:
         if a["parameters"] != b["parameters"] or a["loss"] is None:
             sys.exit(f"the two sides of {a['model']} differ: {a} and {b}")
-        times = [f"{value:.2f}" for value in (a["step_ms"], b["step_ms"], b["step_ms"] / a["step_ms"])]
+        times = [a["step_ms"], a["unfused_ms"], a["unfused_ms"] / a["step_ms"], b["step_ms"], b["step_ms"] / a["step_ms"]]
         others = [str(row.get(key, "")) for key in ("peak_mib", "first_steps_s") for row in (a, b)]
-        table.append([a["model"], *times, *others])
+        table.append([a["model"], *(f"{value:.2f}" for value in times), *others])
     if pairs:
-        mean = statistics.geometric_mean(b["step_ms"] / a["step_ms"] for a, b in pairs)
+        by_fusion = statistics.geometric_mean(a["unfused_ms"] / a["step_ms"] for a, _ in pairs)
+        over_peer = statistics.geometric_mean(b["step_ms"] / a["step_ms"] for a, b in pairs)
         print(f"{a['device']}, {a['dtype']}, PyTorch {b['torch']}\n")
-        print_table([*table, [f"geometric mean of {len(pairs)}", "", "", f"{mean:.2f}", "", "", "", ""]])
+        means = [f"geometric mean of {len(pairs)}", "", "", f"{by_fusion:.2f}", "", f"{over_peer:.2f}"]
+        print_table([*table, [*means, "", "", "", ""]])
     if len(pairs) < len(models):
         sys.exit(f"PyTorch's side failed for {len(models) - len(pairs)} of the models")
 

@@ -16,6 +16,30 @@ double select_each_step(int64_t steps) {
       1, 3);
 }
 
+double fused_recurrence(int64_t steps) {
+  const Tensor weight = randn({16, 16}, {.requires_grad = true});
+  const auto step = [&] {
+    const Fusion fusion;
+    Tensor state = ones({8, 16});
+    for (int64_t time = 0; time < steps; ++time) {
+      const Tensor keep = sigmoid(linear(state, weight));
+      state = keep * state + (1 - keep) * 0.5;
+    }
+    grad({sum(state)}, {weight});
+  };
+  return median_ms(cpu, step, 1, 3);
+}
+
+double fused_chain(int64_t ops) {
+  const auto chain = [&] {
+    const Fusion fusion;
+    Tensor x = ones({8, 16});
+    for (int64_t op = 0; op < ops; ++op) x = x + 1;
+    x.to_vector();
+  };
+  return median_ms(cpu, chain, 1, 3);
+}
+
 double step_many_groups(int64_t count) {
   std::vector<nn::AdamW::Group> groups(count);
   for (nn::AdamW::Group& group : groups) {
@@ -45,6 +69,8 @@ void run(const Arguments& arguments) {
         .print(arguments);
   };
   report("select, then backward", 2000, select_each_step);
+  report("a fused recurrence, then backward", 1000, fused_recurrence);
+  report("a fused chain", 10'000, fused_chain);
   report("optimizer groups", 10'000, step_many_groups);
   report("max of uint8", 100'000'000, greatest_byte);
 }

@@ -33,7 +33,9 @@ Task make_task(const std::string& name, bool is_large) {
   if (name == "gru") return on_text<zoo::GruBlock>(1, width, 4 * batch, 32, 256);
   if (name == "vit") return on_images(zoo::vit(layers, size(384, 128)), size(256, 16));
   if (name == "resnet") return on_images(zoo::resnet(size(64, 16)), size(256, 16));
-  throw Error("the models are llama, speedrun, experts, gru, vit and resnet, not " + name);
+  if (name == "mamba") return on_text<zoo::MambaBlock>(layers, width, batch, time, vocabulary);
+  if (name == "kan") return on_images(zoo::kan(layers, size(384, 128)), size(256, 16));
+  throw Error("the models are llama, speedrun, experts, gru, vit, resnet, mamba and kan, not " + name);
 }
 
 /// The passes are the kernels that fusion could save: all but products, attention and the optimizer.
@@ -50,14 +52,35 @@ void count_passes(Row& row, const std::function<void()>& step) {
   row.number("passes", passes).number("mb", bytes / 1e6, 1);
 }
 
+/// Rounds with fusion and without take turns, so that a machine's changing load meets both alike.
 void time_steps(Row& row, const std::function<void()>& step, const Arguments& arguments) {
   const Device device = arguments.device;
+  const auto unfused_step = [&] {
+    const Fusion off(false);
+    step();
+  };
+  const auto peak_mib = [&](const std::function<void()>& work) {
+    reset_peak_memory(device);
+    work();
+    return static_cast<double>(memory_stats(device).peak_bytes) / (1 << 20);
+  };
   // These compile, tune and record. As for the peer, the peak leaves that out.
   const double first_steps_s = seconds(device, step) + seconds(device, step);
-  reset_peak_memory(device);
-  row.number("step_ms", median_ms(device, step, arguments.count("steps"), 5), 3)
+  const double peak = peak_mib(step);
+  for (int call = 0; call < 2; ++call) unfused_step();
+  const double unfused_peak = peak_mib(unfused_step);
+
+  std::vector<double> fused_ms, unfused_ms;
+  for (int round = 0; round < arguments.count("rounds"); ++round) {
+    fused_ms.push_back(median_ms(device, step, arguments.count("steps"), 1));
+    unfused_ms.push_back(median_ms(device, unfused_step, arguments.count("steps"), 1));
+  }
+  const auto median = [](std::vector<double>& times) { return std::ranges::sort(times), times[times.size() / 2]; };
+  row.number("step_ms", median(fused_ms), 3)
+      .number("unfused_ms", median(unfused_ms), 3)
       .number("first_steps_s", first_steps_s, 1)
-      .number("peak_mib", static_cast<double>(memory_stats(device).peak_bytes >> 20));
+      .number("peak_mib", peak, 1)
+      .number("unfused_peak_mib", unfused_peak, 1);
 }
 
 void measure(const std::string& model, const Arguments& arguments) {
@@ -86,11 +109,11 @@ void measure(const std::string& model, const Arguments& arguments) {
       .number("parameters", static_cast<double>(task.model.parameter_count()));
   counts ? count_passes(row, step) : time_steps(row, step, arguments);
   row.number("loss", last_loss.item(), 3).print(arguments);
-  print_profile(arguments, step);
+  print_profile(arguments, step, counts ? 1 : 20);
 }
 
 void run(const Arguments& arguments) {
-  const std::vector<std::string> all = {"llama", "speedrun", "experts", "gru", "vit", "resnet"};
+  const std::vector<std::string> all = {"llama", "speedrun", "experts", "gru", "vit", "resnet", "mamba", "kan"};
   for (const std::string& model : arguments.cases.empty() ? all : arguments.cases) {
     measure(model, arguments);
     empty_cache(arguments.device);
@@ -100,8 +123,9 @@ void run(const Arguments& arguments) {
 const bool registered = register_benchmark({
     .name = "zoo",
     .help = "A training step of models in plain ops: large on a GPU, and small on the CPU",
-    .cases_help = "llama, speedrun, experts, gru, vit or resnet [default: all]",
-    .flags = {{"steps", "Steps in each of five timed rounds", "5"},
+    .cases_help = "llama, speedrun, experts, gru, vit, resnet, mamba or kan [default: all]",
+    .flags = {{"steps", "Steps in each timed round", "3"},
+              {"rounds", "Timed rounds with fusion, and as many without", "9"},
               {"small", "Take the CPU's sizes on a GPU too"},
               {"count", "Time nothing, but count a small step's passes over memory and their megabytes"},
               profile_flag},

@@ -1,4 +1,4 @@
-// Six models as a user writes them from their papers, in plain ops. peers/zoo_models.py has the same ones.
+// Eight models as a user writes them from their papers, in plain ops. peers/zoo_models.py has the same ones.
 #pragma once
 
 #include <flashgrad/flashgrad.h>
@@ -118,6 +118,44 @@ struct GruBlock : nn::Module {
   }
 };
 
+/// x, `steps` later along the time dimension, with `value` before its start.
+inline Tensor delayed(const Tensor& x, int64_t steps, double value = 0) {
+  std::vector<int64_t> amounts(2 * x.dim() - 2);
+  amounts[amounts.size() - 2] = steps;
+  return fg::pad(fg::slice(x, 1, 0, -steps), amounts, value);
+}
+
+/// A selective state space layer, with a causal convolution by shifts and a scan by doubling.
+struct MambaBlock : nn::Module {
+  static constexpr int64_t state = 4;
+
+  MambaBlock(int64_t width, int64_t)
+      : in(add("in", linear(width, 2 * width))),
+        select(add("select", linear(width, width + 2 * state))),
+        out(add("out", linear(width, width))),
+        taps(parameter("taps", 0.3 * fg::randn({4, width}))),
+        log_decay(parameter("log_decay", fg::rand({width, state}))),
+        skip(parameter("skip", fg::ones({width}))) {}
+  nn::Linear &in, &select, &out;
+  Tensor &taps, &log_decay, &skip;
+
+  Tensor operator()(const Tensor& x, const Tensor&) const {
+    const fg::Tensors halves = fg::chunk(in(rms(x)), 2, -1), tap = fg::unbind(taps);
+    Tensor u = halves[0] * tap[0];
+    for (int64_t back = 1; back < 4; ++back) u = u + delayed(halves[0], back) * tap[back];
+    u = fg::silu(u);
+    const fg::Tensors chosen = fg::split(select(u), {x.size(2), state, state}, -1);
+    const Tensor step = fg::unsqueeze(fg::softplus(chosen[0]), -1);
+    Tensor decay = fg::exp(step * -fg::exp(log_decay));
+    Tensor h = step * fg::unsqueeze(u, -1) * fg::unsqueeze(chosen[1], 2);
+    for (int64_t span = 1; span < x.size(1); span *= 2) {
+      h = h + decay * delayed(h, span);
+      if (2 * span < x.size(1)) decay = decay * delayed(decay, span, 1);
+    }
+    return x + out((fg::sum(h * fg::unsqueeze(chosen[2], 2), -1) + skip * u) * fg::silu(halves[1]));
+  }
+};
+
 template <class Block>
 struct Language : nn::Module {
   Language(int64_t layers, int64_t width, int64_t time, int64_t vocabulary, double cap = 0)
@@ -161,6 +199,30 @@ inline nn::Sequential vit(int64_t layers, int64_t width) {
                        [](const Tensor& x) { return fg::transpose(fg::flatten(x, 2)); });
   for (int64_t layer = 0; layer < layers; ++layer) model.push_back(VitBlock(width));
   model.push_back(nn::Sequential([](const Tensor& x) { return fg::mean(x, 1); }, nn::Linear(width, 10)));
+  return model;
+}
+
+/// A layer of a Kolmogorov-Arnold network: each edge is a learned sum of 8 Gaussian bumps, beside a SiLU.
+struct KanLayer : nn::Module {
+  KanLayer(int64_t in, int64_t out)
+      : bumps(add("bumps", linear(8 * in, out))),
+        base(add("base", nn::Linear(in, out))),
+        centres(buffer("centres", fg::linspace(-2, 2, 8))) {}
+  nn::Linear &bumps, &base;
+  Tensor& centres;
+
+  Tensor operator()(const Tensor& x) const {
+    const Tensor normal = (x - fg::mean(x, -1, true)) / fg::sqrt(fg::var(x, -1, {.keepdim = true}) + 1e-5);
+    const Tensor basis = fg::exp(-fg::square((fg::unsqueeze(normal, -1) - centres) * 1.75));
+    return bumps(fg::flatten(basis, -2)) + base(fg::silu(x));
+  }
+};
+
+/// On runs of 48 neighbouring pixels, whose features are averaged.
+inline nn::Sequential kan(int64_t layers, int64_t width) {
+  nn::Sequential model([](const Tensor& x) { return fg::reshape(x, {x.size(0), -1, 48}); }, KanLayer(48, width));
+  for (int64_t layer = 1; layer < layers; ++layer) model.push_back(KanLayer(width, width));
+  model.push_back(nn::Sequential([](const Tensor& x) { return fg::mean(x, 1); }, KanLayer(width, 10)));
   return model;
 }
 

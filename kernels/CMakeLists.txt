@@ -1,4 +1,4 @@
-flashgrad_layer(kernels *.cpp backend/*.cpp distributed/collectives.cpp expr/*.cpp runtime/*.cpp)
+flashgrad_layer(kernels *.cpp backend/*.cpp distributed/collectives.cpp expr/*.cpp fusion/*.cpp runtime/*.cpp)
 
 flashgrad_layer(cpu cpu/*.cpp cpu/attention/*.cpp)
 flashgrad_optimize(flashgrad_cpu 3)

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backend/costs.h"
+#include "fusion/queue.h"
 #include "runtime/capture.h"
 #include "runtime/op_scope.h"
 #include "runtime/stopwatch.h"
@@ -32,6 +33,7 @@ struct Profiler::Log {
   }
 
   std::vector<ProfileEntry> entries(bool by_op) {
+    detail::fusion::flush();
     read_until(0);
     std::vector<ProfileEntry> all;
     for (const auto& [key, entry] : totals) {
@@ -81,6 +83,7 @@ class TimedBackend final : public Backend {
   int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override {
     return inner->linear_attention_kept_bytes(args);
   }
+  bool can_fuse() override { return inner->can_fuse(); }
 
  private:
   bool time(const Cost& cost, const std::function<bool()>& run) const {
@@ -122,7 +125,10 @@ Backend& profiled(Device device, Backend& backend) {
 
 }  // namespace detail
 
-Profiler::Profiler() : log_(std::make_unique<Log>()) { active_log = log_.get(); }
+Profiler::Profiler() : log_(std::make_unique<Log>()) {
+  detail::fusion::flush();
+  active_log = log_.get();
+}
 
 Profiler::~Profiler() {
   Log** link = &active_log;

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <utility>
 
+#include "../autograd/fusion.h"
 #include "../kernels/runtime/capture.h"
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
@@ -23,6 +24,7 @@ Tensor orthogonalize(const Tensor& matrices, int iterations, DType dtype) {
   constexpr double linear = 3.4445;
   constexpr double cubic = -4.7750;
   constexpr double quintic = 2.0315;
+  const Fusion off(false);  // so that a model of built-in ops starts with no compiler
   // The Gram matrix is taken on the shorter side.
   const bool tall = matrices.size(1) > matrices.size(2);
   // `norm` would add in float64, for a range that gradients do not need.

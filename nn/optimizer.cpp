@@ -1,5 +1,6 @@
 #include "optimizer.h"
 
+#include "../autograd/fusion.h"
 #include "../kernels/runtime/capture.h"
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
@@ -36,6 +37,10 @@ struct Optimizer::Clock {
   std::vector<double> rates;
   std::set<int> changed_rates;  ///< the groups whose rate is no longer the constructor's
   Schedule schedule;
+
+  std::atomic<bool> was_read = false;  ///< by the host, since an update began
+  /// What that update has been given: rates by group, and counts by value.
+  std::map<std::pair<int64_t, Device>, Tensor> rate_tensors, count_tensors;
 
   double lr(int group) const { return rates[group] * (schedule ? schedule(steps) : 1); }
 };
@@ -78,13 +83,43 @@ void Optimizer::update_unless(const std::vector<std::vector<const Slot*>>& group
   for (const auto& [tensor, old] : before) copy_(tensor, where(skip, old, tensor));
 }
 
+void Optimizer::update_watched(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip) {
+  Clock& state = clock();
+  const auto forget = [&] {
+    state.was_read = false;
+    state.rate_tensors.clear();
+    state.count_tensors.clear();
+    for (const Slot& slot : slots_) slot.updates.shared_->was_read = false;
+  };
+  forget();
+  skip.defined() ? Optimizer::update_unless(groups, skip) : update(groups);
+  // One that asks for neither tensor may well keep a count of its own.
+  const bool replays =
+      (!state.rate_tensors.empty() || !state.count_tensors.empty()) && !state.was_read &&
+      std::ranges::none_of(slots_, [](const Slot& slot) { return slot.updates.shared_->was_read.load(); });
+  if (!replays && active_capture() != nullptr) active_capture()->valid_while([] { return false; });
+  forget();
+}
+
+Tensor Optimizer::lr_tensor(const Slot& slot) const {
+  const Device device = slot.parameter.device();
+  Tensor& rate = clock().rate_tensors[{slot.group, device}];
+  if (!rate.defined()) rate = live_scalar([clock = clock_, group = slot.group] { return clock->lr(group); }, device);
+  return rate;
+}
+
+Tensor Optimizer::updates_tensor(const Slot& slot) const {
+  const Device device = slot.parameter.device();
+  const auto count = slot.updates.shared_;
+  Tensor& scalar = clock().count_tensors[{count->value, device}];
+  if (!scalar.defined()) scalar = live_scalar([count] { return static_cast<double>(count->value); }, device);
+  return scalar;
+}
+
 void Optimizer::take_step(const Tensor& skip) {
   const OpScope scope(name_.c_str());
   const NoGrad no_grad;
   const Autocast full_precision(float32);
-  // Another class's `update` reads its rate and its counts on the host, where a recording would freeze them.
-  const bool replays = typeid(*this) == typeid(AdamW) || typeid(*this) == typeid(SGD) || typeid(*this) == typeid(Muon);
-  if (!replays && active_capture() != nullptr) active_capture()->valid_while([] { return false; });
   std::vector<std::vector<const Slot*>> groups(clock().rates.size());
   for (Slot& slot : slots_) {
     const Tensor& parameter = slot.parameter;
@@ -106,10 +141,11 @@ void Optimizer::take_step(const Tensor& skip) {
       now_and_on_replay([updates = slot->updates] { ++*updates; });
     }
   }
-  if (skip.defined() && skip.device() == Device::cuda) {
-    replays ? update_unless(groups, skip) : Optimizer::update_unless(groups, skip);
-  } else if (!skip.defined() || !skip.item<bool>()) {
-    update(groups);
+  const bool is_built_in =
+      typeid(*this) == typeid(AdamW) || typeid(*this) == typeid(SGD) || typeid(*this) == typeid(Muon);
+  const Tensor flag = skip.defined() && skip.device() == Device::cuda ? skip : Tensor();
+  if (flag.defined() || !skip.defined() || !skip.item<bool>()) {
+    !is_built_in ? update_watched(groups, flag) : flag.defined() ? update_unless(groups, flag) : update(groups);
   }
   now_and_on_replay([clock = clock_] { ++clock->steps; });
 }
@@ -118,7 +154,10 @@ void Optimizer::zero_grad() {
   for (const Slot& slot : slots_) slot.parameter.set_grad({});
 }
 
-int64_t Optimizer::steps_taken() const { return clock().steps; }
+int64_t Optimizer::steps_taken() const {
+  clock().was_read = true;
+  return clock().steps;
+}
 void Optimizer::set_schedule(Schedule schedule) { clock().schedule = std::move(schedule); }
 
 void Optimizer::set_lr(double lr, int group) {
@@ -138,7 +177,10 @@ double Optimizer::lr(int group) const {
 std::function<double()> Optimizer::live_lr(int group) const {
   check(group >= 0 && group < std::ssize(clock().rates), "{}: there is no group {} among {}", name_, group,
         clock().rates.size());
-  return [clock = clock_, group] { return clock->lr(group); };
+  return [clock = clock_, group] {
+    clock->was_read = true;
+    return clock->lr(group);
+  };
 }
 
 StateDict Optimizer::state_dict() const {
@@ -206,6 +248,7 @@ void Optimizer::load_state_dict(StateDict state) {
 Tensor clip_grad_norm(const Tensors& parameters, double max_norm) {
   check(max_norm >= 0, "clip_grad_norm: max_norm cannot be negative: {}", max_norm);
   const NoGrad no_grad;
+  const Fusion off(false);  // a few scalars are not worth a compiler's run
   const Tensors reached = with_gradients(parameters);
   if (reached.empty()) return zeros({}, {float64, parameters.empty() ? Device::cpu : parameters.front().device()});
 

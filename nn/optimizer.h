@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <set>
 
@@ -17,8 +18,8 @@ struct ParameterGroup {
 };
 
 /// What the optimizers share. A parameter that has no gradient is left alone. The learning rate and the step count
-/// stay live inside a CapturedStep; other options are frozen there. A step with an optimizer of your own is not
-/// recorded, and runs as plain calls.
+/// stay live inside a CapturedStep; other options are frozen there. A step with an optimizer of your own is recorded if
+/// its `update` takes those two as tensors, and otherwise runs as plain calls.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -46,17 +47,34 @@ class Optimizer {
   void load_state_dict(StateDict state);
 
  protected:
+  /// A number that captured steps go on advancing. It notices when the host reads it.
+  class Count {
+   public:
+    int64_t& operator*() const { return shared_->was_read = true, shared_->value; }
+
+   private:
+    friend Optimizer;
+    struct Shared {
+      int64_t value = 0;
+      std::atomic<bool> was_read = false;
+    };
+    std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  };
+
   struct Slot {
     Tensor parameter;
     int group = 0;
     Tensors moments;  ///< zeros at first; empty until the parameter has had a gradient
-    std::shared_ptr<int64_t> updates = std::make_shared<int64_t>(0);  ///< with the present one
+    Count updates;    ///< with the present one
   };
 
   Optimizer(std::string name, std::vector<std::string> moment_names);
   void add_group(const Tensors& parameters, double lr);
   /// Gives the group's rate for the step in progress, whenever it is called: now or in a replay.
   std::function<double()> live_lr(int group) const;
+  /// For `update`: the slot's rate and its count of updates, as float64 scalars on its device that each replay renews.
+  Tensor lr_tensor(const Slot& slot) const;
+  Tensor updates_tensor(const Slot& slot) const;
   /// Updates the parameters that have gradients, listed for each group.
   virtual void update(const std::vector<std::vector<const Slot*>>& groups) = 0;
 
@@ -64,6 +82,8 @@ class Optimizer {
   struct Clock;
   Clock& clock() const;
   void take_step(const Tensor& skip);
+  /// Runs the `update` of a user's class, and keeps the step from being replayed if that would freeze a number.
+  void update_watched(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip);
   /// For a flag on a GPU. By default it updates, and then puts the old values back.
   virtual void update_unless(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip);
 

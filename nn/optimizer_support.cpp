@@ -18,11 +18,11 @@ View dense_gradient(const Tensor& parameter) {
 
 }  // namespace
 
-Operand live_number(const std::function<double()>& compute, Device device) {
+Tensor live_scalar(const std::function<double()>& compute, Device device) {
   const Live<double> number = live(compute);
-  if (number.replayed == nullptr) return number.value;
-  const Tensor scalar = allocate({}, float64, device);
-  backend(device).copy(view_of(scalar), {const_cast<double*>(number.replayed), float64});
+  Tensor scalar = allocate({}, float64, device);
+  const View replayed = {const_cast<double*>(number.replayed), float64};
+  backend(device).map({.compute = float64, .out = view_of(scalar), .inputs = {replayed}, .constants = {number.value}});
   return scalar;
 }
 

@@ -6,8 +6,8 @@
 
 namespace flashgrad::detail {
 
-/// The number that `compute` gives: as it is, or in a captured step, as a scalar tensor that each replay renews.
-Operand live_number(const std::function<double()>& compute, Device device);
+/// The number that `compute` gives, as a float64 scalar. In a captured step, each replay renews it.
+Tensor live_scalar(const std::function<double()>& compute, Device device);
 
 /// The parameters that have a gradient, each once, though a tied one be listed twice.
 Tensors with_gradients(Tensors parameters);

@@ -35,7 +35,7 @@ void SGD::update(const std::vector<std::vector<const Slot*>>& groups) {
     if (groups[group].empty()) continue;
     const SGDOptions& options = options_[group];
     const Device device = groups[group].front()->parameter.device();
-    const Operand step = live_number([lr = live_lr(static_cast<int>(group))] { return -lr(); }, device);
+    const Tensor step = live_scalar([lr = live_lr(static_cast<int>(group))] { return -lr(); }, device);
     for (const Slot* slot : groups[group]) {
       Tensor direction = slot->parameter.grad();
       if (options.weight_decay != 0) direction = direction + options.weight_decay * slot->parameter;

@@ -26,16 +26,18 @@ Tensor sequence(Number start, Number step, int64_t count, DType compute, const T
 }  // namespace
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
-  return allocate(shape, options.dtype.value_or(float32), options.device).set_requires_grad(options.requires_grad);
+  Tensor out = allocate(shape, options.dtype.value_or(float32), options.device);
+  // No op is about to fill it, so it cannot wait for one to get its memory.
+  view_of(out);
+  return out.set_requires_grad(options.requires_grad);
 }
 
 Tensor full(const Shape& shape, Number value, const TensorOptions& options) {
   FG_OP;
-  Tensor out =
-      empty(shape, {options.dtype.value_or(default_dtype(value.dtype())), options.device, options.requires_grad});
+  const Tensor out = allocate(shape, options.dtype.value_or(default_dtype(value.dtype())), options.device);
   check_holds("full", out.dtype(), value);
   fill_values(out, value);
-  return out;
+  return out.set_requires_grad(options.requires_grad);
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) {

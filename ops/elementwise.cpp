@@ -19,14 +19,6 @@ Tensor allocate_result(const char* op, Operands operands, DType dtype) {
   return allocate(shape, dtype, first.defined() ? first.device() : Device::cpu);
 }
 
-Tensor gradient_of(const Partial& partial, const Point& p) {
-  if (!partial.at_once || grad_enabled()) return partial.gradient(p);
-  Tensor gradient = allocate_like(p.grad);
-  run_formula(*partial.at_once, gradient.dtype(), gradient,
-              {p.grad, partial.uses == uses_out ? p.out : p.x(), p.b.number.value_or(0)});
-  return gradient;
-}
-
 }  // namespace
 
 DType result_dtype(const char* op, Operands operands) {
@@ -46,53 +38,54 @@ DType result_dtype(const char* op, Operands operands) {
 }
 
 void run_formula(Formula formula, DType dtype, const Tensor& out, Operands operands) {
-  MapArgs args = {.formula = formula, .compute = wide(dtype), .out = view_of(out)};
+  std::array<const Tensor*, 3> inputs{};
+  std::array<Number, 3> constants;
   int i = 0;
   for (const Operand& operand : operands) {
-    args.inputs[i] = broadcast_view(operand.tensor, out.shape());
+    inputs[i] = &operand.tensor;
     if (operand.number) note_number(operand.number->as<double>());
-    args.constants[i++] = operand.number.value_or(0);
+    constants[i++] = operand.number.value_or(0);
   }
-  backend(out.device()).map(args);
+  map_values(formula, wide(dtype), out, inputs, constants);
 }
 
-Tensor elementwise(const char* op, Formula formula, Operands operands, const std::array<Partial, 3>& partials) {
+Tensor elementwise(const char* op, Rule rule, Operands operands) {
   const OpScope scope(op);
   DType dtype = result_dtype(op, operands);
-  if (!is_exact(formula) && !is_floating(dtype)) dtype = float32;
+  if (!is_exact(rule.formula) && !is_floating(dtype)) dtype = float32;
   Tensor out = allocate_result(op, operands, dtype);
-  run_formula(formula, dtype, out, operands);
+  run_formula(rule.formula, dtype, out, operands);
   if (!grad_enabled() && !modes().anomaly) return out;
 
-  Tensors inputs(operands.size());
+  const int count = static_cast<int>(operands.size());
+  Tensors inputs(count);
   std::array<std::optional<Number>, 3> numbers;
   std::array<Shape, 3> shapes;
-  unsigned used = uses_nothing;
-  for (size_t i = 0; i < operands.size(); ++i) {
+  unsigned used = 0;
+  for (int i = 0; i < count; ++i) {
     const Operand& operand = operands.begin()[i];
     inputs[i] = operand.tensor;
     numbers[i] = operand.number;
-    if (operand.number || !operand.tensor.requires_grad()) continue;
+    if (operand.number || !operand.tensor.requires_grad() || !grad_enabled()) continue;
     shapes[i] = operand.tensor.shape();
-    used |= partials[i].uses;
+    used |= inputs_used(rule, i);
   }
   Tensors saved;
-  for (size_t i = 0; i < 4; ++i) {
-    if ((used >> i & 1U) != 0) saved.push_back(i < 3 ? inputs[i] : out);
+  for (int i = 0; i <= rule_output; ++i) {
+    if ((used >> i & 1U) != 0) saved.push_back(i == rule_output ? out : inputs[i]);
   }
 
-  const auto backward = [partials, numbers, shapes, used,
-                         count = static_cast<int>(operands.size())](const Backward& pass) {
-    int next = 0;
-    const auto tensor = [&](int i) { return (used >> i & 1U) != 0 ? pass.saved(next++) : Tensor(); };
-    const auto operand = [&](int i) {
-      const Tensor kept = tensor(i);
-      return numbers[i] ? Operand(*numbers[i]) : Operand(kept);
-    };
-    const Point point = {pass.grad(), operand(0), operand(1), operand(2), tensor(3)};
+  const auto backward = [rule, numbers, shapes, used, count](const Backward& pass) {
+    RuleInputs known;
+    for (int i = 0, next = 0; i <= rule_output; ++i) {
+      if ((used >> i & 1U) == 0) continue;
+      const Tensor& kept = pass.saved(next++);
+      known[i] = kept.defined() ? Operand(kept) : Operand(*numbers[i]);
+    }
+    known[rule_gradient] = pass.grad();
     Tensors grads(count);
     for (int i = 0; i < count; ++i) {
-      if (pass.needs(i)) grads[i] = sum_to(gradient_of(partials[i], point), shapes[i]);
+      if (pass.needs(i)) grads[i] = sum_to(operand_gradient(rule, i, known), shapes[i]);
     }
     return grads;
   };

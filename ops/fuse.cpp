@@ -111,7 +111,7 @@ Tensor run_fused(const char* op, const Expr& result, const std::vector<Expr>& pl
   Lowering lowering(op, program, inputs[0].device());
   for (int i = 0; i < count; ++i) lowering.bind(placeholders[i], program.input(i, !is_floating(inputs[i].dtype())));
   const Value value = lowering.lower(result);
-  if (program[value].integer) dtype = program.as_truth(value) == value ? boolean : int64;
+  if (program[value].integer()) dtype = program.as_truth(value) == value ? boolean : int64;
 
   FusedCall call(op, program, inputs, shape);
   Tensor out = call.output(value, dtype);

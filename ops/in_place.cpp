@@ -19,7 +19,7 @@ void check_writable(const char* op, const Tensor& x, Operands operands) {
   }
   // Each dimension must step past everything that those with smaller strides reach.
   if (x.is_contiguous()) return;
-  View layout = view_of(x);
+  View layout = {&layout, x.dtype(), x.shape(), x.strides()};  // coalesce skips a view with no address
   coalesce({&layout, 1});
   int64_t reach = 0;
   for (int d = layout.shape.size() - 1; d >= 0; --d) {

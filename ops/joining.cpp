@@ -132,7 +132,15 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, Number value) {
     for (int d = 0; d < sizes.size(); ++d) whole = narrow(whole, d, starts[d], sizes[d]);
     return whole;
   };
-  const Tensor out = full(shape, value, like(x));
+  check_holds("pad", x.dtype(), value);
+  const Tensor out = allocate(shape, x.dtype(), x.device());
+  // Along one dimension it is a `cat`, and fuses as that does. Around an image, one fill is quicker than four.
+  Shape grown;
+  for (int d = 0; d < x.dim(); ++d) {
+    if (shape[d] != kept.shape()[d]) grown.push_back(d);
+  }
+  const int along = grown.size() == 1 ? static_cast<int>(grown[0]) : -1;
+  along >= 0 ? fill_around(out, along, starts[along], kept.shape()[along], value) : fill_values(out, value);
   copy_values(middle(out), kept);
   return record_plain("pad", out, {kept}, {}, [middle](const Backward& pass) { return Tensors{middle(pass.grad())}; });
 }

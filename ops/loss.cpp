@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "../autograd/fusion.h"
 #include "arithmetic.h"
 #include "creation.h"
 #include "elementwise.h"
@@ -51,6 +52,7 @@ struct Classification {
     check(classes > 0 && classes <= logits.back(), "{}: the logits {} do not hold {} classes", op, logits, classes);
     check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
           "{}: label_smoothing must be from 0 to 1, not {}", op, options.label_smoothing);
+    const Fusion off(false);  // a few scalars are not worth a compiler's run
     ids = dense(as_index(op, targets));
     const auto count = [&] { return sum_as(ids != options.ignore_index, {}, wide(dtype)); };
     if (options.reduction != Reduction::mean) {
@@ -72,7 +74,10 @@ struct Classification {
     return {part(losses), view_as(gradient, rows), view_as(logits, rows),  part(ids), view_of(scale),
             classes,      options.ignore_index,    options.label_smoothing};
   }
-  Tensor loss() const { return options.reduction == Reduction::none ? losses : sum(losses) * scale; }
+  Tensor loss() const {
+    const Fusion off(false);
+    return options.reduction == Reduction::none ? losses : sum(losses) * scale;
+  }
 
   Tensor finish(const Tensor& recorded) const { return late_scale.defined() ? recorded * late_scale : recorded; }
 

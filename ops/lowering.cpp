@@ -36,10 +36,10 @@ Value Lowering::lower(const Expr& expression) {
     case Kind::convert:
       value = program_.as_integer(operands[0]);
       break;
-    case Kind::formula:
+    default:
       operands.resize(3, no_value);
       value = program_.apply(node.formula, operands[0], operands[1], operands[2], node.slot);
-      if (node.formula == Formula::pow && program_[value].integer) {
+      if (node.formula == Formula::pow && program_[value].integer()) {
         const auto power = program_[operands[1]].number.as<double>();
         check(power >= 0, "{}: integers cannot be raised to the negative integer {}; write {:.1f}", op_, power, power);
       }
@@ -52,7 +52,7 @@ Value Lowering::lower_read(const Tensor& tensor, const std::vector<Value>& index
   check(tensor.device() == device_, "{}: a captured tensor of shape {} is on {}, but the inputs are on {}", op_,
         tensor.shape(), tensor.device(), device_);
   for (size_t dim = 0; dim < index.size(); ++dim) {
-    check(program_[index[dim]].integer,
+    check(program_[index[dim]].integer(),
           "{}: index {} into a captured tensor of shape {} is a real; use floor_divide or to_integer", op_, dim,
           tensor.shape());
   }

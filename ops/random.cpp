@@ -50,7 +50,7 @@ Tensor count_at_most(const Tensor& bounds, const Tensor& values) {
 Tensor apply_dropout(const Tensor& x, const Dropout& mask) {
   const Tensor in = dense(x);
   const Tensor out = allocate_like(x);
-  backend(x.device()).dropout({view_of(out), view_of(in), mask});
+  fusion::submit(fusion::dropout_op(x.shape(), access_of(out, x.shape()), access_of(in, x.shape()), mask));
   return record_plain("dropout", out, {x}, {},
                       [mask](const Backward& pass) { return Tensors{apply_dropout(pass.grad(), mask)}; });
 }

@@ -57,6 +57,22 @@ std::optional<std::vector<Run>> runs_in_memory(const Tensor& x, const Plan& plan
   return runs;
 }
 
+/// Reduces the middle of `in`, whose memory is dense as `shape`: [outer, n, inner].
+void reduce_run(Combine combine, const Tensor& in, const Shape& shape, const Tensor& out, const Tensor& positions) {
+  const int64_t outer = shape[0], n = shape[1], inner = shape[2];
+  const DType compute = wide(combine == Combine::sum_of_squares ? out.dtype() : in.dtype());
+  if (inner == 1 && ReduceArgs::is_short_row(n, in.dtype()) && !positions.defined() && wide(out.dtype()) == compute) {
+    const Shape rows = {outer, n};
+    return fusion::submit(
+        {.combine = combine,
+         .compute = compute,
+         .shape = rows,
+         .operands = {access_of(alias(out, rows, {1, 0}), rows), access_of(alias(in, rows, {n, 1}), rows)}});
+  }
+  const Shape flat = {outer, inner};
+  backend(in.device()).reduce({combine, view_as(out, flat), view_as(positions, flat), view_as(in, shape)});
+}
+
 /// Fills `out`, and `positions` if it is defined. The kernel reduces one run, so several take turns, from the last.
 void run_reduction(Combine combine, Tensor in, const Plan& plan, const Tensor& out, const Tensor& positions = {}) {
   std::optional<std::vector<Run>> found = runs_in_memory(in, plan, positions.defined());
@@ -70,14 +86,11 @@ void run_reduction(Combine combine, Tensor in, const Plan& plan, const Tensor& o
     }
     int64_t outer = 1;
     for (size_t i = 0; i + 1 < runs.size(); ++i) outer *= runs[i].size;
-    const Shape flat = {outer, inner};
     const DType between = combine == Combine::sum_of_squares ? float64
                           : combine == Combine::sum          ? wide(in.dtype())
                                                              : in.dtype();
-    const Tensor result = runs.size() <= 2 ? out : allocate(flat, between, in.device());
-    backend(in.device())
-        .reduce(
-            {combine, view_as(result, flat), view_as(positions, flat), view_as(in, {outer, runs.back().size, inner})});
+    const Tensor result = runs.size() <= 2 ? out : allocate({outer, inner}, between, in.device());
+    reduce_run(combine, in, {outer, runs.back().size, inner}, result, positions);
     in = result;
     if (combine == Combine::sum_of_squares) combine = Combine::sum;
   }

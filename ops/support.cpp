@@ -53,7 +53,11 @@ Tensor sum_to(const Tensor& grad, const Shape& shape) {
   for (int d = 0; d < grad.dim(); ++d) {
     if (grad.shape()[d] != 1 && (d < added || shape[d - added] == 1)) dims.push_back(d);
   }
-  return reshape(dims.empty() ? grad : sum(grad, dims), shape);
+  if (dims.empty()) return reshape(grad, shape);
+  // Sums along the rows can join the kernel that makes the gradient, so they come first.
+  const bool by_rows = dims.size() > 1 && dims.back() == grad.dim() - 1 && grad.shape().back() >= 32 &&
+                       ReduceArgs::is_short_row(grad.shape().back(), grad.dtype());
+  return reshape(sum_as(by_rows ? sum_as(grad, -1, wide(grad.dtype()), true) : grad, dims, sum_dtype(grad)), shape);
 }
 
 Shape resolve_shape(const char* op, const Shape& shape, int64_t count) {

@@ -60,14 +60,14 @@ std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
   Bounds bounds(program, all, false);
   bounds.compute(input_bounds(sizes));
   for (const Value value : all) {
-    if (program[value].formula != Formula::pow || !program[value].integer) continue;
+    if (program[value].formula != Formula::pow || !program[value].integer()) continue;
     const Interval power = bounds[program[value].operands[1]];
     check(power.low >= 0 || power.high > 0,
           "attention: integers cannot be raised to negative integers; make the base a real, as in pow(2.0, -p.head)");
   }
   std::vector<bool> narrow(all.size());
   // The margin is for the positions that pad a tile.
-  for (const Value value : all) narrow[value] = program[value].integer && bounds[value].within(-0x1p30, 0x1p30);
+  for (const Value value : all) narrow[value] = program[value].integer() && bounds[value].within(-0x1p30, 0x1p30);
   return narrow;
 }
 
@@ -75,15 +75,13 @@ std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
 void share_mask_map(BoundVariant& variant, const Tensors& captured, std::string key) {
   const Program& program = variant.program;
   Storage* holder = nullptr;
+  key += program.key({variant.mask});
   for (const Value value : program.needed_for({variant.mask})) {
     const Instruction& each = program[value];
-    key +=
-        message(";{} {} {} {} {} {} {} {} {} {}", value, static_cast<int>(each.kind), each.integer,
-                static_cast<int>(each.formula), each.operands[0], each.operands[1], each.operands[2], each.slot,
-                each.integer ? each.number.as<int64_t>() : bit_cast<int64_t>(each.number.as<double>()), program.real());
+    key += message(" {}", each.integer() ? each.number.as<int64_t>() : bit_cast<int64_t>(each.number.as<double>()));
     if (each.kind != Instruction::Kind::read) continue;
     const TensorImpl& read = captured[each.slot].impl();
-    key += message(" {} {} {} {}", read.storage->birth, read.storage->version.load(), read.offset, read.dtype);
+    key += message(" {} {} {}", read.storage->birth, read.storage->version.load(), read.offset);
     if (holder == nullptr) holder = read.storage.get();
   }
   if (holder == nullptr) return;

@@ -58,7 +58,8 @@ Tensor take_stretch(const Tensor& x, const Stretch& stretch);
 
 /// Zeros of `shape` with `values` in the stretch. This and `take_stretch` are each other's gradient.
 Tensor place_stretch(const Tensor& values, const Shape& shape, const Stretch& stretch) {
-  const Tensor out = zeros(shape, like(values));
+  const Tensor out = allocate(shape, values.dtype(), values.device());
+  stretch.step == 1 ? fill_around(out, stretch.dim, stretch.start, stretch.count, 0) : fill_values(out, 0);
   copy_values(stretch.of(out), values);
   return record_plain("slice_backward", out, {values}, {},
                       [stretch](const Backward& pass) { return Tensors{take_stretch(pass.grad(), stretch)}; });
@@ -71,8 +72,8 @@ Tensor take_stretch(const Tensor& x, const Stretch& stretch) {
   });
   if (const auto& node = out.impl().node) {
     node->add_to = [stretch](const Tensor& total, const Backward& pass) {
-      const View part = view_of(stretch.of(total));
-      backend(total.device()).map({Formula::add, wide(part.dtype), part, {part, view_of(pass.grad())}});
+      const Tensor part = stretch.of(total);
+      add_values(part, part, pass.grad());
     };
   }
   return out;

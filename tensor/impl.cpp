@@ -6,14 +6,27 @@
 namespace flashgrad::detail {
 
 namespace {
+
 std::atomic<uint64_t> storages_born = 0;
+
+/// Tells whoever watches this thread that an op is given `x`.
+const TensorImpl& note_use(const Tensor& x) {
+  const TensorImpl& impl = x.impl();
+  Capture* capture = active_capture();
+  if (capture != nullptr && impl.storage->capture != capture->id) capture->keep(impl.storage);
+  if (ReadLog* log = ReadLog::active()) log->note(impl.storage);
+  return impl;
 }
+
+}  // namespace
 
 Storage::Storage(Device device, size_t bytes)
     : device(device),
-      buffer(device, bytes),
+      memory(std::make_shared<fusion::Memory>(device, bytes)),
       capture(active_capture() != nullptr ? active_capture()->id : 0),
-      birth(storages_born++) {}
+      birth(storages_born++) {
+  if (!fusion::is_on() || bytes == 0) memory->data();
+}
 
 uint64_t Storage::births() { return storages_born; }
 
@@ -46,12 +59,9 @@ Tensor alias(const Tensor& x, const Shape& shape, const Shape& strides, int64_t 
 
 View view_of(const Tensor& x) {
   if (!x.defined()) return {};
-  const TensorImpl& impl = x.impl();
-  Capture* capture = active_capture();
-  if (capture != nullptr && impl.storage->capture != capture->id) capture->keep(impl.storage);
-  if (ReadLog* log = ReadLog::active()) log->note(impl.storage);
-  return {impl.storage->buffer.data<char>() + impl.offset * element_size(impl.dtype), impl.dtype, impl.shape,
-          impl.strides};
+  const TensorImpl& impl = note_use(x);
+  char* data = fusion::settle(*impl.storage->memory);
+  return {data + impl.offset * element_size(impl.dtype), impl.dtype, impl.shape, impl.strides};
 }
 
 View view_as(const Tensor& x, const Shape& shape) { return x.defined() ? reshaped(view_of(x), shape) : View{}; }
@@ -78,13 +88,36 @@ void mark_changed(const Tensor& x) {
 
 bool is_sole_owner(const Tensor& x) { return x.shared_impl().use_count() == 1 && x.impl().storage.use_count() == 1; }
 
+fusion::Access access_of(const Tensor& x, const Shape& shape) {
+  if (!x.defined()) return {};
+  const TensorImpl& impl = note_use(x);
+  return {impl.storage->memory.get(), impl.offset, impl.dtype, broadcast_strides(x, shape)};
+}
+
+void map_values(Formula formula, DType compute, const Tensor& out, const std::array<const Tensor*, 3>& inputs,
+                const std::array<Number, 3>& constants) {
+  fusion::Op op = {.formula = formula, .compute = compute, .shape = out.shape(), .constants = constants};
+  op.operands[0] = access_of(out, op.shape);
+  for (int i = 0; i < 3; ++i) {
+    if (inputs[i] != nullptr) op.operands[i + 1] = access_of(*inputs[i], op.shape);
+  }
+  fusion::submit(op);
+}
+
 void fill_values(const Tensor& to, Number value) {
-  const DType compute = wide(is_floating(to.dtype()) ? to.dtype() : value.dtype());
-  backend(to.device()).map({.compute = compute, .out = view_of(to), .constants = {value}});
+  map_values(Formula::copy, wide(is_floating(to.dtype()) ? to.dtype() : value.dtype()), to, {}, {value});
+}
+
+void fill_around(const Tensor& to, int dim, int64_t start, int64_t length, Number value) {
+  for (const auto& [first, end] : {std::pair(int64_t{0}, start), std::pair(start + length, to.shape()[dim])}) {
+    Shape shape = to.shape();
+    shape[dim] = end - first;
+    fill_values(alias(to, shape, to.strides(), first * to.strides()[dim]), value);
+  }
 }
 
 void copy_values(const Tensor& to, const Tensor& from) {
-  if (to.device() == from.device()) return backend(to.device()).copy(view_of(to), broadcast_view(from, to.shape()));
+  if (to.device() == from.device()) return map_values(Formula::copy, wide(from.dtype()), to, {&from});
   check_not_capturing("a copy between the CPU and the GPU");
   const bool direct = to.is_contiguous() && to.shape() == from.shape() && to.dtype() == from.dtype();
   const Tensor arrived = direct ? to : allocate(from.shape(), from.dtype(), to.device());

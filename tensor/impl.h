@@ -6,6 +6,7 @@
 
 #include "../kernels/backend/backend.h"
 #include "../kernels/check.h"
+#include "../kernels/fusion/queue.h"
 #include "../kernels/runtime/op_scope.h"
 #include "tensor.h"
 
@@ -17,9 +18,13 @@ class KeptResult;
 
 struct Storage {
   Storage(Device device, size_t bytes);
+  ~Storage() { memory->has_tensors = false; }
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
 
   Device device;
-  Buffer buffer;
+  /// Queued ops share it, and so may keep it after the last tensor has gone.
+  std::shared_ptr<fusion::Memory> memory;
   /// Counts changes in place, through any view.
   std::atomic<uint64_t> version = 0;
   /// The id of the Capture during which it was allocated, or 0.
@@ -53,14 +58,15 @@ struct TensorImpl {
   uint64_t low_precision_version = 0;
 };
 
-/// Contiguous and uninitialised.
+/// Contiguous and uninitialised. While ops are being fused, it gets its memory when a kernel first needs that.
 Tensor allocate(const Shape& shape, DType dtype, Device device);
 inline Tensor allocate_like(const Tensor& x) { return allocate(x.shape(), x.dtype(), x.device()); }
 /// A leaf on the same storage, starting `offset` elements after `x` does.
 Tensor alias(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset = 0);
 inline Tensor alias(const Tensor& x) { return alias(x, x.shape(), x.strides()); }
 
-/// A kernel's view of `x`. An undefined tensor gives a view that was left out.
+/// A kernel's view of `x`, after the queued ops that read or write it have run. An undefined tensor gives a view that
+/// was left out.
 View view_of(const Tensor& x);
 /// The view of contiguous `x` under another shape.
 View view_as(const Tensor& x, const Shape& shape);
@@ -73,7 +79,19 @@ void mark_changed(const Tensor& x);
 /// Whether nothing else can reach this tensor's memory, so that it may be reused in place.
 bool is_sole_owner(const Tensor& x);
 
+/// `x`, broadcast to `shape`, as an operand of an op that may be queued. An undefined tensor gives none.
+fusion::Access access_of(const Tensor& x, const Shape& shape);
+/// out = formula(inputs), computed in `compute`. A null or undefined input stands for its constant. This and the
+/// functions below that fill and copy join the queue while ops are being fused.
+void map_values(Formula formula, DType compute, const Tensor& out, const std::array<const Tensor*, 3>& inputs,
+                const std::array<Number, 3>& constants = {});
+/// total = a + b
+inline void add_values(const Tensor& total, const Tensor& a, const Tensor& b) {
+  map_values(Formula::add, wide(total.dtype()), total, {&a, &b});
+}
 void fill_values(const Tensor& to, Number value);
+/// Fills all of `to` but `length` entries of dimension `dim`, from `start` on.
+void fill_around(const Tensor& to, int dim, int64_t start, int64_t length, Number value);
 /// Broadcasts, converts and crosses devices as needed.
 void copy_values(const Tensor& to, const Tensor& from);
 /// A new contiguous leaf with `x`'s values. The short form leaves an undefined tensor so.

@@ -59,6 +59,7 @@ void* Tensor::host_data(DType dtype, bool writable) const {
     detail::mark_changed(*this);
     impl().storage->exposed = true;
   }
+  impl().storage->memory->is_spanned = true;
   return detail::view_of(*this).data;
 }
 

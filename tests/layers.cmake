@@ -31,7 +31,7 @@ endforeach()
 
 forbid(kernels/portable "<" "NVRTC has no standard headers")
 
-foreach(folder backend runtime distributed expr portable)
+foreach(folder backend runtime distributed expr fusion portable)
   forbid(kernels/${folder} "\"\\.\\./(cpu|cuda|no_cuda)/" "what every device shares knows none of them")
 endforeach()
 forbid(kernels/cpu "\".*/cuda/" "the back ends know nothing of each other")

@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from timing import captured, default_device, median_ms, peak_memory, wait
 from torch import Tensor, nn
-from zoo_models import ExpertsBlock, GruBlock, Language, LlamaBlock, SpeedrunBlock, Vit, resnet
+from zoo_models import ExpertsBlock, GruBlock, Kan, Language, LlamaBlock, MambaBlock, SpeedrunBlock, Vit, resnet
 
-MODELS = ["llama", "speedrun", "experts", "gru", "vit", "resnet"]
+MODELS = ["llama", "speedrun", "experts", "gru", "vit", "resnet", "mamba", "kan"]
 Task = tuple[nn.Module, Tensor, Tensor]  # a model, its inputs and its targets
 
 
@@ -42,6 +42,12 @@ def make_task(name: str, is_large: bool) -> Task:
         "gru": lambda: on_text(GruBlock, 1, width, 4 * batch, 32, 256),
         "vit": lambda: on_images(Vit(layers, size(384, 128)), size(256, 16)),
         "resnet": lambda: on_images(resnet(size(64, 16)), size(256, 16)),
+        "mamba": lambda: on_text(MambaBlock, layers, width, batch, length, vocabulary),
+        "kan": lambda: (
+            Kan(layers, size(384, 128)),
+            torch.randn(size(256, 16), 3, 32, 32),
+            torch.randint(10, (size(256, 16),)),
+        ),
     }[name]()
 
 

@@ -95,6 +95,40 @@ class GruBlock(nn.Module):
         return x + torch.stack(states[1:], 1)
 
 
+def delayed(x: Tensor, steps: int, value: float = 0) -> Tensor:
+    return F.pad(x[:, :-steps], [0, 0] * (x.dim() - 2) + [steps, 0], value=value)
+
+
+class MambaBlock(nn.Module):
+    state = 4
+
+    def __init__(self, width: int, _: int) -> None:
+        super().__init__()
+        self.into, self.out = linear(width, 2 * width), linear(width, width)
+        self.select = linear(width, width + 2 * self.state)
+        self.taps = nn.Parameter(0.3 * torch.randn(4, width))
+        self.log_decay = nn.Parameter(torch.rand(width, self.state))
+        self.skip = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor, _: Tensor) -> Tensor:
+        values, gate = self.into(rms(x)).chunk(2, -1)
+        u = values * self.taps[0]
+        for back in range(1, 4):
+            u = u + delayed(values, back) * self.taps[back]
+        u = F.silu(u)
+        raw_step, b, c = self.select(u).split([x.size(2), self.state, self.state], -1)
+        step = F.softplus(raw_step).unsqueeze(-1)
+        decay = torch.exp(step * -torch.exp(self.log_decay))
+        h = step * u.unsqueeze(-1) * b.unsqueeze(2)
+        span = 1
+        while span < x.size(1):
+            h = h + decay * delayed(h, span)
+            if 2 * span < x.size(1):
+                decay = decay * delayed(decay, span, 1)
+            span *= 2
+        return x + self.out(((h * c.unsqueeze(2)).sum(-1) + self.skip * u) * F.silu(gate))
+
+
 class Language(nn.Module):
     def __init__(
         self, block: type[nn.Module], layers: int, width: int, time: int, vocabulary: int, cap: float = 0
@@ -132,6 +166,30 @@ class Vit(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.blocks(self.patches(x).flatten(2).mT).mean(1))
+
+
+class KanLayer(nn.Module):
+    centres: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.bumps, self.base = linear(8 * inputs, outputs), nn.Linear(inputs, outputs)
+        self.register_buffer("centres", torch.linspace(-2, 2, 8))
+
+    def forward(self, x: Tensor) -> Tensor:
+        normal = (x - x.mean(-1, keepdim=True)) / torch.sqrt(x.var(-1, keepdim=True) + 1e-5)
+        basis = torch.exp(-torch.square((normal.unsqueeze(-1) - self.centres) * 1.75))
+        return self.bumps(basis.flatten(-2)) + self.base(F.silu(x))
+
+
+class Kan(nn.Module):
+    def __init__(self, layers: int, width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(KanLayer(48, width), *(KanLayer(width, width) for _ in range(layers - 1)))
+        self.head = KanLayer(width, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.layers(x.reshape(x.size(0), -1, 48)).mean(1))
 
 
 def convolution(inputs: int, outputs: int) -> nn.Module:

@@ -26,14 +26,18 @@ struct MapArgs {
   std::array<Number, 3> constants;
 };
 
-/// `sum_of_squares` has a floating result, and is taken in at least that result's wide dtype.
-enum class Combine : unsigned char { sum, max, min, sum_of_squares };
+/// A GPU holds a row of so many elements in the registers of one block.
+inline constexpr int64_t longest_fused_row = 4096;
 
 /// Reduces `in` [outer, n, inner] to `out` [outer, inner], of any dtype. max and min have n > 0, prefer NaN, and give
 /// the first such position in the optional int64 `positions`.
 struct ReduceArgs {
   Combine combine = Combine::sum;
   View out, positions, in;
+
+  /// Whether `fused` can take the reduction too. Both kernels then combine in one order, which depends only on n.
+  bool is_along_short_rows() const { return !positions && in.shape[2] == 1 && is_short_row(in.shape[1], in.dtype); }
+  static bool is_short_row(int64_t n, DType dtype) { return n > 1 && n <= longest_fused_row && is_floating(dtype); }
 };
 
 /// Running sums along the middle of [outer, n, inner]. `out` may have any dtype.

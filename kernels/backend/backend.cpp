@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "../check.h"
+#include "../fusion/queue.h"
 #include "../runtime/capture.h"
 #include "../runtime/stopwatch.h"
 #include "../runtime/subnormals.h"
@@ -36,6 +37,7 @@ struct GuardedCpu final : detail::Backend {
   int64_t linear_attention_kept_bytes(const detail::LinearAttentionArgs& args) override {
     return detail::cpu::backend().linear_attention_kept_bytes(args);
   }
+  bool can_fuse() override { return detail::cpu::backend().can_fuse(); }
 };
 
 }  // namespace
@@ -76,6 +78,7 @@ DeviceInfo device_info(Device device) {
 
 void synchronize(Device device) {
   detail::check_not_capturing("synchronize");
+  detail::fusion::flush();
   detail::runtime(device).synchronize();
 }
 

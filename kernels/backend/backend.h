@@ -64,6 +64,9 @@ class Backend {
   /// The size of `args.kept` for these dtypes and sizes.
   virtual int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) = 0;
 
+  /// False where `fused` needs a compiler that is not installed.
+  virtual bool can_fuse() = 0;
+
   /// `map` with no formula: it converts between any dtypes and strides.
   void copy(const View& to, const View& from) { map({.compute = wide(from.dtype), .out = to, .inputs = {from}}); }
 };
@@ -77,6 +80,7 @@ struct CpuBackend final : Backend {
   FG_CPU_SHORTCUTS(FG_SHORTCUT_ROW)
   AttentionKernel attention_kernel(const AttentionArgs& args) override;
   int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override;
+  bool can_fuse() override;
 };
 Backend& backend();
 }  // namespace cpu
@@ -87,6 +91,7 @@ struct CudaBackend final : Backend {
   FG_CUDA_SHORTCUTS(FG_SHORTCUT_ROW)
   AttentionKernel attention_kernel(const AttentionArgs& args) override;
   int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override;
+  bool can_fuse() override;
 };
 Backend& backend();
 }  // namespace cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../check.h"
+#include "../expr/fused.h"
 #include "backend.h"
 
 namespace flashgrad::detail {
@@ -41,7 +42,13 @@ inline Cost cost_of(const char* kernel, const NormArgs& a) { return moving(kerne
 inline Cost cost_of(const char* kernel, const CrossEntropyArgs& a) { return moving(kernel, {a.logits, a.gradient}); }
 inline Cost cost_of(const char* kernel, const RotaryArgs& a) { return moving(kernel, {a.x, a.dout, a.out}); }
 inline Cost cost_of(const char* kernel, const SumOfSquaresArgs& a) { return {kernel, bytes_of(a.tensors)}; }
-inline Cost cost_of(const char* kernel, const FusedArgs& /*a*/) { return {kernel}; }
+
+inline Cost cost_of(const char* kernel, const FusedArgs& a) {
+  Cost cost{message("{}{} {}", kernel, a.parts.empty() ? "" : "(" + a.parts + ")", a.views().front().dtype),
+            bytes_of(a.outputs) + bytes_of(a.program->tensors)};
+  for (size_t i = 0; i < a.inputs.size(); ++i) cost.bytes += a.is_mask(i) ? 0 : bytes_of({&a.inputs[i], 1});
+  return cost;
+}
 
 inline Cost cost_of(const char* kernel, const SoftmaxArgs& a) { return moving(kernel, {a.in, a.dout, a.out}); }
 inline Cost cost_of(const char* kernel, const PoolArgs& a) { return moving(kernel, {a.images, a.pooled}); }

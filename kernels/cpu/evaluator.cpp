@@ -1,6 +1,6 @@
 #include "evaluator.h"
 
-#include "rows.h"
+#include "instruction.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
@@ -65,35 +65,16 @@ const void* Evaluator::fetch(Value value, Spread as) {
   with_wide_type(program_.dtype(value), [&]<class T>(T) {
     if (!result.memory)
       result.memory = std::make_unique<Buffer>(Device::cpu, (as == Spread::uniform ? 1 : capacity_) * sizeof(T));
-    T* out = result.target != nullptr ? static_cast<T*>(result.target) : result.memory->data<T>();
+    T* out = result.memory->data<T>();
     as == own ? compute(instruction, own, out) : widen(get<T>(value, own), own, as, out);
     result.values = out;
   });
   return result.values;
 }
 
-template <class T>
-void Evaluator::compute(const Instruction& instruction, Spread spread, T* out) {
-  const int64_t n = count(spread);
-  const Value a = instruction.operands[0];
-  if (instruction.kind == Kind::formula) {
-    apply_formula(instruction.formula, n, out, get<T>(a, spread), get<T>(instruction.operands[1], spread),
-                  get<T>(instruction.operands[2], spread));
-  } else if (instruction.kind == Kind::convert) {
-    with_wide_type(program_.dtype(a), [&]<class From>(From) {
-      const From* in = get<From>(a, spread);
-      for (int64_t i = 0; i < n; ++i) out[i] = change_type<T>(in[i]);
-    });
-  } else if (instruction.kind == Kind::read) {
-    const View& tensor = program_.tensors[instruction.slot];
-    const auto* offsets = get<int64_t>(a, spread);
-    with_stored_type(tensor.dtype, [&]<class Stored>(Stored) {
-      const auto* stored = tensor.as<const Stored>();
-      for (int64_t i = 0; i < n; ++i) out[i] = change_type<T>(stored[offsets[i]]);
-    });
-  } else {
-    out[0] = instruction.number.as<T>();
-  }
+void Evaluator::compute(const Instruction& instruction, Spread spread, void* out) {
+  const auto [a, b, c] = instruction.operands;
+  run_instruction(program_, instruction, count(spread), out, {fetch(a, spread), fetch(b, spread), fetch(c, spread)});
 }
 
 template <class T>

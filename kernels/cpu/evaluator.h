@@ -23,9 +23,6 @@ class Evaluator {
   /// `values` are int64_t or of the program's real type, as the input is, and are read in place.
   void set_input(int slot, const void* values);
 
-  /// Has the whole tile of `value` computed at `target` from now on, or in the evaluator's own memory for null.
-  void set_target(Value value, void* target) { results_[value].back().target = target; }
-
   Spread spread(Value value) const { return spreads_[value]; }
   /// The value for each element of the tile, row by row; or with `as`, for each of those. Valid until an input changes.
   template <class T>
@@ -36,14 +33,12 @@ class Evaluator {
  private:
   struct Result {
     const void* values = nullptr;  ///< null when out of date
-    void* target = nullptr;
     std::unique_ptr<Buffer> memory;
   };
 
   int64_t count(Spread spread) const;
   const void* fetch(Value value, Spread as);
-  template <class T>
-  void compute(const Instruction& instruction, Spread spread, T* out);
+  void compute(const Instruction& instruction, Spread spread, void* out);
   template <class T>
   void widen(const T* in, Spread from, Spread to, T* out) const;
 

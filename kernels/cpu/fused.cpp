@@ -1,101 +1,184 @@
-// A user's elementwise expression, in runs short enough for every intermediate value to stay in cache.
-#include "../expr/fused.h"
-
+// Runs a fused kernel's steps over each patch of its views.
 #include "../backend/backend.h"
 #include "../check.h"
-#include "evaluator.h"
+#include "fused_steps.h"
+#include "instruction.h"
 #include "parallel.h"
 #include "patches.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
 
-constexpr size_t cache_line = 64;
+using Action = FusedStep::Action;
+
+int64_t pitch_of(const View& view) { return view.strides[view.shape.size() - 2]; }
+
+bool is_long_loop(const FusedStep& step) { return step.loop != nullptr && !step.per_row && !step.is_constant; }
+
+/// Part number `part` of `parts`.
+void prefetch(std::span<const char> bytes, size_t part, size_t parts) {
+  constexpr size_t cache_line = 64;
+  const size_t share = ceil_div<uint32_t>(bytes.size() / cache_line, parts) * cache_line;
+  const size_t end = std::min((part + 1) * share, bytes.size());
+  for (size_t at = part * share; at < end; at += cache_line) __builtin_prefetch(&bytes[at], 0, 2);
+}
 
 /// One thread's.
 class Runner {
  public:
-  Runner(const FusedArgs& args, const std::vector<View>& views)
+  Runner(const FusedArgs& args, const FusedSteps& plan, const std::vector<View>& views, int64_t longest)
       : args_(args),
+        steps_(plan.steps),
         views_(views),
-        outputs_(views.data(), args.outputs.size()),
-        inputs_(views.data() + args.outputs.size(), args.inputs.size()),
-        steps_(args.program->needed_for(args.results)) {
-    std::erase_if(steps_, [&](Value value) {
-      return evaluator_.spread(value) != Spread::full || (*args.program)[value].kind == Instruction::Kind::input;
-    });
-  }
-
-  void run(const Patch& run, const Patch& next) {
-    evaluator_.set_tile(1, run.count());
-    for (int slot = 0; slot < std::ssize(inputs_); ++slot) {
-      const View& in = inputs_[slot];
-      void* spare = scratch_.data<double>() + slot * patch_size;
-      with_wide_type(is_floating(in.dtype) ? args_.program->real() : int64,
-                     [&]<class T>(T) { evaluator_.set_input(slot, run.read(in, static_cast<T*>(spare))); });
+        buffer_bytes_(ceil_div<int64_t>(longest * plan.widest_element, 64) * 64),
+        buffers_(Device::cpu, plan.buffers * buffer_bytes_),
+        values_(steps_.size()) {
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (steps_[i].is_constant) run_step(i, {.rows = 1, .columns = longest});
     }
-    for_each_output(
-        [&]<class T>(T, const View& out, Value result) { evaluator_.set_target(result, run.target<T>(out, nullptr)); });
-    compute(next);
-    check_indices(run.count());
-    for_each_output([&]<class T>(T, const View& out, Value result) { run.write(out, evaluator_.get<T>(result)); });
   }
 
- private:
-  /// Memory would stand idle while a run is computed, so each step first asks for a share of the next run.
-  void compute(const Patch& next) {
+  /// Memory would stand idle while a patch is computed, so each formula first asks for a share of the next patch.
+  void run(const Patch& patch, const Patch& next) {
     std::array<std::span<const char>, FusedArgs::max_views> wanted;
     size_t streams = 0;
     for (const View& view : views_) {
-      if (view.strides.back() != 1 || !next.is_run_in(view)) continue;
-      const size_t size = element_size(view.dtype);
-      wanted[streams++] = {view.as<char>() + next.offset_in(view) * size, next.count() * size};
+      if (next.count() == 0 || view.strides.back() != 1 || view.dtype == boolean || !next.is_run_in(view)) continue;
+      wanted[streams++] = {static_cast<char*>(in_place(view, next).data),
+                           size_t(next.count() * element_size(view.dtype))};
     }
-    for (size_t step = 0; step < steps_.size(); ++step) {
-      for (const auto bytes : std::span(wanted.data(), streams)) {
-        const size_t share = ceil_div(bytes.size() / cache_line, steps_.size()) * cache_line;
-        const size_t end = std::min((step + 1) * share, bytes.size());
-        for (size_t at = step * share; at < end; at += cache_line) __builtin_prefetch(&bytes[at], 0, 2);
+    size_t done = 0;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (is_long_loop(steps_[i])) {
+        for (const auto bytes : std::span(wanted.data(), streams)) prefetch(bytes, done, long_loops_);
+        ++done;
       }
-      evaluator_.get<void>(steps_[step]);
+      if (!steps_[i].is_constant) run_step(i, patch);
     }
   }
 
-  template <class Visit>
-  void for_each_output(Visit visit) const {
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      const Value result = args_.results[i];
-      with_wide_type(args_.program->dtype(result), [&](auto type) { visit(type, outputs_[i], result); });
+ private:
+  /// Where an output or an input lies, if steps can use it there.
+  Lines in_place(const View& view, const Patch& patch) const {
+    return {view.as<char>() + patch.offset_in(view) * element_size(view.dtype), pitch_of(view)};
+  }
+
+  void run_step(size_t index, const Patch& patch) {
+    const FusedStep& step = steps_[index];
+    const int64_t rows = step.per_row ? 1 : patch.rows, columns = step.per_row ? patch.rows : patch.columns;
+    Lines& out = values_[index];
+    out = step.lies_in_view ? in_place(views_[step.view], patch)
+                            : Lines{buffers_.data<char>() + step.buffer * buffer_bytes_, columns};
+    if (step.lies_in_view && step.action == Action::load) return;
+
+    std::array<Lines, 4> operands = {out, out, out, out};
+    bool is_dense = out.pitch == columns;
+    for (int i = 0; i < 3 && step.operands[i] >= 0; ++i) {
+      const FusedStep& source = steps_[step.operands[i]];
+      const int64_t dense_pitch = step.action == Action::reduce ? patch.columns : columns;
+      Lines& operand = operands[i + 1] = values_[step.operands[i]];
+      if (source.is_constant || source.per_row) operand.pitch = dense_pitch;
+      is_dense = is_dense && operand.pitch == dense_pitch;
+    }
+    if (step.loop != nullptr)
+      return is_dense ? step.loop(1, rows * columns, operands) : step.loop(rows, columns, operands);
+    with_wide_type(step.dtype, [&]<class T>(T) {
+      if (is_dense) return run_dense<T>(step, patch, operands);
+      for (int64_t row = 0; row < patch.rows; ++row)
+        run_dense<T>(step, {patch.outer, patch.row + row, 1, patch.column, patch.columns}, row_of(step, operands, row));
+    });
+  }
+
+  std::array<Lines, 4> row_of(const FusedStep& step, std::array<Lines, 4> operands, int64_t row) const {
+    for (int i = 0; i < 4; ++i) {
+      const FusedStep& owner = i == 0 || step.operands[i - 1] < 0 ? step : steps_[step.operands[i - 1]];
+      operands[i].data = static_cast<char*>(operands[i].data) +
+                         row * (owner.per_row ? 1 : operands[i].pitch) * element_size(owner.dtype);
+    }
+    return operands;
+  }
+
+  /// Any step but a formula, on values that lie in one run.
+  template <class T>
+  void run_dense(const FusedStep& step, const Patch& patch, const std::array<Lines, 4>& operands) const {
+    T* out = static_cast<T*>(operands[0].data);
+    const auto* first = static_cast<const T*>(operands[1].data);
+    const int64_t count = step.per_row ? patch.rows : patch.count();
+    switch (step.action) {
+      case Action::load:
+        return load(step, patch, out);
+      case Action::mask:
+        if constexpr (!same_type<T, int64_t>) draw_mask(views_[step.view], patch, out);
+        return;
+      case Action::compute:
+        return run_instruction(*args_.program, (*args_.program)[step.value], count, out, {first});
+      case Action::reduce:
+        return reduce_rows(Combine((*args_.program)[step.value].slot), {out, step.dtype},
+                           {operands[1].data, steps_[step.operands[0]].dtype, {patch.rows, patch.columns}});
+      case Action::spread:
+        return spread_rows(patch.rows, patch.columns, out, first);
+      case Action::store:
+        return store(step, patch, first);
+      case Action::check:
+        if constexpr (same_type<T, int64_t>) check_indices(args_.checks[step.view], {first, first + count});
     }
   }
 
-  void check_indices(int64_t count) {
-    for (const IndexCheck& read : args_.checks) {
-      const Shape& shape = args_.program->tensors[read.tensor].shape;
-      const auto* index = evaluator_.get<int64_t>(read.index);
-      for (int64_t i = 0; i < count; ++i) {
-        check(index[i] >= 0 && index[i] < shape[read.dim],
-              "{}: index {} is out of range for dimension {} of a captured tensor of shape {}", args_.op, index[i],
-              read.dim, shape);
-      }
+  template <class T>
+  void load(const FusedStep& step, const Patch& patch, T* out) const {
+    const View& view = views_[step.view];
+    const T* values =
+        step.per_row ? read_row(view, patch.offset_in(view), pitch_of(view), patch.rows, out) : patch.read(view, out);
+    if (values != out) std::copy_n(values, step.per_row ? patch.rows : patch.count(), out);
+  }
+
+  template <class T>
+  void store(const FusedStep& step, const Patch& patch, const T* values) const {
+    const View& view = views_[step.view];
+    if (!step.per_row) return patch.write(view, values);
+    if (patch.column == 0) write_row(view, patch.offset_in(view), pitch_of(view), patch.rows, values);
+  }
+
+  template <class T>
+  static void draw_mask(const View& positions, const Patch& patch, T* out) {
+    const Dropout& dropout = *positions.as<Dropout>();
+    const int64_t first = patch.offset_in(positions), step = positions.strides.back();
+    if (patch.is_run_in(positions)) return mask_row(dropout, first, step, patch.count(), out);
+    for (int64_t row = 0; row < patch.rows; ++row) {
+      mask_row(dropout, first + row * pitch_of(positions), step, patch.columns, out + row * patch.columns);
+    }
+  }
+
+  void check_indices(const IndexCheck& read, std::span<const int64_t> indices) const {
+    const Shape& shape = args_.program->tensors[read.tensor].shape;
+    for (const int64_t index : indices) {
+      check(index >= 0 && index < shape[read.dim],
+            "{}: index {} is out of range for dimension {} of a captured tensor of shape {}", args_.op, index, read.dim,
+            shape);
     }
   }
 
   const FusedArgs& args_;
-  std::span<const View> views_, outputs_, inputs_;
-  std::vector<Value> steps_;
-  Evaluator evaluator_{*args_.program, std::vector(inputs_.size(), Spread::full), patch_size};
-  Buffer scratch_{Device::cpu, inputs_.size() * patch_size * sizeof(double)};
+  const std::vector<FusedStep>& steps_;
+  const std::vector<View>& views_;
+  const size_t long_loops_ = std::ranges::count_if(steps_, is_long_loop);
+  int64_t buffer_bytes_;
+  Buffer buffers_;
+  std::vector<Lines> values_;  ///< of each step, in the present patch
 };
 
 }  // namespace
 
+bool CpuBackend::can_fuse() { return true; }
+
 void CpuBackend::fused(const FusedArgs& args) {
   std::vector<View> views = args.coalesced_views();
   if (views[0].numel() == 0) return;
-  const Patches patches(views);
+  const bool whole_rows = args.by_rows && views[0].shape.back() <= longest_fused_row;
+  const Patches patches(views, whole_rows ? Patches::Rows::whole : Patches::Rows::together);
+  const FusedSteps plan(args, views);
   parallel_for(patches.count(), patches.largest(), [&](int64_t begin, int64_t end) {
-    Runner runner(args, views);
+    Runner runner(args, plan, views, patches.largest());
     for (int64_t i = begin; i < end; ++i) runner.run(patches[i], i + 1 < end ? patches[i + 1] : Patch{});
   });
 }

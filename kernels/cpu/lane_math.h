@@ -76,8 +76,15 @@ FG_PORTABLE Floats turned_sine(Floats x, int quarters) {
   const Floats value = select((turn & 1) != 0, cosine, sine * rest);
   return select((turn & 2) != 0, -value, value);
 }
-FG_PORTABLE Floats sin(Floats x) { return any_of(x * x > Floats(0x1p26)) ? sin<float>(x) : turned_sine(x, 0); }
-FG_PORTABLE Floats cos(Floats x) { return any_of(x * x > Floats(0x1p26)) ? cos<float>(x) : turned_sine(x, 1); }
+// No lane's result may depend on the others, or it would depend on how a kernel cuts its rows into registers.
+FG_PORTABLE Floats sin(Floats x) {
+  const auto is_huge = x * x > Floats(0x1p26);
+  return select(is_huge, any_of(is_huge) ? sin<float>(x) : x, turned_sine(x, 0));
+}
+FG_PORTABLE Floats cos(Floats x) {
+  const auto is_huge = x * x > Floats(0x1p26);
+  return select(is_huge, any_of(is_huge) ? cos<float>(x) : x, turned_sine(x, 1));
+}
 
 #ifdef EIGEN_VECTORIZE
 using FloatPacket = Eigen::internal::packet_traits<float>::type;
@@ -131,20 +138,35 @@ FG_PORTABLE Floats power_of_ordinary(Floats x, Floats y) {
   return rough + rough * low;
 }
 
-/// The usual exponents need no logarithm.
+/// The usual exponents need no logarithm. Returns false for any other.
+FG_PORTABLE bool usual_power(Floats x, float power, Floats& result) {
+  if (power == 2) return result = x * x, true;
+  if (power == 3) return result = x * x * x, true;
+  if (power == -1) return result = Floats(1) / x, true;
+  if (power == 1) return result = x, true;
+  if (power != 0.5F && power != -0.5F) return false;
+  // Unlike a root, a power of -0 or of minus infinity is positive.
+  const Floats root = sqrt(select(x == Floats(-infinity<double>()), -x, x) + Floats(0));
+  return result = power > 0 ? root : Floats(1) / root, true;
+}
+
 inline Floats pow(Floats x, Floats y) {
-  const float power = y.v[0];
-  if (!any_of(y != Floats::broadcast(power))) {
-    if (power == 2) return x * x;
-    if (power == 3) return x * x * x;
-    if (power == -1) return Floats(1) / x;
-    if (power == 1) return x;
-    if (power == 0.5F && !any_of(x < Floats(0))) return sqrt(x);
-    if (power == -0.5F && !any_of(x <= Floats(0))) return Floats(1) / sqrt(x);
-  }
-  const Floats result = power_of_ordinary(x, y);
+  Floats result;
+  if (!any_of(y != Floats::broadcast(y.v[0])) && usual_power(x, y.v[0], result)) return result;
+  result = power_of_ordinary(x, y);
   const auto is_ordinary = [](Floats z) { return (z > Floats(1e-30)) & (z < Floats(1e30)); };
-  return any_of(~(is_ordinary(x) & is_ordinary(result))) ? pow<float>(x, y) : result;
+  const Floats::Mask ordinary = is_ordinary(x) & is_ordinary(result);
+  const Floats square = y * y;
+  const auto is_usual = (square == Floats(0.25)) | (square == Floats(1)) | (y == Floats(2)) | (y == Floats(3));
+  if (!any_of(~ordinary | is_usual)) return result;
+  for (int i = 0; i < Floats::count; ++i) {
+    if (Floats usual; usual_power(x, y.v[i], usual)) {
+      result.v[i] = usual.v[i];
+    } else if (ordinary[i] == 0) {
+      result.v[i] = pow(float{x.v[i]}, float{y.v[i]});
+    }
+  }
+  return result;
 }
 
 /// With a whole quotient below 2^23, one fused multiply-add gives the exact remainder.
@@ -156,7 +178,7 @@ inline Floats fmod(Floats x, Floats y) {
     const auto rest_of = [&](Floats q) -> Floats { return Eigen::internal::pmadd<FloatPacket>(-q.v, b.v, a.v); };
     const Floats first = rest_of(quotient);  // negative if the division rounded up to a whole number
     const Floats rest = select(first < Floats(0), rest_of(quotient - Floats(1)), first);
-    return select(x < Floats(0), -rest, rest);
+    return select(x == Floats(0), x, select(x < Floats(0), -rest, rest));
   }
 #endif
   return fmod<float>(x, y);

@@ -39,7 +39,7 @@ bool with_vector_type(const View& view, Visit visit) {
 
 }  // namespace
 
-Patches::Patches(std::span<View> views) {
+Patches::Patches(std::span<View> views, Rows rows) {
   for (View& view : views) {
     if (!view || view.shape.size() > 1) continue;
     view.shape.insert(0, 1);
@@ -50,15 +50,18 @@ Patches::Patches(std::span<View> views) {
   const int transposed = transposed_dimension(views);
   if (transposed >= 0) {
     move_dimension(views, transposed, last - 1);
-  } else if (shape[last] * shape[last - 1] < 64) {
+  } else if (shape[last] * shape[last - 1] < patch_size / 4) {
     move_dimension(views, static_cast<int>(std::max_element(shape.begin(), shape.end() - 1) - shape.begin()), last - 1);
   }
   rows_ = shape[last - 1];
   columns_ = shape[last];
   outer_ = shape.numel() / (rows_ * columns_);
-  patch_columns_ = std::min(columns_, patch_size / (transposed >= 0 ? std::min<int64_t>(rows_, 32) : 1));
-  // Long rows are each read where they lie.
-  patch_rows_ = transposed < 0 && columns_ >= 256 ? 1 : std::min(rows_, patch_size / patch_columns_);
+  patch_columns_ = rows == Rows::whole
+                       ? columns_
+                       : std::min(columns_, patch_size / (transposed >= 0 ? std::min<int64_t>(rows_, 32) : 1));
+  patch_rows_ = transposed < 0 && columns_ >= 256 && rows == Rows::apart
+                    ? 1
+                    : std::clamp<int64_t>(patch_size / patch_columns_, 1, rows_);
   down_ = ceil_div(rows_, patch_rows_);
   across_ = ceil_div(columns_, patch_columns_);
 }

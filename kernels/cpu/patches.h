@@ -39,7 +39,11 @@ struct Patch {
 /// where a view is transposed the patches are square, so that it too is read in whole cache lines.
 class Patches {
  public:
-  explicit Patches(std::span<View> views);
+  /// Long rows each get a patch of their own, so that `read` can leave them where they lie; or go together; or also
+  /// stay whole, even if they are longer than `patch_size`.
+  enum class Rows : unsigned char { apart, together, whole };
+
+  explicit Patches(std::span<View> views, Rows rows = Rows::apart);
 
   int64_t count() const { return outer_ * down_ * across_; }
   int64_t largest() const { return patch_rows_ * patch_columns_; }

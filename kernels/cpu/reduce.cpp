@@ -126,7 +126,9 @@ class Reducer {
   explicit Reducer(const ReduceArgs& args) : args_(args) {}
 
   void run() const {
-    if (inner_ == 1 && n_ <= piece) return short_rows();
+    if (inner_ == 1 && n_ <= longest_fused_row) {
+      return parallel_for(outer_, n_, [&](int64_t begin, int64_t end) { short_rows(begin, end); });
+    }
     // Few results share out their steps, and many take a thread each.
     const int64_t width = std::min(inner_, piece);
     const int64_t items = outer_ * ceil_div(inner_, width);
@@ -154,24 +156,23 @@ class Reducer {
     });
   }
 
+  /// It is never inlined, so that a fused kernel and a lone reduction run the very same instructions.
+  [[gnu::noinline]] void short_rows(int64_t begin, int64_t end) const {
+    const int64_t at_once = std::max<int64_t>(piece / std::max<int64_t>(n_, 1), 1);
+    T scratch[longest_fused_row];
+    Accumulators results;
+    prepare(results);
+    for (int64_t row = begin; row < end; row += at_once) {
+      const int64_t rows = std::min(at_once, end - row);
+      const T* values = read_row(args_.in, row * n_, 1, rows * n_, scratch);
+      for (int64_t i = 0; i < rows; ++i) results.set(i, values + i * n_, n_);
+      results.write(args_, row, rows);
+    }
+  }
+
  private:
   void prepare(Accumulators& accumulators) const {
     if constexpr (requires { accumulators.wants_positions; }) accumulators.wants_positions = bool(args_.positions);
-  }
-
-  void short_rows() const {
-    const int64_t at_once = piece / std::max<int64_t>(n_, 1);
-    parallel_for(outer_, n_, [&](int64_t begin, int64_t end) {
-      T scratch[piece];
-      Accumulators results;
-      prepare(results);
-      for (int64_t row = begin; row < end; row += at_once) {
-        const int64_t rows = std::min(at_once, end - row);
-        const T* values = read_row(args_.in, row * n_, 1, rows * n_, scratch);
-        for (int64_t i = 0; i < rows; ++i) results.set(i, values + i * n_, n_);
-        results.write(args_, row, rows);
-      }
-    });
   }
 
   /// Reduces `n` steps of `count` columns, from element `start` on.
@@ -229,19 +230,29 @@ void scan_as(const ScanArgs& args) {
   });
 }
 
+template <class Visit>
+void with_reducer(const ReduceArgs& args, Visit visit) {
+  if (args.combine == Combine::sum_of_squares) {
+    return with_real_type(args.in.dtype, [&]<class T>(T) { visit(Reducer<T, Sums<T, true>>(args)); });
+  }
+  const auto choose = [&]<class T>(T) {
+    if (args.combine == Combine::sum) return visit(Reducer<T, Sums<T>>(args));
+    if (args.combine == Combine::max) return visit(Reducer<T, Extremes<T, true>>(args));
+    visit(Reducer<T, Extremes<T, false>>(args));
+  };
+  element_size(args.in.dtype) == 1 ? choose(uint8_t{}) : with_wide_type(args.in.dtype, choose);
+}
+
 }  // namespace
 
+void reduce_rows(Combine combine, const View& out, const View& in) {
+  const int64_t rows = in.shape[0];
+  const ReduceArgs args = {combine, out, {}, {in.data, in.dtype, {rows, in.shape[1], 1}}};
+  with_reducer(args, [&](const auto& reducer) { reducer.short_rows(0, rows); });
+}
+
 void CpuBackend::reduce(const ReduceArgs& args) {
-  if (args.out.numel() == 0) return;
-  if (args.combine == Combine::sum_of_squares) {
-    return with_real_type(args.in.dtype, [&]<class T>(T) { Reducer<T, Sums<T, true>>(args).run(); });
-  }
-  const auto run = [&]<class T>(T) {
-    if (args.combine == Combine::sum) return Reducer<T, Sums<T>>(args).run();
-    if (args.combine == Combine::max) return Reducer<T, Extremes<T, true>>(args).run();
-    Reducer<T, Extremes<T, false>>(args).run();
-  };
-  element_size(args.in.dtype) == 1 ? run(uint8_t{}) : with_wide_type(args.in.dtype, run);
+  if (args.out.numel() > 0) with_reducer(args, [](const auto& reducer) { reducer.run(); });
 }
 
 void CpuBackend::scan(const ScanArgs& args) {

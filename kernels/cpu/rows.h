@@ -1,6 +1,7 @@
 // Runs of values in the type that a kernel computes in.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "../backend/view.h"
@@ -26,6 +27,16 @@ T* row_target(const View& view, int64_t offset, int64_t stride, T* scratch);
 template <class T>
 void write_row(const View& view, int64_t offset, int64_t stride, int64_t count, const T* values);
 
+/// Rows of neighbouring values, which start `pitch` values apart.
+struct Lines {
+  void* data = nullptr;
+  int64_t pitch = 0;
+};
+/// Applies one formula to `rows` x `columns` values: the output, and then three inputs, used or not.
+using FormulaLoop = void (*)(int64_t rows, int64_t columns, const std::array<Lines, 4>& operands);
+template <class T>
+FormulaLoop formula_loop(Formula formula);
+
 /// out[i] = formula(a[i], b[i], c[i]), vectorised. For uint8_t, the formula must give a truth.
 template <class T>
 void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b = nullptr, const T* c = nullptr);
@@ -38,6 +49,18 @@ void add_to(T* sums, const T* terms, int64_t count) {
 /// out = dropout(in) for `count` floating elements, the first of which is element `first` of its tensor.
 template <class T>
 void drop_row(const Dropout& dropout, int64_t first, int64_t count, T* out, const T* in);
+
+/// 1 where dropout keeps the elements `first`, `first + step` and so on, and 0 where it drops them.
+template <class T>
+void mask_row(const Dropout& dropout, int64_t first, int64_t step, int64_t count, T* out);
+
+/// Fills each row of `out` with one of `values`.
+template <class T>
+void spread_rows(int64_t rows, int64_t columns, T* out, const T* values);
+
+/// Reduces floating `in` [rows, n] to `out` [rows], in an order that depends only on n. Both are contiguous, and n is
+/// at most `longest_fused_row`.
+void reduce_rows(Combine combine, const View& out, const View& in);
 
 /// Calls `visit` with a float or a double: the type that a floating `dtype` is computed in.
 template <class Visit>

@@ -3,7 +3,7 @@ list(REMOVE_ITEM sources ${FLASHGRAD_NVRTC_SOURCES})
 
 # nvcc spends most of a small file's time on the standard headers, once for each architecture. So each folder's kernels
 # are compiled as one unit, and their private names must differ from file to file.
-foreach(folder . attention hopper recurrent)
+foreach(folder . attention elementwise hopper recurrent)
   file(GLOB kernels CONFIGURE_DEPENDS ${folder}/*.cu)
   list(TRANSFORM kernels REPLACE ".+" "#include \"\\0\"\n")
   list(JOIN kernels "" includes)
@@ -11,6 +11,9 @@ foreach(folder . attention hopper recurrent)
   file(CONFIGURE OUTPUT ${unit}.cu CONTENT "${includes}" @ONLY)
   list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${unit}.cu)
 endforeach()
+
+# A lone op must give the bits that it gives inside a generated kernel, where nothing is contracted to an FMA.
+set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/elementwise.cu PROPERTY COMPILE_OPTIONS --fmad=false)
 
 # This level is for the launch code. nvcc optimises kernels fully whatever it is.
 string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")

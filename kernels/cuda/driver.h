@@ -58,6 +58,8 @@ struct Launch {
 /// `kernel` is the kernel struct, which is copied.
 void launch(Function function, const Launch& launch, const void* kernel, size_t kernel_bytes);
 
+/// Whether the run-time compiler is installed, and knows this card. The first call loads it.
+bool has_compiler();
 /// The compiler's version and target, for the key of the kernel cache.
 std::string compiler_identity();
 /// Compiles source that includes kernel headers by their path under kernels/, as in "cuda/platform.h".

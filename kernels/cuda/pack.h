@@ -2,8 +2,6 @@
 // access takes 16 bytes, and when a thread starts all its loads before it uses the first.
 #pragma once
 
-#include <type_traits>
-
 #include "platform.h"
 
 namespace flashgrad::detail::cuda {
@@ -28,11 +26,20 @@ FG_DEVICE auto make_pack(Make make) {
   return pack;
 }
 
+template <class T, bool InPairs>
+struct Part {
+  using type = T;
+};
+template <class T>
+struct Part<T, true> {
+  using type = uint32_t;
+};
+
 /// N elements as they lie in memory. Holding one costs no wait for the load, and for 16 bits half the registers.
 template <class T, int N>
 struct alignas(Aligned<T, N>) Stored {
   static constexpr bool in_pairs = is_half_type<T> && N % 2 == 0;
-  Pack<std::conditional_t<in_pairs, uint32_t, T>, in_pairs ? N / 2 : N> parts;
+  Pack<typename Part<T, in_pairs>::type, in_pairs ? N / 2 : N> parts;
 
   FG_DEVICE Pack<Wide<T>, N> values() const {
     return make_pack<N>([&](int i) {
@@ -47,7 +54,8 @@ struct alignas(Aligned<T, N>) Stored {
   template <class W>
   static FG_DEVICE Stored of(const Pack<W, N>& values) {
     if constexpr (in_pairs) {
-      return {make_pack<N / 2>([&](int i) { return pack_pair<T>(values[2 * i], values[2 * i + 1]); })};
+      return {make_pack<N / 2>(
+          [&](int i) { return pack_pair<T>(convert<float>(values[2 * i]), convert<float>(values[2 * i + 1])); })};
     } else {
       return {make_pack<N>([&](int i) { return convert<T>(values[i]); })};
     }

@@ -42,4 +42,14 @@ FG_DEVICE float evaluate(float a, float b = 0, float c = 0) {
   }
 }
 
+/// A plain op's formula, alone or in a generated kernel, whatever its operands' layout.
+template <class Apply, class T>
+FG_DEVICE T evaluate_op(T a, T b = {}, T c = {}) {
+  if constexpr (same_type<T, float>) {
+    return evaluate<Apply>(a, b, c);
+  } else {
+    return Apply{}(a, b, c);
+  }
+}
+
 }  // namespace flashgrad::detail::cuda

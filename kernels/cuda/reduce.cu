@@ -1,6 +1,7 @@
 // Reductions and running sums along the middle of [outer, n, inner]. Both combine in a fixed order.
 #include <optional>
 
+#include "elementwise/row_reduction.h"
 #include "grid.h"
 
 namespace flashgrad::detail::cuda {
@@ -195,7 +196,8 @@ struct Scan : KernelOf<block_threads> {
 }  // namespace
 
 void CudaBackend::reduce(const ReduceArgs& args) {
-  if (args.out.numel() > 0) reduce_in_passes(args, nullptr);
+  if (args.out.numel() == 0) return;
+  args.is_along_short_rows() ? reduce_short_rows(args) : reduce_in_passes(args, nullptr);
 }
 
 void CudaBackend::scan(const ScanArgs& args) {

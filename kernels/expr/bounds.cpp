@@ -57,7 +57,7 @@ Interval Bounds::bound(const Instruction& instruction, std::span<const Interval>
     case Kind::literal:
       return interval::point(instruction.number.as<T>());
     case Kind::convert:
-      return interval::convert(a, instruction.integer);
+      return interval::convert(a, instruction.integer());
     case Kind::read:
       if (may_read_) {
         const View& tensor = program_.tensors[instruction.slot];
@@ -66,9 +66,12 @@ Interval Bounds::bound(const Instruction& instruction, std::span<const Interval>
       break;
     case Kind::formula:
       with_formula<double>(instruction.formula, [&](auto formula) {
-        result = interval::apply(formula, instruction.integer, a, (*this)[instruction.operands[1]],
+        result = interval::apply(formula, instruction.integer(), a, (*this)[instruction.operands[1]],
                                  (*this)[instruction.operands[2]]);
       });
+      break;
+    default:
+      break;
   }
   return result;
 }

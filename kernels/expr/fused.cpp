@@ -1,63 +1,59 @@
 #include "fused.h"
 
-#include "../check.h"
-#include "printer.h"
-
 namespace flashgrad::detail {
-namespace {
 
-constexpr const char* fused_skeleton = R"(
-#include "cuda/fused.h"
-namespace flashgrad::detail::cuda {{
-template <int Length>
-struct Fused : FusedKernel {{
-  FG_DEVICE void operator()() const {{
-    const int64_t step = int64_t{{block_count()}} * threads;
-    for (int64_t run = int64_t{{block_index()}} * threads + thread_index(); run < layout.runs; run += step) {{
-      const RunPlace<{}, Length> place(layout, run);
-{}      FG_UNROLL
-      for (int i = 0; i < Length; ++i) {{
-{}      }}
-{}    }}
-  }}
-}};
-FG_EXPORT_KERNEL(fused_elements, Fused<1>)
-FG_EXPORT_KERNEL(fused_runs, Fused<FusedLayout::long_run>)
-}}
-)";
-
-}  // namespace
-
-std::vector<View> FusedArgs::coalesced_views() const {
-  std::vector<View> views = outputs;
-  views.insert(views.end(), inputs.begin(), inputs.end());
-  coalesce(views);
-  return views;
+std::vector<View> FusedArgs::views() const {
+  std::vector<View> all;
+  all.reserve(outputs.size() + inputs.size());
+  all.insert(all.end(), outputs.begin(), outputs.end());
+  all.insert(all.end(), inputs.begin(), inputs.end());
+  return all;
 }
 
-std::string FusedArgs::source() const {
-  Printer printer{*program};
-  std::string before, results_and_checks, after;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const DType dtype = inputs[i].dtype;
-    before +=
-        message("      const auto in{} = place.template load<{}>({});\n", i, type_name(dtype), outputs.size() + i);
-    printer.inputs.push_back(
-        message("convert<{}>(in{}.at[i])", type_name(is_floating(dtype) ? program->real() : int64), i));
+std::vector<View> FusedArgs::coalesced_views() const {
+  std::vector<View> all = views();
+  if (!by_rows) return coalesce(all), all;
+
+  const int last = all.front().shape.size() - 1;
+  const int64_t columns = all.front().shape[last];
+  std::array<int64_t, max_views> steps{};
+  for (size_t i = 0; i < all.size(); ++i) {
+    steps[i] = all[i].strides[last];
+    all[i].shape.erase(last);
+    all[i].strides.erase(last);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const char* type = type_name(outputs[i].dtype);
-    before += message("      Aligned<{}, Length> out{};\n", type, i);
-    results_and_checks += message("    out{}.at[i] = convert<{}>(v{});\n", i, type, results[i]);
-    after += message("      place.store({0}, out{0});\n", i);
+  coalesce(all);
+  for (size_t i = 0; i < all.size(); ++i) {
+    all[i].shape.push_back(columns);
+    all[i].strides.push_back(steps[i]);
   }
-  std::vector<Value> needed = results;
-  for (const IndexCheck& read : checks) {
-    needed.insert(needed.end(), {read.index, read.last_index});
-    results_and_checks += message("    guard(v{}, v{} + 1);\n", read.index, read.last_index);
+  return all;
+}
+
+std::vector<Value> FusedArgs::needed() const {
+  std::vector<Value> wanted = results;
+  for (const IndexCheck& read : checks) wanted.insert(wanted.end(), {read.index, read.last_index});
+  return program->needed_for(wanted);
+}
+
+unsigned per_row_views(const std::vector<View>& views) {
+  unsigned bits = 0;
+  for (size_t i = 0; i < views.size(); ++i) bits |= views[i].strides.back() == 0 ? 1U << i : 0;
+  return bits;
+}
+
+std::vector<bool> per_row_values(const FusedArgs& args, unsigned per_row_views) {
+  const Program& program = *args.program;
+  std::vector<bool> per_row(program.size());
+  for (Value value = 0; value < program.size(); ++value) {
+    const Instruction& instruction = program[value];
+    const auto is_per_row = [&](Value operand) { return operand == no_value || per_row[operand]; };
+    per_row[value] =
+        instruction.kind == Instruction::Kind::input
+            ? (uint64_t{per_row_views} >> (args.outputs.size() + instruction.slot) & 1U) != 0
+            : instruction.kind == Instruction::Kind::reduce || std::ranges::all_of(instruction.operands, is_per_row);
   }
-  return message(fused_skeleton, inputs.size() + outputs.size(), before,
-                 printer.statements(needed) + results_and_checks, after);
+  return per_row;
 }
 
 }  // namespace flashgrad::detail

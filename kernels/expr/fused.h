@@ -1,4 +1,4 @@
-// What the kernel behind a user's elementwise expression takes.
+// What a generated elementwise kernel takes, whether it comes from `fuse` or from a group of queued ops.
 #pragma once
 
 #include <string>
@@ -8,9 +8,9 @@
 namespace flashgrad::detail {
 
 /// outputs[i] = results[i] of the program, element by element. All views are strided, of one shape with at least one
-/// element, and of any dtypes. There is at least one input, and there may be no output.
+/// element, and of any dtypes. There is at least one view. An output may be just the same view as an input.
 struct FusedArgs {
-  static constexpr int max_views = 24;
+  static constexpr int max_views = 32, max_masks = 4;
 
   const char* op = "";  ///< for the message about an index out of range
   const Program* program = nullptr;
@@ -18,11 +18,26 @@ struct FusedArgs {
   std::vector<View> outputs;
   std::vector<Value> results;
   std::vector<IndexCheck> checks;
+  /// The program may reduce along the last dimension, and an output may have a stride of 0 along it.
+  bool by_rows = false;
+  /// A bit for each input that is 1 where dropout keeps an element. It points at a Dropout, and its strides count the
+  /// positions in that mask.
+  unsigned masks = 0;
+  std::string parts;  ///< the ops in it, for the profiler
 
-  /// The outputs and then the inputs, in as few dimensions as possible.
+  bool is_mask(size_t input) const { return (masks >> input & 1U) != 0; }
+  /// The outputs and then the inputs.
+  std::vector<View> views() const;
+  /// The same in as few dimensions as possible.
   std::vector<View> coalesced_views() const;
-  /// The GPU's kernels, `fused_elements` and `fused_runs`. Shapes and captured values do not enter into it.
-  std::string source() const;
+  /// The instructions that the results and the checks need, in order.
+  std::vector<Value> needed() const;
 };
+
+/// A bit for each view whose last stride is 0.
+unsigned per_row_views(const std::vector<View>& views);
+
+/// Which values are the same all along a row, if those views are.
+std::vector<bool> per_row_values(const FusedArgs& args, unsigned per_row_views);
 
 }  // namespace flashgrad::detail

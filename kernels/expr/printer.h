@@ -18,7 +18,12 @@ struct Printer {
   FormulaOverrides overrides;
   /// A value that varies with these inputs is divided by a constant through its reciprocal, which may round otherwise.
   unsigned inexact_inputs = 0;
+  bool as_lone_ops = false;    ///< whether formulas are evaluated as the built-in elementwise kernels do
+  std::vector<bool> in_packs;  ///< optional: which values are arrays, of which element `i` is meant
 
+  std::string name(Value value) const;
+  /// The expression for a value, from the names of its operands. A reduction is left to the caller.
+  std::string definition(Value value) const;
   /// Statements that define `results` and all that they need.
   std::string statements(const std::vector<Value>& results) const;
   /// The same for their bounds, from inputs that are Intervals.

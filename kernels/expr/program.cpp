@@ -30,22 +30,38 @@ std::vector<Value> Program::needed_for(const std::vector<Value>& results) const 
   return {order.rbegin(), order.rend()};
 }
 
-Value Program::append(Instruction instruction) {
-  const auto [a, b, c] = instruction.operands;
-  const int detail =
-      instruction.kind == Kind::literal ? bit_cast<int>(instruction.number.as<float>()) : instruction.slot;
-  const auto [entry, is_new] = known_.insert({{static_cast<int>(instruction.kind), instruction.integer ? 1 : 0,
-                                               static_cast<int>(instruction.formula), a, b, c, detail},
-                                              size()});
-  if (!is_new) return entry->second;
+std::string Program::key(const std::vector<Value>& results) const {
+  std::vector<int64_t> words(results.begin(), results.end());
+  for (const Value value : needed_for(results)) {
+    const Instruction& each = instructions_[value];
+    const int64_t detail = each.kind == Kind::literal ? bit_cast<int64_t>(each.number.as<double>())
+                           : each.kind == Kind::read  ? static_cast<int64_t>(tensors[each.slot].dtype)
+                                                      : 0;
+    words.insert(words.end(), {value, static_cast<int64_t>(each.kind), static_cast<int64_t>(each.dtype),
+                               static_cast<int64_t>(each.formula), each.slot, detail});
+    words.insert(words.end(), each.operands.begin(), each.operands.end());
+  }
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
+}
 
+Value Program::push(Instruction instruction) {
   for (const Value operand : instruction.operands) {
     if (operand == no_value) continue;
     instruction.depends |= instructions_[operand].depends;
     instruction.reads |= instructions_[operand].reads;
   }
   instructions_.push_back(instruction);
-  return entry->second;
+  return size() - 1;
+}
+
+Value Program::append(Instruction instruction) {
+  const auto [a, b, c] = instruction.operands;
+  const int detail =
+      instruction.kind == Kind::literal ? bit_cast<int>(instruction.number.as<float>()) : instruction.slot;
+  const auto [entry, is_new] = known_.insert({{static_cast<int>(instruction.kind), static_cast<int>(instruction.dtype),
+                                               static_cast<int>(instruction.formula), a, b, c, detail},
+                                              size()});
+  return is_new ? push(instruction) : entry->second;
 }
 
 // A tensor takes two arguments: its address and its gradient's.
@@ -57,16 +73,16 @@ void Program::claim_arguments(int count) {
 }
 
 Value Program::input(int slot, bool integer) {
-  return append({.kind = Kind::input, .integer = integer, .slot = slot, .depends = 1U << slot});
+  return append({.kind = Kind::input, .dtype = type_of(integer), .slot = slot, .depends = 1U << slot});
 }
 
-Value Program::number(Number value) {
+Value Program::number(Number value, DType dtype) {
   claim_arguments(1);
-  return append({.kind = Kind::number, .integer = value.dtype() != float64, .slot = numbers_++, .number = value});
+  return push({.kind = Kind::number, .dtype = dtype, .slot = numbers_++, .number = value});
 }
 
 Value Program::literal(Number value) {
-  return append({.kind = Kind::literal, .integer = value.dtype() != float64, .number = value});
+  return append({.kind = Kind::literal, .dtype = type_of(value.dtype() != float64), .number = value});
 }
 
 int Program::capture(const View& tensor) {
@@ -103,7 +119,7 @@ Value Program::read(int tensor, const std::vector<Value>& index) {
   const Value at = offset(tensor, index, false);
   const int before = size();
   const Value value = append({.kind = Kind::read,
-                              .integer = !is_floating(tensors[tensor].dtype),
+                              .dtype = type_of(!is_floating(tensors[tensor].dtype)),
                               .operands = {at, no_value, no_value},
                               .slot = tensor,
                               .reads = true});
@@ -113,30 +129,30 @@ Value Program::read(int tensor, const std::vector<Value>& index) {
 
 Value Program::as_real(Value x) {
   const Instruction from = instructions_[x];
-  if (!from.integer) return x;
+  if (!from.integer()) return x;
   if (from.kind == Kind::literal) return literal(from.number.as<double>());
-  return append({.kind = Kind::convert, .integer = false, .operands = {x, no_value, no_value}});
+  return append({.kind = Kind::convert, .dtype = real_, .operands = {x, no_value, no_value}});
 }
 
 Value Program::as_integer(Value x) {
-  if (instructions_[x].integer) return x;
-  return append({.kind = Kind::convert, .integer = true, .operands = {x, no_value, no_value}});
+  if (instructions_[x].integer()) return x;
+  return append({.kind = Kind::convert, .dtype = int64, .operands = {x, no_value, no_value}});
 }
 
 Value Program::as_truth(Value x) {
   const Instruction& from = instructions_[x];
   const Instruction& source = from.kind == Kind::convert ? instructions_[from.operands[0]] : from;
-  return from.integer && gives_truth(source.formula) ? x : apply(Formula::not_equal, x, literal(0));
+  return from.integer() && gives_truth(source.formula) ? x : apply(Formula::not_equal, x, literal(0));
 }
 
 Value Program::apply(Formula formula, Value a, Value b, Value c, int slot) {
   if (formula == Formula::where) a = as_truth(a);
-  Instruction instruction{.integer = is_exact(formula), .formula = formula, .operands = {a, b, c}, .slot = slot};
+  Instruction instruction{.dtype = type_of(is_exact(formula)), .formula = formula, .operands = {a, b, c}, .slot = slot};
   for (const Value operand : instruction.operands) {
-    if (operand != no_value && !instructions_[operand].integer) instruction.integer = false;
+    if (operand != no_value && !instructions_[operand].integer()) instruction.dtype = real_;
   }
   for (Value& operand : instruction.operands) {
-    if (operand != no_value && !instruction.integer) operand = as_real(operand);
+    if (operand != no_value && !instruction.integer()) operand = as_real(operand);
   }
   const Value result = append(instruction);
   return gives_truth(formula) ? as_integer(result) : result;

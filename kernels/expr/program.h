@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "../backend/view.h"
@@ -24,12 +25,14 @@ struct Instruction {
     number,   ///< kernel argument `slot`: a captured number, or a captured tensor's size or stride
     literal,  ///< a number that is part of the source
     read,     ///< the element of tensor `slot` at the offset operands[0], which is always in range
-    convert,  ///< operands[0] in the other type
+    convert,  ///< operands[0] in another type
     formula,  ///< of operands that all have this instruction's type
+    round,    ///< operands[0] as it would come back from a tensor of the dtype `slot`
+    reduce,   ///< the Combine `slot` of operands[0] over the last dimension
   };
 
   Kind kind = Kind::formula;
-  bool integer = false;
+  DType dtype = float32;  ///< float32, float64 or int64
   Formula formula = Formula::copy;
   std::array<Value, 3> operands = {no_value, no_value, no_value};
   int slot = 0;
@@ -37,6 +40,8 @@ struct Instruction {
 
   unsigned depends = 0;  ///< a bit for each input that it varies with
   bool reads = false;    ///< whether a captured tensor goes into it
+
+  bool integer() const { return dtype == int64; }
 };
 
 /// An element that an expression takes from a captured tensor.
@@ -48,22 +53,25 @@ struct Read {
 
 class Program {
  public:
-  /// `real` is float32 or float64.
+  /// `real`, which is float32 or float64, is the type that integers are promoted to.
   explicit Program(DType real) : real_(real) {}
 
   DType real() const { return real_; }
   int size() const { return static_cast<int>(instructions_.size()); }
   const Instruction& operator[](Value value) const { return instructions_[value]; }
-  DType dtype(Value value) const { return instructions_[value].integer ? int64 : real_; }
+  DType dtype(Value value) const { return instructions_[value].dtype; }
   bool is_literal(Value value, double number) const;
   const std::vector<Read>& reads() const { return reads_; }
   /// The instructions that `results` need, in order. Entries that are `no_value` are skipped.
   std::vector<Value> needed_for(const std::vector<Value>& results) const;
+  /// Equal for programs that compute `results` alike. Captured numbers and addresses do not enter into it.
+  std::string key(const std::vector<Value>& results) const;
 
   // Each of these appends an instruction, unless an equal one exists. Numbers are never merged, so the program's form
   // does not depend on their values.
   Value input(int slot, bool integer);
-  Value number(Number value);
+  Value number(Number value) { return number(value, type_of(value.dtype() != float64)); }
+  Value number(Number value, DType dtype);
   /// Literals that round to one float count as equal.
   Value literal(Number value);
   /// Adds a tensor, and returns its slot.
@@ -81,10 +89,14 @@ class Program {
   /// Where a read's element would lie if its tensor were contiguous, as its gradient is.
   Value contiguous_offset(const Read& read);
 
+  /// Appends an instruction as it stands: its operands are not promoted, and no equal one is looked for.
+  Value push(Instruction instruction);
+
   /// Strided, of any dtypes.
   std::vector<View> tensors;
 
  private:
+  DType type_of(bool integer) const { return integer ? int64 : real_; }
   Value append(Instruction instruction);
   void claim_arguments(int count);
   Value layout_number(std::array<int, 3> name, int64_t value);

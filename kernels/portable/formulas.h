@@ -31,7 +31,9 @@
   X(multiply_add, 3, a * b + c)                                          \
   X(where,        3, select(a != T(0), b, c))
 
-// In a `_backward` row, a is the output's gradient, and b the input or the output, whichever the op saves.
+// In a `_backward` row, a is the output's gradient, and b the input or the output, whichever the op saves. Such a
+// row is its formula's derivative for tensors and expressions too (expr/partials.cpp), and may be differentiated again,
+// so a branch that is not taken must not overflow.
 #define FG_REAL_FORMULAS(X)                                              \
   X(exp,          1, exp(a))                                             \
   X(expm1,        1, expm1(a))                                           \
@@ -51,9 +53,11 @@
   X(softplus,     1, select(a > T(20), a, log1p(exp(a))))                \
   X(logsigmoid,   1, select(a < T(0), a, T(0)) - log1p(exp(select(a < T(0), a, -a)))) \
   X(gelu,         1, a * gelu_gate(a))                                   \
+  X(gelu_exact,   1, a * normal_cdf(a))                                  \
   X(div,          2, a / b)                                              \
   X(leaky_relu,   2, select(a > T(0), a, a * b))                         \
   X(elu,          2, select(a > T(0), a, b * expm1(a)))                  \
+  X(dropout,      3, select(b != T(0), a * c, T(0)))                     \
   X(square_backward,       2, T(2) * a * b)                              \
   X(relu_backward,         2, select(b <= T(0), T(0), a))                \
   X(tanh_backward,         2, a * (T(1) - b * b))                        \
@@ -62,8 +66,9 @@
   X(softplus_backward,     2, a * sigmoid(b))                            \
   X(logsigmoid_backward,   2, a * sigmoid(-b))                           \
   X(leaky_relu_backward,   3, select(b > T(0), a, a * c))                \
-  X(elu_backward,          3, select(b > T(0), a, a * c * exp(b)))       \
+  X(elu_backward,          3, select(b > T(0), a, a * c * exp(select(b > T(0), T(0), b)))) \
   X(gelu_backward,         2, a * gelu_slope(b))                         \
+  X(gelu_exact_backward,   2, a * (normal_cdf(b) + b * normal_density(b))) \
   X(relu_squared_backward, 2, select(b <= T(0), T(0), T(2) * a * b))     \
   X(lerp,         3, select(c < T(0.5), a + c * (b - a), b - (T(1) - c) * (b - a)))
 // clang-format on
@@ -77,6 +82,10 @@ enum class Formula : unsigned char {
   FG_FORMULAS(FG_ROW)
 #undef FG_ROW
 };
+
+/// How a reduction joins its elements. `sum_of_squares` has a floating result, and is taken in at least that result's
+/// wide dtype.
+enum class Combine : unsigned char { sum, max, min, sum_of_squares };
 
 // `math::formula_add{}(a, b)` evaluates a row.
 namespace math {
@@ -120,6 +129,13 @@ constexpr const char* formula_name(Formula formula) {
   constexpr const char* names[] = {FG_FORMULAS(FG_ROW)};
 #undef FG_ROW
   return names[static_cast<int>(formula)];
+}
+
+constexpr int operand_count(Formula formula) {
+#define FG_ROW(name, count, expression) count,
+  constexpr int counts[] = {FG_FORMULAS(FG_ROW)};
+#undef FG_ROW
+  return counts[static_cast<int>(formula)];
 }
 
 constexpr bool gives_truth(Formula formula) { return formula >= Formula::equal && formula <= Formula::logical_or; }

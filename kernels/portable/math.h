@@ -100,4 +100,13 @@ FG_PORTABLE T gelu_slope(T x) {
   return gate + x * gate * (T(1) - gate) * (T(gelu_linear) + T(3 * gelu_cubic) * x * x);
 }
 
+template <class T>
+FG_PORTABLE T normal_cdf(T x) {
+  return T(0.5) * (T(1) + erf(x * T(0.7071067811865476)));
+}
+template <class T>
+FG_PORTABLE T normal_density(T x) {
+  return T(0.3989422804014327) * exp(T(-0.5) * x * x);
+}
+
 }  // namespace flashgrad::detail::math

@@ -1,11 +1,17 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 namespace flashgrad::detail {
 
 /// Tells the profiler which op the program called. The outermost scope on a thread counts.
 class OpScope {
+  struct State {
+    const char* name = nullptr;
+    bool backward = false;
+  };
+
  public:
   /// `name` must outlive the scope. Null leaves the kernels to the ops within.
   explicit OpScope(const char* name, bool backward = false) : outermost_(state().name == nullptr) {
@@ -23,11 +29,19 @@ class OpScope {
     return name() == nullptr ? "" : name() + std::string(state().backward ? " backward" : "");
   }
 
- private:
-  struct State {
-    const char* name = nullptr;
-    bool backward = false;
+  /// For work that was put off: while it lives, the op is `name`, whichever the thread is in.
+  class Instead {
+   public:
+    explicit Instead(const char* name) : before_(std::exchange(state(), {name})) {}
+    ~Instead() { state() = before_; }
+    Instead(const Instead&) = delete;
+    Instead& operator=(const Instead&) = delete;
+
+   private:
+    State before_;
   };
+
+ private:
   static State& state() {
     thread_local State current;
     return current;

@@ -12,6 +12,7 @@
 #include "block.h"
 #include "check.h"
 #include "cuda/driver.h"
+#include "settings.h"
 
 namespace flashgrad::detail::cuda::driver {
 namespace {
@@ -73,7 +74,10 @@ std::string compiler_identity() {
   return identity;
 }
 
+bool has_compiler() { return emulator::has_compiler(); }
+
 std::string compile(const std::string& source) {
+  check(has_compiler(), "emulator: there is no run-time compiler");
   const Workspace workspace;
   const std::string line = message("{} '{}' -o '{}' 2> '{}'", command(), workspace.write("kernel.cpp", source),
                                    workspace.path("kernel.so"), workspace.path("log"));

@@ -38,4 +38,6 @@ cuda::driver::Properties& card() {
 
 unsigned thread_order_seed() { return std::strtoul(variable("FLASHGRAD_EMULATED_SEED", "1").c_str(), nullptr, 10); }
 
+bool has_compiler() { return variable("FLASHGRAD_EMULATED_COMPILER", "1") != "0"; }
+
 }  // namespace flashgrad::detail::emulator

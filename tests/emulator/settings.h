@@ -11,5 +11,7 @@ cuda::driver::Properties& card();
 cuda::driver::Properties card_of(const std::string& capability);
 
 unsigned thread_order_seed();
+/// False stands for a machine without NVRTC.
+bool has_compiler();
 
 }  // namespace flashgrad::detail::emulator

@@ -52,6 +52,33 @@ TEST_P(OwnOptimizer, FollowsItsScheduleInACapturedStep) {
   EXPECT_TRUE(same(weight, full({3}, 1 - 15)));
 }
 
+/// Takes its rate as a tensor, and its count as one or on the host.
+struct Averaging : nn::Optimizer {
+  Averaging(const Tensor& weight, bool on_host) : Optimizer("Averaging", {}), on_host(on_host) {
+    add_group({weight}, 1);
+  }
+  void update(const std::vector<std::vector<const Slot*>>& groups) override {
+    const Slot& slot = *groups[0][0];
+    const Operand count = on_host ? Operand(*slot.updates) : Operand(updates_tensor(slot));
+    sub_(slot.parameter, slot.parameter.grad() * lr_tensor(slot) * count);
+    ++calls;
+  }
+  bool on_host;
+  int calls = 0;
+};
+
+TEST_P(OwnOptimizer, IsReplayedUnlessItReadsItsCountOnTheHost) {
+  for (const bool on_host : {false, true}) {
+    const Tensor weight = weight_with_gradient(device());
+    Averaging optimizer(weight, on_host);
+    optimizer.set_schedule([](int64_t step) { return static_cast<double>(step + 1); });
+    CapturedStep step([&] { optimizer.step(); }, {.device = device()});
+    for (int turn = 0; turn < 5; ++turn) step();
+    EXPECT_TRUE(same(weight, full({3}, 1 - (1 + 4 + 9 + 16 + 25))));
+    EXPECT_EQ(optimizer.calls, device() == cuda && !on_host ? 2 : 5);
+  }
+}
+
 TEST(MovedFrom, ModulesAndReplicasThrow) {
   nn::Linear layer(2, 2);
   nn::DataParallel replicas(layer.parameters());

@@ -177,6 +177,18 @@ AssertionResult accumulates_twice(const OpCase& op) {
   return agree(actual, once, {});
 }
 
+AssertionResult is_the_same_with_fusion(const OpCase& op, const Setting& setting) {
+  const Tensors plain = evaluate(op, setting);
+  const Fusion fusion;
+  const Tensors fused = evaluate(op, setting);
+  for (size_t i = 0; i < plain.size(); ++i) {
+    if (AssertionResult result = same_bits(fused.at(i), plain[i]); !result) {
+      return result << " in result " << i << ", " << name(setting.dtype) << (setting.strided ? ", strided" : "");
+    }
+  }
+  return AssertionSuccess();
+}
+
 // The third call of a captured step is a replay, which must draw and compute what a third plain call does.
 AssertionResult replays_or_says_why_not(const OpCase& op) {
   if (op.large()) return AssertionSuccess();
@@ -271,6 +283,13 @@ void expect_of_every_case(const std::function<AssertionResult(const OpCase&)>& c
 
 TEST(OpTable, MatchesPyTorch) { expect_of_every_case(matches_pytorch); }
 TEST(OpTable, HoldsInEveryDtypeAndLayout) { expect_of_every_case(holds_in_every_dtype_and_layout); }
+TEST(OpTable, IsTheSameWithFusion) {
+  for (const DType dtype : floating_dtypes) {
+    for (const bool strided : {false, true}) {
+      expect_of_every_case([&](const OpCase& op) { return is_the_same_with_fusion(op, {dtype, cpu, strided}); });
+    }
+  }
+}
 TEST(OpTable, HoldsUnderAutocast) { expect_of_every_case(holds_under_autocast); }
 TEST(OpTable, RaisesNoFalseAnomaly) { expect_of_every_case(raises_no_false_anomaly); }
 TEST(OpTable, AccumulatesOverTwoBackwardPasses) { expect_of_every_case(accumulates_twice); }
@@ -287,8 +306,21 @@ TEST_P(OpTableOn, MatchesCpu) {
   expect_of_every_case([](const OpCase& op) { return matches_cpu(op, GetParam()); });
 }
 
+// Most cases cost a run of the compiler, so by default each dtype takes a few, and other ones than the next dtype.
+TEST_P(OpTableOn, IsTheSameWithFusion) {
+  FG_SKIP_WITHOUT_CUDA();
+  const int one_in = std::getenv("FLASHGRAD_TEST_THOROUGHLY") != nullptr ? 1 : 40;
+  int turn = static_cast<int>(GetParam());
+  set_deterministic(true);
+  expect_of_every_case([&](const OpCase& op) {
+    return turn++ % one_in == 0 ? is_the_same_with_fusion(op, {GetParam(), cuda}) : AssertionSuccess();
+  });
+  set_deterministic(false);
+}
+
 TEST(OpTable, ReplaysAsA_cuda_Graph) {
   FG_SKIP_WITHOUT_CUDA();
+  const Fusion fusion(std::getenv("FLASHGRAD_TEST_THOROUGHLY") != nullptr);
   expect_of_every_case(replays_or_says_why_not);
 }
 

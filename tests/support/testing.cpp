@@ -31,6 +31,18 @@ testing::AssertionResult close(const Tensor& actual, const Tensor& expected, dou
   return testing::AssertionSuccess();
 }
 
+testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected) {
+  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
+    return testing::AssertionFailure() << actual << "\nis not like\n" << expected;
+  }
+  const std::vector<double> a = actual.to_vector<double>(), b = expected.to_vector<double>();
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (a[i] == b[i] ? std::signbit(a[i]) == std::signbit(b[i]) : std::isnan(a[i]) && std::isnan(b[i])) continue;
+    return testing::AssertionFailure() << "element " << i << " is " << a[i] << ", not " << b[i];
+  }
+  return testing::AssertionSuccess();
+}
+
 double relative_error(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape()) return INFINITY;
   const auto got = actual.to_vector<double>();
@@ -71,6 +83,25 @@ ScratchFolder::ScratchFolder() {
 ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
+}
+
+CompiledKernels::CompiledKernels() {
+  if (const char* folder = std::getenv("FLASHGRAD_CACHE_DIR")) before_ = folder;
+  setenv("FLASHGRAD_CACHE_DIR", folder_.path().c_str(), 1);
+}
+
+CompiledKernels::~CompiledKernels() { setenv("FLASHGRAD_CACHE_DIR", before_.c_str(), 1); }
+
+// An entry's key ends in the source.
+std::vector<std::string> CompiledKernels::sources() const {
+  const std::string first_line = "// --fmad=false", last_lines = "FG_EXPORT_KERNEL(fused_kernel, Fused)\n}\n";
+  std::vector<std::string> found;
+  for (const auto& file : std::filesystem::directory_iterator(folder_.path())) {
+    const std::string entry = read_file(file.path());
+    const size_t begin = entry.find(first_line);
+    if (begin != std::string::npos) found.push_back(entry.substr(begin, entry.find(last_lines) - begin) + last_lines);
+  }
+  return found;
 }
 
 std::string read_file(const std::filesystem::path& path) {

@@ -50,6 +50,8 @@ testing::AssertionResult close(const Tensor& actual, const Tensor& expected, dou
 inline testing::AssertionResult same(const Tensor& actual, const Tensor& expected, NanRule nans = nan_fails) {
   return close(actual, expected, 0, nans);
 }
+/// Equal in dtype, shape and every bit, except that all NaNs count as one.
+testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected);
 /// ||actual - expected|| / ||expected||, or infinity if that is NaN.
 double relative_error(const Tensor& actual, const Tensor& expected);
 
@@ -72,6 +74,22 @@ class ScratchFolder {
 
  private:
   std::filesystem::path path_;
+};
+
+/// While it lives, this process and its children have an empty kernel cache on disk.
+class CompiledKernels {
+ public:
+  CompiledKernels();
+  ~CompiledKernels();
+  CompiledKernels(const CompiledKernels&) = delete;
+  CompiledKernels& operator=(const CompiledKernels&) = delete;
+
+  /// Of the fused kernels that have been compiled since.
+  std::vector<std::string> sources() const;
+
+ private:
+  ScratchFolder folder_;
+  std::string before_;
 };
 
 std::string read_file(const std::filesystem::path& path);

@@ -22,16 +22,35 @@ struct Model : nn::Module {
   nn::Linear& qkv = add("qkv", nn::Linear(48, 3 * 48, {.activation = Activation::gelu}));
 
   Tensor operator()(const Tensor& ids) const {
-    const Tensor packed = rotary(unflatten(qkv(norm(tokens(ids))), -1, {6, 24}), {.heads = 4});
+    const Tensor packed = rotary(unflatten(qkv(norm(tokens(ids)) * norm.weight + 1), -1, {6, 24}), {.heads = 4});
     const auto by_distance = [](const Expr& score, const Position& p) { return score - 0.1 * (p.query - p.key); };
     return attention(packed, 2, {.score = by_distance, .causal = true});
   }
 };
 
+TEST(Threads, GetTheValuesThatAnotherHasQueued) {
+  const Fusion fusion;
+  const Tensor x = ones({4, 8}), state = ones({4, 8});
+  // `cheap` is left as a recipe by the norm's flush, and `queued` comes after that.
+  const Tensor cheap = x * 2, state_before = state * 3;
+  rms_norm(cheap + state_before);
+  const Tensor queued = x + 4;
+  Tensors results(workers);
+  in_threads([&](int worker) {
+    const Fusion own(worker % 2 == 0);
+    if (worker == 0) add_(state, 10);
+    results[worker] = cheap * queued + worker;
+  });
+  for (int worker = 0; worker < workers; ++worker) EXPECT_TRUE(same(results[worker], full({4, 8}, 10 + worker)));
+  EXPECT_TRUE(same(state_before, full({4, 8}, 3)));
+  EXPECT_TRUE(same(state, full({4, 8}, 11)));
+}
+
 TEST(Threads, ShareWeightsForInference) {
   const Model model;
   const auto infer = [&](int worker) {
     const NoGrad no_grad;
+    const Fusion fusion(worker > 0);
     const Autocast precision(worker % 2 == 0 ? bfloat16 : float32);
     return model(randint(0, 11, {2, 20 + 10 * worker}, {}, Generator(worker)));
   };

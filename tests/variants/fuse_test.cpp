@@ -2,7 +2,7 @@
 
 #ifdef FLASHGRAD_HAS_NVRTC
 #include <flashgrad/kernels/cuda/driver/nvrtc.h>
-#include <flashgrad/kernels/expr/fused.h>
+#include <flashgrad/kernels/expr/fused_source.h>
 #endif
 
 namespace flashgrad::test {
@@ -93,8 +93,8 @@ TEST(Fused, EachKindOfInstructionCompilesWithNvrtc) {
     const detail::FusedArgs args = {"fuse", &program, {{.dtype = half}, {.dtype = uint8}}, {{.dtype = half}},
                                     {x},    checks};
 
-    const auto compiled = detail::cuda::nvrtc::compile(args.source(), 80);
-    EXPECT_NE(compiled.binary.find("fused_runs"), std::string::npos);
+    const auto compiled = detail::cuda::nvrtc::compile(fused_source(args, {.needs_64_bits = half == float16}), 80);
+    EXPECT_NE(compiled.binary.find("fused_kernel"), std::string::npos);
     EXPECT_EQ(compiled.log.find("warning"), std::string::npos) << compiled.log;
     EXPECT_NE(compiled.log.find(" 0 bytes spill stores"), std::string::npos) << compiled.log;
   }

@@ -83,16 +83,15 @@ class Block : public nn::Module {
   }
 
   Tensor mlp(const Tensor& x) const {
-    if (is_gated()) return down_(swiglu(up_(x)));
+    if (is_gated()) {
+      const Tensors halves = chunk(up_(x), 2, -1);
+      return down_(silu(halves[0]) * halves[1]);
+    }
     if (config_.lora > 0) return down_(parts_.activation == Activation::gelu ? gelu(up_(x)) : relu_squared(up_(x)));
     return feed_forward(x, up_.weight, down_.weight, {parts_.activation, up_.bias, down_.bias});
   }
 
   bool is_gated() const { return parts_.activation == Activation::none; }
-  static Tensor swiglu(const Tensor& gates_and_values) {
-    const Tensors halves = chunk(gates_and_values, 2, -1);
-    return fuse([](const Expr& gate, const Expr& value) { return silu(gate) * value; })(halves[0], halves[1]);
-  }
 
   Tensor with_normalized_heads(const Tensor& qkv) const {
     const Tensors each = split(qkv, {config_.heads, config_.key_heads(), config_.key_heads()}, 2);

@@ -1,5 +1,6 @@
 #include "generation.h"
 
+#include <flashgrad/autograd/fusion.h>
 #include <flashgrad/autograd/grad_mode.h>
 #include <flashgrad/ops/creation.h>
 #include <fmt/format.h>
@@ -66,6 +67,7 @@ void generate_rows(const LanguageModel& model, RowsToGenerate request, const Sam
     std::vector<float> all_logits;
     if (!unseen.empty()) {
       const Tensor ids = tensor(unseen, {std::ssize(rows), -1}, {.device = model.device()});
+      const Fusion fusion;
       all_logits = model.next_logits(ids, options.cache ? &cache : nullptr).to_vector<float>();
     }
 

@@ -24,6 +24,7 @@ Residual recomputed(const Block& block, const Residual& input, const detail::Lay
 }  // namespace
 
 Tensor Gpt::embed(const Tensor& ids, const detail::LayerPass& pass) const {
+  const Fusion off(false);  // so that the presets start with no compiler
   Tensor x = tokens_(ids);
   if (positions_ == nullptr) return normalizes_embeddings_ ? rms_norm(x) : x;
   if (pass.positions.defined()) return x + (*positions_)(pass.positions);

@@ -37,6 +37,7 @@ class RandomWindows : public Batches {
   }
 
   Tensor next() override {
+    const Fusion off(false);  // so that the presets start with no compiler
     Tensor starts = randint(0, choices_, {batch_, 1}, {.device = tokens_.device()}, generator_);
     if (gaps_.defined()) starts = starts + sum(where(starts >= firsts_, gaps_, 0), -1, true);
     const Tensor index = starts + offsets_;

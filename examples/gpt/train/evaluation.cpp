@@ -27,7 +27,12 @@ Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, const Eval
     const Tensor starts = (count == available ? window : floor_divide(window * available, count)) * context;
     const Tensor cut = index_select(tokens, 0, flatten(unsqueeze(starts, 1) + offsets));
     const Tensor ids = reshape(to(to(cut, model.device()), int64), {-1, context + 1});
-    total = total + to(model.loss(narrow(ids, 1, 0, context), narrow(ids, 1, 1, context), Reduction::sum), float64);
+    Tensor loss;
+    {
+      const Fusion fusion;
+      loss = model.loss(narrow(ids, 1, 0, context), narrow(ids, 1, 1, context), Reduction::sum);
+    }
+    total = total + to(loss, float64);
   }
   return {total.item() / static_cast<double>((end - first) * context), end - first};
 }

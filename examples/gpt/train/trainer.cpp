@@ -137,6 +137,7 @@ Tensor Trainer::step_on(const Tensor& batch) {
     const int64_t part = distributed::rank() * settings_.accumulate + turn;
     const Tensor share = backward_through(slice(batch, 1, rows * part / parts, rows * (part + 1) / parts), batch,
                                           turn + 1 == settings_.accumulate);
+    const Fusion off(false);  // scalars are not worth a compiler's run
     loss = loss.defined() ? loss + share : share;
   }
   const Tensor overflowed = scaler_ ? scaler_->unscale(model_.parameters()) : Tensor();

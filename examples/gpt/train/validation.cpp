@@ -100,6 +100,7 @@ Validation::Sum Validation::measure(const LanguageModel& model, EvaluationOption
     }
     const Tensors r = unbind(narrow(rows.finish(model.device()), 2, 0, time), 0);
     const Reduction each = Reduction::none;
+    const Fusion fusion;
     const std::vector<double> losses = (!passages_.are_items() ? model.loss(r[0], r[1], each)
                                         : packs                ? model.packed_loss(r[0], r[1], r[2], each)
                                                 : model.LanguageModel::packed_loss(r[0], r[1], r[2], each))

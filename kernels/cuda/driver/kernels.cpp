@@ -94,6 +94,17 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
 
 std::string compiler_identity() { return nvrtc::identity(properties().card_capability); }
 
+bool has_compiler() {
+  static const bool has = [] {
+    try {
+      return !compiler_identity().empty();
+    } catch (const Error&) {
+      return false;
+    }
+  }();
+  return has;
+}
+
 std::string compile(const std::string& source) { return nvrtc::compile(source, properties().card_capability).binary; }
 
 std::vector<Function> load(const std::string& binary, const std::vector<std::string>& symbols) {

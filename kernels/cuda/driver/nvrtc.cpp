@@ -119,7 +119,8 @@ Compiled compile(const std::string& source, int compute_capability) {
                               pointers(texts).data(), paths.data()));
   const std::unique_ptr<nvrtcProgram, decltype(nv.nvrtcDestroyProgram)> owner(&program, nv.nvrtcDestroyProgram);
 
-  const std::vector<std::string> flags = options(compute_capability);
+  std::vector<std::string> flags = options(compute_capability);
+  if (source.starts_with("// --fmad=false\n")) flags.emplace_back("--fmad=false");
   const nvrtcResult result = nv.nvrtcCompileProgram(program, static_cast<int>(flags.size()), pointers(flags).data());
   std::string log = nv.output(program, nv.nvrtcGetProgramLogSize, nv.nvrtcGetProgramLog);
   std::erase(log, '\0');

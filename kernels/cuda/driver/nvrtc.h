@@ -10,8 +10,8 @@ struct Compiled {
   std::string log;     ///< warnings, and each kernel's registers and spills
 };
 
-/// `compute_capability` is 86 for 8.6. The source includes kernel headers by their path under kernels/. Throws with the
-/// compiler's messages.
+/// `compute_capability` is 86 for 8.6. The source includes kernel headers by their path under kernels/. A first line of
+/// "// --fmad=false" turns contraction to FMA off. Throws with the compiler's messages.
 Compiled compile(const std::string& source, int compute_capability);
 
 /// All that decides the result, but the source: the compiler's version, its options and the headers.

@@ -1,4 +1,8 @@
+#include <flashgrad/gpt/evaluation.h>
+#include <flashgrad/gpt/model.h>
 #include <flashgrad/gpt/presets.h>
+#include <flashgrad/gpt/trainer.h>
+#include <flashgrad/kernels/profiler.h>
 
 #include "small_runs.h"
 
@@ -27,6 +31,28 @@ TEST(Presets, WithNoNameSuitTheDeviceAndTheText) {
     EXPECT_EQ(much.model.dropout, 0);
     EXPECT_GT(static_cast<double>(tokens(much)), 3 * much.model.matrix_elements());
     EXPECT_EQ(gpt::validation_windows(much, 30000000) * much.model.context, 1 << 19);
+  }
+}
+
+// On a GPU a fused kernel needs NVRTC, which takes longer to start than the smallest preset takes to train.
+TEST(Presets, RunNoFusedKernel) {
+  const gpt::Workload shakespeare{cpu, 7e10, 65, 1003854, 111540};
+  const Tensor tokens = randint(0, 65, {400});
+  for (const char* preset : {"tiny", "baby", "fast", "gpt2"}) {
+    for (const char* accumulate : {"1", "2"}) {
+      gpt::Overrides changes = small({{"preset", preset}, {"accumulate", accumulate}, {"layers", "2"}});
+      changes["dtype"] = "bfloat16";
+      const gpt::Settings settings = gpt::choose_settings(changes, shakespeare);
+      gpt::Gpt model(settings.model);
+      gpt::Trainer trainer(model, settings, tokens);
+      const Profiler profiler;
+      for (int step = 0; step < 2; ++step) trainer.step();
+      model.eval();
+      gpt::evaluate(model, tokens);
+      for (const ProfileEntry& kernel : profiler.entries()) {
+        EXPECT_FALSE(kernel.name.starts_with("fused")) << preset << ": " << kernel.name;
+      }
+    }
   }
 }
 

@@ -109,7 +109,7 @@ const OpRow rows[] = {
     {reals, OP(silu(a)), alike},
     {reals, OP(softplus(a)), alike},
     {reals, OP(gelu(a)), "gelu(a, approximate='tanh')"},
-    {"[2,3] | [] | [0,3] | [131,259]", OP(gelu_exact(a)), "gelu(a)", fused},
+    {"[2,3] | [] | [0,3] | [131,259]", OP(gelu_exact(a)), "gelu(a)"},
     {"[2,3] [3] | [] [] | [0,3] [3] | [131,259] [259]", OP(fuse(swiglu)(a, b)), "silu(a) * b", fused},
 
     // Reductions

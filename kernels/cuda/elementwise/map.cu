@@ -1,5 +1,5 @@
 // Elementwise formulas: a fast kernel for each that a training step leans on, and a general one for all the rest.
-#include "grid.h"
+#include "../grid.h"
 
 namespace flashgrad::detail::cuda {
 namespace {
@@ -43,7 +43,8 @@ struct MapElements {
     });
     Pack<T, N> results{};
     with_formula<T>(formula, [&](auto apply) {
-      results = make_pack<N>([&](int part) { return apply(x[0][part], x[1][part], x[2][part]); });
+      results =
+          make_pack<N>([&](int part) { return evaluate_op<decltype(apply)>(x[0][part], x[1][part], x[2][part]); });
     });
     with_stored_type(operands.out.dtype, [&](auto type) {
       auto* first = static_cast<decltype(type)*>(operands.out.data) + offsets[0];
@@ -119,8 +120,8 @@ struct MapPacks : KernelOf<block_threads, 3> {
       Pack<float, pack_size> x[3] = {};
       FG_UNROLL
       for (int k = 0; k < Apply::operands; ++k) x[k] = fetched[p][k].values(operands.inputs[k].dtype, repeats[k]);
-      operands.out.write<Half>(to[p],
-                               make_pack<pack_size>([&](int i) { return evaluate<Apply>(x[0][i], x[1][i], x[2][i]); }));
+      operands.out.write<Half>(
+          to[p], make_pack<pack_size>([&](int i) { return evaluate_op<Apply>(x[0][i], x[1][i], x[2][i]); }));
     }
   }
 };
@@ -132,7 +133,7 @@ inline constexpr bool is_fast =
            math::formula_gelu_backward, math::formula_relu_squared, math::formula_relu_squared_backward,
            math::formula_square, math::formula_square_backward, math::formula_relu_backward,
            math::formula_tanh_backward, math::formula_sigmoid_backward, math::formula_silu_backward, math::formula_neg,
-           math::formula_tanh>;
+           math::formula_tanh, math::formula_gelu_exact, math::formula_gelu_exact_backward>;
 
 bool repeats_in_rows(const View& view) { return !view || view.strides.back() == 0; }
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+
+namespace flashgrad {
+
+/// While it lives, plain ops on this thread wait in a queue, and run as a few fused kernels when a result is needed.
+/// The results are the same, bit for bit. A CapturedStep turns it on, unless it is called inside `Fusion(false)`.
+class Fusion {
+ public:
+  [[nodiscard("a scope acts only while it lives, so give it a name, as in `Fusion fusion;`")]] explicit Fusion(
+      bool enabled = true);
+  /// Runs what is still queued, and so may throw OutOfMemory.
+  ~Fusion() noexcept(false);
+  Fusion(const Fusion&) = delete;
+  Fusion& operator=(const Fusion&) = delete;
+
+ private:
+  std::optional<bool> before_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+}  // namespace flashgrad

@@ -1,0 +1,72 @@
+#include "plan.h"
+
+#include <ranges>
+
+#include "../backend/backend.h"
+#include "../runtime/op_scope.h"
+#include "kernel.h"
+#include "slices.h"
+
+namespace flashgrad::detail::fusion {
+namespace {
+
+/// As in "mul, mean, add, rsqrt".
+std::string callers_of(const Group& group, const QueuedOps& ops) {
+  std::vector<std::string_view> seen;
+  std::string list;
+  for (const int member : group.members) {
+    const std::string& caller = ops[member]->caller;
+    if (caller.empty() || std::ranges::find(seen, caller) != seen.end()) continue;
+    list += (seen.empty() ? "" : ", ") + caller;
+    seen.push_back(caller);
+  }
+  return list;
+}
+
+/// Closes the gaps that finished ops leave in a list.
+class Compactor {
+ public:
+  explicit Compactor(QueuedOps& ops) : ops_(ops) {}
+  ~Compactor() { std::erase(ops_, nullptr); }
+  Compactor(const Compactor&) = delete;
+  Compactor& operator=(const Compactor&) = delete;
+
+ private:
+  QueuedOps& ops_;
+};
+
+}  // namespace
+
+void run_ops(QueuedOps& ops, const RunOptions& options, QueuedOps& recipes) {
+  if (ops.empty()) return;
+  split_into_slices(ops);
+  const Graph graph = graph_of_live(ops);
+  const Grouping grouping(ops, graph);
+  const std::vector<Fate> fates = fates_of(ops, graph, grouping.groups, options.demanded);
+
+  OpSet postponed;
+  for (size_t i = ops.size() * 3 / 4; i < ops.size(); ++i) postponed[i] = options.leaves_the_latest;
+  const auto waits = [&](const Group& group) { return ((group.set | group.ancestors) & postponed).any(); };
+  const auto runs_now = [&](const Group& group) { return !waits(group); };
+  size_t leaving = 0;
+  for (const Group& group : grouping.groups | std::views::filter(runs_now)) leaving += group.members.size();
+  if (leaving < ops.size() / 4) postponed.reset();
+
+  const Compactor compactor(ops);
+  for (const Group& group : grouping.groups | std::views::filter(runs_now)) {
+    const OpScope::Instead unnamed(nullptr);
+    const bool is_fused = group.members.size() > 1 && backend(ops[group.members[0]]->op.device()).can_fuse() &&
+                          run_as_one_kernel(group, grouping.ops, fates, callers_of(group, ops));
+    for (const int member : group.members) {
+      std::unique_ptr<QueuedOp>& each = ops[member];
+      if (!is_fused) {
+        const OpScope::Instead caller(each->caller.c_str());
+        run_alone(each->op);
+      }
+      if (is_fused && fates[member] == Fate::recipe) recipes.push_back(std::move(each));
+      each = nullptr;
+    }
+  }
+}
+
+}  // namespace flashgrad::detail::fusion

@@ -1,0 +1,269 @@
+#include "queue.h"
+
+#include <mutex>
+
+#include "../backend/backend.h"
+#include "../runtime/capture.h"
+#include "../runtime/op_scope.h"
+#include "../runtime/stopwatch.h"
+#include "graph.h"
+#include "plan.h"
+
+namespace flashgrad::detail::fusion {
+namespace {
+
+/// Planning takes time with the square of this, so it is bounded. The rest of `most_ops` is for recipes and slices.
+constexpr size_t longest_queue = most_ops / 2;
+
+bool is_recording() { return active_capture() != nullptr && !active_capture()->only_watches; }
+
+bool reads(const Op& op, const Memory& memory) {
+  return std::ranges::count(std::span(op.operands).subspan(1), &memory, &Access::memory) > 0;
+}
+
+/// Whether waiting keeps more memory from being freed than its result would take.
+bool hoards(const Op& op) {
+  size_t kept = 0;
+  for (const Access& input : std::span(op.operands).subspan(1)) {
+    if (input.memory != nullptr && !input.memory->is_wanted() && input.memory->is_allocated())
+      kept += input.memory->bytes;
+  }
+  const Memory& out = *op.output().memory;
+  return kept > (out.has_tensors && !out.is_allocated() ? out.bytes : 0);
+}
+
+}  // namespace
+
+/// One thread's. Another thread flushes it if it needs a tensor that this one has handed over.
+class Queue {
+ public:
+  void push(const Op& op) {
+    const std::lock_guard lock(mutex_);
+    is_recorded_ = is_recording();
+    revive_readers(*op.output().memory);
+    if (ops_.size() >= longest_queue) run({.leaves_the_latest = true});
+    for (const Access& access : op.operands) revive(access.memory);
+    ops_.push_back(std::make_unique<QueuedOp>(op, profiling() ? OpScope::describe() : std::string()));
+    op.output().memory->queue = this;
+  }
+
+  /// Runs the queue if it writes `memory`, or with `readers_too`, reads it.
+  void finish_with(Memory& memory, bool readers_too) {
+    const std::lock_guard lock(mutex_);
+    if (readers_too) revive_readers(memory);
+    const bool is_written_here = memory.queue == this && memory.writers > 0;
+    if (is_written_here) revive(&memory);
+    if (is_written_here || (readers_too && count_readers(memory) > 0)) run({.demanded = &memory});
+  }
+
+  /// Runs the queue if it stands in the way of memory that another kernel could take. `memory` is that one's.
+  void make_room_for(const Memory& memory) {
+    const std::lock_guard lock(mutex_);
+    if (std::ranges::any_of(ops_, [](const auto& each) { return hoards(each->op); })) run({.demanded = &memory});
+  }
+
+  void flush() {
+    const std::lock_guard lock(mutex_);
+    // Saved values that nobody has asked for again are written after all.
+    for (; !recipes_.empty(); recipes_.pop_back()) {
+      if (ops_.size() >= longest_queue) run({});
+      revive(recipes_.back().lock().get());
+    }
+    run({});
+    is_recorded_ = false;
+  }
+
+  bool is_read_elsewhere(Memory& memory) {
+    if (memory.readers == 0 && memory.recipe_readers == 0) return false;
+    const std::lock_guard lock(mutex_);
+    revive_readers(memory);
+    return memory.recipe_readers > 0 || memory.readers > count_readers(memory);
+  }
+
+  /// Its ops belong to a graph that is being recorded, and no other thread may run them.
+  bool is_recorded() const { return is_recorded_; }
+
+ private:
+  int count_readers(const Memory& memory) const {
+    int count = 0;
+    for (const auto& each : ops_) {
+      count += static_cast<int>(std::ranges::count(std::span(each->op.operands).subspan(1), &memory, &Access::memory));
+    }
+    return count;
+  }
+
+  void run(const RunOptions& options) {
+    QueuedOps unwritten;
+    try {
+      run_ops(ops_, options, unwritten);
+    } catch (...) {
+      keep_as_recipes(unwritten);
+      throw;
+    }
+    keep_as_recipes(unwritten);
+  }
+
+  /// A recipe belongs to its result, so that it dies with that and lets go of its operands.
+  void keep_as_recipes(QueuedOps& unwritten) {
+    for (std::unique_ptr<QueuedOp>& each : unwritten) {
+      QueuedOp& recipe = *each;
+      for (int i = 1; i < 4; ++i) {
+        if (Memory* input = recipe.op.operands[i].memory) recipe.claims[i] = Claim(*input, input->recipe_readers);
+      }
+      const std::shared_ptr<Memory> result = recipe.op.output().memory->shared_from_this();
+      ++result->writers;
+      recipe.claims[0] = {};
+      result->recipe = std::move(each);
+      recipes_.push_back(result);
+    }
+    if (unwritten.empty() || recipes_.size() < next_sweep_) return;
+    std::erase_if(recipes_, [&](const auto& each) { return !has_recipe(each.lock().get()); });
+    next_sweep_ = 2 * recipes_.size() + 64;
+  }
+
+  bool has_recipe(const Memory* memory) const {
+    return memory != nullptr && memory->writers > 0 && memory->queue == this && memory->recipe != nullptr;
+  }
+
+  /// Puts its recipe back in the queue, if it has one.
+  void revive(Memory* memory) {
+    if (!has_recipe(memory)) return;
+    const QueuedOp& recipe = *memory->recipe;
+    for (const Access& input : std::span(recipe.op.operands).subspan(1)) revive(input.memory);
+    ops_.push_back(std::make_unique<QueuedOp>(recipe.op, recipe.caller));
+    --memory->writers;
+    memory->recipe = nullptr;
+  }
+
+  /// Recipes that read `memory` must run before it changes. They are usually among the latest.
+  void revive_readers(const Memory& memory) {
+    for (size_t i = recipes_.size(); i-- > 0 && memory.recipe_readers > 0;) {
+      const std::shared_ptr<Memory> result = recipes_[i].lock();
+      if (!has_recipe(result.get())) {
+        if (i + 1 == recipes_.size()) recipes_.pop_back();
+      } else if (reads(result->recipe->op, memory)) {
+        if (ops_.size() >= longest_queue) run({});
+        revive(result.get());
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  QueuedOps ops_;
+  std::vector<std::weak_ptr<Memory>> recipes_;  ///< some have since died or been revived
+  size_t next_sweep_ = 0;
+  std::atomic<bool> is_recorded_ = false;
+};
+
+namespace {
+
+class Queues {
+ public:
+  /// It is never destroyed, since threads may outlive the program's statics.
+  static Queues& all() {
+    static Queues& queues = *new Queues;
+    return queues;
+  }
+
+  /// A thread that has ended leaves its queue to the next.
+  Queue* lend() {
+    const std::lock_guard lock(mutex_);
+    if (spare_.empty()) return queues_.emplace_back(new Queue);
+    Queue* queue = spare_.back();
+    spare_.pop_back();
+    return queue;
+  }
+  void take_back(Queue* queue) {
+    const std::lock_guard lock(mutex_);
+    spare_.push_back(queue);
+  }
+
+  /// Those that this thread may run. Kernels that it starts while it records would go into its graph.
+  std::vector<Queue*> others_than(const Queue* own) {
+    if (is_recording()) return {};
+    const std::lock_guard lock(mutex_);
+    std::vector<Queue*> others = queues_;
+    std::erase_if(others, [&](const Queue* queue) { return queue == own || queue->is_recorded(); });
+    return others;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Queue*> queues_, spare_;
+};
+
+/// Null until this thread has queued an op.
+thread_local Queue* own_queue = nullptr;
+
+Queue& queue_of_this_thread() {
+  struct Loan {
+    Loan() { own_queue = Queues::all().lend(); }
+    ~Loan() { Queues::all().take_back(std::exchange(own_queue, nullptr)); }
+  };
+  thread_local const Loan loan;
+  return *own_queue;
+}
+
+bool is_queued(const Memory& memory, bool readers_too) {
+  return memory.writers > 0 || (readers_too && (memory.readers > 0 || memory.recipe_readers > 0));
+}
+
+void finish_elsewhere(Memory& memory, bool readers_too) {
+  for (Queue* queue : Queues::all().others_than(own_queue)) queue->finish_with(memory, readers_too);
+}
+
+void finish_everywhere(Memory& memory, bool readers_too) {
+  if (own_queue != nullptr && is_queued(memory, readers_too)) own_queue->finish_with(memory, readers_too);
+  if (is_queued(memory, readers_too)) finish_elsewhere(memory, readers_too);
+}
+
+}  // namespace
+
+std::optional<bool>& mode() {
+  thread_local std::optional<bool> current;
+  return current;
+}
+
+void submit(const Op& op) {
+  // It throws now, while the op that was called is known, if the device cannot be used.
+  backend(op.device());
+  if (op.shape.numel() == 0) return;
+  const auto is_spanned = [](const Access& access) { return access.memory != nullptr && access.memory->is_spanned; };
+  const bool waits = is_on() && std::ranges::none_of(op.operands, is_spanned);
+  for (int i = 0; i < 4; ++i) {
+    Memory* memory = op.operands[i].memory;
+    const bool writes = i == 0;
+    if (memory == nullptr) continue;
+    if (!waits) {
+      finish_everywhere(*memory, writes);
+    } else if ((memory->writers > 0 && memory->queue != own_queue) ||
+               (writes && queue_of_this_thread().is_read_elsewhere(*memory))) {
+      finish_elsewhere(*memory, writes);
+    }
+  }
+  waits ? queue_of_this_thread().push(op) : run_alone(op);
+}
+
+char* settle(Memory& memory) {
+  finish_everywhere(memory, true);
+  if (own_queue != nullptr && !memory.is_allocated()) own_queue->make_room_for(memory);
+  return memory.data();
+}
+
+void flush() {
+  if (own_queue != nullptr) own_queue->flush();
+}
+
+void flush_quietly() noexcept {
+  try {
+    flush();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the ops stay queued
+  }
+}
+
+void flush_every_thread() {
+  flush();
+  for (Queue* queue : Queues::all().others_than(own_queue)) queue->flush();
+}
+
+}  // namespace flashgrad::detail::fusion

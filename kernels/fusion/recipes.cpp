@@ -1,0 +1,101 @@
+#include "recipes.h"
+
+#include "strides.h"
+
+namespace flashgrad::detail::fusion {
+namespace {
+
+constexpr int most_steps = 8;
+
+/// What it takes to make a value again.
+struct Recipe {
+  /// Its one operand that is not broadcast. With two, reading them would cost more than the value itself, and the
+  /// residual stream would become one long expression.
+  const Access* source = nullptr;
+  int steps = 1;
+  OpSet unwritten;  ///< the earlier ops that it runs again
+};
+
+class Planner {
+ public:
+  Planner(const QueuedOps& ops, const Memory* demanded) : ops_(ops), demanded_(demanded), recipes_(ops.size()) {}
+
+  /// Finds the recipe of op `at`, if it has a cheap one, given what becomes of the ops before it.
+  const std::optional<Recipe>& find(int at, const std::vector<Fate>& fates) {
+    const Op& op = ops_[at]->op;
+    const Memory& out = *op.output().memory;
+    Recipe recipe;
+    const bool is_fresh = out.writers == 1 && !out.is_allocated() && fills_its_memory(op.output(), op.shape);
+    if (demanded_ == nullptr || &out == demanded_ || !is_fresh || op.combine) return recipes_[at];
+    for (const Access& input : std::span(op.operands).subspan(1)) {
+      if (input.memory != nullptr && !take(recipe, at, input, fates)) return recipes_[at];
+    }
+    if (recipe.steps <= most_steps) recipes_[at] = recipe;
+    return recipes_[at];
+  }
+
+  /// Whether making the value again moves no more bytes than reading it, and keeping its source takes no more memory.
+  bool pays(int at) const {
+    const Access &out = ops_[at]->op.output(), *source = recipes_[at]->source;
+    return source == nullptr || (element_size(source->dtype) <= element_size(out.dtype) &&
+                                 (source->memory->is_saved || source->memory->bytes <= out.memory->bytes));
+  }
+  const OpSet& unwritten(int at) const { return recipes_[at]->unwritten; }
+
+ private:
+  bool take(Recipe& recipe, int at, const Access& input, const std::vector<Fate>& fates) const {
+    if (input.memory == demanded_) return false;
+    const Access* source = &input;
+    for (int i = 0; i < std::ssize(ops_) && input.memory->writers > 0; ++i) {
+      if (ops_[i]->op.output().memory != input.memory) continue;
+      if (i > at) return false;
+      if (fates[i] == Fate::written) continue;
+      if (!recipes_[i]) return false;
+      source = recipes_[i]->source;
+      recipe.steps += recipes_[i]->steps;
+      recipe.unwritten |= recipes_[i]->unwritten;
+      recipe.unwritten.set(i);
+    }
+    if (source == nullptr || is_broadcast(input, ops_[at]->op.shape)) return true;
+    if (recipe.source != nullptr && *recipe.source != *source) return false;
+    recipe.source = source;
+    return true;
+  }
+
+  const QueuedOps& ops_;
+  const Memory* demanded_;
+  std::vector<std::optional<Recipe>> recipes_;
+};
+
+}  // namespace
+
+std::vector<Fate> fates_of(const QueuedOps& ops, const Graph& graph, const std::vector<Group>& groups,
+                           const Memory* demanded) {
+  std::vector<Fate> fates(ops.size(), Fate::dropped);
+  for (const Group& group : groups) {
+    for (const int i : group.members) {
+      // A result that no queued op reads was made for some other kernel, which will soon ask for it.
+      const Graph::Node& node = graph.nodes[i];
+      if (node.consumers.none() || (node.consumers & ~group.set).any()) fates[i] = Fate::written;
+    }
+  }
+  Planner planner(ops, demanded);
+  OpSet kept;
+  for (int i = 0; i < std::ssize(ops); ++i) {
+    if (fates[i] == Fate::written) continue;
+    const bool has_recipe = planner.find(i, fates).has_value();
+    if (!graph.nodes[i].is_wanted) continue;
+    if (has_recipe && planner.pays(i)) {
+      kept |= planner.unwritten(i);
+      kept.set(i);
+    } else {
+      fates[i] = Fate::written;
+    }
+  }
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (kept[i]) fates[i] = Fate::recipe;
+  }
+  return fates;
+}
+
+}  // namespace flashgrad::detail::fusion

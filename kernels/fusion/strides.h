@@ -1,0 +1,35 @@
+// Questions about which elements strided accesses reach.
+#pragma once
+
+#include "op.h"
+
+namespace flashgrad::detail::fusion {
+
+/// An access with its op's shape.
+struct Region {
+  Access access;
+  Shape shape;
+
+  bool operator==(const Region&) const = default;
+};
+
+/// Whether some dimension that is longer than 1 has a stride of 0.
+bool is_broadcast(const Access& access, const Shape& shape);
+/// Whether it has one element for each row, and rows that are longer than 1.
+bool is_per_row(const Access& access, const Shape& shape);
+/// Whether no two positions share an element.
+bool is_one_to_one(const Access& access, const Shape& shape);
+/// For an op's output.
+bool fills_its_memory(const Access& output, const Shape& shape);
+/// For two accesses to one memory. False is certain, and true is not.
+bool may_overlap(const Access& a, const Shape& a_shape, const Access& b, const Shape& b_shape);
+
+/// Looks at an op from another op's shape. `anchor` is a one-to-one operand of the first, and `wanted` some of the same
+/// elements, as the second reaches them. Returns how the second would reach the elements of `other`, another operand of
+/// the first, that go with those. Empty if strides cannot say it.
+std::optional<Access> follow(const Region& anchor, const Access& other, const Region& wanted);
+
+/// The part of `op` that goes with `wanted`, in that one's shape.
+std::optional<Op> follow(const Region& anchor, Op op, const Region& wanted);
+
+}  // namespace flashgrad::detail::fusion
