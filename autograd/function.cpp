@@ -113,6 +113,7 @@ Tensors record_outputs(Tensors outputs, Derivative derivative) {
   node->sequence = next_sequence++;
   node->backward = std::move(derivative.backward);
   node->higher_order = derivative.higher_order;
+  node->stays_unfused = !fusion::mode().value_or(true);
   node->outputs.resize(outputs.size());
   for (const Tensor& input : derivative.inputs) {
     node->inputs.push_back(edge_of(input));

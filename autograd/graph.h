@@ -60,6 +60,7 @@ struct Node {
   int added_input = 0;
   bool higher_order = false;
   bool freed = false;
+  bool stays_unfused = false;  ///< its op was called under Fusion(false)
 };
 
 /// The node's saved tensors, after checking that they are still there and unchanged.

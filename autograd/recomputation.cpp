@@ -31,7 +31,8 @@ Tensors Recomputation::run() {
   const ScopedValue<std::shared_ptr<Recomputation>> scope(active(), shared_from_this());
   const GradMode recording(true);
   const Autocast autocast(autocast_);
-  const Fusion as_at_first(fuses_);
+  std::optional<Fusion> as_at_first;
+  if (fuses_ != fusion::is_on()) as_at_first.emplace(fuses_);
   ReadLog reads;
   const ScopedValue<ReadLog*> logging(ReadLog::active(), first_run_ ? &first_reads_ : &reads);
   next_entry_ = next_key_ = 0;

@@ -69,7 +69,7 @@ void run(const Arguments& arguments) {
         .print(arguments);
   };
   report("select, then backward", 2000, select_each_step);
-  report("a fused recurrence, then backward", 1000, fused_recurrence);
+  report("a fused recurrence, then backward", 200, fused_recurrence);
   report("a fused chain", 10'000, fused_chain);
   report("optimizer groups", 10'000, step_many_groups);
   report("max of uint8", 100'000'000, greatest_byte);

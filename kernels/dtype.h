@@ -25,14 +25,13 @@ struct DTypeTraits {
   bool has_sign;
 };
 
-constexpr DTypeTraits traits(DType dtype) {
-  constexpr DTypeTraits table[] = {
-      {"bool", 1, 1, false, false},   {"uint8", 1, 8, false, false},  {"uint16", 2, 16, false, false},
-      {"int32", 4, 31, false, true},  {"int64", 8, 63, false, true},  {"bfloat16", 2, 8, true, true},
-      {"float32", 4, 24, true, true}, {"float64", 8, 53, true, true}, {"float16", 2, 11, true, true},
-  };
-  return table[static_cast<int>(dtype)];
-}
+// Inside a function, it would be copied to the stack at each call.
+inline constexpr DTypeTraits dtype_traits[] = {
+    {"bool", 1, 1, false, false},   {"uint8", 1, 8, false, false},  {"uint16", 2, 16, false, false},
+    {"int32", 4, 31, false, true},  {"int64", 8, 63, false, true},  {"bfloat16", 2, 8, true, true},
+    {"float32", 4, 24, true, true}, {"float64", 8, 53, true, true}, {"float16", 2, 11, true, true},
+};
+constexpr const DTypeTraits& traits(DType dtype) { return dtype_traits[static_cast<int>(dtype)]; }
 
 constexpr bool is_half(DType dtype) { return dtype == bfloat16 || dtype == float16; }
 

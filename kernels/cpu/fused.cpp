@@ -9,21 +9,18 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
+/// A larger tensor is unlikely to be in a cache. Its patches are prefetched, and are small, so that the requests for
+/// all views go out evenly.
+bool is_far(const View& view) { return view.bytes() > 1 << 20 && view.strides.back() == 1 && view.dtype != boolean; }
+constexpr int64_t far_patch_size = 512;
+constexpr size_t cache_line = 64;
+
 using Action = FusedStep::Action;
 
 int64_t pitch_of(const View& view) { return view.strides[view.shape.size() - 2]; }
 
-bool is_long_loop(const FusedStep& step) { return step.loop != nullptr && !step.per_row && !step.is_constant; }
-
-/// Part number `part` of `parts`.
-void prefetch(std::span<const char> bytes, size_t part, size_t parts) {
-  constexpr size_t cache_line = 64;
-  const size_t share = ceil_div<uint32_t>(bytes.size() / cache_line, parts) * cache_line;
-  const size_t end = std::min((part + 1) * share, bytes.size());
-  for (size_t at = part * share; at < end; at += cache_line) __builtin_prefetch(&bytes[at], 0, 2);
-}
-
-/// One thread's.
+/// One thread's. What a step's loop is called with is worked out once for each shape of patch: between two loops, a
+/// copy of a struct that was just written would wait for all the stores before it.
 class Runner {
  public:
   Runner(const FusedArgs& args, const FusedSteps& plan, const std::vector<View>& views, int64_t longest)
@@ -32,95 +29,127 @@ class Runner {
         views_(views),
         buffer_bytes_(ceil_div<int64_t>(longest * plan.widest_element, 64) * 64),
         buffers_(Device::cpu, plan.buffers * buffer_bytes_),
-        values_(steps_.size()) {
+        calls_(steps_.size()) {
+    in_views_.reserve(4 * steps_.size());
+    varying_.reserve(steps_.size());
+    const Patch all = {.rows = 1, .columns = longest};
     for (size_t i = 0; i < steps_.size(); ++i) {
-      if (steps_[i].is_constant) run_step(i, {.rows = 1, .columns = longest});
+      if (!steps_[i].is_constant) continue;
+      prepare(i, all);
+      call(i, all);
     }
   }
 
-  /// Memory would stand idle while a patch is computed, so each formula first asks for a share of the next patch.
   void run(const Patch& patch, const Patch& next) {
-    std::array<std::span<const char>, FusedArgs::max_views> wanted;
-    size_t streams = 0;
-    for (const View& view : views_) {
-      if (next.count() == 0 || view.strides.back() != 1 || view.dtype == boolean || !next.is_run_in(view)) continue;
-      wanted[streams++] = {static_cast<char*>(in_place(view, next).data),
-                           size_t(next.count() * element_size(view.dtype))};
+    if (patch.rows != rows_ || patch.columns != columns_) prepare_all(patch);
+    for (size_t v = 0; v < views_.size(); ++v) {
+      starts_[v] = next_starts_[v] != nullptr ? next_starts_[v] : start_of(views_[v], patch);
+      if (next.count() > 0) next_starts_[v] = start_of(views_[v], next);
     }
-    size_t done = 0;
-    for (size_t i = 0; i < steps_.size(); ++i) {
-      if (is_long_loop(steps_[i])) {
-        for (const auto bytes : std::span(wanted.data(), streams)) prefetch(bytes, done, long_loops_);
-        ++done;
+    for (const auto& [data, view] : in_views_) *data = starts_[view];
+
+    // Memory would stand idle while a patch is computed, so each step first asks for a share of the next patch.
+    const bool looks_ahead = next.count() == patch.count();
+    for (size_t done = 0; done < varying_.size(); ++done) {
+      for (size_t s = 0; looks_ahead && s < streams_.size(); ++s) {
+        const auto& [view, bytes, share] = streams_[s];
+        const size_t end = std::min((done + 1) * share, bytes);
+        for (size_t at = done * share; at < end; at += cache_line) __builtin_prefetch(next_starts_[view] + at, 0, 2);
       }
-      if (!steps_[i].is_constant) run_step(i, patch);
+      call(varying_[done], patch);
     }
   }
 
  private:
-  /// Where an output or an input lies, if steps can use it there.
-  Lines in_place(const View& view, const Patch& patch) const {
-    return {view.as<char>() + patch.offset_in(view) * element_size(view.dtype), pitch_of(view)};
+  struct Call {
+    std::array<Lines, 4> operands;  ///< the step's own values, and then its operands'
+    int64_t rows = 0, columns = 0;
+    bool is_dense = true;
+  };
+
+  /// A view to prefetch, with a patch's bytes in it and each step's share of those.
+  struct Stream {
+    size_t view, bytes, share;
+  };
+
+  static char* start_of(const View& view, const Patch& patch) {
+    return view.as<char>() + patch.offset_in(view) * element_size(view.dtype);
   }
 
-  void run_step(size_t index, const Patch& patch) {
-    const FusedStep& step = steps_[index];
-    const int64_t rows = step.per_row ? 1 : patch.rows, columns = step.per_row ? patch.rows : patch.columns;
-    Lines& out = values_[index];
-    out = step.lies_in_view ? in_place(views_[step.view], patch)
-                            : Lines{buffers_.data<char>() + step.buffer * buffer_bytes_, columns};
-    if (step.lies_in_view && step.action == Action::load) return;
-
-    std::array<Lines, 4> operands = {out, out, out, out};
-    bool is_dense = out.pitch == columns;
-    for (int i = 0; i < 3 && step.operands[i] >= 0; ++i) {
-      const FusedStep& source = steps_[step.operands[i]];
-      const int64_t dense_pitch = step.action == Action::reduce ? patch.columns : columns;
-      Lines& operand = operands[i + 1] = values_[step.operands[i]];
-      if (source.is_constant || source.per_row) operand.pitch = dense_pitch;
-      is_dense = is_dense && operand.pitch == dense_pitch;
+  void prepare_all(const Patch& patch) {
+    rows_ = patch.rows;
+    columns_ = patch.columns;
+    in_views_.clear();
+    varying_.clear();
+    streams_.clear();
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (steps_[i].is_constant) continue;
+      prepare(i, patch);
+      if (steps_[i].action != Action::load || !steps_[i].lies_in_view) varying_.push_back(i);
     }
-    if (step.loop != nullptr)
-      return is_dense ? step.loop(1, rows * columns, operands) : step.loop(rows, columns, operands);
+    for (size_t v = 0; v < views_.size(); ++v) {
+      if (!is_far(views_[v]) || !patch.is_run_in(views_[v]) || varying_.empty()) continue;
+      const size_t bytes = patch.count() * element_size(views_[v].dtype);
+      streams_.push_back({v, bytes, ceil_div(bytes, cache_line * varying_.size()) * cache_line});
+    }
+  }
+
+  void prepare(size_t index, const Patch& patch) {
+    const FusedStep& step = steps_[index];
+    const bool is_along_rows = step.action == Action::reduce || step.action == Action::spread;
+    Call& call = calls_[index];
+    call.rows = step.per_row && !is_along_rows ? 1 : patch.rows;
+    call.columns = step.per_row && !is_along_rows ? patch.rows : patch.columns;
+    call.is_dense = true;
+    for (int i = 0; i < 4; ++i) {
+      const FusedStep& owner = owner_of(step, i);
+      Lines& lines = call.operands[i];
+      lines = {buffers_.data<char>() + std::max(owner.buffer, 0) * buffer_bytes_, call.columns};
+      if (!owner.lies_in_view) continue;
+      in_views_.emplace_back(&lines.data, owner.view);
+      if (!owner.per_row) lines.pitch = pitch_of(views_[owner.view]);
+      call.is_dense = call.is_dense && lines.pitch == call.columns;
+    }
+    if (call.is_dense && !is_along_rows) call.columns *= std::exchange(call.rows, 1);
+  }
+
+  /// The step whose values are a call's operand number `i`. One that the step does not have is its own values.
+  const FusedStep& owner_of(const FusedStep& step, int i) const {
+    return i == 0 || step.operands[i - 1] < 0 ? step : steps_[step.operands[i - 1]];
+  }
+
+  void call(size_t index, const Patch& patch) const {
+    const FusedStep& step = steps_[index];
+    const Call& call = calls_[index];
+    if (step.loop != nullptr) return step.loop(call.rows, call.columns, call.operands);
     with_wide_type(step.dtype, [&]<class T>(T) {
-      if (is_dense) return run_dense<T>(step, patch, operands);
-      for (int64_t row = 0; row < patch.rows; ++row)
-        run_dense<T>(step, {patch.outer, patch.row + row, 1, patch.column, patch.columns}, row_of(step, operands, row));
+      if (call.is_dense) return run_dense(step, patch, static_cast<T*>(call.operands[0].data), call.operands[1].data);
+      for (int64_t row = 0; row < patch.rows; ++row) {
+        const auto line = [&](int i) {
+          return static_cast<char*>(call.operands[i].data) +
+                 row * call.operands[i].pitch * element_size(owner_of(step, i).dtype);
+        };
+        run_dense(step, {patch.outer, patch.row + row, 1, patch.column, patch.columns}, reinterpret_cast<T*>(line(0)),
+                  line(1));
+      }
     });
   }
 
-  std::array<Lines, 4> row_of(const FusedStep& step, std::array<Lines, 4> operands, int64_t row) const {
-    for (int i = 0; i < 4; ++i) {
-      const FusedStep& owner = i == 0 || step.operands[i - 1] < 0 ? step : steps_[step.operands[i - 1]];
-      operands[i].data = static_cast<char*>(operands[i].data) +
-                         row * (owner.per_row ? 1 : operands[i].pitch) * element_size(owner.dtype);
-    }
-    return operands;
-  }
-
-  /// Any step but a formula, on values that lie in one run.
+  /// A step that has no loop of its own, on values that lie in one run.
   template <class T>
-  void run_dense(const FusedStep& step, const Patch& patch, const std::array<Lines, 4>& operands) const {
-    T* out = static_cast<T*>(operands[0].data);
-    const auto* first = static_cast<const T*>(operands[1].data);
+  void run_dense(const FusedStep& step, const Patch& patch, T* out, const void* operand) const {
+    const auto* values = static_cast<const T*>(operand);
     const int64_t count = step.per_row ? patch.rows : patch.count();
-    switch (step.action) {
-      case Action::load:
-        return load(step, patch, out);
-      case Action::mask:
-        if constexpr (!same_type<T, int64_t>) draw_mask(views_[step.view], patch, out);
-        return;
-      case Action::compute:
-        return run_instruction(*args_.program, (*args_.program)[step.value], count, out, {first});
-      case Action::reduce:
-        return reduce_rows(Combine((*args_.program)[step.value].slot), {out, step.dtype},
-                           {operands[1].data, steps_[step.operands[0]].dtype, {patch.rows, patch.columns}});
-      case Action::spread:
-        return spread_rows(patch.rows, patch.columns, out, first);
-      case Action::store:
-        return store(step, patch, first);
-      case Action::check:
-        if constexpr (same_type<T, int64_t>) check_indices(args_.checks[step.view], {first, first + count});
+    if (step.action == Action::load) {
+      load(step, patch, out);
+    } else if (step.action == Action::store) {
+      store(step, patch, values);
+    } else if (step.action == Action::compute) {
+      run_instruction(*args_.program, (*args_.program)[step.value], count, out, {operand});
+    } else if constexpr (same_type<T, int64_t>) {
+      check_indices(args_.checks[step.view], {values, values + count});
+    } else {
+      draw_mask(views_[step.view], patch, out);
     }
   }
 
@@ -161,10 +190,15 @@ class Runner {
   const FusedArgs& args_;
   const std::vector<FusedStep>& steps_;
   const std::vector<View>& views_;
-  const size_t long_loops_ = std::ranges::count_if(steps_, is_long_loop);
   int64_t buffer_bytes_;
   Buffer buffers_;
-  std::vector<Lines> values_;  ///< of each step, in the present patch
+
+  int64_t rows_ = 0, columns_ = 0;  ///< of the patches that the rest is prepared for
+  std::vector<Call> calls_;
+  std::vector<size_t> varying_;                   ///< the steps that have work to do for each patch
+  std::vector<std::pair<void**, int>> in_views_;  ///< the calls' operands that lie in a view
+  std::vector<Stream> streams_;
+  std::array<char*, FusedArgs::max_views> starts_{}, next_starts_{};
 };
 
 }  // namespace
@@ -175,7 +209,8 @@ void CpuBackend::fused(const FusedArgs& args) {
   std::vector<View> views = args.coalesced_views();
   if (views[0].numel() == 0) return;
   const bool whole_rows = args.by_rows && views[0].shape.back() <= longest_fused_row;
-  const Patches patches(views, whole_rows ? Patches::Rows::whole : Patches::Rows::together);
+  const Patches patches(views, whole_rows ? Patches::Rows::whole : Patches::Rows::together,
+                        std::ranges::any_of(views, is_far) ? far_patch_size : patch_size);
   const FusedSteps plan(args, views);
   parallel_for(patches.count(), patches.largest(), [&](int64_t begin, int64_t end) {
     Runner runner(args, plan, views, patches.largest());

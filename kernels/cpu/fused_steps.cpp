@@ -1,5 +1,7 @@
 #include "fused_steps.h"
 
+#include "../backend/arguments.h"
+
 namespace flashgrad::detail::cpu {
 namespace {
 
@@ -13,7 +15,10 @@ FormulaLoop loop_of(Formula formula, DType dtype) {
 
 /// Whether a step's values can be used where they lie in `view`.
 bool suits(const View& view, const FusedStep& step) {
-  return view.dtype == step.dtype && view.strides.back() == 1 && !step.per_row && !step.is_constant;
+  // Short rows that lie apart would leave most of each register empty, so those are brought together.
+  const int64_t columns = view.shape.back(), pitch = view.strides[view.shape.size() - 2];
+  const bool is_dense = step.per_row ? pitch == 1 : view.strides.back() == 1 && (columns >= 16 || pitch == columns);
+  return view.dtype == step.dtype && is_dense && !step.is_constant;
 }
 
 class StepWriter {
@@ -60,7 +65,9 @@ class StepWriter {
     const FusedStep& own = steps_[step_of_[value]];
     if (!own.per_row) return step_of_[value];
     if (spread_of_[value] < 0) {
-      spread_of_[value] = add({.action = Action::spread, .dtype = own.dtype, .operands = {step_of_[value], -1, -1}});
+      FusedStep step = {.action = Action::spread, .dtype = own.dtype, .operands = {step_of_[value], -1, -1}};
+      with_wide_type(step.dtype, [&]<class T>(T) { step.loop = spread_rows<T>; });
+      spread_of_[value] = add(step);
     }
     return spread_of_[value];
   }
@@ -74,6 +81,7 @@ class StepWriter {
       step.is_constant = std::ranges::count(views_[step.view].strides, 0) == views_[step.view].strides.size();
     } else if (instruction.kind == Instruction::Kind::reduce) {
       step.action = Action::reduce;
+      step.loop = reduction_loop(Combine(instruction.slot), step.dtype, program_.dtype(instruction.operands[0]));
       step.is_constant = false;
     }
     for (int i = 0; i < 3 && instruction.operands[i] != no_value; ++i) {
@@ -93,7 +101,8 @@ class StepWriter {
     const int source = per_row ? step_of_[value] : whole(value);
     FusedStep& maker = steps_[source];
     // Only the step just before may write there early: one before that could overwrite an input that is still needed.
-    if (maker.loop != nullptr && maker.view < 0 && suits(views_[output], maker) && source + 1 == std::ssize(steps_)) {
+    if (!per_row && maker.action == Action::compute && maker.loop != nullptr && maker.view < 0 &&
+        suits(views_[output], maker) && source + 1 == std::ssize(steps_)) {
       maker.view = output;
       maker.lies_in_view = true;
       return;
@@ -103,7 +112,8 @@ class StepWriter {
                       .per_row = per_row,
                       .view = output,
                       .operands = {source, -1, -1}};
-    step.lies_in_view = suits(views_[output], step);
+    // Where a row is cut into patches, only the first may store its value, or two threads would.
+    step.lies_in_view = suits(views_[output], step) && (!per_row || views_[output].shape.back() <= longest_fused_row);
     if (step.lies_in_view) step.loop = loop_of(Formula::copy, step.dtype);
     add(step);
   }
@@ -134,6 +144,7 @@ FusedSteps::FusedSteps(const FusedArgs& args, const std::vector<View>& views) {
   }
 
   std::vector<int> free;
+  free.reserve(count);
   for (int i = 0; i < count; ++i) {
     FusedStep& step = steps[i];
     if (step.action == Action::load) {
@@ -149,7 +160,7 @@ FusedSteps::FusedSteps(const FusedArgs& args, const std::vector<View>& views) {
       }
     };
     // A formula may overwrite its own operand. Other steps change the length or the type.
-    const bool in_place = step.loop != nullptr;
+    const bool in_place = step.action == Action::compute && step.loop != nullptr;
     if (in_place) release_operands();
     if (step.lies_in_view || step.action == Action::store || step.action == Action::check) {
       step.buffer = 0;

@@ -25,7 +25,7 @@ struct FusedStep {
   bool is_constant = false;
   /// Its values lie in `view` itself, and not in a buffer: an input that is read in place, or an output made there.
   bool lies_in_view = false;
-  FormulaLoop loop = nullptr;  ///< of a formula
+  FormulaLoop loop = nullptr;  ///< of the steps that most kernels are made of, so that those cost little to start
   Value value = no_value;
   int view = -1;
   std::array<int, 3> operands = {-1, -1, -1};  ///< earlier steps

@@ -39,7 +39,7 @@ bool with_vector_type(const View& view, Visit visit) {
 
 }  // namespace
 
-Patches::Patches(std::span<View> views, Rows rows) {
+Patches::Patches(std::span<View> views, Rows rows, int64_t size) {
   for (View& view : views) {
     if (!view || view.shape.size() > 1) continue;
     view.shape.insert(0, 1);
@@ -50,18 +50,17 @@ Patches::Patches(std::span<View> views, Rows rows) {
   const int transposed = transposed_dimension(views);
   if (transposed >= 0) {
     move_dimension(views, transposed, last - 1);
-  } else if (shape[last] * shape[last - 1] < patch_size / 4) {
+  } else if (shape[last] * shape[last - 1] < (shape[last] < 16 ? 64 : patch_size / 4)) {
     move_dimension(views, static_cast<int>(std::max_element(shape.begin(), shape.end() - 1) - shape.begin()), last - 1);
   }
   rows_ = shape[last - 1];
   columns_ = shape[last];
   outer_ = shape.numel() / (rows_ * columns_);
-  patch_columns_ = rows == Rows::whole
-                       ? columns_
-                       : std::min(columns_, patch_size / (transposed >= 0 ? std::min<int64_t>(rows_, 32) : 1));
+  patch_columns_ =
+      rows == Rows::whole ? columns_ : std::min(columns_, size / (transposed >= 0 ? std::min<int64_t>(rows_, 32) : 1));
   patch_rows_ = transposed < 0 && columns_ >= 256 && rows == Rows::apart
                     ? 1
-                    : std::clamp<int64_t>(patch_size / patch_columns_, 1, rows_);
+                    : std::clamp<int64_t>(size / patch_columns_, 1, rows_);
   down_ = ceil_div(rows_, patch_rows_);
   across_ = ceil_div(columns_, patch_columns_);
 }
@@ -73,6 +72,20 @@ const T* Patch::read(const View& view, T* scratch) const {
   if (is_run_in(view)) return read_row(view, offset, step, count(), scratch);
   const int64_t pitch = view.strides[view.shape.size() - 2];
   const int64_t height = rows, width = columns;
+
+  const auto repeat_row = [&](auto narrow) {
+    constexpr int n = decltype(narrow)::value;
+    std::array<T, n> row;
+    std::copy_n(read_row(view, offset, step, n, scratch), n, row.begin());
+    for (int64_t i = 0; i < height; ++i) {
+      for (int j = 0; j < n; ++j) scratch[i * n + j] = row[j];
+    }
+  };
+  if (pitch == 0 && with_narrow_width(width, repeat_row)) return scratch;
+  if constexpr (same_type<T, float>) {
+    if (step == 0 && pitch == 1 && view.dtype == float32)
+      return spread_rows<T>(height, width, {Lines{scratch}, Lines{view.as<T>() + offset}}), scratch;
+  }
 
   const auto by_vectors = [&](const auto* data) {
     if constexpr (same_type<T, float>) {

@@ -40,10 +40,10 @@ struct Patch {
 class Patches {
  public:
   /// Long rows each get a patch of their own, so that `read` can leave them where they lie; or go together; or also
-  /// stay whole, even if they are longer than `patch_size`.
+  /// stay whole, even if they are longer than `size`.
   enum class Rows : unsigned char { apart, together, whole };
 
-  explicit Patches(std::span<View> views, Rows rows = Rows::apart);
+  explicit Patches(std::span<View> views, Rows rows = Rows::apart, int64_t size = patch_size);
 
   int64_t count() const { return outer_ * down_ * across_; }
   int64_t largest() const { return patch_rows_ * patch_columns_; }

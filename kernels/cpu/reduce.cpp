@@ -44,6 +44,22 @@ struct Sums {
     }
     totals[column] = total;
   }
+  /// Reduces each row into a column. It is never inlined, so that a fused kernel and a lone reduction run the very same
+  /// instructions.
+  [[gnu::noinline]] void set_rows(const T* values, int64_t rows, int64_t n, int64_t pitch) {
+    const auto across_rows = [&](auto narrow) {
+      constexpr int width = decltype(narrow)::value;
+#pragma omp simd
+      for (int64_t row = 0; row < rows; ++row) {
+        Total<T> total = 0;
+        for (int i = 0; i < width; ++i) total += term(values[row * width + i]);
+        totals[row] = total;
+      }
+    };
+    if (pitch == n && with_narrow_width(n, across_rows)) return;
+    for (int64_t row = 0; row < rows; ++row) set(row, values + row * pitch, n);
+  }
+  const Total<T>* results() const { return totals; }
   void write(const ReduceArgs& args, int64_t offset, int64_t count) const {
     write_row(args.out, offset, 1, count, totals);
   }
@@ -110,6 +126,10 @@ struct Extremes {
     best[column] = top;
     positions[column] = position;
   }
+  void set_rows(const T* values, int64_t rows, int64_t n, int64_t pitch) {
+    for (int64_t row = 0; row < rows; ++row) set(row, values + row * pitch, n);
+  }
+  const T* results() const { return best; }
   void write(const ReduceArgs& args, int64_t offset, int64_t count) const {
     write_row(args.out, offset, 1, count, best);
     if (args.positions) std::copy_n(positions, count, args.positions.as<int64_t>() + offset);
@@ -156,8 +176,8 @@ class Reducer {
     });
   }
 
-  /// It is never inlined, so that a fused kernel and a lone reduction run the very same instructions.
-  [[gnu::noinline]] void short_rows(int64_t begin, int64_t end) const {
+ private:
+  void short_rows(int64_t begin, int64_t end) const {
     const int64_t at_once = std::max<int64_t>(piece / std::max<int64_t>(n_, 1), 1);
     T scratch[longest_fused_row];
     Accumulators results;
@@ -165,12 +185,11 @@ class Reducer {
     for (int64_t row = begin; row < end; row += at_once) {
       const int64_t rows = std::min(at_once, end - row);
       const T* values = read_row(args_.in, row * n_, 1, rows * n_, scratch);
-      for (int64_t i = 0; i < rows; ++i) results.set(i, values + i * n_, n_);
+      results.set_rows(values, rows, n_, n_);
       results.write(args_, row, rows);
     }
   }
 
- private:
   void prepare(Accumulators& accumulators) const {
     if constexpr (requires { accumulators.wants_positions; }) accumulators.wants_positions = bool(args_.positions);
   }
@@ -230,29 +249,44 @@ void scan_as(const ScanArgs& args) {
   });
 }
 
+/// Calls `visit` with a null pointer to the accumulators, and a value of the type that they are given.
 template <class Visit>
-void with_reducer(const ReduceArgs& args, Visit visit) {
-  if (args.combine == Combine::sum_of_squares) {
-    return with_real_type(args.in.dtype, [&]<class T>(T) { visit(Reducer<T, Sums<T, true>>(args)); });
+void with_accumulators(Combine combine, DType dtype, Visit visit) {
+  if (combine == Combine::sum_of_squares) {
+    return with_real_type(dtype, [&]<class T>(T type) { visit(static_cast<Sums<T, true>*>(nullptr), type); });
   }
-  const auto choose = [&]<class T>(T) {
-    if (args.combine == Combine::sum) return visit(Reducer<T, Sums<T>>(args));
-    if (args.combine == Combine::max) return visit(Reducer<T, Extremes<T, true>>(args));
-    visit(Reducer<T, Extremes<T, false>>(args));
+  const auto choose = [&]<class T>(T type) {
+    if (combine == Combine::sum) return visit(static_cast<Sums<T>*>(nullptr), type);
+    if (combine == Combine::max) return visit(static_cast<Extremes<T, true>*>(nullptr), type);
+    visit(static_cast<Extremes<T, false>*>(nullptr), type);
   };
-  element_size(args.in.dtype) == 1 ? choose(uint8_t{}) : with_wide_type(args.in.dtype, choose);
+  element_size(dtype) == 1 ? choose(uint8_t{}) : with_wide_type(dtype, choose);
+}
+
+template <class Accumulators, class In, class Out>
+void reduce_lines(int64_t rows, int64_t columns, const std::array<Lines, 4>& operands) {
+  Accumulators accumulators;
+  if constexpr (requires { accumulators.wants_positions; }) accumulators.wants_positions = false;
+  accumulators.set_rows(static_cast<const In*>(operands[1].data), rows, columns, operands[1].pitch);
+  std::copy_n(accumulators.results(), rows, static_cast<Out*>(operands[0].data));
 }
 
 }  // namespace
 
-void reduce_rows(Combine combine, const View& out, const View& in) {
-  const int64_t rows = in.shape[0];
-  const ReduceArgs args = {combine, out, {}, {in.data, in.dtype, {rows, in.shape[1], 1}}};
-  with_reducer(args, [&](const auto& reducer) { reducer.short_rows(0, rows); });
+FormulaLoop reduction_loop(Combine combine, DType out, DType in) {
+  FormulaLoop loop = nullptr;
+  with_accumulators(combine, in, [&]<class Accumulators, class In>(Accumulators*, In) {
+    if constexpr (std::is_floating_point_v<In>) {
+      with_real_type(out, [&]<class Out>(Out) { loop = reduce_lines<Accumulators, In, Out>; });
+    }
+  });
+  return loop;
 }
 
 void CpuBackend::reduce(const ReduceArgs& args) {
-  if (args.out.numel() > 0) with_reducer(args, [](const auto& reducer) { reducer.run(); });
+  if (args.out.numel() == 0) return;
+  with_accumulators(args.combine, args.in.dtype,
+                    [&]<class Accumulators, class T>(Accumulators*, T) { Reducer<T, Accumulators>(args).run(); });
 }
 
 void CpuBackend::scan(const ScanArgs& args) {

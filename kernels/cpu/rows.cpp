@@ -136,7 +136,16 @@ void mask_row(const Dropout& dropout, int64_t first, int64_t step, int64_t count
 }
 
 template <class T>
-void spread_rows(int64_t rows, int64_t columns, T* out, const T* values) {
+void spread_rows(int64_t rows, int64_t columns, const std::array<Lines, 4>& operands) {
+  T* out = static_cast<T*>(operands[0].data);
+  const T* values = static_cast<T*>(operands[1].data);
+  const auto across_rows = [=](auto width) {
+#pragma omp simd
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int i = 0; i < decltype(width)::value; ++i) out[row * width + i] = values[row];
+    }
+  };
+  if (with_narrow_width(columns, across_rows)) return;
   for (int64_t row = 0; row < rows; ++row, out += columns) {
     const Lanes<T> value = Lanes<T>::broadcast(values[row]);
     for_lanes<T>(columns, [&](int64_t at, auto n) { value.store(out + at, n); });
@@ -153,9 +162,9 @@ FG_INSTANTIATE(float)
 FG_INSTANTIATE(double)
 FG_INSTANTIATE(int64_t)
 FG_INSTANTIATE(uint8_t)
-template void spread_rows(int64_t, int64_t, float*, const float*);
-template void spread_rows(int64_t, int64_t, double*, const double*);
-template void spread_rows(int64_t, int64_t, int64_t*, const int64_t*);
+template void spread_rows<float>(int64_t, int64_t, const std::array<Lines, 4>&);
+template void spread_rows<double>(int64_t, int64_t, const std::array<Lines, 4>&);
+template void spread_rows<int64_t>(int64_t, int64_t, const std::array<Lines, 4>&);
 template void mask_row(const Dropout&, int64_t, int64_t, int64_t, float*);
 template void mask_row(const Dropout&, int64_t, int64_t, int64_t, double*);
 template void drop_row(const Dropout&, int64_t, int64_t, float*, const float*);

@@ -54,13 +54,23 @@ void drop_row(const Dropout& dropout, int64_t first, int64_t count, T* out, cons
 template <class T>
 void mask_row(const Dropout& dropout, int64_t first, int64_t step, int64_t count, T* out);
 
-/// Fills each row of `out` with one of `values`.
+/// A FormulaLoop that fills each row of the output, which is dense, with one of the input's values.
 template <class T>
-void spread_rows(int64_t rows, int64_t columns, T* out, const T* values);
+void spread_rows(int64_t rows, int64_t columns, const std::array<Lines, 4>& operands);
 
-/// Reduces floating `in` [rows, n] to `out` [rows], in an order that depends only on n. Both are contiguous, and n is
-/// at most `longest_fused_row`.
-void reduce_rows(Combine combine, const View& out, const View& in);
+/// Reduces each of up to `piece` rows of the input to one of the output's values, as a lone reduction does. Both are
+/// float32 or float64, and a row is at most `longest_fused_row` long.
+FormulaLoop reduction_loop(Combine combine, DType out, DType in);
+
+/// Calls `visit` with a constant for a width of 2, 4 or 8, over which the compiler can vectorise a loop across rows.
+/// Returns false for any other.
+template <class Visit>
+bool with_narrow_width(int64_t width, Visit visit) {
+  if (width == 2) return visit(std::integral_constant<int, 2>()), true;
+  if (width == 4) return visit(std::integral_constant<int, 4>()), true;
+  if (width == 8) return visit(std::integral_constant<int, 8>()), true;
+  return false;
+}
 
 /// Calls `visit` with a float or a double: the type that a floating `dtype` is computed in.
 template <class Visit>

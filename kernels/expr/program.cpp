@@ -22,12 +22,14 @@ std::vector<Value> Program::needed_for(const std::vector<Value>& results) const 
   };
   mark(results);
   std::vector<Value> order;
+  order.reserve(size());
   for (Value value = size() - 1; value >= 0; --value) {
     if (!needed[value]) continue;
     mark(instructions_[value].operands);
     order.push_back(value);
   }
-  return {order.rbegin(), order.rend()};
+  std::ranges::reverse(order);
+  return order;
 }
 
 std::string Program::key(const std::vector<Value>& results) const {

@@ -89,6 +89,7 @@ class Program {
   /// Where a read's element would lie if its tensor were contiguous, as its gradient is.
   Value contiguous_offset(const Read& read);
 
+  void reserve(size_t instructions) { instructions_.reserve(instructions); }
   /// Appends an instruction as it stands: its operands are not promoted, and no equal one is looked for.
   Value push(Instruction instruction);
 

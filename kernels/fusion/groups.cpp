@@ -6,7 +6,7 @@ namespace flashgrad::detail::fusion {
 namespace {
 
 // A GPU's thread holds eight elements of every input at once, in registers.
-constexpr int most_members = 48, most_inputs = 12, most_operands = 22;
+constexpr int most_inputs = 12, most_operands = 22;
 /// Many copies into one tensor go this many to a kernel and the rest alone, or each length would need a kernel of its
 /// own.
 constexpr size_t copies_at_once = 8;
@@ -14,12 +14,15 @@ constexpr size_t copies_at_once = 8;
 /// Starts with a group for each op, and merges them greedily.
 class Merger {
  public:
-  Merger(const Graph& graph, std::vector<Op>& ops) : graph_(graph), ops_(ops), groups_(ops.size()) {
-    for (int i = 0; i < std::ssize(ops); ++i) {
-      groups_[i] = {{i}, OpSet().set(i), {}, ops[i].combine.has_value()};
-      group_of_.push_back(i);
-      alive_.push_back(i);
+  Merger(const Graph& graph, Grouping& result)
+      : graph_(graph), ops_(result.ops), reshaped_(result.reshaped), groups_(ops_.size()), group_of_(ops_.size()) {
+    for (int i = 0; i < std::ssize(ops_); ++i) {
+      groups_[i].members.insert(i);
+      groups_[i].set.set(i);
+      groups_[i].by_rows = ops_[i]->combine.has_value();
+      group_of_[i] = i;
     }
+    alive_ = group_of_;
     for (const Edge& edge : graph.dependencies) {
       groups_[edge.to].ancestors |= groups_[edge.from].ancestors;
       groups_[edge.to].ancestors.set(edge.from);
@@ -30,20 +33,22 @@ class Merger {
   void merge_along(const Edge& edge) {
     const int a = group_of_[edge.from], b = group_of_[edge.to];
     if (a == b || !may_join(groups_[a], groups_[b])) return;
-    const Region from = {ops_[edge.from].operands[edge.from_operand], ops_[edge.from].shape};
-    const Region to = {ops_[edge.to].operands[edge.to_operand], ops_[edge.to].shape};
-    if ((from == to && meet_in_place(a, b)) || reshape(b, to, a, from) || reshape(a, from, b, to)) join(a, b);
+    const Op &first = *ops_[edge.from], &second = *ops_[edge.to];
+    const Access &left = first.operands[edge.from_operand], &right = second.operands[edge.to_operand];
+    if (first.shape == second.shape && left == right && meet_in_place(a, b)) return join(a, b);
+    const Region from = {left, first.shape}, to = {right, second.shape};
+    if (reshape(b, to, a, from) || reshape(a, from, b, to)) join(a, b);
   }
 
   /// Joins what `cat` and `stack` leave if their parts were in memory already.
   void batch_copies() {
     std::vector<int> batch;
     for (int i = 0; i < std::ssize(ops_); ++i) {
-      const Op& op = ops_[i];
+      const Op& op = *ops_[i];
       const auto parts = static_cast<size_t>(op.output().memory->writers);
       if (op.formula != Formula::copy || op.combine || parts < 2 || groups_[group_of_[i]].members.size() > 1) continue;
       const auto is_alike = [&](int other) {
-        return ops_[other].output().memory == op.output().memory && ops_[other].shape == op.shape;
+        return ops_[other]->output().memory == op.output().memory && ops_[other]->shape == op.shape;
       };
       if (!std::ranges::all_of(batch, is_alike)) batch.clear();
       batch.push_back(i);
@@ -63,7 +68,7 @@ class Merger {
     while (!alive_.empty()) {
       const auto next = std::ranges::find_if(alive_, [&](int g) { return (groups_[g].ancestors & ~done).none(); });
       done |= groups_[*next].set;
-      ordered.push_back(std::move(groups_[*next]));
+      ordered.push_back(groups_[*next]);
       alive_.erase(next);
     }
     return ordered;
@@ -71,19 +76,20 @@ class Merger {
 
  private:
   bool may_join(const Group& a, const Group& b) const {
-    if (a.members.size() + b.members.size() > most_members) return false;
+    if (a.members.size() + b.members.size() > Members::capacity) return false;
     const OpSet both = a.set | b.set, before = (a.ancestors | b.ancestors) & ~both;
     // No third group may have to run between the two.
     const auto lies_between = [&](int g) { return before[g] && (groups_[g].ancestors & both).any(); };
     if (std::ranges::any_of(alive_, lies_between)) return false;
 
+    if (4 * (a.members.size() + b.members.size()) <= most_inputs) return true;
     int inputs = 0, outputs = 0;
     for (const Group* group : {&a, &b}) {
       for (const int member : group->members) {
         const Graph::Node& node = graph_.nodes[member];
         outputs += node.is_wanted || (node.consumers & ~both).any() ? 1 : 0;
         for (int i = 1; i < 4; ++i) {
-          inputs += ops_[member].operands[i].memory != nullptr && (node.sharers[i] & both).none() ? 1 : 0;
+          inputs += ops_[member]->operands[i].memory != nullptr && (node.sharers[i] & both).none() ? 1 : 0;
         }
       }
     }
@@ -95,7 +101,7 @@ class Merger {
     return std::ranges::all_of(graph_.dependencies, [&](const Edge& edge) {
       const int from = group_of_[edge.from], to = group_of_[edge.to];
       const bool links_them = (from == a && to == b) || (from == b && to == a);
-      return !links_them || ops_[edge.from].operands[edge.from_operand] == ops_[edge.to].operands[edge.to_operand];
+      return !links_them || ops_[edge.from]->operands[edge.from_operand] == ops_[edge.to]->operands[edge.to_operand];
     });
   }
 
@@ -117,17 +123,19 @@ class Merger {
     if (!is_spread && !is_one_to_one(wanted.access, wanted.shape)) return false;
     if (group.by_rows && !keeps_rows(anchor, wanted)) return false;
 
-    std::vector<Op> others;
+    std::list<Op> seen_anew;
+    GroupedOps others;
     for (const int member : group.members) {
-      std::optional<Op> seen = follow(anchor, ops_[member], wanted);
+      std::optional<Op> seen = follow(anchor, *ops_[member], wanted);
       if (!seen || (is_spread && seen->is_dropout())) return false;
-      others.push_back(*seen);
+      others.push_back(&seen_anew.emplace_back(*seen));
     }
     const auto exchange = [&] {
       for (size_t i = 0; i < others.size(); ++i) std::swap(ops_[group.members[i]], others[i]);
     };
     exchange();
     if (!meet_in_place(moved, fixed)) return exchange(), false;
+    reshaped_.splice(reshaped_.end(), seen_anew);
     group.by_rows = group.by_rows || is_spread;
     return true;
   }
@@ -148,7 +156,7 @@ class Merger {
     Group &kept = groups_[a], &gone = groups_[b];
     for (const int member : gone.members) {
       group_of_[member] = a;
-      kept.members.insert(std::ranges::upper_bound(kept.members, member), member);
+      kept.members.insert(member);
     }
     kept.set |= gone.set;
     kept.ancestors = (kept.ancestors | gone.ancestors) & ~kept.set;
@@ -160,7 +168,8 @@ class Merger {
   }
 
   const Graph& graph_;
-  std::vector<Op>& ops_;
+  GroupedOps& ops_;
+  std::list<Op>& reshaped_;
   std::vector<Group> groups_;
   std::vector<int> group_of_, alive_;
 };
@@ -169,8 +178,8 @@ class Merger {
 
 Grouping::Grouping(const QueuedOps& queued, const Graph& graph) {
   ops.reserve(queued.size());
-  for (const auto& each : queued) ops.push_back(each->op);
-  Merger merger(graph, ops);
+  for (const auto& each : queued) ops.push_back(&each->op);
+  Merger merger(graph, *this);
   // Only ops that touch the same memory are merged. Others may have one shape by chance, and at another batch size not.
   for (const Edge& edge : graph.dependencies) {
     if (edge.passes_a_value()) merger.merge_along(edge);

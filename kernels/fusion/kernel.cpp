@@ -12,6 +12,12 @@ using Kind = Instruction::Kind;
 /// A result that stays in registers is still rounded to its tensor's dtype, so no bit depends on the grouping.
 class KernelBuilder {
  public:
+  explicit KernelBuilder(size_t ops) {
+    program_.reserve(3 * ops);
+    places_.reserve(2 * ops + 2);
+    inputs_.reserve(FusedArgs::max_views);
+  }
+
   void add(const Op& op, bool is_written) {
     const Value result = op.combine ? reduction(op) : formula(op);
     Place* place = find(op.output());
@@ -31,6 +37,9 @@ class KernelBuilder {
       args.inputs.push_back(mask != nullptr ? View{const_cast<Dropout*>(mask), boolean, shape, access->strides}
                                             : access->view(shape));
     }
+    const size_t outputs = std::ranges::count(places_, true, &Place::is_written);
+    args.outputs.reserve(outputs);
+    args.results.reserve(outputs);
     Device device = Device::cpu;
     for (const Place& place : places_) {
       if (!place.is_written) continue;
@@ -122,11 +131,10 @@ class KernelBuilder {
 
 }  // namespace
 
-bool run_as_one_kernel(const Group& group, const std::vector<Op>& ops, const std::vector<Fate>& fates,
-                       std::string parts) {
-  KernelBuilder builder;
-  for (const int member : group.members) builder.add(ops[member], fates[member] == Fate::written);
-  return builder.run(ops[group.members.front()].shape, group.by_rows, std::move(parts));
+bool run_as_one_kernel(const Group& group, const GroupedOps& ops, const std::vector<Fate>& fates, std::string parts) {
+  KernelBuilder builder(group.members.size());
+  for (const int member : group.members) builder.add(*ops[member], fates[member] == Fate::written);
+  return builder.run(ops[group.members[0]]->shape, group.by_rows, std::move(parts));
 }
 
 }  // namespace flashgrad::detail::fusion

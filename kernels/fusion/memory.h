@@ -23,7 +23,16 @@ class Memory : public std::enable_shared_from_this<Memory> {
 
   bool is_allocated() const { return buffer_.has_value(); }
   /// Heeds no queue. Kernels get their addresses from `settle`.
-  char* data() { return (buffer_ ? *buffer_ : buffer_.emplace(device, bytes)).data<char>(); }
+  char* data() {
+    if (donor != nullptr) return donor->data();
+    return (buffer_ ? *buffer_ : buffer_.emplace(device, bytes)).data<char>();
+  }
+  /// While a kernel writes it over an input that nobody needs afterwards: that one's memory.
+  Memory* donor = nullptr;
+  void keep_donation() {
+    buffer_.emplace(std::move(*donor->buffer_));
+    std::exchange(donor, nullptr)->buffer_.reset();
+  }
 
   std::atomic<bool> has_tensors = true;
   /// The program holds a span of it, through which it reads and writes unseen. So no op on it may wait.

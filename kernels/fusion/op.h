@@ -31,6 +31,7 @@ struct Op {
   Dropout dropout;
 
   const Access& output() const { return operands[0]; }
+  std::span<const Access> inputs() const { return std::span(operands).subspan(1); }
   Device device() const { return output().memory->device; }
   bool is_dropout() const { return formula == Formula::dropout; }
 };

@@ -4,6 +4,7 @@
 
 #include "../backend/backend.h"
 #include "../runtime/op_scope.h"
+#include "donations.h"
 #include "kernel.h"
 #include "slices.h"
 
@@ -21,6 +22,30 @@ std::string callers_of(const Group& group, const QueuedOps& ops) {
     seen.push_back(caller);
   }
   return list;
+}
+
+void run_for_its_caller(const QueuedOp& queued) {
+  const OpScope::Instead caller(queued.caller.c_str());
+  run_alone(queued.op);
+}
+
+/// Returns false if its ops ran one by one, and so wrote all their results.
+bool run_group(const Group& group, QueuedOps& ops, const GroupedOps& regrouped, const std::vector<Fate>& fates) {
+  const QueuedOp& first = *ops[group.members[0]];
+  if (group.members.size() == 1 || backend(first.op.device()).can_fuse()) {
+    const OpScope::Instead unnamed(nullptr);
+    Donations donations(group, regrouped, fates);
+    if (group.members.size() == 1) run_for_its_caller(first);
+    if (group.members.size() == 1 || run_as_one_kernel(group, regrouped, fates, callers_of(group, ops))) {
+      donations.keep();
+      return true;
+    }
+  }
+  for (const int member : group.members) {
+    run_for_its_caller(*ops[member]);
+    ops[member] = nullptr;
+  }
+  return false;
 }
 
 /// Closes the gaps that finished ops leave in a list.
@@ -54,15 +79,9 @@ void run_ops(QueuedOps& ops, const RunOptions& options, QueuedOps& recipes) {
 
   const Compactor compactor(ops);
   for (const Group& group : grouping.groups | std::views::filter(runs_now)) {
-    const OpScope::Instead unnamed(nullptr);
-    const bool is_fused = group.members.size() > 1 && backend(ops[group.members[0]]->op.device()).can_fuse() &&
-                          run_as_one_kernel(group, grouping.ops, fates, callers_of(group, ops));
+    const bool is_fused = run_group(group, ops, grouping.ops, fates);
     for (const int member : group.members) {
       std::unique_ptr<QueuedOp>& each = ops[member];
-      if (!is_fused) {
-        const OpScope::Instead caller(each->caller.c_str());
-        run_alone(each->op);
-      }
       if (is_fused && fates[member] == Fate::recipe) recipes.push_back(std::move(each));
       each = nullptr;
     }

@@ -17,14 +17,12 @@ constexpr size_t longest_queue = most_ops / 2;
 
 bool is_recording() { return active_capture() != nullptr && !active_capture()->only_watches; }
 
-bool reads(const Op& op, const Memory& memory) {
-  return std::ranges::count(std::span(op.operands).subspan(1), &memory, &Access::memory) > 0;
-}
+bool reads(const Op& op, const Memory& memory) { return std::ranges::count(op.inputs(), &memory, &Access::memory) > 0; }
 
 /// Whether waiting keeps more memory from being freed than its result would take.
 bool hoards(const Op& op) {
   size_t kept = 0;
-  for (const Access& input : std::span(op.operands).subspan(1)) {
+  for (const Access& input : op.inputs()) {
     if (input.memory != nullptr && !input.memory->is_wanted() && input.memory->is_allocated())
       kept += input.memory->bytes;
   }
@@ -87,7 +85,7 @@ class Queue {
   int count_readers(const Memory& memory) const {
     int count = 0;
     for (const auto& each : ops_) {
-      count += static_cast<int>(std::ranges::count(std::span(each->op.operands).subspan(1), &memory, &Access::memory));
+      count += static_cast<int>(std::ranges::count(each->op.inputs(), &memory, &Access::memory));
     }
     return count;
   }
@@ -129,7 +127,7 @@ class Queue {
   void revive(Memory* memory) {
     if (!has_recipe(memory)) return;
     const QueuedOp& recipe = *memory->recipe;
-    for (const Access& input : std::span(recipe.op.operands).subspan(1)) revive(input.memory);
+    for (const Access& input : recipe.op.inputs()) revive(input.memory);
     ops_.push_back(std::make_unique<QueuedOp>(recipe.op, recipe.caller));
     --memory->writers;
     memory->recipe = nullptr;

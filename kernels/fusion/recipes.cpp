@@ -27,7 +27,7 @@ class Planner {
     Recipe recipe;
     const bool is_fresh = out.writers == 1 && !out.is_allocated() && fills_its_memory(op.output(), op.shape);
     if (demanded_ == nullptr || &out == demanded_ || !is_fresh || op.combine) return recipes_[at];
-    for (const Access& input : std::span(op.operands).subspan(1)) {
+    for (const Access& input : op.inputs()) {
       if (input.memory != nullptr && !take(recipe, at, input, fates)) return recipes_[at];
     }
     if (recipe.steps <= most_steps) recipes_[at] = recipe;

@@ -44,7 +44,7 @@ std::vector<Region> read_slices(const QueuedOps& ops, size_t at) {
   if (op.output().memory->readers < 2) return slices;
   for (size_t i = at + 1; i < ops.size(); ++i) {
     const Op& reader = ops[i]->op;
-    for (const Access& input : std::span(reader.operands).subspan(1)) {
+    for (const Access& input : reader.inputs()) {
       if (input.memory != op.output().memory || !may_overlap(op.output(), op.shape, input, reader.shape)) continue;
       if (!add_slice(slices, {input, reader.shape}, op.shape.numel())) return {};
     }
@@ -57,7 +57,7 @@ std::vector<Region> read_slices(const QueuedOps& ops, size_t at) {
 bool meets_reduction(const QueuedOps& ops, size_t at, bool later) {
   std::vector<const Op*> reached = {&ops[at]->op};
   const auto feeds = [](const Op& producer, const Op& consumer) {
-    return std::ranges::count(std::span(consumer.operands).subspan(1), producer.output().memory, &Access::memory) > 0;
+    return std::ranges::count(consumer.inputs(), producer.output().memory, &Access::memory) > 0;
   };
   while (later ? ++at < ops.size() : at-- > 0) {
     const Op& op = ops[at]->op;
@@ -71,6 +71,7 @@ bool meets_reduction(const QueuedOps& ops, size_t at, bool later) {
 
 /// Replaces op `at` by one for each slice of its `operand`, if they tile that.
 bool split(QueuedOps& ops, size_t at, int operand, const std::vector<Region>& slices) {
+  if (slices.empty()) return false;
   const Op& op = ops[at]->op;
   int64_t covered = 0;
   for (const Region& slice : slices) covered += slice.shape.numel();

@@ -124,20 +124,15 @@ FG_PORTABLE void with_formula(Formula formula, Visit visit) {
 }
 
 #ifndef __CUDACC_RTC__
-constexpr const char* formula_name(Formula formula) {
 #define FG_ROW(name, count, expression) #name,
-  constexpr const char* names[] = {FG_FORMULAS(FG_ROW)};
+inline constexpr const char* formula_names[] = {FG_FORMULAS(FG_ROW)};
 #undef FG_ROW
-  return names[static_cast<int>(formula)];
-}
-
-constexpr int operand_count(Formula formula) {
 #define FG_ROW(name, count, expression) count,
-  constexpr int counts[] = {FG_FORMULAS(FG_ROW)};
+inline constexpr int operand_counts[] = {FG_FORMULAS(FG_ROW)};
 #undef FG_ROW
-  return counts[static_cast<int>(formula)];
-}
 
+constexpr const char* formula_name(Formula formula) { return formula_names[static_cast<int>(formula)]; }
+constexpr int operand_count(Formula formula) { return operand_counts[static_cast<int>(formula)]; }
 constexpr bool gives_truth(Formula formula) { return formula >= Formula::equal && formula <= Formula::logical_or; }
 constexpr bool is_exact(Formula formula) { return formula <= Formula::where; }
 #endif

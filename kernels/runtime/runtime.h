@@ -1,6 +1,8 @@
 // A device's memory and queue.
 #pragma once
 
+#include <utility>
+
 #include "../backend/view.h"
 #include "allocator.h"
 
@@ -35,7 +37,10 @@ Runtime& runtime();
 class Buffer {
  public:
   Buffer(Device device, size_t bytes) : runtime_(runtime(device)), data_(runtime_.allocate(bytes)) {}
-  ~Buffer() { runtime_.release(data_); }
+  Buffer(Buffer&& other) noexcept : runtime_(other.runtime_), data_(std::exchange(other.data_, nullptr)) {}
+  ~Buffer() {
+    if (data_ != nullptr) runtime_.release(data_);
+  }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 

@@ -26,9 +26,13 @@ Residual recomputed(const Block& block, const Residual& input, const detail::Lay
 Tensor Gpt::embed(const Tensor& ids, const detail::LayerPass& pass) const {
   const Fusion off(false);  // so that the presets start with no compiler
   Tensor x = tokens_(ids);
-  if (positions_ == nullptr) return normalizes_embeddings_ ? rms_norm(x) : x;
-  if (pass.positions.defined()) return x + (*positions_)(pass.positions);
-  return x + (*positions_)(arange(pass.start, pass.start + ids.size(1), 1, {.device = device()}));
+  if (positions_ != nullptr) {
+    const int64_t end = pass.start + ids.size(1);
+    x = x + (*positions_)(pass.positions.defined() ? pass.positions : arange(pass.start, end, 1, {.device = device()}));
+  } else if (normalizes_embeddings_) {
+    x = rms_norm(x);
+  }
+  return dropout(x, config().dropout, training());
 }
 
 Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps, const Tensor& positions) const {
@@ -47,7 +51,7 @@ Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps, const Ten
   std::optional<Autocast> narrow_products;
   if (const DType base = tokens_.weight.dtype(); element_size(base) == 2) narrow_products.emplace(base);
   const double rate = config().dropout;
-  Residual x({dropout(embed(ids, pass), rate, training())}, rate);
+  Residual x({embed(ids, pass)}, rate);
   for (int64_t layer = 0; layer < config().layers; ++layer) {
     if (cache != nullptr) pass.keys_and_values = &cache->layers[layer];
     if (cache != nullptr) pass.state = &cache->states[layer];

@@ -156,22 +156,22 @@ Tensor Trainer::loss_of(const Tensor& rows) const {
 }
 
 Tensor Trainer::backward_through(const Tensor& rows, const Tensor& batch, bool last) {
-  Tensor loss = loss_of(rows);
-  if (is_padded_ && rows.size(1) < settings_.batch) {
-    // Every target weighs the same, though some rows have more padding than others.
-    const auto filled_share = [&](const Tensor& x) { return mean(to(select(x, 0, 1) >= 0, loss.dtype())); };
-    loss = loss * (filled_share(rows) / filled_share(batch));
-  }
-  const Tensor raised = scaler_ ? (*scaler_)(loss) : loss;
-  if (rows.size(1) == settings_.batch) {
-    replicas_->backward(raised);
-    return detach(loss);
-  }
-  // The processes' gradients are averaged, so each scales its own up by their number.
+  Tensor loss = loss_of(rows), scaled;
+  const bool is_whole = rows.size(1) == settings_.batch;
   const double weight = static_cast<double>(rows.size(1)) / static_cast<double>(settings_.batch);
-  const Tensor scaled = raised * (weight * distributed::world_size());
+  {
+    const Fusion off(false);  // scalars are not worth a compiler's run
+    if (is_padded_ && !is_whole) {
+      // Every target weighs the same, though some rows have more padding than others.
+      const auto filled_share = [&](const Tensor& x) { return mean(to(select(x, 0, 1) >= 0, loss.dtype())); };
+      loss = loss * (filled_share(rows) / filled_share(batch));
+    }
+    scaled = scaler_ ? (*scaler_)(loss) : loss;
+    // The processes' gradients are averaged, so each scales its own up by their number.
+    if (!is_whole) scaled = scaled * (weight * distributed::world_size());
+  }
   last ? replicas_->backward(scaled) : backward(scaled);
-  return detach(loss) * weight;
+  return is_whole ? detach(loss) : detach(loss) * weight;
 }
 
 double Trainer::lr() const { return settings_.lr * schedule_(optimizers_.begin()->second->steps_taken()); }
