@@ -66,7 +66,9 @@ class RandomProgram {
   Tensor forward() {
     Tensors values = {to(parameters_[0], *options_.dtype), to(parameters_[1], *options_.dtype)};
     for (int i = 0; i < length_; ++i) {
-      if (chance(4)) write_in_place();
+      std::optional<Fusion> off;
+      if (chance(8)) off.emplace(false);
+      if (chance(off ? 1 : 4)) write_in_place();
       values.push_back(next_value(values));
       if (chance(6)) watch(values.back());
       // What nothing holds need not be written.
