@@ -66,6 +66,7 @@ void AdamW::update_unless(const std::vector<std::vector<const Slot*>>& groups, c
       });
       Tensors grads;
       for (const Slot* slot : slots) {
+        slot->updates.must_equal(slots.front()->updates);
         const Tensor& parameter = slot->parameter;
         args.slots.push_back({view_of(parameter), view_of(grads.emplace_back(dense(parameter.grad()))),
                               view_of(slot->moments[0]), view_of(slot->moments[1]), low_precision_of(parameter, skip)});

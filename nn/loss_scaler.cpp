@@ -1,5 +1,6 @@
 #include "loss_scaler.h"
 
+#include "../autograd/fusion.h"
 #include "../kernels/runtime/capture.h"
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
@@ -42,6 +43,7 @@ Tensor LossScaler::operator()(const Tensor& loss) const {
 Tensor LossScaler::unscale(const Tensors& parameters) {
   const OpScope scope("LossScaler");
   const NoGrad no_grad;
+  const Fusion off(false);  // a few scalars are not worth a compiler's run
   const Tensors reached = with_gradients(parameters);
   check(!reached.empty(), "LossScaler: none of the {} parameters has a gradient", parameters.size());
   for (const Tensor& parameter : reached) {

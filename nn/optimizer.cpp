@@ -40,7 +40,8 @@ struct Optimizer::Clock {
 
   std::atomic<bool> was_read = false;  ///< by the host, since an update began
   /// What that update has been given: rates by group, and counts by value.
-  std::map<std::pair<int64_t, Device>, Tensor> rate_tensors, count_tensors;
+  std::map<std::pair<int, Device>, Tensor> rate_tensors;
+  std::map<std::pair<int64_t, Device>, std::pair<Tensor, Count>> count_tensors;
 
   double lr(int group) const { return rates[group] * (schedule ? schedule(steps) : 1); }
 };
@@ -92,12 +93,14 @@ void Optimizer::update_watched(const std::vector<std::vector<const Slot*>>& grou
     for (const Slot& slot : slots_) slot.updates.shared_->was_read = false;
   };
   forget();
+  Capture* capture = active_capture();
+  const int64_t host_calls = capture != nullptr ? capture->host_calls : 0;
   skip.defined() ? Optimizer::update_unless(groups, skip) : update(groups);
   // One that asks for neither tensor may well keep a count of its own.
   const bool replays =
       (!state.rate_tensors.empty() || !state.count_tensors.empty()) && !state.was_read &&
       std::ranges::none_of(slots_, [](const Slot& slot) { return slot.updates.shared_->was_read.load(); });
-  if (!replays && active_capture() != nullptr) active_capture()->valid_while([] { return false; });
+  if (capture != nullptr && (!replays || capture->host_calls != host_calls)) capture->valid_while([] { return false; });
   forget();
 }
 
@@ -111,9 +114,19 @@ Tensor Optimizer::lr_tensor(const Slot& slot) const {
 Tensor Optimizer::updates_tensor(const Slot& slot) const {
   const Device device = slot.parameter.device();
   const auto count = slot.updates.shared_;
-  Tensor& scalar = clock().count_tensors[{count->value, device}];
-  if (!scalar.defined()) scalar = live_scalar([count] { return static_cast<double>(count->value); }, device);
+  auto& [scalar, source] = clock().count_tensors[{count->value, device}];
+  if (!scalar.defined()) {
+    scalar = live_scalar([count] { return static_cast<double>(count->value); }, device);
+    source = slot.updates;
+  }
+  slot.updates.must_equal(source);
   return scalar;
+}
+
+void Optimizer::Count::must_equal(const Count& other) const {
+  if (Capture* capture = active_capture(); capture != nullptr && shared_ != other.shared_) {
+    capture->valid_while([own = shared_, theirs = other.shared_] { return own->value == theirs->value; });
+  }
 }
 
 void Optimizer::take_step(const Tensor& skip) {

@@ -51,6 +51,8 @@ class Optimizer {
   class Count {
    public:
     int64_t& operator*() const { return shared_->was_read = true, shared_->value; }
+    /// For an update that uses `other` in its place: a recording of it serves only while the two agree.
+    void must_equal(const Count& other) const;
 
    private:
     friend Optimizer;

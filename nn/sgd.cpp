@@ -32,11 +32,12 @@ SGD::SGD(const std::vector<Group>& groups) : Optimizer("SGD", moments_for(groups
 
 void SGD::update(const std::vector<std::vector<const Slot*>>& groups) {
   for (size_t group = 0; group < groups.size(); ++group) {
-    if (groups[group].empty()) continue;
     const SGDOptions& options = options_[group];
-    const Device device = groups[group].front()->parameter.device();
-    const Tensor step = live_scalar([lr = live_lr(static_cast<int>(group))] { return -lr(); }, device);
+    std::map<Device, Tensor> steps;
     for (const Slot* slot : groups[group]) {
+      const Device device = slot->parameter.device();
+      Tensor& step = steps[device];
+      if (!step.defined()) step = live_scalar([lr = live_lr(static_cast<int>(group))] { return -lr(); }, device);
       Tensor direction = slot->parameter.grad();
       if (options.weight_decay != 0) direction = direction + options.weight_decay * slot->parameter;
       if (options.momentum != 0) {

@@ -31,7 +31,9 @@ struct Derivation {
 };
 
 const Derivation& derivation_of(Rule rule, int operand, bool at_once) {
-  thread_local std::map<int, Derivation> known;
+  static auto& known = *new std::map<int, Derivation>;  // a static's destructor may still need it
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   const int key = ((static_cast<int>(rule.formula) * 3 + operand) * 2 + int{rule.tie_goes_to_bound}) * 2 + int{at_once};
   return known.try_emplace(key, rule, operand, at_once).first->second;
 }
@@ -79,6 +81,10 @@ Tensor operand_gradient(Rule rule, int operand, RuleInputs inputs) {
   const Derivation& derivation = derivation_of(rule, operand, !grad_enabled());
   if (derivation.result == no_value) return zeros_like(inputs[rule_gradient]->tensor);
   if (rule.formula == Formula::pow) widen_for_pow(inputs, operand);
+  // Spelt out in 16 bits, GELU's slope would lose its digits, and its cube would overflow float16.
+  if (grad_enabled() && (rule.formula == Formula::gelu || rule.formula == Formula::gelu_exact)) {
+    inputs[0] = to(inputs[0]->tensor, wide(inputs[0]->tensor.dtype()));
+  }
 
   const Program& program = derivation.program;
   std::vector<Operand> values(program.size(), Operand(0));

@@ -91,7 +91,7 @@ Term rule(Formula formula, int operand, Term g, Term a, Term b, Term c, Term y, 
     case F::sqrt:         return g / (2 * y);
     case F::rsqrt:        return g * (-0.5 * y * square(y));
     case F::exp:          return g * y;
-    case F::expm1:        return g * (y + 1);
+    case F::expm1:        return g * exp(a);
     case F::log:          return g / a;
     case F::log1p:        return g / (a + 1);
     case F::sin:          return g * cos(a);

@@ -40,6 +40,15 @@ class Merger {
     if (reshape(b, to, a, from) || reshape(a, from, b, to)) join(a, b);
   }
 
+  /// Whether the op's group writes a result that only later groups need.
+  bool makes_a_temporary(int op) const {
+    const Group& group = groups_[group_of_[op]];
+    return std::ranges::any_of(group.members, [&](int member) {
+      const Graph::Node& node = graph_.nodes[member];
+      return !node.is_wanted && (node.consumers & ~group.set).any();
+    });
+  }
+
   /// Joins what `cat` and `stack` leave if their parts were in memory already.
   void batch_copies() {
     std::vector<int> batch;
@@ -184,7 +193,10 @@ Grouping::Grouping(const QueuedOps& queued, const Graph& graph) {
   for (const Edge& edge : graph.dependencies) {
     if (edge.passes_a_value()) merger.merge_along(edge);
   }
-  for (const Edge& edge : graph.shared_reads) merger.merge_along(edge);
+  for (const Edge& edge : graph.shared_reads) {
+    // Temporaries that are made together would all take memory at once.
+    if (!merger.makes_a_temporary(edge.from) || !merger.makes_a_temporary(edge.to)) merger.merge_along(edge);
+  }
   merger.batch_copies();
   groups = std::move(merger).in_order();
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "../runtime/runtime.h"
@@ -23,10 +25,11 @@ class Memory : public std::enable_shared_from_this<Memory> {
 
   bool is_allocated() const { return buffer_.has_value(); }
   /// Heeds no queue. Kernels get their addresses from `settle`.
-  char* data() {
-    if (donor != nullptr) return donor->data();
-    return (buffer_ ? *buffer_ : buffer_.emplace(device, bytes)).data<char>();
-  }
+  char* data();
+  /// Counts the allocations of all threads.
+  static uint64_t allocations();
+  bool was_allocated_after(uint64_t count) const { return is_allocated() && allocation_ >= count; }
+
   /// While a kernel writes it over an input that nobody needs afterwards: that one's memory.
   Memory* donor = nullptr;
   void keep_donation() {
@@ -40,10 +43,13 @@ class Memory : public std::enable_shared_from_this<Memory> {
   /// A backward pass needs it, so it is going to live long.
   std::atomic<bool> is_saved = false;
 
-  /// How many queued ops read it and write it, and how many recipes read it.
+  /// How many ops read it and write it, in queues or as recipes; and how many of those readers are recipes.
   std::atomic<int> readers = 0, writers = 0, recipe_readers = 0;
-  /// The queue that holds those writers, or may touch `recipe`.
+  /// The one queue that holds those writers, and may touch `recipe`. Another takes its place under the mutex.
   std::atomic<Queue*> queue = nullptr;
+  std::mutex queue_mutex;
+  /// Why the op that should have made its values could not run. Whoever asks for them gets this error.
+  std::exception_ptr failure;
   /// For a value that was cheap enough not to be written: the op that makes it again. It counts as a writer.
   std::unique_ptr<QueuedOp> recipe;
 
@@ -52,6 +58,7 @@ class Memory : public std::enable_shared_from_this<Memory> {
 
  private:
   std::optional<Buffer> buffer_;
+  uint64_t allocation_ = 0;
 };
 
 /// Keeps a Memory alive, and counts in one of its counters for as long.

@@ -4,10 +4,6 @@
 
 namespace flashgrad::detail::fusion {
 
-// Here QueuedOp is complete.
-Memory::Memory(Device device, size_t bytes) : device(device), bytes(bytes) {}
-Memory::~Memory() = default;
-
 Op dropout_op(const Shape& shape, const Access& out, const Access& in, const Dropout& dropout) {
   const Access positions = {.dtype = boolean, .strides = contiguous_strides(shape)};
   return {Formula::dropout, {}, wide(in.dtype), shape, {out, in, positions}, {0, 0, dropout.scale}, dropout};
@@ -28,7 +24,8 @@ void run_alone(const Op& op) {
   }
 }
 
-QueuedOp::QueuedOp(const Op& op, std::string caller) : op(op), caller(std::move(caller)) {
+QueuedOp::QueuedOp(const Op& op, std::string caller)
+    : op(op), caller(std::move(caller)), makes_new_values(!op.output().memory->is_allocated()) {
   for (int i = 0; i < 4; ++i) {
     Access& access = this->op.operands[i];
     // Such a stride means nothing, and would make equal accesses look different.

@@ -47,8 +47,10 @@ struct QueuedOp {
   QueuedOp(const Op& op, std::string caller);
 
   Op op;
-  std::string caller;  ///< the op that the program called, if a profiler wants to know
+  std::string caller;     ///< the op that the program called, if a profiler wants to know
+  bool makes_new_values;  ///< as opposed to changing old ones in place
   std::array<Claim, 4> claims;
+  std::array<Claim, 3> recipe_claims;  ///< on its inputs, while it is a recipe
 };
 
 using QueuedOps = std::vector<std::unique_ptr<QueuedOp>>;

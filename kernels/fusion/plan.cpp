@@ -1,7 +1,5 @@
 #include "plan.h"
 
-#include <ranges>
-
 #include "../backend/backend.h"
 #include "../runtime/op_scope.h"
 #include "donations.h"
@@ -48,17 +46,12 @@ bool run_group(const Group& group, QueuedOps& ops, const GroupedOps& regrouped, 
   return false;
 }
 
-/// Closes the gaps that finished ops leave in a list.
-class Compactor {
- public:
-  explicit Compactor(QueuedOps& ops) : ops_(ops) {}
-  ~Compactor() { std::erase(ops_, nullptr); }
-  Compactor(const Compactor&) = delete;
-  Compactor& operator=(const Compactor&) = delete;
-
- private:
-  QueuedOps& ops_;
-};
+void abandon(const Group& group, QueuedOps& ops, const std::exception_ptr& error) {
+  for (const int member : group.members) {
+    if (ops[member] != nullptr && ops[member]->makes_new_values) ops[member]->op.output().memory->failure = error;
+    ops[member] = nullptr;
+  }
+}
 
 }  // namespace
 
@@ -72,20 +65,30 @@ void run_ops(QueuedOps& ops, const RunOptions& options, QueuedOps& recipes) {
   OpSet postponed;
   for (size_t i = ops.size() * 3 / 4; i < ops.size(); ++i) postponed[i] = options.leaves_the_latest;
   const auto waits = [&](const Group& group) { return ((group.set | group.ancestors) & postponed).any(); };
-  const auto runs_now = [&](const Group& group) { return !waits(group); };
   size_t leaving = 0;
-  for (const Group& group : grouping.groups | std::views::filter(runs_now)) leaving += group.members.size();
+  for (const Group& group : grouping.groups) leaving += waits(group) ? 0 : group.members.size();
   if (leaving < ops.size() / 4) postponed.reset();
 
-  const Compactor compactor(ops);
-  for (const Group& group : grouping.groups | std::views::filter(runs_now)) {
-    const bool is_fused = run_group(group, ops, grouping.ops, fates);
+  std::exception_ptr error;
+  OpSet failed;
+  for (const Group& group : grouping.groups) {
+    bool is_fused = false;
+    try {
+      if ((group.ancestors & failed).any()) std::rethrow_exception(error);
+      if (waits(group)) continue;
+      is_fused = run_group(group, ops, grouping.ops, fates);
+    } catch (...) {
+      error = std::current_exception();
+      failed |= group.set;
+      abandon(group, ops, error);
+    }
     for (const int member : group.members) {
-      std::unique_ptr<QueuedOp>& each = ops[member];
-      if (is_fused && fates[member] == Fate::recipe) recipes.push_back(std::move(each));
-      each = nullptr;
+      if (is_fused && fates[member] == Fate::recipe) recipes.push_back(std::move(ops[member]));
+      ops[member] = nullptr;
     }
   }
+  std::erase(ops, nullptr);
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace flashgrad::detail::fusion

@@ -12,7 +12,9 @@ struct RunOptions {
   bool leaves_the_latest = false;
 };
 
-/// Takes the ops that have run out of `ops`, also if it throws. Those that become recipes move to `recipes`.
+/// Takes the ops that have run out of `ops`. Those that become recipes move to `recipes`. If a kernel fails, all that
+/// does not depend on it still runs, and then the error is thrown. The rest is dropped, as if the op's own call had
+/// thrown.
 void run_ops(QueuedOps& ops, const RunOptions& options, QueuedOps& recipes);
 
 }  // namespace flashgrad::detail::fusion

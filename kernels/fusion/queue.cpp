@@ -1,6 +1,7 @@
 #include "queue.h"
 
 #include <mutex>
+#include <unordered_map>
 
 #include "../backend/backend.h"
 #include "../runtime/capture.h"
@@ -17,9 +18,7 @@ constexpr size_t longest_queue = most_ops / 2;
 
 bool is_recording() { return active_capture() != nullptr && !active_capture()->only_watches; }
 
-bool reads(const Op& op, const Memory& memory) { return std::ranges::count(op.inputs(), &memory, &Access::memory) > 0; }
-
-/// Whether waiting keeps more memory from being freed than its result would take.
+/// Whether waiting keeps more memory from being freed than its share of its result would take.
 bool hoards(const Op& op) {
   size_t kept = 0;
   for (const Access& input : op.inputs()) {
@@ -27,7 +26,7 @@ bool hoards(const Op& op) {
       kept += input.memory->bytes;
   }
   const Memory& out = *op.output().memory;
-  return kept > (out.has_tensors && !out.is_allocated() ? out.bytes : 0);
+  return kept > (out.has_tensors && !out.is_allocated() ? out.bytes / out.writers : 0);
 }
 
 }  // namespace
@@ -35,14 +34,26 @@ bool hoards(const Op& op) {
 /// One thread's. Another thread flushes it if it needs a tensor that this one has handed over.
 class Queue {
  public:
-  void push(const Op& op) {
+  /// Returns false if another thread has just queued a write to the same memory.
+  bool push(const Op& op) {
     const std::lock_guard lock(mutex_);
+    Memory& out = *op.output().memory;
     is_recorded_ = is_recording();
-    revive_readers(*op.output().memory);
+    revive_readers(out);
+    // Memory that was allocated without `settle`, as by another thread, has not had room made for it.
+    const auto is_new = [&](const Access& input) {
+      return input.memory != nullptr && input.memory->was_allocated_after(checked_);
+    };
+    if (std::ranges::any_of(op.inputs(), is_new) && is_hoarding()) run({});
     if (ops_.size() >= longest_queue) run({.leaves_the_latest = true});
+    if (ops_.empty()) checked_ = Memory::allocations();
     for (const Access& access : op.operands) revive(access.memory);
+
+    const std::lock_guard taking(out.queue_mutex);
+    if (out.writers > 0 && out.queue != this) return false;
+    out.queue = this;
     ops_.push_back(std::make_unique<QueuedOp>(op, profiling() ? OpScope::describe() : std::string()));
-    op.output().memory->queue = this;
+    return true;
   }
 
   /// Runs the queue if it writes `memory`, or with `readers_too`, reads it.
@@ -57,7 +68,8 @@ class Queue {
   /// Runs the queue if it stands in the way of memory that another kernel could take. `memory` is that one's.
   void make_room_for(const Memory& memory) {
     const std::lock_guard lock(mutex_);
-    if (std::ranges::any_of(ops_, [](const auto& each) { return hoards(each->op); })) run({.demanded = &memory});
+    if (is_hoarding()) run({.demanded = &memory});
+    checked_ = Memory::allocations() + 1;
   }
 
   void flush() {
@@ -67,21 +79,26 @@ class Queue {
       if (ops_.size() >= longest_queue) run({});
       revive(recipes_.back().lock().get());
     }
-    run({});
+    recipes_by_input_.clear();
     is_recorded_ = false;
+    run({});
   }
 
   bool is_read_elsewhere(Memory& memory) {
-    if (memory.readers == 0 && memory.recipe_readers == 0) return false;
+    if (memory.readers == 0) return false;
     const std::lock_guard lock(mutex_);
     revive_readers(memory);
-    return memory.recipe_readers > 0 || memory.readers > count_readers(memory);
+    return memory.readers > count_readers(memory);
   }
 
   /// Its ops belong to a graph that is being recorded, and no other thread may run them.
   bool is_recorded() const { return is_recorded_; }
 
  private:
+  bool is_hoarding() const {
+    return std::ranges::any_of(ops_, [](const auto& each) { return hoards(each->op); });
+  }
+
   int count_readers(const Memory& memory) const {
     int count = 0;
     for (const auto& each : ops_) {
@@ -105,18 +122,29 @@ class Queue {
   void keep_as_recipes(QueuedOps& unwritten) {
     for (std::unique_ptr<QueuedOp>& each : unwritten) {
       QueuedOp& recipe = *each;
-      for (int i = 1; i < 4; ++i) {
-        if (Memory* input = recipe.op.operands[i].memory) recipe.claims[i] = Claim(*input, input->recipe_readers);
+      for (int i = 0; i < 3; ++i) {
+        if (Memory* input = recipe.op.inputs()[i].memory)
+          recipe.recipe_claims[i] = Claim(*input, input->recipe_readers);
       }
       const std::shared_ptr<Memory> result = recipe.op.output().memory->shared_from_this();
       ++result->writers;
       recipe.claims[0] = {};
       result->recipe = std::move(each);
-      recipes_.push_back(result);
+      list_recipe(result);
     }
     if (unwritten.empty() || recipes_.size() < next_sweep_) return;
-    std::erase_if(recipes_, [&](const auto& each) { return !has_recipe(each.lock().get()); });
+    recipes_by_input_.clear();
+    for (const auto& listed : std::exchange(recipes_, {})) {
+      if (const auto result = listed.lock(); has_recipe(result.get())) list_recipe(result);
+    }
     next_sweep_ = 2 * recipes_.size() + 64;
+  }
+
+  void list_recipe(const std::shared_ptr<Memory>& result) {
+    recipes_.push_back(result);
+    for (const Access& input : result->recipe->op.inputs()) {
+      if (input.memory != nullptr) recipes_by_input_[input.memory].push_back(result);
+    }
   }
 
   bool has_recipe(const Memory* memory) const {
@@ -133,23 +161,22 @@ class Queue {
     memory->recipe = nullptr;
   }
 
-  /// Recipes that read `memory` must run before it changes. They are usually among the latest.
+  /// Recipes that read `memory` must run before it changes.
   void revive_readers(const Memory& memory) {
-    for (size_t i = recipes_.size(); i-- > 0 && memory.recipe_readers > 0;) {
-      const std::shared_ptr<Memory> result = recipes_[i].lock();
-      if (!has_recipe(result.get())) {
-        if (i + 1 == recipes_.size()) recipes_.pop_back();
-      } else if (reads(result->recipe->op, memory)) {
-        if (ops_.size() >= longest_queue) run({});
-        revive(result.get());
-      }
+    const auto found = memory.recipe_readers > 0 ? recipes_by_input_.find(&memory) : recipes_by_input_.end();
+    if (found == recipes_by_input_.end()) return;
+    for (auto& listed = found->second; !listed.empty(); listed.pop_back()) {
+      if (ops_.size() >= longest_queue) run({});
+      revive(listed.back().lock().get());
     }
   }
 
   std::mutex mutex_;
   QueuedOps ops_;
   std::vector<std::weak_ptr<Memory>> recipes_;  ///< some have since died or been revived
+  std::unordered_map<const Memory*, std::vector<std::weak_ptr<Memory>>> recipes_by_input_;
   size_t next_sweep_ = 0;
+  uint64_t checked_ = 0;  ///< the allocations for which room has been made
   std::atomic<bool> is_recorded_ = false;
 };
 
@@ -195,15 +222,16 @@ thread_local Queue* own_queue = nullptr;
 
 Queue& queue_of_this_thread() {
   struct Loan {
-    Loan() { own_queue = Queues::all().lend(); }
     ~Loan() { Queues::all().take_back(std::exchange(own_queue, nullptr)); }
   };
+  // A destructor that runs after the loan's gets a queue that is never given back.
+  if (own_queue == nullptr) own_queue = Queues::all().lend();
   thread_local const Loan loan;
   return *own_queue;
 }
 
 bool is_queued(const Memory& memory, bool readers_too) {
-  return memory.writers > 0 || (readers_too && (memory.readers > 0 || memory.recipe_readers > 0));
+  return memory.writers > 0 || (readers_too && memory.readers > 0);
 }
 
 void finish_elsewhere(Memory& memory, bool readers_too) {
@@ -213,6 +241,20 @@ void finish_elsewhere(Memory& memory, bool readers_too) {
 void finish_everywhere(Memory& memory, bool readers_too) {
   if (own_queue != nullptr && is_queued(memory, readers_too)) own_queue->finish_with(memory, readers_too);
   if (is_queued(memory, readers_too)) finish_elsewhere(memory, readers_too);
+}
+
+bool try_to_queue(const Op& op) {
+  Queue& queue = queue_of_this_thread();
+  for (int i = 0; i < 4; ++i) {
+    Memory* memory = op.operands[i].memory;
+    const bool writes = i == 0;
+    if (memory == nullptr) continue;
+    if ((memory->writers > 0 && memory->queue != &queue) || (writes && queue.is_read_elsewhere(*memory))) {
+      finish_elsewhere(*memory, writes);
+    }
+    if (memory->writers == 0 && memory->failure) std::rethrow_exception(memory->failure);
+  }
+  return queue.push(op);
 }
 
 }  // namespace
@@ -227,19 +269,11 @@ void submit(const Op& op) {
   backend(op.device());
   if (op.shape.numel() == 0) return;
   const auto is_spanned = [](const Access& access) { return access.memory != nullptr && access.memory->is_spanned; };
-  const bool waits = is_on() && std::ranges::none_of(op.operands, is_spanned);
+  if (is_on() && std::ranges::none_of(op.operands, is_spanned) && try_to_queue(op)) return;
   for (int i = 0; i < 4; ++i) {
-    Memory* memory = op.operands[i].memory;
-    const bool writes = i == 0;
-    if (memory == nullptr) continue;
-    if (!waits) {
-      finish_everywhere(*memory, writes);
-    } else if ((memory->writers > 0 && memory->queue != own_queue) ||
-               (writes && queue_of_this_thread().is_read_elsewhere(*memory))) {
-      finish_elsewhere(*memory, writes);
-    }
+    if (Memory* memory = op.operands[i].memory) finish_everywhere(*memory, i == 0);
   }
-  waits ? queue_of_this_thread().push(op) : run_alone(op);
+  run_alone(op);
 }
 
 char* settle(Memory& memory) {
@@ -255,7 +289,7 @@ void flush() {
 void flush_quietly() noexcept {
   try {
     flush();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the ops stay queued
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): each result keeps its error
   }
 }
 

@@ -17,7 +17,7 @@ void submit(const Op& op);
 /// The memory's address, once no queued op of any thread has anything left to do with it.
 char* settle(Memory& memory);
 
-/// Runs all that this thread has queued. If it throws, the rest stays queued.
+/// Runs all that this thread has queued.
 void flush();
 /// The same while another exception is on its way. Whoever needs a result that failed meets the error again.
 void flush_quietly() noexcept;

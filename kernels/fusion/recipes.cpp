@@ -12,6 +12,7 @@ struct Recipe {
   /// Its one operand that is not broadcast. With two, reading them would cost more than the value itself, and the
   /// residual stream would become one long expression.
   const Access* source = nullptr;
+  size_t largest_broadcast = 0;  ///< the bytes of memory behind any other operand
   int steps = 1;
   OpSet unwritten;  ///< the earlier ops that it runs again
 };
@@ -34,11 +35,14 @@ class Planner {
     return recipes_[at];
   }
 
-  /// Whether making the value again moves no more bytes than reading it, and keeping its source takes no more memory.
+  /// Whether making the value again moves no more bytes than reading it, and keeps no more memory alive. A source that
+  /// backward needs anyway may be a few times as large, as the gates and values of a gated MLP are together.
   bool pays(int at) const {
     const Access &out = ops_[at]->op.output(), *source = recipes_[at]->source;
-    return source == nullptr || (element_size(source->dtype) <= element_size(out.dtype) &&
-                                 (source->memory->is_saved || source->memory->bytes <= out.memory->bytes));
+    if (recipes_[at]->largest_broadcast > out.memory->bytes) return false;
+    if (source == nullptr) return true;
+    const size_t allowed = (source->memory->is_saved && out.memory->is_saved ? 4 : 1) * out.memory->bytes;
+    return element_size(source->dtype) <= element_size(out.dtype) && source->memory->bytes <= allowed;
   }
   const OpSet& unwritten(int at) const { return recipes_[at]->unwritten; }
 
@@ -52,11 +56,16 @@ class Planner {
       if (fates[i] == Fate::written) continue;
       if (!recipes_[i]) return false;
       source = recipes_[i]->source;
+      recipe.largest_broadcast = std::max(recipe.largest_broadcast, recipes_[i]->largest_broadcast);
       recipe.steps += recipes_[i]->steps;
       recipe.unwritten |= recipes_[i]->unwritten;
       recipe.unwritten.set(i);
     }
-    if (source == nullptr || is_broadcast(input, ops_[at]->op.shape)) return true;
+    if (source == nullptr) return true;
+    if (is_broadcast(input, ops_[at]->op.shape)) {
+      recipe.largest_broadcast = std::max(recipe.largest_broadcast, source->memory->bytes);
+      return true;
+    }
     if (recipe.source != nullptr && *recipe.source != *source) return false;
     recipe.source = source;
     return true;

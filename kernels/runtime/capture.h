@@ -17,6 +17,7 @@ class Capture {
 
   uint64_t id = 0;            ///< above 0, and never used twice
   bool only_watches = false;  ///< the step really runs, and so may do anything
+  int64_t host_calls = 0;     ///< how often it has meanwhile done what a recording could not
 
   /// Keeps memory that was allocated before the recording alive for as long as the graph.
   virtual void keep(std::shared_ptr<void> memory) = 0;

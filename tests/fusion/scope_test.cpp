@@ -30,16 +30,51 @@ TEST(FusionScope, ErrorsNameTheOpThatWasCalled) {
   EXPECT_TRUE(throws([&] { backward(sum(sqrt(x - x) * 0)); }, {"anomaly", "backward of sqrt"}));
 }
 
-TEST(FusionScope, AnOpThatFailsForLackOfMemoryIsNotLost) {
-  Tensor small, huge;
-  const auto queue_both = [&] {
+TEST(FusionScope, LackOfMemoryCostsOnlyWhatDependsOnIt) {
+  Tensor unrelated, huge, dependent;
+  const Tensor running = ones({3});
+  const auto queue_all = [&] {
     const Fusion fusion;
     huge = full({int64_t{1} << 50}, 1.0);
-    small = ones({3}) * 2;
+    dependent = narrow(huge, 0, 0, 3) * 2;
+    add_(running, dependent);
+    unrelated = ones({3}) * 2;
   };
-  EXPECT_THROW(queue_both(), OutOfMemory);
-  huge = {};
-  EXPECT_TRUE(same(small, full({3}, 2)));
+  EXPECT_THROW(queue_all(), OutOfMemory);
+  const Fusion fusion;
+  EXPECT_TRUE(same(unrelated + running, full({3}, 3)));
+  EXPECT_THROW(dependent.to_vector(), OutOfMemory);
+  EXPECT_THROW(dependent + 1, OutOfMemory);
+}
+
+TEST(FusionScope, KeepsNoLargeTensorAliveForASmallResult) {
+  const Tensor small = ones({4}), total = zeros({64, 1024});
+  const auto peak_in_tensors = [&](const std::function<Tensor()>& work) {
+    reset_peak_memory(cpu);
+    const int64_t before = memory_stats(cpu).peak_bytes;
+    const Fusion fusion;
+    Tensors logged;
+    for (int step = 0; step < 20; ++step) logged.push_back(work());
+    return (memory_stats(cpu).peak_bytes - before) / (4 * total.numel());
+  };
+  const auto used = [](const Tensor& x) { return rms_norm(x + 1), x; };
+  EXPECT_LE(peak_in_tensors([&] { return used(small * select(flatten(randn(total.shape())), 0, 0)); }), 2);
+  const auto part_of_saved = [&] {
+    const Tensor x = randn(total.shape(), {.requires_grad = true});
+    square(x);
+    return used(select(detach(x), 1, 0) * 100);
+  };
+  EXPECT_LE(peak_in_tensors(part_of_saved), 2);
+  Tensor sum_so_far;
+  const auto add_unfused_batch = [&] {
+    if (!sum_so_far.defined()) sum_so_far = zeros_like(total);
+    const Tensor batch = [&] {
+      const Fusion off(false);
+      return randn(total.shape());
+    }();
+    return add_(sum_so_far, batch);
+  };
+  EXPECT_LE(peak_in_tensors(add_unfused_batch), 3);
 }
 
 TEST(FusionScope, AnExceptionLeavesEveryResultItsValue) {

@@ -52,31 +52,62 @@ TEST_P(OwnOptimizer, FollowsItsScheduleInACapturedStep) {
   EXPECT_TRUE(same(weight, full({3}, 1 - 15)));
 }
 
-/// Takes its rate as a tensor, and its count as one or on the host.
-struct Averaging : nn::Optimizer {
-  Averaging(const Tensor& weight, bool on_host) : Optimizer("Averaging", {}), on_host(on_host) {
-    add_group({weight}, 1);
+enum class Reading : unsigned char { tensor, number, item };
+
+/// Takes its rate as a tensor, and its count in any of three ways.
+struct Counting : nn::Optimizer {
+  explicit Counting(const Tensors& weights, Reading reading = Reading::tensor)
+      : Optimizer("Counting", {}), reading(reading) {
+    add_group(weights, 1);
   }
   void update(const std::vector<std::vector<const Slot*>>& groups) override {
-    const Slot& slot = *groups[0][0];
-    const Operand count = on_host ? Operand(*slot.updates) : Operand(updates_tensor(slot));
-    sub_(slot.parameter, slot.parameter.grad() * lr_tensor(slot) * count);
+    for (const Slot* slot : groups[0]) {
+      const Operand count = reading == Reading::tensor   ? Operand(updates_tensor(*slot))
+                            : reading == Reading::number ? Operand(*slot->updates)
+                                                         : Operand(updates_tensor(*slot).item());
+      sub_(slot->parameter, slot->parameter.grad() * lr_tensor(*slot) * count);
+    }
     ++calls;
   }
-  bool on_host;
+  Reading reading;
   int calls = 0;
 };
 
 TEST_P(OwnOptimizer, IsReplayedUnlessItReadsItsCountOnTheHost) {
-  for (const bool on_host : {false, true}) {
+  for (const Reading reading : {Reading::tensor, Reading::number, Reading::item}) {
     const Tensor weight = weight_with_gradient(device());
-    Averaging optimizer(weight, on_host);
+    Counting optimizer({weight}, reading);
     optimizer.set_schedule([](int64_t step) { return static_cast<double>(step + 1); });
     CapturedStep step([&] { optimizer.step(); }, {.device = device()});
     for (int turn = 0; turn < 5; ++turn) step();
     EXPECT_TRUE(same(weight, full({3}, 1 - (1 + 4 + 9 + 16 + 25))));
-    EXPECT_EQ(optimizer.calls, device() == cuda && !on_host ? 2 : 5);
+    EXPECT_EQ(optimizer.calls, device() == cuda && reading == Reading::tensor ? 2 : 5);
   }
+}
+
+template <class Optimizer>
+Tensor after_uneven_steps(Device device, bool captured) {
+  const Tensor a = weight_with_gradient(device), b = weight_with_gradient(device), gradient = b.grad();
+  Optimizer optimizer(Tensors{a, b});
+  CapturedStep step([&] { optimizer.step(); }, {.device = device, .enabled = captured});
+  for (int turn = 0; turn < 3; ++turn) step();
+  b.set_grad({});
+  for (int turn = 0; turn < 4; ++turn) optimizer.step();
+  b.set_grad(gradient);
+  step();
+  return b;
+}
+
+TEST_P(OwnOptimizer, KeepsEachParametersCountInAReplayAsAdamWDoes) {
+  EXPECT_TRUE(same(after_uneven_steps<Counting>(device(), true), full({3}, 1 - (1 + 2 + 3 + 4))));
+  EXPECT_TRUE(same(after_uneven_steps<nn::AdamW>(device(), true), after_uneven_steps<nn::AdamW>(device(), false)));
+}
+
+TEST_P(OwnOptimizer, MayHoldParametersOnTwoDevicesAsSgdMay) {
+  const Tensors weights = {weight_with_gradient(cpu), weight_with_gradient(device())};
+  Counting(weights).step();
+  nn::SGD(weights, {.lr = 2}).step();
+  for (const Tensor& weight : weights) EXPECT_TRUE(same(weight, full({3}, -2)));
 }
 
 TEST(MovedFrom, ModulesAndReplicasThrow) {

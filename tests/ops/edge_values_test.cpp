@@ -98,5 +98,10 @@ TEST(Closeness, TakesNanForAMatchOnlyWhenAsked) {
   EXPECT_TRUE(same(nan, nan, nan_matches));
 }
 
+TEST(EdgeValuesOfGelu, AGradientThatIsRecordedIsAsExactAsAPlainOne) {
+  const Tensor x = to(tensor({-600.0, -1.3, 0.7, 600.0}), float16).set_requires_grad();
+  EXPECT_TRUE(close(grad({sum(gelu(x))}, {x}, {.create_graph = true})[0], grad({sum(gelu(x))}, {x})[0], 1e-4));
+}
+
 }  // namespace
 }  // namespace flashgrad::test

@@ -46,6 +46,15 @@ TEST(Threads, GetTheValuesThatAnotherHasQueued) {
   EXPECT_TRUE(same(state, full({4, 8}, 11)));
 }
 
+TEST(Threads, SeeTheirOwnQueuedWritesToPartsOfOneTensor) {
+  const Tensor rows = zeros({workers, 8});
+  in_threads([&](int worker) {
+    const Fusion fusion;
+    const Tensor row = select(rows, 0, worker);
+    for (int value = 1; value <= 500; ++value) ASSERT_EQ(fill_(row, value).to_vector()[0], value);
+  });
+}
+
 TEST(Threads, ShareWeightsForInference) {
   const Model model;
   const auto infer = [&](int worker) {

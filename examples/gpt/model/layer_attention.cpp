@@ -1,5 +1,6 @@
 #include "../layer_attention.h"
 
+#include <flashgrad/autograd/fusion.h>
 #include <flashgrad/ops/arithmetic.h>
 #include <flashgrad/ops/creation.h>
 #include <flashgrad/ops/in_place.h>
@@ -12,6 +13,7 @@ namespace flashgrad::gpt {
 namespace {
 
 Tensor appended(const Tensor& memory, const Tensor& values, int64_t start) {
+  const Fusion off(false);  // so that the presets sample with no compiler
   Tensor all = narrow(memory, 2, 0, start + values.size(2));
   copy_(narrow(all, 2, start, values.size(2)), values);
   return all;
@@ -41,6 +43,7 @@ void AttentionInput::make_room(Tensor& memory, Shape shape, int time_dim, const 
   }
   const int64_t needed = start() + values.size(2);
   if (fits && needed <= shape[time_dim] && (start() > 0 || memory.dtype() == values.dtype())) return;
+  const Fusion off(false);
   const auto doubled = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(needed) + 1));
   shape[time_dim] = pass_.cache_grows ? std::min(doubled, pass_.context) : pass_.context;
   const Tensor old = std::exchange(memory, empty(shape, like(values)));

@@ -1,6 +1,7 @@
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/model.h>
 #include <flashgrad/gpt/presets.h>
+#include <flashgrad/gpt/sampler.h>
 #include <flashgrad/gpt/trainer.h>
 #include <flashgrad/kernels/profiler.h>
 
@@ -49,6 +50,7 @@ TEST(Presets, RunNoFusedKernel) {
       for (int step = 0; step < 2; ++step) trainer.step();
       model.eval();
       gpt::evaluate(model, tokens);
+      gpt::generate_ids(model, {1, 2}, {.tokens = 12});
       for (const ProfileEntry& kernel : profiler.entries()) {
         EXPECT_FALSE(kernel.name.starts_with("fused")) << preset << ": " << kernel.name;
       }
