@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
+#include <string_view>
 
 #include "../runtime/machine.h"
 #include "../runtime/runtime.h"
@@ -39,7 +40,12 @@ class OpenBlas {
     constexpr int own_threads = 1;
     if (find<int()>("openblas_get_parallel")() == own_threads) find<void(int)>("openblas_set_num_threads")(1);
     functions_ = {find<CblasGemm<float>>("cblas_sgemm"), find<CblasGemm<double>>("cblas_dgemm")};
+    const std::string_view core = find<const char*()>("openblas_get_corename")();
+    is_narrow_ = core == "Haswell" || core == "Zen" || core == "Prescott";
   }
+
+  /// Whether it has taken kernels without AVX-512, as a version that is older than the processor does.
+  bool is_narrow() const { return is_narrow_; }
 
   /// Returns false if it cannot.
   template <class T>
@@ -84,6 +90,7 @@ class OpenBlas {
   std::mutex mutex_;
   std::condition_variable freed_;
   int free_places_ = 0;
+  bool is_narrow_ = false;
 };
 
 OpenBlas& open_blas() {
@@ -142,6 +149,9 @@ void gemm(float alpha, const Block<const Half>& a, const Block<const Half>& b, f
 
 template <class T>
 void gemm(T alpha, const Block<const T>& a, const Block<const T>& b, T beta, const Block<T>& out) {
+  if constexpr (same_type<T, float>) {
+    if (open_blas().is_narrow() && onednn::multiply_with_avx512(alpha, a, b, beta, out)) return;
+  }
   if (open_blas().multiply(alpha, a, b, beta, out)) return;
   auto result = as_eigen<Eigen::RowMajor>(out);
   if (beta == 0) {

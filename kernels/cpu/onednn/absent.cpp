@@ -7,6 +7,10 @@ bool multiply(float /*alpha*/, const Block<const BFloat16>& /*a*/, const Block<c
               const Block<float>& /*out*/) {
   return false;
 }
+bool multiply_with_avx512(float /*alpha*/, const Block<const float>& /*a*/, const Block<const float>& /*b*/,
+                          float /*beta*/, const Block<float>& /*out*/) {
+  return false;
+}
 bool convolve(const ConvolutionArgs& /*args*/) { return false; }
 
 }  // namespace flashgrad::detail::cpu::onednn

@@ -8,12 +8,25 @@ Layout layout_of(const Block<T>& x, Type type) {
   return {{x.rows, x.columns}, type, x.by_columns ? dnnl::memory::dims{1, x.stride} : dnnl::memory::dims{x.stride, 1}};
 }
 
+bool may_use(dnnl::cpu_isa instructions) {
+  const auto needed = static_cast<unsigned>(instructions);
+  return is_enabled() && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
 }  // namespace
 
 bool multiplies_bfloat16() {
-  constexpr auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  static const bool has = is_enabled() && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  static const bool has = may_use(dnnl::cpu_isa::avx512_core_bf16);
   return has;
+}
+
+bool multiply_with_avx512(float alpha, const Block<const float>& a, const Block<const float>& b, float beta,
+                          const Block<float>& out) {
+  static const bool has = may_use(dnnl::cpu_isa::avx512_core);
+  if (!has) return false;
+  const LibraryThreads alone(1);
+  return dnnl_sgemm(a.by_columns ? 'T' : 'N', b.by_columns ? 'T' : 'N', a.rows, b.columns, a.columns, alpha, a.data,
+                    a.stride, b.data, b.stride, beta, out.data, out.stride) == dnnl_success;
 }
 
 bool multiply(float alpha, const Block<const BFloat16>& a, const Block<const BFloat16>& b, float beta,
