@@ -109,6 +109,8 @@ void fill_values(const Tensor& to, Number value) {
 }
 
 void fill_around(const Tensor& to, int dim, int64_t start, int64_t length, Number value) {
+  // Pieces of short rows would each take a pass over all the cache lines.
+  if (to.shape().sub(dim, to.dim()).numel() < 16) return fill_values(to, value);
   for (const auto& [first, end] : {std::pair(int64_t{0}, start), std::pair(start + length, to.shape()[dim])}) {
     Shape shape = to.shape();
     shape[dim] = end - first;

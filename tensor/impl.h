@@ -90,7 +90,8 @@ inline void add_values(const Tensor& total, const Tensor& a, const Tensor& b) {
   map_values(Formula::add, wide(total.dtype()), total, {&a, &b});
 }
 void fill_values(const Tensor& to, Number value);
-/// Fills all of `to` but `length` entries of dimension `dim`, from `start` on.
+/// Fills contiguous `to`, but may leave out `length` entries of dimension `dim` from `start` on, which the caller fills
+/// next.
 void fill_around(const Tensor& to, int dim, int64_t start, int64_t length, Number value);
 /// Broadcasts, converts and crosses devices as needed.
 void copy_values(const Tensor& to, const Tensor& from);

@@ -150,7 +150,8 @@ void gemm(float alpha, const Block<const Half>& a, const Block<const Half>& b, f
 template <class T>
 void gemm(T alpha, const Block<const T>& a, const Block<const T>& b, T beta, const Block<T>& out) {
   if constexpr (same_type<T, float>) {
-    if (open_blas().is_narrow() && onednn::multiply_with_avx512(alpha, a, b, beta, out)) return;
+    const bool is_deep = a.columns >= 16;  // an outer product is bound by memory, and OpenBLAS starts sooner
+    if (is_deep && open_blas().is_narrow() && onednn::multiply_with_avx512(alpha, a, b, beta, out)) return;
   }
   if (open_blas().multiply(alpha, a, b, beta, out)) return;
   auto result = as_eigen<Eigen::RowMajor>(out);

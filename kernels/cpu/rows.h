@@ -43,7 +43,8 @@ void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* 
 
 template <class T>
 void add_to(T* sums, const T* terms, int64_t count) {
-  apply_formula<T>(Formula::add, count, sums, sums, terms);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) sums[i] += terms[i];
 }
 
 /// out = dropout(in) for `count` floating elements, the first of which is element `first` of its tensor.
