@@ -144,7 +144,13 @@ def compare_zoo(args: argparse.Namespace) -> None:
     for a, b in pairs:
         if a["parameters"] != b["parameters"] or a["loss"] is None:
             sys.exit(f"the two sides of {a['model']} differ: {a} and {b}")
-        times = [a["step_ms"], a["unfused_ms"], a["unfused_ms"] / a["step_ms"], b["step_ms"], b["step_ms"] / a["step_ms"]]
+        times = [
+            a["step_ms"],
+            a["unfused_ms"],
+            a["unfused_ms"] / a["step_ms"],
+            b["step_ms"],
+            b["step_ms"] / a["step_ms"],
+        ]
         others = [str(row.get(key, "")) for key in ("peak_mib", "first_steps_s") for row in (a, b)]
         table.append([a["model"], *(f"{value:.2f}" for value in times), *others])
     if pairs:

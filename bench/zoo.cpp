@@ -39,8 +39,7 @@ Task make_task(const std::string& name, bool is_large) {
 }
 
 /// The passes are the kernels that fusion could save: all but products, attention and the optimizer.
-void count_passes(Row& row, const std::function<void()>& step) {
-  step();  // The first one also makes the optimizer's state.
+void count_passes(Row& row, const std::string& prefix, const std::function<void()>& step) {
   const Profiler profiler;
   step();
   double passes = 0, bytes = 0;
@@ -49,16 +48,13 @@ void count_passes(Row& row, const std::function<void()>& step) {
     passes += static_cast<double>(entry.calls);
     bytes += entry.bytes;
   }
-  row.number("passes", passes).number("mb", bytes / 1e6, 1);
+  row.number(prefix + "passes", passes).number(prefix + "mb", bytes / 1e6, 1);
 }
 
 /// Rounds with fusion and without take turns, so that a machine's changing load meets both alike.
-void time_steps(Row& row, const std::function<void()>& step, const Arguments& arguments) {
+void time_steps(Row& row, const std::function<void()>& step, const std::function<void()>& unfused_step,
+                const Arguments& arguments) {
   const Device device = arguments.device;
-  const auto unfused_step = [&] {
-    const Fusion off(false);
-    step();
-  };
   const auto peak_mib = [&](const std::function<void()>& work) {
     reset_peak_memory(device);
     work();
@@ -101,13 +97,23 @@ void measure(const std::string& model, const Arguments& arguments) {
   });
   Tensor last_loss;
   const auto step = [&] { last_loss = captured(inputs, targets); };
+  const auto unfused_step = [&] {
+    const Fusion off(false);
+    step();
+  };
 
   Row row;
   row.text("model", model)
       .text("device", gpt::describe_device(device))
       .text("dtype", name(dtype))
       .number("parameters", static_cast<double>(task.model.parameter_count()));
-  counts ? count_passes(row, step) : time_steps(row, step, arguments);
+  if (counts) {
+    step();  // The first one also makes the optimizer's state.
+    count_passes(row, "", step);
+    count_passes(row, "unfused_", unfused_step);
+  } else {
+    time_steps(row, step, unfused_step, arguments);
+  }
   row.number("loss", last_loss.item(), 3).print(arguments);
   print_profile(arguments, step, counts ? 1 : 20);
 }
