@@ -11,8 +11,8 @@ Capture*& active_capture() {
 
 void check_not_capturing(const char* op) {
   if (active_capture() != nullptr) ++active_capture()->host_calls;
-  check(active_capture() == nullptr || active_capture()->only_watches,
-        "{}: cannot be part of a CapturedStep, because it needs the host; move it out of the step", op);
+  check(!is_recording(), "{}: cannot be part of a CapturedStep, because it needs the host; move it out of the step",
+        op);
 }
 
 }  // namespace flashgrad::detail

@@ -31,6 +31,8 @@ class Capture {
 
 /// This thread's recording, or null.
 Capture*& active_capture();
+/// Whether this thread's kernels go into a graph, and do not run.
+inline bool is_recording() { return active_capture() != nullptr && !active_capture()->only_watches; }
 
 /// Runs `effect` now, and again for each replay if a step is being recorded.
 template <class Effect>

@@ -18,7 +18,7 @@ class KeptResult {
 
   void* get(size_t bytes, const std::function<void(void*)>& fill) {
     Capture* capture = active_capture();
-    const uint64_t recording = capture != nullptr && !capture->only_watches ? capture->id : 0;
+    const uint64_t recording = is_recording() ? capture->id : 0;
     const std::lock_guard lock(mutex_);
     std::shared_ptr<Buffer> memory = recording == 0 ? plain_ : recording == recording_ ? recorded_.lock() : nullptr;
     if (memory != nullptr) return memory->data();
