@@ -17,14 +17,15 @@ void link(Graph& graph, const QueuedOps& ops, const std::vector<Use>& earlier, c
   const Access& access = op.operands[use.operand];
   const bool writes = use.operand == 0;
   bool has_shared = false;
-  for (auto other = earlier.rbegin(); other != earlier.rend(); ++other) {
-    if (other->memory != use.memory || other->op == use.op) continue;
-    const Op& before = ops[other->op]->op;
-    const Access& met = before.operands[other->operand];
+  for (size_t i = earlier.size(); i-- > 0;) {
+    const Use& other = earlier[i];
+    if (other.memory != use.memory || other.op == use.op) continue;
+    const Op& before = ops[other.op]->op;
+    const Access& met = before.operands[other.operand];
     const bool is_same = met == access && before.shape == op.shape;
-    const Edge edge = {other->op, other->operand, use.op, use.operand};
-    if (!writes && other->operand != 0) {
-      if (is_same) graph.nodes[use.op].sharers[use.operand].set(other->op);
+    const Edge edge = {other.op, other.operand, use.op, use.operand};
+    if (!writes && other.operand != 0) {
+      if (is_same) graph.nodes[use.op].sharers[use.operand].set(other.op);
       const bool is_as_large = met.offset == access.offset && before.shape.numel() == op.shape.numel();
       if (!has_shared && is_as_large && !is_broadcast(access, op.shape) && !is_broadcast(met, before.shape)) {
         graph.shared_reads.push_back(edge);
@@ -34,12 +35,12 @@ void link(Graph& graph, const QueuedOps& ops, const std::vector<Use>& earlier, c
     }
     if (!is_same && !may_overlap(met, before.shape, access, op.shape)) continue;
     graph.dependencies.push_back(edge);
-    if (other->operand != 0) continue;
+    if (other.operand != 0) continue;
     if (!writes) {
-      graph.nodes[use.op].sharers[use.operand].set(other->op);
-      graph.nodes[other->op].consumers.set(use.op);
+      graph.nodes[use.op].sharers[use.operand].set(other.op);
+      graph.nodes[other.op].consumers.set(use.op);
     } else if (is_same || fills_its_memory(access, op.shape)) {
-      graph.nodes[other->op].is_wanted = false;
+      graph.nodes[other.op].is_wanted = false;
     }
     if (is_same) return;
   }

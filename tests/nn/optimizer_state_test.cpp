@@ -95,7 +95,7 @@ Tensor after_uneven_steps(Device device, bool captured) {
   for (int turn = 0; turn < 4; ++turn) optimizer.step();
   b.set_grad(gradient);
   step();
-  return b;
+  return clone(detach(b));
 }
 
 TEST_P(OwnOptimizer, KeepsEachParametersCountInAReplayAsAdamWDoes) {
