@@ -239,10 +239,16 @@ Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOption
   const bool has_variant = options.score || options.mask || options.variant.score || options.variant.mask;
   if (!has_variant && !options.causal) return softmax(products);
 
-  const TracedVariant traced(options, score_shape(q, k));
   Tensors inputs = position_tensors(score_shape(q, k), q.device());
-  inputs.push_back(products);
-  const Tensor scores = to(run_fused(op, traced.masked_score(), traced.inputs, inputs), dtype);
+  Tensor scores;
+  if (has_variant) {
+    const TracedVariant traced(options, score_shape(q, k));
+    inputs.push_back(products);
+    scores = to(run_fused(op, traced.masked_score(), traced.inputs, inputs), dtype);
+  } else {
+    // In plain ops, so that a run's report needs no compiler.
+    scores = masked_fill(products, inputs[key_input] > inputs[query_input], -math::infinity<double>());
+  }
 
   const Tensor no_key = all(scores == -math::infinity<double>(), -1, true);
   return masked_fill(softmax(masked_fill(scores, no_key, 0)), no_key, 0);

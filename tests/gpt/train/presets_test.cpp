@@ -50,6 +50,7 @@ TEST(Presets, RunNoFusedKernel) {
       for (int step = 0; step < 2; ++step) trainer.step();
       model.eval();
       gpt::evaluate(model, tokens);
+      model.attention_weights(randint(0, 65, {1, 8}));
       gpt::generate_ids(model, {1, 2}, {.tokens = 12});
       for (const ProfileEntry& kernel : profiler.entries()) {
         EXPECT_FALSE(kernel.name.starts_with("fused")) << preset << ": " << kernel.name;
