@@ -38,8 +38,7 @@ struct Optimizer::Clock {
   std::set<int> changed_rates;  ///< the groups whose rate is no longer the constructor's
   Schedule schedule;
 
-  std::atomic<bool> was_read = false;  ///< by the host, since an update began
-  /// What that update has been given: rates by group, and counts by value.
+  /// What the update in progress has been given: rates by group, and counts by value.
   std::map<std::pair<int, Device>, Tensor> rate_tensors;
   std::map<std::pair<int64_t, Device>, std::pair<Tensor, Count>> count_tensors;
 
@@ -87,20 +86,18 @@ void Optimizer::update_unless(const std::vector<std::vector<const Slot*>>& group
 void Optimizer::update_watched(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip) {
   Clock& state = clock();
   const auto forget = [&] {
-    state.was_read = false;
     state.rate_tensors.clear();
     state.count_tensors.clear();
-    for (const Slot& slot : slots_) slot.updates.shared_->was_read = false;
   };
   forget();
   Capture* capture = active_capture();
   const int64_t host_calls = capture != nullptr ? capture->host_calls : 0;
   skip.defined() ? Optimizer::update_unless(groups, skip) : update(groups);
   // One that asks for neither tensor may well keep a count of its own.
-  const bool replays =
-      (!state.rate_tensors.empty() || !state.count_tensors.empty()) && !state.was_read &&
-      std::ranges::none_of(slots_, [](const Slot& slot) { return slot.updates.shared_->was_read.load(); });
-  if (capture != nullptr && (!replays || capture->host_calls != host_calls)) capture->valid_while([] { return false; });
+  const bool took_tensors = !state.rate_tensors.empty() || !state.count_tensors.empty();
+  if (capture != nullptr && (!took_tensors || capture->host_calls != host_calls)) {
+    capture->valid_while([] { return false; });
+  }
   forget();
 }
 
@@ -113,19 +110,24 @@ Tensor Optimizer::lr_tensor(const Slot& slot) const {
 
 Tensor Optimizer::updates_tensor(const Slot& slot) const {
   const Device device = slot.parameter.device();
-  const auto count = slot.updates.shared_;
-  auto& [scalar, source] = clock().count_tensors[{count->value, device}];
+  const auto count = slot.updates.value_;
+  auto& [scalar, source] = clock().count_tensors[{*count, device}];
   if (!scalar.defined()) {
-    scalar = live_scalar([count] { return static_cast<double>(count->value); }, device);
+    scalar = live_scalar([count] { return static_cast<double>(*count); }, device);
     source = slot.updates;
   }
   slot.updates.must_equal(source);
   return scalar;
 }
 
+int64_t& Optimizer::Count::operator*() const {
+  note_host_call();
+  return *value_;
+}
+
 void Optimizer::Count::must_equal(const Count& other) const {
-  if (Capture* capture = active_capture(); capture != nullptr && shared_ != other.shared_) {
-    capture->valid_while([own = shared_, theirs = other.shared_] { return own->value == theirs->value; });
+  if (Capture* capture = active_capture(); capture != nullptr && value_ != other.value_) {
+    capture->valid_while([own = value_, theirs = other.value_] { return *own == *theirs; });
   }
 }
 
@@ -168,7 +170,7 @@ void Optimizer::zero_grad() {
 }
 
 int64_t Optimizer::steps_taken() const {
-  clock().was_read = true;
+  note_host_call();
   return clock().steps;
 }
 void Optimizer::set_schedule(Schedule schedule) { clock().schedule = std::move(schedule); }
@@ -191,7 +193,7 @@ std::function<double()> Optimizer::live_lr(int group) const {
   check(group >= 0 && group < std::ssize(clock().rates), "{}: there is no group {} among {}", name_, group,
         clock().rates.size());
   return [clock = clock_, group] {
-    clock->was_read = true;
+    note_host_call();
     return clock->lr(group);
   };
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <optional>
 #include <set>
 
@@ -50,17 +49,13 @@ class Optimizer {
   /// A number that captured steps go on advancing. It notices when the host reads it.
   class Count {
    public:
-    int64_t& operator*() const { return shared_->was_read = true, shared_->value; }
+    int64_t& operator*() const;
     /// For an update that uses `other` in its place: a recording of it serves only while the two agree.
     void must_equal(const Count& other) const;
 
    private:
     friend Optimizer;
-    struct Shared {
-      int64_t value = 0;
-      std::atomic<bool> was_read = false;
-    };
-    std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+    std::shared_ptr<int64_t> value_ = std::make_shared<int64_t>(0);
   };
 
   struct Slot {

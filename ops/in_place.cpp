@@ -1,5 +1,6 @@
 #include "in_place.h"
 
+#include "../kernels/fusion/strides.h"
 #include "elementwise.h"
 
 namespace flashgrad {
@@ -17,16 +18,8 @@ void check_writable(const char* op, const Tensor& x, Operands operands) {
     check(broadcast_shapes(op, x.shape(), operand.tensor.shape()) == x.shape(), "{}: {} does not broadcast to {}", op,
           operand.tensor.shape(), x.shape());
   }
-  // Each dimension must step past everything that those with smaller strides reach.
-  if (x.is_contiguous()) return;
-  View layout = {&layout, x.dtype(), x.shape(), x.strides()};  // coalesce skips a view with no address
-  coalesce({&layout, 1});
-  int64_t reach = 0;
-  for (int d = layout.shape.size() - 1; d >= 0; --d) {
-    check(layout.strides[d] > reach, "{}: elements of the tensor {} share memory (strides {}); clone it first", op,
-          x.shape(), x.strides());
-    reach += layout.strides[d] * (layout.shape[d] - 1);
-  }
+  check(x.is_contiguous() || fusion::is_one_to_one({.strides = x.strides()}, x.shape()),
+        "{}: elements of the tensor {} share memory (strides {}); clone it first", op, x.shape(), x.strides());
 }
 
 /// An operand that overlaps `x` in another layout would be read after it was overwritten, so it is copied.

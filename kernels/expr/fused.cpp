@@ -30,10 +30,15 @@ std::vector<View> FusedArgs::coalesced_views() const {
   return all;
 }
 
-std::vector<Value> FusedArgs::needed() const {
-  std::vector<Value> wanted = results;
-  for (const IndexCheck& read : checks) wanted.insert(wanted.end(), {read.index, read.last_index});
-  return program->needed_for(wanted);
+std::vector<Value> FusedArgs::wanted() const {
+  std::vector<Value> values = results;
+  for (const IndexCheck& read : checks) values.insert(values.end(), {read.index, read.last_index});
+  return values;
+}
+
+bool FusedArgs::reduces() const {
+  const auto is_reduction = [&](Value value) { return (*program)[value].kind == Instruction::Kind::reduce; };
+  return by_rows && std::ranges::any_of(needed(), is_reduction);
 }
 
 unsigned per_row_views(const std::vector<View>& views) {

@@ -30,8 +30,11 @@ struct FusedArgs {
   std::vector<View> views() const;
   /// The same in as few dimensions as possible.
   std::vector<View> coalesced_views() const;
-  /// The instructions that the results and the checks need, in order.
-  std::vector<Value> needed() const;
+  /// The results, and then the values that the checks read.
+  std::vector<Value> wanted() const;
+  /// The instructions that those need, in order.
+  std::vector<Value> needed() const { return program->needed_for(wanted()); }
+  bool reduces() const;
 };
 
 /// A bit for each view whose last stride is 0.

@@ -105,18 +105,15 @@ class SourceWriter {
 }  // namespace
 
 std::string fused_key(const FusedArgs& args, const FusedForm& form) {
-  std::vector<Value> wanted = args.results;
-  for (const IndexCheck& read : args.checks) wanted.insert(wanted.end(), {read.index, read.last_index});
   std::string key = message("{} {} {} {} ", args.outputs.size(), args.masks, form.per_row_views, form.needs_64_bits);
   for (const auto* views : {&args.outputs, &args.inputs}) {
     for (const View& view : *views) key += static_cast<char>('a' + static_cast<int>(view.dtype));
   }
-  return key + ' ' + args.program->key(wanted);
+  return key + ' ' + args.program->key(args.wanted());
 }
 
 std::string fused_source(const FusedArgs& args, const FusedForm& form) {
-  const auto reduces = [&](Value value) { return (*args.program)[value].kind == Kind::reduce; };
-  return message(fused_skeleton, std::ranges::any_of(args.needed(), reduces) ? "most_row_threads" : "fused_threads",
+  return message(fused_skeleton, args.reduces() ? "most_row_threads" : "fused_threads",
                  args.inputs.size() + args.outputs.size(), form.needs_64_bits ? "uint64_t" : "uint32_t",
                  SourceWriter(args, form).body());
 }

@@ -41,6 +41,7 @@ bool is_per_row(const Access& access, const Shape& shape) {
 }
 
 bool is_one_to_one(const Access& access, const Shape& shape) {
+  // Each dimension must step past everything that those with smaller strides reach.
   int64_t reach = 0;
   for (const int64_t entry : dims_by_stride(access, shape)) {
     const auto d = static_cast<int>(entry);

@@ -10,7 +10,7 @@ Capture*& active_capture() {
 }
 
 void check_not_capturing(const char* op) {
-  if (active_capture() != nullptr) ++active_capture()->host_calls;
+  note_host_call();
   check(!is_recording(), "{}: cannot be part of a CapturedStep, because it needs the host; move it out of the step",
         op);
 }

@@ -55,6 +55,11 @@ Live<T> live(Compute compute) {
   return result;
 }
 
+/// Counts something that a replay could not do, such as reading a number that changes from step to step.
+inline void note_host_call() {
+  if (Capture* capture = active_capture()) ++capture->host_calls;
+}
+
 /// Throws, naming `op`, if a step is being recorded.
 void check_not_capturing(const char* op);
 

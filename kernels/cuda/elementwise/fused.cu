@@ -117,8 +117,7 @@ bool CudaBackend::can_fuse() { return driver::has_compiler(); }
 
 void CudaBackend::fused(const FusedArgs& args) {
   const std::vector<View> views = args.coalesced_views();
-  const auto is_reduction = [&](Value value) { return (*args.program)[value].kind == Instruction::Kind::reduce; };
-  const bool reduces = args.by_rows && std::ranges::any_of(args.needed(), is_reduction);
+  const bool reduces = args.reduces();
 
   FusedParameters<FusedArgs::max_views> parameters{};
   static_assert(sizeof parameters <= 4096, "older drivers take 4 KB of arguments");
