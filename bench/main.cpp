@@ -1,4 +1,4 @@
-#include <flashgrad/gpt/train/hardware.h>
+#include <flashgrad/gpt/config/hardware.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>

@@ -1,5 +1,5 @@
 // The gated delta rule, forward plus backward. A GPU replays a graph, so that the host's time does not count.
-#include <flashgrad/gpt/train/hardware.h>
+#include <flashgrad/gpt/config/hardware.h>
 
 #include "bench.h"
 

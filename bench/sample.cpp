@@ -1,8 +1,8 @@
 // Generation: a preset with and without the KV cache, until its context is full; or a stored model as `sample` runs it.
 #include <flashgrad/gpt/checkpoint.h>
-#include <flashgrad/gpt/presets.h>
+#include <flashgrad/gpt/config/hardware.h>
+#include <flashgrad/gpt/config/presets.h>
 #include <flashgrad/gpt/sampler.h>
-#include <flashgrad/gpt/train/hardware.h>
 
 #include <chrono>
 

@@ -1,6 +1,6 @@
 // One whole training step: cutting the batch, forward, backward, clipping and the update.
-#include <flashgrad/gpt/presets.h>
-#include <flashgrad/gpt/train/hardware.h>
+#include <flashgrad/gpt/config/hardware.h>
+#include <flashgrad/gpt/config/presets.h>
 #include <flashgrad/gpt/trainer.h>
 
 #include "bench.h"

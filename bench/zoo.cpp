@@ -1,5 +1,5 @@
 // A training step of models that are written in plain ops. peers/zoo.py is PyTorch's side.
-#include <flashgrad/gpt/train/hardware.h>
+#include <flashgrad/gpt/config/hardware.h>
 #include <flashgrad/kernels/profiler.h>
 
 #include "bench.h"

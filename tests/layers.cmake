@@ -43,7 +43,7 @@ endforeach()
 # The GPT's folders, each with the folders and installed headers that it must not see.
 set(gpt "(\"(\\.\\./)+|<flashgrad/gpt/)")
 set(training "train/|trainer\\.h|run\\.h")
-forbid(examples/gpt/text "${gpt}(model|language_model|store/|checkpoint|report/|cli/|${training})" "text knows no model or run")
+forbid(examples/gpt/data "${gpt}(model|language_model|store/|checkpoint|report/|cli/|${training})" "text knows no model or run")
 forbid(examples/gpt/model "${gpt}(store/|checkpoint|report/|cli/|${training})" "a model knows nothing of runs")
 forbid(examples/gpt/store "${gpt}(model/|report/|cli/|${training})" "files know nothing of training")
 foreach(folder train report cli)

@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS model/*.cpp model/attention/*.cpp report/*.cpp store/*.cpp store/hugging_face/*.cpp
-  text/*.cpp train/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS util/*.cpp data/*.cpp model/*.cpp config/*.cpp store/*.cpp train/*.cpp
+  report/*.cpp)
 add_library(flashgrad_gpt SHARED ${sources})
 add_library(flashgrad::gpt ALIAS flashgrad_gpt)
 target_link_libraries(flashgrad_gpt PUBLIC flashgrad)

@@ -1,7 +1,7 @@
 // The names that --attention takes. docs/own-models.md is the guide.
 #pragma once
 
-#include "layer_attention.h"
+#include "model/layer_attention.h"
 
 namespace flashgrad::gpt {
 

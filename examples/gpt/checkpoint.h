@@ -3,9 +3,9 @@
 
 #include <filesystem>
 
+#include "config/settings.h"
+#include "data/tokenizer.h"
 #include "model.h"
-#include "settings.h"
-#include "tokenizer.h"
 
 namespace flashgrad::gpt {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention_registry.h"
-#include "model_registry.h"
+#include "model/model_registry.h"
 
 namespace flashgrad::gpt {
 

@@ -5,7 +5,7 @@
 #include <flashgrad/nn/module.h>
 #include <flashgrad/ops/loss.h>
 
-#include "model_config.h"
+#include "model/model_config.h"
 
 namespace flashgrad::gpt {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint.h"
-#include "metrics.h"
+#include "store/metrics.h"
 
 namespace flashgrad::gpt {
 

@@ -1,8 +1,8 @@
 // Generation. Several threads may generate from one model at once, as long as none changes it.
 #pragma once
 
+#include "data/tokenizer.h"
 #include "model.h"
-#include "tokenizer.h"
 
 namespace flashgrad::gpt {
 

@@ -6,9 +6,9 @@
 #include <set>
 #include <sstream>
 
-#include "../text/escapes.h"
-#include "../text/parse.h"
-#include "../train/own_settings.h"
+#include "../config/own_settings.h"
+#include "../util/escapes.h"
+#include "../util/parse.h"
 #include "commands.h"
 #include "config_file.h"
 #include "help.h"

@@ -7,8 +7,8 @@
 #include <set>
 #include <sstream>
 
-#include "../text.h"
-#include "../text/utf8.h"
+#include "../data/text.h"
+#include "../util/utf8.h"
 
 namespace flashgrad::gpt::cli {
 namespace {

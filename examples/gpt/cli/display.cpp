@@ -7,10 +7,10 @@
 
 #include <cmath>
 
+#include "../config/hardware.h"
 #include "../report/findings.h"
 #include "../report/report.h"
-#include "../text/phrasing.h"
-#include "../train/hardware.h"
+#include "../util/phrasing.h"
 #include "output.h"
 
 namespace flashgrad::gpt::cli {

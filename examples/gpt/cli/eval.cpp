@@ -3,11 +3,11 @@
 
 #include <cmath>
 
-#include "../text/items.h"
-#include "../text/json.h"
-#include "../text/phrasing.h"
-#include "../train/corpus.h"
+#include "../data/corpus.h"
+#include "../data/items.h"
 #include "../train/validation.h"
+#include "../util/json.h"
+#include "../util/phrasing.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "../hugging_face.h"
+#include "../store/hugging_face.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "../attention_registry.h"
-#include "../model_registry.h"
-#include "../presets.h"
+#include "../config/presets.h"
+#include "../model/model_registry.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

@@ -1,7 +1,7 @@
 // The longer parts of --help.
 #pragma once
 
-#include "../settings.h"
+#include "../config/settings.h"
 
 namespace flashgrad::gpt::cli {
 

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "../train/hardware.h"
+#include "../config/hardware.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

@@ -8,7 +8,7 @@
 #include <string>
 #include <system_error>
 
-#include "../text/phrasing.h"
+#include "../util/phrasing.h"
 
 namespace flashgrad::gpt::cli {
 namespace {

@@ -4,11 +4,11 @@
 #include <random>
 #include <unordered_set>
 
-#include "../item_sampler.h"
+#include "../model/item_sampler.h"
 #include "../store/private_file.h"
-#include "../text/json.h"
-#include "../text/phrasing.h"
-#include "../text/utf8.h"
+#include "../util/json.h"
+#include "../util/phrasing.h"
+#include "../util/utf8.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

@@ -5,8 +5,8 @@
 #include <csignal>
 
 #include "../report/findings.h"
-#include "../text/phrasing.h"
 #include "../train/time_fit.h"
+#include "../util/phrasing.h"
 #include "commands.h"
 #include "signals.h"
 

@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "../rope_scaling.h"
+#include "rope_scaling.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

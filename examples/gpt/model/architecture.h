@@ -3,7 +3,7 @@
 
 #include <flashgrad/nn/layers.h>
 
-#include "../model_registry.h"
+#include "model_registry.h"
 
 namespace flashgrad::gpt::detail {
 

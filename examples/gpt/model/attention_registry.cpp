@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "../text/parse.h"
+#include "../util/parse.h"
 #include "registry.h"
 #include "trials.h"
 

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <random>
 
-#include "../text/token_encoder.h"
+#include "../data/token_encoder.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -1,10 +1,10 @@
-#include "../item_sampler.h"
+#include "item_sampler.h"
 
 #include <cmath>
 
-#include "../text/hash.h"
-#include "../text/items.h"
-#include "../text/text_stream.h"
+#include "../data/hash.h"
+#include "../data/items.h"
+#include "../data/text_stream.h"
 #include "generation.h"
 
 namespace flashgrad::gpt::detail {

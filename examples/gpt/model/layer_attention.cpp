@@ -1,4 +1,4 @@
-#include "../layer_attention.h"
+#include "layer_attention.h"
 
 #include <flashgrad/autograd/fusion.h>
 #include <flashgrad/ops/arithmetic.h>

@@ -1,4 +1,4 @@
-#include "../model_registry.h"
+#include "model_registry.h"
 
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>

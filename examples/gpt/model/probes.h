@@ -3,7 +3,7 @@
 
 #include <flashgrad/ops/normalization.h>
 
-#include "../layer_attention.h"
+#include "layer_attention.h"
 
 namespace flashgrad::gpt::detail {
 

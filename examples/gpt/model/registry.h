@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "../settings.h"
+#include "../config/settings.h"
 
 namespace flashgrad::gpt::detail {
 

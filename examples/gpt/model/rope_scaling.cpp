@@ -1,4 +1,4 @@
-#include "../rope_scaling.h"
+#include "rope_scaling.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <numbers>
 #include <sstream>
 
-#include "../text/parse.h"
+#include "../util/parse.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

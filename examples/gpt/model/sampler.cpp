@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "../text/text_stream.h"
+#include "../data/text_stream.h"
 #include "generation.h"
 
 namespace flashgrad::gpt {

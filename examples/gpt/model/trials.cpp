@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "../settings.h"
+#include "../config/settings.h"
 #include "probes.h"
 
 namespace flashgrad::gpt {

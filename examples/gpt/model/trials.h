@@ -3,7 +3,7 @@
 
 #include <flashgrad/tensor/generator.h>
 
-#include "../model_registry.h"
+#include "model_registry.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "../text/phrasing.h"
+#include "../util/phrasing.h"
 #include "html.h"
 
 namespace flashgrad::gpt::detail {

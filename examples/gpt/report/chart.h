@@ -1,7 +1,7 @@
 // Line charts of a run's metrics, as inline SVG.
 #pragma once
 
-#include "../metrics.h"
+#include "../store/metrics.h"
 
 namespace flashgrad::gpt::detail {
 

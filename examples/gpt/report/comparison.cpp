@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "../text/phrasing.h"
-#include "../text/utf8.h"
+#include "../util/phrasing.h"
+#include "../util/utf8.h"
 #include "chart.h"
 #include "interval_chart.h"
 #include "likeness.h"

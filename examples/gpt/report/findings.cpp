@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "../text/phrasing.h"
+#include "../util/phrasing.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "../text/utf8.h"
+#include "../util/utf8.h"
 #include "html.h"
 
 namespace flashgrad::gpt::detail {

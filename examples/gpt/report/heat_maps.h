@@ -1,7 +1,7 @@
 #pragma once
 
+#include "../data/tokenizer.h"
 #include "../language_model.h"
-#include "../tokenizer.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "../text/phrasing.h"
+#include "../util/phrasing.h"
 
 namespace flashgrad::gpt::detail {
 

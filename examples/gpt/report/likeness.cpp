@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "../model_registry.h"
+#include "../model/model_registry.h"
 #include "../train/validation.h"
 
 namespace flashgrad::gpt::detail {

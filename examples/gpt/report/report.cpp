@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "../text/phrasing.h"
-#include "../text/utf8.h"
-#include "../train/own_settings.h"
+#include "../config/own_settings.h"
+#include "../util/phrasing.h"
+#include "../util/utf8.h"
 #include "chart.h"
 #include "findings.h"
 #include "heat_maps.h"

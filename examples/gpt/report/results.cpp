@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "../text/phrasing.h"
+#include "../util/phrasing.h"
 
 namespace flashgrad::gpt::detail {
 

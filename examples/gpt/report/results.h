@@ -1,6 +1,6 @@
 #pragma once
 
-#include "../metrics.h"
+#include "../store/metrics.h"
 
 namespace flashgrad::gpt::detail {
 

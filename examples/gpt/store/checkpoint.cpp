@@ -4,13 +4,13 @@
 #include <fmt/format.h>
 
 #include "../attention_registry.h"
-#include "../hugging_face.h"
-#include "../model_registry.h"
-#include "../text/items.h"
-#include "../text/json.h"
-#include "../text/parse.h"
+#include "../data/items.h"
+#include "../model/model_registry.h"
+#include "../util/errors.h"
+#include "../util/json.h"
+#include "../util/parse.h"
 #include "checksum.h"
-#include "errors.h"
+#include "hugging_face.h"
 #include "hugging_face/tokenizer_files.h"
 #include "private_file.h"
 

@@ -1,11 +1,11 @@
-#include "../metrics.h"
+#include "metrics.h"
 
 #include <flashgrad/kernels/error.h>
 #include <fmt/format.h>
 
 #include <fstream>
 
-#include "../text/json.h"
+#include "../util/json.h"
 
 namespace flashgrad::gpt {
 namespace {

@@ -3,9 +3,9 @@
 #include <flashgrad/ops/views.h>
 #include <flashgrad/tensor/safetensors.h>
 
-#include "../text/json.h"
+#include "../util/json.h"
+#include "../util/json_paths.h"
 #include "checksum.h"
-#include "json_paths.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

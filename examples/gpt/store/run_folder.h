@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "../checkpoint.h"
-#include "../metrics.h"
+#include "metrics.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -5,8 +5,8 @@
 
 #include <fstream>
 
-#include "../text/json.h"
-#include "json_paths.h"
+#include "../util/json.h"
+#include "../util/json_paths.h"
 #include "run_folder.h"
 
 namespace flashgrad::gpt::detail {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "../settings.h"
+#include "../config/settings.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -4,8 +4,8 @@
 
 #include <unordered_map>
 
-#include "../item_sampler.h"
-#include "../text/utf8.h"
+#include "../model/item_sampler.h"
+#include "../util/utf8.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

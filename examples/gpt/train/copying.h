@@ -1,7 +1,7 @@
 // The sample of each evaluation, and how much of it the model has learned by heart.
 #pragma once
 
-#include "corpus.h"
+#include "../data/corpus.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "own_settings.h"
+#include "../config/own_settings.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -1,7 +1,7 @@
 // The runs that --vary and --seeds ask for.
 #pragma once
 
-#include "../settings.h"
+#include "../config/settings.h"
 
 namespace flashgrad::gpt::detail {
 

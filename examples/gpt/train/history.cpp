@@ -4,8 +4,8 @@
 
 #include <numbers>
 
+#include "../config/hardware.h"
 #include "../store/private_file.h"
-#include "hardware.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

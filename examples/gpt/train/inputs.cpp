@@ -4,7 +4,7 @@
 
 #include "../store/checksum.h"
 #include "../store/sweep_record.h"
-#include "../text/utf8.h"
+#include "../util/utf8.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -6,12 +6,12 @@
 
 #include <random>
 
-#include "../model_registry.h"
-#include "../presets.h"
-#include "../text/bpe_training.h"
-#include "../text/items.h"
-#include "../text/phrasing.h"
-#include "hardware.h"
+#include "../config/hardware.h"
+#include "../config/presets.h"
+#include "../data/bpe_training.h"
+#include "../data/items.h"
+#include "../model/model_registry.h"
+#include "../util/phrasing.h"
 #include "ranks.h"
 
 namespace flashgrad::gpt::detail {

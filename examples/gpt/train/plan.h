@@ -1,7 +1,7 @@
 // All that comes before a run's first step: reading the text, settling the settings and making the model.
 #pragma once
 
-#include "corpus.h"
+#include "../data/corpus.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -1,7 +1,7 @@
 // Each process of a job reads its own files and flags, which may not be the others'.
 #pragma once
 
-#include "../settings.h"
+#include "../config/settings.h"
 
 namespace flashgrad::gpt::detail {
 

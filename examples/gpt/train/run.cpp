@@ -9,15 +9,15 @@
 #include <future>
 #include <numbers>
 
+#include "../config/hardware.h"
 #include "../report/findings.h"
 #include "../report/report.h"
-#include "../store/errors.h"
 #include "../store/run_folder.h"
 #include "../store/sweep_record.h"
-#include "../text/phrasing.h"
 #include "../trainer.h"
+#include "../util/errors.h"
+#include "../util/phrasing.h"
 #include "copying.h"
-#include "hardware.h"
 #include "history.h"
 #include "plan.h"
 #include "ranks.h"

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "../store/errors.h"
+#include "../data/items.h"
 #include "../store/run_folder.h"
 #include "../store/sweep_record.h"
-#include "../text/items.h"
 #include "../trainer.h"
+#include "../util/errors.h"
 #include "grid.h"
 #include "plan.h"
 

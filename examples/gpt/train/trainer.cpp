@@ -3,8 +3,8 @@
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
 
-#include "batches.h"
-#include "hardware.h"
+#include "../config/hardware.h"
+#include "../data/batches.h"
 
 namespace flashgrad::gpt {
 namespace {

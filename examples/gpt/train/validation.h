@@ -1,9 +1,9 @@
 // A model's loss on passages, in windows that are the same each time.
 #pragma once
 
+#include "../config/settings.h"
+#include "../data/passages.h"
 #include "../evaluation.h"
-#include "../settings.h"
-#include "passages.h"
 
 namespace flashgrad::gpt::detail {
 

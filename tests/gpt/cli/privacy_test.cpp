@@ -1,5 +1,5 @@
 // What the files that people pass on may hold.
-#include <flashgrad/gpt/text/items.h>
+#include <flashgrad/gpt/data/items.h>
 
 #include "program.h"
 #include "small_models.h"

@@ -1,7 +1,7 @@
 // What the tests of the model and of its layers share.
 #pragma once
 
-#include <flashgrad/gpt/presets.h>
+#include <flashgrad/gpt/config/presets.h>
 #include <flashgrad/gpt/trainer.h>
 
 #include "small_runs.h"

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <flashgrad/gpt/evaluation.h>
-#include <flashgrad/gpt/hugging_face.h>
 #include <flashgrad/gpt/sampler.h>
+#include <flashgrad/gpt/store/hugging_face.h>
 
 #include "small_models.h"
 

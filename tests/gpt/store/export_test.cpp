@@ -1,5 +1,5 @@
 // What `export` leaves in a folder.
-#include <flashgrad/gpt/hugging_face.h>
+#include <flashgrad/gpt/store/hugging_face.h>
 #include <flashgrad/gpt/store/hugging_face/replacement.h>
 
 #include <nlohmann/json.hpp>

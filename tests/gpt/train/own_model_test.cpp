@@ -1,6 +1,6 @@
 // Runs of what a program registers: whole models, layers, and their settings.
 #include <flashgrad/gpt/attention_registry.h>
-#include <flashgrad/gpt/model_registry.h>
+#include <flashgrad/gpt/model/model_registry.h>
 #include <flashgrad/gpt/sampler.h>
 #include <flashgrad/gpt/trainer.h>
 

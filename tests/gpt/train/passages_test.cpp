@@ -1,7 +1,7 @@
 // Batches, validation windows and splits of items and of blocks.
-#include <flashgrad/gpt/train/batches.h>
+#include <flashgrad/gpt/data/batches.h>
+#include <flashgrad/gpt/data/split.h>
 #include <flashgrad/gpt/train/copying.h>
-#include <flashgrad/gpt/train/split.h>
 #include <flashgrad/gpt/train/validation.h>
 #include <flashgrad/gpt/trainer.h>
 

@@ -1,6 +1,6 @@
+#include <flashgrad/gpt/config/presets.h>
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/model.h>
-#include <flashgrad/gpt/presets.h>
 #include <flashgrad/gpt/sampler.h>
 #include <flashgrad/gpt/trainer.h>
 #include <flashgrad/kernels/profiler.h>

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "../../rope_scaling.h"
+#include "../../model/rope_scaling.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -1,7 +1,7 @@
 // config.json, to and from our configuration.
 #pragma once
 
-#include "../../model_config.h"
+#include "../../model/model_config.h"
 #include "files.h"
 
 namespace flashgrad::gpt::detail {

@@ -5,8 +5,8 @@
 
 #include <fstream>
 
-#include "../../text/json.h"
-#include "../errors.h"
+#include "../../util/errors.h"
+#include "../../util/json.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -4,9 +4,9 @@
 
 #include <cctype>
 
-#include "../../hugging_face.h"
-#include "../../text/items.h"
-#include "../errors.h"
+#include "../../data/items.h"
+#include "../../util/errors.h"
+#include "../hugging_face.h"
 #include "config.h"
 #include "replacement.h"
 #include "tokenizer_files.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "../../text/utf8.h"
+#include "../../util/utf8.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

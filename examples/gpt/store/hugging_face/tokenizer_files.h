@@ -1,7 +1,7 @@
 // A tokenizer as transformers 5 reads it from a folder, and the files that it would read ours from.
 #pragma once
 
-#include "../../tokenizer.h"
+#include "../../data/tokenizer.h"
 #include "files.h"
 
 namespace flashgrad::gpt::detail {

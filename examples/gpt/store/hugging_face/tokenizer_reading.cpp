@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "../../text/utf8.h"
-#include "../../text/words.h"
+#include "../../data/words.h"
+#include "../../util/utf8.h"
 #include "added_tokens.h"
 #include "patterns.h"
 #include "tokenizer_files.h"

@@ -1,8 +1,8 @@
 #include <set>
 
-#include "../../text/byte_pairs.h"
-#include "../../text/json.h"
-#include "../../text/token_encoder.h"
+#include "../../data/byte_pairs.h"
+#include "../../data/token_encoder.h"
+#include "../../util/json.h"
 #include "tokenizer_files.h"
 
 namespace flashgrad::gpt::detail {

@@ -5,7 +5,7 @@
 
 #include <filesystem>
 
-#include "../../model_config.h"
+#include "../../model/model_config.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -1,0 +1,264 @@
+#include "presets.h"
+
+#include <flashgrad/kernels/error.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "../model/model_registry.h"
+#include "../train/validation.h"
+#include "hardware.h"
+
+namespace flashgrad::gpt {
+namespace {
+
+struct Size {
+  int64_t layers, heads, width, context, batch;
+};
+
+void resize(Settings& settings, const Size& size) {
+  settings.model.layers = size.layers;
+  settings.model.heads = size.heads;
+  settings.model.width = size.width;
+  settings.model.context = size.context;
+  settings.batch = size.batch;
+}
+
+/// nanoGPT's recipe is what `Settings` starts with.
+Settings gpt2_recipe() { return {}; }
+
+Settings modern_recipe() {
+  return {.model = {.architecture = Architecture::modern},
+          .optimizer = "muon",
+          .lr = 0.01,
+          .muon_lr = 0.02,
+          .clip = 0,
+          .warmup = 0,
+          .schedule = "linear"};
+}
+
+Preset preset(const char* name, const char* summary, Settings recipe, const Size& size, const Overrides& changes) {
+  recipe.preset = name;
+  resize(recipe, size);
+  apply_overrides(changes, recipe);
+  return {summary, recipe};
+}
+
+const Settings& find_preset(const std::string& name) {
+  std::string names = "auto";
+  for (const Preset& preset : presets()) {
+    if (preset.settings.preset == name) return preset.settings;
+    names += "|" + preset.settings.preset;
+  }
+  throw Error("--preset must be one of " + names + ", not \"" + name + "\"");
+}
+
+// The automatic choice aims at this much time, and stops sooner on a text that it would only learn by heart.
+constexpr double default_minutes = 5;
+constexpr double most_passes = 10;
+constexpr double passes_without_dropout = 4;
+constexpr int64_t fewest_steps = 100;
+
+double tokens_per_step(const Settings& s) {
+  return static_cast<double>(s.batch) * static_cast<double>(s.model.context);
+}
+
+/// How many tokens the time allows.
+double affordable_tokens(const Settings& s, const ModelSize& size, const Workload& workload) {
+  const double seconds = 60 * (s.minutes > 0 ? s.minutes : default_minutes);
+  // Frozen weights need no product for their gradient.
+  return seconds * workload.flops_per_s / ((s.model.lora > 0 ? 4 : 6) * size.multiply_adds);
+}
+
+/// Empty if the model refuses the shape.
+std::optional<ModelSize> size_if_possible(const ModelConfig& config) {
+  try {
+    return model_size(config);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+int64_t steps_for(double tokens, const Settings& s) {
+  return static_cast<int64_t>(std::clamp(tokens / tokens_per_step(s), 1.0, 1e12));
+}
+
+/// A window that cuts few items, with as many tokens in a step as before. A short list gets fewer.
+Size for_items(Size size, const Workload& workload) {
+  if (workload.item_tokens == 0) return size;
+  const int64_t tokens = std::min(size.batch * size.context, workload.train_tokens / 8);
+  const auto wanted = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(4 * workload.item_tokens)));
+  size.context = std::clamp<int64_t>(wanted, 32, workload.device == cpu ? 512 : 2048);
+  size.batch = std::max<int64_t>(tokens / size.context, 1);
+  return size;
+}
+
+/// The largest model that the time can train and that the text can fill.
+Size choose_size(Settings s, const Workload& workload) {
+  const std::vector<Size> for_cpu = {
+      {2, 2, 64, 64, 32}, {3, 3, 96, 64, 32}, {4, 4, 128, 128, 16}, {4, 4, 256, 128, 32}, {6, 6, 384, 256, 32}};
+  const std::vector<Size> for_gpu = {{2, 2, 128, 64, 64},  {4, 2, 128, 128, 64}, {4, 4, 256, 256, 64},
+                                     {6, 6, 384, 256, 64}, {8, 8, 512, 512, 32}, {12, 12, 768, 1024, 32}};
+  const std::vector<Size>& sizes = workload.device == cpu ? for_cpu : for_gpu;
+  Size chosen = for_items(sizes.front(), workload);
+  for (Size size : sizes) {
+    size = for_items(size, workload);
+    resize(s, size);
+    const std::optional<ModelSize> model = size_if_possible(s.model);
+    if (!model) continue;
+    const bool trainable = affordable_tokens(s, *model, workload) >= 4 * model->parameters;
+    const bool filled = 3.5 * static_cast<double>(workload.train_tokens) >= model->parameters;
+    if (!trainable || !filled || (workload.item_tokens == 0 && workload.val_tokens <= size.context)) break;
+    chosen = size;
+  }
+  return chosen;
+}
+
+/// A recipe and a size. `given` has the overrides on it.
+Settings automatic_start(const Settings& given, const Workload& workload) {
+  const Architecture architecture = given.model.architecture;
+  const bool modern = given.model.lora == 0 && (architecture == Architecture::modern ||
+                                                (architecture == Architecture::llama && !workload.pretrained));
+  Settings s = modern ? modern_recipe() : gpt2_recipe();
+  s.minutes = given.minutes;
+  if (architecture == Architecture::registered) s.model = given.model;
+  s.model.vocabulary = workload.vocabulary;
+  resize(s, choose_size(s, workload));
+  // Narrow models learn best at higher rates.
+  if (modern && s.model.width <= 256) s.muon_lr *= 2;
+  if (modern && s.model.width <= 128) s.lr *= 2;
+  if (workload.pretrained) {
+    // Gentler than from scratch, so as to keep what the model knows.
+    s.lr = modern ? s.lr / 2 : given.model.lora > 0 ? 1e-3 : 0.08 / static_cast<double>(given.model.width);
+    s.muon_lr /= 2;
+    s.warmup = 100;
+  }
+  return s;
+}
+
+/// A context and a batch that suit the text and the device, rather than the most that the pretrained model takes.
+void fit_tuning(Settings& s, const Overrides& overrides, const Workload& workload) {
+  const bool is_large = model_size(s.model).parameters > 5e7;
+  const int64_t step_tokens = workload.device != cpu ? 8192 : is_large ? 512 : 1024;
+  // Learned positions that a run leaves out would be lost.
+  const bool is_free = !overrides.contains("context") && s.model.has_rotary_positions();
+  if (is_free) {
+    const auto validated =
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(workload.val_tokens - 2, 8))));
+    const int64_t suited = workload.item_tokens > 0 ? for_items({}, workload).context : validated;
+    const int64_t longest = (workload.whole_item_tokens + 31) / 32 * 32;
+    s.model.context = std::min({s.model.context, std::max(std::min(suited, step_tokens), longest), int64_t{2048}});
+  }
+  if (!overrides.contains("batch")) s.batch = std::max<int64_t>(step_tokens / s.model.context, 1);
+
+  const auto is_tight = [&] {
+    const auto [weights, activations] = detail::least_memory(s, workload.device, static_cast<int>(workload.processes));
+    return workload.memory_bytes > 0 && weights + 2 * activations > 0.7 * static_cast<double>(workload.memory_bytes);
+  };
+  while (is_tight() && !overrides.contains("batch") && s.batch > s.accumulate)
+    s.batch = std::max(s.batch / 2, s.accumulate);
+  if (is_tight() && !overrides.contains("checkpoint-activations")) s.checkpoint_activations = true;
+  while (is_tight() && is_free && s.model.context > 64) s.model.context /= 2;
+}
+
+/// Sets the steps, dropout and evaluations of the automatic choice, now that the size is final.
+void fit_to_text(Settings& s, const Overrides& overrides, const Workload& workload) {
+  const auto text = static_cast<double>(workload.train_tokens);
+  if (!overrides.contains("steps") && s.minutes == 0) {
+    const double affordable = affordable_tokens(s, model_size(s.model), workload);
+    s.steps = std::max(steps_for(std::min(affordable, most_passes * text), s),
+                       fewest_steps / (workload.pretrained && affordable < fewest_steps * tokens_per_step(s) ? 2 : 1));
+  }
+  const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) > passes_without_dropout * text;
+  if (repeats && !overrides.contains("dropout")) {
+    // A model that has never met dropout is thrown far off by it.
+    const ModelConfig most = workload.pretrained.value_or(ModelConfig{.dropout = 0.1, .attention_dropout = 0.1});
+    s.model.dropout = std::min(most.dropout, 0.1);
+    if (!overrides.contains("attention-dropout")) s.model.attention_dropout = std::min(most.attention_dropout, 0.1);
+  }
+  if (!overrides.contains("warmup")) s.warmup = std::min(s.warmup, s.steps / 20);
+  if (workload.pretrained && !overrides.contains("eval-windows")) {
+    // A large model would spend longer on all of its validation text than on its few steps.
+    const int64_t windows = std::max<int64_t>(s.steps * s.batch / 10, 16);
+    if (model_size(s.model).parameters > 5e7 && windows < validation_windows(s, workload.val_tokens))
+      s.eval_windows = windows;
+  }
+  if (!overrides.contains("eval-every")) {
+    // A forward pass is a third of a step's work, so this keeps evaluation to a tenth of the time.
+    const auto evaluated = static_cast<double>(validation_windows(s, workload.val_tokens) * s.model.context);
+    s.eval_every = std::max({s.steps / 10, steps_for(evaluated * 10 / 3, s), int64_t{10}});
+  }
+}
+
+void scale_schedule(Settings& s, const Settings& preset, const Overrides& overrides) {
+  if (!overrides.contains("warmup")) s.warmup = preset.warmup * s.steps / preset.steps;
+  if (!overrides.contains("eval-every"))
+    s.eval_every = std::max<int64_t>(preset.eval_every * s.steps / preset.steps, 50);
+}
+
+}  // namespace
+
+const std::vector<Preset>& presets() {
+  static const std::vector<Preset> all = {
+      preset("tiny", "nanoGPT's CPU recipe", gpt2_recipe(), {4, 4, 128, 64, 12}, {{"steps", "2000"}}),
+      preset("baby", "nanoGPT's GPU recipe", gpt2_recipe(), {6, 6, 384, 256, 64},
+             {{"steps", "5000"}, {"dropout", "0.2"}}),
+      preset("gpt2", "GPT-2's smallest shape, for a large text", gpt2_recipe(), {12, 12, 768, 1024, 32},
+             {{"steps", "20000"}, {"lr", "6e-4"}, {"warmup", "700"}, {"eval-every", "1000"}}),
+      preset("tiny-fast", "tiny's loss in a few seconds on a CPU", modern_recipe(), {2, 2, 64, 64, 32},
+             {{"steps", "220"},
+              {"lr", "0.02"},
+              {"muon-lr", "0.06"},
+              {"muon-momentum", "0.85"},
+              {"weight-decay", "0"},
+              {"eval-every", "220"}}),
+      preset("fast", "baby's loss in 360 steps on a GPU", modern_recipe(), {4, 4, 256, 256, 64},
+             {{"steps", "360"}, {"attention-dropout", "0.1"}, {"muon-lr", "0.07"}, {"eval-every", "360"}}),
+  };
+  return all;
+}
+
+double nominal_flops_per_s(Device device) {
+  const DeviceInfo info = device_info(device);
+  if (device == cpu) return 4e10 * std::pow(info.processors, 0.75);
+  // From 11.0 on come the small cards again, such as the RTX 50, whose multiprocessors are no match for Hopper's.
+  const int capability = info.compute_capability;
+  return info.processors * (capability >= 90 && capability < 110 ? 1.5e12 : capability >= 80 ? 4e11 : 7e10);
+}
+
+Settings choose_settings(const Overrides& overrides, const Workload& workload) {
+  Settings given = modern_recipe();
+  if (workload.pretrained) given.model = *workload.pretrained;
+  apply_overrides(overrides, given);
+
+  const bool automatic = given.preset == "auto";
+  const Settings start = automatic ? automatic_start(given, workload) : find_preset(given.preset);
+  Settings s = start;
+  if (workload.pretrained) {
+    s.model = *workload.pretrained;
+    s.model.dropout = automatic ? 0 : start.model.dropout;
+    s.model.attention_dropout = automatic ? 0 : start.model.attention_dropout;
+  }
+  s.model.vocabulary = workload.vocabulary;
+  apply_overrides(overrides, s);
+  s.check();
+  if (automatic && workload.pretrained) fit_tuning(s, overrides, workload);
+  // Each part of a batch needs a window.
+  if (automatic && !overrides.contains("batch")) s.batch = std::max(s.batch, s.accumulate * workload.processes);
+
+  // With --minutes this is only a first guess, which the run corrects as it goes.
+  if (s.minutes > 0) s.steps = steps_for(affordable_tokens(s, model_size(s.model), workload), s);
+  if (automatic) {
+    fit_to_text(s, overrides, workload);
+  } else {
+    scale_schedule(s, start, overrides);
+  }
+  return s;
+}
+
+int64_t validation_windows(const Settings& settings, int64_t val_tokens) {
+  return std::min(count_windows(val_tokens, settings.model.context), detail::most_validation_windows(settings));
+}
+
+}  // namespace flashgrad::gpt

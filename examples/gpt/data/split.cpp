@@ -1,0 +1,162 @@
+#include "split.h"
+
+#include <flashgrad/ops/creation.h>
+
+#include <bit>
+#include <cmath>
+
+#include "items.h"
+
+namespace flashgrad::gpt::detail {
+namespace {
+
+constexpr int64_t shortest_block = 16;
+/// A text with less than this, once its repeats are gone, has no tenth to spare.
+constexpr int64_t least_distinct_length = 320;
+/// A block's ends wait this many characters for the end of a word.
+constexpr int64_t longest_wait = 16;
+
+/// A block that begins within another extends it. With one start in 9.5 lengths, they then cover a tenth.
+CharacterRanges content_blocks(const Text& text, int64_t length) {
+  const uint64_t limit = UINT64_MAX / (19 * length / 2);
+  CharacterRanges blocks;
+  int64_t held_until = 0;
+  int64_t waited = 0;
+  bool is_inside = false;
+  char32_t previous = 0;
+  for_each_span(text, [&](int64_t position, char32_t character, uint64_t hash) {
+    // Each length has starts of its own, so that another one is a fresh try.
+    if (scrambled(hash + length) < limit) held_until = position + length;
+    const bool is_between_words = std::exchange(previous, character) == '\n' || character == ' ';
+    waited = (position < held_until) != is_inside ? waited + 1 : 0;
+    if (waited == 0 || (!is_between_words && waited < longest_wait)) return;
+    waited = 0;
+    is_inside = !is_inside;
+    if (is_inside) {
+      blocks.push_back({position, text.size()});
+    } else {
+      blocks.back().end = position;
+    }
+  });
+  return blocks;
+}
+
+/// The blocks of one length, and what of them the rest of the text does not repeat.
+struct ContentBlocks {
+  ContentBlocks(const Text& text, int64_t length)
+      : length(length),
+        size(text.size()),
+        held_out(content_blocks(text, length)),
+        validating(without(held_out, repeated_parts(text, held_out, text, without({{0, size}}, held_out)))) {}
+
+  double share(const CharacterRanges& ranges) const {
+    return static_cast<double>(total_length(ranges)) / static_cast<double>(size);
+  }
+
+  Split split() const {
+    Split split{.block_length = length};
+    for (const CharacterRanges* ranges : {&held_out, &validating}) {
+      for (const auto& [begin, end] : *ranges) split.cuts.insert(split.cuts.end(), {begin, end});
+    }
+    std::ranges::sort(split.cuts);
+    split.cuts.erase(std::unique(split.cuts.begin(), split.cuts.end()), split.cuts.end());
+    std::erase_if(split.cuts, [&](int64_t cut) { return cut == 0 || cut == size; });
+    for (size_t part = 0; part <= split.cuts.size(); ++part) {
+      const auto is_in = [first = part == 0 ? 0 : split.cuts[part - 1]](const CharacterRanges& ranges) {
+        const auto range = std::ranges::upper_bound(ranges, first, {}, &CharacterRange::end);
+        return range != ranges.end() && range->begin <= first;
+      };
+      split.held_out.push_back(is_in(held_out));
+      split.repeats.push_back(is_in(held_out) && !is_in(validating));
+    }
+    return split;
+  }
+
+  int64_t length;
+  int64_t size;
+  CharacterRanges held_out;
+  CharacterRanges validating;
+};
+
+}  // namespace
+
+std::optional<Split> Split::by_content(const Text& text, int64_t block_length) {
+  if (text.size() == 0) return {};
+  if (block_length > 0) {
+    // Another length would move the blocks onto trained text, so this one is kept even if it suits poorly.
+    const ContentBlocks blocks(text, block_length);
+    if (blocks.share(blocks.validating) >= 0.01 && blocks.share(blocks.held_out) <= 0.3) return blocks.split();
+  }
+  const int64_t distinct = distinct_length(text);
+  if (distinct < least_distinct_length) return {};
+  // A longer text has both more and longer blocks, and a copy changes neither.
+  auto length = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(8 * std::sqrt(distinct / 10))));
+  while (length >= shortest_block) {
+    const ContentBlocks blocks(text, length);
+    const double held = blocks.share(blocks.held_out);
+    const bool is_a_tenth = held >= 0.07 && held <= 0.13;
+    if (is_a_tenth && blocks.share(blocks.validating) >= held / 4) return blocks.split();
+    // Where the text's passages overlap, shorter blocks more often lie whole in each of them.
+    length = is_a_tenth ? length / 2 : length * 7 / 8;
+  }
+  return {};
+}
+
+Split Split::in_blocks(int64_t characters) {
+  const auto count = std::clamp<int64_t>(static_cast<int64_t>(std::sqrt(characters / 10)) / 8, 1, 1000);
+  Split split;
+  for (int64_t block = 1; block <= count; ++block) {
+    split.cuts.push_back(characters * (10 * block - 1) / (10 * count));
+    if (block < count) split.cuts.push_back(characters * block / count);
+    split.held_out.insert(split.held_out.end(), {false, true});
+  }
+  return split;
+}
+
+Split Split::of_items(std::vector<int64_t> hashes, const Tensor& trained) {
+  const Tensor different = hash_set(hashes);
+  const std::span all = different.span<const int64_t>();
+  const size_t wanted = std::max<size_t>(all.size() / 10, 1);
+  std::vector<int64_t> chosen;
+  for (size_t i = 0; i < all.size() && chosen.size() < wanted; ++i) {
+    if (!trained.defined() || !std::ranges::binary_search(trained.span<const int64_t>(), all[i]))
+      chosen.push_back(all[i]);
+  }
+  if (chosen.empty()) return of_items(std::move(hashes), {});
+  Split split{.item_hashes = std::move(hashes)};
+  split.held_out.reserve(split.item_hashes.size());
+  for (const int64_t hash : split.item_hashes) split.held_out.push_back(std::ranges::binary_search(chosen, hash));
+  return split;
+}
+
+std::vector<uint32_t> Split::side(bool validation) const {
+  std::vector<uint32_t> parts;
+  parts.reserve(std::count(held_out.begin(), held_out.end(), validation));
+  for (uint32_t part = 0; part < held_out.size(); ++part) {
+    if (held_out[part] == validation && (repeats.empty() || !repeats[part])) parts.push_back(part);
+  }
+  return parts;
+}
+
+CharacterRanges Split::ranges(bool validation, int64_t characters) const {
+  CharacterRanges found;
+  for (const uint32_t part : side(validation))
+    found.push_back({part == 0 ? 0 : cuts[part - 1], part == cuts.size() ? characters : cuts[part]});
+  return found;
+}
+
+std::vector<int64_t> hash_items(const Text& text) {
+  std::vector<int64_t> hashes;
+  hashes.reserve(text.item_count());
+  text.for_each_piece([&](std::u32string_view item) { hashes.push_back(item_hash(bytes_of(item, text.is_bytes()))); });
+  return hashes;
+}
+
+Tensor hash_set(std::vector<int64_t> hashes, const Tensor& more) {
+  if (more.defined()) std::ranges::copy(more.span<const int64_t>(), std::back_inserter(hashes));
+  std::ranges::sort(hashes);
+  hashes.erase(std::unique(hashes.begin(), hashes.end()), hashes.end());
+  return tensor(hashes);
+}
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,418 @@
+#include "text.h"
+
+#include <flashgrad/kernels/device.h>
+#include <flashgrad/kernels/error.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "../util/utf8.h"
+#include "decoder.h"
+#include "encoding.h"
+#include "hash.h"
+#include "items.h"
+
+namespace flashgrad::gpt {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr size_t piece_bytes = 1 << 16;
+
+/// Gets a piece of a file, and returns whether it wants the next.
+using ByteVisitor = std::function<bool(std::string_view)>;
+
+using detail::Hash;
+
+/// Follows each item in a fingerprint. It is no character.
+constexpr uint64_t item_end = 0x110000;
+
+[[noreturn]] void fail_to_read(const fs::path& path, const std::error_code& error) {
+  throw Error(fmt::format("cannot read {}: {}", path.string(), error.message()));
+}
+
+void read_pieces(const fs::path& path, const ByteVisitor& visit) {
+  std::ifstream file(path, std::ios::binary);
+  std::string piece(piece_bytes, '\0');
+  while (file) {
+    file.read(piece.data(), piece_bytes);
+    if (!file.bad() && !visit({piece.data(), static_cast<size_t>(file.gcount())})) return;
+  }
+  if (!file.eof()) fail_to_read(path, {errno, std::generic_category()});
+}
+
+struct Candidate {
+  fs::path path;
+  bool in_folder;
+};
+
+/// Why something inside a folder is left out whatever it holds, or null.
+const char* reason_to_skip(const fs::directory_entry& entry, const fs::path& exclude) {
+  std::error_code ignored;
+  if (entry.path().filename().string().starts_with('.')) return "hidden";
+  for (const char* stream : {"/dev/stdout", "/dev/stderr"}) {
+    if (entry.is_regular_file(ignored) && equivalent(entry.path(), stream, ignored)) return "this program's output";
+  }
+  if (!entry.is_directory(ignored)) return entry.is_regular_file(ignored) ? nullptr : "not a regular file";
+  if (entry.is_symlink(ignored)) return "a link to a folder";
+  // A run's files change as it trains, so a run that learned from them could never be resumed.
+  const bool is_run = equivalent(entry.path(), exclude, ignored) || exists(entry.path() / "last.safetensors", ignored);
+  return is_run ? "a run's folder" : nullptr;
+}
+
+void list_folder(const fs::path& folder, const fs::path& exclude, std::vector<Candidate>& found,
+                 std::vector<SkippedFile>& skipped) {
+  std::vector<fs::directory_entry> entries;
+  try {
+    entries.assign(fs::directory_iterator(folder), {});
+  } catch (const fs::filesystem_error& error) {
+    fail_to_read(folder, error.code());
+  }
+  std::sort(entries.begin(), entries.end());
+  for (const fs::directory_entry& entry : entries) {
+    if (const char* reason = reason_to_skip(entry, exclude)) {
+      skipped.push_back({entry.path(), reason});
+    } else if (entry.is_directory()) {
+      list_folder(entry.path(), exclude, found, skipped);
+    } else {
+      found.push_back({entry.path(), true});
+    }
+  }
+}
+
+/// Knows files by their bytes, whatever their names. It reads one only when another has the same size.
+class FileSet {
+ public:
+  explicit FileSet(const std::vector<fs::path>& paths) {
+    for (const fs::path& path : paths) {
+      std::error_code not_regular;
+      const uintmax_t bytes = file_size(path, not_regular);
+      if (!not_regular) by_size_[bytes].unread.push_back(path);
+    }
+  }
+
+  bool contains(const fs::path& path, uintmax_t bytes) {
+    const auto found = by_size_.find(bytes);
+    if (found == by_size_.end()) return false;
+    auto& [unread, hashes] = found->second;
+    for (; !unread.empty(); unread.pop_back()) hashes.insert(hash_of(unread.back()));
+    return hashes.contains(hash_of(path));
+  }
+
+ private:
+  struct OfOneSize {
+    std::vector<fs::path> unread;
+    std::set<uint64_t> hashes;
+  };
+
+  static uint64_t hash_of(const fs::path& path) {
+    Hash hash;
+    read_pieces(path, [&](std::string_view bytes) {
+      for (const unsigned char byte : bytes) hash.add(byte);
+      return true;
+    });
+    return hash.value;
+  }
+
+  std::map<uintmax_t, OfOneSize> by_size_;
+};
+
+/// What the files may hold together. Two bytes a token then fit in memory.
+class SizeLimit {
+ public:
+  explicit SizeLimit(int64_t max_bytes)
+      : limit_(max_bytes > 0 ? max_bytes : device_info(Device::cpu).memory_bytes / 2), by_memory_(max_bytes <= 0) {}
+
+  /// Bytes that are kept take memory beside their tokens, and twice over while their buffer grows.
+  void add(const fs::path& path, uintmax_t bytes, bool kept = false) {
+    total_ += bytes;
+    const uintmax_t limit = kept && by_memory_ ? limit_ / 2 : limit_;
+    if (total_ <= limit) return;
+    const char* note = kept ? " (for a pipe, a quarter of the memory at hand)" : " (half of the memory at hand)";
+    throw Error(fmt::format("the text is too large: with {} it reaches {} bytes, and the limit is {}{}", path.string(),
+                            total_, limit, by_memory_ ? note : ""));
+  }
+
+ private:
+  uintmax_t limit_;
+  bool by_memory_;
+  uintmax_t total_ = 0;
+};
+
+/// What a model would learn beside the text if the file's name tells of a format that `items` does not read, or null.
+const char* unread_format(const fs::path& path, const detail::ItemRule& items) {
+  std::string extension = path.extension();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (items.kind == detail::ItemRule::jsonl) return nullptr;
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") {
+    return "its braces and escapes; --items jsonl:FIELD takes one field of each line";
+  }
+  if (extension == ".csv" || extension == ".tsv") {
+    return "its header, its quotes and every column; to learn one column, save it alone for --items lines, or as JSON "
+           "lines for --items jsonl:FIELD";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+/// One file, or content in memory that stands for one.
+struct Text::Source {
+  fs::path path;
+  std::optional<std::string> content;
+  std::string charset;
+  std::string doubt;  ///< about the charset
+  /// As first read, to notice a change.
+  int64_t size = 0;
+  Hash hash;
+  detail::ItemRule items;
+  int64_t item_count = 0;
+
+  bool has_items() const { return items.kind != detail::ItemRule::none; }
+
+  void for_each_bytes(const ByteVisitor& visit) const {
+    if (!content) return read_pieces(path, visit);
+    for (size_t at = 0; at < content->size(); at += piece_bytes) {
+      if (!visit(std::string_view(*content).substr(at, piece_bytes))) return;
+    }
+  }
+
+  void for_each_piece(const std::function<void(std::u32string_view)>& visit) const {
+    if (!has_items()) return decode(visit);
+    detail::ItemSplitter splitter(items, path.string(), charset == detail::raw_bytes, visit);
+    decode([&](std::u32string_view piece) { splitter.add(piece); });
+    splitter.finish();
+  }
+
+  void decode(const std::function<void(std::u32string_view)>& visit) const {
+    detail::Decoder decoder(charset, path.string());
+    for_each_bytes([&](std::string_view bytes) {
+      visit(decoder.decode(bytes));
+      return true;
+    });
+    visit(decoder.finish());
+  }
+
+  /// Sets the charset. Returns what the file is if it is not text, and otherwise nothing.
+  std::string sniff(const TextOptions& options) {
+    detail::Sniffed sniffed{detail::utf8_charset};
+    for_each_bytes([&](std::string_view bytes) {
+      sniffed = detail::sniff(bytes.substr(0, detail::sniffed_bytes), options, path.string());
+      return false;
+    });
+    charset = sniffed.charset;
+    return sniffed.binary;
+  }
+
+  /// Text in another charset is all but never UTF-8 by chance, so this compares the two readings.
+  void weigh_against_utf8() {
+    int64_t longer = 0;
+    int64_t stray = 0;
+    int64_t first_stray = 0;
+    int64_t offset = 0;
+    std::string pending;
+    for_each_bytes([&](std::string_view bytes) {
+      pending += bytes;
+      std::string_view left = pending;
+      while (!left.empty()) {
+        const detail::Utf8Step step = detail::next_utf8(left);
+        if (step.status == detail::Utf8Step::unfinished) break;
+        if (step.status == detail::Utf8Step::invalid && stray++ == 0) first_stray = offset;
+        if (step.status == detail::Utf8Step::valid && step.length > 1) ++longer;
+        left.remove_prefix(step.length);
+        offset += step.length;
+      }
+      pending = std::string(left);
+      return stray < longer + 100;
+    });
+    if (!pending.empty() && stray++ == 0) first_stray = offset;
+    if (stray == 0 && charset == detail::windows1252_charset) {
+      charset = detail::utf8_charset;
+    } else if (longer > 0 && longer >= stray) {
+      doubt = fmt::format("{} is read as {}, but it looks like UTF-8{}", path.string(), charset,
+                          stray > 0 ? fmt::format(" with a stray byte at offset {}", first_stray) : "");
+    }
+  }
+
+  /// A pipe can be read only once, so its bytes are kept. A device that gives no text is not read for ever.
+  void keep_in_memory(const TextOptions& options, SizeLimit& limit) {
+    content.emplace();
+    read_pieces(path, [&](std::string_view bytes) {
+      limit.add(path, bytes.size(), true);
+      const bool is_first = content->empty();
+      *content += bytes;
+      return !is_first || options.encoding != Encoding::automatic || sniff(options).empty();
+    });
+  }
+};
+
+Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) {
+  if (paths.empty()) throw Error("no file or folder was given to read");
+  const detail::ItemRule items(options.items);
+  Text text;
+  text.name_ = paths[0].string() + (paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
+  text.is_bytes_ = options.encoding == Encoding::bytes;
+
+  std::vector<Candidate> candidates;
+  for (const fs::path& path : paths) {
+    std::error_code error;
+    const bool is_folder = is_directory(path, error);
+    if (error) fail_to_read(path, error);
+    if (is_folder) {
+      list_folder(path, options.exclude, candidates, text.skipped_);
+    } else {
+      candidates.push_back({path, false});
+    }
+  }
+
+  // Every file's kind and size is checked before any is read through, so that a refusal comes at once.
+  SizeLimit limit(options.max_bytes);
+  FileSet held_out(options.held_out);
+  const int64_t longest_item = detail::longest_item_allowed();
+  for (const auto& [path, in_folder] : candidates) {
+    const auto source = std::make_shared<Source>(Source{.path = path, .items = items});
+    std::error_code not_regular;
+    const uintmax_t bytes = file_size(path, not_regular);
+    if (in_folder && held_out.contains(path, bytes)) {
+      text.skipped_.push_back({path, "it is validation text"});
+      continue;
+    }
+    if (not_regular) source->keep_in_memory(options, limit);
+    const std::string binary = source->sniff(options);
+    if (!binary.empty() && in_folder) {
+      text.skipped_.push_back({path, binary});
+      continue;
+    }
+    if (!binary.empty() && options.encoding == Encoding::automatic) {
+      throw Error(fmt::format("{} is not plain text: it is {}. To learn its bytes as they are, give --encoding bytes",
+                              path.string(), binary));
+    }
+    if (!not_regular) limit.add(path, bytes);
+    if (!not_regular && items.kind == detail::ItemRule::files && std::cmp_greater(bytes, longest_item)) {
+      detail::refuse_long_item(fmt::format("{}, with its {} bytes,", path.string(), bytes), longest_item);
+    }
+    text.sources_.push_back(source);
+  }
+  if (text.sources_.empty()) {
+    const auto& skipped = text.skipped_;
+    const std::string note = skipped.empty() ? ""
+                                             : fmt::format(": {} skipped, such as {} ({})", skipped.size(),
+                                                           skipped.back().path.string(), skipped.back().reason);
+    throw Error(fmt::format("there is no text file in {}{}", text.name_, note));
+  }
+  text.scan();
+  if (items.kind != detail::ItemRule::none && text.item_count_ == 0) {
+    throw Error(fmt::format("{} has no items: under --items {}, all of it is blank", text.name_, options.items));
+  }
+  if (text.item_count_ >= UINT32_MAX) {
+    throw Error(fmt::format("{} has {} items, and the limit is {}", text.name_, text.item_count_, UINT32_MAX - 1));
+  }
+  return text;
+}
+
+Text Text::from_string(std::string content, std::string name, Encoding encoding) {
+  Text text;
+  text.name_ = std::move(name);
+  text.is_bytes_ = encoding == Encoding::bytes;
+  text.sources_ = {std::make_shared<Source>(Source{text.name_, std::move(content)})};
+  text.sources_[0]->sniff({.encoding = encoding});
+  text.scan();
+  return text;
+}
+
+void Text::scan() {
+  std::vector<int64_t> counts(256);
+  Hash whole;
+  for (const auto& source : sources_) {
+    const bool is_unicode = source->charset.starts_with("UTF-") || source->charset.starts_with("utf");
+    if (!is_bytes_ && !is_unicode) source->weigh_against_utf8();
+    source->for_each_piece([&](std::u32string_view piece) {
+      Hash of_all = whole;  // copies, which can stay in registers
+      Hash of_file = source->hash;
+      for (const char32_t character : piece) {
+        if (character >= counts.size()) counts.resize(size_t{character} + 1);
+        ++counts[character];
+        of_all.add(character);
+        of_file.add(character);
+      }
+      if (source->has_items()) {
+        of_all.add(item_end);
+        of_file.add(item_end);
+        ++source->item_count;
+      }
+      whole = of_all;
+      source->hash = of_file;
+      source->size += static_cast<int64_t>(piece.size());
+    });
+    size_ += source->size;
+    item_count_ += source->item_count;
+  }
+  for (char32_t character = 0; character < counts.size(); ++character) {
+    if (counts[character] > 0) counts_[character] = counts[character];
+  }
+  fingerprint_ = fmt::format("{:016x}", whole.value);
+}
+
+std::vector<fs::path> Text::files() const {
+  std::vector<fs::path> paths;
+  paths.reserve(sources_.size());
+  for (const auto& source : sources_) paths.push_back(source->path);
+  return paths;
+}
+
+std::vector<std::string> Text::notices() const {
+  std::vector<std::string> lines;
+  for (const SkippedFile& file : skipped_) lines.push_back("skipped " + file.path.string() + ": " + file.reason);
+  for (const auto& source : sources_) {
+    if (!source->doubt.empty()) lines.push_back(source->doubt);
+  }
+  std::set<std::string_view> formats;
+  for (const auto& source : sources_) {
+    const char* format = unread_format(source->path, source->items);
+    if (format == nullptr || !formats.insert(format).second) continue;
+    lines.push_back(source->path.string() + " is read as plain text, with " + format);
+  }
+  const auto is_uncut = [](const auto& source) {
+    return source->items.kind == detail::ItemRule::separator && source->item_count <= 1;
+  };
+  if (std::ranges::all_of(sources_, is_uncut)) {
+    lines.push_back("the separator cuts no file of " + name_ +
+                    R"(, so each is one item. In a separator, \n is a line end and \\ a backslash)");
+  }
+  return lines;
+}
+
+std::vector<std::string> Text::file_fingerprints() const {
+  std::vector<std::string> fingerprints;
+  fingerprints.reserve(sources_.size());
+  for (const auto& source : sources_) fingerprints.push_back(fmt::format("{:016x}", source->hash.value));
+  return fingerprints;
+}
+
+void Text::for_each_piece(const std::function<void(std::u32string_view)>& visit) const {
+  for (const auto& source : sources_) {
+    const auto check_unchanged = [&](bool holds) {
+      if (!holds) throw Error(fmt::format("{} changed while it was being read", source->path.string()));
+    };
+    int64_t size = 0;
+    Hash hash;
+    source->for_each_piece([&](std::u32string_view piece) {
+      size += static_cast<int64_t>(piece.size());
+      check_unchanged(size <= source->size);
+      Hash so_far = hash;
+      for (const char32_t character : piece) so_far.add(character);
+      if (source->has_items()) so_far.add(item_end);
+      hash = so_far;
+      visit(piece);
+    });
+    check_unchanged(size == source->size && hash.value == source->hash.value);
+  }
+}
+
+}  // namespace flashgrad::gpt
