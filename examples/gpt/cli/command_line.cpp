@@ -7,8 +7,7 @@
 #include <sstream>
 
 #include "../config/own_settings.h"
-#include "../util/escapes.h"
-#include "../util/parse.h"
+#include "../util/strings.h"
 #include "commands.h"
 #include "config_file.h"
 #include "help.h"

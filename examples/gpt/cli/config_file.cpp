@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "../data/text.h"
-#include "../util/utf8.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "../config/hardware.h"
 #include "../report/findings.h"
 #include "../report/report.h"
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 #include "output.h"
 
 namespace flashgrad::gpt::cli {

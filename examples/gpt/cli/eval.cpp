@@ -7,7 +7,7 @@
 #include "../data/items.h"
 #include "../train/validation.h"
 #include "../util/json.h"
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

@@ -8,7 +8,7 @@
 #include <string>
 #include <system_error>
 
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::cli {
 namespace {

@@ -7,8 +7,7 @@
 #include "../model/item_sampler.h"
 #include "../store/private_file.h"
 #include "../util/json.h"
-#include "../util/phrasing.h"
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

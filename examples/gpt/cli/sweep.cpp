@@ -5,7 +5,7 @@
 
 #include "../report/comparison.h"
 #include "../store/sweep_record.h"
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 #include "commands.h"
 #include "signals.h"
 

@@ -6,7 +6,7 @@
 
 #include "../report/findings.h"
 #include "../train/time_fit.h"
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 #include "commands.h"
 #include "signals.h"
 

@@ -9,7 +9,6 @@
 #include "../model/model_registry.h"
 #include "../model/rope_scaling.h"
 #include "../util/json.h"
-#include "../util/json_paths.h"
 #include "../util/setting.h"
 #include "own_settings.h"
 

@@ -8,7 +8,7 @@
 #include <queue>
 #include <utility>
 
-#include "../util/parse.h"
+#include "../util/strings.h"
 #include "byte_pairs.h"
 #include "items.h"
 

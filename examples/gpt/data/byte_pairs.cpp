@@ -6,7 +6,7 @@
 #include <queue>
 #include <utility>
 
-#include "../util/utf8.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 

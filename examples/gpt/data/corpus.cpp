@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "../model/item_sampler.h"
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 #include "bpe_training.h"
 #include "items.h"
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "decoder.h"
 
 namespace flashgrad::gpt {

@@ -6,8 +6,7 @@
 
 #include <algorithm>
 
-#include "../util/escapes.h"
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "hash.h"
 #include "json_lines.h"
 

@@ -11,7 +11,7 @@
 #include <set>
 #include <utility>
 
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "decoder.h"
 #include "encoding.h"
 #include "hash.h"

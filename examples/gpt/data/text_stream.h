@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "../util/utf8.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 

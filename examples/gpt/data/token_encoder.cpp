@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "byte_pairs.h"
 #include "items.h"
 

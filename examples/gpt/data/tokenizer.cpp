@@ -7,7 +7,7 @@
 #include <set>
 
 #include "../util/json.h"
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "byte_pairs.h"
 #include "source_files.h"
 #include "token_encoder.h"

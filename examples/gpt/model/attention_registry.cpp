@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "../util/parse.h"
+#include "../util/strings.h"
 #include "registry.h"
 #include "trials.h"
 

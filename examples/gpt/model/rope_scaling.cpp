@@ -7,7 +7,7 @@
 #include <numbers>
 #include <sstream>
 
-#include "../util/parse.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

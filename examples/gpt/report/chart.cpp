@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 #include "html.h"
 
 namespace flashgrad::gpt::detail {

@@ -4,8 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "../util/phrasing.h"
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "chart.h"
 #include "interval_chart.h"
 #include "likeness.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "html.h"
 
 namespace flashgrad::gpt::detail {

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 

@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 
 #include "../config/own_settings.h"
-#include "../util/phrasing.h"
-#include "../util/utf8.h"
+#include "../util/strings.h"
 #include "chart.h"
 #include "findings.h"
 #include "heat_maps.h"

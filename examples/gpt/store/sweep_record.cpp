@@ -6,7 +6,6 @@
 #include <fstream>
 
 #include "../util/json.h"
-#include "../util/json_paths.h"
 #include "run_folder.h"
 
 namespace flashgrad::gpt::detail {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "../model/item_sampler.h"
-#include "../util/utf8.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "../store/checksum.h"
 #include "../store/sweep_record.h"
-#include "../util/utf8.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

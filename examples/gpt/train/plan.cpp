@@ -11,7 +11,7 @@
 #include "../data/bpe_training.h"
 #include "../data/items.h"
 #include "../model/model_registry.h"
-#include "../util/phrasing.h"
+#include "../util/strings.h"
 #include "ranks.h"
 
 namespace flashgrad::gpt::detail {

@@ -10,7 +10,7 @@
 #include "../store/run_folder.h"
 #include "../store/sweep_record.h"
 #include "../trainer.h"
-#include "../util/errors.h"
+#include "../util/strings.h"
 #include "grid.h"
 #include "plan.h"
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "../model/model_registry.h"
-#include "parse.h"
+#include "strings.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

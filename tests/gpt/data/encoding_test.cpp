@@ -1,5 +1,5 @@
 #include <flashgrad/gpt/data/text.h>
-#include <flashgrad/gpt/util/utf8.h>
+#include <flashgrad/gpt/util/strings.h>
 
 #include "testing.h"
 

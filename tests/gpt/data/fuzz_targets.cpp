@@ -2,7 +2,7 @@
 
 #include <flashgrad/gpt/data/decoder.h>
 #include <flashgrad/gpt/data/text.h>
-#include <flashgrad/gpt/util/utf8.h>
+#include <flashgrad/gpt/util/strings.h>
 #include <flashgrad/tensor/safetensors.h>
 #include <sys/mman.h>
 #include <unistd.h>

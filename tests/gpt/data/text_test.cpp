@@ -1,7 +1,7 @@
 // Reading text, and turning it into tokens.
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/run.h>
-#include <flashgrad/gpt/util/utf8.h>
+#include <flashgrad/gpt/util/strings.h>
 #include <sys/stat.h>
 
 #include <thread>

@@ -1,6 +1,6 @@
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/sampler.h>
-#include <flashgrad/gpt/util/utf8.h>
+#include <flashgrad/gpt/util/strings.h>
 
 #include <future>
 

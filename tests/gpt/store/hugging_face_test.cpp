@@ -1,6 +1,6 @@
 // Against what transformers gave for the models under tests/fixtures/gpt2/. tests/fixtures/check_hugging_face.py runs
 // the first test on a real model.
-#include <flashgrad/gpt/util/utf8.h>
+#include <flashgrad/gpt/util/strings.h>
 
 #include "agreement.h"
 

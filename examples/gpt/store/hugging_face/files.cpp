@@ -5,8 +5,8 @@
 
 #include <fstream>
 
-#include "../../util/errors.h"
 #include "../../util/json.h"
+#include "../../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 

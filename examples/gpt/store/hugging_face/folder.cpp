@@ -5,7 +5,7 @@
 #include <cctype>
 
 #include "../../data/items.h"
-#include "../../util/errors.h"
+#include "../../util/strings.h"
 #include "../hugging_face.h"
 #include "config.h"
 #include "replacement.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "../../util/utf8.h"
+#include "../../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "../../data/words.h"
-#include "../../util/utf8.h"
+#include "../../util/strings.h"
 #include "added_tokens.h"
 #include "patterns.h"
 #include "tokenizer_files.h"
