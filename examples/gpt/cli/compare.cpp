@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "../report/comparison.h"
+#include "../report/report.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

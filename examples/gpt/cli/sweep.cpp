@@ -3,7 +3,7 @@
 #include <flashgrad/nn/distributed.h>
 #include <fmt/format.h>
 
-#include "../report/comparison.h"
+#include "../report/report.h"
 #include "../store/sweep_record.h"
 #include "../util/strings.h"
 #include "commands.h"

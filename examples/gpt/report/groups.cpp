@@ -2,93 +2,162 @@
 
 #include <fmt/format.h>
 
-#include "../store/sweep_record.h"
-#include "likeness.h"
-#include "short_names.h"
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "../model/model_registry.h"
+#include "../train/validation.h"
+#include "runs.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
 
-namespace fs = std::filesystem;
+double count_of(const std::vector<double>& values) { return static_cast<double>(values.size()); }
 
-std::optional<fs::path> latest_checkpoint(const fs::path& folder) {
-  for (const Which which : {Which::last, Which::best}) {
-    if (std::error_code ignored; exists(checkpoint_path(folder, which), ignored)) return checkpoint_path(folder, which);
-  }
-  return {};
+double variance_of_mean(const std::vector<double>& values) {
+  return std::pow(deviation_of(values), 2) / count_of(values);
 }
 
-/// The folders of a sweep's runs that have started, or else `path` itself.
-std::vector<fs::path> runs_in(const fs::path& path) {
-  // A shell's `sweep/*` also names the sweep's own files.
-  if (std::error_code ignored; is_regular_file(path, ignored) && enclosing_sweep(path)) return {};
-  const std::optional<SweepRecord> sweep = latest_checkpoint(path) ? std::nullopt : read_sweep_record(path);
-  if (!sweep) return {path};
-  std::vector<fs::path> folders;
-  for (const std::string& name : sweep->runs) {
-    if (sweep->has_started(path, name)) folders.push_back(path / name);
-  }
-  return folders;
+Interval around(double centre, double variance, double degrees) {
+  const double margin = variance > 0 ? critical_t(degrees) * std::sqrt(variance) : 0;
+  return {centre - margin, centre + margin};
 }
 
-/// The folder's checkpoint other than `file`. A comparison can do without it.
-std::optional<CheckpointInfo> other_checkpoint(const fs::path& folder, const fs::path& file) try {
-  const fs::path best = checkpoint_path(folder, Which::best);
-  return file != best ? std::optional(read_checkpoint_info(best)) : std::nullopt;
-} catch (const Error&) {
-  return {};
+}  // namespace
+
+double mean_of(const std::vector<double>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / count_of(values);
 }
 
-/// Gives each run that started from stored weights a setting "init-from", which is equal where those weights are. It
-/// is the name of their folder, and no path.
-void name_sources(std::vector<StoredRun>& runs) {
-  std::vector<const StoredRun*> sources;
-  std::vector<fs::path> folders;
-  std::vector<std::pair<StoredRun*, size_t>> tuned;
-  for (StoredRun& run : runs) {
-    const fs::path file = run.info.settings.init_from;
-    if (file.empty() && run.info.progress.source_digest.empty()) continue;
-    const auto same =
-        std::ranges::find_if(sources, [&](const StoredRun* each) { return have_same_source(run, *each); });
-    tuned.emplace_back(&run, same - sources.begin());
-    if (same != sources.end()) continue;
-    sources.push_back(&run);
-    const bool is_usual =
-        file.stem() == "best" || file.stem() == "last" || file.filename().string().starts_with("model.");
-    folders.push_back(file.empty() ? "/source" : is_usual ? file.parent_path() : file);
+double deviation_of(const std::vector<double>& values) {
+  const double mean = mean_of(values);
+  double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  return std::sqrt(squares / (count_of(values) - 1));
+}
+
+double critical_t(double degrees) {
+  // With t = sqrt(degrees) tan(angle), the density of the angle's size is `peak` cos(angle)^(degrees - 1). Simpson's
+  // rule integrates that, and since it only falls, Newton's method climbs from 0 to the root without passing it.
+  const double peak =
+      2 * std::numbers::inv_sqrtpi * std::exp(std::lgamma((degrees + 1) / 2) - std::lgamma(degrees / 2));
+  const auto density = [&](double angle) { return peak * std::pow(std::cos(angle), degrees - 1); };
+  constexpr int strips = 1000;
+  double angle = 0;
+  for (int iteration = 0; iteration < 12; ++iteration) {
+    double sum = density(0) + density(angle);
+    for (int i = 1; i < strips; ++i) sum += (i % 2 == 1 ? 4 : 2) * density(angle * i / strips);
+    angle += (0.95 - sum * angle / (3 * strips)) / density(angle);
   }
-  const std::vector<std::string> names = short_names(folders);
-  for (const auto& [run, source] : tuned) {
-    const bool is_shared = std::ranges::count(names, names[source]) > 1;
-    run->settings.values.emplace_back("init-from", names[source] + (is_shared ? fmt::format(" #{}", source + 1) : ""));
+  return std::sqrt(degrees) * std::tan(angle);
+}
+
+Interval paired_interval(const std::vector<double>& values, const std::vector<double>& baseline) {
+  std::vector<double> differences = values;
+  for (size_t i = 0; i < values.size(); ++i) differences[i] -= baseline[i];
+  return around(mean_of(differences), variance_of_mean(differences), count_of(values) - 1);
+}
+
+Interval unpaired_interval(const std::vector<double>& values, const std::vector<double>& baseline) {
+  const double ours = variance_of_mean(values);
+  const double theirs = variance_of_mean(baseline);
+  const double degrees =
+      std::pow(ours + theirs, 2) / (ours * ours / (count_of(values) - 1) + theirs * theirs / (count_of(baseline) - 1));
+  return around(mean_of(values) - mean_of(baseline), ours + theirs, degrees);
+}
+
+namespace {
+
+bool may_have_same_text(const StoredRun& run, const StoredRun& other) {
+  const CheckpointInfo& a = run.info;
+  const CheckpointInfo& b = other.info;
+  if (!a.progress.text_digest.empty() && !b.progress.text_digest.empty()) {
+    return a.progress.text_digest == b.progress.text_digest;
+  }
+  // One text gives one vocabulary, if it is made in the same way.
+  const bool made_alike = a.settings.tokenizer == b.settings.tokenizer && have_same_source(run, other);
+  if (made_alike && a.tokenizer.serialize() != b.tokenizer.serialize()) return false;
+  return !have_same_tokens(a.tokenizer, b.tokenizer) || a.progress.text_tokens == b.progress.text_tokens;
+}
+
+/// Of the latest evaluation; 0 if that is not known.
+int64_t evaluated_windows(const StoredRun& run) {
+  int64_t windows = 0;
+  for (const Metric& metric : run.metrics) windows = metric.val_windows != 0 ? metric.val_windows : windows;
+  return windows;
+}
+
+bool was_evaluated_fully(const StoredRun& run) {
+  const Settings& settings = run.info.settings;
+  const int64_t by_default = most_validation_windows({.model = settings.model});
+  const int64_t windows = evaluated_windows(run);
+  return most_validation_windows(settings) >= by_default || (windows > 0 && windows < settings.eval_windows);
+}
+
+bool have_same_losses(const Metric& a, const Metric& b) {
+  return a.train_loss == b.train_loss && (!a.val_loss || !b.val_loss || a.val_loss == b.val_loss);
+}
+
+/// A GPU's runs do not repeat bit for bit, so their losses cannot show that a model ignores one of the built-in flags.
+/// Its code can, if this program has it.
+bool ignores_differences(const StoredRun& run, const StoredRun& other) {
+  const ModelConfig& config = run.info.settings.model;
+  const double first_loss = run.metrics[0].train_loss;
+  if (find_model_kind(config) == nullptr || run.parameters != other.parameters) return false;
+  if (!run.settings.changes.empty() || !other.settings.changes.empty()) return false;
+  if (std::abs(first_loss - other.metrics[0].train_loss) > 1e-4 * first_loss) return false;
+  const std::vector<SettingDescription> built_in = setting_descriptions();
+  const auto differences = differing_settings({&run, &other});
+  for (const auto& [name, values] : differences) {
+    const auto setting = std::ranges::find(built_in, name, &SettingDescription::name);
+    if (setting == built_in.end() || setting->group != "Model" || name == "architecture" || name == "context")
+      return false;
+  }
+  try {
+    return !differences.empty() && build_same_model(config, other.info.settings.model);
+  } catch (const Error&) {
+    return false;  // It may need a GPU, or an attention that this program lacks.
   }
 }
 
-/// The best of more evaluations is lower by luck alone. So among runs of one length, each counts only its evaluations
-/// that are nearest to those of the run with the fewest.
-void choose_judged_losses(std::vector<StoredRun>& runs) {
-  std::map<int64_t, int64_t> longest_interval;  // by the runs' steps
-  for (const StoredRun& run : runs) {
-    int64_t& interval = longest_interval[run.info.settings.steps];
-    if (run.finished) interval = std::max(interval, run.info.settings.eval_every);
+}  // namespace
+
+std::string difference_in_data(const StoredRun& run, const StoredRun& other) {
+  const Settings& a = run.info.settings;
+  const Settings& b = other.info.settings;
+  if (!run.in_bits_per_byte && !have_same_tokens(run.info.tokenizer, other.info.tokenizer)) return "kinds of token";
+  if (a.items != b.items) return "pieces of the text (--items)";
+  if (run.info.tokenizer.keeps_items_as_given() != other.info.tokenizer.keeps_items_as_given()) {
+    return "targets, as only one predicts an item's first token from an end token";
   }
-  for (StoredRun& run : runs) {
-    run.judged_loss = run.results.lowest_val_loss;
-    const int64_t interval = longest_interval.at(run.info.settings.steps);
-    if (!run.finished || run.info.settings.eval_every == interval || interval < 1) continue;
-    std::map<int64_t, double> losses;
-    for (const Metric& metric : run.metrics) {
-      if (metric.val_loss) losses[metric.step] = *metric.val_loss;
-    }
-    double best = losses.rbegin()->second;
-    for (int64_t step = interval; step < losses.rbegin()->first; step += interval) {
-      auto nearest = losses.lower_bound(step);
-      if (nearest != losses.begin() && step - std::prev(nearest)->first < nearest->first - step) --nearest;
-      best = std::min(best, nearest->second);
-    }
-    run.judged_loss = best;
+  const bool is_split = a.val_data.empty() && b.val_data.empty();
+  if (is_split && a.items == "none" && (a.split != b.split || a.split_block != b.split_block)) {
+    return "parts of the text (--split)";
   }
+  if (!may_have_same_text(run, other)) return "texts";
+  if (is_split && a.items != "none" && !have_same_source(run, other)) {
+    return "shares of the items, which depend on --init-from unless --val-data is given";
+  }
+  return "";
 }
+
+bool have_like_windows(const StoredRun& run, const StoredRun& other) {
+  const Settings& a = run.info.settings;
+  const Settings& b = other.info.settings;
+  if (a.model.context == b.model.context && have_same_tokens(run.info.tokenizer, other.info.tokenizer)) {
+    const bool are_known = evaluated_windows(run) > 0 && evaluated_windows(other) > 0;
+    return are_known ? evaluated_windows(run) == evaluated_windows(other) : a.eval_windows == b.eval_windows;
+  }
+  return was_evaluated_fully(run) && was_evaluated_fully(other);
+}
+
+bool trained_alike(const StoredRun& run, const StoredRun& other) {
+  if (!run.finished || !other.finished || run.metrics.size() != other.metrics.size()) return false;
+  return std::ranges::equal(run.metrics, other.metrics, have_same_losses) || ignores_differences(run, other);
+}
+
+namespace {
 
 /// The run that speaks for a group's data: if possible one that has its text's digest.
 const StoredRun& witness_of(const Group& group) {
@@ -186,78 +255,7 @@ void label(std::vector<Group>& groups) {
   if (groups.size() == 1) groups[0].label = "all";
 }
 
-/// What turns the run's losses into bits a byte. Runs of format 1 do not say.
-std::optional<double> bits_per_byte_factor(const StoredRun& run) {
-  std::optional<double> factor;
-  for (const Metric& metric : run.metrics) {
-    if (metric.val_loss > 0 && metric.val_bits_per_byte) factor = *metric.val_bits_per_byte / *metric.val_loss;
-  }
-  return factor;
-}
-
-void convert_if_tokens_differ(std::vector<StoredRun>& runs) {
-  const auto differs = [&](const StoredRun& run) {
-    return !have_same_tokens(run.info.tokenizer, runs[0].info.tokenizer);
-  };
-  const auto can_convert = [](const StoredRun& run) { return bits_per_byte_factor(run).has_value(); };
-  if (std::ranges::none_of(runs, differs) || !std::ranges::all_of(runs, can_convert)) return;
-  for (StoredRun& run : runs) {
-    const double factor = bits_per_byte_factor(run).value_or(1);
-    for (Metric& metric : run.metrics) {
-      metric.train_loss *= factor;
-      if (metric.val_loss) *metric.val_loss *= factor;
-    }
-    run.results = Results(run.metrics);
-    run.in_bits_per_byte = true;
-  }
-}
-
 }  // namespace
-
-StoredRun::StoredRun(const fs::path& folder) : name(folder.string()), results(metrics) {
-  const std::optional<fs::path> checkpoint = latest_checkpoint(folder);
-  if (!checkpoint) throw Error(fmt::format("{} is not a run's folder: it has no checkpoint", name));
-  info = read_checkpoint_info(*checkpoint);
-  std::optional<CheckpointInfo> older = other_checkpoint(folder, *checkpoint);
-  if (older && older->progress.step > info.progress.step) std::swap(info, *older);
-  settings = RunSettings(info, older);
-  parameters = count_stored_weights(*checkpoint);
-  metrics = comparable(read_metrics(folder));
-  results = Results(metrics);
-  finished = !metrics.empty() && metrics.back().step >= info.settings.steps && metrics.back().val_loss;
-}
-
-std::vector<StoredRun> read_runs(const std::vector<fs::path>& folders) {
-  std::vector<StoredRun> runs;
-  std::set<fs::path> seen;
-  for (const fs::path& path : folders) {
-    for (const fs::path& folder : runs_in(path)) {
-      StoredRun run(folder);
-      if (seen.insert(canonical(folder)).second) runs.push_back(std::move(run));
-    }
-  }
-  if (runs.empty()) throw Error("there are no runs to compare");
-  convert_if_tokens_differ(runs);
-  name_sources(runs);
-  choose_judged_losses(runs);
-  return runs;
-}
-
-std::vector<std::pair<std::string, std::vector<std::string>>> differing_settings(
-    const std::vector<const StoredRun*>& runs) {
-  std::vector<std::pair<std::string, std::vector<std::string>>> columns;
-  for (size_t i = 0; i < runs.size(); ++i) {
-    for (const auto& setting : runs[i]->settings.values) {
-      auto column = std::ranges::find_if(columns, [&](const auto& each) { return each.first == setting.first; });
-      if (column == columns.end()) column = columns.insert(column, {setting.first, {runs.size(), "-"}});
-      column->second[i] = setting.second;
-    }
-  }
-  std::erase_if(columns, [](const auto& column) {
-    return std::ranges::count(column.second, column.second[0]) == std::ssize(column.second);
-  });
-  return columns;
-}
 
 std::vector<Group> group_runs(const std::vector<StoredRun>& runs) {
   std::vector<Group> groups;

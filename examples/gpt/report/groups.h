@@ -1,36 +1,30 @@
 // Runs that differ only in their seed, and how each such group stands against the first.
 #pragma once
 
+#include <vector>
+
 #include "../checkpoint.h"
-#include "results.h"
-#include "run_settings.h"
-#include "statistics.h"
+#include "runs.h"
 
 namespace flashgrad::gpt::detail {
 
-struct StoredRun {
-  /// Reads the metrics and a checkpoint's header. The run may still be training, and its model's code is not needed.
-  explicit StoredRun(const std::filesystem::path& folder);
-
-  std::string name;
-  CheckpointInfo info;
-  RunSettings settings;
-  int64_t parameters = 0;
-  std::vector<Metric> metrics;
-  Results results;
-  bool finished = false;
-  bool in_bits_per_byte = false;  ///< its losses, instead of nats a token
-  /// The best validation loss among the evaluations that count, which are fewer if a like run was evaluated less often.
-  std::optional<double> judged_loss;
+struct Interval {
+  double low = 0;
+  double high = 0;
 };
 
-/// A sweep's folder stands for its runs, and a folder that is named twice counts once. If the runs' tokenizers differ,
-/// their losses become bits a byte.
-std::vector<StoredRun> read_runs(const std::vector<std::filesystem::path>& folders);
+double mean_of(const std::vector<double>& values);
+/// The sample's, of at least two values.
+double deviation_of(const std::vector<double>& values);
 
-/// Each setting in which the runs differ, with its value in each; "-" where a run's model lacks it.
-std::vector<std::pair<std::string, std::vector<std::string>>> differing_settings(
-    const std::vector<const StoredRun*>& runs);
+/// The t that Student's distribution exceeds in size 5% of the time, for at least 1 degree of freedom.
+double critical_t(double degrees);
+
+// 95% intervals for the mean of `values` less that of `baseline`. Each needs at least two of both.
+/// Student's, for values that correspond one to one.
+Interval paired_interval(const std::vector<double>& values, const std::vector<double>& baseline);
+/// Welch's, which lets the spreads differ.
+Interval unpaired_interval(const std::vector<double>& values, const std::vector<double>& baseline);
 
 enum class Verdict : unsigned char {
   baseline,
@@ -63,5 +57,16 @@ struct Group {
 
 /// In the order of their first runs. They point into `runs`.
 std::vector<Group> group_runs(const std::vector<StoredRun>& runs);
+
+/// Empty, or what keeps two runs' losses from being set against each other, as in "texts". Where a text's digest is
+/// missing, its length and its vocabulary stand in for that.
+std::string difference_in_data(const StoredRun& run, const StoredRun& other);
+
+/// For runs on the same data: whether they were evaluated on the same windows, or else each on all of the validation
+/// text or on as large a sample as a run takes by default.
+bool have_like_windows(const StoredRun& run, const StoredRun& other);
+
+/// For runs of one seed: whether the settings in which they differ made no difference to the training.
+bool trained_alike(const StoredRun& run, const StoredRun& other);
 
 }  // namespace flashgrad::gpt::detail

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "../store/metrics.h"
+
 namespace flashgrad::gpt::detail {
 
 using Rows = std::vector<std::vector<std::string>>;
@@ -23,5 +25,33 @@ bool is_own_page(const std::filesystem::path& file);
 /// Replaces `file` atomically. The page forbids the browser to load anything or to run any script.
 void write_html(const std::filesystem::path& file, const std::string& title, const std::string& subtitle,
                 const std::string& body_html);
+
+struct Point {
+  double x;
+  double y;
+};
+
+struct Curve {
+  std::string label;  ///< for the legend, if there is one
+  std::vector<Point> points;
+  bool dots = false;
+  std::optional<size_t> style;  ///< which colour; by default, the curve's own index
+};
+
+enum class Along : unsigned char { steps, seconds };
+
+/// A value of every step. On a long run, each point is the mean of several steps, so that the page stays small.
+Curve step_curve(std::string label, const std::vector<Metric>& metrics, double Metric::*value);
+Curve validation_curve(std::string label, const std::vector<Metric>& metrics, Along along = Along::steps);
+
+enum class Range : unsigned char {
+  from_zero,
+  /// Leaves out the first steps, where a loss is so high that it would flatten the rest.
+  settled,
+};
+
+/// As CSS.
+std::string colour(size_t style);
+std::string chart(const std::string& title, const std::vector<Curve>& curves, Range range, Along along = Along::steps);
 
 }  // namespace flashgrad::gpt::detail

@@ -10,7 +10,7 @@
 #include "../util/strings.h"
 #include "checksum.h"
 #include "hugging_face.h"
-#include "hugging_face/tokenizer_files.h"
+#include "hugging_face/internal.h"
 #include "private_file.h"
 
 namespace flashgrad::gpt {

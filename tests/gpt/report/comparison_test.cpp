@@ -1,5 +1,5 @@
 // Groups of runs, and the verdicts on them.
-#include <flashgrad/gpt/report/comparison.h>
+#include <flashgrad/gpt/report/report.h>
 #include <flashgrad/gpt/store/private_file.h>
 
 #include <nlohmann/json.hpp>

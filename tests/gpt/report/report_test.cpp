@@ -1,4 +1,3 @@
-#include <flashgrad/gpt/report/comparison.h>
 #include <flashgrad/gpt/report/report.h>
 #include <flashgrad/gpt/store/private_file.h>
 

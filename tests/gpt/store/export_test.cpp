@@ -1,6 +1,6 @@
 // What `export` leaves in a folder.
 #include <flashgrad/gpt/store/hugging_face.h>
-#include <flashgrad/gpt/store/hugging_face/replacement.h>
+#include <flashgrad/gpt/store/hugging_face/internal.h>
 
 #include <nlohmann/json.hpp>
 

@@ -1,10 +1,10 @@
-#include "config.h"
-
+// config.json, to and from our configuration.
 #include <fmt/format.h>
 
 #include <cmath>
 
 #include "../../model/rope_scaling.h"
+#include "internal.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

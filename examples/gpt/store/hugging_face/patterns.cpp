@@ -1,5 +1,4 @@
-#include "patterns.h"
-
+// The patterns of a tokenizer.json are written for Oniguruma, and ours are matched by PCRE2.
 #include <flashgrad/kernels/error.h>
 #include <fmt/format.h>
 
@@ -7,6 +6,7 @@
 #include <cctype>
 
 #include "../../util/strings.h"
+#include "internal.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

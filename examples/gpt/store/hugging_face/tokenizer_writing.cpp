@@ -3,7 +3,7 @@
 #include "../../data/byte_pairs.h"
 #include "../../data/token_encoder.h"
 #include "../../util/json.h"
-#include "tokenizer_files.h"
+#include "internal.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

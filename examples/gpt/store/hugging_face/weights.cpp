@@ -1,11 +1,10 @@
-#include "weights.h"
-
+// The weights under transformers' names and in its layouts, both ways.
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
 
 #include <set>
 
-#include "files.h"
+#include "internal.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

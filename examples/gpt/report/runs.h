@@ -1,0 +1,72 @@
+// What a stored run achieved, and the settings that it was trained with.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "../checkpoint.h"
+#include "../store/metrics.h"
+
+namespace flashgrad::gpt::detail {
+
+/// A run's results so far, as the report and the comparison print them. A dash stands for what is not known yet.
+struct Results {
+  explicit Results(const std::vector<Metric>& metrics);
+
+  std::string steps = "0";
+  std::string time = "-";
+  std::string tokens_per_s = "-";  ///< the median, which the first steps and pauses do not sway
+  std::string train_loss = "-";    ///< the mean of the latest steps, since one batch's is noisy
+  std::string val_loss = "-";      ///< the latest
+  std::string best_val_loss = "-";
+  std::string best_step = "-";
+
+  // Two of them as numbers.
+  std::optional<double> lowest_val_loss;
+  std::optional<double> median_speed;
+};
+
+struct RunSettings {
+  RunSettings() = default;
+  /// From the run's newest checkpoint and, if it has one, an older one.
+  RunSettings(const CheckpointInfo& newest, const std::optional<CheckpointInfo>& older);
+
+  /// Each setting's name, with its first value and then its changes, as in "0.001, 1 after step 99".
+  std::vector<std::pair<std::string, std::string>> values;
+  /// Those that came after the first step and can change a result.
+  std::vector<SettingChange> changes;
+};
+
+struct StoredRun {
+  /// Reads the metrics and a checkpoint's header. The run may still be training, and its model's code is not needed.
+  explicit StoredRun(const std::filesystem::path& folder);
+
+  std::string name;
+  CheckpointInfo info;
+  RunSettings settings;
+  int64_t parameters = 0;
+  std::vector<Metric> metrics;
+  Results results;
+  bool finished = false;
+  bool in_bits_per_byte = false;  ///< its losses, instead of nats a token
+  /// The best validation loss among the evaluations that count, which are fewer if a like run was evaluated less often.
+  std::optional<double> judged_loss;
+};
+
+/// A sweep's folder stands for its runs, and a folder that is named twice counts once. If the runs' tokenizers differ,
+/// their losses become bits a byte.
+std::vector<StoredRun> read_runs(const std::vector<std::filesystem::path>& folders);
+
+/// Each setting in which the runs differ, with its value in each; "-" where a run's model lacks it.
+std::vector<std::pair<std::string, std::vector<std::string>>> differing_settings(
+    const std::vector<const StoredRun*>& runs);
+
+bool have_same_tokens(const Tokenizer& a, const Tokenizer& b);
+/// Whether both started from the same weights, or both from none.
+bool have_same_source(const StoredRun& run, const StoredRun& other);
+
+/// For each path, its last name, or as few of its last names as tell it from the other paths.
+std::vector<std::string> short_names(const std::vector<std::filesystem::path>& paths);
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,105 @@
+// What the files of this folder share.
+#pragma once
+
+#include <flashgrad/tensor/state_dict.h>
+
+#include <filesystem>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "../../data/tokenizer.h"
+#include "../../model/model_config.h"
+
+namespace flashgrad::gpt::detail {
+
+using Json = nlohmann::json;
+
+inline constexpr const char* config_file = "config.json";
+inline constexpr const char* adapter_file = "adapter_config.json";
+
+std::string read_text_file(const std::filesystem::path& file);
+void write_text_file(const std::filesystem::path& file, const std::string& content);
+Json read_json(const std::filesystem::path& file);
+/// An empty object if there is no such file.
+Json read_optional_json(const std::filesystem::path& file);
+inline void write_json(const std::filesystem::path& file, const Json& json) {
+  write_text_file(file, json.dump(2) + "\n");
+}
+
+/// The field, or `otherwise` if it is missing or null.
+template <class T>
+T field_or(const Json& json, const std::string& key, T otherwise) {
+  const auto found = json.find(key);
+  return found == json.end() || found->is_null() ? otherwise : found->get<T>();
+}
+
+/// Throws, naming the file and the field, unless each field of `expected` is missing from `actual`, null, or the same.
+void require_fields(const char* file, const Json& actual, const Json& expected);
+
+/// A field that is left out has transformers' default.
+ModelConfig config_from_json(const Json& json);
+
+/// A configuration that gives the same results and that a layout can hold, and its config.json but for the tokens' ids.
+/// `original` is what remains of the config.json that the model came with. Throws with what cannot be expressed.
+std::pair<ModelConfig, Json> config_for_export(ModelConfig config, const Json& original);
+
+inline constexpr const char* weights_file = "model.safetensors";
+
+/// model.safetensors, or else the shards that its index names.
+std::vector<std::filesystem::path> weight_files(const std::filesystem::path& folder);
+/// Under our names and in their stored dtypes. They are read one at a time, so none is held twice for long.
+StateDict read_weights(const std::vector<std::filesystem::path>& files, const ModelConfig& config);
+
+/// In float32, for the `exported` configuration of a model that has `own`.
+StateDict to_their_layout(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported);
+
+/// Those that a tokenizer keeps and `export` writes back.
+inline constexpr std::array tokenizer_file_names = {
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",     "vocab.json",
+    "merges.txt",     "chat_template.jinja",   "chat_template.json",      "generation_config.json"};
+/// The same holds for each NAME.jinja in this folder.
+inline constexpr const char* chat_templates_folder = "additional_chat_templates";
+/// Whether this path in a model's folder is such a template's.
+bool is_additional_chat_template(const std::filesystem::path& name);
+
+/// `config` is the folder's config.json. Ids that the files leave out, up to `size`, become tokens with no text.
+Tokenizer read_tokenizer_files(const std::filesystem::path& folder, const Json& config, int64_t size);
+
+/// The fields of the config.json that the tokenizer came with which say how it is used; empty if it is our own.
+Json kept_config(const Tokenizer& tokenizer);
+void write_tokenizer_files(const Tokenizer& tokenizer, int64_t context, const std::filesystem::path& folder);
+
+/// A class of transformers' own takes only the tokens, the merges and the post-processor from tokenizer.json.
+enum class TokenizerClass : unsigned char { generic, gpt2, qwen2 };
+
+struct AddedToken {
+  std::string content;
+  bool special = true;
+  bool normalized = false;  ///< it is looked for after normalising, in what the others leave
+};
+
+/// Files name a token by its text, alone or in an object.
+inline std::string content_of(const Json& token) { return token.is_object() ? token.at("content") : token; }
+
+/// tokenizer_config.json's `options`, completed by special_tokens_map.json and the class's defaults. The special tokens
+/// that play none of the usual parts are all listed under "extra_special_tokens".
+Json with_special_tokens(Json options, const std::filesystem::path& folder, TokenizerClass kind);
+
+/// In the order in which they get their ids. `file` is tokenizer.json, and `options` what the function above gives.
+std::vector<AddedToken> added_tokens(const std::filesystem::path& folder, const Json& file, const Json& options,
+                                     TokenizerClass kind);
+
+/// Oniguruma's pattern, spelled so that both engines find the same words. Throws, naming a part that has no such
+/// spelling.
+std::string portable_pattern(const std::string& pattern);
+
+/// `write` fills an empty folder, whose files then take the place of all those of the model in `folder`. Files that
+/// are no part of a model stay.
+void replace_model(const std::filesystem::path& folder, bool overwrite,
+                   const std::function<void(const std::filesystem::path&)>& write);
+
+/// The folder itself, or the new model's whole copy if its writer stopped while the files changed places.
+std::filesystem::path whole_model_in(const std::filesystem::path& folder);
+
+}  // namespace flashgrad::gpt::detail
