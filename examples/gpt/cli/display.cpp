@@ -8,8 +8,8 @@
 #include <cmath>
 
 #include "../config/hardware.h"
-#include "../report/findings.h"
 #include "../report/report.h"
+#include "../train/findings.h"
 #include "../util/strings.h"
 #include "output.h"
 

@@ -5,7 +5,7 @@
 
 #include "../data/corpus.h"
 #include "../data/items.h"
-#include "../train/validation.h"
+#include "../train/evaluator.h"
 #include "../util/json.h"
 #include "../util/strings.h"
 #include "commands.h"

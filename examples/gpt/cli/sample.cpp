@@ -4,7 +4,7 @@
 #include <random>
 #include <unordered_set>
 
-#include "../model/item_sampler.h"
+#include "../model/generation.h"
 #include "../store/private_file.h"
 #include "../util/json.h"
 #include "../util/strings.h"

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <csignal>
 
-#include "../report/findings.h"
-#include "../train/time_fit.h"
+#include "../train/findings.h"
+#include "../train/pace.h"
 #include "../util/strings.h"
 #include "commands.h"
 #include "signals.h"

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "../model/model_registry.h"
-#include "../train/validation.h"
+#include "../train/evaluator.h"
 #include "hardware.h"
 
 namespace flashgrad::gpt {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../checkpoint.h"
-#include "passages.h"
+#include "tokens.h"
 
 namespace flashgrad::gpt::detail {
 

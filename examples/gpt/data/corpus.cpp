@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "../model/item_sampler.h"
+#include "../model/generation.h"
 #include "../util/strings.h"
 #include "bpe_training.h"
 #include "items.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "block.h"
+#include "parts.h"
 #include "trials.h"
 
 namespace flashgrad::gpt {

@@ -1,11 +1,9 @@
-#include "item_sampler.h"
+#include "generation.h"
 
 #include <cmath>
 
 #include "../data/hash.h"
 #include "../data/items.h"
-#include "../data/text_stream.h"
-#include "generation.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

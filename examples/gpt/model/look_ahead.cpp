@@ -5,7 +5,6 @@
 #include <bit>
 #include <cmath>
 
-#include "probes.h"
 #include "trials.h"
 
 namespace flashgrad::gpt::detail {

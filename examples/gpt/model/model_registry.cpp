@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "../model.h"
-#include "architecture.h"
+#include "architectures.h"
 #include "registry.h"
 #include "trials.h"
 

@@ -1,12 +1,93 @@
 #include "../sampler.h"
-
+#include <flashgrad/autograd/fusion.h>
+#include <flashgrad/autograd/grad_mode.h>
+#include <flashgrad/ops/creation.h>
 #include <fmt/format.h>
-
 #include <cmath>
 #include <numeric>
-
-#include "../data/text_stream.h"
+#include <random>
+#include "../data/token_encoder.h"
 #include "generation.h"
+
+namespace flashgrad::gpt::detail {
+namespace {
+
+struct GrowingRow {
+  size_t index;
+  std::mt19937_64 random;
+  std::vector<int64_t> window;
+  bool ended = false;
+
+  /// The standard fixes the engine's numbers but not a distribution's, so the top 53 bits are scaled here.
+  double uniform() { return static_cast<double>(random() >> 11) * 0x1p-53; }
+};
+
+void keep_latest(std::vector<int64_t>& window, int64_t count) {
+  if (std::ssize(window) > count) window.erase(window.begin(), window.end() - count);
+}
+
+}  // namespace
+
+std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tokenizer, std::string_view prompt) {
+  if (tokenizer.size() != model.config().vocabulary) {
+    throw Error(fmt::format("generate: the tokenizer has {} tokens, but the model has {}", tokenizer.size(),
+                            model.config().vocabulary));
+  }
+  std::vector<int64_t> ids = tokenizer.encode(prompt, "the prompt");
+  const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
+  if (bpe != nullptr && bpe->last) ids.pop_back();  // the text goes on
+  const bool has_start = bpe != nullptr && bpe->first;
+  if (ids.empty() || (tokenizer.start_of_text() && !has_start)) ids.insert(ids.begin(), opening_token(tokenizer));
+  return ids;
+}
+
+void generate_rows(const LanguageModel& model, RowsToGenerate request, const SampleOptions& options,
+                   const std::function<bool(size_t, int64_t)>& sink) {
+  options.check();
+  if (request.prompt.empty() && request.first_logits.empty())
+    throw Error("generate_ids: the prompt needs at least one token");
+  if (model.training()) throw Error("generate: the model is in training mode; call its eval() first");
+
+  const NoGrad no_grad;
+  const int64_t context = model.config().context;
+  keep_latest(request.prompt, context);
+  std::vector<GrowingRow> rows;
+  rows.reserve(request.seeds.size());
+  for (const uint64_t seed : request.seeds) rows.push_back({rows.size(), std::mt19937_64(seed), request.prompt});
+  KvCache cache;
+  for (int64_t made = 0; made < options.tokens && !rows.empty(); ++made) {
+    if (std::ssize(rows[0].window) > context) {
+      // Sliding by one would move every position, and so cost a whole pass for each token.
+      for (GrowingRow& row : rows) keep_latest(row.window, (context + 1) / 2);
+      cache.clear();
+    }
+    std::vector<int64_t> unseen;
+    for (const GrowingRow& row : rows) unseen.insert(unseen.end(), row.window.begin() + cache.length, row.window.end());
+    std::vector<float> all_logits;
+    if (!unseen.empty()) {
+      const Tensor ids = tensor(unseen, {std::ssize(rows), -1}, {.device = model.device()});
+      const Fusion fusion;
+      all_logits = model.next_logits(ids, options.cache ? &cache : nullptr).to_vector<float>();
+    }
+
+    const size_t vocabulary = all_logits.size() / rows.size();
+    for (size_t i = 0; i < rows.size(); ++i) {
+      GrowingRow& row = rows[i];
+      const std::span logits =
+          unseen.empty() ? std::span(request.first_logits) : std::span(all_logits).subspan(i * vocabulary, vocabulary);
+      if (made == 0 && request.never_first) logits[*request.never_first] = -INFINITY;
+      row.window.push_back(row.ended ? 0 : choose_token(logits, options, row.uniform()));
+      row.ended = row.ended || !sink(row.index, row.window.back());
+    }
+    // Only the model knows its cache's layout, so the rows that go on are read again, once most have ended.
+    if (4 * std::ranges::count(rows, false, &GrowingRow::ended) <= std::ssize(rows)) {
+      std::erase_if(rows, [](const GrowingRow& row) { return row.ended; });
+      cache = {};
+    }
+  }
+}
+
+}  // namespace flashgrad::gpt::detail
 
 namespace flashgrad::gpt {
 

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "../model.h"
-#include "block.h"
+#include "parts.h"
 
 namespace flashgrad::gpt {
 namespace {

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "../model/model_registry.h"
-#include "../train/validation.h"
+#include "../train/evaluator.h"
 #include "runs.h"
 
 namespace flashgrad::gpt::detail {

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "../config/own_settings.h"
+#include "../train/findings.h"
 #include "../util/strings.h"
-#include "findings.h"
 #include "html.h"
 #include "runs.h"
 

@@ -1,4 +1,4 @@
-#include "grid.h"
+#include "sweep.h"
 
 #include <fmt/format.h>
 

@@ -1,6 +1,7 @@
 // What runs read: their texts, and the model that they start from.
 #pragma once
 
+#include "../config/settings.h"
 #include "../run.h"
 #include "../store/private_file.h"
 
@@ -44,5 +45,10 @@ class Inputs {
   std::map<std::pair<std::string, std::string>, std::shared_ptr<const Texts>> texts_;  ///< by --encoding and --items
   std::shared_ptr<const SourceModel> source_;
 };
+
+/// Throws in every process, naming the first whose `value` is not rank 0's.
+void check_ranks_agree(const std::string& what, const std::string& value);
+/// But for the device and the threads.
+void check_ranks_agree(const Settings& settings);
 
 }  // namespace flashgrad::gpt::detail

@@ -12,7 +12,7 @@
 #include "../data/items.h"
 #include "../model/model_registry.h"
 #include "../util/strings.h"
-#include "ranks.h"
+#include "inputs.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -10,17 +10,16 @@
 #include <numbers>
 
 #include "../config/hardware.h"
-#include "../report/findings.h"
 #include "../report/report.h"
 #include "../store/run_folder.h"
 #include "../store/sweep_record.h"
 #include "../trainer.h"
 #include "../util/strings.h"
-#include "copying.h"
-#include "history.h"
+#include "findings.h"
+#include "inputs.h"
+#include "pace.h"
 #include "plan.h"
-#include "ranks.h"
-#include "time_fit.h"
+#include "recorder.h"
 
 namespace flashgrad::gpt {
 namespace {

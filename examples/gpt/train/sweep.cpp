@@ -11,7 +11,6 @@
 #include "../store/sweep_record.h"
 #include "../trainer.h"
 #include "../util/strings.h"
-#include "grid.h"
 #include "plan.h"
 
 namespace flashgrad::gpt::detail {

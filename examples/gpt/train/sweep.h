@@ -1,9 +1,20 @@
 // Many runs from one command: each combination of some settings, with each of several seeds.
 #pragma once
 
+#include "../config/settings.h"
 #include "../run.h"
 
 namespace flashgrad::gpt::detail {
+
+struct GridRun {
+  std::string name;  ///< for its folder, as in "attention=gated,seed=2"
+  Overrides overrides;
+};
+
+/// For each combination of the varied values, in the order given, its run with each seed. An own setting is left out of
+/// the runs whose model lacks it; `source` is the model that they start from, if any.
+std::vector<std::vector<GridRun>> make_grid(const Overrides& shared, const std::vector<std::string>& vary,
+                                            int64_t seeds, const std::optional<ModelConfig>& source);
 
 struct SweepOptions {
   /// What the runs share. Its folder holds theirs. With `resume`, whatever is left out comes from the sweep's record.

@@ -1,5 +1,5 @@
 // Runs on items and on blocks.
-#include <flashgrad/gpt/report/findings.h>
+#include <flashgrad/gpt/train/findings.h>
 
 #include "program.h"
 

@@ -1,8 +1,8 @@
 // Batches, validation windows and splits of items and of blocks.
 #include <flashgrad/gpt/data/batches.h>
 #include <flashgrad/gpt/data/split.h>
-#include <flashgrad/gpt/train/copying.h>
-#include <flashgrad/gpt/train/validation.h>
+#include <flashgrad/gpt/train/evaluator.h>
+#include <flashgrad/gpt/train/findings.h>
 #include <flashgrad/gpt/trainer.h>
 
 #include <set>

@@ -1,6 +1,6 @@
 // Whole runs, through the library.
 #include <flashgrad/gpt/evaluation.h>
-#include <flashgrad/gpt/train/time_fit.h>
+#include <flashgrad/gpt/train/pace.h>
 
 #include "small_runs.h"
 

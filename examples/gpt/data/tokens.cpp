@@ -1,4 +1,4 @@
-#include "passages.h"
+#include "tokens.h"
 
 #include <flashgrad/ops/creation.h>
 #include <flashgrad/ops/views.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../config/settings.h"
-#include "../data/passages.h"
+#include "../data/tokens.h"
 #include "../evaluation.h"
 
 namespace flashgrad::gpt::detail {

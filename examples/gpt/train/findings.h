@@ -1,10 +1,19 @@
-// What a run's metrics say of the model, in the same words on the terminal and the page.
+// What a run finds out about itself: whether it diverges or overfits, and how much it has learned by heart.
 #pragma once
 
 #include "../checkpoint.h"
+#include "../data/corpus.h"
 #include "../store/metrics.h"
 
 namespace flashgrad::gpt::detail {
+
+/// Fills in the metric's sample and what it copies. Items are those that `sample --seed 0` writes. It ends early
+/// once `interrupted` returns true.
+void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
+                 const std::function<bool()>& interrupted);
+
+/// The most ids in a row that `sample` shares with one of the passages.
+int64_t longest_shared(std::span<const int64_t> sample, const Passages& passages);
 
 struct Overfitting {
   int64_t since;  ///< the step of the best evaluation

@@ -1,4 +1,4 @@
-#include "architecture.h"
+#include "architectures.h"
 
 #include <flashgrad/ops/creation.h>
 #include <flashgrad/tensor/generator.h>

@@ -1,5 +1,6 @@
-// The variants that have nothing to learn.
+// The kinds of attention that only change the scores or the mask.
 #include <flashgrad/gpt/attention_registry.h>
+#include <flashgrad/ops/creation.h>
 #include <flashgrad/ops/variants.h>
 
 namespace flashgrad::gpt {
@@ -31,6 +32,33 @@ const bool window = register_attention({
     .make =
         [](const AttentionSite& site) {
           return fixed_attention(variants::sliding_window(static_cast<int64_t>(site.argument)));
+        },
+});
+
+}  // namespace
+namespace {
+
+class RelativeBias : public LayerAttention {
+ public:
+  RelativeBias(int64_t heads, int64_t distances) : bias_(parameter("bias", zeros({heads, distances}))) {}
+
+  Variant variant() const override {
+    return {.score = [bias = bias_](const Expr& score, const Position& p) {
+      return score + at(bias, p.head, clamp(p.query - p.key, 0, bias.size(1) - 1));
+    }};
+  }
+
+ private:
+  Tensor& bias_;
+};
+
+const bool registered = register_attention({
+    .name = "relative",
+    .argument = {.label = "N", .whole = true, .by_default = 32},
+    .help = "each head learns a bias for each of N distances (32 by default)",
+    .make =
+        [](const AttentionSite& site) {
+          return std::make_unique<RelativeBias>(site.config.heads, static_cast<int64_t>(site.argument));
         },
 });
 

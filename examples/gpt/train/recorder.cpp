@@ -1,4 +1,4 @@
-#include "history.h"
+#include "recorder.h"
 
 #include <fmt/format.h>
 

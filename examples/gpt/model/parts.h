@@ -4,7 +4,7 @@
 #include <flashgrad/flashgrad.h>
 
 #include "../attention_registry.h"
-#include "architecture.h"
+#include "architectures.h"
 #include "residual.h"
 
 namespace flashgrad::gpt::detail {

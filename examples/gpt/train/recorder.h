@@ -3,7 +3,7 @@
 
 #include "../run.h"
 #include "../store/run_folder.h"
-#include "validation.h"
+#include "evaluator.h"
 
 namespace flashgrad::gpt::detail {
 
