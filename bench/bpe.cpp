@@ -1,5 +1,5 @@
 // Training a BPE, from reading the file to the last merge.
-#include <flashgrad/gpt/data/bpe_training.h>
+#include <flashgrad/gpt/data/token_encoder.h>
 
 #include "bench.h"
 

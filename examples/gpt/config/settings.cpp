@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "../attention_registry.h"
-#include "../data/bpe_training.h"
 #include "../data/items.h"
 #include "../data/text.h"
+#include "../data/token_encoder.h"
 #include "../model/model_registry.h"
 #include "../model/rope_scaling.h"
 #include "../util/json.h"

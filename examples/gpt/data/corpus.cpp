@@ -8,8 +8,8 @@
 
 #include "../model/generation.h"
 #include "../util/strings.h"
-#include "bpe_training.h"
 #include "items.h"
+#include "token_encoder.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "text.h"
+
 namespace flashgrad::gpt::detail {
 
 // A charset is a name for iconv, or this one, under which each byte is a character.
@@ -46,5 +48,17 @@ class Decoder {
   bool after_return_ = false;
   char32_t bits_seen_ = 0;
 };
+
+/// How much of a file `sniff` wants to see.
+inline constexpr size_t sniffed_bytes = 8192;
+
+struct Sniffed {
+  std::string charset;
+  std::string binary;  ///< if the file is not text, what it is instead, as in "a PDF file"
+};
+
+/// Judges a file by its start. What the bytes prove, such as a byte-order mark, counts for more than the options, so
+/// that one flag reads a folder of mixed files.
+Sniffed sniff(std::string_view head, const TextOptions& options, const std::string& name);
 
 }  // namespace flashgrad::gpt::detail

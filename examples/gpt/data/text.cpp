@@ -13,7 +13,6 @@
 
 #include "../util/strings.h"
 #include "decoder.h"
-#include "encoding.h"
 #include "hash.h"
 #include "items.h"
 

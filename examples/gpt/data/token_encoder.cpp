@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "../util/strings.h"
-#include "byte_pairs.h"
+#include "bpe.h"
 #include "items.h"
 
 namespace flashgrad::gpt::detail {

@@ -1,20 +1,38 @@
 #include "tokenizer.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "../util/json.h"
 #include "../util/strings.h"
-#include "byte_pairs.h"
-#include "source_files.h"
+#include "bpe.h"
 #include "token_encoder.h"
 
 namespace flashgrad::gpt {
-
 namespace {
+
+/// Such as name_or_path, tokenizer_file and cache_dir.
+bool is_path_field(const std::string& key, const nlohmann::json& value) {
+  const bool names_a_place = key.ends_with("_path") || key.ends_with("_file") || key.ends_with("_dir") ||
+                             key == "files_loaded" || key == "init_inputs";
+  return names_a_place &&
+         (value.is_string() ? !value.get<std::string>().empty() : value.is_structured() && !value.empty());
+}
+
+/// Takes out the fields in which transformers notes where it found its files. A file that has none stays as it is.
+void remove_paths(std::map<std::string, std::string>& files) {
+  // In the other files, keys are tokens.
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "generation_config.json"}) {
+    if (!files.contains(name) || !nlohmann::json::accept(files[name])) continue;
+    nlohmann::json json = detail::parse_json(files[name]);
+    auto* fields = json.get_ptr<nlohmann::json::object_t*>();
+    const auto is_path = [](const auto& field) { return is_path_field(field.first, field.second); };
+    if (fields != nullptr && std::erase_if(*fields, is_path) > 0) files[name] = json.dump(2) + "\n";
+  }
+}
 
 using Json = nlohmann::json;
 using detail::no_character;
@@ -98,7 +116,7 @@ Tokenizer::Tokenizer(std::u32string characters) : kind_(Kind::characters) {
 }
 
 Tokenizer::Tokenizer(BpeVocabulary vocabulary) : kind_(Kind::bpe) {
-  detail::remove_paths(vocabulary.files);
+  remove_paths(vocabulary.files);
   pairs_ = std::make_shared<const detail::BytePairs>(std::move(vocabulary));
   tokens_ = {pairs_, &pairs_->tokens()};
   const std::vector<int64_t>& ends = pairs_->vocabulary().ends;

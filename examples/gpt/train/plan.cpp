@@ -8,8 +8,8 @@
 
 #include "../config/hardware.h"
 #include "../config/presets.h"
-#include "../data/bpe_training.h"
 #include "../data/items.h"
+#include "../data/token_encoder.h"
 #include "../model/model_registry.h"
 #include "../util/strings.h"
 #include "inputs.h"

@@ -1,5 +1,5 @@
-#include <flashgrad/gpt/data/bpe_training.h>
-#include <flashgrad/gpt/data/byte_pairs.h>
+#include <flashgrad/gpt/data/bpe.h>
+#include <flashgrad/gpt/data/token_encoder.h>
 
 #include <random>
 

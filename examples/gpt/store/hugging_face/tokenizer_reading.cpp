@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "../../data/words.h"
+#include "../../data/bpe.h"
 #include "../../util/strings.h"
 #include "internal.h"
 

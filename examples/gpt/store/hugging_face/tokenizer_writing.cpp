@@ -1,6 +1,6 @@
 #include <set>
 
-#include "../../data/byte_pairs.h"
+#include "../../data/bpe.h"
 #include "../../data/token_encoder.h"
 #include "../../util/json.h"
 #include "internal.h"

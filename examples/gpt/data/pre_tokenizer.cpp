@@ -1,4 +1,4 @@
-#include "words.h"
+#include "bpe.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <fmt/format.h>
