@@ -1,12 +1,12 @@
 #include "html.h"
 
-#include <flashgrad/tensor/atomic_file.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <fstream>
 
+#include "../store/files.h"
 #include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
@@ -115,17 +115,15 @@ void write_html(const std::filesystem::path& file, const std::string& title, con
                 const std::string& body_html) {
   std::error_code ignored;
   if (file.has_parent_path()) create_directories(file.parent_path(), ignored);
-  AtomicFile page(file);
-  page.write(fmt::format(R"(<!DOCTYPE html>
+  constexpr const char* page = R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{0} - flashgrad</title><style>{1}</style></head>
 <body><h1>{0}</h1><p class="note">{2}</p>
 {3}</body></html>
-)",
-                         escape(title), style, escape(subtitle), body_html));
-  page.commit();
+)";
+  replace_file(file, fmt::format(page, escape(title), style, escape(subtitle), body_html));
 }
 
 namespace {

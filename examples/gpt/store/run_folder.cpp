@@ -1,10 +1,7 @@
 #include "run_folder.h"
 
 #include <fcntl.h>
-#include <flashgrad/kernels/error.h>
-#include <flashgrad/tensor/atomic_file.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -39,16 +36,12 @@ constexpr std::array leftover_names = {unfinished_name,
                                        ".best-at-last-save.safetensors",
                                        ".first.safetensors"};
 
-[[noreturn]] void fail(const std::string& action, const fs::path& path, int code = errno) {
-  throw Error("cannot " + action + " " + path.string() + ": " + std::generic_category().message(code));
-}
-
 void remove_file(const fs::path& path) {
-  if (unlink(path.c_str()) != 0 && errno != ENOENT) fail("remove", path);
+  if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_to("remove", path);
 }
 
 void rename_file(const fs::path& from, const fs::path& to) {
-  if (std::rename(from.c_str(), to.c_str()) != 0) fail("write", to);
+  if (std::rename(from.c_str(), to.c_str()) != 0) fail_to("write", to);
 }
 
 fs::path path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
@@ -60,21 +53,16 @@ bool is_open_as(int descriptor, const fs::path& path) {
          opened.st_dev == named.st_dev;
 }
 
-/// The system drops a lock however the process ends. A file system that has no locks is used without one.
-bool is_taken(int descriptor) { return flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; }
-
 void write_metrics(const fs::path& folder, const std::vector<Metric>& metrics) {
   std::string lines;
   for (const Metric& metric : metrics) lines += to_json_line(metric);
-  AtomicFile file(folder / metrics_name);
-  file.write(lines);
-  file.commit();
+  replace_file(folder / metrics_name, lines);
 }
 
 /// Empty if the checkpoint is missing or damaged. One that may not be read is an error.
 std::optional<Progress> progress_if_whole(const fs::path& file) {
   if (!exists(file)) return {};
-  if (access(file.c_str(), R_OK) != 0) fail("read", file);
+  if (access(file.c_str(), R_OK) != 0) fail_to("read", file);
   try {
     return read_whole_checkpoint(file).progress;
   } catch (const OutOfMemory&) {
@@ -95,43 +83,26 @@ std::vector<fs::path> checkpoints_in(const fs::path& folder) {
 }  // namespace
 
 RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
-  take_lock();
+  std::error_code error;
+  created_ = fs::create_directories(path_, error);
+  if (error) fail_to("create the folder", path_, error.value());
+  folder_ = FileDescriptor(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder_ < 0) fail_to("open the folder", path_);
+
+  const std::string in_use = path_.string() + " is in use: another process is training into it";
+  if (!folder_.try_lock()) throw Error(in_use);
+  // Other machines on NFS see only the lock of a file that is open for writing. A read-only folder needs none.
+  lock_ = FileDescriptor(openat(folder_, lock_name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
+  if (lock_ >= 0 && !(lock_.try_lock() && is_open_as(lock_, path_ / lock_name))) throw Error(in_use);
+
   std::error_code read_only;
   for (const char* name : leftover_names) fs::remove_all(path_of(folder_) / name, read_only);
-  try {
-    move_in_new_run();
-  } catch (const Error&) {
-    release_lock();
-    throw;
-  }
+  move_in_new_run();
 }
 
 RunFolder::~RunFolder() {
-  close_metrics();
   unlinkat(folder_, lock_name, 0);
   if (created_ && is_open_as(folder_, path_)) rmdir(path_.c_str());
-  release_lock();
-}
-
-void RunFolder::take_lock() {
-  std::error_code error;
-  created_ = fs::create_directories(path_, error);
-  if (error) fail("create the folder", path_, error.value());
-  folder_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder_ < 0) fail("open the folder", path_);
-  // Other machines on NFS see only the lock of a file that is open for writing. A read-only folder needs none.
-  const bool taken_here = is_taken(folder_);
-  if (!taken_here) lock_ = openat(folder_, lock_name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-  if (taken_here || (lock_ >= 0 && (is_taken(lock_) || !is_open_as(lock_, path_ / lock_name)))) {
-    release_lock();
-    throw Error(path_.string() + " is in use: another process is training into it");
-  }
-}
-
-void RunFolder::release_lock() {
-  for (int* descriptor : {&lock_, &folder_}) {
-    if (*descriptor >= 0) close(std::exchange(*descriptor, -1));
-  }
 }
 
 const fs::path& RunFolder::path() {
@@ -163,7 +134,7 @@ bool RunFolder::holds_run() {
 }
 
 void RunFolder::remove_run() {
-  close_metrics();
+  metrics_ = FileDescriptor();
   write([](const fs::path& folder) {
     for (const char* name : other_names) remove_file(folder / name);
     remove_file(folder / last_name);
@@ -173,7 +144,7 @@ void RunFolder::remove_run() {
 void RunFolder::start_run(const Writer& writer, const std::vector<Metric>& metrics) {
   write([&](const fs::path& folder) {
     const fs::path unfinished = folder / unfinished_name;
-    if (mkdir(unfinished.c_str(), 0777) != 0) fail("write into", folder);
+    if (mkdir(unfinished.c_str(), 0777) != 0) fail_to("write into", folder);
     try {
       writer(unfinished);
       write_metrics(unfinished, metrics);
@@ -194,7 +165,7 @@ void RunFolder::move_in_new_run() {
     const fs::path incoming = folder / incoming_name;
     if (!is_directory(symlink_status(incoming))) return;
     if (exists(incoming / last_name)) {
-      if (fsync(folder_) != 0 && errno != EINVAL) fail("write", folder);
+      folder_.flush(folder);
       for (const char* name : other_names) remove_file(folder / name);
       rename_file(incoming / last_name, folder / last_name);
     }
@@ -217,7 +188,7 @@ void RunFolder::prepare_resumption(const std::function<void(const std::string&)>
     const fs::path copy = folder / partial_last_name;
     if (std::error_code error; best_is_newest && !fs::copy_file(folder / best_name, copy, error)) {
       remove_file(copy);
-      fail("write", folder / last_name, error.value());
+      fail_to("write", folder / last_name, error.value());
     }
     if (has_damaged) rename_file(folder / damaged, folder / damaged_name);
     if (best_is_newest) rename_file(copy, folder / last_name);
@@ -232,7 +203,7 @@ void RunFolder::append(const Metric& metric) {
   metrics_bytes_ += std::ssize(line);
   for (std::string_view left = line; !left.empty();) {
     const ssize_t written = ::write(metrics_, left.data(), left.size());
-    if (written < 0 && errno != EINTR) fail("write", file);
+    if (written < 0 && errno != EINTR) fail_to("write", file);
     if (written > 0) left.remove_prefix(written);
   }
 }
@@ -241,7 +212,7 @@ void RunFolder::flush_metrics(const std::vector<Metric>& metrics) {
   write([&](const fs::path& folder) {
     // An editor saves a new file under the old name, or writes what it read earlier over the old one.
     if (is_open_as(metrics_, folder / metrics_name) && lseek(metrics_, 0, SEEK_END) == metrics_bytes_) {
-      if (fsync(metrics_) != 0 && errno != EINVAL) fail("write", folder / metrics_name);
+      metrics_.flush(folder / metrics_name);
       return;
     }
     write_metrics(folder, metrics);
@@ -250,15 +221,9 @@ void RunFolder::flush_metrics(const std::vector<Metric>& metrics) {
 }
 
 void RunFolder::open_metrics() {
-  close_metrics();
-  metrics_ = openat(folder_, metrics_name, O_WRONLY | O_APPEND | O_CLOEXEC);
-  if (metrics_ < 0) fail("write", path_ / metrics_name);
+  metrics_ = FileDescriptor(openat(folder_, metrics_name, O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (metrics_ < 0) fail_to("write", path_ / metrics_name);
   metrics_bytes_ = lseek(metrics_, 0, SEEK_END);
-}
-
-void RunFolder::close_metrics() {
-  if (metrics_ >= 0) close(metrics_);
-  metrics_ = -1;
 }
 
 std::optional<fs::path> any_checkpoint(const fs::path& folder) {

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "../checkpoint.h"
+#include "files.h"
 #include "metrics.h"
 
 namespace flashgrad::gpt::detail {
@@ -17,8 +18,6 @@ class RunFolder {
   explicit RunFolder(std::filesystem::path path);
   /// Also removes the folder, if it created it and nothing was written.
   ~RunFolder();
-  RunFolder(const RunFolder&) = delete;
-  RunFolder& operator=(const RunFolder&) = delete;
 
   /// Follows the folder if it is renamed, and throws if it has been removed.
   const std::filesystem::path& path();
@@ -39,17 +38,14 @@ class RunFolder {
   void flush_metrics(const std::vector<Metric>& metrics);
 
  private:
-  void take_lock();
-  void release_lock();
   void move_in_new_run();
   void open_metrics();
-  void close_metrics();
 
   std::filesystem::path path_;
   bool created_ = false;
-  int folder_ = -1;
-  int lock_ = -1;
-  int metrics_ = -1;
+  FileDescriptor folder_;
+  FileDescriptor lock_;
+  FileDescriptor metrics_;
   int64_t metrics_bytes_ = 0;  ///< that the open file should have
 };
 

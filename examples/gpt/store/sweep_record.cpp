@@ -1,11 +1,11 @@
 #include "sweep_record.h"
 
-#include <flashgrad/tensor/atomic_file.h>
 #include <fmt/format.h>
 
 #include <fstream>
 
 #include "../util/json.h"
+#include "files.h"
 #include "run_folder.h"
 
 namespace flashgrad::gpt::detail {
@@ -97,9 +97,7 @@ std::optional<SweepRecord> read_sweep_record(const std::filesystem::path& folder
 
 void write_sweep_record(const std::filesystem::path& folder, const SweepRecord& record) {
   const nlohmann::json json = sweep_record_to_json(record, folder);
-  AtomicFile file(folder / sweep_record_name);
-  file.write(json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
-  file.commit();
+  replace_file(folder / sweep_record_name, json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
 }
 
 std::optional<std::filesystem::path> enclosing_sweep(const std::filesystem::path& path) {

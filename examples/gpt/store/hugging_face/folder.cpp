@@ -1,11 +1,8 @@
-#include <dirent.h>
+#include <fcntl.h>
 #include <flashgrad/autograd/grad_mode.h>
-#include <flashgrad/tensor/atomic_file.h>
 #include <flashgrad/tensor/safetensors.h>
 #include <fmt/format.h>
 #include <fnmatch.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include <cctype>
 #include <fstream>
@@ -25,12 +22,6 @@ std::string read_text_file(const std::filesystem::path& file) {
   std::ostringstream text;
   text << stream.rdbuf();
   return std::move(text).str();
-}
-
-void write_text_file(const std::filesystem::path& file, const std::string& content) {
-  AtomicFile out(file);
-  out.write(content);
-  out.commit();
 }
 
 Json read_json(const std::filesystem::path& file) {
@@ -118,18 +109,15 @@ void check_may_replace(const fs::path& folder, bool overwrite) {
 /// The one writer of a folder, which leaves no workspace behind unless the only whole model is in it.
 class ModelWriter {
  public:
-  explicit ModelWriter(fs::path folder) : folder_(std::move(folder)), handle_(opendir(folder_.c_str()), closedir) {
-    if (!handle_) fail("cannot open the folder");
-    // The system drops the lock of a killed process. On a file system without locks, writing goes ahead.
-    if (flock(dirfd(handle_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-      throw Error("another process is writing into " + folder_.string());
+  explicit ModelWriter(fs::path folder)
+      : folder_(std::move(folder)), handle_(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+    if (handle_ < 0) fail_to("open the folder", folder_);
+    if (!handle_.try_lock()) throw Error("another process is writing into " + folder_.string());
   }
   ~ModelWriter() {
     std::error_code ignored;
     if (whole_model_in(folder_) == folder_) remove_all(workspace_, ignored);
   }
-  ModelWriter(const ModelWriter&) = delete;
-  ModelWriter& operator=(const ModelWriter&) = delete;
 
   void prepare(const std::function<void(const fs::path&)>& write) const {
     remove_all(workspace_);
@@ -140,8 +128,8 @@ class ModelWriter {
     rename(workspace_ / "partial", workspace_ / "whole");
   }
 
-  /// Nothing reads a folder with no config.json, so that leaves first and comes last. In between there are only
-  /// renames, and the whole copy stays.
+  /// A model needs all of its files, unlike a run, whose checkpoint is enough. Nothing reads a folder with no
+  /// config.json, so that leaves first and comes last. In between there are only renames, and the whole copy stays.
   void put_in_place() const {
     const fs::path coming = workspace_ / "coming";
     const fs::path leaving = workspace_ / "leaving";
@@ -162,8 +150,7 @@ class ModelWriter {
     new_names.erase(config_file);
     for (const std::string& name : new_names) rename(coming / name, folder_ / name);
     rename(coming / config_file, folder_ / config_file);
-    // Some network file systems cannot flush a folder, and say so with EINVAL.
-    if (fsync(dirfd(handle_.get())) != 0 && errno != EINVAL) fail("cannot flush the folder");
+    handle_.flush(folder_);
   }
 
  private:
@@ -173,13 +160,10 @@ class ModelWriter {
     copy(from, to, fs::copy_options::recursive | fs::copy_options::create_hard_links, no_links);
     if (no_links) copy(from, to, fs::copy_options::recursive | fs::copy_options::skip_existing);
   }
-  [[noreturn]] void fail(const char* what) const {
-    throw Error(fmt::format("{} {}: {}", what, folder_.string(), std::generic_category().message(errno)));
-  }
 
   fs::path folder_;
   fs::path workspace_ = folder_ / workspace_name;
-  std::unique_ptr<DIR, int (*)(DIR*)> handle_;
+  FileDescriptor handle_;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 
 #include "../../data/tokenizer.h"
 #include "../../model/model_config.h"
+#include "../files.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -19,13 +20,10 @@ inline constexpr const char* config_file = "config.json";
 inline constexpr const char* adapter_file = "adapter_config.json";
 
 std::string read_text_file(const std::filesystem::path& file);
-void write_text_file(const std::filesystem::path& file, const std::string& content);
 Json read_json(const std::filesystem::path& file);
 /// An empty object if there is no such file.
 Json read_optional_json(const std::filesystem::path& file);
-inline void write_json(const std::filesystem::path& file, const Json& json) {
-  write_text_file(file, json.dump(2) + "\n");
-}
+inline void write_json(const std::filesystem::path& file, const Json& json) { replace_file(file, json.dump(2) + "\n"); }
 
 /// The field, or `otherwise` if it is missing or null.
 template <class T>

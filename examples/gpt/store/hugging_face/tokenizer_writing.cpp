@@ -94,7 +94,7 @@ void write_kept_files(const Tokenizer& tokenizer, const BpeVocabulary& bpe, cons
     // A checkpoint could name any path.
     if (std::ranges::count(tokenizer_file_names, name) == 0 && !is_additional_chat_template(name)) continue;
     create_directories((folder / name).parent_path());
-    write_text_file(folder / name, content);
+    replace_file(folder / name, content);
   }
   if (tokenizer.start_of_text() == bpe.first) return;
   const auto kept = bpe.files.find("tokenizer.json");
