@@ -8,7 +8,11 @@
 #include "report.h"
 #include "runs.h"
 
-namespace flashgrad::gpt::detail {
+namespace flashgrad::gpt {
+
+using namespace detail;
+
+namespace {
 
 /// Each group's difference from the first with its interval (a forest plot), as HTML. Empty if none has an interval.
 std::string interval_chart(const std::vector<Group>& groups) {
@@ -40,37 +44,17 @@ std::string interval_chart(const std::vector<Group>& groups) {
       escape(groups[0].label), rows, reach);
 }
 
-}  // namespace flashgrad::gpt::detail
-
-namespace flashgrad::gpt {
-
-using namespace detail;
-
-namespace {
-
 const char* name(Verdict verdict) {
   constexpr const char* names[] = {"baseline",   "better",     "worse",         "within noise", "too few seeds",
                                    "unfinished", "other data", "other windows", "no effect"};
   return names[static_cast<int>(verdict)];
 }
 
-std::optional<double> mean_speed(const Group& group) {
-  std::vector<double> speeds;
-  for (const StoredRun* run : group.runs) {
-    if (run->results.median_speed) speeds.push_back(*run->results.median_speed);
-  }
-  return speeds.empty() ? std::nullopt : std::optional(mean_of(speeds));
-}
-
 std::string unit_of(const StoredRun& run) {
   return run.in_bits_per_byte ? "bits a byte" : std::string("nats a ") + run.info.tokenizer.unit();
 }
 
-std::string describe_interval(const Interval& interval) {
-  return fmt::format("{:+.4f} to {:+.4f}", interval.low, interval.high);
-}
-
-std::string finding(const Group& group, const Group& first) {
+std::string describe_verdict(const Group& group, const Group& first) {
   const std::string pair = group.label + " and " + first.label;
   if (group.verdict == Verdict::other_data) return pair + " were trained on different data, so there is no verdict.";
   if (group.verdict == Verdict::other_windows) {
@@ -90,7 +74,7 @@ std::string finding(const Group& group, const Group& first) {
                      first.label, std::abs(*group.difference), method);
 }
 
-std::string lack_of_effect(const Group& group, const Group& earlier) {
+std::string describe_no_effect(const Group& group, const Group& earlier) {
   std::string flags;
   for (const auto& [name, values] : differing_settings({group.runs[0], earlier.runs[0]})) {
     if (name != "seed") flags += (flags.empty() ? "--" : " and --") + name;
@@ -98,7 +82,7 @@ std::string lack_of_effect(const Group& group, const Group& earlier) {
   return fmt::format("{} had no effect on the training: {} repeats {}.", flags, group.label, earlier.label);
 }
 
-std::string changes_in(const StoredRun& run) {
+std::string describe_changes(const StoredRun& run) {
   std::string text;
   for (const SettingChange& change : run.settings.changes) {
     text += fmt::format("{}--{} from {} to {} after step {}", text.empty() ? "" : ", ", change.name, change.before,
@@ -147,12 +131,10 @@ std::string comparison_curves(const std::vector<Group>& groups) {
          chart("Tokens a second", steps(&Metric::tokens_per_s), Range::from_zero) + "</div>";
 }
 
-}  // namespace
-
-Rows Comparison::run_rows() const {
+Rows run_rows(const std::vector<StoredRun>& runs) {
   Rows rows = {{"run", "best val", "at step", "last val", "train", "steps", "tokens/s", "time"}};
   std::vector<const StoredRun*> all;
-  for (const StoredRun& run : runs_) {
+  for (const StoredRun& run : runs) {
     const Results& results = run.results;
     rows.push_back({run.name, results.best_val_loss, results.best_step, results.val_loss, results.train_loss,
                     results.steps, results.tokens_per_s, results.time});
@@ -160,49 +142,51 @@ Rows Comparison::run_rows() const {
   }
   for (const auto& [name, values] : differing_settings(all)) {
     rows[0].push_back("--" + name);
-    for (size_t run = 0; run < runs_.size(); ++run) rows[run + 1].push_back(values[run]);
+    for (size_t run = 0; run < runs.size(); ++run) rows[run + 1].push_back(values[run]);
   }
   return rows;
 }
 
-Rows Comparison::group_rows() const {
+Rows group_rows(const std::vector<Group>& groups) {
   Rows rows = {{"group", "seeds", "mean", "stddev", "parameters", "tokens/s", "difference", "95% interval", "verdict"}};
   const auto loss = [](const std::optional<double>& value) { return value ? fmt::format("{:.4f}", *value) : "-"; };
-  for (const Group& group : groups_) {
+  for (const Group& group : groups) {
     const std::string of_all = group.counted.size() < group.runs.size() ? fmt::format(" of {}", group.runs.size()) : "";
-    const std::optional<double> speed = mean_speed(group);
     const bool differs = group.difference && group.verdict != Verdict::baseline;
-    rows.push_back({group.label, std::to_string(group.counted.size()) + of_all, loss(group.mean), loss(group.deviation),
-                    with_commas(group.runs[0]->parameters), speed ? short_number(*speed) : "-",
+    rows.push_back({group.label, std::to_string(group.counted.size()) + of_all, loss(group.mean), loss(group.stddev),
+                    with_commas(group.runs[0]->parameters),
+                    group.tokens_per_s ? short_number(*group.tokens_per_s) : "-",
                     differs ? fmt::format("{:+.4f}", *group.difference) : "-",
-                    group.interval ? describe_interval(*group.interval) : "-", name(group.verdict)});
+                    group.interval ? fmt::format("{:+.4f} to {:+.4f}", group.interval->low, group.interval->high) : "-",
+                    name(group.verdict)});
   }
   return rows;
 }
 
-std::vector<std::string> Comparison::findings() const {
+/// A sentence for each group but the first, and for whatever else a reader of the figures must know.
+std::vector<std::string> conclusions(const std::vector<StoredRun>& runs, const std::vector<Group>& groups) {
   std::vector<std::string> sentences;
-  if (runs_[0].in_bits_per_byte)
+  if (runs[0].in_bits_per_byte)
     sentences.emplace_back("The runs' tokenizers differ, so all losses are in bits a byte.");
-  const auto passes_over_its_best = [](const StoredRun& run) { return run.judged_loss != run.results.lowest_val_loss; };
-  if (std::ranges::any_of(runs_, passes_over_its_best)) {
+  const auto best_is_not_counted = [](const StoredRun& run) { return run.judged_loss != run.results.lowest_val_loss; };
+  if (std::ranges::any_of(runs, best_is_not_counted)) {
     sentences.emplace_back(
         "Some runs were evaluated more often (--eval-every), so the means take the best of equally many evaluations.");
   }
   const auto has_other_dtype = [&](const StoredRun& run) {
-    return run.info.settings.dtype != runs_[0].info.settings.dtype;
+    return run.info.settings.dtype != runs[0].info.settings.dtype;
   };
-  if (std::ranges::any_of(runs_, has_other_dtype)) {
+  if (std::ranges::any_of(runs, has_other_dtype)) {
     sentences.emplace_back("Each run was evaluated in its own --dtype, whose rounding is part of a difference.");
   }
-  for (size_t i = 1; i < groups_.size(); ++i) {
-    const Group& group = groups_[i];
-    if (group.verdict != Verdict::no_effect) sentences.push_back(finding(group, groups_[0]));
-    if (group.repeats) sentences.push_back(lack_of_effect(group, groups_[*group.repeats]));
+  for (size_t i = 1; i < groups.size(); ++i) {
+    const Group& group = groups[i];
+    if (group.verdict != Verdict::no_effect) sentences.push_back(describe_verdict(group, groups[0]));
+    if (group.repeats) sentences.push_back(describe_no_effect(group, groups[*group.repeats]));
   }
-  for (const Group& group : groups_) {
+  for (const Group& group : groups) {
     for (const StoredRun* run : group.runs) {
-      if (!run->settings.changes.empty()) sentences.push_back(changes_in(*run));
+      if (!run->settings.changes.empty()) sentences.push_back(describe_changes(*run));
       if (run->finished) continue;
       const bool counted = std::ranges::count(group.counted, run) > 0;
       sentences.push_back(fmt::format(
@@ -213,12 +197,28 @@ std::vector<std::string> Comparison::findings() const {
   return sentences;
 }
 
+std::string page_body(const std::vector<StoredRun>& runs) {
+  const std::vector<Group> groups = group_runs(runs);
+  const std::string caveat = data_caveat(runs);
+  std::string body = caveat.empty() ? "" : notice(caveat);
+  if (runs.size() > 1) {
+    body += section("Groups",
+                    "Runs that differ only in their seed, by their best validation losses. Differences are from the "
+                    "first group.",
+                    html_table(group_rows(groups)) + html_list(conclusions(runs, groups)) + interval_chart(groups));
+  }
+  return body + section("Curves", "", comparison_curves(groups)) +
+         section("Runs", "With the settings in which they differ.", html_table(run_rows(runs)));
+}
+
+}  // namespace
+
 std::string Comparison::table() const {
-  std::string text = in_columns(run_rows());
+  std::string text = in_columns(run_rows(runs_));
   if (runs_.size() == 1)
-    return runs_[0].settings.changes.empty() ? text : text + "\n" + harmless(changes_in(runs_[0])) + "\n";
-  text += "\n" + in_columns(group_rows());
-  const std::vector<std::string> sentences = findings();
+    return runs_[0].settings.changes.empty() ? text : text + "\n" + harmless(describe_changes(runs_[0])) + "\n";
+  text += "\n" + in_columns(group_rows(groups_));
+  const std::vector<std::string> sentences = conclusions(runs_, groups_);
   if (!sentences.empty()) text += "\n";
   for (const std::string& sentence : sentences) text += harmless(sentence) + "\n";
   return text;
@@ -238,9 +238,9 @@ std::string Comparison::json() const {
                       {"runs", names(group.runs)},
                       {"counted", names(group.counted)},
                       {"mean", or_null(group.mean)},
-                      {"stddev", or_null(group.deviation)},
+                      {"stddev", or_null(group.stddev)},
                       {"parameters", group.runs[0]->parameters},
-                      {"tokens_per_s", or_null(mean_speed(group))},
+                      {"tokens_per_s", or_null(group.tokens_per_s)},
                       {"difference", or_null(group.difference)},
                       {"interval", group.interval ? Json{group.interval->low, group.interval->high} : Json()},
                       {"paired", group.paired},
@@ -249,49 +249,21 @@ std::string Comparison::json() const {
   return Json{{"groups", groups}, {"unit", unit_of(runs_[0])}}.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
-std::string Comparison::caveat() const {
-  const auto has_digest = [](const StoredRun& run) { return !run.info.progress.text_digest.empty(); };
-  const auto known = std::ranges::find_if(runs_, has_digest);
-  const StoredRun& first = known != runs_.end() ? *known : runs_[0];
-  for (const StoredRun& run : runs_) {
-    const std::string difference = difference_in_data(run, first);
-    if (difference.empty()) continue;
-    return fmt::format("{} and {} were trained on different {}, so their losses do not say which is better.",
-                       first.name, run.name, difference);
-  }
-  const auto unknown = std::ranges::find_if_not(runs_, has_digest);
-  if (unknown == runs_.end() || runs_.size() == 1) return "";
-  return fmt::format(
-      "{} has no record of its text, so it is not shown that the runs had the same one. Nothing in their vocabularies "
-      "or their counts of tokens says otherwise.",
-      unknown->name);
-}
-
-std::string Comparison::page_body() const {
-  std::string body = caveat().empty() ? "" : notice(caveat());
-  if (runs_.size() > 1) {
-    body += section("Groups",
-                    "Runs that differ only in their seed, by their best validation losses. Differences are from the "
-                    "first group.",
-                    html_table(group_rows()) + html_list(findings()) + interval_chart(groups_));
-  }
-  return body + section("Curves", "", comparison_curves(groups_)) +
-         section("Runs", "With the settings in which they differ.", html_table(run_rows()));
-}
+std::string Comparison::caveat() const { return data_caveat(runs_); }
 
 void Comparison::write_page(const std::filesystem::path& file) const {
   if (std::error_code ignored; exists(file, ignored) && !is_own_page(file)) {
     throw Error(
         fmt::format("{} is not a page of flashgrad's, so it is not replaced; choose another --out", file.string()));
   }
-  // People pass the page on, so it is of runs that have lost their paths.
+  // People pass the page on, so it names the runs without their paths.
   std::vector<std::filesystem::path> folders;
   folders.reserve(runs_.size());
   for (const StoredRun& run : runs_) folders.emplace_back(run.name);
   std::vector<StoredRun> renamed = runs_;
   for (size_t i = 0; const std::string& name : short_names(folders)) renamed[i++].name = name;
   write_html(file, "Runs compared", fmt::format("Losses are in {}; lower is better.", unit_of(runs_[0])),
-             Comparison(std::move(renamed), Read{}).page_body());
+             page_body(renamed));
 }
 
 }  // namespace flashgrad::gpt

@@ -15,50 +15,34 @@ namespace {
 
 double count_of(const std::vector<double>& values) { return static_cast<double>(values.size()); }
 
-double variance_of_mean(const std::vector<double>& values) {
-  return std::pow(deviation_of(values), 2) / count_of(values);
-}
-
-Interval around(double centre, double variance, double degrees) {
-  const double margin = variance > 0 ? critical_t(degrees) * std::sqrt(variance) : 0;
-  return {centre - margin, centre + margin};
-}
-
-}  // namespace
-
 double mean_of(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / count_of(values);
 }
 
-double deviation_of(const std::vector<double>& values) {
+/// The sample's, of at least two values.
+double stddev_of(const std::vector<double>& values) {
   const double mean = mean_of(values);
   double squares = 0;
   for (const double value : values) squares += (value - mean) * (value - mean);
   return std::sqrt(squares / (count_of(values) - 1));
 }
 
-double critical_t(double degrees) {
-  // With t = sqrt(degrees) tan(angle), the density of the angle's size is `peak` cos(angle)^(degrees - 1). Simpson's
-  // rule integrates that, and since it only falls, Newton's method climbs from 0 to the root without passing it.
-  const double peak =
-      2 * std::numbers::inv_sqrtpi * std::exp(std::lgamma((degrees + 1) / 2) - std::lgamma(degrees / 2));
-  const auto density = [&](double angle) { return peak * std::pow(std::cos(angle), degrees - 1); };
-  constexpr int strips = 1000;
-  double angle = 0;
-  for (int iteration = 0; iteration < 12; ++iteration) {
-    double sum = density(0) + density(angle);
-    for (int i = 1; i < strips; ++i) sum += (i % 2 == 1 ? 4 : 2) * density(angle * i / strips);
-    angle += (0.95 - sum * angle / (3 * strips)) / density(angle);
-  }
-  return std::sqrt(degrees) * std::tan(angle);
+double variance_of_mean(const std::vector<double>& values) { return std::pow(stddev_of(values), 2) / count_of(values); }
+
+/// A 95% interval.
+Interval around(double centre, double variance, double degrees) {
+  const double margin = variance > 0 ? critical_t(degrees) * std::sqrt(variance) : 0;
+  return {centre - margin, centre + margin};
 }
 
+/// Student's, for the mean of `values` less that of `baseline`, where they correspond one to one.
 Interval paired_interval(const std::vector<double>& values, const std::vector<double>& baseline) {
   std::vector<double> differences = values;
   for (size_t i = 0; i < values.size(); ++i) differences[i] -= baseline[i];
   return around(mean_of(differences), variance_of_mean(differences), count_of(values) - 1);
 }
 
+/// Welch's, which lets the variances differ.
 Interval unpaired_interval(const std::vector<double>& values, const std::vector<double>& baseline) {
   const double ours = variance_of_mean(values);
   const double theirs = variance_of_mean(baseline);
@@ -66,8 +50,6 @@ Interval unpaired_interval(const std::vector<double>& values, const std::vector<
       std::pow(ours + theirs, 2) / (ours * ours / (count_of(values) - 1) + theirs * theirs / (count_of(baseline) - 1));
   return around(mean_of(values) - mean_of(baseline), ours + theirs, degrees);
 }
-
-namespace {
 
 bool may_have_same_text(const StoredRun& run, const StoredRun& other) {
   const CheckpointInfo& a = run.info;
@@ -81,17 +63,10 @@ bool may_have_same_text(const StoredRun& run, const StoredRun& other) {
   return !have_same_tokens(a.tokenizer, b.tokenizer) || a.progress.text_tokens == b.progress.text_tokens;
 }
 
-/// Of the latest evaluation; 0 if that is not known.
-int64_t evaluated_windows(const StoredRun& run) {
-  int64_t windows = 0;
-  for (const Metric& metric : run.metrics) windows = metric.val_windows != 0 ? metric.val_windows : windows;
-  return windows;
-}
-
 bool was_evaluated_fully(const StoredRun& run) {
   const Settings& settings = run.info.settings;
   const int64_t by_default = most_validation_windows({.model = settings.model});
-  const int64_t windows = evaluated_windows(run);
+  const int64_t windows = latest_val_windows(run.metrics);
   return most_validation_windows(settings) >= by_default || (windows > 0 && windows < settings.eval_windows);
 }
 
@@ -121,8 +96,8 @@ bool ignores_differences(const StoredRun& run, const StoredRun& other) {
   }
 }
 
-}  // namespace
-
+/// Empty, or what keeps two runs' losses from being compared, as in "texts". Where a text's digest is missing, its
+/// length and its vocabulary stand in for that.
 std::string difference_in_data(const StoredRun& run, const StoredRun& other) {
   const Settings& a = run.info.settings;
   const Settings& b = other.info.settings;
@@ -142,27 +117,30 @@ std::string difference_in_data(const StoredRun& run, const StoredRun& other) {
   return "";
 }
 
-bool have_like_windows(const StoredRun& run, const StoredRun& other) {
+/// For runs on the same data: whether they were evaluated on the same windows, or else each on all of the validation
+/// text or on as large a sample as a run takes by default.
+bool have_comparable_windows(const StoredRun& run, const StoredRun& other) {
   const Settings& a = run.info.settings;
   const Settings& b = other.info.settings;
   if (a.model.context == b.model.context && have_same_tokens(run.info.tokenizer, other.info.tokenizer)) {
-    const bool are_known = evaluated_windows(run) > 0 && evaluated_windows(other) > 0;
-    return are_known ? evaluated_windows(run) == evaluated_windows(other) : a.eval_windows == b.eval_windows;
+    const int64_t windows = latest_val_windows(run.metrics);
+    const int64_t other_windows = latest_val_windows(other.metrics);
+    return windows > 0 && other_windows > 0 ? windows == other_windows : a.eval_windows == b.eval_windows;
   }
   return was_evaluated_fully(run) && was_evaluated_fully(other);
 }
 
+/// For runs of one seed: whether the settings in which they differ made no difference to the training.
 bool trained_alike(const StoredRun& run, const StoredRun& other) {
   if (!run.finished || !other.finished || run.metrics.size() != other.metrics.size()) return false;
   return std::ranges::equal(run.metrics, other.metrics, have_same_losses) || ignores_differences(run, other);
 }
 
-namespace {
+bool has_digest(const StoredRun& run) { return !run.info.progress.text_digest.empty(); }
 
-/// The run that speaks for a group's data: if possible one that has its text's digest.
-const StoredRun& witness_of(const Group& group) {
-  const auto has_digest = [](const StoredRun* run) { return !run->info.progress.text_digest.empty(); };
-  const auto found = std::ranges::find_if(group.runs, has_digest);
+/// The run that stands for a group's data: if possible one that has its text's digest.
+const StoredRun& representative(const Group& group) {
+  const auto found = std::ranges::find_if(group.runs, [](const StoredRun* run) { return has_digest(*run); });
   return found != group.runs.end() ? **found : *group.runs[0];
 }
 
@@ -185,12 +163,15 @@ std::vector<double> best_losses(const Group& group) {
 
 void summarise(Group& group) {
   const bool some_finished = std::ranges::any_of(group.runs, &StoredRun::finished);
+  std::vector<double> speeds;
   for (const StoredRun* run : group.runs) {
+    if (run->results.median_speed) speeds.push_back(*run->results.median_speed);
     if (run->judged_loss && run->finished == some_finished) group.counted.push_back(run);
   }
   std::ranges::sort(group.counted, {}, seed_of);
+  if (!speeds.empty()) group.tokens_per_s = mean_of(speeds);
   if (!group.counted.empty()) group.mean = mean_of(best_losses(group));
-  if (group.counted.size() > 1) group.deviation = deviation_of(best_losses(group));
+  if (group.counted.size() > 1) group.stddev = stddev_of(best_losses(group));
 }
 
 /// Whether all have finished, or else stand at one step.
@@ -204,22 +185,22 @@ bool equally_far(const Group& group, const Group& first) {
 bool is_repeat(const Group& group, const Group& earlier) {
   bool shares_seed = false;
   for (const StoredRun* run : group.counted) {
-    const auto twin = std::ranges::find(earlier.counted, seed_of(run), seed_of);
-    if (twin == earlier.counted.end()) continue;
-    if (!trained_alike(*run, **twin) || differing_settings({run, *twin}).empty()) return false;
+    const auto same_seed = std::ranges::find(earlier.counted, seed_of(run), seed_of);
+    if (same_seed == earlier.counted.end()) continue;
+    if (!trained_alike(*run, **same_seed) || differing_settings({run, *same_seed}).empty()) return false;
     shares_seed = true;
   }
-  return shares_seed && difference_in_data(witness_of(group), witness_of(earlier)).empty();
+  return shares_seed && difference_in_data(representative(group), representative(earlier)).empty();
 }
 
 Verdict judge(Group& group, const Group& first) {
-  if (!difference_in_data(witness_of(group), witness_of(first)).empty()) return Verdict::other_data;
+  if (!difference_in_data(representative(group), representative(first)).empty()) return Verdict::other_data;
   if (!group.mean || !first.mean) return Verdict::unfinished;
-  if (!have_like_windows(*group.counted[0], *first.counted[0])) return Verdict::other_windows;
+  if (!have_comparable_windows(*group.counted[0], *first.counted[0])) return Verdict::other_windows;
   group.difference = *group.mean - *first.mean;
   if (!equally_far(group, first)) return Verdict::unfinished;
   if (group.repeats == 0U) return Verdict::no_effect;
-  if (!group.deviation || !first.deviation) return Verdict::too_few_seeds;
+  if (!group.stddev || !first.stddev) return Verdict::too_few_seeds;
 
   group.paired = std::ranges::equal(group.counted, first.counted, {}, seed_of, seed_of);
   group.interval = (group.paired ? paired_interval : unpaired_interval)(best_losses(group), best_losses(first));
@@ -257,6 +238,39 @@ void label(std::vector<Group>& groups) {
 
 }  // namespace
 
+double critical_t(double degrees) {
+  // With t = sqrt(degrees) tan(angle), the density of the angle's size is `peak` cos(angle)^(degrees - 1). Simpson's
+  // rule integrates that, and since it only falls, Newton's method climbs from 0 to the root without passing it.
+  const double peak =
+      2 * std::numbers::inv_sqrtpi * std::exp(std::lgamma((degrees + 1) / 2) - std::lgamma(degrees / 2));
+  const auto density = [&](double angle) { return peak * std::pow(std::cos(angle), degrees - 1); };
+  constexpr int strips = 1000;
+  double angle = 0;
+  for (int iteration = 0; iteration < 12; ++iteration) {
+    double sum = density(0) + density(angle);
+    for (int i = 1; i < strips; ++i) sum += (i % 2 == 1 ? 4 : 2) * density(angle * i / strips);
+    angle += (0.95 - sum * angle / (3 * strips)) / density(angle);
+  }
+  return std::sqrt(degrees) * std::tan(angle);
+}
+
+std::string data_caveat(const std::vector<StoredRun>& runs) {
+  const auto known = std::ranges::find_if(runs, has_digest);
+  const StoredRun& first = known != runs.end() ? *known : runs[0];
+  for (const StoredRun& run : runs) {
+    const std::string difference = difference_in_data(run, first);
+    if (difference.empty()) continue;
+    return fmt::format("{} and {} were trained on different {}, so their losses do not say which is better.",
+                       first.name, run.name, difference);
+  }
+  const auto unknown = std::ranges::find_if_not(runs, has_digest);
+  if (unknown == runs.end() || runs.size() == 1) return "";
+  return fmt::format(
+      "{} has no record of its text, so it is not shown that the runs had the same one. Nothing in their vocabularies "
+      "or their counts of tokens says otherwise.",
+      unknown->name);
+}
+
 std::vector<Group> group_runs(const std::vector<StoredRun>& runs) {
   std::vector<Group> groups;
   std::vector<Overrides> identities;
@@ -265,7 +279,7 @@ std::vector<Group> group_runs(const std::vector<StoredRun>& runs) {
     const Overrides identity = identity_of(run);
     const auto takes = [&](size_t i) {
       return identities[i] == identity && std::ranges::count(groups[i].runs, seed_of(&run), seed_of) == 0 &&
-             difference_in_data(run, witness_of(groups[i])).empty();
+             difference_in_data(run, representative(groups[i])).empty();
     };
     size_t i = 0;
     while (i < groups.size() && !takes(i)) ++i;

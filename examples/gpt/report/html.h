@@ -1,10 +1,6 @@
 // The parts that the report and the comparison are built from. Arguments are plain text unless their names say HTML.
 #pragma once
 
-#include <filesystem>
-#include <string>
-#include <vector>
-
 #include "../store/metrics.h"
 
 namespace flashgrad::gpt::detail {

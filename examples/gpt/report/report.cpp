@@ -11,16 +11,19 @@
 #include "html.h"
 #include "runs.h"
 
-namespace flashgrad::gpt::detail {
+namespace flashgrad::gpt {
+
+using namespace detail;
 
 namespace {
 
+constexpr size_t max_samples = 9;
 constexpr int64_t max_tokens = 32;
 constexpr size_t max_label_characters = 12;
 constexpr uint32_t shades = 64;
-// The enlarged map's side and the room for its labels, in pixels, as the style sheet has them.
-constexpr double side = 400;
-constexpr double label_room = 100;
+// The enlarged map's side and the margin for its labels, in pixels, as the style sheet has them.
+constexpr double map_size = 400;
+constexpr double label_margin = 100;
 
 std::string base64(const std::string& bytes) {
   constexpr const char* digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -76,15 +79,14 @@ std::string token_labels(const Tokenizer& tokenizer, const std::vector<int64_t>&
   std::string svg;
   for (size_t i = 0; i < prompt.size(); ++i) {
     const std::string label = token_label(tokenizer.token(prompt[i]));
-    const double middle = (static_cast<double>(i) + 0.5) * side / static_cast<double>(prompt.size());
+    const double middle = (static_cast<double>(i) + 0.5) * map_size / static_cast<double>(prompt.size());
     svg += fmt::format("<text x='-6' y='{:.1f}' dy='4' text-anchor='end'>{}</text>", middle, label);
     svg += fmt::format("<text transform='translate({:.1f} -6){}>{}</text>", middle,
                        upright ? "' text-anchor='middle'" : " rotate(-90)' dy='4'", label);
   }
-  return fmt::format("<svg class='tokens' viewBox='{0} {0} {1} {1}'>{2}</svg>\n", -label_room, label_room + side, svg);
+  return fmt::format("<svg class='tokens' viewBox='{0} {0} {1} {1}'>{2}</svg>\n", -label_margin,
+                     label_margin + map_size, svg);
 }
-
-}  // namespace
 
 /// Every head's attention weights for the start of `prompt`, and one of them enlarged.
 std::string attention_section(const LanguageModel& model, const Tokenizer& tokenizer, std::vector<int64_t> prompt) {
@@ -127,16 +129,6 @@ std::string attention_section(const LanguageModel& model, const Tokenizer& token
       "<div class='scroll'><div class='card maps'>" + maps + token_labels(tokenizer, prompt) + "</div></div>");
 }
 
-}  // namespace flashgrad::gpt::detail
-
-namespace flashgrad::gpt {
-
-using namespace detail;
-
-namespace {
-
-constexpr size_t max_samples = 9;
-
 std::string headline_figures(const LanguageModel& model, const std::vector<Metric>& metrics) {
   const Results results(metrics);
   const std::pair<std::string, std::string> figures[] = {
@@ -153,7 +145,7 @@ std::string headline_figures(const LanguageModel& model, const std::vector<Metri
   return html + "</div>\n";
 }
 
-std::string findings(const std::vector<Metric>& metrics, const CheckpointInfo& run) {
+std::string findings_section(const std::vector<Metric>& metrics, const CheckpointInfo& run) {
   const std::optional<Overfitting> overfitting = find_overfitting(metrics, run);
   const std::string copying = describe_copying(metrics, run.tokenizer);
   return (overfitting ? notice("The model overfits: " + overfitting->message + ".") : "") +
@@ -241,7 +233,7 @@ void write_report(const std::filesystem::path& folder, const LanguageModel& mode
                   model.config().vocabulary, device_info(model.device()).name);
   write_html(
       folder / "report.html", weakly_canonical(absolute(folder / "report.html")).parent_path().filename(), subtitle,
-      headline_figures(model, metrics) + findings(metrics, run) + curves_section(run.tokenizer, metrics) +
+      headline_figures(model, metrics) + findings_section(metrics, run) + curves_section(run.tokenizer, metrics) +
           samples_section(metrics) + attention_section(model, run.tokenizer, latest_sample(metrics, run.tokenizer)) +
           settings_section(run.settings));
 }

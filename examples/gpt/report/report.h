@@ -1,10 +1,9 @@
-// The page that shows a run. It is one file that loads nothing else.
+// The pages that show a run and compare several. Each is one file that loads nothing else.
 #pragma once
 
 #include "../checkpoint.h"
 #include "../store/metrics.h"
 #include "groups.h"
-#include "html.h"
 
 namespace flashgrad::gpt {
 
@@ -22,7 +21,7 @@ std::string describe_model(const ModelConfig& config);
 class Comparison {
  public:
   explicit Comparison(const std::vector<std::filesystem::path>& folders)
-      : Comparison(detail::read_runs(folders), Read{}) {}
+      : runs_(detail::read_runs(folders)), groups_(detail::group_runs(runs_)) {}
   Comparison(const Comparison&) = delete;
   Comparison& operator=(const Comparison&) = delete;
 
@@ -36,17 +35,6 @@ class Comparison {
   void write_page(const std::filesystem::path& file) const;
 
  private:
-  struct Read {};
-  Comparison(std::vector<detail::StoredRun> runs, Read /*tag*/)
-      : runs_(std::move(runs)), groups_(detail::group_runs(runs_)) {}
-
-  std::string page_body() const;
-  // The headings come first.
-  detail::Rows run_rows() const;
-  detail::Rows group_rows() const;
-  /// A sentence for each group but the first, and for whatever else a reader of the figures must know.
-  std::vector<std::string> findings() const;
-
   std::vector<detail::StoredRun> runs_;
   std::vector<detail::Group> groups_;
 };

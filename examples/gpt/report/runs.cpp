@@ -11,38 +11,9 @@
 #include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
-
-Results::Results(const std::vector<Metric>& metrics) {
-  if (metrics.empty()) return;
-  steps = std::to_string(metrics.back().step);
-  time = short_duration(metrics.back().elapsed_s);
-
-  std::vector<double> speeds;
-  speeds.reserve(metrics.size());
-  double best = INFINITY;
-  for (const Metric& metric : metrics) {
-    speeds.push_back(metric.tokens_per_s);
-    if (!metric.val_loss) continue;
-    val_loss = fmt::format("{:.4f}", *metric.val_loss);
-    if (*metric.val_loss < best) {
-      best = *metric.val_loss;
-      lowest_val_loss = best;
-      best_val_loss = val_loss;
-      best_step = std::to_string(metric.step);
-    }
-  }
-  const auto median = speeds.begin() + std::ssize(speeds) / 2;
-  std::nth_element(speeds.begin(), median, speeds.end());
-  median_speed = *median;
-  tokens_per_s = short_number(*median);
-
-  const int64_t latest = std::clamp<int64_t>(std::ssize(metrics) / 10, 1, 20);
-  double sum = 0;
-  for (auto metric = metrics.end() - latest; metric != metrics.end(); ++metric) sum += metric->train_loss;
-  train_loss = fmt::format("{:.4f}", sum / static_cast<double>(latest));
-}
-
 namespace {
+
+namespace fs = std::filesystem;
 
 std::vector<SettingDescription> compared_settings(Settings settings) {
   // The steps of a timed run are one of its results.
@@ -72,55 +43,6 @@ std::map<int64_t, std::string> values_by_step(const SettingDescription& setting,
   }
   return values;
 }
-
-}  // namespace
-
-RunSettings::RunSettings(const CheckpointInfo& newest, const std::optional<CheckpointInfo>& older) {
-  const std::vector<SettingDescription> now = compared_settings(newest.settings);
-  std::vector<SettingChange> known = newest.progress.changes;
-  // Checkpoints of formats 1 and 2 record no changes, but two of them may still show one.
-  for (const SettingDescription& old : older ? compared_settings(older->settings) : now) {
-    const auto same = std::ranges::find(now, old.name, &SettingDescription::name);
-    const bool is_known = std::ranges::count(known, old.name, &SettingChange::name) > 0;
-    if (!older || is_known || same == now.end() || same->value == old.value) continue;
-    known.push_back({older->progress.step, old.name, old.value, same->value});
-  }
-
-  for (const SettingDescription& setting : now) {
-    const std::map<int64_t, std::string> by_step = values_by_step(setting, known);
-    std::string& text = values.emplace_back(setting.name, by_step.at(0)).second;
-    if (!can_change_result(setting)) continue;
-    for (auto value = std::next(by_step.begin()); value != by_step.end(); ++value) {
-      text += fmt::format(", {} after step {}", value->second, value->first);
-      changes.push_back({value->first, setting.name, std::prev(value)->second, value->second});
-    }
-  }
-}
-
-std::vector<std::string> short_names(const std::vector<std::filesystem::path>& paths) {
-  std::vector<std::vector<std::string>> endings;  // of each path, from its last name to all of them
-  std::map<std::string, std::set<std::filesystem::path>> owners;
-  for (const std::filesystem::path& path : paths) {
-    const std::filesystem::path whole = (absolute(path) / "").lexically_normal().parent_path().relative_path();
-    std::vector<std::string>& own = endings.emplace_back();
-    for (std::filesystem::path rest = whole; !rest.empty(); rest = rest.parent_path()) {
-      own.push_back(rest.filename().string() + (own.empty() ? "" : "/" + own.back()));
-      owners[own.back()].insert(whole);
-    }
-    if (own.empty()) own.emplace_back("/");
-  }
-  std::vector<std::string> names;
-  names.reserve(paths.size());
-  for (const std::vector<std::string>& own : endings) {
-    const auto is_unique = [&](const std::string& ending) { return owners[ending].size() == 1; };
-    names.push_back(*std::find_if(own.begin(), own.end() - 1, is_unique));
-  }
-  return names;
-}
-
-namespace {
-
-namespace fs = std::filesystem;
 
 std::optional<fs::path> latest_checkpoint(const fs::path& folder) {
   for (const Which which : {Which::last, Which::best}) {
@@ -228,6 +150,79 @@ void convert_if_tokens_differ(std::vector<StoredRun>& runs) {
 }
 
 }  // namespace
+
+Results::Results(const std::vector<Metric>& metrics) {
+  if (metrics.empty()) return;
+  steps = std::to_string(metrics.back().step);
+  time = short_duration(metrics.back().elapsed_s);
+
+  std::vector<double> speeds;
+  speeds.reserve(metrics.size());
+  double best = INFINITY;
+  for (const Metric& metric : metrics) {
+    speeds.push_back(metric.tokens_per_s);
+    if (!metric.val_loss) continue;
+    val_loss = fmt::format("{:.4f}", *metric.val_loss);
+    if (*metric.val_loss < best) {
+      best = *metric.val_loss;
+      lowest_val_loss = best;
+      best_val_loss = val_loss;
+      best_step = std::to_string(metric.step);
+    }
+  }
+  const auto median = speeds.begin() + std::ssize(speeds) / 2;
+  std::nth_element(speeds.begin(), median, speeds.end());
+  median_speed = *median;
+  tokens_per_s = short_number(*median);
+
+  const int64_t latest = std::clamp<int64_t>(std::ssize(metrics) / 10, 1, 20);
+  double sum = 0;
+  for (auto metric = metrics.end() - latest; metric != metrics.end(); ++metric) sum += metric->train_loss;
+  train_loss = fmt::format("{:.4f}", sum / static_cast<double>(latest));
+}
+
+RunSettings::RunSettings(const CheckpointInfo& newest, const std::optional<CheckpointInfo>& older) {
+  const std::vector<SettingDescription> now = compared_settings(newest.settings);
+  std::vector<SettingChange> known = newest.progress.changes;
+  // Checkpoints of formats 1 and 2 record no changes, but two of them may still show one.
+  for (const SettingDescription& old : older ? compared_settings(older->settings) : now) {
+    const auto same = std::ranges::find(now, old.name, &SettingDescription::name);
+    const bool is_known = std::ranges::count(known, old.name, &SettingChange::name) > 0;
+    if (!older || is_known || same == now.end() || same->value == old.value) continue;
+    known.push_back({older->progress.step, old.name, old.value, same->value});
+  }
+
+  for (const SettingDescription& setting : now) {
+    const std::map<int64_t, std::string> by_step = values_by_step(setting, known);
+    std::string& text = values.emplace_back(setting.name, by_step.at(0)).second;
+    if (!can_change_result(setting)) continue;
+    for (auto value = std::next(by_step.begin()); value != by_step.end(); ++value) {
+      text += fmt::format(", {} after step {}", value->second, value->first);
+      changes.push_back({value->first, setting.name, std::prev(value)->second, value->second});
+    }
+  }
+}
+
+std::vector<std::string> short_names(const std::vector<fs::path>& paths) {
+  std::vector<std::vector<std::string>> endings;  // of each path, from its last name to all of them
+  std::map<std::string, std::set<fs::path>> owners;
+  for (const fs::path& path : paths) {
+    const fs::path whole = (absolute(path) / "").lexically_normal().parent_path().relative_path();
+    std::vector<std::string>& own = endings.emplace_back();
+    for (fs::path rest = whole; !rest.empty(); rest = rest.parent_path()) {
+      own.push_back(rest.filename().string() + (own.empty() ? "" : "/" + own.back()));
+      owners[own.back()].insert(whole);
+    }
+    if (own.empty()) own.emplace_back("/");
+  }
+  std::vector<std::string> names;
+  names.reserve(paths.size());
+  for (const std::vector<std::string>& own : endings) {
+    const auto is_unique = [&](const std::string& ending) { return owners[ending].size() == 1; };
+    names.push_back(*std::find_if(own.begin(), own.end() - 1, is_unique));
+  }
+  return names;
+}
 
 bool have_same_tokens(const Tokenizer& a, const Tokenizer& b) {
   if (a.kind() != b.kind()) return false;

@@ -1,10 +1,6 @@
 // What a stored run achieved, and the settings that it was trained with.
 #pragma once
 
-#include <filesystem>
-#include <string>
-#include <vector>
-
 #include "../checkpoint.h"
 #include "../store/metrics.h"
 

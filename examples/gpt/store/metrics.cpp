@@ -75,9 +75,14 @@ std::vector<Metric> read_metrics(const std::filesystem::path& folder) {
                           (folder / "metrics.jsonl").string(), damaged[0]));
 }
 
-std::vector<Metric> detail::comparable(std::vector<Metric> metrics) {
+int64_t detail::latest_val_windows(const std::vector<Metric>& metrics) {
   int64_t windows = 0;
   for (const Metric& metric : metrics) windows = metric.val_windows != 0 ? metric.val_windows : windows;
+  return windows;
+}
+
+std::vector<Metric> detail::comparable(std::vector<Metric> metrics) {
+  const int64_t windows = latest_val_windows(metrics);
   for (Metric& metric : metrics) {
     if (metric.val_windows != 0 && metric.val_windows != windows) metric.val_loss.reset();
   }

@@ -199,10 +199,10 @@ std::pair<ModelConfig, Json> config_for_export(ModelConfig config, const Json& o
     config.kv_heads = 0;
     return {config, gpt2_to_json(config)};
   }
-  // Fine-tuning on short windows leaves rotary positions their reach.
+  // With RoPE, fine-tuning on short sequences does not shorten the context.
   config.context = std::max(config.context, field_or<int64_t>(original, "max_position_embeddings", 0));
   if (config.architecture == Architecture::modern) {
-    refuse_if(config.bias, "--architecture modern with --bias: NanoChat's perceptrons have none");
+    refuse_if(config.bias, "--architecture modern with --bias: NanoChat's MLPs have none");
     return {config, rotary_to_json(config, "nanochat", "NanoChat")};
   }
   // Qwen 2's type also decides its tokenizer, so a model of our own gets a bias of zeros instead.
@@ -213,7 +213,7 @@ std::pair<ModelConfig, Json> config_for_export(ModelConfig config, const Json& o
     refuse_if(config.width % config.heads != 0, "a Llama whose --heads do not divide its --width, without --qk-norm");
     return {config, rotary_to_json(config, "llama", "Llama")};
   }
-  refuse_if(config.has_bias("up"), "--qk-norm with --bias or --biases mlp: Qwen 3's perceptrons have none");
+  refuse_if(config.has_bias("up"), "--qk-norm with --bias or --biases mlp: Qwen 3's MLPs have none");
   return {config, rotary_to_json(config, "qwen3", "Qwen3")};
 }
 

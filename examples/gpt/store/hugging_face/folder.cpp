@@ -1,3 +1,4 @@
+// A model's folder: reading it, and writing it so that a whole model is there whenever the writer stops.
 #include <fcntl.h>
 #include <flashgrad/autograd/grad_mode.h>
 #include <flashgrad/tensor/safetensors.h>
@@ -48,6 +49,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* adapter_file = "adapter_config.json";
 /// Inside the folder, so that it is on the same file system, wherever that is mounted.
 constexpr const char* workspace_name = ".export";
 
@@ -67,6 +69,13 @@ constexpr std::array model_file_patterns = {config_file,
                                             "tokenizer.model",
                                             "tiktoken.model",
                                             chat_templates_folder};
+
+/// The folder itself, or the new model's whole copy if its writer stopped while the files changed places.
+fs::path whole_model_in(const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path whole = folder / workspace_name / "whole";
+  return !exists(folder / config_file, ignored) && exists(whole / config_file, ignored) ? whole : folder;
+}
 
 std::set<std::string> names_in(const fs::path& folder) {
   std::set<std::string> names;
@@ -179,12 +188,6 @@ void replace_model(const fs::path& folder, bool overwrite, const std::function<v
   throw Error(fmt::format("cannot write into the folder {}: {}", folder.string(), error.code().message()));
 }
 
-fs::path whole_model_in(const fs::path& folder) {
-  std::error_code ignored;
-  const fs::path whole = folder / workspace_name / "whole";
-  return !exists(folder / config_file, ignored) && exists(whole / config_file, ignored) ? whole : folder;
-}
-
 }  // namespace flashgrad::gpt::detail
 
 namespace flashgrad::gpt {
@@ -264,10 +267,6 @@ LoadedModel detail::read_hugging_face(const fs::path& folder, const LoadModelOpt
   }
 }
 
-LoadedModel load_hugging_face(const fs::path& folder, Device device) {
-  return detail::read_hugging_face(folder, {device});
-}
-
 void export_hugging_face(const LanguageModel& model, const Tokenizer& tokenizer, const fs::path& folder,
                          const ExportOptions& options) {
   check_names_a_folder(folder);
@@ -286,8 +285,9 @@ void export_hugging_face(const LanguageModel& model, const Tokenizer& tokenizer,
 
   detail::replace_model(folder, options.overwrite, [&](const fs::path& empty) {
     const NoGrad no_grad;
-    save_safetensors(empty / detail::weights_file,
-                     {detail::to_their_layout(model.weights_for(config), model.config(), config), {{"format", "pt"}}});
+    save_safetensors(
+        empty / detail::weights_file,
+        {detail::weights_for_export(model.weights_for(config), model.config(), config), {{"format", "pt"}}});
     detail::write_tokenizer_files(tokenizer, config.context, empty);
     detail::write_json(empty / config_file, json);
   });

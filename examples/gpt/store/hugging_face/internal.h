@@ -3,10 +3,8 @@
 
 #include <flashgrad/tensor/state_dict.h>
 
-#include <filesystem>
 #include <functional>
 #include <nlohmann/json.hpp>
-#include <string>
 
 #include "../../data/tokenizer.h"
 #include "../../model/model_config.h"
@@ -17,7 +15,14 @@ namespace flashgrad::gpt::detail {
 using Json = nlohmann::json;
 
 inline constexpr const char* config_file = "config.json";
-inline constexpr const char* adapter_file = "adapter_config.json";
+inline constexpr const char* weights_file = "model.safetensors";
+
+// folder.cpp
+
+/// `write` fills an empty folder, whose files then take the place of all those of the model in `folder`. Files that
+/// are no part of a model stay.
+void replace_model(const std::filesystem::path& folder, bool overwrite,
+                   const std::function<void(const std::filesystem::path&)>& write);
 
 std::string read_text_file(const std::filesystem::path& file);
 Json read_json(const std::filesystem::path& file);
@@ -35,6 +40,8 @@ T field_or(const Json& json, const std::string& key, T otherwise) {
 /// Throws, naming the file and the field, unless each field of `expected` is missing from `actual`, null, or the same.
 void require_fields(const char* file, const Json& actual, const Json& expected);
 
+// config.cpp
+
 /// A field that is left out has transformers' default.
 ModelConfig config_from_json(const Json& json);
 
@@ -42,7 +49,7 @@ ModelConfig config_from_json(const Json& json);
 /// `original` is what remains of the config.json that the model came with. Throws with what cannot be expressed.
 std::pair<ModelConfig, Json> config_for_export(ModelConfig config, const Json& original);
 
-inline constexpr const char* weights_file = "model.safetensors";
+// weights.cpp
 
 /// model.safetensors, or else the shards that its index names.
 std::vector<std::filesystem::path> weight_files(const std::filesystem::path& folder);
@@ -50,7 +57,9 @@ std::vector<std::filesystem::path> weight_files(const std::filesystem::path& fol
 StateDict read_weights(const std::vector<std::filesystem::path>& files, const ModelConfig& config);
 
 /// In float32, for the `exported` configuration of a model that has `own`.
-StateDict to_their_layout(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported);
+StateDict weights_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported);
+
+// tokenizer_reading.cpp, tokenizer_writing.cpp and patterns.cpp
 
 /// Those that a tokenizer keeps and `export` writes back.
 inline constexpr std::array tokenizer_file_names = {
@@ -68,36 +77,8 @@ Tokenizer read_tokenizer_files(const std::filesystem::path& folder, const Json& 
 Json kept_config(const Tokenizer& tokenizer);
 void write_tokenizer_files(const Tokenizer& tokenizer, int64_t context, const std::filesystem::path& folder);
 
-/// A class of transformers' own takes only the tokens, the merges and the post-processor from tokenizer.json.
-enum class TokenizerClass : unsigned char { generic, gpt2, qwen2 };
-
-struct AddedToken {
-  std::string content;
-  bool special = true;
-  bool normalized = false;  ///< it is looked for after normalising, in what the others leave
-};
-
-/// Files name a token by its text, alone or in an object.
-inline std::string content_of(const Json& token) { return token.is_object() ? token.at("content") : token; }
-
-/// tokenizer_config.json's `options`, completed by special_tokens_map.json and the class's defaults. The special tokens
-/// that play none of the usual parts are all listed under "extra_special_tokens".
-Json with_special_tokens(Json options, const std::filesystem::path& folder, TokenizerClass kind);
-
-/// In the order in which they get their ids. `file` is tokenizer.json, and `options` what the function above gives.
-std::vector<AddedToken> added_tokens(const std::filesystem::path& folder, const Json& file, const Json& options,
-                                     TokenizerClass kind);
-
 /// Oniguruma's pattern, spelled so that both engines find the same words. Throws, naming a part that has no such
 /// spelling.
 std::string portable_pattern(const std::string& pattern);
-
-/// `write` fills an empty folder, whose files then take the place of all those of the model in `folder`. Files that
-/// are no part of a model stay.
-void replace_model(const std::filesystem::path& folder, bool overwrite,
-                   const std::function<void(const std::filesystem::path&)>& write);
-
-/// The folder itself, or the new model's whole copy if its writer stopped while the files changed places.
-std::filesystem::path whole_model_in(const std::filesystem::path& folder);
 
 }  // namespace flashgrad::gpt::detail

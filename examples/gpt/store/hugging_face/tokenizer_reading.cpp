@@ -1,3 +1,4 @@
+// A tokenizer as transformers 5 reads it from a folder. Up to four files decide which tokens it finds whole.
 #include <fmt/format.h>
 
 #include <set>
@@ -12,24 +13,43 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
-constexpr std::array usual_parts = {"bos_token", "eos_token", "unk_token", "sep_token",
-                                    "pad_token", "cls_token", "mask_token"};
+namespace fs = std::filesystem;
+
+constexpr const char* main_file = "tokenizer.json";
+constexpr const char* options_file = "tokenizer_config.json";
+constexpr const char* qwen_words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+                                   R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// A class of transformers' own takes only the tokens, the merges and the post-processor from tokenizer.json.
+enum class TokenizerClass : unsigned char { generic, gpt2, qwen2 };
+
+struct AddedToken {
+  std::string content;
+  bool special = true;
+  bool normalized = false;  ///< it is looked for after normalising, in what the others leave
+};
+
+/// Files name a token by its text, alone or in an object.
+std::string content_of(const Json& token) { return token.is_object() ? token.at("content") : token; }
+
+constexpr std::array standard_roles = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                       "pad_token", "cls_token", "mask_token"};
 constexpr const char* extra_key = "extra_special_tokens";
 constexpr const char* older_extra_key = "additional_special_tokens";
 constexpr const char* by_id_key = "added_tokens_decoder";
 
-/// Every token that the options give a part to play.
+/// Every token that the options give a role.
 std::vector<Json> named_tokens(const Json& options) {
   std::vector<Json> tokens;
-  for (const char* part : usual_parts) {
-    if (!field_or(options, part, Json()).is_null()) tokens.push_back(options[part]);
+  for (const char* role : standard_roles) {
+    if (!field_or(options, role, Json()).is_null()) tokens.push_back(options[role]);
   }
   tokens.insert(tokens.end(), options.at(extra_key).begin(), options.at(extra_key).end());
   return tokens;
 }
 
 /// The options' list of added tokens, or else those of the older files.
-std::map<int64_t, Json> tokens_by_id(const std::filesystem::path& folder, const Json& file, const Json& options,
+std::map<int64_t, Json> tokens_by_id(const fs::path& folder, const Json& file, const Json& options,
                                      const std::set<std::string>& named) {
   std::map<int64_t, Json> tokens;
   for (const auto& [id, token] : field_or(options, by_id_key, Json::object_t())) tokens[Json::parse(id)] = token;
@@ -40,45 +60,46 @@ std::map<int64_t, Json> tokens_by_id(const std::filesystem::path& folder, const 
   return tokens;
 }
 
-}  // namespace
-
-Json with_special_tokens(Json options, const std::filesystem::path& folder, TokenizerClass kind) {
-  // Tokens with a part of their own, such as an image_token, add up. Of the plain lists, only one counts.
-  nlohmann::ordered_map<std::string, Json> own_parts;
-  const auto take_own_parts = [&] {
+/// tokenizer_config.json's `options`, completed by special_tokens_map.json and the class's defaults. The special tokens
+/// that have none of the standard roles are all listed under "extra_special_tokens".
+Json with_special_tokens(Json options, const fs::path& folder, TokenizerClass kind) {
+  // Tokens with a role of their own, such as an image_token, add up. Of the plain lists, only one counts.
+  nlohmann::ordered_map<std::string, Json> custom_roles;
+  const auto take_custom_roles = [&] {
     if (!field_or(options, extra_key, Json()).is_object()) return;
-    for (const auto& [part, token] : options[extra_key].items()) own_parts[part] = token;
+    for (const auto& [role, token] : options[extra_key].items()) custom_roles[role] = token;
     options.erase(extra_key);
   };
   for (const auto& [key, value] : options.items()) {
     const bool is_token = value.is_string() || value.contains("__type");
-    if (is_token && key.ends_with("_token") && std::ranges::count(usual_parts, key) == 0) own_parts[key] = value;
+    if (is_token && key.ends_with("_token") && std::ranges::count(standard_roles, key) == 0) custom_roles[key] = value;
   }
   if (options.contains(older_extra_key) && field_or(options, extra_key, Json()).empty()) {
     options[extra_key] = options[older_extra_key];
     options.erase(older_extra_key);
   }
-  take_own_parts();
+  take_custom_roles();
   Json earlier_list;
   if (!options.contains(by_id_key)) {
     const Json map = read_optional_json(folder / "special_tokens_map.json");
     if (field_or(map, extra_key, Json()).is_array()) earlier_list = field_or(options, extra_key, Json());
     options.update(map);
-    take_own_parts();
+    take_custom_roles();
   }
   const Json list = field_or(options, options.contains(extra_key) ? extra_key : older_extra_key, Json());
   Json extra = Json::array();
-  for (const auto& [part, token] : own_parts) extra.push_back(token);
+  for (const auto& [role, token] : custom_roles) extra.push_back(token);
   for (const Json& tokens : {earlier_list, list}) std::copy(tokens.begin(), tokens.end(), std::back_inserter(extra));
   options[extra_key] = extra;
 
   if (kind == TokenizerClass::generic) return options;
-  for (const char* part : {kind == TokenizerClass::gpt2 ? "bos_token" : "pad_token", "eos_token", "unk_token"})
-    options.emplace(part, "<|endoftext|>");
+  for (const char* role : {kind == TokenizerClass::gpt2 ? "bos_token" : "pad_token", "eos_token", "unk_token"})
+    options.emplace(role, "<|endoftext|>");
   return options;
 }
 
-std::vector<AddedToken> added_tokens(const std::filesystem::path& folder, const Json& file, const Json& options,
+/// In the order in which they get their ids. `file` is tokenizer.json.
+std::vector<AddedToken> added_tokens(const fs::path& folder, const Json& file, const Json& options,
                                      TokenizerClass kind) {
   std::set<std::string> named;
   for (const Json& token : named_tokens(options)) named.insert(content_of(token));
@@ -106,15 +127,6 @@ std::vector<AddedToken> added_tokens(const std::filesystem::path& folder, const 
   }
   return tokens;
 }
-
-namespace {
-
-namespace fs = std::filesystem;
-
-constexpr const char* main_file = "tokenizer.json";
-constexpr const char* options_file = "tokenizer_config.json";
-constexpr const char* qwen_words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-                                   R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 /// The steps of a normalizer, a pre-tokenizer or a post-processor, which may be one, none or a sequence.
 std::vector<Json> steps_of(const Json& stage, const char* list) {

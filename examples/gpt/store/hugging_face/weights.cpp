@@ -11,96 +11,98 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// One of their tensors, which is some rows of one of ours.
-struct Share {
+/// One of transformers' tensors, which is some rows of one of ours.
+struct RowRange {
   std::string name;
   int64_t rows;
-  bool is_turned = false;  ///< queries or keys of NanoChat, whose rotary positions turn the other way
+  bool reverses_rope = false;  ///< NanoChat's queries or keys, whose RoPE rotates the other way
 };
 
-struct Counterpart {
+struct ParameterMapping {
   std::string ours;
-  std::vector<Share> theirs;
+  std::vector<RowRange> theirs;
   Shape columns;            ///< empty for a vector
   bool transposed = false;  ///< GPT-2's linear layers are [in, out]
 };
 
 class Layout {
  public:
-  explicit Layout(const ModelConfig& config) : m_(config) { m_.architecture == Architecture::gpt2 ? gpt2() : rotary(); }
+  explicit Layout(const ModelConfig& config) : config_(config) {
+    config_.architecture == Architecture::gpt2 ? gpt2() : rotary();
+  }
 
-  std::vector<Counterpart> all;
+  std::vector<ParameterMapping> all;
 
  private:
-  void linear(const std::string& block, const char* layer, const std::vector<Share>& shares, int64_t inputs) {
+  void linear(const std::string& block, const char* layer, const std::vector<RowRange>& ranges, int64_t inputs) {
     const std::string name = block + layer;
     for (const std::string kind : {".weight", ".bias"}) {
-      if (kind == ".bias" && !m_.has_bias(layer)) continue;
+      if (kind == ".bias" && !config_.has_bias(layer)) continue;
       const bool is_matrix = kind == ".weight";
-      all.push_back({name + kind, shares, is_matrix ? Shape{inputs} : Shape{},
-                     is_matrix && m_.architecture == Architecture::gpt2});
-      for (Share& share : all.back().theirs) share.name += kind;
+      all.push_back({name + kind, ranges, is_matrix ? Shape{inputs} : Shape{},
+                     is_matrix && config_.architecture == Architecture::gpt2});
+      for (RowRange& range : all.back().theirs) range.name += kind;
     }
   }
   void norm(const std::string& ours, const std::string& theirs, int64_t size) {
-    if (m_.architecture != Architecture::modern) all.push_back({ours + ".weight", {{theirs + ".weight", size}}});
-    if (m_.architecture == Architecture::gpt2) all.push_back({ours + ".bias", {{theirs + ".bias", size}}});
+    if (config_.architecture != Architecture::modern) all.push_back({ours + ".weight", {{theirs + ".weight", size}}});
+    if (config_.architecture == Architecture::gpt2) all.push_back({ours + ".bias", {{theirs + ".bias", size}}});
   }
 
   void gpt2() {
-    all = {{"tokens.weight", {{"wte.weight", m_.vocabulary}}, {m_.width}},
-           {"positions.weight", {{"wpe.weight", m_.context}}, {m_.width}}};
-    for (int64_t layer = 0; layer < m_.layers; ++layer) {
+    all = {{"tokens.weight", {{"wte.weight", config_.vocabulary}}, {config_.width}},
+           {"positions.weight", {{"wpe.weight", config_.context}}, {config_.width}}};
+    for (int64_t layer = 0; layer < config_.layers; ++layer) {
       const std::string ours = fmt::format("blocks.{}.", layer);
       const std::string theirs = fmt::format("h.{}.", layer);
-      norm(ours + "norm1", theirs + "ln_1", m_.width);
-      linear(ours, "qkv", {{theirs + "attn.c_attn", 3 * m_.width}}, m_.width);
-      linear(ours, "mix", {{theirs + "attn.c_proj", m_.width}}, m_.width);
-      norm(ours + "norm2", theirs + "ln_2", m_.width);
-      linear(ours, "up", {{theirs + "mlp.c_fc", m_.hidden_width()}}, m_.width);
-      linear(ours, "down", {{theirs + "mlp.c_proj", m_.width}}, m_.hidden_width());
+      norm(ours + "norm1", theirs + "ln_1", config_.width);
+      linear(ours, "qkv", {{theirs + "attn.c_attn", 3 * config_.width}}, config_.width);
+      linear(ours, "mix", {{theirs + "attn.c_proj", config_.width}}, config_.width);
+      norm(ours + "norm2", theirs + "ln_2", config_.width);
+      linear(ours, "up", {{theirs + "mlp.c_fc", config_.hidden_width()}}, config_.width);
+      linear(ours, "down", {{theirs + "mlp.c_proj", config_.width}}, config_.hidden_width());
     }
-    norm("norm", "ln_f", m_.width);
+    norm("norm", "ln_f", config_.width);
   }
 
   void rotary() {
-    const bool nanochat = m_.architecture == Architecture::modern;
-    const int64_t keys = m_.key_heads() * m_.head_size();
-    const int64_t hidden = m_.hidden_width();
-    all = {{"tokens.weight", {{"embed_tokens.weight", m_.vocabulary}}, {m_.width}}};
-    if (!m_.tied) all.push_back({"head.weight", {{"lm_head.weight", m_.vocabulary}}, {m_.width}});
-    for (int64_t layer = 0; layer < m_.layers; ++layer) {
+    const bool nanochat = config_.architecture == Architecture::modern;
+    const int64_t keys = config_.key_heads() * config_.head_size();
+    const int64_t hidden = config_.hidden_width();
+    all = {{"tokens.weight", {{"embed_tokens.weight", config_.vocabulary}}, {config_.width}}};
+    if (!config_.tied) all.push_back({"head.weight", {{"lm_head.weight", config_.vocabulary}}, {config_.width}});
+    for (int64_t layer = 0; layer < config_.layers; ++layer) {
       const std::string ours = fmt::format("blocks.{}.", layer);
       const std::string theirs = fmt::format("layers.{}.", layer);
       const std::string attention = theirs + "self_attn.";
       const std::string mlp = theirs + "mlp.";
-      norm(ours + "norm1", theirs + "input_layernorm", m_.width);
+      norm(ours + "norm1", theirs + "input_layernorm", config_.width);
       linear(ours, "qkv",
-             {{attention + "q_proj", m_.attention_width(), nanochat},
+             {{attention + "q_proj", config_.attention_width(), nanochat},
               {attention + "k_proj", keys, nanochat},
               {attention + "v_proj", keys}},
-             m_.width);
+             config_.width);
       for (const char* each : {"q_norm", "k_norm"}) {
-        if (m_.qk_norm) norm(ours + each, attention + each, m_.head_size());
+        if (config_.qk_norm) norm(ours + each, attention + each, config_.head_size());
       }
-      linear(ours, "mix", {{attention + "o_proj", m_.width}}, m_.attention_width());
-      norm(ours + "norm2", theirs + "post_attention_layernorm", m_.width);
-      const std::vector<Share> gated = {{mlp + "gate_proj", hidden}, {mlp + "up_proj", hidden}};
-      const std::vector<Share> plain = {{mlp + "fc1", hidden}};
-      linear(ours, "up", nanochat ? plain : gated, m_.width);
-      linear(ours, "down", {{mlp + (nanochat ? "fc2" : "down_proj"), m_.width}}, hidden);
+      linear(ours, "mix", {{attention + "o_proj", config_.width}}, config_.attention_width());
+      norm(ours + "norm2", theirs + "post_attention_layernorm", config_.width);
+      const std::vector<RowRange> gated = {{mlp + "gate_proj", hidden}, {mlp + "up_proj", hidden}};
+      const std::vector<RowRange> plain = {{mlp + "fc1", hidden}};
+      linear(ours, "up", nanochat ? plain : gated, config_.width);
+      linear(ours, "down", {{mlp + (nanochat ? "fc2" : "down_proj"), config_.width}}, hidden);
     }
-    norm("norm", "norm", m_.width);
+    norm("norm", "norm", config_.width);
   }
 
-  const ModelConfig& m_;
+  const ModelConfig& config_;
 };
 
 const char* body_prefix(const ModelConfig& config) {
   return config.architecture == Architecture::gpt2 ? "transformer." : "model.";
 }
 
-/// Swapping each head's halves reverses the way that they turn. It is its own inverse.
+/// Swapping each head's halves reverses RoPE's rotation. It is its own inverse.
 Tensor with_halves_swapped(const Tensor& rows, const ModelConfig& config) {
   return flatten(flip(unflatten(rows, 0, {-1, 2, config.head_size() / 2}), 1), 0, 2);
 }
@@ -141,9 +143,9 @@ class StoredWeights {
   std::map<std::string, std::pair<fs::path, std::string>> places;
 };
 
-Shape shape_of(const Counterpart& parameter, const Share& share) {
+Shape shape_of(const ParameterMapping& parameter, const RowRange& range) {
   Shape shape = parameter.columns;
-  shape.insert(parameter.transposed ? 1 : 0, share.rows);
+  shape.insert(parameter.transposed ? 1 : 0, range.rows);
   return shape;
 }
 
@@ -186,15 +188,15 @@ StateDict read_weights(const std::vector<fs::path>& files, const ModelConfig& co
   if (is_tied && stored.places.contains(head)) stored.places.emplace(embedding, stored.places[head]);
 
   StateDict weights;
-  for (const Counterpart& parameter : layout.all) {
-    Tensors shares;
-    for (const Share& share : parameter.theirs) {
-      const Tensor value = stored.take(share.name, shape_of(parameter, share));
-      shares.push_back(parameter.transposed ? contiguous(transpose(value))
-                       : share.is_turned    ? with_halves_swapped(value, config)
+  for (const ParameterMapping& parameter : layout.all) {
+    Tensors parts;
+    for (const RowRange& range : parameter.theirs) {
+      const Tensor value = stored.take(range.name, shape_of(parameter, range));
+      parts.push_back(parameter.transposed  ? contiguous(transpose(value))
+                      : range.reverses_rope ? with_halves_swapped(value, config)
                                             : value);
     }
-    weights[parameter.ours] = shares.size() == 1 ? shares[0] : cat(shares);
+    weights[parameter.ours] = parts.size() == 1 ? parts[0] : cat(parts);
   }
   const Tensor& tokens = weights["tokens.weight"];
   if (stored.places.contains(head) && any(tokens != stored.take(head, tokens.shape())).item<bool>()) {
@@ -205,23 +207,23 @@ StateDict read_weights(const std::vector<fs::path>& files, const ModelConfig& co
       fmt::format("{} has {}, which {} gives no place", weights_file, stored.places.begin()->first, config_file));
 }
 
-StateDict to_their_layout(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported) {
+StateDict weights_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported) {
   const Layout layout(exported);
   StateDict theirs;
-  for (const Counterpart& parameter : layout.all) {
+  for (const ParameterMapping& parameter : layout.all) {
     const auto found = weights.find(parameter.ours);
     // A model without biases is one whose biases are zero.
     Tensor whole = found != weights.end() ? to(to(found->second, cpu), float32) : Tensor();
     if (whole.defined() && own.key_heads() != exported.key_heads() && parameter.ours.find(".qkv.") != std::string::npos)
       whole = with_heads_repeated(whole, own);
     int64_t first = 0;
-    for (const Share& share : parameter.theirs) {
-      const Tensor value = whole.defined() ? narrow(whole, 0, std::exchange(first, first + share.rows), share.rows)
-                                           : zeros({share.rows});
-      theirs[(share.name.starts_with("lm_head.") ? "" : body_prefix(exported)) + share.name] =
-          parameter.transposed ? transpose(value)
-          : share.is_turned    ? with_halves_swapped(value, own)
-                               : value;
+    for (const RowRange& range : parameter.theirs) {
+      const Tensor value = whole.defined() ? narrow(whole, 0, first, range.rows) : zeros({range.rows});
+      first += range.rows;
+      theirs[(range.name.starts_with("lm_head.") ? "" : body_prefix(exported)) + range.name] =
+          parameter.transposed  ? transpose(value)
+          : range.reverses_rope ? with_halves_swapped(value, own)
+                                : value;
     }
   }
   return theirs;
