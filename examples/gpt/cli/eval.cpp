@@ -5,8 +5,8 @@
 
 #include "../data/corpus.h"
 #include "../data/items.h"
+#include "../store/json_line.h"
 #include "../train/evaluator.h"
-#include "../util/json.h"
 #include "../util/strings.h"
 #include "commands.h"
 
@@ -15,6 +15,7 @@ namespace {
 
 /// A row's mask costs the square of its length, so short items do not fill a long context.
 constexpr int64_t most_packed_tokens = 2048;
+constexpr size_t output_buffer_bytes = 1 << 16;
 
 /// A model, and the text to measure it on.
 struct Measurement {
@@ -83,10 +84,10 @@ int run(const EvalCommand& command) {
   const int64_t windows = measured.validation.windows();
   const int64_t items = measured.text.item_count();
   if (command.json) {
-    print(fmt::format(R"({{"loss":{},"bits":{},"bits_per_byte":{},"unit":"{}","windows":{},"tokens":{}{}}})"
-                      "\n",
-                      loss, bits, bits_per_byte, unit, windows, tokens,
-                      items > 0 ? fmt::format(R"(,"items":{})", items) : ""));
+    nlohmann::ordered_json json = {{"loss", loss}, {"bits", bits},       {"bits_per_byte", bits_per_byte},
+                                   {"unit", unit}, {"windows", windows}, {"tokens", tokens}};
+    if (items > 0) json["items"] = items;
+    print(detail::json_line(json));
   } else {
     const std::string over = items > 0
                                  ? detail::with_commas(items) + " items"
@@ -111,15 +112,13 @@ int run(const ScoreCommand& command) {
     const int64_t tokens = measured.validation.passages().targets(item);
     const double loss = measured.mean(sums.at(item++), tokens);
     if (command.json) {
-      lines += fmt::format(R"({{"text":{},"tokens":{},"loss":{}}})"
-                           "\n",
-                           detail::json_string(text), tokens, loss);
+      lines += detail::json_line({{"text", text}, {"tokens", tokens}, {"loss", loss}});
     } else {
       lines += fmt::format("{:.4f}\t", loss);
       for (const char byte : text) lines += byte == '\n' ? std::string_view("\\n") : std::string_view(&byte, 1);
       lines += '\n';
     }
-    if (lines.size() > 1 << 16) print(std::exchange(lines, {}));
+    if (lines.size() > output_buffer_bytes) print(std::exchange(lines, {}));
   });
   print(lines);
   return 0;

@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "../model/generation.h"
+#include "../store/json_line.h"
 #include "../store/private_file.h"
-#include "../util/json.h"
 #include "../util/strings.h"
 #include "commands.h"
 
@@ -27,7 +27,7 @@ void write_texts(const SampleCommand& command, const LoadedAnyModel& loaded, con
   for (int64_t sample = 0; sample < command.samples; ++sample, ++options.seed) {
     if (command.json) {
       const std::string text = command.prompt + generate(*loaded.model, loaded.tokenizer, command.prompt, options);
-      show(R"({"text":)" + detail::json_string(text) + "}\n");
+      show(detail::json_line({{"text", text}}));
       continue;
     }
     if (sample > 0) show("---\n");
@@ -47,10 +47,9 @@ void write_texts(const SampleCommand& command, const LoadedAnyModel& loaded, con
 std::string as_json_lines(const std::vector<SampledItem>& items, const Tensor& known) {
   std::string lines;
   for (const SampledItem& item : items) {
-    const std::string copy = known.defined() ? fmt::format(R"(,"copy":{})", detail::is_among(item, known)) : "";
-    lines += fmt::format(R"({{"text":{},"whole":{}{}}})"
-                         "\n",
-                         detail::json_string(item.text), item.whole, copy);
+    nlohmann::ordered_json json = {{"text", item.text}, {"whole", item.whole}};
+    if (known.defined()) json["copy"] = detail::is_among(item, known);
+    lines += detail::json_line(json);
   }
   return lines;
 }

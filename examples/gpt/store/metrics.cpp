@@ -3,9 +3,11 @@
 #include <flashgrad/kernels/error.h>
 #include <fmt/format.h>
 
+#include <cmath>
 #include <fstream>
 
 #include "../util/json.h"
+#include "json_line.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -32,20 +34,24 @@ Metric parse_line(const std::string& line) {
 }  // namespace
 
 std::string to_json_line(const Metric& metric) {
-  std::string line =
-      fmt::format(R"({{"step":{},"train_loss":{},"lr":{},"step_ms":{:.4f},"tokens_per_s":{:.0f},"elapsed_s":{:.4f})",
-                  metric.step, metric.train_loss, metric.lr, metric.step_ms, metric.tokens_per_s, metric.elapsed_s);
-  if (metric.val_loss) line += fmt::format(R"(,"val_loss":{})", *metric.val_loss);
-  if (metric.val_bits_per_byte) line += fmt::format(R"(,"val_bits_per_byte":{})", *metric.val_bits_per_byte);
-  if (metric.val_windows > 0) line += fmt::format(R"(,"val_windows":{})", metric.val_windows);
+  const auto to_4_places = [](double value) { return std::round(value * 1e4) / 1e4; };
+  nlohmann::ordered_json json;
+  json["step"] = metric.step;
+  json["train_loss"] = metric.train_loss;
+  json["lr"] = metric.lr;
+  json["step_ms"] = to_4_places(metric.step_ms);
+  json["tokens_per_s"] = std::llround(metric.tokens_per_s);
+  json["elapsed_s"] = to_4_places(metric.elapsed_s);
+  if (metric.val_loss) json["val_loss"] = *metric.val_loss;
+  if (metric.val_bits_per_byte) json["val_bits_per_byte"] = *metric.val_bits_per_byte;
+  if (metric.val_windows > 0) json["val_windows"] = metric.val_windows;
   if (metric.sampled_items > 0) {
-    line += fmt::format(R"(,"sampled_items":{},"copied_items":{})", metric.sampled_items, metric.copied_items);
+    json["sampled_items"] = metric.sampled_items;
+    json["copied_items"] = metric.copied_items;
   }
-  if (metric.longest_copy) line += fmt::format(R"(,"longest_copy":{})", *metric.longest_copy);
-  if (!metric.sample.empty()) {
-    line += R"(,"sample":)" + detail::json_string(metric.sample);
-  }
-  return line + "}\n";
+  if (metric.longest_copy) json["longest_copy"] = *metric.longest_copy;
+  if (!metric.sample.empty()) json["sample"] = metric.sample;
+  return detail::json_line(json);
 }
 
 std::vector<Metric> detail::salvage_metrics(const std::filesystem::path& folder, std::vector<int64_t>& damaged) {
