@@ -156,7 +156,10 @@ struct Axis {
     for (int i = 0; i <= 8 && low + i * step <= high + step / 1000; ++i) values.push_back(low + i * step);
     return values;
   }
-  std::string label(double value) const { return step >= 500 ? short_number(value) : fmt::format("{:g}", value); }
+  std::string label(double value) const {
+    if (std::abs(value) < step / 1000) return "0";  // Ticks that count up from below may miss it by a rounding error.
+    return step >= 500 ? short_number(value) : fmt::format("{:g}", value);
+  }
 
   double step;
   double low;
@@ -175,7 +178,7 @@ std::pair<Axis, Axis> fit_axes(const std::vector<Curve>& curves, Range range) {
       most = std::max(most, point.y);
     }
   }
-  if (range == Range::from_zero || least > most) least = 0;
+  if (range == Range::from_zero || least > most) least = std::min(least, 0.0);
   return {Axis(0, end), Axis(least, most + 0.05 * (most - least))};
 }
 
@@ -217,19 +220,39 @@ std::string draw_curve(const Curve& curve, size_t index, const Axis& x, const Ax
                      stroke(index), line, dots);
 }
 
+/// At most `max_points` points, each the mean of some neighbours. A mean that is not finite is left out.
+std::vector<Point> downsample(const std::vector<Point>& points) {
+  std::vector<Point> means;
+  const size_t group = (points.size() + max_points - 1) / max_points;
+  for (size_t first = 0; first < points.size(); first += group) {
+    const size_t end = std::min(first + group, points.size());
+    double sum = 0;
+    for (size_t i = first; i < end; ++i) sum += points[i].y;
+    const double middle = (points[first].x + points[end - 1].x) / 2;
+    if (std::isfinite(sum)) means.push_back({middle, sum / static_cast<double>(end - first)});
+  }
+  return means;
+}
+
 }  // namespace
 
 Curve step_curve(std::string label, const std::vector<Metric>& metrics, double Metric::*value) {
-  Curve curve{std::move(label)};
-  const size_t group = (metrics.size() + max_points - 1) / max_points;
-  for (size_t first = 0; first < metrics.size(); first += group) {
-    const size_t end = std::min(first + group, metrics.size());
-    double sum = 0;
-    for (size_t i = first; i < end; ++i) sum += metrics[i].*value;
-    const double middle = static_cast<double>(metrics[first].step + metrics[end - 1].step) / 2;
-    if (std::isfinite(sum)) curve.points.push_back({middle, sum / static_cast<double>(end - first)});
+  std::vector<Point> points;
+  points.reserve(metrics.size());
+  for (const Metric& metric : metrics) points.push_back({static_cast<double>(metric.step), metric.*value});
+  return {std::move(label), downsample(points)};
+}
+
+std::vector<Curve> aux_loss_curves(const std::vector<Metric>& metrics) {
+  std::map<std::string, std::vector<Point>> by_name;
+  for (const Metric& metric : metrics) {
+    for (const auto& [name, loss] : metric.aux_losses)
+      by_name[name].push_back({static_cast<double>(metric.step), loss});
   }
-  return curve;
+  std::vector<Curve> curves;
+  curves.reserve(by_name.size());
+  for (const auto& [name, points] : by_name) curves.push_back({name, downsample(points)});
+  return curves;
 }
 
 Curve validation_curve(std::string label, const std::vector<Metric>& metrics, Along along) {

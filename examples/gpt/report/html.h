@@ -38,9 +38,12 @@ enum class Along : unsigned char { steps, seconds };
 
 /// A value of every step. On a long run, each point is the mean of several steps, so that the page stays small.
 Curve step_curve(std::string label, const std::vector<Metric>& metrics, double Metric::*value);
+/// One for each name, over the steps that have it.
+std::vector<Curve> aux_loss_curves(const std::vector<Metric>& metrics);
 Curve validation_curve(std::string label, const std::vector<Metric>& metrics, Along along = Along::steps);
 
 enum class Range : unsigned char {
+  /// Includes 0.
   from_zero,
   /// Leaves out the first steps, where a loss is so high that it would flatten the rest.
   settled,

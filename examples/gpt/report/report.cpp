@@ -153,13 +153,15 @@ std::string findings_section(const std::vector<Metric>& metrics, const Checkpoin
 }
 
 std::string curves_section(const Tokenizer& tokenizer, const std::vector<Metric>& metrics) {
-  const std::string charts =
+  std::string charts =
       chart("Loss", {step_curve("training", metrics, &Metric::train_loss), validation_curve("validation", metrics)},
             Range::settled) +
       chart("Validation loss over time", {{}, validation_curve("", metrics, Along::seconds)}, Range::settled,
             Along::seconds) +
       chart("Tokens a second", {step_curve("", metrics, &Metric::tokens_per_s)}, Range::from_zero) +
       chart("Learning rate", {step_curve("", metrics, &Metric::lr)}, Range::from_zero);
+  if (const std::vector<Curve> aux_losses = aux_loss_curves(metrics); !aux_losses.empty())
+    charts += chart("Auxiliary losses", aux_losses, Range::from_zero);
   return section("Curves", fmt::format("Losses are in nats a {}; lower is better.", tokenizer.unit()),
                  "<div class='grid charts'>" + charts + "</div>");
 }

@@ -28,6 +28,9 @@ Metric parse_line(const std::string& line) {
   metric.copied_items = json.value("copied_items", int64_t{0});
   if (json.contains("longest_copy")) metric.longest_copy = json.at("longest_copy").get<int64_t>();
   if (json.contains("val_bits_per_byte")) metric.val_bits_per_byte = json.at("val_bits_per_byte").get<double>();
+  // JSON has null for what is not finite.
+  for (const auto& [name, value] : json.value("aux_losses", nlohmann::json::object_t()))
+    metric.aux_losses[name] = value.is_null() ? NAN : value.get<double>();
   return metric;
 }
 
@@ -51,6 +54,7 @@ std::string to_json_line(const Metric& metric) {
   }
   if (metric.longest_copy) json["longest_copy"] = *metric.longest_copy;
   if (!metric.sample.empty()) json["sample"] = metric.sample;
+  if (!metric.aux_losses.empty()) json["aux_losses"] = metric.aux_losses;
   return detail::json_line(json);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,8 @@ struct Metric {
   std::optional<double> val_bits_per_byte{};
   /// A guess at the time to the run's end, for its observer. It is not stored.
   std::optional<double> seconds_left{};
+  /// What parts of the model added to this step's loss, by name. `train_loss` leaves them out.
+  std::map<std::string, double> aux_losses{};
 };
 
 /// One line, with its line end.

@@ -1,6 +1,8 @@
 #include <flashgrad/gpt/report/report.h>
 #include <flashgrad/gpt/store/private_file.h>
 
+#include <set>
+
 #include "small_models.h"
 
 namespace flashgrad::test {
@@ -49,6 +51,12 @@ class Pages : public testing::Test {
     return folder / name;
   }
 
+  std::string aux_loss_chart(const std::vector<gpt::Metric>& metrics) const {
+    const std::string page = report(metrics);
+    const size_t start = page.find("<figcaption>Auxiliary losses");
+    return page.substr(start, page.find("</figure>", start) - start);
+  }
+
   ScratchFolder folder;
   gpt::Tokenizer tokenizer = tokenizer_of(markup);
   gpt::Gpt model = random_model(small_config(tokenizer.size()));
@@ -78,6 +86,33 @@ TEST_F(Pages, DrawRunsWithLittleToShow) {
     const std::string charts = page.substr(start, page.rfind("</figure>") - start);
     EXPECT_FALSE(contains(charts, "nan") || contains(charts, "inf")) << charts;
   }
+}
+
+TEST_F(Pages, PlotAuxiliaryLossesOverTheStepsThatHaveThem) {
+  const std::string chart = aux_loss_chart({{.step = 1, .aux_losses = {{markup, -1}}},
+                                            {.step = 2},
+                                            {.step = 3, .aux_losses = {{markup, NAN}}},
+                                            {.step = 4, .aux_losses = {{markup, -0.5}, {"once", 1}}}});
+  EXPECT_EQ(count(chart, "<polyline"), 2);
+  // The plot is 440 by 220, from step 0 to 4, and from 1.1 at the top to -1.
+  for (const char* part : {"points='110.0,220.0 440.0,167.6 '", ">-0.5</text>", "<title>1 at 4</title>", "once</span>"})
+    EXPECT_TRUE(contains(chart, part)) << part << " in " << chart;
+  EXPECT_TRUE(contains(chart, escaped_markup));
+  EXPECT_FALSE(contains(chart, "<script") || contains(chart, "nan"));
+}
+
+TEST_F(Pages, TellManyAuxiliaryLossesApart) {
+  std::vector<gpt::Metric> metrics = overfitting_run(2000);
+  for (gpt::Metric& metric : metrics) {
+    for (int layer = 0; layer < 24; ++layer) metric.aux_losses["layer " + std::to_string(layer)] = -1 - layer;
+  }
+  const std::string chart = aux_loss_chart(metrics);
+  EXPECT_EQ(count(chart, "<polyline"), 24);
+  EXPECT_LT(chart.size(), 24 * 3000);
+  std::set<std::string> strokes;
+  for (size_t at = 0; (at = chart.find("<polyline", at + 1)) != std::string::npos;)
+    strokes.insert(chart.substr(at, chart.find("points=", at) - at));
+  EXPECT_EQ(strokes.size(), 24);
 }
 
 TEST_F(Pages, CompareResultsAndTheSettingsThatDiffer) {
