@@ -122,14 +122,19 @@ elseif(FLASHGRAD_PROGRAMS)
   target_link_libraries(flashgrad_pcre2 INTERFACE pcre2-8-static)
 endif()
 
-# utf8proc puts text in the form that Qwen's tokenizers want. Without it, they take only ASCII.
+# utf8proc decodes and encodes UTF-8, and normalises text for the tokenizers that ask for NFC.
 add_library(flashgrad_utf8proc INTERFACE)
 find_path(FLASHGRAD_UTF8PROC_INCLUDE_DIR utf8proc.h)
 find_library(FLASHGRAD_UTF8PROC_LIBRARY utf8proc)
 if(FLASHGRAD_UTF8PROC_INCLUDE_DIR AND FLASHGRAD_UTF8PROC_LIBRARY)
   target_include_directories(flashgrad_utf8proc SYSTEM INTERFACE ${FLASHGRAD_UTF8PROC_INCLUDE_DIR})
   target_link_libraries(flashgrad_utf8proc INTERFACE ${FLASHGRAD_UTF8PROC_LIBRARY})
-  target_compile_definitions(flashgrad_utf8proc INTERFACE FLASHGRAD_UTF8PROC)
+elseif(FLASHGRAD_PROGRAMS)
+  enable_language(C)
+  flashgrad_unpack(utf8proc https://github.com/JuliaStrings/utf8proc/archive/refs/tags/v2.9.0.tar.gz
+    18c1626e9fc5a2e192311e36b3010bfc698078f692888940f1fa150547abb0c1)
+  flashgrad_fetched(utf8proc::static ${source} ${source}/utf8proc.c)
+  target_link_libraries(flashgrad_utf8proc INTERFACE utf8proc::static)
 endif()
 
 # zlib's CRC-32 is the checkpoints' checksum.

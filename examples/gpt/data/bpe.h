@@ -13,7 +13,6 @@ namespace flashgrad::gpt::detail {
 inline constexpr const char* gpt2_words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}{1,65535}| ?\p{N}{1,65535})"
                                           R"(| ?[^\s\p{L}\p{N}]{1,65535}|\s{1,65535}(?!\S)|\s)";
 
-/// Whether the text is known to change under NFC. A build without utf8proc knows of none.
 bool changes_under_nfc(std::string_view text);
 
 /// Finds any of many tokens in one pass.

@@ -3,9 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <fmt/format.h>
 #include <pcre2.h>
-#ifdef FLASHGRAD_UTF8PROC
 #include <utf8proc.h>
-#endif
 
 #include <algorithm>
 #include <set>
@@ -47,7 +45,6 @@ std::string for_pcre2(const std::string& rule) {
 
 bool is_ascii_byte(unsigned char byte) { return byte < 0x80; }
 
-#ifdef FLASHGRAD_UTF8PROC
 std::string normalised(std::string_view text) {
   constexpr auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
   std::vector<utf8proc_int32_t> codes;
@@ -73,13 +70,10 @@ std::string normalised(std::string_view text) {
   }
   return composed;
 }
-#endif
 
 /// Bytes that are not UTF-8 stay as they are.
 std::string in_nfc(std::string_view text) {
-  if (std::ranges::all_of(text, is_ascii_byte)) return std::string(text);
-#ifdef FLASHGRAD_UTF8PROC
-  if (valid_utf8_prefix(text) < text.size()) return std::string(text);
+  if (std::ranges::all_of(text, is_ascii_byte) || valid_utf8_prefix(text) < text.size()) return std::string(text);
   // Of a run of ASCII, only the last character can join what follows.
   std::string result;
   for (auto done = text.begin(); done != text.end();) {
@@ -90,20 +84,11 @@ std::string in_nfc(std::string_view text) {
     result += normalised({start, done});
   }
   return result;
-#else
-  throw Error("the tokenizer's normalizer is NFC, which needs a build with utf8proc (libutf8proc-dev) beyond ASCII");
-#endif
 }
 
 }  // namespace
 
-bool changes_under_nfc([[maybe_unused]] std::string_view text) {
-#ifdef FLASHGRAD_UTF8PROC
-  return in_nfc(text) != text;
-#else
-  return false;
-#endif
-}
+bool changes_under_nfc(std::string_view text) { return in_nfc(text) != text; }
 
 class WordRules::Pattern {
  public:

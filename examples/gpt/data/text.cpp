@@ -221,9 +221,10 @@ struct Text::Source {
       std::string_view left = pending;
       while (!left.empty()) {
         const detail::Utf8Step step = detail::next_utf8(left);
-        if (step.status == detail::Utf8Step::unfinished) break;
-        if (step.status == detail::Utf8Step::invalid && stray++ == 0) first_stray = offset;
-        if (step.status == detail::Utf8Step::valid && step.length > 1) ++longer;
+        if (left.size() < 4 && detail::unfinished_utf8(left) == left.size()) break;
+        const bool is_valid = detail::valid_utf8_prefix(left.substr(0, step.length)) > 0;
+        if (!is_valid && stray++ == 0) first_stray = offset;
+        if (is_valid && step.length > 1) ++longer;
         left.remove_prefix(step.length);
         offset += step.length;
       }

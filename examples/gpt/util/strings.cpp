@@ -1,69 +1,94 @@
 #include "strings.h"
+
 #include <fmt/format.h>
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace flashgrad::gpt::detail {
 
-Utf8Step next_utf8(std::string_view bytes) {
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  if (lead < 0x80) return {Utf8Step::valid, 1, lead};
-  if (lead < 0xC2 || lead > 0xF4) return {Utf8Step::invalid, 1};
+namespace {
 
-  const int length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  char32_t character = lead & (0x7FU >> length);
-  // The second byte's range rules out overlong forms, surrogates and whatever lies beyond U+10FFFF.
-  unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  for (int i = 1; i < length; ++i) {
-    if (static_cast<size_t>(i) == bytes.size()) return {Utf8Step::unfinished, i};
-    const auto byte = static_cast<unsigned char>(bytes[i]);
-    if (byte < low || byte > high) return {Utf8Step::invalid, i};
-    character = character << 6 | (byte & 0x3FU);
-    low = 0x80;
-    high = 0xBF;
-  }
-  return {Utf8Step::valid, length, character};
+constexpr size_t max_utf8_length = 4;
+
+/// The length of the character that starts `bytes`, or a negative number if there is none.
+int64_t decode_character(std::string_view bytes, char32_t& character) {
+  character = static_cast<unsigned char>(bytes[0]);
+  if (character < 0x80) return 1;  // most text is ASCII, which needs no call
+  utf8proc_int32_t code = 0;
+  const auto length =
+      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()), std::ssize(bytes), &code);
+  character = length > 0 ? code : replacement_character;
+  return length;
 }
 
-void append_utf8(std::string& text, char32_t character) {
-  constexpr unsigned leads[] = {0, 0xC0, 0xE0, 0xF0};
-  int following = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
-  text += static_cast<char>(leads[following] | character >> (6 * following));
-  while (following-- > 0) text += static_cast<char>(0x80 | (character >> (6 * following) & 0x3F));
+/// Whether more bytes could complete a character. utf8proc does not tell cut-off input from invalid input, so this
+/// tries the lowest and the highest continuation byte.
+bool is_incomplete_character(std::string_view bytes) {
+  return std::ranges::any_of(std::array{'\x80', '\xBF'}, [&](char continuation) {
+    char32_t ignored = 0;
+    return decode_character(std::string(bytes).append(max_utf8_length, continuation), ignored) > std::ssize(bytes);
+  });
+}
+
+}  // namespace
+
+Utf8Step next_utf8(std::string_view bytes) {
+  char32_t character = 0;
+  if (const int64_t length = decode_character(bytes, character); length > 0)
+    return {character, static_cast<size_t>(length)};
+  // As Unicode recommends, one U+FFFD replaces all of a character that is cut short.
+  size_t length = 1;
+  while (length < bytes.size() && is_incomplete_character(bytes.substr(0, length + 1))) ++length;
+  return {replacement_character, length};
 }
 
 std::string to_utf8(std::u32string_view characters) {
-  std::string text;
-  for (const char32_t character : characters) append_utf8(text, character);
-  return text;
+  std::string text(characters.size() * max_utf8_length, '\0');
+  auto* const start = reinterpret_cast<utf8proc_uint8_t*>(text.data());
+  auto* end = start;
+  for (const char32_t character : characters) {
+    if (character < 0x80) {
+      *end++ = character;
+    } else {
+      end += utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), end);
+    }
+  }
+  return text.substr(0, end - start);
 }
 
 std::u32string from_utf8(std::string_view bytes) {
   std::u32string characters;
   while (!bytes.empty()) {
-    const Utf8Step step = next_utf8(bytes);
-    characters += step.character;
-    bytes.remove_prefix(step.length);
+    const auto [character, length] = next_utf8(bytes);
+    characters += character;
+    bytes.remove_prefix(length);
   }
   return characters;
 }
 
 size_t valid_utf8_prefix(std::string_view bytes) {
-  size_t length = 0;
-  while (length < bytes.size()) {
-    const Utf8Step step = next_utf8(bytes.substr(length));
-    if (step.status != Utf8Step::valid) break;
-    length += step.length;
+  size_t valid = 0;
+  for (char32_t ignored = 0; valid < bytes.size();) {
+    const int64_t length = decode_character({bytes.data() + valid, bytes.size() - valid}, ignored);
+    if (length < 0) break;
+    valid += length;
   }
-  return length;
+  return valid;
 }
 
 size_t unfinished_utf8(std::string_view bytes) {
-  for (size_t count = 1; count <= std::min<size_t>(3, bytes.size()); ++count) {
-    if (next_utf8(bytes.substr(bytes.size() - count)).status == Utf8Step::unfinished) return count;
+  for (size_t count = 1; count < max_utf8_length && count <= bytes.size(); ++count) {
+    if (is_incomplete_character(bytes.substr(bytes.size() - count))) return count;
   }
   return 0;
+}
+
+std::string trimmed(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of(" \t") + 1);
+  return std::string(text.substr(std::min(text.find_first_not_of(" \t"), text.size())));
 }
 
 std::string harmless(std::string_view text) {

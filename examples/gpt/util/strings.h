@@ -13,16 +13,12 @@ namespace flashgrad::gpt::detail {
 inline constexpr char32_t replacement_character = 0xFFFD;
 
 struct Utf8Step {
-  enum Status : unsigned char { valid, invalid, unfinished };
-
-  Status status;
-  int length;  ///< of the character, or of the longest start of one; at least 1
-  char32_t character = replacement_character;
+  char32_t character;  ///< U+FFFD for invalid bytes
+  size_t length;       ///< in bytes, at least 1
 };
 
-/// What `bytes`, which may not be empty, starts with.
+/// The first character of `bytes`, which may not be empty.
 Utf8Step next_utf8(std::string_view bytes);
-void append_utf8(std::string& text, char32_t character);
 std::string to_utf8(std::u32string_view characters);
 /// U+FFFD stands for whatever is not a character.
 std::u32string from_utf8(std::string_view bytes);
@@ -32,6 +28,8 @@ size_t valid_utf8_prefix(std::string_view bytes);
 /// How many bytes at the end start a character without finishing it.
 size_t unfinished_utf8(std::string_view bytes);
 
+/// Without the spaces and tabs at its ends.
+std::string trimmed(std::string_view text);
 /// Valid UTF-8 with no character that would act on a terminal or reorder its neighbours. Tabs and line feeds stay.
 std::string harmless(std::string_view text);
 /// `text` as one word of a shell command.

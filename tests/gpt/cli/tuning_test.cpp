@@ -125,7 +125,6 @@ TEST_F(Tuning, KnowsCopiesThroughAPrefixSpaceAndNormalisation) {
   write_file(scratch / "held.txt", "hailey");
   const Outcome tuned = shell(
       tune("run", "--items lines --val-data held.txt --steps 150 --batch 1 --lr 0.02 --dropout 0 --eval-every 150"));
-  if (contains(tuned.err, "utf8proc")) GTEST_SKIP() << "this build has no utf8proc";
   ASSERT_EQ(tuned.status, 0) << tuned.err;
   const gpt::Metric last = gpt::read_metrics(scratch / "run").back();
   EXPECT_GT(last.copied_items, 0.95 * last.sampled_items);

@@ -32,9 +32,9 @@ std::string content_of(const Text& text) {
 }
 
 std::string characters_from(char32_t first, char32_t count) {
-  std::string text;
-  for (char32_t i = 0; i < count; ++i) gpt::detail::append_utf8(text, first + i);
-  return text;
+  std::u32string text;
+  for (char32_t i = 0; i < count; ++i) text += first + i;
+  return gpt::detail::to_utf8(text);
 }
 
 class Reading : public testing::Test {
@@ -197,6 +197,18 @@ TEST_F(Reading, TakesAnyBytesAsTheyAre) {
   EXPECT_EQ(tokenizer.decode(ids), bytes);
   EXPECT_EQ(tokenizer.encode("é"), (std::vector<int64_t>{0xC3, 0xA9}));
   EXPECT_TRUE(throws([&] { tokenizer_of("a").encode(text); }, {"--encoding bytes"}));
+}
+
+TEST(Utf8, ReplacesEachLongestInvalidPartOnce) {
+  using gpt::detail::from_utf8;
+  EXPECT_EQ(from_utf8("\xF0\x9F\x98z\xE2\x82"), U"\uFFFDz\uFFFD");
+  // An overlong form, a surrogate and a code beyond U+10FFFF are wrong from their second byte on.
+  for (const char* bytes : {"\xE0\x80\xAF", "\xED\xA0\x80", "\xF4\x90\x80"}) {
+    EXPECT_EQ(from_utf8(bytes), U"\uFFFD\uFFFD\uFFFD");
+    EXPECT_EQ(gpt::detail::unfinished_utf8({bytes, 2}), 0);
+  }
+  for (const std::string start : {"\xC3", "\xE0", "\xED", "\xF4\x8F", "\xF0\x9F\x98"})
+    EXPECT_EQ(gpt::detail::unfinished_utf8("é" + start), start.size());
 }
 
 TEST(Characters, AreOneTokenACodePoint) {

@@ -13,11 +13,6 @@ namespace fs = std::filesystem;
 
 class Families : public testing::TestWithParam<std::string> {
  protected:
-  void SetUp() override {
-    const auto encode = [&] { gpt::load_model(source).tokenizer.encode("é"); };
-    if (throws(encode, {"utf8proc"})) GTEST_SKIP() << "this build has no utf8proc";
-  }
-
   fs::path source = fixture("llama/" + GetParam());
   fs::path reference = fixture("llama/" + GetParam() + ".safetensors");
 };

@@ -27,16 +27,11 @@ class PretrainedTokenizer : public testing::Test {
   static gpt::Tokenizer split_by(const std::string& pattern) {
     return with_field("llama3", "tokenizer.json", "/pre_tokenizer/pretokenizers/0/pattern/Regex", pattern);
   }
-  static bool lacks_nfc() {
-    return throws([] { patched("qwen2", json::object()).encode("é"); }, {"utf8proc"});
-  }
 };
 
 TEST_F(PretrainedTokenizer, GivesTheIdsOfTransformers) {
-  const bool has_nfc = !lacks_nfc();
   for (const json& each : json::parse(read_file(fixture("llama_edits.json")))) {
     const gpt::Tokenizer tokenizer = patched(each["base"], each["patches"]);
-    if (tokenizer.bpe_vocabulary()->nfc && !has_nfc) continue;
     EXPECT_EQ(json(tokenizer.encode(each["text"].get<std::string>())), each["ids"]) << each["name"];
   }
 }
@@ -81,7 +76,6 @@ TEST_F(PretrainedTokenizer, NamesWhatTheModelHasNoRowForOnlyIfTheTextHoldsIt) {
 
 // A sort that takes quadratic time needs most of a minute for these.
 TEST_F(PretrainedTokenizer, PutsALongRunOfMarksInOrder) {
-  if (lacks_nfc()) GTEST_SKIP() << "this build has no utf8proc";
   const gpt::Tokenizer tokenizer = patched("qwen2", json::object());
   EXPECT_TRUE(tokenizer.decode(tokenizer.encode("q" + repeated("\u0301\u0323", 60'000))) ==
               "q" + repeated("\u0323", 60'000) + repeated("\u0301", 60'000));
