@@ -99,6 +99,18 @@ TEST_P(Format2Run, ResumesWithTheReleasedLossesAndLeavesNothingPrivateInItsCheck
   expect_the_losses_of(scratch / (GetParam() + ".jsonl"), scratch / GetParam(), GetParam() == "float16" ? 2e-3 : 1e-5);
 }
 
+// The release guessed at unmarked UTF-16. It stored "auto" and the decoded text's digest, as it did for UTF-8.
+TEST_F(Format2, ARunOnUnmarkedUtf16ResumesOnceThatIsNamed) {
+  for (const std::string encoding : {"utf-16le", "utf-16be"}) {
+    succeed("iconv -f utf-8 -t " + encoding + " text.txt > wide.txt");
+    std::filesystem::copy(scratch / "bpe", scratch / encoding);
+    const std::string resume = "train --data wide.txt --resume " + encoding;
+    EXPECT_TRUE(mentions(run(resume).err, {"wide.txt", "--encoding " + encoding}));
+    succeed(gpt(resume + " --encoding " + encoding));
+    expect_the_losses_of(scratch / "bpe.jsonl", scratch / encoding);
+  }
+}
+
 TEST_F(Format2, ASweepGoesOnWithTheReleasedLosses) {
   EXPECT_TRUE(mentions(succeed(gpt("compare sweep")), {"lr=0.01,seed=1"}));
   succeed(gpt("sweep --resume sweep --data text.txt"));

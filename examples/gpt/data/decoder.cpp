@@ -11,7 +11,26 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr char32_t byte_order_mark = 0xFEFF;
+constexpr const char* windows1252_charset = "WINDOWS-1252";
+constexpr size_t head_bytes = 8192;
+
+/// UTF-32LE's comes first, since it starts with UTF-16LE's.
+constexpr std::pair<std::string_view, const char*> byte_order_marks[] = {{"\xFF\xFE\0\0"sv, "UTF-32LE"},
+                                                                         {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+                                                                         {"\xFF\xFE", "UTF-16LE"},
+                                                                         {"\xFE\xFF", "UTF-16BE"},
+                                                                         {"\xEF\xBB\xBF", utf8_charset}};
+
+/// Files that people mistake for plain text.
+constexpr std::pair<std::string_view, const char*> binary_signatures[] = {
+    {"%PDF-", "a PDF file"},
+    {"PK\x03\x04", "a ZIP archive (as Word and EPUB files are)"},
+    {"\x1F\x8B", "a gzip-compressed file"},
+    {"\xFD\x37zXZ", "an xz-compressed file"},
+    {"\x28\xB5\x2F\xFD", "a zstd-compressed file"}};
 
 /// Null if iconv lacks it.
 iconv_t open_converter(const std::string& charset) {
@@ -19,12 +38,130 @@ iconv_t open_converter(const std::string& charset) {
   return reinterpret_cast<intptr_t>(converter) == -1 ? nullptr : converter;
 }
 
+/// As in "utf16le".
+std::string canonical_name(std::string_view charset) {
+  std::string name;
+  for (const unsigned char c : charset) {
+    if (c != '-' && c != '_') name += static_cast<char>(std::tolower(c));
+  }
+  return name;
+}
+
+std::string requested_charset(const TextOptions& options) {
+  if (options.encoding == Encoding::windows1252) return windows1252_charset;
+  if (options.encoding == Encoding::utf16) return "UTF-16LE";
+  if (options.encoding != Encoding::named) return utf8_charset;
+  const std::string& name = options.encoding_name;
+  // What is saved as Shift JIS is Windows' form of it. iconv's own would turn every backslash into a yen sign.
+  if (canonical_name(name) == "shiftjis" || canonical_name(name) == "sjis") return "CP932";
+  // To iconv, no name means the locale's, and "//IGNORE" drops text.
+  iconv_t converter = name.empty() || name.find('/') != std::string::npos ? nullptr : open_converter(name);
+  if (converter != nullptr && iconv_close(converter) == 0) return name;
+  throw Error(fmt::format(
+      "--encoding must be auto, bytes, or a name that `iconv -l` lists, such as utf-8, utf-16, windows-1252, "
+      "shift_jis or gbk, not \"{}\"",
+      name));
+}
+
+/// Whether even ASCII takes several bytes a character.
+bool is_wide_charset(const std::string& charset) {
+  const std::string name = canonical_name(charset);
+  return name.starts_with("utf16") || name.starts_with("utf32") || name.starts_with("ucs") ||
+         name.starts_with("unicode");
+}
+
+bool is_ascii_character(char32_t c) { return c < 0x80; }
+bool is_space_or_line_feed(char32_t c) { return c == ' ' || c == '\n'; }
+
+/// Binary data has many control characters. Text has tabs, line and page ends, the end mark of DOS and terminal
+/// escapes, and a log may have a few others.
+bool has_few_controls(const auto& text) {
+  const auto is_control = [](char32_t c) { return c < 0x20 && (c < '\a' || c > '\r') && c != 0x1A && c != 0x1B; };
+  return std::ranges::count_if(text, is_control) <= std::ssize(text) / 50;
+}
+
+/// Empty unless the charset reads `head` as text.
+std::u32string try_decoding(std::string_view head, const std::string& charset) try {
+  const std::u32string text(Decoder(charset, "").decode(head));
+  return has_few_controls(text) ? text : U"";
+} catch (const Error&) {
+  return {};
+}
+
+/// Almost any bytes decode as UTF-16, but only in the right byte order do they give spaces, line ends or ASCII.
+bool confirms_wide_charset(std::u32string_view text) {
+  return !text.empty() &&
+         (std::ranges::any_of(text, is_space_or_line_feed) || std::ranges::all_of(text, is_ascii_character));
+}
+
 }  // namespace
 
-bool iconv_knows(const std::string& charset) {
-  // To iconv, no name means the locale's, and "//IGNORE" drops text.
-  iconv_t converter = charset.empty() || charset.find('/') != std::string::npos ? nullptr : open_converter(charset);
-  return converter != nullptr && iconv_close(converter) == 0;
+FileFormat detect_format(const ByteReader& read, const TextOptions& options, const std::string& name) {
+  if (options.encoding == Encoding::bytes) return {raw_bytes};
+  std::string head;
+  read([&](std::string_view bytes) {
+    head = bytes.substr(0, head_bytes);
+    return false;
+  });
+  for (const auto& [mark, charset] : byte_order_marks) {
+    if (head.starts_with(mark)) return {charset};
+  }
+  const std::string charset = requested_charset(options);
+  for (const auto& [signature, kind] : binary_signatures) {
+    if (head.starts_with(signature)) return {charset, kind};
+  }
+
+  const bool is_utf8 = valid_utf8_prefix(head) + unfinished_utf8(head) == head.size();
+  const auto zeros = std::ranges::count(head, '\0');
+  // In UTF-16 every space and line feed comes with a zero byte.
+  const bool is_narrow_text = has_few_controls(head) && std::ranges::count_if(head, is_space_or_line_feed) > zeros;
+  const bool is_wide = is_wide_charset(charset);
+  if (is_wide) {
+    // Being valid UTF-8 is not enough: in UTF-16, ASCII and most kana are that too.
+    const bool may_be_kana = !head.empty() && head.size() % 2 == 0 && std::ranges::all_of(head, is_ascii_character);
+    if (is_utf8 && (is_narrow_text || (zeros == 0 && !may_be_kana))) return {utf8_charset};
+    if (confirms_wide_charset(try_decoding(head, charset))) return {charset};
+  }
+
+  for (const char* utf16 : {"utf-16le", "utf-16be"}) {
+    if (zeros == 0 || is_narrow_text || !confirms_wide_charset(try_decoding(head, utf16))) continue;
+    throw Error(fmt::format("{} is UTF-16 with no byte-order mark{}. Save it as UTF-8, or give --encoding {}", name,
+                            is_wide ? ", and is not " + charset : "", utf16));
+  }
+  if (options.encoding == Encoding::automatic && is_utf8 && head.find("\x1B$B") != std::string::npos) {
+    throw Error(name + " has the escapes of ISO-2022-JP. Give --encoding iso-2022-jp, or utf-8 to keep them");
+  }
+
+  if (!is_wide && is_utf8 && (zeros == 0 || has_few_controls(head))) return {charset};
+  if (!is_wide && zeros > 0) return {charset, "a binary file"};
+  const bool is_text = (zeros == 0 && has_few_controls(head)) || !try_decoding(head, charset).empty();
+  return {charset, is_text ? "" : "a binary file"};
+}
+
+void prefer_utf8(const ByteReader& read, FileFormat& format) {
+  if (format.charset == raw_bytes || format.charset == utf8_charset || is_wide_charset(format.charset)) return;
+  std::string rest;  // from the first byte that is not part of a whole character
+  size_t offset = 0;
+  bool has_non_ascii = false;
+  bool has_utf8_word = false;
+  read([&](std::string_view bytes) {
+    const size_t valid = valid_utf8_prefix(rest += bytes);
+    for (size_t at = 0; at < valid && !has_utf8_word; ++at) {
+      has_non_ascii = has_non_ascii || !is_ascii_character(rest[at]);
+      has_utf8_word = has_non_ascii && is_space_or_line_feed(rest[at]);
+    }
+    offset += valid;
+    rest.erase(0, valid);
+    return rest.size() == unfinished_utf8(rest);
+  });
+  // A file of 7-bit bytes keeps the charset, because ISO-2022-JP and UTF-7 use no others.
+  if (rest.empty() && has_non_ascii) {
+    // A few characters of a multi-byte charset can be valid UTF-8 by accident.
+    if (format.charset != windows1252_charset) format.note = "is valid UTF-8, so it is not read as " + format.charset;
+    format.charset = utf8_charset;
+  } else if (has_utf8_word) {
+    format.note = fmt::format("is read as {}, but it is UTF-8 up to a stray byte at offset {}", format.charset, offset);
+  }
 }
 
 Decoder::Decoder(std::string charset, std::string name) : charset_(std::move(charset)), name_(std::move(name)) {
@@ -49,7 +186,7 @@ std::u32string_view Decoder::decode(std::string_view bytes) {
   size_t left = pending_.size();
   while (convert(&next, &left) == EILSEQ) {
     if (charset_ != windows1252_charset) {
-      cleaned();
+      normalised();
       refuse(offset_ + (next - pending_.data()), *next);
     }
     // Windows reads its five unassigned bytes as their own code points, and iconv refuses them.
@@ -58,7 +195,7 @@ std::u32string_view Decoder::decode(std::string_view bytes) {
   }
   offset_ += next - pending_.data();
   pending_.erase(0, pending_.size() - left);
-  return cleaned();
+  return normalised();
 }
 
 std::u32string_view Decoder::finish() {
@@ -66,20 +203,20 @@ std::u32string_view Decoder::finish() {
   count_ = 0;
   characters_.resize(8);
   if (converter_ != nullptr) convert(nullptr, nullptr);
-  return cleaned();
+  return normalised();
 }
 
 int Decoder::convert(char** bytes, size_t* left) {
   for (;; characters_.resize(2 * characters_.size())) {
     auto* out = reinterpret_cast<char*>(characters_.data() + count_);
-    size_t room = (characters_.size() - count_) * sizeof(char32_t);
-    const int error = iconv(converter_, bytes, left, &out, &room) == static_cast<size_t>(-1) ? errno : 0;
-    count_ = characters_.size() - room / sizeof(char32_t);
+    size_t free_bytes = (characters_.size() - count_) * sizeof(char32_t);
+    const int error = iconv(converter_, bytes, left, &out, &free_bytes) == static_cast<size_t>(-1) ? errno : 0;
+    count_ = characters_.size() - free_bytes / sizeof(char32_t);
     if (error != E2BIG) return error;
   }
 }
 
-std::u32string_view Decoder::cleaned() {
+std::u32string_view Decoder::normalised() {
   char32_t* kept = characters_.data();
   for (const char32_t character : std::u32string_view(kept, count_)) {
     bits_seen_ |= character;
@@ -97,7 +234,7 @@ void Decoder::refuse(int64_t offset, char byte) const {
                  ? "What comes before is UTF-8, so the file is cut short, damaged or joined from two encodings. "
                    "`iconv -c -f UTF-8 -t UTF-8` drops the bad bytes, and --encoding bytes reads them as they are"
                  : "If it is Western European text, --encoding windows-1252 reads it. Otherwise give its own "
-                   "encoding, such as shift_jis or gbk, or --encoding bytes";
+                   "encoding, such as utf-16, shift_jis or gbk, or --encoding bytes";
   }
   throw Error(fmt::format("{} is not {}: byte 0x{:02X} at offset {} starts no character. {}", name_, charset_,
                           static_cast<unsigned char>(byte), offset, advice));
@@ -106,63 +243,6 @@ void Decoder::refuse(int64_t offset, char byte) const {
 }  // namespace flashgrad::gpt::detail
 
 namespace flashgrad::gpt {
-namespace {
-
-using namespace std::string_view_literals;
-
-/// Files that people mistake for plain text.
-constexpr std::pair<std::string_view, const char*> signatures[] = {
-    {"%PDF-", "a PDF file"},
-    {"PK\x03\x04", "a ZIP archive (as Word and EPUB files are)"},
-    {"\x1F\x8B", "a gzip-compressed file"},
-    {"\xFD\x37zXZ", "an xz-compressed file"},
-    {"\x28\xB5\x2F\xFD", "a zstd-compressed file"}};
-
-/// Tabs, line and page ends, the end mark of DOS and terminal escapes do occur in text.
-bool is_foreign_to_text(char32_t c) { return c < 0x20 && (c < '\a' || c > '\r') && c != 0x1A && c != 0x1B; }
-
-/// The share of `head` that is ASCII when read in a charset of two bytes a character, or -1 if that gives no text.
-double ascii_share(std::string_view head, const std::string& charset) try {
-  detail::Decoder decoder(charset, "");
-  const std::u32string_view text = decoder.decode(head);
-  if (head.size() < 2 || std::ranges::any_of(text, is_foreign_to_text)) return -1;
-  auto ascii = std::ranges::count_if(text, [](char32_t c) { return c < 0x80; });
-  // The decoder has made one character of each CRLF.
-  const std::string_view line_end = charset.ends_with("BE") ? "\0\r\0\n"sv : "\r\0\n\0"sv;
-  for (size_t at = 0; at + 4 <= head.size(); at += 2) ascii += head.substr(at, 4) == line_end ? 1 : 0;
-  return 2 * static_cast<double>(ascii) / static_cast<double>(head.size());
-} catch (const Error&) {
-  return -1;
-}
-
-/// Kana in UTF-16 are valid UTF-8 too, but without its longer characters, its line ends or an odd length.
-bool is_plainly_not_utf16(std::string_view utf8) {
-  const bool has_sign = std::ranges::any_of(utf8, [](unsigned char c) { return c >= 0x80 || c == '\n'; });
-  return utf8.size() % 2 == 1 || (has_sign && utf8.find('\0') == std::string_view::npos);
-}
-
-std::string spelling(std::string_view name) {
-  std::string key;
-  for (const unsigned char c : name) {
-    if (c != '-' && c != '_') key += static_cast<char>(std::tolower(c));
-  }
-  return key;
-}
-
-std::string requested_charset(const TextOptions& options) {
-  if (options.encoding == Encoding::windows1252) return detail::windows1252_charset;
-  if (options.encoding != Encoding::named) return detail::utf8_charset;
-  // What is saved as Shift JIS is Windows' form of it. iconv's own would turn every backslash into a yen sign.
-  const std::string key = spelling(options.encoding_name);
-  if (key == "shiftjis" || key == "sjis") return "CP932";
-  if (detail::iconv_knows(options.encoding_name)) return options.encoding_name;
-  throw Error(fmt::format(
-      "--encoding must be auto, bytes, or a name that `iconv -l` lists, such as utf-8, utf-16, windows-1252, "
-      "shift_jis or gbk, not \"{}\"",
-      options.encoding_name));
-}
-
-}  // namespace
 
 const char* name(Encoding encoding) {
   constexpr const char* names[] = {"auto", "utf-8", "utf-16", "windows-1252", "bytes", "named"};
@@ -174,43 +254,9 @@ Encoding parse_encoding(std::string_view name) {
       {"auto", Encoding::automatic},     {"utf8", Encoding::utf8},           {"utf16", Encoding::utf16},
       {"bytes", Encoding::bytes},        {"cp1252", Encoding::windows1252},  {"windows1252", Encoding::windows1252},
       {"latin1", Encoding::windows1252}, {"iso88591", Encoding::windows1252}};
-  if (const auto found = spellings.find(spelling(name)); found != spellings.end()) return found->second;
-  requested_charset({.encoding = Encoding::named, .encoding_name = std::string(name)});
+  if (const auto found = spellings.find(detail::canonical_name(name)); found != spellings.end()) return found->second;
+  detail::requested_charset({.encoding = Encoding::named, .encoding_name = std::string(name)});
   return Encoding::named;
-}
-
-detail::Sniffed detail::sniff(std::string_view head, const TextOptions& options, const std::string& name) {
-  if (options.encoding == Encoding::bytes) return {raw_bytes};
-  const bool is_named = options.encoding == Encoding::named;
-  if (head.starts_with("\xFF\xFE\0\0"sv) || head.starts_with("\0\0\xFE\xFF"sv)) {
-    if (is_named) return {"UTF-32"};
-    throw Error(fmt::format("{} is UTF-32, which --encoding utf-32 reads", name));
-  }
-  if (head.starts_with("\xEF\xBB\xBF")) return {utf8_charset};
-  if (head.starts_with("\xFF\xFE")) return {"UTF-16LE"};
-  if (head.starts_with("\xFE\xFF")) return {"UTF-16BE"};
-
-  const std::string plain = requested_charset(options);
-  for (const auto& [signature, kind] : signatures) {
-    if (head.starts_with(signature)) return {plain, kind};
-  }
-  if (is_named && ascii_share(head, plain) >= 0) return {plain};
-  const bool has_zero = head.find('\0') != std::string_view::npos;
-  const size_t foreign = std::ranges::count_if(head, [](unsigned char c) { return is_foreign_to_text(c); });
-  const bool is_utf8 = valid_utf8_prefix(head) + unfinished_utf8(head) == head.size();
-  // A few stray control characters, as logs have, do not make a file binary.
-  const bool is_utf8_text = is_utf8 && foreign <= head.size() / 50;
-  if (is_utf8_text && (options.encoding != Encoding::utf16 || is_plainly_not_utf16(head))) return {plain};
-
-  const double little = ascii_share(head, "UTF-16LE");
-  const double big = ascii_share(head, "UTF-16BE");
-  const double share = std::max(little, big);
-  if (share > 0.5 || (share >= 0 && options.encoding == Encoding::utf16)) {
-    return {big > little ? "UTF-16BE" : "UTF-16LE"};
-  }
-  if (is_utf8_text) return {plain};
-  if (has_zero && share > 0) return {plain, "a binary file, or else UTF-16, which --encoding utf-16 reads"};
-  return {plain, has_zero || (foreign > head.size() / 50 && !is_utf8) ? "a binary file" : ""};
 }
 
 }  // namespace flashgrad::gpt

@@ -3,20 +3,31 @@
 
 #include <iconv.h>
 
-#include <cstdint>
-#include <string>
-#include <string_view>
-
 #include "text.h"
 
 namespace flashgrad::gpt::detail {
 
-// A charset is a name for iconv, or this one, under which each byte is a character.
+/// A charset is a name for iconv, or this one, under which each byte is a character.
 inline constexpr const char* raw_bytes = "bytes";
 inline constexpr const char* utf8_charset = "UTF-8";
-inline constexpr const char* windows1252_charset = "WINDOWS-1252";
 
-bool iconv_knows(const std::string& charset);
+/// Gets a piece of a file, and returns whether it wants the next.
+using ByteVisitor = std::function<bool(std::string_view)>;
+/// Hands a file's pieces to the visitor, from the start at each call.
+using ByteReader = std::function<void(const ByteVisitor&)>;
+
+struct FileFormat {
+  std::string charset;
+  std::string binary{};  ///< if the file is not text, what it is instead, as in "a PDF file"
+  std::string note{};    ///< for the user, if the charset may be wrong; it goes on from the file's name
+};
+
+/// Judges a file by its first 8 KiB. A byte-order mark decides the charset, and otherwise the options do. Throws if the
+/// file needs another --encoding but would decode without an error.
+FileFormat detect_format(const ByteReader& read, const TextOptions& options, const std::string& name);
+
+/// Switches a legacy charset to UTF-8 if the whole file is valid as that, so that one flag reads a mixed folder.
+void prefer_utf8(const ByteReader& read, FileFormat& format);
 
 /// Decodes one file, in pieces that may end anywhere. Except for raw bytes, every kind of line end becomes a line feed,
 /// and byte-order marks are dropped.
@@ -35,7 +46,7 @@ class Decoder {
  private:
   /// Converts as far as it can, and returns errno or 0. With null, it ends the conversion.
   int convert(char** bytes, size_t* left);
-  std::u32string_view cleaned();
+  std::u32string_view normalised();
   [[noreturn]] void refuse(int64_t offset, char byte) const;
 
   std::string charset_;
@@ -48,17 +59,5 @@ class Decoder {
   bool after_return_ = false;
   char32_t bits_seen_ = 0;
 };
-
-/// How much of a file `sniff` wants to see.
-inline constexpr size_t sniffed_bytes = 8192;
-
-struct Sniffed {
-  std::string charset;
-  std::string binary;  ///< if the file is not text, what it is instead, as in "a PDF file"
-};
-
-/// Judges a file by its start. What the bytes prove, such as a byte-order mark, counts for more than the options, so
-/// that one flag reads a folder of mixed files.
-Sniffed sniff(std::string_view head, const TextOptions& options, const std::string& name);
 
 }  // namespace flashgrad::gpt::detail

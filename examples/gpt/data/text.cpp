@@ -24,9 +24,7 @@ namespace {
 
 constexpr size_t piece_bytes = 1 << 16;
 
-/// Gets a piece of a file, and returns whether it wants the next.
-using ByteVisitor = std::function<bool(std::string_view)>;
-
+using detail::ByteVisitor;
 using detail::Hash;
 
 /// Follows each item in a fingerprint. It is no character.
@@ -165,8 +163,7 @@ const char* unread_format(const fs::path& path, const detail::ItemRule& items) {
 struct Text::Source {
   fs::path path;
   std::optional<std::string> content;
-  std::string charset;
-  std::string doubt;  ///< about the charset
+  detail::FileFormat format;
   /// As first read, to notice a change.
   int64_t size = 0;
   Hash hash;
@@ -175,70 +172,30 @@ struct Text::Source {
 
   bool has_items() const { return items.kind != detail::ItemRule::none; }
 
-  void for_each_bytes(const ByteVisitor& visit) const {
-    if (!content) return read_pieces(path, visit);
-    for (size_t at = 0; at < content->size(); at += piece_bytes) {
-      if (!visit(std::string_view(*content).substr(at, piece_bytes))) return;
-    }
+  detail::ByteReader reader() const {
+    return [this](const ByteVisitor& visit) {
+      if (!content) return read_pieces(path, visit);
+      for (size_t at = 0; at < content->size(); at += piece_bytes) {
+        if (!visit(std::string_view(*content).substr(at, piece_bytes))) return;
+      }
+    };
   }
 
+  /// Visits the decoded pieces, or the items if there is a rule for them.
   void for_each_piece(const std::function<void(std::u32string_view)>& visit) const {
-    if (!has_items()) return decode(visit);
-    detail::ItemSplitter splitter(items, path.string(), charset == detail::raw_bytes, visit);
-    decode([&](std::u32string_view piece) { splitter.add(piece); });
-    splitter.finish();
-  }
-
-  void decode(const std::function<void(std::u32string_view)>& visit) const {
-    detail::Decoder decoder(charset, path.string());
-    for_each_bytes([&](std::string_view bytes) {
-      visit(decoder.decode(bytes));
+    detail::Decoder decoder(format.charset, path.string());
+    std::optional<detail::ItemSplitter> splitter;
+    if (has_items()) splitter.emplace(items, path.string(), format.charset == detail::raw_bytes, visit);
+    const auto take = [&](std::u32string_view piece) { splitter ? splitter->add(piece) : visit(piece); };
+    reader()([&](std::string_view bytes) {
+      take(decoder.decode(bytes));
       return true;
     });
-    visit(decoder.finish());
+    take(decoder.finish());
+    if (splitter) splitter->finish();
   }
 
-  /// Sets the charset. Returns what the file is if it is not text, and otherwise nothing.
-  std::string sniff(const TextOptions& options) {
-    detail::Sniffed sniffed{detail::utf8_charset};
-    for_each_bytes([&](std::string_view bytes) {
-      sniffed = detail::sniff(bytes.substr(0, detail::sniffed_bytes), options, path.string());
-      return false;
-    });
-    charset = sniffed.charset;
-    return sniffed.binary;
-  }
-
-  /// Text in another charset is all but never UTF-8 by chance, so this compares the two readings.
-  void weigh_against_utf8() {
-    int64_t longer = 0;
-    int64_t stray = 0;
-    int64_t first_stray = 0;
-    int64_t offset = 0;
-    std::string pending;
-    for_each_bytes([&](std::string_view bytes) {
-      pending += bytes;
-      std::string_view left = pending;
-      while (!left.empty()) {
-        const detail::Utf8Step step = detail::next_utf8(left);
-        if (left.size() < 4 && detail::unfinished_utf8(left) == left.size()) break;
-        const bool is_valid = detail::valid_utf8_prefix(left.substr(0, step.length)) > 0;
-        if (!is_valid && stray++ == 0) first_stray = offset;
-        if (is_valid && step.length > 1) ++longer;
-        left.remove_prefix(step.length);
-        offset += step.length;
-      }
-      pending = std::string(left);
-      return stray < longer + 100;
-    });
-    if (!pending.empty() && stray++ == 0) first_stray = offset;
-    if (stray == 0 && charset == detail::windows1252_charset) {
-      charset = detail::utf8_charset;
-    } else if (longer > 0 && longer >= stray) {
-      doubt = fmt::format("{} is read as {}, but it looks like UTF-8{}", path.string(), charset,
-                          stray > 0 ? fmt::format(" with a stray byte at offset {}", first_stray) : "");
-    }
-  }
+  void detect_format(const TextOptions& options) { format = detail::detect_format(reader(), options, path.string()); }
 
   /// A pipe can be read only once, so its bytes are kept. A device that gives no text is not read for ever.
   void keep_in_memory(const TextOptions& options, SizeLimit& limit) {
@@ -247,7 +204,8 @@ struct Text::Source {
       limit.add(path, bytes.size(), true);
       const bool is_first = content->empty();
       *content += bytes;
-      return !is_first || options.encoding != Encoding::automatic || sniff(options).empty();
+      if (is_first && options.encoding == Encoding::automatic) detect_format(options);
+      return format.binary.empty();
     });
   }
 };
@@ -284,7 +242,8 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
       continue;
     }
     if (not_regular) source->keep_in_memory(options, limit);
-    const std::string binary = source->sniff(options);
+    source->detect_format(options);
+    const std::string& binary = source->format.binary;
     if (!binary.empty() && in_folder) {
       text.skipped_.push_back({path, binary});
       continue;
@@ -321,7 +280,7 @@ Text Text::from_string(std::string content, std::string name, Encoding encoding)
   text.name_ = std::move(name);
   text.is_bytes_ = encoding == Encoding::bytes;
   text.sources_ = {std::make_shared<Source>(Source{text.name_, std::move(content)})};
-  text.sources_[0]->sniff({.encoding = encoding});
+  text.sources_[0]->detect_format({.encoding = encoding});
   text.scan();
   return text;
 }
@@ -330,8 +289,7 @@ void Text::scan() {
   std::vector<int64_t> counts(256);
   Hash whole;
   for (const auto& source : sources_) {
-    const bool is_unicode = source->charset.starts_with("UTF-") || source->charset.starts_with("utf");
-    if (!is_bytes_ && !is_unicode) source->weigh_against_utf8();
+    detail::prefer_utf8(source->reader(), source->format);
     source->for_each_piece([&](std::u32string_view piece) {
       Hash of_all = whole;  // copies, which can stay in registers
       Hash of_file = source->hash;
@@ -370,7 +328,7 @@ std::vector<std::string> Text::notices() const {
   std::vector<std::string> lines;
   for (const SkippedFile& file : skipped_) lines.push_back("skipped " + file.path.string() + ": " + file.reason);
   for (const auto& source : sources_) {
-    if (!source->doubt.empty()) lines.push_back(source->doubt);
+    if (!source->format.note.empty()) lines.push_back(source->path.string() + " " + source->format.note);
   }
   std::set<std::string_view> formats;
   for (const auto& source : sources_) {

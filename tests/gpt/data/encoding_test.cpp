@@ -1,7 +1,8 @@
 #include <flashgrad/gpt/data/text.h>
 #include <flashgrad/gpt/util/strings.h>
 
-#include "testing.h"
+#include "program.h"
+#include "small_models.h"
 
 namespace flashgrad::test {
 namespace {
@@ -34,6 +35,12 @@ TEST(Encodings, AreAnyThatIconvKnows) {
       {"utf-16be", "0B0D", "あい"},
       {"utf-16", "B0D0F0", "あいう"},
       {"utf-16", "plain\n", "plain\n"},
+      {"auto", "\0\0\xFE\xFF\0\0\0z"s, "z"},
+      {"utf-16be", "one line", "one line"},
+      {"utf-16le", "中文", "中文"},
+      {"utf-32", "été\n", "été\n"},
+      {"utf-16", "", ""},
+      {"utf-7", "caf+AOk-", "café"},
       {"gbk", "\uFEFF中文", "中文"},
       {"windows-1252", "\x80\x81\x8D\x8F\x90\x9D\xFF", "€\u0081\u008D\u008F\u0090\u009Dÿ"}};
   for (const auto& [encoding, bytes, clean] : cases) {
@@ -51,7 +58,17 @@ TEST(Encodings, ThatDoNotFitAreRefusedOrDoubted) {
     return [=] { throw Error(decoded(bytes, encoding).notices.at(0)); };
   };
   EXPECT_TRUE(throws(notice("café été \x92", "windows-1252"), {"old.txt", "UTF-8", "offset 12"}));
-  EXPECT_TRUE(throws(notice("été", "gbk"), {"old.txt", "looks like UTF-8"}));
+  EXPECT_TRUE(throws([] { decoded("\x1B$BF|\x1B(B", "auto"); }, {"old.txt", "--encoding iso-2022-jp"}));
+}
+
+TEST(Encodings, YieldToAFileThatIsValidUtf8) {
+  // The ASCII fills more than the first piece, and the next boundary between pieces falls inside a character.
+  const std::string text = repeated("plain\n", 12'000) + "a" + repeated("é", 40'000);
+  for (const char* encoding : {"gbk", "shift_jis", "koi8-r", "iso-2022-jp"}) {
+    const Decoded result = decoded(text, encoding);
+    EXPECT_TRUE(result.text == text) << encoding;
+    EXPECT_TRUE(mentions(result.notices.at(0), {"old.txt", "valid UTF-8"}));
+  }
 }
 
 }  // namespace

@@ -70,8 +70,8 @@ TEST_F(Reading, GivesTheCleanFilesVocabularyAndLossForEveryResaving) {
       {"It’s a café\r\rfor 5 €\r", Encoding::automatic},
       {utf16(u"\uFEFF" + wide), Encoding::automatic},
       {utf16(u"\uFEFF" + wide, true), Encoding::automatic},
-      {utf16(wide), Encoding::automatic},
-      {utf16(wide, true), Encoding::utf16},
+      {utf16(wide), Encoding::utf16},
+      {utf16(u"\uFEFF" + wide, true), Encoding::utf16},
       {"It\x92s a caf\xE9\r\n\r\nfor 5 \x80\r\n", Encoding::windows1252},
       {clean, Encoding::windows1252},
       {clean, Encoding::utf16},
@@ -103,7 +103,7 @@ TEST_F(Reading, NamesTheFileTheOffsetAndTheWayOut) {
       {"beyond \xF4\x90\x80\x80", {"offset 7"}},
       {"\xFF\xFEz\0\x3D\xD8z\0"s, {"UTF-16", "offset 4"}},
       {"\xFF\xFEz\0z"s, {"UTF-16", "offset 4"}},
-      {"\xFF\xFE\0\0z\0\0\0"s, {"UTF-32"}},
+      {"\xFF\xFE\0\0z\0\0"s, {"UTF-32", "offset 4"}},
       {utf16(u"Привет, мир\n"), {"--encoding utf-16"}},
       {"%PDF-1.7\n", {"PDF"}},
       {"\x1F\x8B\x08\0"s, {"gzip"}},
@@ -117,9 +117,30 @@ TEST_F(Reading, NamesTheFileTheOffsetAndTheWayOut) {
   EXPECT_TRUE(throws([] { gpt::parse_encoding("ebcdic"); }, {"ebcdic", "windows-1252"}));
 }
 
+TEST_F(Reading, RefusesUnmarkedUtf16UntilItsByteOrderIsNamed) {
+  // All but the last are valid UTF-8 too, and the kana have hardly a zero byte.
+  for (const std::u16string& text : {u"plain text\r\n"s, u"word"s, std::u16string(99, u'あ') + u"\n", u"中文，😀\n"s}) {
+    const std::string clean = content_of(read(utf16(u"\uFEFF" + text)));
+    for (const bool big_endian : {false, true}) {
+      const std::string right = big_endian ? "utf-16be" : "utf-16le";
+      const fs::path texts = file("texts/wide.txt", utf16(text, big_endian)).parent_path();
+      const auto read_as = [&](const std::string& name) {
+        return content_of(Text::read({texts}, {.encoding = gpt::parse_encoding(name), .encoding_name = name}));
+      };
+      EXPECT_EQ(read_as(right), clean);
+      for (const char* wrong : {"auto", "utf-8", "windows-1252", "gbk", big_endian ? "utf-16" : "utf-16be"}) {
+        EXPECT_TRUE(throws([&] { read_as(wrong); }, {"wide.txt", "--encoding " + right})) << clean << wrong;
+      }
+    }
+  }
+}
+
 TEST_F(Reading, TakesTextWithAStrayZeroByteForText) {
   const std::string log = repeated("started\n", 10) + '\0' + "stopped\n";
-  EXPECT_EQ(content_of(read(log)), log);
+  for (const std::string& text : {log, " " + log}) {
+    EXPECT_EQ(content_of(read(text)), text);
+    EXPECT_EQ(content_of(read(text, Encoding::utf16)), text);
+  }
 }
 
 TEST_F(Reading, SaysWhatIsMissingBeforeTraining) {
