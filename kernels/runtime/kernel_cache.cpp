@@ -20,7 +20,8 @@ namespace fs = std::filesystem;
 std::string entry_start(const std::string& key) { return message("flashgrad kernel 1 {}\n{}", key.size(), key); }
 
 constexpr size_t digest_size = 16;
-std::string digest(std::string_view bytes) { return message("{:016x}", hash_bytes(bytes)); }
+// Another standard library may hash differently. That costs only a miss, since an entry holds its whole key.
+std::string digest(std::string_view bytes) { return message("{:016x}", std::hash<std::string_view>()(bytes)); }
 
 // Empty for an entry that is missing, damaged, or of another key or format.
 std::string read_entry(const fs::path& path, const std::string& start) {

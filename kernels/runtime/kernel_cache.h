@@ -2,12 +2,10 @@
 // any time.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
 
 namespace flashgrad::detail {
 
@@ -23,11 +21,5 @@ std::string cached_on_disk(const std::filesystem::path& folder, const std::strin
 /// right, so that a stale answer costs only speed. If `choose` gives nothing, that is the first, and is not remembered.
 size_t remembered_choice(const std::filesystem::path& folder, const std::string& question, size_t count,
                          const std::function<std::optional<size_t>()>& choose);
-
-/// FNV-1a.
-constexpr uint64_t hash_bytes(std::string_view bytes, uint64_t hash = 0xCBF29CE484222325) {
-  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
-  return hash;
-}
 
 }  // namespace flashgrad::detail

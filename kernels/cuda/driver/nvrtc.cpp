@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "../../check.h"
-#include "../../runtime/kernel_cache.h"
 #include "library.h"
 
 namespace flashgrad::detail::cuda::nvrtc {
@@ -132,9 +131,9 @@ Compiled compile(const std::string& source, int compute_capability) {
 }
 
 std::string identity(int compute_capability) {
-  uint64_t hash = hash_bytes("");
-  for (const Header& header : headers) hash = hash_bytes(header.text, hash_bytes(header.path, hash));
-  std::string text = message("NVRTC {} headers {:016x}", api().version, hash);
+  std::string sources;
+  for (const Header& header : headers) sources.append(header.path).append(header.text);
+  std::string text = message("NVRTC {} headers {:016x}", api().version, std::hash<std::string>()(sources));
   for (const std::string& option : options(compute_capability)) text += ' ' + option;
   return text;
 }
