@@ -2,24 +2,18 @@
 #include "../command_line.h"
 
 #include <CLI/CLI.hpp>
-#include <map>
 #include <set>
 #include <sstream>
 
 #include "../config/own_settings.h"
 #include "../util/strings.h"
 #include "commands.h"
-#include "config_file.h"
 #include "help.h"
 
 namespace flashgrad::gpt::cli {
 namespace {
 
 constexpr int usage_status = 2;
-
-/// CLI11 reads "[a,b]" as a list, "++" as the end of a command, and "--flag=" as waiting for the next argument. So such
-/// an argument gets a mark at its end that none can have, and the option that takes it drops the mark.
-constexpr char literal_mark = '\0';
 
 std::string marked(const std::string& argument) {
   const bool is_special = argument.ends_with(']') || argument.ends_with('=') || argument == "++";
@@ -186,82 +180,6 @@ struct HelpFormatter : CLI::Formatter {
   }
 };
 
-/// Whether a line of a section sets a flag of this command.
-bool is_for(const CLI::App& app, const ConfigEntry& entry) {
-  std::string sections;
-  for (const CLI::App* command : app.get_parent()->get_subcommands({})) {
-    if (command->get_name() == entry.section) return command == &app && !entry.key.empty();
-    sections += " [" + command->get_name() + "]";
-  }
-  throw Error(entry.place + ": [" + entry.section + "] is not a command; the sections are" + sections);
-}
-
-/// Where a file sets each flag, as in "run.toml, line 3".
-using ConfigPlaces = std::map<std::string, std::string>;
-
-/// The lines that are for this command: those of its section or those at the top, by their flags.
-std::map<std::string, ConfigEntry> lines_for(const CLI::App& app, const std::vector<ConfigEntry>& entries,
-                                             bool in_section) {
-  std::map<std::string, ConfigEntry> lines;
-  for (const ConfigEntry& entry : entries) {
-    if (in_section ? entry.section.empty() || !is_for(app, entry) : !entry.section.empty()) continue;
-    std::string flag = "--" + entry.key;
-    std::replace(flag.begin(), flag.end(), '_', '-');
-    if (app.get_option_no_throw(flag) == nullptr || flag == "--config" || flag == "--help") {
-      throw Error(entry.place + ": \"" + entry.key + "\" is not a flag of " + app.get_name() +
-                  "; lines look like: steps = 100");
-    }
-    const auto [other, is_new] = lines.emplace(flag, entry);
-    if (!is_new) throw Error(entry.place + ": " + flag + " is also set by " + other->second.place);
-  }
-  return lines;
-}
-
-void set_option(CLI::Option& option, const ConfigEntry& entry) {
-  const bool takes_several = option.get_items_expected_max() > 1;
-  if (entry.values.size() > 1 && !takes_several) throw Error(entry.place + ": " + entry.key + " takes one value");
-  if (entry.values.empty()) return;
-  try {
-    for (const std::string& value :
-         entry.is_bare&& takes_several ? CLI::detail::split_up(entry.values[0]) : entry.values) {
-      option.add_result(value + literal_mark);
-    }
-    option.run_callback();
-  } catch (const std::runtime_error& error) {
-    throw Error(entry.place + ": " + error.what());
-  }
-}
-
-/// Takes from a file of `flag = value` lines what the command line has left out. The section wins over the top.
-ConfigPlaces apply_config(CLI::App& app, const std::string& file) {
-  const std::vector<ConfigEntry> entries = read_config(file);
-  ConfigPlaces places;
-  const auto given = [&](const std::string& flag) {
-    const CLI::Option* option = app.get_option_no_throw(flag);
-    return places.contains(flag) || (option != nullptr && option->count() > 0);
-  };
-  for (const bool in_section : {true, false}) {
-    const bool length_given = given("--steps") || given("--minutes");
-    for (const auto& [flag, entry] : lines_for(app, entries, in_section)) {
-      if (given(flag) || (length_given && (flag == "--steps" || flag == "--minutes"))) continue;
-      set_option(*app.get_option(flag), entry);
-      places[flag] = entry.place;
-    }
-  }
-  return places;
-}
-
-/// Most values are checked only once the command runs, by an error that starts with their flag.
-template <class Command>
-int run_naming_places(const Command& command, const ConfigPlaces& places) try {
-  return run(command);
-} catch (const Error& error) {
-  const std::string message = error.what();
-  const auto place = places.find(message.substr(0, message.find_first_of(" :")));
-  if (place == places.end()) throw;
-  throw Error(place->second + ": " + message);
-}
-
 template <class Command>
 void add_command(CLI::App& program, const char* name, const char* summary, void (*add_flags)(CLI::App&, Command&),
                  int& status) {
@@ -275,8 +193,8 @@ void add_command(CLI::App& program, const char* name, const char* summary, void 
     if (option->get_items_expected_max() == 0) option->check(unless_boolean);
   }
   app->callback([app, command, config, &status] {
-    const ConfigPlaces places = config->count() > 0 ? apply_config(*app, config->as<std::string>()) : ConfigPlaces();
-    status = run_naming_places(*command, places);
+    const auto run_command = [&] { return run(*command); };
+    status = config->count() > 0 ? run_with_config(*app, config->as<std::string>(), run_command) : run_command();
   });
 }
 

@@ -4,10 +4,22 @@
 #include "../run.h"
 #include "output.h"
 
+namespace CLI {
+class App;
+}
+
 namespace flashgrad::gpt::cli {
 
 /// What this program was started as, without its folder.
 const std::string& program_name();
+
+/// CLI11 reads "[a,b]" as a list, "++" as the end of a command, and "--flag=" as waiting for the next argument. So such
+/// an argument gets a mark at its end that none can have, and the option that takes it drops the mark.
+inline constexpr char literal_mark = '\0';
+
+/// Sets the flags of `app` that the command line has left out from a TOML file, and then runs the command. An error
+/// about such a flag names its line.
+int run_with_config(CLI::App& app, const std::string& file, const std::function<int()>& command);
 
 /// Which model a command works on, and where.
 struct ModelChoice {

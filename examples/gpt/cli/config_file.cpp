@@ -1,156 +1,160 @@
-#include "config_file.h"
-
-#include <flashgrad/kernels/error.h>
+// --config: flags from a TOML file.
 #include <fmt/format.h>
 #include <toml++/toml.h>
 
-#include <set>
+#include <CLI/CLI.hpp>
+#include <iomanip>
+#include <map>
 #include <sstream>
 
 #include "../data/text.h"
 #include "../util/strings.h"
+#include "commands.h"
 
 namespace flashgrad::gpt::cli {
 namespace {
 
-constexpr int64_t most_config_bytes = 1 << 20;
-constexpr size_t most_bare_values = 256;
-constexpr int most_key_dots = 16;
+constexpr int64_t max_config_bytes = 1 << 20;
+constexpr int max_config_dots = 1000;
 
-std::string trimmed(const std::string& text) {
-  const size_t first = text.find_first_not_of(" \t");
-  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(" \t") + 1 - first);
+/// As in "run.toml, line 3".
+std::string file_and_line(const toml::source_region& source) {
+  return fmt::format("{}, line {}", *source.path, source.begin.line);
 }
 
-/// `line` as TOML, if it is a comment after a semicolon, or has a value or a list of them with no quotes.
-std::optional<std::string> with_quotes(const std::string& line) {
-  if (trimmed(line).starts_with(';')) return "";
-  const size_t equals = line.find('=');
-  if (equals == std::string::npos) return {};
-  const std::string value = trimmed(line.substr(equals + 1, line.find(" #", equals) - equals - 1));
-  const bool is_list = value.starts_with('[') && value.ends_with(']');
-  if (value.empty() || value.find_first_of("\"'") < (is_list ? value.size() : 1)) return {};
-  if (!is_list && (value[0] == '[' || value[0] == '{')) return {};
-  if (value.starts_with("\u00A0")) return {};  // a no-break space, pasted from a page, would hide an opening quote
-
-  std::ostringstream quoted;
-  toml::array items;
-  std::istringstream list(is_list ? value.substr(1, value.size() - 2) : "");
-  for (std::string item; std::getline(list, item, ',');) items.push_back(trimmed(item));
-  is_list ? quoted << items : quoted << toml::value(value);
-  std::string one_line = quoted.str();
-  std::erase(one_line, '\n');
-  return line.substr(0, equals + 1) + one_line;
+/// toml++ recurses for each dot of a key with no limit, and overflows the stack. So this counts the dots outside
+/// strings and comments.
+void refuse_deep_keys(const std::string& text, const std::string& file) {
+  int dots = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '#') at = std::min(text.find('\n', at), text.size());
+    if (c == '"' || c == '\'') {
+      const std::string quotes(text.compare(at, 3, std::string(3, c)) == 0 ? 3 : 1, c);
+      at += quotes.size();
+      while (at < text.size() && text.compare(at, quotes.size(), quotes) != 0)
+        at += c == '"' && text[at] == '\\' ? 2 : 1;
+      at = std::min(text.find_first_not_of(c, at), text.size()) - 1;
+    }
+    if (c == '.' && ++dots > max_config_dots) {
+      throw Error(fmt::format("{}, line {} has a key of too many dots; lines look like: steps = 100", file,
+                              1 + std::count(text.data(), &text[at], '\n')));
+    }
+  }
 }
 
-/// Whether `text` starts as a key with too many dots does.
-bool starts_deep_key(std::string_view text) {
-  const auto skip_to = [&](size_t at) { text.remove_prefix(std::min(at, text.size())); };
-  for (int dots = 0; dots <= most_key_dots; ++dots) {
-    skip_to(text.find_first_not_of(" \t"));
-    size_t length = 0;
-    if (text.starts_with('"') || text.starts_with('\'')) {
-      for (++length; length < text.size() && text[length] != text[0]; ++length) {
-        if (text[0] == '"' && text[length] == '\\') ++length;
-      }
-      ++length;
-    } else {
-      length = text.find_first_of(" \t\n.,=[{");
-    }
-    skip_to(text.find_first_not_of(" \t", length));
-    if (length == 0 || !text.starts_with('.')) return false;
-    skip_to(1);
-  }
-  return true;
+/// The line that the parser refused with its value in quotes, or else an example.
+std::string corrected_line(const std::string& text, const toml::parse_error& error) {
+  std::istringstream lines(text);
+  std::string line;
+  for (size_t number = 0; number < error.source().begin.line; ++number) std::getline(lines, line);
+  const size_t equals = std::min(line.find('='), line.size());
+  const std::string value = detail::trimmed((line + " ").substr(equals + 1, line.find(" #", equals) - equals - 1));
+  const bool is_repeated_key = error.description().find("redefine") != std::string_view::npos;
+  if (value.empty() || value.find_first_of("\"'[{") == 0 || line.starts_with(';') || is_repeated_key)
+    return "steps = 100";
+  return (std::ostringstream() << detail::trimmed(line.substr(0, equals)) << " = " << std::quoted(value)).str();
 }
 
-class ConfigReader {
- public:
-  explicit ConfigReader(std::string file) : file_(std::move(file)) {
-    if (!std::filesystem::is_regular_file(file_)) throw Error("--config " + file_ + " is not a file");
-    Text::read({file_}, {.encoding = Encoding::utf8, .max_bytes = most_config_bytes})
-        .for_each_piece([&](std::u32string_view piece) { text_ += detail::to_utf8(piece); });
+toml::table read_config(const std::string& file) {
+  if (!std::filesystem::is_regular_file(file)) throw Error("--config " + file + " is not a file");
+  std::string text;
+  Text::read({file}, {.encoding = Encoding::utf8, .max_bytes = max_config_bytes})
+      .for_each_piece([&](std::u32string_view piece) { text += detail::to_utf8(piece); });
+  refuse_deep_keys(text, file);
+  try {
+    return toml::parse(text, file);
+  } catch (const toml::parse_error& error) {
+    throw Error(
+        fmt::format(R"({} is not TOML ({}). Text needs quotes; lines look like: {}, or data = ["a.txt", "b.txt"])",
+                    file_and_line(error.source()), error.description(), corrected_line(text, error)));
   }
+}
 
-  std::vector<ConfigEntry> entries() {
-    refuse_deep_keys();
-    std::vector<ConfigEntry> found;
-    for (const toml::table table = parse(); const auto& [key, node] : table) {
-      if (!node.is_table()) {
-        found.push_back(entry("", key.str(), node));
-        continue;
-      }
-      found.push_back({place(node.source()), std::string(key.str())});
-      for (const auto& [flag, value] : *node.as_table()) found.push_back(entry(key.str(), flag.str(), value));
+void check_section_names(const CLI::App& program, const toml::table& config) {
+  std::string sections;
+  for (const CLI::App* command : program.get_subcommands({})) sections += " [" + command->get_name() + "]";
+  for (const auto& [key, node] : config) {
+    if (!node.is_table() || sections.find(fmt::format("[{}]", key.str())) != std::string::npos) continue;
+    throw Error(fmt::format("{}: [{}] is not a command; the sections are{}", file_and_line(node.source()), key.str(),
+                            sections));
+  }
+}
+
+/// The value in the file of each flag that it sets.
+using ConfigValues = std::map<std::string, const toml::node*>;
+
+ConfigValues flags_in(const CLI::App& app, const toml::table& table, bool skip_sections) {
+  ConfigValues values;
+  for (const auto& [key, node] : table) {
+    if (skip_sections && node.is_table()) continue;
+    std::string flag = "--" + std::string(key.str());
+    std::ranges::replace(flag, '_', '-');
+    if (app.get_option_no_throw(flag) == nullptr || flag == "--config" || flag == "--help") {
+      throw Error(fmt::format(R"({}: "{}" is not a flag of {}; lines look like: steps = 100)",
+                              file_and_line(node.source()), key.str(), app.get_name()));
     }
-    return found;
-  }
-
- private:
-  std::string place(const toml::source_region& region) const {
-    return fmt::format("{}, line {}", file_, region.begin.line);
-  }
-
-  /// The parser recurses for each dot of a key, with no limit of its own.
-  void refuse_deep_keys() const {
-    for (size_t at = 0, line = 1; at < text_.size(); ++at) {
-      const bool may_start_key = at == 0 || std::string_view("\n[{,").find(text_[at - 1]) != std::string_view::npos;
-      if (may_start_key && starts_deep_key(std::string_view(text_).substr(at))) {
-        throw Error(fmt::format("{}, line {} has a key of over {} dots; lines look like: steps = 100", file_, line,
-                                most_key_dots));
-      }
-      if (text_[at] == '\n') ++line;
-    }
-  }
-
-  /// Only a line that the parser refuses is mended, so whatever is TOML means what TOML says.
-  toml::table parse() {
-    for (;;) {
-      try {
-        return toml::parse(text_);
-      } catch (const toml::parse_error& error) {
-        const size_t number = error.source().begin.line;
-        size_t start = 0;
-        for (size_t line = 1; line < number; ++line) start = text_.find('\n', start) + 1;
-        const std::string line = text_.substr(start, text_.find('\n', start) - start);
-        const std::optional<std::string> mended = with_quotes(line);
-        if (!mended || !bare_lines_.insert(number).second || bare_lines_.size() > most_bare_values) {
-          throw Error(fmt::format(R"({} is not TOML ({}); lines look like: steps = 100, or data = "book.txt")",
-                                  place(error.source()), error.description()));
-        }
-        text_.replace(start, line.size(), *mended);
-      }
+    if (const auto [other, is_new] = values.emplace(flag, &node); !is_new) {
+      throw Error(file_and_line(node.source()) + ": " + flag + " is also set by " +
+                  file_and_line(other->second->source()));
     }
   }
+  return values;
+}
 
-  std::string as_typed(const toml::node& node) const {
-    if (const auto* text = node.as_string()) return text->get();
-    if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
-    if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
-    if (!node.is_value()) throw Error(place(node.source()) + ": a flag takes a value or a list of values");
-    std::ostringstream text;
-    text << toml::node_view(node);
-    return text.str();
+/// As it would be typed on the command line.
+std::string as_argument(const toml::node& node) {
+  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
+  if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
+  if (!node.is_value()) throw Error("a flag takes a value or a list of values");
+  return (std::ostringstream() << toml::node_view(node)).str();
+}
+
+void set_option(CLI::Option& option, const toml::node& node) try {
+  std::vector<std::string> values;
+  if (const toml::array* list = node.as_array()) {
+    for (const toml::node& item : *list) values.push_back(as_argument(item));
+  } else {
+    values = {as_argument(node)};
   }
-
-  ConfigEntry entry(std::string_view section, std::string_view key, const toml::node& node) const {
-    ConfigEntry made{place(node.source()), std::string(section), std::string(key)};
-    if (const toml::array* list = node.as_array()) {
-      for (const toml::node& item : *list) made.values.push_back(as_typed(item));
-    } else {
-      made.values = {as_typed(node)};
-      made.is_bare = bare_lines_.contains(node.source().begin.line);
-    }
-    return made;
-  }
-
-  std::string file_;
-  std::string text_;
-  std::set<size_t> bare_lines_;
-};
+  if (values.size() > 1 && option.get_items_expected_max() <= 1) throw Error(option.get_name() + " takes one value");
+  for (const std::string& value : values) option.add_result(value + literal_mark);
+  if (!values.empty()) option.run_callback();
+} catch (const std::runtime_error& error) {
+  throw Error(file_and_line(node.source()) + ": " + error.what());
+}
 
 }  // namespace
 
-std::vector<ConfigEntry> read_config(const std::string& file) { return ConfigReader(file).entries(); }
+int run_with_config(CLI::App& app, const std::string& file, const std::function<int()>& command) {
+  const toml::table config = read_config(file);
+  check_section_names(*app.get_parent(), config);
+  ConfigValues applied;
+  const auto is_set = [&](const std::string& flag) {
+    const CLI::Option* option = app.get_option_no_throw(flag);
+    return applied.contains(flag) || (option != nullptr && option->count() > 0);
+  };
+  // The command's section comes first, so that it wins over the lines at the top.
+  for (const toml::table* table : {config[app.get_name()].as_table(), &config}) {
+    if (table == nullptr) continue;
+    const bool has_length = is_set("--steps") || is_set("--minutes");
+    for (const auto& [flag, node] : flags_in(app, *table, table == &config)) {
+      if (is_set(flag) || (has_length && (flag == "--steps" || flag == "--minutes"))) continue;
+      set_option(*app.get_option(flag), *node);
+      applied[flag] = node;
+    }
+  }
+
+  try {
+    return command();
+  } catch (const Error& error) {
+    // Most values are checked only now, by an error that starts with their flag.
+    const std::string message = error.what();
+    const auto value = applied.find(message.substr(0, message.find_first_of(" :")));
+    if (value == applied.end()) throw;
+    throw Error(file_and_line(value->second->source()) + ": " + message);
+  }
+}
 
 }  // namespace flashgrad::gpt::cli

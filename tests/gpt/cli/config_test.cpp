@@ -25,11 +25,10 @@ TEST_F(Config, MeansWhatTomlSays) {
   EXPECT_EQ(with("data = \"C#.txt\"", "eval run").out, succeed(gpt("eval run --data C#.txt")));
 }
 
-TEST_F(Config, TakesValuesWithoutQuotes) {
-  const std::string both = succeed(gpt("eval run --data text.txt C#.txt --checkpoint last"));
-  EXPECT_EQ(with("; a comment\ncheckpoint = last # why\ndata = [text.txt, C#.txt]", "eval run").out, both);
-  EXPECT_EQ(with("checkpoint=last\ndata = text.txt C#.txt", "eval run").out, both);
-  EXPECT_EQ(with("prompt = the cat\ntokens = 00").out, "the cat\n");
+TEST_F(Config, ShowsTheQuotesThatAValueLacks) {
+  EXPECT_TRUE(mentions(with("\npreset = tiny # why").err, {"my.toml, line 2", R"(preset = "tiny")"}));
+  EXPECT_TRUE(mentions(with(R"(data=C:\C#.txt)").err, {"my.toml, line 1", R"(data = "C:\\C#.txt")"}));
+  EXPECT_TRUE(mentions(with("data = [text.txt, C#.txt]").err, {"my.toml, line 1", R"(data = ["a.txt", "b.txt"])"}));
 }
 
 TEST_F(Config, NamesTheLineOfAMistake) {
@@ -44,17 +43,18 @@ TEST_F(Config, NamesTheLineOfAMistake) {
 
 TEST_F(Config, NamesTheLineOfABadValue) {
   const std::string command = "train --data text.txt --out other";
-  EXPECT_TRUE(mentions(with("\nbias = nope", command).err, {"my.toml, line 2", "--bias", "true or false", "nope"}));
-  EXPECT_TRUE(mentions(with("\nsteps = nope", command).err, {"my.toml, line 2", "--steps", "nope"}));
+  EXPECT_TRUE(mentions(with("\nbias = 'nope'", command).err, {"my.toml, line 2", "--bias", "true or false", "nope"}));
+  EXPECT_TRUE(mentions(with("\nsteps = 'nope'", command).err, {"my.toml, line 2", "--steps", "nope"}));
   EXPECT_TRUE(mentions(with("top_k = 1\ntop-k = 2").err, {"my.toml, line 1", "my.toml, line 2", "--top-k"}));
   EXPECT_TRUE(mentions(run("sample run --json=nope").err, {"--json", "true or false"}));
-  EXPECT_EQ(with("json = false\nprompt = the\ntokens = 0").out, "the\n");
+  EXPECT_EQ(with("json = false\nprompt = 'the'\ntokens = 0").out, "the\n");
 }
 
 TEST_F(Config, RefusesAKeyOfManyDots) {
   const std::string key = repeated("a.", 20'000) + "a";
   const std::string quoted = repeated(R"("\"" . '=' . )", 10'000) + "a";
-  for (const std::string& line : {key + " = 1", "[" + key + "]", "x = {y = 1, " + key + " = 1}", quoted + " = 1"}) {
+  for (const std::string& line : {key + " = 1", "[" + key + "]", "x = {y = 1, " + key + " = 1}", quoted + " = 1",
+                                  R"(x = {y = """#"""", )" + key + " = 1}"}) {
     const Outcome outcome = with("tokens = 1\n" + line);
     EXPECT_EQ(outcome.status, 1);
     EXPECT_TRUE(mentions(outcome.err, {"my.toml, line 2", "dots"}));
@@ -64,7 +64,7 @@ TEST_F(Config, RefusesAKeyOfManyDots) {
 
 TEST_F(Config, TheSectionWinsOverTheTop) {
   // One key sorts before its section's name, and one after.
-  EXPECT_EQ(with("prompt = cat\ntokens = 5\n[sample]\nprompt = the\ntokens = 0").out, "the\n");
+  EXPECT_EQ(with("prompt = 'cat'\ntokens = 5\n[sample]\nprompt = 'the'\ntokens = 0").out, "the\n");
   const std::string command = "train --data text.txt --preset tiny --layers 1 --width 8 --context 8 --threads 1 --out ";
   EXPECT_EQ(with("steps = 3\n[train]\nsteps = 2", command + "steps").status, 0);
   EXPECT_EQ(saved_step("steps"), 2);
@@ -91,7 +91,7 @@ TEST_F(Config, ABackslashAndNStopAtALineEnd) {
   const std::string line = whole.substr(0, whole.find('\n') + 1);
   ASSERT_LT(line.size(), whole.size());
   EXPECT_EQ(succeed(gpt(R"(sample run --seed 1 --stop '\n')")), line);
-  EXPECT_EQ(with(R"(stop = \n)").out, line);
+  EXPECT_EQ(with(R"(stop = '\n')").out, line);
   EXPECT_EQ(succeed(gpt(R"(sample run --seed 1 --stop '\\n' --stop '[e]')")), whole);
 }
 
