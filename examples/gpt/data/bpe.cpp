@@ -1,3 +1,4 @@
+// Applying a BPE's merges, and learning them.
 #include "bpe.h"
 
 #include <flashgrad/kernels/device.h>
@@ -16,8 +17,8 @@ namespace flashgrad::gpt::detail {
 
 namespace {
 
-constexpr size_t max_remembered_words = 1 << 17;
-constexpr size_t max_remembered_word_bytes = 32;
+constexpr size_t max_cached_words = 1 << 17;
+constexpr size_t max_cached_word_bytes = 32;
 
 }  // namespace
 
@@ -27,11 +28,11 @@ std::string spell_byte(unsigned char byte) {
   return to_utf8(std::u32string(1, static_cast<char32_t>(character)));
 }
 
-void BytePairs::Stream::add(std::string_view bytes, bool last, std::vector<int32_t>& ids) {
+void BpeEncoder::Stream::add(std::string_view bytes, bool last, std::vector<int32_t>& ids) {
   words_.add(bytes, last, [&](std::string_view word, bool is_added) {
     if (!is_added) {
       std::ranges::copy(ids_of(word), std::back_inserter(ids));
-    } else if (const std::optional<int64_t> id = pairs_.added_id(std::string(word))) {
+    } else if (const std::optional<int64_t> id = encoder_.added_id(std::string(word))) {
       ids.push_back(static_cast<int32_t>(*id));
     } else {
       throw Error(fmt::format("the text holds \"{}\", a token that was added with no row for it in the model", word));
@@ -39,15 +40,15 @@ void BytePairs::Stream::add(std::string_view bytes, bool last, std::vector<int32
   });
 }
 
-const std::vector<int32_t>& BytePairs::Stream::ids_of(std::string_view word) {
-  if (word.size() > max_remembered_word_bytes) return long_word_ = pairs_.encode_word(word);
-  if (remembered_.size() == max_remembered_words) remembered_.clear();
-  std::vector<int32_t>& ids = remembered_[std::string(word)];
-  if (ids.empty()) ids = pairs_.encode_word(word);
+const std::vector<int32_t>& BpeEncoder::Stream::ids_of(std::string_view word) {
+  if (word.size() > max_cached_word_bytes) return long_word_ = encoder_.encode_word(word);
+  if (cache_.size() == max_cached_words) cache_.clear();
+  std::vector<int32_t>& ids = cache_[std::string(word)];
+  if (ids.empty()) ids = encoder_.encode_word(word);
   return ids;
 }
 
-BytePairs::BytePairs(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabulary)), rules_(vocabulary_) {
+BpeEncoder::BpeEncoder(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabulary)), rules_(vocabulary_) {
   std::unordered_map<std::string_view, int32_t> ids;
   for (size_t id = 0; id < vocabulary_.tokens.size(); ++id) ids.emplace(vocabulary_.tokens[id], id);
   const auto id_of = [&](std::string_view token) {
@@ -56,14 +57,14 @@ BytePairs::BytePairs(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabular
     return found->second;
   };
 
-  const int64_t own_tokens = vocabulary_.additions_start.value_or(std::ssize(vocabulary_.tokens));
-  const auto own_id = [&](std::string_view token) {
-    return ids.contains(token) && id_of(token) < own_tokens ? id_of(token) : -1;
+  const int64_t base_token_count = vocabulary_.additions_start.value_or(std::ssize(vocabulary_.tokens));
+  const auto base_id = [&](std::string_view token) {
+    return ids.contains(token) && id_of(token) < base_token_count ? id_of(token) : -1;
   };
 
   std::unordered_map<char32_t, char> bytes;
   for (int byte = 0; byte < 256; ++byte) {
-    byte_ids_[byte] = own_id(spell_byte(byte));
+    byte_ids_[byte] = base_id(spell_byte(byte));
     bytes[next_utf8(spell_byte(byte)).character] = static_cast<char>(byte);
   }
   for (const std::string& spelling : vocabulary_.tokens) {
@@ -94,8 +95,8 @@ BytePairs::BytePairs(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabular
     const int32_t id = added_ids_[token] = id_of(token);
     if (!is_of_bytes[id]) tokens_[id] = token;
   }
-  if (!vocabulary_.unknown.empty()) unknown_id_ = own_id(vocabulary_.unknown);
-  for (int64_t id = 0; vocabulary_.whole_words && id < std::min(own_tokens, std::ssize(tokens_)); ++id)
+  if (!vocabulary_.unknown.empty()) unknown_id_ = base_id(vocabulary_.unknown);
+  for (int64_t id = 0; vocabulary_.whole_words && id < std::min(base_token_count, std::ssize(tokens_)); ++id)
     word_ids_.emplace(tokens_[id], id);
 
   std::vector<int64_t> named = vocabulary_.ends;
@@ -105,13 +106,13 @@ BytePairs::BytePairs(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabular
   }
 }
 
-std::optional<int64_t> BytePairs::added_id(const std::string& token) const {
+std::optional<int64_t> BpeEncoder::added_id(const std::string& token) const {
   const auto found = added_ids_.find(token);
   if (found == added_ids_.end()) return {};
   return found->second;
 }
 
-std::vector<int32_t> BytePairs::encode_word(std::string_view word) const {
+std::vector<int32_t> BpeEncoder::encode_word(std::string_view word) const {
   if (const auto whole = word_ids_.find(word); whole != word_ids_.end()) return {whole->second};
 
   // A linked list, in which a merge keeps the left part and drops the right one.
@@ -141,13 +142,13 @@ std::vector<int32_t> BytePairs::encode_word(std::string_view word) const {
     const auto found = merges_.find(pair_key(parts[left].id, parts[parts[left].next].id));
     return found == merges_.end() ? nullptr : &found->second;
   };
-  using RankAndPlace = std::pair<int32_t, int>;
-  std::priority_queue<RankAndPlace, std::vector<RankAndPlace>, std::greater<>> queue;
-  const auto offer = [&](int left) {
+  using RankAndPosition = std::pair<int32_t, int>;
+  std::priority_queue<RankAndPosition, std::vector<RankAndPosition>, std::greater<>> queue;
+  const auto enqueue = [&](int left) {
     if (const Merge* merge = merge_at(left)) queue.emplace(merge->rank, left);
   };
 
-  for (int i = 0; i < size; ++i) offer(i);
+  for (int i = 0; i < size; ++i) enqueue(i);
   while (!queue.empty()) {
     const auto [rank, left] = queue.top();
     queue.pop();
@@ -158,8 +159,8 @@ std::vector<int32_t> BytePairs::encode_word(std::string_view word) const {
     parts[left].next = dropped.next;
     if (dropped.next < size) parts[dropped.next].previous = left;
     dropped.next = size;
-    offer(parts[left].previous);
-    offer(left);
+    enqueue(parts[left].previous);
+    enqueue(left);
   }
 
   std::vector<int32_t> ids;
@@ -175,7 +176,7 @@ using WordCounts = std::unordered_map<std::string, int64_t>;
 constexpr int64_t memory_per_word = 64;
 constexpr int64_t memory_per_byte = 12;
 
-[[noreturn]] void refuse_words(const Text& text, int64_t memory) {
+[[noreturn]] void throw_too_many_words(const Text& text, int64_t memory) {
   throw OutOfMemory(fmt::format(
       "--tokenizer bpe:N needs more than {} bytes of memory for the different words of {}. Learn the tokens on a part "
       "of the text, and train on all of it with --init-from; or give --tokenizer characters",
@@ -184,7 +185,7 @@ constexpr int64_t memory_per_byte = 12;
 
 WordCounts count_words(const Text& text, const std::vector<int64_t>& cuts, const std::vector<bool>& held_out,
                        int64_t memory) {
-  const WordRules rules({});
+  const PreTokenizer rules({});
   WordStream stream(rules);
   WordCounts counts;
   std::string key;
@@ -192,7 +193,7 @@ WordCounts count_words(const Text& text, const std::vector<int64_t>& cuts, const
   const WordStream::Visitor count = [&](std::string_view word, bool /*is_added*/) {
     if (word.size() < 2 || counts[key = word]++ > 0) return;
     needed += memory_per_word + memory_per_byte * std::ssize(word);
-    if (needed > memory) refuse_words(text, memory);
+    if (needed > memory) throw_too_many_words(text, memory);
   };
   size_t part = 0;
   for_each_part(text, cuts, [&](std::u32string_view characters, bool ends_part) {
@@ -205,26 +206,26 @@ WordCounts count_words(const Text& text, const std::vector<int64_t>& cuts, const
 /// The different words as rows of tokens. Each pair knows where it stands, so a merge costs only as much as it changes,
 /// and all of them together take linear time.
 ///
-/// A stretch that no token reaches out of merges the same way wherever it stands. So no two merges spell the same
+/// A segment that no token reaches out of merges the same way wherever it stands. So no two merges spell the same
 /// token, and a pair's count rises only during the merge that makes the later of its tokens.
-class Merger {
+class BpeTrainer {
  public:
-  explicit Merger(WordCounts words) {
-    lay_out(words);
+  explicit BpeTrainer(WordCounts words) {
+    store_words(words);
     words = WordCounts();
-    for (uint32_t place = 1; place < ids_.size(); ++place) add_pair(place, weight_at(place));
+    for (uint32_t position = 1; position < ids_.size(); ++position) add_pair(position, weight_at(position));
   }
 
-  /// The commonest pair, and of equals the one with the lowest ids. Empty if none occurs twice.
-  std::optional<std::pair<int32_t, int32_t>> commonest() {
-    for (const uint64_t key : std::exchange(new_pairs_, {})) offer(key);
+  /// The most frequent pair, and of equals the one with the lowest ids. Empty if none occurs twice.
+  std::optional<std::pair<int32_t, int32_t>> most_frequent_pair() {
+    for (const uint64_t key : std::exchange(new_pairs_, {})) enqueue(key);
     while (!queue_.empty()) {
       const auto [count, inverse] = queue_.top();
       queue_.pop();
       if (const auto pair = pairs_.find(~inverse); pair != pairs_.end() && pair->second.count == count) {
         return std::pair(static_cast<int32_t>(~inverse >> 32), static_cast<int32_t>(~inverse));
       }
-      offer(~inverse);
+      enqueue(~inverse);
     }
     return {};
   }
@@ -233,14 +234,14 @@ class Merger {
   void merge(int32_t left, int32_t right) {
     const auto result = static_cast<int32_t>(lengths_.size());
     lengths_.push_back(lengths_[left] + lengths_[right]);
-    // The places rise, so a run of one token merges from its start.
-    for (const uint32_t place : std::exchange(pairs_[pair_key(left, right)].places, {})) {
-      if (ids_[place] != left || ids_[after(place)] != right) continue;
-      const uint32_t second = after(place);
-      const int64_t weight = weight_at(place);
-      for (const uint32_t each : {before(place), place, second}) remove_pair(each, weight);
-      ids_[place] = ids_[second] = ids_[place + lengths_[result] - 1] = result;
-      for (const uint32_t each : {before(place), place}) add_pair(each, weight);
+    // The positions rise, so a run of one token merges from its start.
+    for (const uint32_t position : std::exchange(pairs_[pair_key(left, right)].positions, {})) {
+      if (ids_[position] != left || ids_[after(position)] != right) continue;
+      const uint32_t second = after(position);
+      const int64_t weight = weight_at(position);
+      for (const uint32_t each : {before(position), position, second}) remove_pair(each, weight);
+      ids_[position] = ids_[second] = ids_[position + lengths_[result] - 1] = result;
+      for (const uint32_t each : {before(position), position}) add_pair(each, weight);
     }
   }
 
@@ -249,11 +250,11 @@ class Merger {
 
   struct Pair {
     int64_t count = 0;
-    std::vector<uint32_t> places;  ///< of its left token; some may have been merged away
+    std::vector<uint32_t> positions;  ///< of its left token; some may have been merged away
   };
 
   /// Words that occur equally often stand together, so that they share one weight.
-  void lay_out(const WordCounts& words) {
+  void store_words(const WordCounts& words) {
     std::map<int64_t, std::vector<const std::string*>> by_count;
     size_t size = 1;
     for (const auto& [word, count] : words) {
@@ -272,31 +273,35 @@ class Merger {
     }
   }
 
-  int64_t weight_at(uint32_t place) const { return std::ranges::upper_bound(weights_, place, {}, &Weight::end)->count; }
-  uint32_t after(uint32_t place) const { return place + lengths_[ids_[place]]; }
-  uint32_t before(uint32_t place) const { return place - (ids_[place - 1] == gap ? 1 : lengths_[ids_[place - 1]]); }
-  bool starts_pair(uint32_t place) const { return ids_[place] != gap && ids_[after(place)] != gap; }
-  uint64_t key_at(uint32_t place) const { return pair_key(ids_[place], ids_[after(place)]); }
+  int64_t weight_at(uint32_t position) const {
+    return std::ranges::upper_bound(weights_, position, {}, &Weight::end)->count;
+  }
+  uint32_t after(uint32_t position) const { return position + lengths_[ids_[position]]; }
+  uint32_t before(uint32_t position) const {
+    return position - (ids_[position - 1] == gap ? 1 : lengths_[ids_[position - 1]]);
+  }
+  bool starts_pair(uint32_t position) const { return ids_[position] != gap && ids_[after(position)] != gap; }
+  uint64_t key_at(uint32_t position) const { return pair_key(ids_[position], ids_[after(position)]); }
 
-  void add_pair(uint32_t place, int64_t weight) {
-    if (!starts_pair(place)) return;
-    const auto [pair, is_new] = pairs_.try_emplace(key_at(place));
+  void add_pair(uint32_t position, int64_t weight) {
+    if (!starts_pair(position)) return;
+    const auto [pair, is_new] = pairs_.try_emplace(key_at(position));
     pair->second.count += weight;
-    pair->second.places.push_back(place);
+    pair->second.positions.push_back(position);
     if (is_new) new_pairs_.push_back(pair->first);
   }
 
-  void remove_pair(uint32_t place, int64_t weight) {
-    const auto pair = starts_pair(place) ? pairs_.find(key_at(place)) : pairs_.end();
+  void remove_pair(uint32_t position, int64_t weight) {
+    const auto pair = starts_pair(position) ? pairs_.find(key_at(position)) : pairs_.end();
     if (pair != pairs_.end() && (pair->second.count -= weight) == 0) pairs_.erase(pair);
   }
 
   /// Queues a pair at its present count, or forgets one that can never be chosen.
-  void offer(uint64_t key) {
+  void enqueue(uint64_t key) {
     const auto pair = pairs_.find(key);
     if (pair == pairs_.end()) return;
     if (pair->second.count < 2) return void(pairs_.erase(pair));
-    pair->second.places.shrink_to_fit();
+    pair->second.positions.shrink_to_fit();
     queue_.emplace(pair->second.count, ~key);
   }
 
@@ -331,18 +336,18 @@ BpeVocabulary train_bpe(const Text& text, int64_t size, const std::vector<int64_
                         const std::vector<bool>& held_out, int64_t memory) try {
   BpeVocabulary bpe{.of_bytes = text.is_bytes()};
   for (int byte = 0; byte < 256; ++byte) bpe.tokens.push_back(spell_byte(byte));
-  Merger merger(count_words(text, cuts, held_out, memory));
+  BpeTrainer trainer(count_words(text, cuts, held_out, memory));
   while (std::ssize(bpe.tokens) < size) {
-    const auto pair = merger.commonest();
+    const auto pair = trainer.most_frequent_pair();
     if (!pair) break;
     const auto [left, right] = *pair;
     bpe.merges.push_back(bpe.tokens[left] + " " + bpe.tokens[right]);
     bpe.tokens.push_back(bpe.tokens[left] + bpe.tokens[right]);
-    merger.merge(left, right);
+    trainer.merge(left, right);
   }
   return bpe;
 } catch (const std::bad_alloc&) {
-  refuse_words(text, memory);
+  throw_too_many_words(text, memory);
 }
 
 }  // namespace flashgrad::gpt::detail

@@ -31,12 +31,13 @@ class TokenFinder {
   size_t longest_ = 0;
 };
 
-class WordRules {
+/// The compiled rules for cutting a text into words.
+class PreTokenizer {
  public:
-  explicit WordRules(const BpeVocabulary& vocabulary);
-  ~WordRules();
-  WordRules(const WordRules&) = delete;
-  WordRules& operator=(const WordRules&) = delete;
+  explicit PreTokenizer(const BpeVocabulary& vocabulary);
+  ~PreTokenizer();
+  PreTokenizer(const PreTokenizer&) = delete;
+  PreTokenizer& operator=(const PreTokenizer&) = delete;
 
  private:
   friend class WordStream;
@@ -54,24 +55,26 @@ class WordStream {
  public:
   using Visitor = std::function<void(std::string_view word, bool is_added)>;
 
-  explicit WordStream(const WordRules& rules) : rules_(rules) {}
+  explicit WordStream(const PreTokenizer& rules) : rules_(rules) {}
 
-  /// Visits the words that these bytes settle. After the last, a new text begins.
+  /// Visits the words that no later bytes can change. After the last, a new text begins.
   void add(std::string_view bytes, bool last, const Visitor& visit);
 
  private:
-  /// Takes what lies between the tokens that are found first.
-  void add_stretch(std::string_view bytes, bool last, const Visitor& visit);
-  void consume(size_t unsettled, const Visitor& visit);
+  /// Takes the text between two tokens of `added_first`.
+  void add_segment(std::string_view bytes, bool last, const Visitor& visit);
+  /// Visits the words and added tokens of `pending_`, except those that reach into its last `held_back` bytes.
+  void consume(size_t held_back, const Visitor& visit);
   /// Takes the words of `text` under the splits from `level` on. Returns false at the first that ends after `limit`.
   bool split(std::string_view text, size_t level, const char* limit, const Visitor& visit);
 
-  const WordRules& rules_;
-  std::string unsearched_;
+  const PreTokenizer& rules_;
+  // The text passes through these buffers in order.
+  std::string unsearched_;  ///< for the tokens of `added_first`
   std::string unnormalised_;
-  std::string pending_;
-  size_t used_ = 0;  ///< of `pending_`
-  bool starts_stretch_ = true;
+  std::string pending_;  ///< not yet cut into words
+  size_t used_ = 0;      ///< of `pending_`
+  bool starts_segment_ = true;
 };
 
 /// How GPT-2's files write a byte: as itself if it is printable, and otherwise as a character from U+0100 on.
@@ -81,9 +84,10 @@ inline uint64_t pair_key(int32_t left, int32_t right) {
   return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
 }
 
-class BytePairs {
+/// A vocabulary with the lookup tables for encoding.
+class BpeEncoder {
  public:
-  explicit BytePairs(BpeVocabulary vocabulary);
+  explicit BpeEncoder(BpeVocabulary vocabulary);
 
   const BpeVocabulary& vocabulary() const { return vocabulary_; }
   /// Each token's bytes, by id.
@@ -93,17 +97,17 @@ class BytePairs {
   /// One pass over a text.
   class Stream {
    public:
-    explicit Stream(const BytePairs& pairs) : pairs_(pairs), words_(pairs.rules_) {}
+    explicit Stream(const BpeEncoder& encoder) : encoder_(encoder), words_(encoder.rules_) {}
 
-    /// Appends the ids that are settled by these bytes. After the last, a new text begins.
+    /// Appends the ids that no later bytes can change. After the last, a new text begins.
     void add(std::string_view bytes, bool last, std::vector<int32_t>& ids);
 
    private:
     const std::vector<int32_t>& ids_of(std::string_view word);
 
-    const BytePairs& pairs_;
+    const BpeEncoder& encoder_;
     WordStream words_;
-    std::unordered_map<std::string, std::vector<int32_t>> remembered_;
+    std::unordered_map<std::string, std::vector<int32_t>> cache_;
     std::vector<int32_t> long_word_;
   };
 
@@ -116,7 +120,7 @@ class BytePairs {
   std::vector<int32_t> encode_word(std::string_view word) const;
 
   BpeVocabulary vocabulary_;
-  WordRules rules_;
+  PreTokenizer rules_;
   std::vector<std::string> tokens_;
   std::array<int32_t, 256> byte_ids_{};  ///< -1 for a byte that has no token
   int32_t unknown_id_ = -1;

@@ -244,11 +244,6 @@ void Decoder::refuse(int64_t offset, char byte) const {
 
 namespace flashgrad::gpt {
 
-const char* name(Encoding encoding) {
-  constexpr const char* names[] = {"auto", "utf-8", "utf-16", "windows-1252", "bytes", "named"};
-  return names[static_cast<int>(encoding)];
-}
-
 Encoding parse_encoding(std::string_view name) {
   static const std::map<std::string, Encoding> spellings = {
       {"auto", Encoding::automatic},     {"utf8", Encoding::utf8},           {"utf16", Encoding::utf16},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace flashgrad::gpt::detail {
 
@@ -9,6 +10,9 @@ namespace flashgrad::gpt::detail {
 struct Hash {
   uint64_t value = 0xCBF29CE484222325;
   void add(uint64_t symbol) { value = (value ^ symbol) * 0x100000001B3; }
+  void add_bytes(std::string_view bytes) {
+    for (const unsigned char byte : bytes) add(byte);
+  }
 };
 
 /// SplitMix64's step, after which neighbouring numbers are unrelated.

@@ -81,7 +81,7 @@ std::string json_field(std::string line, const std::string& field) {
 
 constexpr std::u32string_view white_space = U" \t\n\v\f\r";
 /// How many blanks may end a line of a separator. A bound keeps the search linear.
-constexpr size_t most_blanks = 256;
+constexpr size_t max_trailing_blanks = 256;
 
 bool is_blank(std::u32string_view text) { return text.find_first_not_of(white_space) == std::u32string_view::npos; }
 
@@ -151,7 +151,7 @@ ItemSplitter::ItemSplitter(ItemRule rule, std::string file, bool is_bytes, Visit
 
 void ItemSplitter::add(std::u32string_view piece) {
   pending_ += piece;
-  split(head_.size() + tail_.size() * (1 + most_blanks));
+  split(head_.size() + tail_.size() * (1 + max_trailing_blanks));
   if (std::ssize(pending_) + std::ssize(paragraph_) > longest_) refuse_long_item("a passage of " + file_, longest_);
 }
 
@@ -162,18 +162,18 @@ void ItemSplitter::finish() {
   end_paragraph();
 }
 
-void ItemSplitter::split(size_t unsettled) {
+void ItemSplitter::split(size_t held_back) {
   if (head_.empty()) return;
-  const size_t settled = pending_.size() - std::min(pending_.size(), unsettled);
+  const size_t ready = pending_.size() - std::min(pending_.size(), held_back);
   size_t start = 0;
-  for (size_t found = 0; (found = pending_.find(head_, searched_)) < settled;) {
+  for (size_t found = 0; (found = pending_.find(head_, searched_)) < ready;) {
     searched_ = found + 1;
     const size_t next = after_tail(found + head_.size());
     if (next == std::u32string::npos) continue;
     take(std::u32string_view(pending_).substr(start, found - start));
     searched_ = start = next;
   }
-  searched_ = std::max(searched_, settled) - start;
+  searched_ = std::max(searched_, ready) - start;
   pending_.erase(0, start);
 }
 
@@ -181,7 +181,7 @@ size_t ItemSplitter::after_tail(size_t at) const {
   // The line ends that close a separator are left to the next chunk, since they may also open the next separator.
   size_t next = at;
   for (const char32_t wanted : tail_) {
-    const std::u32string_view ahead = std::u32string_view(pending_).substr(at, 1 + most_blanks);
+    const std::u32string_view ahead = std::u32string_view(pending_).substr(at, 1 + max_trailing_blanks);
     const size_t blanks = wanted == U'\n' ? ahead.find_first_not_of(U" \t\r") : 0;
     if (blanks >= ahead.size() || ahead[blanks] != wanted) return std::u32string::npos;
     at += blanks + 1;
@@ -226,7 +226,7 @@ std::string bytes_of(std::u32string_view characters, bool is_bytes) {
 
 int64_t item_hash(std::string_view bytes) {
   Hash hash;
-  for (const unsigned char byte : bytes) hash.add(byte);
+  hash.add_bytes(bytes);
   return static_cast<int64_t>(scrambled(hash.value));
 }
 

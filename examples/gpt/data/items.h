@@ -21,7 +21,7 @@ struct ItemRule {
   std::string argument;  ///< a separator's has its escapes read
 };
 
-/// The --items that cuts a text as `items` did up to commit dfe003d, when every separator was taken exactly.
+/// For runs that are stored in format 1 or 2, whose `separator:` means what `exactly:` does now.
 std::string with_exact_separator(const std::string& items);
 
 /// In characters. An item is held whole while it is encoded, so the limit is a share of the memory.
@@ -40,8 +40,8 @@ class ItemSplitter {
   void finish();
 
  private:
-  /// Takes the chunks whose delimiter starts before the last `unsettled` characters.
-  void split(size_t unsettled);
+  /// Takes the chunks whose delimiter starts before the last `held_back` characters.
+  void split(size_t held_back);
   /// Where the next chunk starts if `tail_` stands at `at`, and otherwise npos.
   size_t after_tail(size_t at) const;
   void take(std::u32string_view chunk);

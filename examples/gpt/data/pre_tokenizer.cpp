@@ -1,3 +1,4 @@
+// What comes before a BPE's merges: normalising a text, finding its added tokens, and cutting the rest into words.
 #include "bpe.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -15,7 +16,7 @@ namespace flashgrad::gpt::detail {
 namespace {
 
 /// A word that has not ended after so many bytes is cut, so that any text takes linear time.
-constexpr size_t longest_word = 1 << 20;
+constexpr size_t max_word_bytes = 1 << 20;
 /// How many bytes after a word may still change where it ends, but for white space and added tokens. The usual patterns
 /// need 8, but one such as \S*\d|. reads on to the next space before it gives up.
 constexpr size_t word_lookahead = 1024;
@@ -90,7 +91,7 @@ std::string in_nfc(std::string_view text) {
 
 bool changes_under_nfc(std::string_view text) { return in_nfc(text) != text; }
 
-class WordRules::Pattern {
+class PreTokenizer::Pattern {
  public:
   explicit Pattern(const std::string& rule) : code_(compile(rule), pcre2_code_free) {
     pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where this fails, matching is only slower
@@ -126,7 +127,8 @@ class WordRules::Pattern {
   std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code_;
 };
 
-WordRules::WordRules(const BpeVocabulary& vocabulary) : prefix_space_(vocabulary.prefix_space), nfc_(vocabulary.nfc) {
+PreTokenizer::PreTokenizer(const BpeVocabulary& vocabulary)
+    : prefix_space_(vocabulary.prefix_space), nfc_(vocabulary.nfc) {
   if (vocabulary.splits.size() > 16) throw Error("the pre_tokenizer has more than 16 steps");
   for (const std::string& rule : vocabulary.splits) splits_.emplace_back(rule);
   if (splits_.empty()) splits_.emplace_back(gpt2_words);
@@ -137,7 +139,7 @@ WordRules::WordRules(const BpeVocabulary& vocabulary) : prefix_space_(vocabulary
   }
 }
 
-WordRules::~WordRules() = default;
+PreTokenizer::~PreTokenizer() = default;
 
 void TokenFinder::add(const std::string& token) {
   if (token.empty() || repair_utf8(token) != token) throw Error("an added BPE token is empty or is not UTF-8");
@@ -168,59 +170,63 @@ std::string_view TokenFinder::find(std::string_view text) const {
 void WordStream::add(std::string_view bytes, bool last, const Visitor& visit) {
   std::string_view rest = unsearched_ += bytes;
   // A token that starts in the last bytes may go on in the next piece.
-  const size_t unsettled = last ? 0 : rules_.added_first_.longest();
+  const size_t held_back = last ? 0 : rules_.added_first_.longest();
   while (true) {
     const std::string_view token = rules_.added_first_.find(rest);
     const size_t start = token.data() - rest.data();
-    if (start + unsettled >= rest.size()) break;
-    add_stretch(rest.substr(0, start), true, visit);
+    if (start + held_back >= rest.size()) break;
+    add_segment(rest.substr(0, start), true, visit);
     visit(token, true);
     rest.remove_prefix(start + token.size());
   }
-  const size_t kept = std::min(unsettled, rest.size());
-  add_stretch(rest.substr(0, rest.size() - kept), last, visit);
+  const size_t kept = std::min(held_back, rest.size());
+  add_segment(rest.substr(0, rest.size() - kept), last, visit);
   unsearched_.erase(0, unsearched_.size() - kept);
 }
 
-void WordStream::add_stretch(std::string_view bytes, bool last, const Visitor& visit) {
+void WordStream::add_segment(std::string_view bytes, bool last, const Visitor& visit) {
   if (!rules_.nfc_) {
     pending_ += bytes;
   } else {
     // Nothing joins an ASCII character to what comes before it.
     const auto ascii = std::find_if(bytes.rbegin(), bytes.rend(), is_ascii_byte);
-    const size_t settled = last ? bytes.size() : bytes.rend() - ascii - 1;
+    const size_t ready = last ? bytes.size() : bytes.rend() - ascii - 1;
     if (last || ascii != bytes.rend()) {
-      pending_ += in_nfc(std::exchange(unnormalised_, {}).append(bytes.substr(0, settled)));
-      bytes.remove_prefix(settled);
+      pending_ += in_nfc(std::exchange(unnormalised_, {}).append(bytes.substr(0, ready)));
+      bytes.remove_prefix(ready);
     }
     unnormalised_ += bytes;
   }
-  if (last || pending_.size() > longest_word) {
+  if (last || pending_.size() > max_word_bytes) {
     consume(0, visit);
   } else {
     // How a run of white space is cut may depend on its very end.
     const size_t blank = pending_.size() - (pending_.find_last_not_of(" \t\n\v\f\r") + 1);
     consume(std::min<size_t>(blank, 1 << 17) + rules_.added_later_.longest() + word_lookahead, visit);
   }
-  starts_stretch_ = starts_stretch_ || last;
+  starts_segment_ = starts_segment_ || last;
 }
 
-void WordStream::consume(size_t unsettled, const Visitor& visit) {
-  while (used_ + unsettled < pending_.size()) {
+void WordStream::consume(size_t held_back, const Visitor& visit) {
+  while (used_ + held_back < pending_.size()) {
     std::string_view added = rules_.added_later_.find(std::string_view(pending_).substr(used_));
     const bool is_plain = added.data() != &pending_[used_];
-    if (is_plain && std::exchange(starts_stretch_, false) && rules_.prefix_space_ && pending_[used_] != ' ') {
-      // The byte before is an added token's, unless the text starts here.
-      used_ > 0 ? void(pending_[--used_] = ' ') : void(pending_.insert(0, " "));
+    if (is_plain && std::exchange(starts_segment_, false) && rules_.prefix_space_ && pending_[used_] != ' ') {
+      // Overwriting the added token that came before saves moving the rest.
+      if (used_ == 0) {
+        pending_.insert(0, " ");
+      } else {
+        pending_[--used_] = ' ';
+      }
       continue;
     }
-    const char* limit = pending_.data() + pending_.size() - unsettled;
+    const char* limit = pending_.data() + pending_.size() - held_back;
     if (!split({&pending_[used_], added.data()}, 0, limit, visit) || added.empty() ||
         added.data() + added.size() > limit)
       break;
     visit(added, true);
     used_ += added.size();
-    starts_stretch_ = true;
+    starts_segment_ = true;
   }
   pending_.erase(0, std::exchange(used_, 0));
 }

@@ -83,42 +83,23 @@ void list_folder(const fs::path& folder, const fs::path& exclude, std::vector<Ca
   }
 }
 
-/// Knows files by their bytes, whatever their names. It reads one only when another has the same size.
-class FileSet {
- public:
-  explicit FileSet(const std::vector<fs::path>& paths) {
-    for (const fs::path& path : paths) {
-      std::error_code not_regular;
-      const uintmax_t bytes = file_size(path, not_regular);
-      if (!not_regular) by_size_[bytes].unread.push_back(path);
-    }
+uint64_t hash_file(const fs::path& path) {
+  Hash hash;
+  read_pieces(path, [&](std::string_view bytes) {
+    hash.add_bytes(bytes);
+    return true;
+  });
+  return hash.value;
+}
+
+/// The hashes of the regular files, by size, so that a file of another size need not be read to be told from them.
+std::map<uintmax_t, std::set<uint64_t>> hashes_by_size(const std::vector<fs::path>& paths) {
+  std::map<uintmax_t, std::set<uint64_t>> hashes;
+  for (const fs::path& path : paths) {
+    if (is_regular_file(path)) hashes[file_size(path)].insert(hash_file(path));
   }
-
-  bool contains(const fs::path& path, uintmax_t bytes) {
-    const auto found = by_size_.find(bytes);
-    if (found == by_size_.end()) return false;
-    auto& [unread, hashes] = found->second;
-    for (; !unread.empty(); unread.pop_back()) hashes.insert(hash_of(unread.back()));
-    return hashes.contains(hash_of(path));
-  }
-
- private:
-  struct OfOneSize {
-    std::vector<fs::path> unread;
-    std::set<uint64_t> hashes;
-  };
-
-  static uint64_t hash_of(const fs::path& path) {
-    Hash hash;
-    read_pieces(path, [&](std::string_view bytes) {
-      for (const unsigned char byte : bytes) hash.add(byte);
-      return true;
-    });
-    return hash.value;
-  }
-
-  std::map<uintmax_t, OfOneSize> by_size_;
-};
+  return hashes;
+}
 
 /// What the files may hold together. Two bytes a token then fit in memory.
 class SizeLimit {
@@ -143,7 +124,7 @@ class SizeLimit {
 };
 
 /// What a model would learn beside the text if the file's name tells of a format that `items` does not read, or null.
-const char* unread_format(const fs::path& path, const detail::ItemRule& items) {
+const char* format_warning(const fs::path& path, const detail::ItemRule& items) {
   std::string extension = path.extension();
   std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
   if (items.kind == detail::ItemRule::jsonl) return nullptr;
@@ -231,13 +212,13 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
 
   // Every file's kind and size is checked before any is read through, so that a refusal comes at once.
   SizeLimit limit(options.max_bytes);
-  FileSet held_out(options.held_out);
+  const auto held_out = hashes_by_size(options.held_out);
   const int64_t longest_item = detail::longest_item_allowed();
   for (const auto& [path, in_folder] : candidates) {
     const auto source = std::make_shared<Source>(Source{.path = path, .items = items});
     std::error_code not_regular;
     const uintmax_t bytes = file_size(path, not_regular);
-    if (in_folder && held_out.contains(path, bytes)) {
+    if (in_folder && held_out.contains(bytes) && held_out.at(bytes).contains(hash_file(path))) {
       text.skipped_.push_back({path, "it is validation text"});
       continue;
     }
@@ -291,21 +272,21 @@ void Text::scan() {
   for (const auto& source : sources_) {
     detail::prefer_utf8(source->reader(), source->format);
     source->for_each_piece([&](std::u32string_view piece) {
-      Hash of_all = whole;  // copies, which can stay in registers
-      Hash of_file = source->hash;
+      Hash text_hash = whole;  // local copies can stay in registers
+      Hash file_hash = source->hash;
       for (const char32_t character : piece) {
         if (character >= counts.size()) counts.resize(size_t{character} + 1);
         ++counts[character];
-        of_all.add(character);
-        of_file.add(character);
+        text_hash.add(character);
+        file_hash.add(character);
       }
       if (source->has_items()) {
-        of_all.add(item_end);
-        of_file.add(item_end);
+        text_hash.add(item_end);
+        file_hash.add(item_end);
         ++source->item_count;
       }
-      whole = of_all;
-      source->hash = of_file;
+      whole = text_hash;
+      source->hash = file_hash;
       source->size += static_cast<int64_t>(piece.size());
     });
     size_ += source->size;
@@ -332,7 +313,7 @@ std::vector<std::string> Text::notices() const {
   }
   std::set<std::string_view> formats;
   for (const auto& source : sources_) {
-    const char* format = unread_format(source->path, source->items);
+    const char* format = format_warning(source->path, source->items);
     if (format == nullptr || !formats.insert(format).second) continue;
     lines.push_back(source->path.string() + " is read as plain text, with " + format);
   }

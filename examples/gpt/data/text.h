@@ -15,8 +15,6 @@ namespace flashgrad::gpt {
 /// `named` is any other that iconv knows, by `TextOptions::encoding_name`.
 enum class Encoding : unsigned char { automatic, utf8, utf16, windows1252, bytes, named };
 
-/// "auto", "utf-8", "utf-16", "windows-1252", "bytes" or "named".
-const char* name(Encoding encoding);
 /// What `--encoding` means, in any case and under the usual other spellings. Throws with the choices.
 Encoding parse_encoding(std::string_view name);
 

@@ -17,15 +17,15 @@ class TokenEncoder {
  public:
   TokenEncoder(const Tokenizer& tokenizer, const Text& text, const EncodeOptions& options)
       : is_bytes_(text.is_bytes()) {
-    if (tokenizer.pairs_) words_.emplace(*tokenizer.pairs_);
+    if (tokenizer.bpe_) bpe_stream_.emplace(*tokenizer.bpe_);
     if (tokenizer.characters_) fill_table(*tokenizer.characters_, options.replacement);
   }
 
   /// Valid until the next call.
   std::span<const int32_t> ids_of(std::u32string_view characters, bool ends_part) {
     ids_.clear();
-    if (words_) {
-      words_->add(bytes_of(characters, is_bytes_), ends_part, ids_);
+    if (bpe_stream_) {
+      bpe_stream_->add(bytes_of(characters, is_bytes_), ends_part, ids_);
     } else if (table_.empty()) {
       for (const unsigned char byte : bytes_of(characters, is_bytes_)) ids_.push_back(byte);
     } else {
@@ -38,10 +38,10 @@ class TokenEncoder {
 
  private:
   void fill_table(const std::u32string& vocabulary, const std::string& replacement) {
-    const std::u32string stand_in = from_utf8(replacement);
-    const size_t unseen = stand_in.empty()       ? 0
-                          : stand_in.size() == 1 ? vocabulary.find(stand_in)
-                                                 : std::u32string::npos;
+    const std::u32string replacement_characters = from_utf8(replacement);
+    const size_t unseen = replacement_characters.empty()       ? 0
+                          : replacement_characters.size() == 1 ? vocabulary.find(replacement_characters)
+                                                               : std::u32string::npos;
     if (unseen == std::u32string::npos) {
       throw Error(
           fmt::format("--replace-unseen must be one character of the model's vocabulary, not \"{}\"", replacement));
@@ -56,13 +56,13 @@ class TokenEncoder {
 
   bool is_bytes_;
   std::vector<int32_t> table_;  ///< by character; its last entry serves all beyond it
-  std::optional<BytePairs::Stream> words_;
+  std::optional<BpeEncoder::Stream> bpe_stream_;
   std::vector<int32_t> ids_;
 };
 
 namespace {
 
-int64_t most_tokens(const Tokenizer& tokenizer, const Text& text) {
+int64_t max_token_count(const Tokenizer& tokenizer, const Text& text) {
   if (tokenizer.kind() == Tokenizer::Kind::characters) return text.size();
   int64_t bytes = 0;
   for (const auto& [character, count] : text.counts())
@@ -76,21 +76,21 @@ int64_t most_tokens(const Tokenizer& tokenizer, const Text& text) {
 template <class Id>
 EncodedParts collect(const Tensor& memory, TokenEncoder& encoder, const BpeVocabulary* bpe, const Text& text,
                      const std::vector<int64_t>& cuts) {
-  const std::span<Id> room = memory.span<Id>();
+  const std::span<Id> output = memory.span<Id>();
   std::vector<int64_t> bounds = {0};
   bounds.reserve(text.item_count() + 1);
   int64_t size = 0;
-  const bool is_framed = bpe != nullptr && text.item_count() == 0;
-  if (is_framed && bpe->first) room[size++] = static_cast<Id>(*bpe->first);
+  const bool adds_first_and_last = bpe != nullptr && text.item_count() == 0;
+  if (adds_first_and_last && bpe->first) output[size++] = static_cast<Id>(*bpe->first);
   for_each_part(text, cuts, [&](std::u32string_view characters, bool ends_part) {
     const std::span<const int32_t> ids = encoder.ids_of(characters, ends_part);
-    if (std::ssize(ids) > std::ssize(room) - size) throw Error("the text changed while it was being read");
-    std::ranges::transform(ids, room.data() + size, [](int32_t id) { return static_cast<Id>(id); });
+    if (std::ssize(ids) > std::ssize(output) - size) throw Error("the text changed while it was being read");
+    std::ranges::transform(ids, output.data() + size, [](int32_t id) { return static_cast<Id>(id); });
     size += std::ssize(ids);
     if (ends_part) bounds.push_back(size);
   });
-  if (is_framed && bpe->last) {
-    room[size] = static_cast<Id>(*bpe->last);
+  if (adds_first_and_last && bpe->last) {
+    output[size] = static_cast<Id>(*bpe->last);
     bounds.back() = ++size;
   }
   return {size == memory.numel() ? memory : narrow(memory, 0, 0, size), std::move(bounds)};
@@ -119,7 +119,7 @@ EncodedParts encode_parts(const Tokenizer& tokenizer, const Text& text, const st
     throw Error(unseen_message(text, missing) + ". --replace-unseen CHARACTER puts a known one in their place");
   }
   TokenEncoder encoder(tokenizer, text, options);
-  const auto memory = [&](DType dtype) { return empty({most_tokens(tokenizer, text)}, {.dtype = dtype}); };
+  const auto memory = [&](DType dtype) { return empty({max_token_count(tokenizer, text)}, {.dtype = dtype}); };
   if (tokenizer.size() <= 1 << 8)
     return collect<uint8_t>(memory(uint8), encoder, tokenizer.bpe_vocabulary(), text, cuts);
   if (tokenizer.size() <= 1 << 16)

@@ -1,7 +1,6 @@
 #include "tokenizer.h"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <set>
@@ -117,10 +116,10 @@ Tokenizer::Tokenizer(std::u32string characters) : kind_(Kind::characters) {
 
 Tokenizer::Tokenizer(BpeVocabulary vocabulary) : kind_(Kind::bpe) {
   remove_paths(vocabulary.files);
-  pairs_ = std::make_shared<const detail::BytePairs>(std::move(vocabulary));
-  tokens_ = {pairs_, &pairs_->tokens()};
-  const std::vector<int64_t>& ends = pairs_->vocabulary().ends;
-  end_ = ends.empty() ? pairs_->added_id(detail::end_of_text_name) : ends[0];
+  bpe_ = std::make_shared<const detail::BpeEncoder>(std::move(vocabulary));
+  tokens_ = {bpe_, &bpe_->tokens()};
+  const std::vector<int64_t>& ends = bpe_->vocabulary().ends;
+  end_ = ends.empty() ? bpe_->added_id(detail::end_of_text_name) : ends[0];
 }
 
 std::string Tokenizer::serialize() const {
@@ -197,7 +196,7 @@ Tokenizer Tokenizer::for_items(bool items) const {
       result.end_ = size();
     }
   }
-  if (!is_for_items_) result.items_as_given_ = pairs_ && !pairs_->vocabulary().files.empty();
+  if (!is_for_items_) result.items_as_given_ = bpe_ && !bpe_->vocabulary().files.empty();
   result.is_for_items_ = items;
   return result;
 }
@@ -210,7 +209,7 @@ const char* Tokenizer::unit() const {
 }
 
 Encoding Tokenizer::encoding_for(Encoding requested) const {
-  const bool reads_bytes = kind_ == Kind::bytes || (pairs_ && pairs_->vocabulary().of_bytes);
+  const bool reads_bytes = kind_ == Kind::bytes || (bpe_ && bpe_->vocabulary().of_bytes);
   return reads_bytes && requested == Encoding::automatic ? Encoding::bytes : requested;
 }
 
@@ -234,7 +233,9 @@ std::vector<int64_t> Tokenizer::encode(std::string_view text, const std::string&
     throw Error(fmt::format("{} must be UTF-8, but byte 0x{:02X} at offset {} starts no character", name,
                             static_cast<unsigned char>(text[valid]), valid));
   }
-  const Text decoded = Text::from_string(std::string(text), name, encoding_for());
+  // The byte-order mark settles that this is UTF-8, even if it has zero bytes.
+  const std::string mark = encoding_for() == Encoding::bytes ? "" : "\uFEFF";
+  const Text decoded = Text::from_string(mark + std::string(text), name, encoding_for());
   if (const auto missing = unseen(decoded); !missing.empty()) throw Error(detail::unseen_message(decoded, missing));
   return encode(decoded).to_vector<int64_t>();
 }
@@ -251,15 +252,15 @@ std::string Tokenizer::decode(std::span<const int64_t> ids) const {
 }
 
 bool Tokenizer::is_end(int64_t id) const {
-  return id == end_ || (pairs_ && std::ranges::count(pairs_->vocabulary().ends, id) > 0);
+  return id == end_ || (bpe_ && std::ranges::count(bpe_->vocabulary().ends, id) > 0);
 }
 
 std::optional<int64_t> Tokenizer::start_of_text() const {
-  if (pairs_ && pairs_->vocabulary().first) return pairs_->vocabulary().first;
+  if (bpe_ && bpe_->vocabulary().first) return bpe_->vocabulary().first;
   return is_for_items_ && !items_as_given_ ? end_ : std::nullopt;
 }
 
-const BpeVocabulary* Tokenizer::bpe_vocabulary() const { return pairs_ ? &pairs_->vocabulary() : nullptr; }
+const BpeVocabulary* Tokenizer::bpe_vocabulary() const { return bpe_ ? &bpe_->vocabulary() : nullptr; }
 
 std::string describe_characters(const std::map<char32_t, int64_t>& counts) {
   constexpr size_t max_named = 20;

@@ -9,7 +9,7 @@
 namespace flashgrad::gpt {
 
 namespace detail {
-class BytePairs;
+class BpeEncoder;
 class TokenEncoder;
 }  // namespace detail
 
@@ -22,7 +22,7 @@ struct BpeVocabulary {
 
   /// Regular expressions that each cut the pieces of the one before into words. With none, GPT-2's rule serves.
   std::vector<std::string> splits{};
-  bool prefix_space = false;  ///< each stretch between added tokens starts with a space
+  bool prefix_space = false;  ///< each segment between added tokens starts with a space
   bool nfc = false;           ///< the text is first put in Unicode's form NFC
   bool whole_words = false;   ///< a word that is a token is taken without merging
   bool of_bytes = false;      ///< it was trained under --encoding bytes
@@ -113,7 +113,7 @@ class Tokenizer {
   Kind kind_ = Kind::bytes;
   std::shared_ptr<const std::u32string> characters_;  ///< by id
   std::shared_ptr<const std::vector<std::string>> tokens_;
-  std::shared_ptr<const detail::BytePairs> pairs_;
+  std::shared_ptr<const detail::BpeEncoder> bpe_;
   std::optional<int64_t> end_;
   bool is_for_items_ = false;
   bool items_as_given_ = false;

@@ -77,7 +77,7 @@ TEST_F(Reading, GivesTheCleanFilesVocabularyAndLossForEveryResaving) {
       {clean, Encoding::utf16},
       {utf16(u"\uFEFF" + wide), Encoding::utf8}};
   for (const auto& [bytes, encoding] : resavings) {
-    SCOPED_TRACE(testing::PrintToString(bytes) + " as " + name(encoding));
+    SCOPED_TRACE(testing::PrintToString(bytes) + " as " + testing::PrintToString(encoding));
     const Text text = read(bytes, encoding);
     EXPECT_EQ(content_of(text), clean);
     EXPECT_EQ(text.fingerprint(), expected.fingerprint());
@@ -250,6 +250,10 @@ TEST(Characters, TakeTheNarrowestDtypeAndNoOtherTensor) {
     EXPECT_EQ(tokens.dtype(), dtype);
     EXPECT_TRUE(same(tokens, arange(count)));
   }
+}
+
+TEST(Characters, OfAStringAreNeverTakenForUtf16) {
+  EXPECT_EQ(tokenizer_of("aa\0"s).encode("a\0"s), (std::vector<int64_t>{1, 0}));
 }
 
 TEST(Characters, KeepTheirIdsWhenExtended) {
