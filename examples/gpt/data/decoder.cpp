@@ -73,17 +73,14 @@ bool is_wide_charset(const std::string& charset) {
 bool is_ascii_character(char32_t c) { return c < 0x80; }
 bool is_space_or_line_feed(char32_t c) { return c == ' ' || c == '\n'; }
 
-/// Binary data has many control characters. Text has tabs, line and page ends, the end mark of DOS and terminal
-/// escapes, and a log may have a few others.
-bool has_few_controls(const auto& text) {
-  const auto is_control = [](char32_t c) { return c < 0x20 && (c < '\a' || c > '\r') && c != 0x1A && c != 0x1B; };
-  return std::ranges::count_if(text, is_control) <= std::ssize(text) / 50;
-}
+/// Tabs, line and page ends, the end mark of DOS and terminal escapes do occur in text.
+bool is_binary_control(char32_t c) { return c < 0x20 && (c < '\a' || c > '\r') && c != 0x1A && c != 0x1B; }
 
-/// Empty unless the charset reads `head` as text.
+/// Empty unless the charset reads `head` as text. One control character rules that out, since an array of 16-bit token
+/// ids has few.
 std::u32string try_decoding(std::string_view head, const std::string& charset) try {
   const std::u32string text(Decoder(charset, "").decode(head));
-  return has_few_controls(text) ? text : U"";
+  return std::ranges::none_of(text, is_binary_control) ? text : U"";
 } catch (const Error&) {
   return {};
 }
@@ -113,8 +110,10 @@ FileFormat detect_format(const ByteReader& read, const TextOptions& options, con
 
   const bool is_utf8 = valid_utf8_prefix(head) + unfinished_utf8(head) == head.size();
   const auto zeros = std::ranges::count(head, '\0');
+  // A few stray control characters, as logs have, do not make a file binary.
+  const bool has_few_controls = std::ranges::count_if(head, is_binary_control) <= std::ssize(head) / 50;
   // In UTF-16 every space and line feed comes with a zero byte.
-  const bool is_narrow_text = has_few_controls(head) && std::ranges::count_if(head, is_space_or_line_feed) > zeros;
+  const bool is_narrow_text = has_few_controls && std::ranges::count_if(head, is_space_or_line_feed) > zeros;
   const bool is_wide = is_wide_charset(charset);
   if (is_wide) {
     // Being valid UTF-8 is not enough: in UTF-16, ASCII and most kana are that too.
@@ -132,9 +131,9 @@ FileFormat detect_format(const ByteReader& read, const TextOptions& options, con
     throw Error(name + " has the escapes of ISO-2022-JP. Give --encoding iso-2022-jp, or utf-8 to keep them");
   }
 
-  if (!is_wide && is_utf8 && (zeros == 0 || has_few_controls(head))) return {charset};
+  if (!is_wide && is_utf8 && (zeros == 0 || has_few_controls)) return {charset};
   if (!is_wide && zeros > 0) return {charset, "a binary file"};
-  const bool is_text = (zeros == 0 && has_few_controls(head)) || !try_decoding(head, charset).empty();
+  const bool is_text = (zeros == 0 && has_few_controls) || !try_decoding(head, charset).empty();
   return {charset, is_text ? "" : "a binary file"};
 }
 

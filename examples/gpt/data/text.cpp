@@ -233,6 +233,7 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
       throw Error(fmt::format("{} is not plain text: it is {}. To learn its bytes as they are, give --encoding bytes",
                               path.string(), binary));
     }
+    if (!binary.empty()) source->format.note = "seems to be " + binary + ", but is read as " + source->format.charset;
     if (!not_regular) limit.add(path, bytes);
     if (!not_regular && items.kind == detail::ItemRule::files && std::cmp_greater(bytes, longest_item)) {
       detail::refuse_long_item(fmt::format("{}, with its {} bytes,", path.string(), bytes), longest_item);

@@ -58,6 +58,7 @@ TEST(Encodings, ThatDoNotFitAreRefusedOrDoubted) {
     return [=] { throw Error(decoded(bytes, encoding).notices.at(0)); };
   };
   EXPECT_TRUE(throws(notice("café été \x92", "windows-1252"), {"old.txt", "UTF-8", "offset 12"}));
+  EXPECT_TRUE(throws(notice("a\0\0\0"s, "utf-16"), {"old.txt", "binary", "UTF-16LE"}));
   EXPECT_TRUE(throws([] { decoded("\x1B$BF|\x1B(B", "auto"); }, {"old.txt", "--encoding iso-2022-jp"}));
 }
 

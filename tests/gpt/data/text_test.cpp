@@ -156,6 +156,7 @@ TEST_F(Reading, TakesFoldersInOrderAndNamesWhatItSkips) {
     file("my texts/" + name, name + ";");
   }
   file("my texts/picture", "\x89PNG\r\n\x1A\n\0\0\0\rIHDR"s);
+  file("my texts/tokens", utf16(std::u16string(99, 5000) + u" \x12"));  // 16-bit ids, which also decode as UTF-16
   fs::create_directory_symlink(folder / "my texts", folder / "my texts/loop");
   const Text text = Text::read({file("z", "z;"), folder / "my texts"}, {.exclude = folder / "my texts/out"});
   EXPECT_EQ(content_of(text), "z;B;a;b;c d/e;");
@@ -163,11 +164,9 @@ TEST_F(Reading, TakesFoldersInOrderAndNamesWhatItSkips) {
 
   std::map<std::string, std::string> skipped;
   for (const gpt::SkippedFile& entry : text.skipped()) skipped[entry.path.filename()] = entry.reason;
-  const std::map<std::string, std::string> expected = {{".hidden", "hidden"},
-                                                       {"loop", "a link to a folder"},
-                                                       {"out", "a run's folder"},
-                                                       {"run", "a run's folder"},
-                                                       {"picture", "a binary file"}};
+  const std::map<std::string, std::string> expected = {{".hidden", "hidden"},        {"loop", "a link to a folder"},
+                                                       {"out", "a run's folder"},    {"run", "a run's folder"},
+                                                       {"picture", "a binary file"}, {"tokens", "a binary file"}};
   EXPECT_EQ(skipped, expected);
 }
 
