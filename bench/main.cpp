@@ -1,4 +1,4 @@
-#include <flashgrad/gpt/config/hardware.h>
+#include <flashgrad/gpt/config/settings.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>

@@ -1,6 +1,6 @@
 // Steps as a run of `train` takes them, on a random text: with one setting changed at a time, or with LoRA.
 #include <flashgrad/gpt/attention_registry.h>
-#include <flashgrad/gpt/config/hardware.h>
+#include <flashgrad/gpt/config/settings.h>
 #include <flashgrad/gpt/run.h>
 
 #include <fstream>

@@ -1,7 +1,7 @@
 // Generation: a preset with and without the KV cache, until its context is full; or a stored model as `sample` runs it.
 #include <flashgrad/gpt/checkpoint.h>
-#include <flashgrad/gpt/config/hardware.h>
 #include <flashgrad/gpt/config/presets.h>
+#include <flashgrad/gpt/config/settings.h>
 #include <flashgrad/gpt/sampler.h>
 
 #include <chrono>

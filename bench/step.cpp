@@ -1,6 +1,6 @@
 // One whole training step: cutting the batch, forward, backward, clipping and the update.
-#include <flashgrad/gpt/config/hardware.h>
 #include <flashgrad/gpt/config/presets.h>
+#include <flashgrad/gpt/config/settings.h>
 #include <flashgrad/gpt/trainer.h>
 
 #include "bench.h"
@@ -16,7 +16,6 @@ void time_preset(const std::string& preset, int steps, const Arguments& argument
   for (const char* flag : {"batch", "dropout", "dtype"}) {
     if (!arguments.flags.at(flag).empty()) overrides[flag] = arguments.flags.at(flag);
   }
-  if (device_info(device).fast_bfloat16) overrides.emplace("dtype", name(bfloat16));  // as a new run would
   const gpt::Settings settings =
       gpt::choose_settings(overrides, {device, gpt::nominal_flops_per_s(device), vocabulary, text, text});
   const Tensor tokens = to(randint(0, vocabulary, {text}), vocabulary > 256 ? uint16 : uint8);

@@ -1,5 +1,5 @@
 // A training step of models that are written in plain ops. peers/zoo.py is PyTorch's side.
-#include <flashgrad/gpt/config/hardware.h>
+#include <flashgrad/gpt/config/settings.h>
 #include <flashgrad/kernels/profiler.h>
 
 #include "bench.h"
@@ -81,7 +81,7 @@ void time_steps(Row& row, const std::function<void()>& step, const std::function
 
 void measure(const std::string& model, const Arguments& arguments) {
   const Device device = arguments.device;
-  const DType dtype = gpt::choose_dtype("auto", device);
+  const DType dtype = device == cuda && device_info(cuda).fast_bfloat16 ? bfloat16 : float32;
   const bool counts = arguments.flags.contains("count");
   Task task = make_task(model, device == cuda && !counts && !arguments.flags.contains("small"));
   task.model.to(device);

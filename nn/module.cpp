@@ -78,6 +78,12 @@ Module& Module::add_owned(const std::string& name, std::unique_ptr<Module> child
   return *children_.emplace_back(name, std::move(child)).second;
 }
 
+Module& Module::add_unnamed(std::unique_ptr<Module> child) {
+  check(child != nullptr, "Module: an unnamed child is null");
+  for (const std::string& name : child->names_) claim_name(name);
+  return *children_.emplace_back("", std::move(child)).second;
+}
+
 Tensor& Module::parameter(const std::string& name, Tensor value) {
   claim_name(name);
   if (value.defined()) {
@@ -98,7 +104,7 @@ void Module::collect(Slots Module::*slots, const std::string& prefix, NamedTenso
   for (const auto& [name, tensor] : this->*slots) {
     if (tensor.defined()) found.emplace_back(prefix + name, tensor);
   }
-  for (const auto& [name, child] : children_) child->collect(slots, prefix + name + ".", found);
+  for (const auto& [name, child] : children_) child->collect(slots, name.empty() ? prefix : prefix + name + ".", found);
 }
 
 NamedTensors Module::named_parameters() const {

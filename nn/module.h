@@ -66,6 +66,8 @@ class Module {
     return static_cast<Child&>(add_owned(name, std::make_unique<Child>(std::move(child))));
   }
   Module& add_owned(const std::string& name, std::unique_ptr<Module> child);
+  /// A child whose members are named as this module's own, so that splitting a module changes no stored name.
+  Module& add_unnamed(std::unique_ptr<Module> child);
   /// An undefined tensor declares a parameter that is absent, such as an optional bias.
   Tensor& parameter(const std::string& name, Tensor value);
   /// A tensor that moves and is stored with the module, but is not trained.

@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS util/*.cpp data/*.cpp model/*.cpp config/*.cpp store/*.cpp train/*.cpp
   report/*.cpp)
-add_library(flashgrad_gpt SHARED ${sources})
+add_library(flashgrad_gpt SHARED run.cpp ${sources})
 add_library(flashgrad::gpt ALIAS flashgrad_gpt)
 target_link_libraries(flashgrad_gpt PUBLIC flashgrad)
 foreach(library flashgrad_flags fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2 flashgrad_utf8proc flashgrad_iconv ZLIB::ZLIB)

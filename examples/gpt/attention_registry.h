@@ -27,26 +27,23 @@ struct AttentionKind {
   AttentionArgument argument;
   std::string help;
   std::function<std::unique_ptr<LayerAttention>(const AttentionSite&)> make;
-  std::vector<OwnSetting> settings{};
-  /// Gives way to any other kind of this name. Ours do, but for causal, alibi, softcap, window and relative.
-  bool replaceable = false;
+  std::vector<Setting> settings{};
 
   /// As in "window:N" or "softcap[:CAP]".
   std::string usage() const;
 };
 
-/// Call it before any thread builds a model. It returns true, so that it can initialise a variable at file scope.
+/// Call it before any thread builds a model. It replaces any of ours that has the same name. It returns true, so that
+/// it can initialise a variable at file scope.
 bool register_attention(AttentionKind kind);
-/// In the order of their names.
+/// Ours, and then those that were registered.
 std::vector<AttentionKind> attention_kinds();
 
-/// Throws, with the choices, unless `text` is a registered name with the number that it takes.
-void check_attention_name(const std::string& text);
 std::unique_ptr<LayerAttention> make_attention(const ModelConfig& config, int64_t layer);
 
 namespace detail {
-/// The kind that a text such as "window:128" names, or null.
-const AttentionKind* find_attention_kind(const std::string& text);
+/// The number in an --attention such as "window:128". Throws, with the choices, unless a kind takes that text.
+double attention_argument(const std::string& text);
 }  // namespace detail
 
 }  // namespace flashgrad::gpt

@@ -39,6 +39,7 @@ struct Progress {
   std::string source_digest{};           ///< of the weights that the run started from, if any
   int64_t source_context = 0;  ///< what that model read, if the run took shorter windows only to suit its text
   std::string run_id{};        ///< drawn when the run began, to tell its files from another's; empty before format 3
+  std::string dtype_chosen_for{};  ///< "cpu" or "cuda", if --dtype was left to choose for that
 };
 
 /// All of a checkpoint but its tensors.
@@ -48,23 +49,16 @@ struct CheckpointInfo {
   Progress progress;
 };
 
-struct LoadedModel {
-  Gpt model;  ///< in eval mode; with rotary positions, it reads as far as the model that it was tuned from
+template <class Model>
+struct Loaded {
+  Model model;  ///< in eval mode; with RoPE, it reads as far as the model that it was tuned from
   Tokenizer tokenizer;
-  /// For a Hugging Face model, only `settings.model` is filled in.
-  Settings settings;
+  Settings settings;  ///< for a Hugging Face model, only `settings.model` is filled in
   Progress progress;
   std::filesystem::path path;  ///< the file that held the weights
 };
-
-/// The same for a model of any architecture.
-struct LoadedAnyModel {
-  std::unique_ptr<LanguageModel> model;
-  Tokenizer tokenizer;
-  Settings settings;
-  Progress progress;
-  std::filesystem::path path;
-};
+using LoadedModel = Loaded<Gpt>;
+using LoadedAnyModel = Loaded<std::unique_ptr<LanguageModel>>;
 
 struct LoadModelOptions {
   Device device = cpu;
@@ -74,9 +68,9 @@ struct LoadModelOptions {
 };
 
 /// `path` is a run folder, a checkpoint file or a folder with a Hugging Face model.
-LoadedModel load_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
-/// The same, also for an architecture that this program has registered.
 LoadedAnyModel load_any_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
+/// The same, for a model that is a Gpt.
+LoadedModel load_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
 
 /// Checks the file's header and reads no tensor. It needs none of the model's code.
 CheckpointInfo read_checkpoint_info(const std::filesystem::path& file);
@@ -86,7 +80,6 @@ void save_checkpoint(const std::filesystem::path& file, const CheckpointInfo& in
                      const StateDict& optimizer_state = {});
 
 /// The stored weights in a model of this configuration, which may differ from the stored one in its dropout.
-Gpt read_model(const std::filesystem::path& file, const ModelConfig& config, Device device = cpu);
 std::unique_ptr<LanguageModel> read_any_model(const std::filesystem::path& file, const ModelConfig& config,
                                               Device device = cpu, bool keep_bfloat16 = false);
 /// What `save_checkpoint` was given as `optimizer_state`.

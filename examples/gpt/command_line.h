@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention_registry.h"
+#include "config/optimizers.h"
 #include "model/model_registry.h"
 
 namespace flashgrad::gpt {

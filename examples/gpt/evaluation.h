@@ -26,6 +26,6 @@ inline int64_t count_windows(int64_t tokens, int64_t context) { return std::max<
 
 /// The loss over the full, non-overlapping windows of `tokens` [count], of any integer dtype and on any device. The
 /// model must be in eval mode.
-Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, const EvaluationOptions& options = {});
+Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, EvaluationOptions options = {});
 
 }  // namespace flashgrad::gpt

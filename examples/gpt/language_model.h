@@ -5,6 +5,7 @@
 #include <flashgrad/nn/module.h>
 #include <flashgrad/ops/loss.h>
 
+#include "data/batches.h"
 #include "model/model_config.h"
 
 namespace flashgrad::gpt {
@@ -12,8 +13,7 @@ namespace flashgrad::gpt {
 /// What a model remembers of the tokens that it has seen. It starts empty, and holds at most the model's context.
 struct KvCache {
   int64_t length = 0;
-  /// In a Gpt, keys and values: each [2, batch, kv heads, context, head size], allocated on first use. A Llama's have
-  /// room for fewer tokens, and double as they fill.
+  /// In a Gpt, keys and values: each [2, batch, kv heads, room, head size], where the room doubles as it fills.
   Tensors layers;
   /// Each layer's own decoding state, which starts afresh whenever the length is 0.
   std::vector<StateDict> states{};
@@ -33,6 +33,15 @@ struct Role {
   Kind kind = other;
   int64_t row_blocks = 1;  ///< a matrix that stacks several, such as q, k and v, is this many equal ones to Muon
   double lr_factor = 1;    ///< multiplies an embedding's rate when Muon is in use
+};
+
+/// Adds a scalar to what the present training step minimises. It is plotted under its name, and stays out of the
+/// reported loss. Those of one name are summed. Outside a training step it does nothing.
+void add_loss(const std::string& name, const Tensor& loss);
+
+struct TrainingLosses {
+  Tensor main;
+  std::map<std::string, Tensor> auxiliary;  ///< from `add_loss`
 };
 
 /// A model that predicts each next token. A subclass must supply `logits`; all else has a default. Its const functions
@@ -58,8 +67,14 @@ class LanguageModel : public nn::Module {
   /// Whether this model's own `packed_loss` keeps items apart, and does so on the device.
   virtual bool packs_items() const { return false; }
   /// The last position's logits [batch, vocabulary], for ids that follow the `length` tokens in the cache. The default
-  /// leaves that length at 0, and so is given the whole window each time.
+  /// leaves that length at 0, and so is given the whole sequence each time.
   virtual Tensor next_logits(const Tensor& ids, KvCache* cache = nullptr) const;
+
+  /// `loss` or, for rows of items, `packed_loss` if the model `packs_items`, and otherwise each item in a row of its
+  /// own.
+  Tensor batch_loss(const Batch& batch, Reduction reduction = Reduction::mean) const;
+  /// The mean of that, and whatever the model gave to `add_loss` meanwhile.
+  TrainingLosses training_losses(const Batch& batch) const;
 
   /// By default a matrix with a row or a column for each token is an embedding, any other is a matrix, and the rest are
   /// `other`. Tell parameters apart with `Tensor::is`.
@@ -79,6 +94,12 @@ class LanguageModel : public nn::Module {
   virtual void force_attention_kernel(AttentionKernel /*kernel*/) {}
   /// Asks the model to run its blocks again during backward, instead of keeping their activations.
   virtual void checkpoint_activations(bool /*on*/) {}
+
+ protected:
+  virtual Tensor unpacked_loss(const Batch& batch, Reduction reduction) const;
+  /// Gives `function` the batch's items as rows of their own, some at a time. It returns [rows, time, ...], and the
+  /// result has each token's part of that in the token's place in the batch.
+  Tensor on_separate_items(const Batch& batch, const std::function<Tensor(const Batch&)>& function) const;
 
  private:
   Tensor checked_logits(const Tensor& ids) const;

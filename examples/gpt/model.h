@@ -1,29 +1,27 @@
-// A decoder-only transformer.
+// A decoder-only transformer. model/gpt.cpp shows what it computes.
 #pragma once
 
-#include <flashgrad/nn/containers.h>
-#include <flashgrad/nn/layers.h>
-
-#include "language_model.h"
+#include "model/parts.h"
 
 namespace flashgrad::gpt {
 
-namespace detail {
-class Block;
-struct LayerPass;
-struct Parts;
-struct GptLoader;
-}  // namespace detail
-
-/// The architectures gpt2, modern and llama.
+/// The architectures gpt2, modern and llama, and any that a program has registered on one of them.
 class Gpt : public LanguageModel {
  public:
   /// Draws the weights from the default generator, in float32.
   explicit Gpt(const ModelConfig& config, Device device = cpu);
-  /// Takes the weights from what `weights` gave, which is quicker than drawing them first.
+  /// Copies the weights from what `weights` gave, which is quicker than drawing them first.
   Gpt(const ModelConfig& config, const StateDict& weights, Device device = cpu);
 
-  Device device() const override { return tokens_.weight.device(); }
+  struct AdoptOptions {
+    Device device = cpu;
+    bool keep_bfloat16 = false;  ///< for a Llama's weights; all else becomes at least float32
+    bool allow_missing = false;  ///< what initialises itself, such as LoRA's factors
+  };
+  /// Takes the weights' own memory.
+  static Gpt adopt(const ModelConfig& config, StateDict weights, const AdoptOptions& options);
+
+  Device device() const override { return tokens_->weight.device(); }
 
   /// Logits [batch, time, vocabulary] for ids [batch, time]. With a cache, the ids follow the tokens that it holds, and
   /// join them, under NoGrad. All of them together must fit the context.
@@ -33,58 +31,47 @@ class Gpt : public LanguageModel {
   Tensor loss(const Tensor& ids, const Tensor& targets, Reduction reduction = Reduction::mean) const override;
   Tensor packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions,
                      Reduction reduction = Reduction::mean) const override;
-  /// Tries whether the attention gives an item the same alone as after another.
+  /// Tries, once, whether a program's own parts give an item the same alone as after another.
   bool packs_items() const override;
 
   Tensors attention_weights(const Tensor& ids) const override;
   AttentionKernel attention_kernel(DType dtype) const override;
-  void force_attention_kernel(AttentionKernel kernel) override;
+  void force_attention_kernel(AttentionKernel kernel) override { kernel_ = kernel; }
   void checkpoint_activations(bool on) override { checkpoint_activations_ = on; }
   Role role(const Tensor& parameter) const override;
 
-  /// Unlike `state_dict`, it leaves out the rows that pad the vocabulary. The names are tokens.weight,
-  /// positions.weight, blocks.N.{norm1,qkv,mix,norm2,up,down}.{weight,bias}, blocks.N.attention.*,
-  /// blocks.N.{q_norm,k_norm}.weight, the linear layers' lora_a and lora_b, norm.{weight,bias} and head.weight, for
-  /// those that the configuration has.
+  /// Unlike `state_dict`, it leaves out the rows that pad the vocabulary. docs/checkpoints.md lists the names.
   StateDict weights() const override;
   void load_weights(const StateDict& weights) override;
   /// Low-rank changes are merged, and another attention starts afresh.
   StateDict weights_for(const ModelConfig& tuned) const override;
 
+ protected:
+  Tensor unpacked_loss(const Batch& batch, Reduction reduction) const override;
+
  private:
-  friend struct detail::GptLoader;
-  struct Unfilled {};
+  explicit Gpt(const std::shared_ptr<detail::Builder>& builder);
 
-  Gpt(Unfilled, const ModelConfig& config, const detail::Parts& parts);
+  Pass begin_pass(const Tensor& ids, const Tensor& positions = {}, KvCache* cache = nullptr) const;
+  Tensor embed(const Pass& pass) const;
+  Tensor features(const Pass& pass) const;
+  OutputLayer output_layer() const;
+  Tensor loss_of(const Tensor& features, const Batch& batch, Reduction reduction) const;
   StateDict padded(StateDict weights) const;
-  Tensor embed(const Tensor& ids, const detail::LayerPass& pass) const;
-  Tensor features(const Tensor& ids, KvCache* cache, Tensors* maps, const Tensor& positions = {}) const;
-  const Tensor& output_weight() const { return head_ != nullptr ? head_->weight : tokens_.weight; }
-  bool has_room_for_logits(int64_t tokens) const;
-  Tensor padded_logits(const Tensor& features) const;
-  void check_input(const Tensor& ids, const KvCache* cache) const;
 
-  nn::Embedding& tokens_;
-  nn::Embedding* positions_;
-  nn::ModuleList<detail::Block>& blocks_;
-  nn::Norm& norm_;
-  nn::Linear* head_;
-  Role tokens_role_;
-  bool normalizes_embeddings_;
-  bool cache_grows_;
+  std::shared_ptr<detail::Builder> builder_;
+  Blocks blocks_;
+  nn::Embedding* tokens_ = nullptr;
+  nn::Embedding* positions_ = nullptr;  ///< null with RoPE
+  Norm* norm_ = nullptr;
+  nn::Embedding* head_ = nullptr;  ///< the output layer's row for each token; null if those of `tokens_` serve
+  const Stack* stack_ = nullptr;
+  const Loss* loss_ = nullptr;
+  AttentionKernel kernel_ = AttentionKernel::automatic;
   bool checkpoint_activations_ = false;
 };
 
-namespace detail {
-struct GptLoader {
-  /// Takes the weights' own memory. A Llama's stay bfloat16 if they are and may; all else becomes at least float32.
-  /// `partly` lets what is not a block's matrix or an embedding be missing.
-  static Gpt adopt(const ModelConfig& config, StateDict weights, Device device, bool keep_bfloat16,
-                   bool partly = false);
-};
-}  // namespace detail
-
-/// The loss and the gradients do not depend on how far the vocabulary is padded, but the products' speed does.
+/// The loss and the gradients do not depend on how far the vocabulary is padded, but the matmuls' speed does.
 int64_t padded_vocabulary(int64_t vocabulary);
 
 }  // namespace flashgrad::gpt

@@ -1,19 +1,14 @@
-// The training step, with nothing of files or reporting.
+// The training step. train/loop.cpp shows it.
 #pragma once
 
 #include <flashgrad/autograd/captured_step.h>
 #include <flashgrad/nn/data_parallel.h>
 #include <flashgrad/nn/loss_scaler.h>
-#include <flashgrad/nn/optimizer.h>
 
 #include "checkpoint.h"
+#include "config/optimizers.h"
 
 namespace flashgrad::gpt {
-
-namespace detail {
-class Batches;
-class Passages;
-}  // namespace detail
 
 /// In a job of several processes, each takes its share of every batch. It seeds the default generator, from which
 /// dropout draws.
@@ -21,15 +16,16 @@ class Trainer {
  public:
   /// `tokens` [count] may have any integer dtype. The model must outlive the trainer.
   Trainer(LanguageModel& model, const Settings& settings, const Tensor& tokens);
-  Trainer(LanguageModel& model, const Settings& settings, const detail::Passages& passages);
-  ~Trainer();
+  Trainer(LanguageModel& model, const Settings& settings, const detail::Tokens& tokens);
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
-  /// Cuts a batch and updates the model, without waiting for a GPU. Returns this process's share of the batch's loss.
+  /// Takes a batch and updates the model, without waiting for a GPU. Returns this process's share of the batch's loss.
   Tensor step();
   /// The same, without a CUDA graph.
   Tensor uncaptured_step();
+  /// This process's share of what the model gave to `add_loss` in the latest step.
+  const std::map<std::string, Tensor>& auxiliary_losses() const { return auxiliary_losses_; }
 
   /// AdamW's rate in the next step, before any group's own factor.
   double lr() const;
@@ -45,9 +41,15 @@ class Trainer {
 
  private:
   CapturedStep capture();
-  Tensor step_on(const Tensor& batch);
-  Tensor loss_of(const Tensor& rows) const;
-  Tensor backward_through(const Tensor& rows, const Tensor& batch, bool last);
+  Tensor train_on(const Batch& batch);
+  TrainingLosses forward(const Batch& batch) const;
+  void backward(const Tensor& loss, double share, bool is_last);
+  void update();
+  Tensor weighted(const Tensor& loss, const Batch& micro_batch, const Batch& batch) const;
+  /// A captured step returns one tensor, so the auxiliary losses travel behind the main one.
+  Tensor pack(const TrainingLosses& losses);
+  Tensor unpack(const Tensor& losses);
+  void align_draws(const Generator::State& before) const;
 
   LanguageModel& model_;
   Settings settings_;
@@ -55,12 +57,14 @@ class Trainer {
   bool has_items_;
   bool is_padded_;
   bool separates_items_;  ///< for a model that cannot pack them
-  std::unique_ptr<detail::Batches> batches_;
+  std::unique_ptr<detail::DataLoader> loader_;
   nn::Schedule schedule_;
-  std::map<std::string, std::unique_ptr<nn::Optimizer>> optimizers_;
+  detail::Optimizers optimizers_;
   std::optional<nn::LossScaler> scaler_;  ///< in float16
-  std::optional<nn::DataParallel> replicas_;
+  std::optional<nn::DataParallel> data_parallel_;
   CapturedStep captured_;
+  std::map<std::string, Tensor> auxiliary_losses_;
+  bool has_packed_ = false;  ///< so that their names are known
 };
 
 }  // namespace flashgrad::gpt

@@ -4,5 +4,6 @@ cmake_minimum_required(VERSION 3.22)
 project(own-gpt CXX)
 
 find_package(flashgrad 0.1 REQUIRED)
-add_executable(own-gpt main.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(own-gpt ${sources})
 target_link_libraries(own-gpt PRIVATE flashgrad::gpt)

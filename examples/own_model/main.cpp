@@ -1,4 +1,5 @@
-// own-gpt: every command of flashgrad-gpt, and `--architecture own`, which is a stack of GRUs.
+// own-gpt: every command of flashgrad-gpt, with the ideas in the files beside this one. This one has a whole model:
+// `--architecture own` is a stack of GRUs.
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/command_line.h>
 

@@ -44,7 +44,7 @@ TEST_P(Format1, ResumesWithTheReleasedLosses) {
 
 TEST_P(Format1, ItsSettingsStillGiveTheReleasedLossesFromTheStart) {
   gpt::RunOptions options{.folder = scratch / "anew", .data = {scratch / "text.txt"}};
-  for (const auto& setting : gpt::setting_descriptions(gpt::read_checkpoint_info(last("run")).settings)) {
+  for (const auto& setting : gpt::list_settings(gpt::read_checkpoint_info(last("run")).settings)) {
     options.overrides[setting.name] = setting.value;
   }
   options.overrides["dtype"] = "float32";  // what `auto` meant; a new run may take bfloat16

@@ -5,7 +5,7 @@
 #include <set>
 #include <sstream>
 
-#include "../config/own_settings.h"
+#include "../config/settings.h"
 #include "../util/strings.h"
 #include "commands.h"
 #include "help.h"
@@ -56,16 +56,14 @@ void add_model_choice(CLI::App& app, ModelChoice& choice) {
 }
 
 void add_settings(CLI::App& app, Overrides& overrides) {
-  std::vector<SettingDescription> settings = setting_descriptions();
-  for (const SettingDescription& own : detail::all_own_settings()) settings.push_back(own);
-  for (const SettingDescription& setting : settings) {
+  for (const Setting& setting : detail::all_settings()) {
     const std::string flag = "--" + setting.name;
     const auto set = [&overrides, name = setting.name](const std::string& value) { overrides[name] = value; };
     const auto turn = [set](int64_t count) { set(count > 0 ? "true" : "false"); };
     CLI::Option* option =
-        setting.type.empty()
+        setting.type().empty()
             ? app.add_flag_function(flag, turn, help_for(setting))
-            : app.add_option_function<std::string>(flag, set, help_for(setting))->type_name(setting.type);
+            : app.add_option_function<std::string>(flag, set, help_for(setting))->type_name(setting.type());
     option->group(setting.group)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
 }

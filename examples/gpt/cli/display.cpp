@@ -7,7 +7,7 @@
 
 #include <cmath>
 
-#include "../config/hardware.h"
+#include "../config/optimizers.h"
 #include "../report/report.h"
 #include "../train/findings.h"
 #include "../util/strings.h"
@@ -39,12 +39,20 @@ std::string describe_text(const RunOutline& run) {
                      with_commas(run.settings.model.vocabulary));
 }
 
+std::string describe_optimizer(const Settings& s) {
+  const OptimizerKind& kind = detail::optimizer_kind(s.optimizer);
+  const std::string for_matrices = s.optimizer == "muon" ? "Muon" : s.optimizer + " for matrices";
+  return fmt::format("{}{} at {:.3g}",
+                     kind.make_for_matrices ? fmt::format("{} at {:.3g} and ", for_matrices, s.muon_lr) : "",
+                     kind.make ? s.optimizer : "AdamW", s.lr);
+}
+
 std::string describe_plan(const RunOutline& run) {
   const Settings& s = run.settings;
-  const double passes = static_cast<double>(s.steps) * static_cast<double>(s.batch * s.model.context) /
+  const double epochs = static_cast<double>(s.steps) * static_cast<double>(s.batch * s.model.context) /
                         static_cast<double>(run.train_tokens);
   const std::string steps =
-      fmt::format("{} steps of {} windows, {:.3g} passes over the text", with_commas(s.steps), s.batch, passes);
+      fmt::format("{} steps of {} sequences, {:.3g} epochs", with_commas(s.steps), s.batch, epochs);
   const std::string length =
       s.minutes > 0 ? fmt::format("{}, at a first guess {}", detail::short_duration(60 * s.minutes), steps) : steps;
   return fmt::format("{}: {}", s.preset == "auto" ? "chosen for this device and text" : "preset " + s.preset, length);
@@ -84,9 +92,7 @@ void Display::started(const RunOutline& run) {
   say(fmt::format("model      {} parameters: {}, dropout {}{}", with_commas(run.parameters),
                   detail::describe_model(s.model), s.model.dropout,
                   on_weights == s.model.dropout ? "" : fmt::format(" ({} on attention's weights)", on_weights)));
-  say(fmt::format("optimizer  {}AdamW at {:.3g}, {} warm-up steps, {} decay",
-                  s.optimizer == "muon" ? fmt::format("Muon at {:.3g} and ", s.muon_lr) : "", s.lr, s.warmup,
-                  s.schedule));
+  say(fmt::format("optimizer  {}, {} warm-up steps, {} decay", describe_optimizer(s), s.warmup, s.schedule));
   say("plan       " + describe_plan(run));
   if (run.steps_taken > 0) say(fmt::format("resuming after step {}", run.steps_taken));
 }

@@ -23,7 +23,7 @@ struct Measurement {
   Measurement(const EvalCommand& command, const char* fallback)
       : loaded(open(command)),
         text(read(command, fallback)),
-        validation(encode(command), context(command), loaded.model->device(), most_packed_tokens) {}
+        evaluator(encode(command), {.context = context(command)}, most_packed_tokens) {}
 
   double mean(double loss, int64_t tokens) const {
     if (!std::isfinite(loss)) throw Error(loaded.path.string() + " gives a loss that is NaN or infinite");
@@ -32,7 +32,7 @@ struct Measurement {
 
   LoadedAnyModel loaded;
   Text text;
-  detail::Validation validation;
+  detail::Evaluator evaluator;
 
  private:
   static LoadedAnyModel open(const EvalCommand& command) {
@@ -59,16 +59,16 @@ struct Measurement {
     return text;
   }
 
-  detail::Passages encode(const EvalCommand& command) const {
+  detail::Tokens encode(const EvalCommand& command) const {
     const Tokenizer& tokenizer = loaded.tokenizer;
-    detail::EncodedParts parts = detail::encode_parts(tokenizer, text, {}, {.replacement = command.replace_unseen});
+    const detail::Tokens parts = detail::encode_parts(tokenizer, text, {}, {.replacement = command.replace_unseen});
     if (const auto unseen = tokenizer.unseen(text); !unseen.empty()) {
       tell("note: replaced characters that the model has not seen: " + describe_characters(unseen));
     }
-    if (text.item_count() > 0) return {std::move(parts), detail::marks_of(tokenizer)};
-    if (parts.tokens.numel() >= 2) return detail::Passages(parts.tokens);
-    throw Error(fmt::format("{} has {} {}(s), and a loss needs at least 2", text.name(), parts.tokens.numel(),
-                            tokenizer.unit()));
+    if (text.item_count() > 0) return parts.as_items(detail::marks_of(tokenizer));
+    if (parts.size() >= 2) return detail::Tokens(parts.ids());
+    throw Error(
+        fmt::format("{} has {} {}(s), and a loss needs at least 2", text.name(), parts.size(), tokenizer.unit()));
   }
 };
 
@@ -76,12 +76,12 @@ struct Measurement {
 
 int run(const EvalCommand& command) {
   const Measurement measured(command, "none");
-  const auto [sum, tokens] = measured.validation.measure(*measured.loaded.model);
+  const auto [sum, tokens] = measured.evaluator.measure(*measured.loaded.model);
   const double loss = measured.mean(sum, tokens);
   const double bits = loss / std::log(2.0);
-  const double bits_per_byte = bits / measured.validation.bytes_per_token(measured.loaded.tokenizer);
+  const double bits_per_byte = bits / measured.evaluator.bytes_per_token(measured.loaded.tokenizer);
   const char* unit = measured.loaded.tokenizer.unit();
-  const int64_t windows = measured.validation.windows();
+  const int64_t windows = measured.evaluator.windows();
   const int64_t items = measured.text.item_count();
   if (command.json) {
     nlohmann::ordered_json json = {{"loss", loss}, {"bits", bits},       {"bits_per_byte", bits_per_byte},
@@ -102,14 +102,14 @@ int run(const ScoreCommand& command) {
   if (command.items == "none") throw Error("score needs items; eval gives the loss of one text");
   const Measurement measured(command, "lines");
   std::vector<double> sums(measured.text.item_count());
-  measured.validation.measure(*measured.loaded.model, {},
-                              [&](const detail::Piece& piece, double loss) { sums[piece.passage] += loss; });
+  measured.evaluator.measure(*measured.loaded.model, 0, 1,
+                             [&](const detail::Piece& piece, double loss) { sums[piece.part] += loss; });
 
   std::string lines;
   int64_t item = 0;
   measured.text.for_each_piece([&](std::u32string_view characters) {
     const std::string text = detail::bytes_of(characters, measured.text.is_bytes());
-    const int64_t tokens = measured.validation.passages().targets(item);
+    const int64_t tokens = measured.evaluator.tokens().targets(item);
     const double loss = measured.mean(sums.at(item++), tokens);
     if (command.json) {
       lines += detail::json_line({{"text", text}, {"tokens", tokens}, {"loss", loss}});

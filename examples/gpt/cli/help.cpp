@@ -3,17 +3,18 @@
 #include <fmt/format.h>
 
 #include "../attention_registry.h"
+#include "../config/optimizers.h"
 #include "../config/presets.h"
 #include "../model/model_registry.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {
 
-std::string help_for(const SettingDescription& setting) {
-  if (setting.type.empty()) return setting.help;
+std::string help_for(const Setting& setting) {
+  if (setting.type().empty()) return setting.help;
   if (setting.name == "split") return setting.help + " [default: content, but last with a preset]";
   for (const Preset& preset : presets()) {
-    for (const SettingDescription& other : setting_descriptions(preset.settings)) {
+    for (const Setting& other : list_settings(preset.settings)) {
       const bool varies = other.name == setting.name && other.value != setting.value;
       if (varies && setting.name != "preset") return setting.help + " [default: the preset's]";
     }
@@ -33,9 +34,7 @@ std::string train_choices() {
   }
   text += "  auto       modern, with its size and steps chosen for the device and the text, to take a few minutes\n";
   constexpr auto choice = "  {:<14} {}\n";
-  text += "\nArchitectures:\n" + fmt::format(choice, "gpt2", "learned positions, LayerNorm, GELU") +
-          fmt::format(choice, "modern", "rotary positions, RMSNorm, squared ReLU") +
-          fmt::format(choice, "llama", "rotary positions, RMSNorm with weights, SwiGLU");
+  text += "\nArchitectures:\n";
   for (const ModelKind& kind : model_kinds()) text += fmt::format(choice, kind.name, kind.help);
   text += "\nItems:\n" + fmt::format(choice, "none", "one long text") + fmt::format(choice, "lines", "each line") +
           fmt::format(choice, "paragraphs", "what lies between blank lines") +
@@ -45,6 +44,8 @@ std::string train_choices() {
           fmt::format(choice, "jsonl:FIELD", "that string of each line's JSON object");
   text += "\nAttention:\n";
   for (const AttentionKind& kind : attention_kinds()) text += fmt::format(choice, kind.usage(), kind.help);
+  text += "\nOptimizers:\n";
+  for (const OptimizerKind& kind : optimizer_kinds()) text += fmt::format(choice, kind.name, kind.help);
   return text + "\n";
 }
 

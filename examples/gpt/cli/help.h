@@ -6,7 +6,7 @@
 namespace flashgrad::gpt::cli {
 
 /// A setting's help, with its default.
-std::string help_for(const SettingDescription& setting);
+std::string help_for(const Setting& setting);
 /// The presets, the architectures and the kinds of attention.
 std::string train_choices();
 /// Commands, in which "{}" stands for the program's name.

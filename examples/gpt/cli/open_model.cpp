@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "../config/hardware.h"
+#include "../config/settings.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {

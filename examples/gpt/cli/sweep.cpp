@@ -15,8 +15,8 @@ int run(const SweepCommand& command) {
   const detail::SweepOptions options{run_options(command.train), command.vary, command.seeds};
   distributed::init();
   InterruptibleDisplay display;
-  const detail::SweepResult result =
-      detail::sweep(options, display, [&](const std::filesystem::path& folder, size_t number, size_t count) {
+  const detail::SweepResult result = detail::sweep(
+      options, {display, write_report}, [&](const std::filesystem::path& folder, size_t number, size_t count) {
         display.say(fmt::format("{}run {} of {}: {}", number > 1 ? "\n" : "", number, count, folder.string()));
       });
   if (result.kept_earlier_sweep) {

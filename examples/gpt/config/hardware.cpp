@@ -1,9 +1,8 @@
-#include "hardware.h"
-
-#include <flashgrad/kernels/error.h>
+// What --device and --dtype mean on this machine, and what a run needs of it.
 #include <fmt/format.h>
 
 #include "../model/model_registry.h"
+#include "settings.h"
 
 namespace flashgrad::gpt {
 
@@ -16,7 +15,7 @@ Device choose_device(const std::string& choice) {
 }
 
 DType choose_dtype(const std::string& choice, Device device) {
-  if (choice == "auto") return device_info(device).compute_capability >= 80 ? bfloat16 : float32;
+  if (choice == "auto") return device_info(device).fast_bfloat16 ? bfloat16 : device == cuda ? float16 : float32;
   for (const DType dtype : {bfloat16, float16, float32, float64}) {
     if (choice == name(dtype)) return dtype;
   }
@@ -37,10 +36,11 @@ bool detail::keeps_bfloat16(const Settings& settings, Device device) {
 detail::MemoryNeed detail::least_memory(const Settings& s, Device device, int processes) {
   const double element = element_size(choose_dtype(s.dtype, device));
   const ModelSize size = model_size(s.model);
-  const double trained = (s.optimizer == "muon" ? 3 : 4) * std::max(element, 4.0);
-  const int64_t windows = std::max<int64_t>(s.batch / (s.accumulate * processes), 1);
+  // A weight, its gradient and AdamW's two moments. Muon has one, and a program's own optimizer may have no more.
+  const double trained = (s.optimizer == "adamw" ? 4 : 3) * std::max(element, 4.0);
+  const int64_t sequences = std::max<int64_t>(s.batch / (s.accumulate * processes), 1);
   return {size.parameters * (s.model.lora > 0 ? element : trained),
-          element * static_cast<double>(windows * s.model.context) *
+          element * static_cast<double>(sequences * s.model.context) *
               (s.checkpoint_activations ? size.checkpointed_activations : size.activations)};
 }
 

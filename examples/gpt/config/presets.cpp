@@ -7,8 +7,6 @@
 #include <cmath>
 
 #include "../model/model_registry.h"
-#include "../train/evaluator.h"
-#include "hardware.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -56,8 +54,8 @@ const Settings& find_preset(const std::string& name) {
 
 // The automatic choice aims at this much time, and stops sooner on a text that it would only learn by heart.
 constexpr double default_minutes = 5;
-constexpr double most_passes = 10;
-constexpr double passes_without_dropout = 4;
+constexpr double most_epochs = 10;
+constexpr double epochs_without_dropout = 4;
 constexpr int64_t fewest_steps = 100;
 
 double tokens_per_step(const Settings& s) {
@@ -67,7 +65,7 @@ double tokens_per_step(const Settings& s) {
 /// How many tokens the time allows.
 double affordable_tokens(const Settings& s, const ModelSize& size, const Workload& workload) {
   const double seconds = 60 * (s.minutes > 0 ? s.minutes : default_minutes);
-  // Frozen weights need no product for their gradient.
+  // Frozen weights need no matmul for their gradient.
   return seconds * workload.flops_per_s / ((s.model.lora > 0 ? 4 : 6) * size.multiply_adds);
 }
 
@@ -84,7 +82,7 @@ int64_t steps_for(double tokens, const Settings& s) {
   return static_cast<int64_t>(std::clamp(tokens / tokens_per_step(s), 1.0, 1e12));
 }
 
-/// A window that cuts few items, with as many tokens in a step as before. A short list gets fewer.
+/// A context that cuts few items, with as many tokens in a step as before. A short list gets fewer.
 Size for_items(Size size, const Workload& workload) {
   if (workload.item_tokens == 0) return size;
   const int64_t tokens = std::min(size.batch * size.context, workload.train_tokens / 8);
@@ -115,14 +113,14 @@ Size choose_size(Settings s, const Workload& workload) {
   return chosen;
 }
 
-/// A recipe and a size. `given` has the overrides on it.
-Settings automatic_start(const Settings& given, const Workload& workload) {
+/// A recipe and a size for the architecture that has been chosen.
+Settings automatic_recipe(const Settings& given, const Workload& workload) {
   const Architecture architecture = given.model.architecture;
   const bool modern = given.model.lora == 0 && (architecture == Architecture::modern ||
                                                 (architecture == Architecture::llama && !workload.pretrained));
   Settings s = modern ? modern_recipe() : gpt2_recipe();
   s.minutes = given.minutes;
-  if (architecture == Architecture::registered) s.model = given.model;
+  if (!given.model.is_gpt()) s.model = given.model;
   s.model.vocabulary = workload.vocabulary;
   resize(s, choose_size(s, workload));
   // Narrow models learn best at higher rates.
@@ -162,15 +160,19 @@ void fit_tuning(Settings& s, const Overrides& overrides, const Workload& workloa
   while (is_tight() && is_free && s.model.context > 64) s.model.context /= 2;
 }
 
+int64_t validation_windows(const Settings& s, int64_t val_tokens) {
+  return std::min(std::max<int64_t>(val_tokens - 1, 0) / s.model.context, most_validation_windows(s));
+}
+
 /// Sets the steps, dropout and evaluations of the automatic choice, now that the size is final.
 void fit_to_text(Settings& s, const Overrides& overrides, const Workload& workload) {
   const auto text = static_cast<double>(workload.train_tokens);
   if (!overrides.contains("steps") && s.minutes == 0) {
     const double affordable = affordable_tokens(s, model_size(s.model), workload);
-    s.steps = std::max(steps_for(std::min(affordable, most_passes * text), s),
+    s.steps = std::max(steps_for(std::min(affordable, most_epochs * text), s),
                        fewest_steps / (workload.pretrained && affordable < fewest_steps * tokens_per_step(s) ? 2 : 1));
   }
-  const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) > passes_without_dropout * text;
+  const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) > epochs_without_dropout * text;
   if (repeats && !overrides.contains("dropout")) {
     // A model that has never met dropout is thrown far off by it.
     const ModelConfig most = workload.pretrained.value_or(ModelConfig{.dropout = 0.1, .attention_dropout = 0.1});
@@ -189,6 +191,30 @@ void fit_to_text(Settings& s, const Overrides& overrides, const Workload& worklo
     const auto evaluated = static_cast<double>(validation_windows(s, workload.val_tokens) * s.model.context);
     s.eval_every = std::max({s.steps / 10, steps_for(evaluated * 10 / 3, s), int64_t{10}});
   }
+}
+
+/// Takes each of our own settings that `recipe` changes, unless a flag has given it.
+void take_defaults(Settings& s, const Settings& recipe, const Overrides& given) {
+  const std::vector<Setting> plain = list_settings({});
+  const std::vector<Setting> suggested = list_settings(recipe);
+  const std::vector<Setting> settings = detail::bind_settings(s);
+  for (size_t i = 0; i < plain.size(); ++i) {
+    const std::string& name = plain[i].name;
+    const bool is_given = given.contains(name) || (name == "attention-dropout" && given.contains("dropout"));
+    if (!is_given && suggested[i].value != plain[i].value) settings[i].assign(suggested[i].value);
+  }
+}
+
+/// The shape is the pretrained model's, but not its dropout.
+void take_shape(Settings& s, ModelConfig pretrained, const Overrides& given) {
+  pretrained.dropout = pretrained.attention_dropout = 0;
+  take_defaults(s, {.model = pretrained}, given);
+  for (const auto& [name, value] : pretrained.own_settings) {
+    if (detail::declares(s, name)) s.model.own_settings.emplace(name, value);
+  }
+  // Only now is it known what some of the flags belong to, and so how their values are written.
+  for (const Setting& own : detail::bind_own(detail::declared_settings(s.model), s.model.own_settings))
+    own.assign(own.value);
 }
 
 void scale_schedule(Settings& s, const Settings& preset, const Overrides& overrides) {
@@ -227,24 +253,26 @@ double nominal_flops_per_s(Device device) {
   return info.processors * (capability >= 90 && capability < 110 ? 1.5e12 : capability >= 80 ? 4e11 : 7e10);
 }
 
-Settings choose_settings(const Overrides& overrides, const Workload& workload) {
-  Settings given = modern_recipe();
-  if (workload.pretrained) given.model = *workload.pretrained;
-  apply_overrides(overrides, given);
-
-  const bool automatic = given.preset == "auto";
-  const Settings start = automatic ? automatic_start(given, workload) : find_preset(given.preset);
-  Settings s = start;
-  if (workload.pretrained) {
-    s.model = *workload.pretrained;
-    s.model.dropout = automatic ? 0 : start.model.dropout;
-    s.model.attention_dropout = automatic ? 0 : start.model.attention_dropout;
-  }
+void fill_in_settings(Settings& s, const Overrides& overrides, const Workload& workload) {
+  const bool automatic = s.preset == "auto";
   s.model.vocabulary = workload.vocabulary;
-  apply_overrides(overrides, s);
+  if (workload.pretrained) {
+    take_shape(s, *workload.pretrained, overrides);
+  } else if (automatic && !overrides.contains("architecture")) {
+    s.model.architecture = Architecture::modern;
+  }
+
+  Settings recipe = automatic ? automatic_recipe(s, workload) : find_preset(s.preset);
+  if (workload.pretrained) {
+    recipe.model =
+        automatic ? ModelConfig()
+                  : ModelConfig{.dropout = recipe.model.dropout, .attention_dropout = recipe.model.attention_dropout};
+  }
+  take_defaults(s, recipe, overrides);
+  if (overrides.contains("lr") && !overrides.contains("muon-lr")) s.muon_lr = recipe.muon_lr * (s.lr / recipe.lr);
   s.check();
   if (automatic && workload.pretrained) fit_tuning(s, overrides, workload);
-  // Each part of a batch needs a window.
+  // Each part of a batch needs a sequence.
   if (automatic && !overrides.contains("batch")) s.batch = std::max(s.batch, s.accumulate * workload.processes);
 
   // With --minutes this is only a first guess, which the run corrects as it goes.
@@ -252,13 +280,19 @@ Settings choose_settings(const Overrides& overrides, const Workload& workload) {
   if (automatic) {
     fit_to_text(s, overrides, workload);
   } else {
-    scale_schedule(s, start, overrides);
+    scale_schedule(s, recipe, overrides);
   }
-  return s;
 }
 
-int64_t validation_windows(const Settings& settings, int64_t val_tokens) {
-  return std::min(count_windows(val_tokens, settings.model.context), detail::most_validation_windows(settings));
+Settings choose_settings(const Overrides& overrides, const Workload& workload) {
+  Settings settings;
+  apply_overrides(overrides, settings);
+  fill_in_settings(settings, overrides, workload);
+  return settings;
+}
+
+int64_t most_validation_windows(const Settings& settings) {
+  return settings.eval_windows > 0 ? settings.eval_windows : std::max<int64_t>((1 << 19) / settings.model.context, 1);
 }
 
 }  // namespace flashgrad::gpt

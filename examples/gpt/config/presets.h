@@ -34,10 +34,13 @@ struct Workload {
 
 double nominal_flops_per_s(Device device);
 
-/// The preset that `overrides` names, or else settings that suit the workload; and the overrides on top.
+/// Fills in whatever the flags have left open: from the preset that they name, or else to suit the workload. `given`
+/// are the flags, which `settings` already has.
+void fill_in_settings(Settings& settings, const Overrides& given, const Workload& workload);
+/// `apply_overrides`, and then that.
 Settings choose_settings(const Overrides& overrides, const Workload& workload);
 
-/// How many of a validation text's windows a run evaluates.
-int64_t validation_windows(const Settings& settings, int64_t val_tokens);
+/// The most sequences of its validation text that a run evaluates.
+int64_t most_validation_windows(const Settings& settings);
 
 }  // namespace flashgrad::gpt

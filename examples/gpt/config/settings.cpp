@@ -2,237 +2,235 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "../attention_registry.h"
 #include "../data/items.h"
-#include "../data/text.h"
 #include "../data/token_encoder.h"
 #include "../model/model_registry.h"
-#include "../model/rope_scaling.h"
+#include "../model/registry.h"
 #include "../util/json.h"
-#include "../util/setting.h"
-#include "own_settings.h"
+#include "optimizers.h"
 
 namespace flashgrad::gpt {
 namespace {
 
-using detail::Field;
+using detail::add_group;
+using detail::bind;
+using detail::bind_choice;
 
 constexpr double most_steps = 1e12;
 
-Field choice(const char* name, decltype(Field::value) value, const char* choices, const char* help) {
-  return {.name = name, .value = value, .help = help, .choices = choices};
-}
-
-Field fix(Fixed when, Field field) {
-  field.fixed = when;
-  return field;
-}
-
-std::vector<Field> model_fields(ModelConfig& m) {
-  const Fixed weights = Fixed::with_the_weights;
-  return {
-      fix(weights, {"architecture", &m, "The model; see the list below"}),
-      fix(weights, {"layers", &m.layers, "Transformer blocks", 1, 4096}),
-      fix(weights, {"heads", &m.heads,
-                    "Attention heads in each block; must divide the width, unless --head-size is given", 1, 4096}),
-      fix(weights,
-          {"kv-heads", &m.kv_heads, "Heads of keys and values; must divide --heads, and 0 is as many", 0, 4096}),
-      fix(weights, {"width", &m.width, "Size of each token's vector", 1, 1 << 20}),
-      fix(weights, {"mlp-width", &m.mlp_width,
-                    "Size of the perceptrons' hidden layers; 0 for 4 widths, or 8/3 in a Llama", 0, 1 << 22}),
-      fix(weights, {"bias", &m.bias, "Give linear layers and LayerNorms a bias"}),
-      fix(Fixed::with_the_run, {"context", &m.context, "Tokens that the model sees at once", 1, 1 << 24}),
-      fix(Fixed::with_the_run, {"attention", &m.attention, "The attention; see the list below"}),
-      fix(Fixed::with_the_run,
-          {"lora", &m.lora, "With --init-from, learn only changes of this rank to the blocks' matrices", 0, 4096}),
-      {"dropout", &m.dropout, "Dropout rate, on the attention weights too", 0, 0.99},
-      {"attention-dropout", &m.attention_dropout, "Dropout rate on the attention weights alone", 0, 0.99},
-  };
-}
-
-std::vector<Field> llama_fields(ModelConfig& m) {
-  const Fixed weights = Fixed::with_the_weights;
-  return {
-      fix(weights, {"tied", &m.tied, "Use the embedding as the output layer"}),
-      fix(weights, {"head-size", &m.head_width, "Size of each head; 0 for the width over the heads", 0, 256}),
-      fix(weights, {"qk-norm", &m.qk_norm, "An RMSNorm on each head of the queries and keys, as in Qwen 3"}),
-      fix(weights, choice("biases", &m.biases, "none|qkv|attention|mlp", "Which layers have a bias, short of --bias")),
-      fix(weights, {"norm-eps", &m.norm_eps, "What RMSNorm adds to the mean square", 0, 1}),
-      fix(Fixed::with_the_run, {"rope-base", &m.rope_base, "The base of the rotary positions", 1.01, 1e30}),
-      fix(Fixed::with_the_run, {"rope-scaling", &m.rope_scaling, "none, or linear, llama3 or yarn with its numbers"}),
-  };
-}
-
-void check_llama_fields(ModelConfig config) {
-  ModelConfig plain;
-  const std::vector<Field> defaults = llama_fields(plain);
-  for (size_t i = 0; const Field& field : llama_fields(config)) {
-    field.check();
-    if (field.text() == defaults[i++].text() || config.architecture == Architecture::llama) continue;
-    throw Error(field.flag() + " is for --architecture llama, not " + config.architecture_name());
-  }
-  const detail::RopeScaling known(config.rope_scaling);
-}
-
-std::vector<Field> fields(Settings& s) {
-  std::vector<Field> all;
-  const auto group = [&](const char* name, const std::vector<Field>& members) {
-    for (const Field& field : members) all.emplace_back(field).group = name;
-  };
+std::vector<Setting> bind_built_in(Settings& s) {
   const Fixed run = Fixed::with_the_run;
-  group("Run",
-        {
-            fix(run, {"preset", &s.preset, "A model and a recipe, which other flags change; see the list below"}),
-            {"encoding", &s.encoding, "How to read the text: auto, bytes, or a name that iconv knows"},
-            fix(run, {"items", &s.items, "Learn a list or documents, each on its own; see the list below"}),
-            fix(run, choice("split", &s.split, "content|blocks|last",
+  const Fixed never = Fixed::never;
+  std::vector<Setting> all;
+  add_group(all, "Run",
+            {
+                bind("preset", s.preset, run, "A model and a recipe, which other flags change; see the list below"),
+                bind("encoding", s.encoding, never, "How to read the text: auto, bytes, or a name that iconv knows"),
+                bind("items", s.items, run, "Learn a list or documents, each on its own; see the list below"),
+                bind_choice("split", s.split, run, "content|blocks|last",
                             "Which tenth of one text to validate on: passages that their own text chooses, evenly "
-                            "spaced blocks, or its end")),
-            fix(run, {"split-block", &s.split_block,
-                      "Characters in each passage of --split content; 0 to suit the text", 0, 1e9}),
-            fix(run, {"tokenizer", &s.tokenizer, "characters, or bpe:N to learn N tokens of bytes from the text"}),
-            {"steps", &s.steps, "Updates in the whole run; the schedule scales to fit", 1, most_steps},
-            {"minutes", &s.minutes, "Fit the schedule to this time instead of to --steps", 0, 1e7},
-            {"batch", &s.batch, "Windows in each update, over all processes", 1, 1 << 24},
-            fix(run, {"seed", &s.seed, "Decides the weights, the batches and dropout", 0, 9e18}),
-        });
-  group("Model", model_fields(s.model));
-  group("Llama", llama_fields(s.model));
-  group("Optimizer", {
-                         fix(run, choice("optimizer", &s.optimizer, "adamw|muon",
-                                         "muon trains the blocks' matrices, and leaves the rest to AdamW")),
-                         {"lr", &s.lr, "AdamW's peak learning rate; Muon's changes in proportion", 0, 1e300},
-                         {"muon-lr", &s.muon_lr, "Muon's peak learning rate", 0, 1e300},
-                         {"muon-momentum", &s.muon_momentum, "Muon's momentum", 0, 0.999},
-                         {"muon-iterations", &s.muon_iterations, "Muon's Newton-Schulz iterations", 1, 100},
-                         {"weight-decay", &s.weight_decay, "Weight decay on matrices", 0, 100},
-                         {"clip", &s.clip, "Largest gradient norm; 0 for no clipping", 0, 1e300},
-                         {"warmup", &s.warmup, "Steps over which the learning rate rises", 0, most_steps},
-                         choice("schedule", &s.schedule, "cosine|linear",
-                                "cosine falls to a tenth; linear holds, then falls to 0 over the last 70%"),
-                     });
-  group("Evaluation and saving",
-        {
-            {"eval-every", &s.eval_every, "Steps between evaluations; the last step always has one", 1, most_steps},
-            {"eval-windows", &s.eval_windows, "Most validation windows to use; 0 for up to 524,288 tokens", 0, 1e15},
-            {"save-every", &s.save_every, "Steps between saves; 0 for every 3 minutes", 0, most_steps},
-        });
-  group("Hardware",
-        {
-            choice("device", &s.device, "auto|cpu|cuda", "auto takes the GPU if there is one"),
-            choice("dtype", &s.dtype, "auto|bfloat16|float16|float32|float64",
-                   "auto is bfloat16 where the device has instructions for it, float16 on a T4, and otherwise float32"),
-            choice("attention-kernel", &s.attention_kernel, "auto|simple|tensor-core|hopper|turing",
-                   "auto takes the fastest; the others are for a GPU"),
-            {"threads", &s.threads, "CPU threads; 0 for all cores", 0, 1024},
-            {"accumulate", &s.accumulate, "Split each batch into this many parts, to save memory", 1, 1 << 24},
-            {"checkpoint-activations", &s.checkpoint_activations, "Run blocks again in backward, to save memory"},
-            {"deterministic", &s.deterministic, "Make a GPU run repeat bit for bit"},
-        });
+                            "spaced blocks, or its end"),
+                bind("split-block", s.split_block, run,
+                     "Characters in each passage of --split content; 0 to suit the text", 0, 1e9),
+                bind("tokenizer", s.tokenizer, run, "characters, or bpe:N to learn N tokens of bytes from the text"),
+                bind("steps", s.steps, never, "Updates in the whole run; the schedule scales to fit", 1, most_steps),
+                bind("minutes", s.minutes, never, "Fit the schedule to this time instead of to --steps", 0, 1e7),
+                bind("batch", s.batch, never, "Sequences in each update, over all processes", 1, 1 << 24),
+                bind("seed", s.seed, run, "Decides the weights, the batches and dropout", 0, 9e18),
+            });
+  for (const Setting& setting : detail::bind_model_settings(s.model)) all.push_back(setting);
+  add_group(all, "Optimizer",
+            {
+                bind("optimizer", s.optimizer, run, "The optimizer; see the list below"),
+                bind("lr", s.lr, never, "AdamW's peak learning rate; Muon's changes in proportion", 0, 1e300),
+                bind("muon-lr", s.muon_lr, never, "Muon's peak learning rate", 0, 1e300),
+                bind("muon-momentum", s.muon_momentum, never, "Muon's momentum", 0, 0.999),
+                bind("muon-iterations", s.muon_iterations, never, "Muon's Newton-Schulz iterations", 1, 100),
+                bind("weight-decay", s.weight_decay, never, "Weight decay on matrices", 0, 100),
+                bind("clip", s.clip, never, "Largest gradient norm; 0 for no clipping", 0, 1e300),
+                bind("warmup", s.warmup, never, "Steps over which the learning rate rises", 0, most_steps),
+                bind_choice("schedule", s.schedule, never, "cosine|linear",
+                            "cosine falls to a tenth; linear holds, then falls to 0 over the last 70%"),
+            });
+  add_group(all, "Evaluation and saving",
+            {
+                bind("eval-every", s.eval_every, never, "Steps between evaluations; the last step always has one", 1,
+                     most_steps),
+                bind("eval-windows", s.eval_windows, never,
+                     "Most validation sequences to use; 0 for up to 524,288 tokens", 0, 1e15),
+                bind("save-every", s.save_every, never, "Steps between saves; 0 for every 3 minutes", 0, most_steps),
+            });
+  add_group(
+      all, "Hardware",
+      {
+          bind_choice("device", s.device, never, "auto|cpu|cuda", "auto takes the GPU if there is one"),
+          bind_choice(
+              "dtype", s.dtype, never, "auto|bfloat16|float16|float32|float64",
+              "auto is bfloat16 where the device has instructions for it, float16 on a T4, and otherwise float32"),
+          bind_choice("attention-kernel", s.attention_kernel, never, "auto|simple|tensor-core|hopper|turing",
+                      "auto takes the fastest; the others are for a GPU"),
+          bind("threads", s.threads, never, "CPU threads; 0 for all cores", 0, 1024),
+          bind("accumulate", s.accumulate, never, "Split each batch into this many parts, to save memory", 1, 1 << 24),
+          bind("checkpoint-activations", s.checkpoint_activations, never,
+               "Run blocks again in backward, to save memory"),
+          bind("deterministic", s.deterministic, never, "Make a GPU run repeat bit for bit"),
+      });
   return all;
+}
+
+std::vector<Setting> bind_model_own(Settings& s) {
+  return detail::bind_own(detail::declared_settings(s.model), s.model.own_settings);
+}
+std::vector<Setting> bind_optimizer_own(Settings& s) {
+  return detail::bind_own(detail::declared_optimizer_settings(s.optimizer), s.optimizer_settings);
+}
+
+/// Throws if one of a program's settings has the name of one of our flags.
+void check_free(const std::vector<Setting>& own) {
+  if (own.empty()) return;
+  Settings plain;
+  const std::vector<Setting> built_in = bind_built_in(plain);
+  const std::set<std::string> other_flags = {"config",  "data",   "help",  "init-from",  "out",      "overwrite",
+                                             "profile", "resume", "seeds", "stop-after", "val-data", "vary"};
+  for (const Setting& setting : own) {
+    if (other_flags.contains(setting.name) || detail::find_setting(built_in, setting.name) != nullptr)
+      throw Error("the flag --" + setting.name + " is taken, so a registered setting cannot have that name");
+  }
+}
+
+bool is_for_an_optimizer(const std::string& name) {
+  return std::ranges::any_of(optimizer_kinds(), [&](auto& kind) { return detail::find_setting(kind.settings, name); });
+}
+
+/// A value is checked here if its kind is known, and otherwise once the model is.
+void assign_own(Settings& settings, const std::string& name, const std::string& text) {
+  const bool is_models = detail::find_setting(detail::declared_settings(settings.model), name) != nullptr;
+  (!is_models && is_for_an_optimizer(name) ? settings.optimizer_settings : settings.model.own_settings)[name] = text;
+  detail::find_setting(detail::bind_settings(settings), name)->assign(text);
 }
 
 }  // namespace
 
-void ModelConfig::check() const {
-  ModelConfig copy = *this;
-  for (const Field& field : model_fields(copy)) field.check();
-  if (vocabulary < 1 || vocabulary > INT32_MAX) {
-    throw Error(fmt::format("the vocabulary must have between 1 and {} tokens, not {}", INT32_MAX, vocabulary));
-  }
-  check_llama_fields(*this);
-  if (lora > 0 && architecture == Architecture::registered)
-    throw Error("--lora is not for --architecture " + registered_name);
-  detail::check_architecture(*this);
-  check_attention_name(attention);
-  detail::check_own_settings(*this);
+std::vector<Setting> detail::bind_settings(Settings& settings) {
+  std::vector<Setting> all = bind_built_in(settings);
+  for (const auto& own : {bind_model_own(settings), bind_optimizer_own(settings)})
+    all.insert(all.end(), own.begin(), own.end());
+  return all;
+}
+
+std::vector<Setting> list_settings(Settings settings) {
+  std::vector<Setting> all = detail::bind_settings(settings);
+  for (Setting& setting : all) setting.store = nullptr;
+  return all;
+}
+
+std::vector<Setting> detail::all_settings() {
+  std::vector<Setting> all = list_settings({});
+  const auto add = [&](const char* flag, const auto& kinds) {
+    for (const auto& kind : kinds) {
+      for (Setting setting : kind.settings) {
+        if (find_setting(all, setting.name) != nullptr) continue;
+        setting.value = as_typed(setting.by_default);
+        setting.help = fmt::format("For {} {}: {}", flag, kind.name, setting.help);
+        all.push_back(setting);
+      }
+    }
+  };
+  add("--architecture", model_kinds());
+  add("--attention", attention_kinds());
+  add("--optimizer", optimizer_kinds());
+  return all;
+}
+
+bool detail::declares(const Settings& settings, const std::string& name) {
+  return find_setting(declared_settings(settings.model), name) != nullptr ||
+         find_setting(declared_optimizer_settings(settings.optimizer), name) != nullptr;
 }
 
 void Settings::check() const {
   Settings copy = *this;
-  for (const Field& field : fields(copy)) field.check();
+  for (const Setting& setting : bind_built_in(copy)) setting.parse(setting.value);
   model.check();
+  const std::vector<Setting>& optimizers = detail::optimizer_kind(optimizer).settings;
+  detail::check_own(optimizers, optimizer_settings, "--optimizer " + optimizer);
+  std::vector<Setting> own = detail::declared_settings(model);
+  own.insert(own.end(), optimizers.begin(), optimizers.end());
+  check_free(own);
+  for (const Setting& setting : own) {
+    if (std::ranges::count(own, setting.name, &Setting::name) > 1)
+      throw Error("--" + setting.name + " is declared twice by this architecture, attention and optimizer");
+  }
   parse_encoding(encoding);
   const detail::ItemRule known(items);
   detail::bpe_size(tokenizer);
 }
 
-std::vector<SettingDescription> setting_descriptions(const Settings& settings) {
-  Settings copy = settings;
-  std::vector<SettingDescription> descriptions;
-  for (const Field& field : fields(copy)) descriptions.push_back(field.describe());
-  for (const SettingDescription& own : detail::describe_own_settings(copy.model)) descriptions.push_back(own);
-  return descriptions;
+Setting::Value Settings::optimizer_value(const std::string& name, const Setting::Value& of_type) const {
+  return detail::own_value(detail::optimizer_kind(optimizer).settings, optimizer_settings, name,
+                           "--optimizer " + optimizer, of_type);
 }
 
 void apply_overrides(const Overrides& overrides, Settings& settings) {
   const double lr_before = settings.lr;
-  ModelConfig& model = settings.model;
   Overrides own = overrides;
-  for (const Field& field : fields(settings)) {
-    if (const auto given = own.extract(field.name)) field.assign(given.mapped());
+  for (const Setting& setting : bind_built_in(settings)) {
+    if (const auto given = own.extract(setting.name)) setting.assign(given.mapped());
   }
-  if (overrides.contains("architecture") && model.architecture == Architecture::registered) {
-    detail::check_architecture(model);
-  }
-  if (overrides.contains("architecture") || overrides.contains("attention")) {
-    std::erase_if(model.own_settings, [&](const auto& old) { return !detail::has_own_setting(model, old.first); });
-  }
+  if (overrides.contains("architecture")) detail::model_registry().at(settings.model.architecture_name());
+  if (overrides.contains("optimizer")) detail::optimizer_kind(settings.optimizer);
+  if (overrides.contains("architecture") || overrides.contains("attention"))
+    std::erase_if(settings.model.own_settings, [&](auto& old) { return !detail::declares(settings, old.first); });
   for (const auto& [name, text] : own) {
-    if (!detail::is_own_setting(name)) throw Error("there is no setting named \"" + name + "\"");
-    detail::assign_own_setting(model, name, text);
+    if (detail::find_setting(detail::all_settings(), name) == nullptr)
+      throw Error("there is no setting named \"" + name + "\"");
+    assign_own(settings, name, text);
   }
 
   const auto only = [&](const char* given, const char* absent) {
     return overrides.contains(given) && !overrides.contains(absent);
   };
-  if (only("dropout", "attention-dropout")) model.attention_dropout = model.dropout;
+  if (only("dropout", "attention-dropout")) settings.model.attention_dropout = settings.model.dropout;
   if (only("lr", "muon-lr") && lr_before > 0) settings.muon_lr *= settings.lr / lr_before;
   if (only("steps", "minutes")) settings.minutes = 0;
   if (overrides.contains("steps") && settings.minutes > 0) throw Error("give --steps or --minutes, not both");
 }
 
-std::string to_json(const Settings& settings) {
-  Settings copy = settings;
-  nlohmann::json json = {{"vocabulary", copy.model.vocabulary}};
-  if (!copy.data.empty()) json["data"] = detail::paths_to_json(copy.data);
-  if (!copy.val_data.empty()) json["val-data"] = detail::paths_to_json(copy.val_data);
-  if (!copy.init_from.empty()) json["init-from"] = detail::path_to_json(copy.init_from);
-  for (const Field& field : fields(copy)) {
-    json[field.name] = field.holds_text() ? nlohmann::json(field.text()) : nlohmann::json::parse(field.text());
-  }
+std::string to_json(Settings settings) {
+  nlohmann::json json = {{"vocabulary", settings.model.vocabulary}};
+  if (!settings.data.empty()) json["data"] = detail::paths_to_json(settings.data);
+  if (!settings.val_data.empty()) json["val-data"] = detail::paths_to_json(settings.val_data);
+  if (!settings.init_from.empty()) json["init-from"] = detail::path_to_json(settings.init_from);
+  for (const Setting& setting : bind_built_in(settings))
+    std::visit([&](const auto& value) { json[setting.name] = value; }, setting.parse(setting.value));
   // Defaults are stored too, so that a program may change them without changing its stored runs.
-  for (const SettingDescription& own : detail::describe_own_settings(copy.model)) json["own"][own.name] = own.value;
+  for (const Setting& own : bind_model_own(settings)) json["own"][own.name] = own.value;
+  for (const Setting& own : bind_optimizer_own(settings)) json["own-optimizer"][own.name] = own.value;
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-Settings detail::stored_settings(const std::string& text) {
+Settings detail::stored_settings(const std::string& text) try {
   Settings settings;
-  try {
-    const auto json = parse_json(text);
-    json.at("vocabulary").get_to(settings.model.vocabulary);
-    if (json.contains("data")) settings.data = paths_from_json(json.at("data"));
-    if (json.contains("val-data")) settings.val_data = paths_from_json(json.at("val-data"));
-    if (json.contains("init-from")) settings.init_from = path_from_json(json.at("init-from"));
-    if (json.contains("own")) json.at("own").get_to(settings.model.own_settings);
-    // A setting that is absent is newer than the file, so its default is how that run behaved.
-    for (const Field& field : fields(settings)) {
-      const auto stored = json.find(field.name);
-      if (stored == json.end()) continue;
-      if (stored->is_structured()) throw Error(field.flag() + " is not a single value");
-      field.assign(stored->is_string() ? stored->get<std::string>() : stored->dump());
-    }
-  } catch (const nlohmann::json::exception& error) {
-    throw Error(std::string("the settings are malformed: ") + error.what());
+  const auto json = parse_json(text);
+  json.at("vocabulary").get_to(settings.model.vocabulary);
+  if (json.contains("data")) settings.data = paths_from_json(json.at("data"));
+  if (json.contains("val-data")) settings.val_data = paths_from_json(json.at("val-data"));
+  if (json.contains("init-from")) settings.init_from = path_from_json(json.at("init-from"));
+  if (json.contains("own")) json.at("own").get_to(settings.model.own_settings);
+  if (json.contains("own-optimizer")) json.at("own-optimizer").get_to(settings.optimizer_settings);
+  // A setting that is absent is newer than the file, so its default is how that run behaved.
+  for (const Setting& setting : bind_built_in(settings)) {
+    const auto stored = json.find(setting.name);
+    if (stored == json.end()) continue;
+    if (stored->is_structured()) throw Error("--" + setting.name + " is not a single value");
+    setting.assign(stored->is_string() ? stored->get<std::string>() : stored->dump());
   }
   parse_encoding(settings.encoding);
   return settings;
-}
-
-Settings settings_from_json(const std::string& text) {
-  Settings settings = detail::stored_settings(text);
-  settings.check();
-  return settings;
+} catch (const nlohmann::json::exception& error) {
+  throw Error(std::string("the settings are malformed: ") + error.what());
 }
 
 }  // namespace flashgrad::gpt

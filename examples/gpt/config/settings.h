@@ -1,15 +1,16 @@
 // Everything that decides a training run. A checkpoint stores it, and each field is a flag of `flashgrad-gpt train`.
 #pragma once
 
-#include <map>
+#include <flashgrad/kernels/device.h>
+#include <flashgrad/kernels/dtype.h>
+
 #include <optional>
-#include <vector>
 
 #include "../model/model_config.h"
 
 namespace flashgrad::gpt {
 
-/// `setting_descriptions` says what each field means.
+/// `list_settings` says what each field means.
 struct Settings {
   std::string preset = "auto";
   ModelConfig model;
@@ -50,36 +51,55 @@ struct Settings {
   std::string split = "last";
   std::string tokenizer = "characters";
   int64_t split_block = 0;
+  Overrides optimizer_settings{};  ///< of a registered optimizer; `setting` reads them
 
   /// Throws, naming the flag and its value, unless a run can have these settings.
   void check() const;
+
+  /// A setting that the optimizer declares. T is the type of its default.
+  template <class T>
+  T setting(const std::string& name) const {
+    return std::get<T>(optimizer_value(name, T()));
+  }
+
+ private:
+  Setting::Value optimizer_value(const std::string& name, const Setting::Value& of_type) const;
 };
 
-/// Values as a person would type them, by their flag's name, as in {"eval-every", "100"}.
-using Overrides = std::map<std::string, std::string>;
-
-struct SettingDescription {
-  std::string name;
-  std::string type;  ///< "INT", "FLOAT", "NAME" or the choices, as in "cosine|linear"; empty for a switch
-  std::string group;
-  std::string help;
-  std::string value;
-  Fixed fixed = Fixed::never;
-};
-
-/// Every setting in a fixed order, with its value in `settings`. Those that its architecture and attention declare come
+/// Every setting in a fixed order, with its value. Those of a program's architecture, attention and optimizer come
 /// last.
-std::vector<SettingDescription> setting_descriptions(const Settings& settings = {});
+std::vector<Setting> list_settings(Settings settings);
 /// Parses and assigns. An unknown name or a malformed value is an error. Unless they are given too, "attention-dropout"
 /// follows "dropout", and "muon-lr" keeps its proportion to "lr".
 void apply_overrides(const Overrides& overrides, Settings& settings);
+std::string to_json(Settings settings);
 
-std::string to_json(const Settings& settings);
-Settings settings_from_json(const std::string& json);
+/// From "auto", "cpu" or "cuda". Asking for a GPU that cannot be used is an error that says why.
+Device choose_device(const std::string& choice);
+/// The dtype of activations, from a dtype's name or "auto", for the fastest. With 16 bits the parameters stay float32.
+DType choose_dtype(const std::string& choice, Device device);
+/// As in "cpu (AMD EPYC, 2 threads)".
+std::string describe_device(Device device);
 
 namespace detail {
-/// Like `settings_from_json`, but also for a model that this program lacks.
+/// As `list_settings`, but each is kept in `settings`.
+std::vector<Setting> bind_settings(Settings& settings);
+/// Ours and those of every registered kind, with their defaults. A name that several kinds declare appears once.
+std::vector<Setting> all_settings();
+std::vector<Setting> declared_optimizer_settings(const std::string& name);
+/// Whether the architecture, the attention or the optimizer declares it.
+bool declares(const Settings& settings, const std::string& name);
+/// From what `to_json` gave, also for a model that this program lacks.
 Settings stored_settings(const std::string& json);
+
+/// Whether a frozen base may stay in bfloat16.
+bool keeps_bfloat16(const Settings& settings, Device device);
+/// In bytes, in each process.
+struct MemoryNeed {
+  double weights;  ///< with their gradients and moments
+  double activations;
+};
+MemoryNeed least_memory(const Settings& settings, Device device, int processes = 1);
 }  // namespace detail
 
 }  // namespace flashgrad::gpt

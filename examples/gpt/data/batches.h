@@ -1,25 +1,48 @@
 // What each step trains on.
 #pragma once
 
-#include "../checkpoint.h"
-#include "tokens.h"
+#include <flashgrad/tensor/tensor.h>
 
-namespace flashgrad::gpt::detail {
+namespace flashgrad::gpt {
+
+/// Each member is int64 [batch, time].
+struct Batch {
+  static constexpr int64_t padding = -100;  ///< a target that does not count
+
+  Tensor ids;
+  Tensor targets;  ///< the token that follows each id
+  /// Where rows are packed with items, each token's position in its own item. Otherwise undefined.
+  Tensor positions{};
+
+  int64_t rows() const { return ids.size(0); }
+  /// The rows from `first` up to `end`.
+  Batch slice(int64_t first, int64_t end) const;
+};
+
+namespace detail {
+
+class Tokens;
 
 /// Every process makes each whole batch, so the data does not depend on how a batch is shared out.
-class Batches {
+class DataLoader {
  public:
-  virtual ~Batches() = default;
+  virtual ~DataLoader() = default;
 
-  /// [2, batch, context]: ids and their targets. Items have their positions as a third, and padding has negative
-  /// targets.
-  virtual Tensor next() = 0;
+  virtual Batch next() = 0;
   /// All that the next batches depend on, besides the seed.
   virtual uint64_t position() const = 0;
   virtual void seek(uint64_t position) = 0;
 };
 
-/// Windows from random places, cut on the device and so within a captured step; or items, which the host packs.
-std::unique_ptr<Batches> make_batches(const Passages& passages, const Settings& settings, uint64_t seed, Device device);
+struct LoaderOptions {
+  int64_t batch;
+  int64_t context;
+  uint64_t seed;
+  Device device;
+};
 
-}  // namespace flashgrad::gpt::detail
+/// Sequences from random places, cut on the device and so within a captured step; or items, which the host packs.
+std::unique_ptr<DataLoader> make_loader(const Tokens& tokens, const LoaderOptions& options);
+
+}  // namespace detail
+}  // namespace flashgrad::gpt

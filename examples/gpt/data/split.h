@@ -1,11 +1,13 @@
 // Which tenth of a text a run validates on. It depends on the characters alone, not on the seed or the tokens.
 #pragma once
 
+#include <flashgrad/tensor/tensor.h>
+
 #include <array>
+#include <optional>
 #include <utility>
 #include "hash.h"
 #include "text.h"
-#include "tokens.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -57,6 +59,7 @@ struct Split {
   std::vector<bool> repeats{};
   int64_t block_length = 0;            ///< that `by_content` took
   std::vector<int64_t> item_hashes{};  ///< of each part, if the parts are items
+  std::string rule{};  ///< the --split that one text was cut by, which is not always the one that was asked for
 
   /// Blocks that begin wherever a span's hash is low, so that a passage is on the same side in every copy of it, and
   /// in every later version of the text. `block_length` is taken if it suits. Empty if the text only repeats itself.

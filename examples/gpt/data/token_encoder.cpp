@@ -74,8 +74,8 @@ int64_t max_token_count(const Tokenizer& tokenizer, const Text& text) {
 
 /// Memory that stays unwritten is never taken from the system.
 template <class Id>
-EncodedParts collect(const Tensor& memory, TokenEncoder& encoder, const BpeVocabulary* bpe, const Text& text,
-                     const std::vector<int64_t>& cuts) {
+Tokens collect(const Tensor& memory, TokenEncoder& encoder, const BpeVocabulary* bpe, const Text& text,
+               const std::vector<int64_t>& cuts) {
   const std::span<Id> output = memory.span<Id>();
   std::vector<int64_t> bounds = {0};
   bounds.reserve(text.item_count() + 1);
@@ -113,8 +113,8 @@ void for_each_part(const Text& text, const std::vector<int64_t>& cuts, const Par
   visit({}, true);
 }
 
-EncodedParts encode_parts(const Tokenizer& tokenizer, const Text& text, const std::vector<int64_t>& cuts,
-                          const EncodeOptions& options) {
+Tokens encode_parts(const Tokenizer& tokenizer, const Text& text, const std::vector<int64_t>& cuts,
+                    const EncodeOptions& options) {
   if (const auto missing = tokenizer.unseen(text); !missing.empty() && options.replacement.empty()) {
     throw Error(unseen_message(text, missing) + ". --replace-unseen CHARACTER puts a known one in their place");
   }

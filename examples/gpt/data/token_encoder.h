@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tokenizer.h"
+#include "tokens.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -15,13 +16,8 @@ using PartVisitor = std::function<void(std::u32string_view characters, bool ends
 /// The parts are the text's items, or else what lies between `cuts`, which are rising positions of characters.
 void for_each_part(const Text& text, const std::vector<int64_t>& cuts, const PartVisitor& visit);
 
-struct EncodedParts {
-  Tensor tokens;
-  std::vector<int64_t> bounds;  ///< part i is from bounds[i] up to bounds[i + 1]
-};
-
-EncodedParts encode_parts(const Tokenizer& tokenizer, const Text& text, const std::vector<int64_t>& cuts = {},
-                          const EncodeOptions& options = {});
+Tokens encode_parts(const Tokenizer& tokenizer, const Text& text, const std::vector<int64_t>& cuts = {},
+                    const EncodeOptions& options = {});
 
 /// What a text starts after: the start of a document, or else of a line or a word.
 int64_t opening_token(const Tokenizer& tokenizer);

@@ -225,7 +225,7 @@ std::map<char32_t, int64_t> Tokenizer::unseen(const Text& text) const {
 }
 
 Tensor Tokenizer::encode(const Text& text, const EncodeOptions& options) const {
-  return detail::encode_parts(*this, text, {}, options).tokens;
+  return detail::encode_parts(*this, text, {}, options).ids();
 }
 
 std::vector<int64_t> Tokenizer::encode(std::string_view text, const std::string& name) const {

@@ -1,43 +1,52 @@
 #include "tokens.h"
 
 #include <flashgrad/ops/creation.h>
-#include <flashgrad/ops/views.h>
 
 #include <numeric>
 
 namespace flashgrad::gpt::detail {
 
-Passages::Passages(const Tensor& tokens) : Passages({tokens, {0, tokens.numel()}}, std::nullopt) {
-  is_unbroken_ = true;
-}
+Tokens::Tokens(const Tensor& ids) : Tokens(ids, {0, ids.numel()}) { is_unbroken_ = true; }
 
-Passages::Passages(std::shared_ptr<const EncodedParts> text, std::vector<uint32_t> parts,
-                   std::optional<ItemMarks> marks)
-    : text_(std::move(text)), parts_(std::move(parts)), marks_(marks) {
-  add_up();
-}
-
-Passages::Passages(EncodedParts text, std::optional<ItemMarks> marks)
-    : text_(std::make_shared<const EncodedParts>(std::move(text))), parts_(text_->bounds.size() - 1), marks_(marks) {
+Tokens::Tokens(Tensor ids, std::vector<int64_t> bounds)
+    : ids_(std::move(ids)),
+      bounds_(std::make_shared<const std::vector<int64_t>>(std::move(bounds))),
+      parts_(bounds_->size() - 1) {
   std::iota(parts_.begin(), parts_.end(), 0);
-  add_up();
+  count_tokens();
 }
 
-void Passages::add_up() {
-  for (int64_t i = 0; i < count(); ++i) size_ += marks_ ? targets(i) : end(i) - begin(i);
+Tokens Tokens::select(const std::vector<uint32_t>& parts) const {
+  Tokens selected = *this;
+  selected.parts_ = parts;
+  for (uint32_t& part : selected.parts_) part = parts_[part];
+  selected.parts_.shrink_to_fit();
+  selected.count_tokens();
+  return selected;
 }
 
-int64_t Passages::targets(int64_t i) const {
-  const int64_t own = end(i) - begin(i);
+Tokens Tokens::as_items(const ItemMarks& marks) const {
+  Tokens items = *this;
+  items.marks_ = marks;
+  items.count_tokens();
+  return items;
+}
+
+void Tokens::count_tokens() {
+  size_ = 0;
+  for (int64_t i = 0; i < parts(); ++i) size_ += marks_ ? targets(i) : end(i) - begin(i);
+}
+
+int64_t Tokens::targets(int64_t i) const {
   const ItemMarks marks = marks_.value_or(ItemMarks{});
-  return std::max<int64_t>((marks.start ? 1 : 0) + own + (marks.end ? 1 : 0) - 1, 0);
+  return std::max<int64_t>((marks.start ? 1 : 0) + end(i) - begin(i) + (marks.end ? 1 : 0) - 1, 0);
 }
 
-void Passages::read(int64_t i, int64_t from, std::span<int64_t> ids) const {
+void Tokens::read(int64_t i, int64_t from, std::span<int64_t> out) const {
   const ItemMarks marks = marks_.value_or(ItemMarks{});
   int64_t place = begin(i) + from - (marks.start ? 1 : 0);
-  with_ids(tokens(), [&, first = begin(i), last = end(i) - 1](auto all) {
-    for (int64_t& id : ids) {
+  with_ids(ids_, [&, first = begin(i), last = end(i) - 1](auto all) {
+    for (int64_t& id : out) {
       id = place < first ? marks.start.value_or(0) : place > last ? marks.end.value_or(0) : all[place];
       ++place;
     }
@@ -45,26 +54,31 @@ void Passages::read(int64_t i, int64_t from, std::span<int64_t> ids) const {
 }
 
 RowWriter::RowWriter(int64_t rows, int64_t context)
-    : context_(context), capacity_(rows * context), values_(3 * capacity_) {}
+    : ids_(rows * context), targets_(rows * context), positions_(rows * context), context_(context) {}
 
-int64_t RowWriter::add(const Passages& passages, const Piece& piece) {
+int64_t RowWriter::add(const Tokens& tokens, const Piece& piece) {
   piece_.resize(piece.count + 1);
-  passages.read(piece.passage, piece.from, piece_);
+  tokens.read(piece.part, piece.from, piece_);
   for (int64_t i = 0; i < piece.count; ++i, ++size_) {
-    values_[size_] = piece_[i];
-    values_[capacity_ + size_] = piece_[i + 1];
-    values_[2 * capacity_ + size_] = i;
+    ids_[size_] = piece_[i];
+    targets_[size_] = piece_[i + 1];
+    positions_[size_] = i;
   }
   return size_ - piece.count;
 }
 
 void RowWriter::pad_row(int64_t target) {
   for (int64_t i = 0; size_ % context_ != 0; ++i, ++size_) {
-    values_[capacity_ + size_] = target;
-    values_[2 * capacity_ + size_] = i;
+    targets_[size_] = target;
+    positions_[size_] = i;
   }
 }
 
-Tensor RowWriter::finish(Device device) const { return tensor(values_, {3, -1, context_}, {.device = device}); }
+Batch RowWriter::finish(Device device) const {
+  const auto as_rows = [&](const std::vector<int64_t>& values) {
+    return tensor(values, {-1, context_}, {.device = device});
+  };
+  return {as_rows(ids_), as_rows(targets_), as_rows(positions_)};
+}
 
 }  // namespace flashgrad::gpt::detail

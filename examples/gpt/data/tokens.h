@@ -1,7 +1,9 @@
-// The tokens that a run learns or validates on: one unbroken text, blocks of one, or items.
+// A text as token ids: one unbroken sequence, some parts of one, or items.
 #pragma once
 
-#include "token_encoder.h"
+#include <optional>
+
+#include "batches.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -12,37 +14,40 @@ struct ItemMarks {
   bool whole = false;  ///< whether training pads a row, rather than cut an item that the context holds
 };
 
-/// Some parts of an encoded text, which copies share. No window reaches from one into another.
-class Passages {
+/// Ids in parts. No sequence that a model sees reaches from one part into another. Copies share the ids.
+class Tokens {
  public:
-  /// One unbroken text, on any device.
-  explicit Passages(const Tensor& tokens);
-  /// `parts` are those of `text` to take, and `marks` make them items.
-  Passages(std::shared_ptr<const EncodedParts> text, std::vector<uint32_t> parts, std::optional<ItemMarks> marks = {});
-  /// All parts.
-  Passages(EncodedParts text, std::optional<ItemMarks> marks);
+  /// One unbroken text.
+  explicit Tokens(const Tensor& ids);
+  /// Part i is from bounds[i] up to bounds[i + 1].
+  Tokens(Tensor ids, std::vector<int64_t> bounds);
+
+  Tokens select(const std::vector<uint32_t>& parts) const;
+  /// With each part as an item.
+  Tokens as_items(const ItemMarks& marks) const;
 
   bool is_unbroken() const { return is_unbroken_; }
   bool are_items() const { return marks_.has_value(); }
-  int64_t count() const { return std::ssize(parts_); }
   bool stay_whole() const { return marks_ && marks_->whole; }
-  /// Of all together, with each item's end.
+  int64_t parts() const { return std::ssize(parts_); }
+  /// Of all parts together, with each item's end.
   int64_t size() const { return size_; }
 
-  /// The whole text, and where passage i lies in it.
-  const Tensor& tokens() const { return text_->tokens; }
-  int64_t begin(int64_t i) const { return text_->bounds[parts_[i]]; }
-  int64_t end(int64_t i) const { return text_->bounds[parts_[i] + 1]; }
+  /// The whole text, and where part i lies in it.
+  const Tensor& ids() const { return ids_; }
+  int64_t begin(int64_t i) const { return (*bounds_)[parts_[i]]; }
+  int64_t end(int64_t i) const { return (*bounds_)[parts_[i] + 1]; }
 
-  /// How many tokens of passage i a model predicts: an item's own and its end, or all of a block's but the first.
+  /// How many tokens of part i a model predicts: an item's own and its end, or otherwise all but the first.
   int64_t targets(int64_t i) const;
-  /// Passage i from its token `from` on, where any start of an item is token 0.
-  void read(int64_t i, int64_t from, std::span<int64_t> ids) const;
+  /// Part i from its token `from` on, where any start of an item is token 0. The ids must suit `with_ids`.
+  void read(int64_t i, int64_t from, std::span<int64_t> out) const;
 
  private:
-  void add_up();
+  void count_tokens();
 
-  std::shared_ptr<const EncodedParts> text_;
+  Tensor ids_;
+  std::shared_ptr<const std::vector<int64_t>> bounds_;
   std::vector<uint32_t> parts_;
   std::optional<ItemMarks> marks_;
   int64_t size_ = 0;
@@ -51,15 +56,15 @@ class Passages {
 
 /// Calls `visit` with a span of the ids that `Tokenizer::encode` gave, in their own type.
 template <class Visit>
-auto with_ids(const Tensor& tokens, Visit visit) {
-  if (tokens.dtype() == uint8) return visit(tokens.span<const uint8_t>());
-  if (tokens.dtype() == uint16) return visit(tokens.span<const uint16_t>());
-  return visit(tokens.span<const int32_t>());
+auto with_ids(const Tensor& ids, Visit visit) {
+  if (ids.dtype() == uint8) return visit(ids.span<const uint8_t>());
+  if (ids.dtype() == uint16) return visit(ids.span<const uint16_t>());
+  return visit(ids.span<const int32_t>());
 }
 
-/// Some of a passage's targets, which go in one row.
+/// Some of a part's targets, which go in one row.
 struct Piece {
-  int64_t passage;
+  int64_t part;
   int64_t from;
   int64_t count;
 };
@@ -71,19 +76,19 @@ class RowWriter {
 
   /// What the present row can still take.
   int64_t room() const { return context_ - size_ % context_; }
-  bool is_full() const { return size_ == capacity_; }
+  bool is_full() const { return size_ == std::ssize(ids_); }
   /// Returns where in all the rows the piece starts.
-  int64_t add(const Passages& passages, const Piece& piece);
+  int64_t add(const Tokens& tokens, const Piece& piece);
   /// Fills the rest of a row that has been begun, with an item that means nothing, and whose targets are `target`.
-  void pad_row(int64_t target = 0);
-  /// [3, rows, context]: the ids, their targets, and their positions in their pieces.
-  Tensor finish(Device device) const;
+  void pad_row(int64_t target);
+  Batch finish(Device device) const;
 
  private:
+  std::vector<int64_t> ids_;
+  std::vector<int64_t> targets_;
+  std::vector<int64_t> positions_;
   int64_t context_;
-  int64_t capacity_;
   int64_t size_ = 0;
-  std::vector<int64_t> values_;
   std::vector<int64_t> piece_;
 };
 

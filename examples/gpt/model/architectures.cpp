@@ -1,122 +1,129 @@
 #include "architectures.h"
 
-#include <flashgrad/ops/creation.h>
-#include <flashgrad/tensor/generator.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <sstream>
 
-#include "rope_scaling.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
 
-Parts gpt2_parts(const ModelConfig& config) {
-  const nn::NormOptions options{.bias = config.bias};
-  return {.make_norm = [options, width = config.width] { return std::make_unique<nn::LayerNorm>(width, options); },
+Traits gpt2_traits(const ModelConfig& config) {
+  return {.rms_norm = false,
+          .norm = {.bias = config.bias},
           .activation = Activation::gelu,
           .tied = true,
           .embedding_deviation = 0.02,
-          .reading_deviation = 0.02,
-          .writing_deviation = 0.02 / std::sqrt(2 * config.layers),
-          .tokens_role = {Role::embedding}};
+          .input_deviation = 0.02,
+          .output_deviation = 0.02 / std::sqrt(2 * config.layers),
+          .embedding_role = {Role::embedding}};
 }
 
-Parts modern_parts(const ModelConfig& config) {
-  const nn::NormOptions options{.affine = false};
-  return {.make_norm = [options, width = config.width] { return std::make_unique<nn::RMSNorm>(width, options); },
+Traits modern_traits(const ModelConfig& config) {
+  return {.rms_norm = true,
+          .norm = {.affine = false},
           .activation = Activation::relu_squared,
-          .rotary = RotaryOptions{.normalize = true},
+          .rope = RotaryOptions{.normalize = true},
           .normalizes_embeddings = true,
           .tied = false,
           .embedding_deviation = 1,
-          .reading_deviation = 0.5 / std::sqrt(config.width),
-          .writing_deviation = 0,
+          .input_deviation = 0.5 / std::sqrt(config.width),
+          .output_deviation = 0,
           // Embeddings of size 1 want larger steps.
-          .tokens_role = {.kind = Role::embedding, .lr_factor = 5}};
+          .embedding_role = {.kind = Role::embedding, .lr_factor = 5}};
 }
 
-Parts llama_parts(const ModelConfig& config) {
-  const nn::NormOptions options{.eps = config.norm_eps};
+Traits llama_traits(const ModelConfig& config) {
   const RopeScaling scaling(config.rope_scaling);
-  return {.make_norm = [options, width = config.width] { return std::make_unique<nn::RMSNorm>(width, options); },
-          .activation = Activation::none,
-          .rotary = RotaryOptions{.base = config.rope_base,
-                                  .frequencies = scaling.frequencies(config.rope_base, config.head_size())},
+  return {.rms_norm = true,
+          .norm = {.eps = config.norm_eps},
+          .gated_mlp = true,
+          .rope = RotaryOptions{.base = config.rope_base,
+                                .frequencies = scaling.frequencies(config.rope_base, config.head_size())},
           .score_scale = std::pow(scaling.attention_factor(), 2) / std::sqrt(config.head_size()),
           .tied = config.tied,
-          .cache_grows = true,
           .embedding_deviation = config.tied ? 0.02 : 1,
-          .reading_deviation = 0.5 / std::sqrt(config.width),
-          .writing_deviation = 0,
-          .tokens_role = {.kind = Role::embedding, .lr_factor = config.tied ? 1.0 : 5.0}};
+          .input_deviation = 0.5 / std::sqrt(config.width),
+          .output_deviation = 0,
+          .embedding_role = {.kind = Role::embedding, .lr_factor = config.tied ? 1.0 : 5.0}};
 }
 
-Parts chosen_parts(const ModelConfig& config) {
-  switch (config.architecture) {
-    case Architecture::gpt2:
-      return gpt2_parts(config);
-    case Architecture::modern:
-      return modern_parts(config);
-    case Architecture::llama:
-      return llama_parts(config);
-    case Architecture::registered:
-      break;
-  }
-  throw Error("--architecture " + config.registered_name + " is not a Gpt; make_model and load_any_model give it");
+Error bad_scaling(const std::string& text) {
+  return Error(
+      fmt::format("--rope-scaling must be none, linear:FACTOR, llama3:FACTOR:LOW:HIGH:CONTEXT or "
+                  "yarn:FACTOR:CONTEXT:FAST:SLOW:ATTENTION, with positive numbers, not \"{}\"",
+                  text));
 }
 
 }  // namespace
 
-Parts parts_of(const ModelConfig& config, std::optional<Device> drawn_on) {
-  Parts parts = chosen_parts(config);
-  parts.drawn_on = drawn_on;
-  return parts;
-}
-
-nn::Linear Parts::make_linear(int64_t inputs, int64_t outputs, bool bias) const {
-  return {unwritten({outputs, inputs}), bias ? unwritten({outputs}) : Tensor()};
-}
-
-nn::Embedding Parts::make_embedding(int64_t count, int64_t width) const {
-  return nn::Embedding(unwritten({count, width}));
-}
-
-Tensor Parts::unwritten(const Shape& shape) const {
-  // A seed's weights are those that follow one draw for each tensor, as if each layer had filled its own.
-  if (drawn_on) default_generator().advance();
-  // The host's memory is never taken from the system while it stays unwritten.
-  return empty(shape, {.device = drawn_on.value_or(cpu)});
-}
-
-void check_gpt_shape(const ModelConfig& m) {
-  if (m.head_width == 0 && m.width % m.heads != 0) {
-    throw Error(fmt::format("--width {} is not divisible by --heads {}", m.width, m.heads));
-  }
-  if (m.heads % m.key_heads() != 0) {
-    throw Error(fmt::format("--heads {} is not divisible by --kv-heads {}", m.heads, m.kv_heads));
-  }
-  const std::string head = m.head_width > 0 ? fmt::format("--head-size is {}", m.head_width)
-                                            : fmt::format("--width {} and --heads {} give heads of size {}", m.width,
-                                                          m.heads, m.head_size());
-  if (m.head_size() > 256) throw Error(head + ", and attention takes at most 256");
-  if (parts_of(m).rotary && m.head_size() % 2 != 0) throw Error(head + ", and rotary positions need an even size");
+Traits traits_of(const ModelConfig& config) {
+  if (config.architecture == Architecture::gpt2) return gpt2_traits(config);
+  return config.architecture == Architecture::modern ? modern_traits(config) : llama_traits(config);
 }
 
 ModelSize size_of_gpt(const ModelConfig& m) {
-  const Parts parts = parts_of(m);
+  const Traits traits = traits_of(m);
   const int64_t queries = m.head_width > 0 ? m.attention_width() : m.width;
-  const int64_t keys = m.kv_heads > 0 ? m.kv_heads * m.head_size() : queries;
-  const int64_t hidden = (parts.activation == Activation::none ? 3 : 2) * m.hidden_width();
+  const int64_t keys = m.kv_heads > 0 ? m.kv_width() : queries;
+  const int64_t hidden = (traits.gated_mlp ? 3 : 2) * m.hidden_width();
   const int64_t logits = std::min(m.vocabulary, largest_small_vocabulary);
-  const int64_t rows = m.layers * (2 * queries + 2 * keys + hidden) + (parts.tied ? 1 : 2) * m.vocabulary +
-                       (parts.rotary ? 0 : m.context);
+  const int64_t rows = m.layers * (2 * queries + 2 * keys + hidden) + (traits.tied ? 1 : 2) * m.vocabulary +
+                       (traits.rope ? 0 : m.context);
   const auto width = static_cast<double>(m.width);
   const double parameters = static_cast<double>(rows) * width;
   return {.parameters = parameters,
           .multiply_adds = parameters + static_cast<double>(m.layers * m.context) * width,
           .activations = static_cast<double>(m.layers * (2 * m.width + 2 * queries + 2 * keys + hidden) + logits),
           .checkpointed_activations = static_cast<double>((2 * m.layers + 14) * m.width + logits)};
+}
+
+std::vector<std::string> RopeScaling::number_names(const std::string& kind) {
+  if (kind == "none") return {};
+  if (kind == "linear") return {"factor"};
+  if (kind == "llama3") return {"factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"};
+  if (kind == "yarn")
+    return {"factor", "original_max_position_embeddings", "beta_fast", "beta_slow", "attention_factor"};
+  throw bad_scaling(kind);
+}
+
+RopeScaling::RopeScaling(const std::string& text) {
+  std::istringstream parts(text);
+  std::getline(parts, kind, ':');
+  for (std::string part; std::getline(parts, part, ':');)
+    numbers.push_back(parse_number<double>(part, "--rope-scaling"));
+  const auto is_positive = [](double number) { return number > 0 && std::isfinite(number); };
+  if (numbers.size() != number_names(kind).size() || !std::ranges::all_of(numbers, is_positive))
+    throw bad_scaling(text);
+}
+
+std::vector<double> RopeScaling::frequencies(double base, int64_t head_size) const {
+  if (kind == "none") return {};
+  const auto size = static_cast<double>(head_size);
+  const auto ramp = [](double x, double from, double to) {
+    return std::clamp((x - from) / (to == from ? 0.001 : to - from), 0.0, 1.0);
+  };
+  std::vector<double> all;
+  for (int64_t i = 0; i < head_size / 2; ++i) {
+    const double plain = std::pow(base, -2 * static_cast<double>(i) / size);
+    // Pairs that rotate many times within the original context stay as they are, and slow ones are divided by the
+    // factor.
+    double slowed = 1;
+    if (kind == "llama3") slowed = 1 - ramp(numbers[3] * plain / (2 * std::numbers::pi), numbers[1], numbers[2]);
+    if (kind == "yarn") {
+      const auto pair_with = [&](double rotations) {
+        return size * std::log(numbers[1] / (rotations * 2 * std::numbers::pi)) / (2 * std::log(base));
+      };
+      slowed = ramp(static_cast<double>(i), std::max(std::floor(pair_with(numbers[2])), 0.0),
+                    std::min(std::ceil(pair_with(numbers[3])), size - 1));
+    }
+    all.push_back(std::lerp(plain, plain / numbers[0], slowed));
+  }
+  return all;
 }
 
 }  // namespace flashgrad::gpt::detail

@@ -1,7 +1,7 @@
-// Our architectures are one model, put together from different parts.
+// Our three architectures are one model with different traits, and a Builder puts it together.
 #pragma once
 
-#include <flashgrad/nn/layers.h>
+#include <mutex>
 
 #include "model_registry.h"
 
@@ -10,37 +10,93 @@ namespace flashgrad::gpt::detail {
 /// Beyond it, the loss may take the logits in chunks.
 inline constexpr int64_t largest_small_vocabulary = 1024;
 
-struct Parts {
-  std::function<std::unique_ptr<nn::Norm>()> make_norm;
-  /// Between the perceptron's layers. With none it is gated, as SwiGLU.
-  Activation activation = Activation::gelu;
-  /// Without rotary positions, they are learned.
-  std::optional<RotaryOptions> rotary;
+struct Traits {
+  bool rms_norm = false;  ///< otherwise LayerNorm
+  nn::NormOptions norm;
+  bool gated_mlp = false;                    ///< SwiGLU
+  Activation activation = Activation::gelu;  ///< of an MLP that is not gated
+  std::optional<RotaryOptions> rope;         ///< without it, positions are learned
   std::optional<double> score_scale;
   bool normalizes_embeddings = false;
-  bool tied = true;          ///< whether the embedding is also the output layer
-  bool cache_grows = false;  ///< with use, instead of having room for the context from the start
-  /// Where the weights will be drawn, unless they will be given.
-  std::optional<Device> drawn_on;
+  bool tied = true;  ///< whether the embedding is also the output layer
 
-  // The deviations that weights are drawn with: the embeddings', and those of the matrices that read from the residual
-  // stream and write to it.
+  // The standard deviations that weights are drawn with.
   double embedding_deviation = 0;
-  double reading_deviation = 0;
-  double writing_deviation = 0;
-  Role tokens_role;
-
-  /// Their parameters are still to be filled.
-  nn::Linear make_linear(int64_t inputs, int64_t outputs, bool bias) const;
-  nn::Embedding make_embedding(int64_t count, int64_t width) const;
-  Tensor unwritten(const Shape& shape) const;
+  double input_deviation = 0;
+  double output_deviation = 0;  ///< of the matrices that write to the residual stream
+  Role embedding_role;
 };
 
-Parts parts_of(const ModelConfig& config, std::optional<Device> drawn_on = {});
-
-/// Throws, naming the flags, unless the heads fit the width.
-void check_gpt_shape(const ModelConfig& config);
-/// Leaves out vectors, and whatever a LayerAttention adds.
+Traits traits_of(const ModelConfig& config);
+/// Leaves out vectors, and whatever a program's parts change.
 ModelSize size_of_gpt(const ModelConfig& config);
+
+/// --rope-scaling: how RoPE is stretched for a longer context, as in "llama3:8:1:4:8192".
+struct RopeScaling {
+  /// Throws with the choices.
+  explicit RopeScaling(const std::string& text);
+
+  /// The names that transformers has for a kind's numbers, in their order. Throws for an unknown kind.
+  static std::vector<std::string> number_names(const std::string& kind);
+
+  /// Empty if they are the plain powers of the base.
+  std::vector<double> frequencies(double base, int64_t head_size) const;
+  /// What multiplies the queries, and the keys too.
+  double attention_factor() const { return kind == "yarn" ? numbers[4] : 1; }
+
+  std::string kind;
+  std::vector<double> numbers;
+};
+
+/// Makes the parts and the layers of one Gpt, and keeps what initialisation, LoRA and the optimizers must know of them.
+class Builder : public std::enable_shared_from_this<Builder> {
+ public:
+  enum Direction : unsigned char { input, output };
+
+  /// `drawn_on` is where the weights will be drawn, unless they will be given.
+  Builder(const ModelConfig& config, std::optional<Device> drawn_on);
+
+  // A program's, or else ours.
+  std::unique_ptr<Attention> make_attention(int64_t layer);
+  std::unique_ptr<Mlp> make_mlp(int64_t layer);
+  std::unique_ptr<Block> make_block(int64_t layer);
+  std::unique_ptr<Stack> make_stack();
+  std::unique_ptr<Loss> make_loss();
+
+  /// With `count` rows, of which the first `drawn` are filled from the base's draw of this number, and the rest are 0.
+  nn::Embedding make_table(int64_t count, int64_t drawn, uint64_t draw) const;
+  Linear make_linear(const Site& site, int64_t inputs, int64_t outputs, Direction direction);
+  /// Takes note of a layer from `make_linear`, once it has its place in the model.
+  void enrol(const Linear& layer, int64_t row_blocks);
+  Norm make_norm() const;
+  nn::RMSNorm make_head_norm() const;
+  /// Leaves the default generator after the base's last draw.
+  void finish();
+
+  const ModelConfig config;
+  const Traits traits;
+  const std::optional<Device> drawn_on;
+  std::vector<const Linear*> linears;
+  std::vector<std::pair<Tensor, Role>> roles;  ///< a later entry wins
+  const Heads* first_heads = nullptr;
+  std::once_flag tried_packing;
+  bool packs_items = false;
+
+ private:
+  template <class Ours, class P>
+  std::unique_ptr<P> make(const PartFactory<P>& theirs, int64_t layer, Site::Place place);
+
+  /// Memory that is still to be filled.
+  Tensor unwritten(const Shape& shape) const;
+  Tensor base_draw(uint64_t number, const Shape& shape) const;
+  /// Standard normal numbers for a matrix of a part.
+  Tensor draw_for(const Site& site, Direction direction, const Shape& shape);
+  template <class Layer>
+  Layer frozen_under_lora(Layer layer) const;
+
+  ModelKind kind_;
+  Generator::State first_draw_;
+  std::map<uint64_t, Tensor> unused_;  ///< what is left of each draw for the blocks that has been begun
+};
 
 }  // namespace flashgrad::gpt::detail

@@ -4,15 +4,19 @@
 
 #include "../util/strings.h"
 #include "registry.h"
-#include "trials.h"
 
 namespace flashgrad::gpt {
-namespace {
 
-std::map<std::string, AttentionKind>& registry() {
-  static std::map<std::string, AttentionKind> kinds;
-  return kinds;
-}
+// Ours, from the files in attention/.
+std::vector<AttentionKind> score_and_mask_variants();
+AttentionKind gated_attention();
+AttentionKind sink_attention();
+AttentionKind forgetting_attention();
+AttentionKind differential_attention();
+AttentionKind delta_attention();
+AttentionKind hybrid_attention();
+
+namespace {
 
 class FixedAttention : public LayerAttention {
  public:
@@ -23,15 +27,22 @@ class FixedAttention : public LayerAttention {
   Variant variant_;
 };
 
-const AttentionKind& kind_of(const std::string& text) {
-  if (const AttentionKind* kind = detail::find_attention_kind(text)) return *kind;
-  std::string choices;
-  for (const auto& [name, kind] : registry()) choices += (choices.empty() ? "" : ", ") + kind.usage();
-  throw Error("--attention must be one of " + choices + ", not \"" + text + "\"");
+std::vector<AttentionKind> built_in_attention() {
+  std::vector<AttentionKind> kinds = score_and_mask_variants();
+  kinds.insert(kinds.end(), {gated_attention(), sink_attention(), forgetting_attention(), differential_attention(),
+                             delta_attention(), hybrid_attention()});
+  return kinds;
 }
 
-double argument_of(const std::string& text) {
-  const AttentionKind& kind = kind_of(text);
+}  // namespace
+
+detail::Registry<AttentionKind>& detail::attention_registry() {
+  static Registry<AttentionKind> registry("--attention", built_in_attention());
+  return registry;
+}
+
+double detail::attention_argument(const std::string& text) {
+  const AttentionKind& kind = attention_registry().at(attention_name(text));
   const AttentionArgument& argument = kind.argument;
   const bool given = text.size() > kind.name.size();
   if (!given && (argument.label.empty() || argument.by_default)) return argument.by_default.value_or(0);
@@ -46,8 +57,6 @@ double argument_of(const std::string& text) {
   return value;
 }
 
-}  // namespace
-
 std::unique_ptr<LayerAttention> fixed_attention(Variant variant) {
   return std::make_unique<FixedAttention>(std::move(variant));
 }
@@ -58,41 +67,16 @@ std::string AttentionKind::usage() const {
 }
 
 bool register_attention(AttentionKind kind) {
-  const std::string name = kind.name;
-  const auto found = registry().find(name);
-  const bool taken = found != registry().end();
-  if (taken && found->second.replaceable == kind.replaceable)
-    throw Error("register_attention: \"" + name + "\" is taken");
-  detail::check_kind("register_attention", kind);
-  if (!taken || found->second.replaceable) registry().insert_or_assign(name, std::move(kind));
+  if (!kind.make) throw Error("register_attention: \"" + kind.name + "\" has no `make`");
+  detail::attention_registry().add(std::move(kind));
   return true;
 }
 
-std::vector<AttentionKind> attention_kinds() {
-  std::vector<AttentionKind> kinds;
-  for (const auto& [name, kind] : registry()) kinds.push_back(kind);
-  return kinds;
-}
-
-const AttentionKind* detail::find_attention_kind(const std::string& text) {
-  const auto found = registry().find(text.substr(0, text.find(':')));
-  return found != registry().end() ? &found->second : nullptr;
-}
-
-bool detail::is_tested_attention(const std::string& text) {
-  // With whether each is replaceable, which a program's own of that name is not.
-  static const std::set<std::pair<std::string, bool>> tested = {
-      {"alibi", false},  {"causal", false}, {"relative", false},    {"softcap", false},
-      {"window", false}, {"delta", true},   {"differential", true}, {"forgetting", true},
-      {"gated", true},   {"hybrid", true},  {"sinks", true}};
-  const AttentionKind& kind = kind_of(text);
-  return tested.contains({kind.name, kind.replaceable});
-}
-
-void check_attention_name(const std::string& text) { argument_of(text); }
+std::vector<AttentionKind> attention_kinds() { return detail::attention_registry().rows(); }
 
 std::unique_ptr<LayerAttention> make_attention(const ModelConfig& config, int64_t layer) {
-  return kind_of(config.attention).make({config, layer, argument_of(config.attention)});
+  const AttentionKind& kind = detail::attention_registry().at(detail::attention_name(config.attention));
+  return kind.make({config, layer, detail::attention_argument(config.attention)});
 }
 
 }  // namespace flashgrad::gpt

@@ -120,8 +120,6 @@ class ItemJoiner {
   bool has_lines_ = false;
 };
 
-/// What an item's tokens spell, without the space that the tokenizer puts before every text.
-std::string item_text(const Tokenizer& tokenizer, std::span<const int64_t> ids);
 /// Whether it is one of the items whose sorted `item_hash`es these are.
 bool is_among(const SampledItem& item, const Tensor& hashes);
 

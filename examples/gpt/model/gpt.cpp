@@ -1,147 +1,135 @@
+// The GPT, from token ids to the loss:
+//
+//   x = embed(ids)                       [batch, time, width]
+//   for each block:
+//     x += attention(norm(x))
+//     x += mlp(norm(x))
+//   loss = cross_entropy(output_layer(norm(x)), targets)
+//
+// Our three architectures differ only in their `traits`: the kind of norm, of positions and of MLP, and how large the
+// first weights are. Each `forward` below is what a program overrides to try an idea. Calling a part, as in
+// `mlp(x, pass)`, runs its `forward` and checks the result's shape. A Pass holds the ids and any KV cache.
+#include <flashgrad/flashgrad.h>
+
 #include "../model.h"
-
-#include <fmt/format.h>
-
-#include "parts.h"
-#include "trials.h"
+#include "architectures.h"
+#include "layer_attention.h"
 
 namespace flashgrad::gpt {
-namespace {
 
-using detail::Block;
-using detail::Residual;
+// The model
 
-/// The block's activations are made again in backward, instead of being kept.
-Residual recomputed(const Block& block, const Residual& input, const detail::LayerPass& pass, double dropout) {
-  const auto run = [&block, pass, dropout](const Tensors& tensors) {
-    Residual x(tensors, dropout);
-    block(x, pass);
-    return x.tensors();
-  };
-  return {checkpoint(run, input.tensors()), dropout};
-}
-
-}  // namespace
-
-Tensor Gpt::embed(const Tensor& ids, const detail::LayerPass& pass) const {
-  const Fusion off(false);  // so that the presets start with no compiler
-  Tensor x = tokens_(ids);
+Tensor Gpt::embed(const Pass& pass) const {
+  const Fusion off(false);  // Fusing these few ops would gain less than compiling their kernel costs.
+  Tensor x = (*tokens_)(pass.ids);
   if (positions_ != nullptr) {
-    const int64_t end = pass.start + ids.size(1);
+    // A row may be packed with several short texts, or "items". Each then counts its positions from 0.
+    const int64_t end = pass.start + pass.ids.size(1);
     x = x + (*positions_)(pass.positions.defined() ? pass.positions : arange(pass.start, end, 1, {.device = device()}));
-  } else if (normalizes_embeddings_) {
-    x = rms_norm(x);
   }
+  if (builder_->traits.normalizes_embeddings) x = rms_norm(x);
   return dropout(x, config().dropout, training());
 }
 
-Tensor Gpt::features(const Tensor& ids, KvCache* cache, Tensors* maps, const Tensor& positions) const {
-  check_input(ids, cache);
-  const int64_t start = cache != nullptr ? cache->length : 0;
-  if (cache != nullptr) {
-    if (start == 0) cache->states.clear();
-    cache->layers.resize(config().layers);
-    cache->states.resize(config().layers);
-  }
+/// All but the output layer: [batch, time, width].
+Tensor Gpt::features(const Pass& pass) const {
+  // A pretrained model may be kept in 16 bits, with LoRA's float32 factors beside it.
+  std::optional<Autocast> as_the_weights;
+  if (const DType dtype = tokens_->weight.dtype(); element_size(dtype) == 2) as_the_weights.emplace(dtype);
 
-  detail::LayerPass pass{start, config().context};
-  if (positions.defined()) pass = detail::LayerPass::packed(config().context, positions);
-  pass.cache_grows = cache_grows_;
-  // A base in 16 bits may have parameters in float32 beside it.
-  std::optional<Autocast> narrow_products;
-  if (const DType base = tokens_.weight.dtype(); element_size(base) == 2) narrow_products.emplace(base);
-  const double rate = config().dropout;
-  Residual x({embed(ids, pass)}, rate);
-  for (int64_t layer = 0; layer < config().layers; ++layer) {
-    if (cache != nullptr) pass.keys_and_values = &cache->layers[layer];
-    if (cache != nullptr) pass.state = &cache->states[layer];
-    if (maps != nullptr) pass.map = &(*maps)[layer];
-    if (checkpoint_activations_ && grad_enabled()) {
-      x = recomputed(blocks_[layer], x, pass, rate);
-    } else {
-      blocks_[layer](x, pass);
-    }
-  }
-  if (cache != nullptr) cache->length = start + ids.size(1);
-  return x.normalized(norm_);
+  Residual x(embed(pass), training() ? config().dropout : 0);
+  (*stack_)(x, blocks_, pass);
+  pass.finish();
+  return (*norm_)(x);
 }
 
-Tensor Gpt::padded_logits(const Tensor& features) const { return linear(features, output_weight()); }
-
-bool Gpt::has_room_for_logits(int64_t tokens) const {
-  const int64_t logits = tokens * config().vocabulary;
-  if (logits <= 1 << 25) return true;
-  if (!grad_enabled()) return logits <= 1 << 27;
-  // In float32 they may take an eighth of the memory.
-  return !checkpoint_activations_ && 32 * logits <= device_info(device()).memory_bytes;
+OutputLayer Gpt::output_layer() const {
+  const Tensor& weight = head_ != nullptr ? head_->weight : tokens_->weight;  // GPT-2 ties it to the embedding.
+  return {weight, config().vocabulary, checkpoint_activations_};
 }
 
 Tensor Gpt::operator()(const Tensor& ids, KvCache* cache) const {
-  return narrow(padded_logits(features(ids, cache, nullptr)), -1, 0, config().vocabulary);
-}
-
-Tensor Gpt::next_logits(const Tensor& ids, KvCache* cache) const {
-  return narrow(padded_logits(select(features(ids, cache, nullptr), 1, -1)), -1, 0, config().vocabulary);
+  return output_layer().logits(features(begin_pass(ids, {}, cache)));
 }
 
 Tensor Gpt::loss(const Tensor& ids, const Tensor& targets, Reduction reduction) const {
-  return Gpt::packed_loss(ids, targets, {}, reduction);
+  return loss_of(features(begin_pass(ids)), {ids, targets}, reduction);
 }
 
-Tensor Gpt::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions, Reduction reduction) const {
-  const Tensor x = features(ids, nullptr, nullptr, positions);
-  const CrossEntropyOptions options{.reduction = reduction, .classes = config().vocabulary};
-  if (config().vocabulary <= detail::largest_small_vocabulary) return cross_entropy(padded_logits(x), targets, options);
-  return linear_cross_entropy(x, output_weight(), targets, options, has_room_for_logits(ids.numel()) ? ids.numel() : 0);
+/// A program's own Loss serves only in training, so that validation losses stay comparable.
+Tensor Gpt::loss_of(const Tensor& features, const Batch& batch, Reduction reduction) const {
+  if (training() && reduction == Reduction::mean) return (*loss_)(features, output_layer(), batch);
+  return output_layer().cross_entropy(features, batch.targets, reduction);
 }
 
-bool Gpt::packs_items() const {
-  return detail::is_tested_attention(config().attention) || detail::attention_keeps_items_apart(config(), device());
+Tensor Loss::forward(const Tensor& features, const OutputLayer& output, const Batch& batch) const {
+  return output.cross_entropy(features, batch.targets);
 }
 
-Tensors Gpt::attention_weights(const Tensor& ids) const {
-  const NoGrad no_grad;
-  Tensors maps(config().layers);
-  features(ids, nullptr, &maps);
-  return maps;
+// The blocks
+
+void Stack::forward(Residual& x, const Blocks& blocks, const Pass& pass) const {
+  for (const Block& block : blocks) block(x, pass);
 }
 
-AttentionKernel Gpt::attention_kernel(DType dtype) const {
-  const Tensor q =
-      empty({1, config().heads, std::min<int64_t>(config().context, 4096), config().head_size()}, {dtype, device()});
-  const Tensor k = narrow(q, 1, 0, config().key_heads());
-  return flashgrad::attention_kernel(q, k, k, blocks_[0].attention_options());
+/// A Residual's += also applies dropout to what it adds.
+void Block::forward(Residual& x, const Pass& pass) const {
+  x += attention(norm1(x), pass);
+  x += mlp(norm2(x), pass);
 }
 
-void Gpt::force_attention_kernel(AttentionKernel kernel) {
-  for (Block& block : blocks_) block.force_attention_kernel(kernel);
-}
+// Attention. `add_input` and `add_output` make linear layers from a name, the inputs and the outputs. Those that write
+// to the residual stream start smaller. A last argument tells Muon how many matrices a layer stacks.
 
-Role Gpt::role(const Tensor& parameter) const {
-  if (parameter.is(tokens_.weight)) return tokens_role_;
-  if (positions_ != nullptr && parameter.is(positions_->weight)) return {Role::embedding};
-  // It starts at 0, and wants small steps.
-  if (head_ != nullptr && parameter.is(head_->weight)) return {.kind = Role::embedding, .lr_factor = 1.0 / 3};
-  for (const Block& block : blocks_) {
-    if (const std::optional<Role> found = block.role(parameter)) return *found;
+SelfAttention::SelfAttention(const Site& site)
+    : Attention(site),
+      qkv(add_input("qkv", config.width, config.attention_width() + 2 * config.kv_width(),
+                    config.heads / config.key_heads() + 2)),
+      heads(add_heads()),
+      mix(add_output("mix", config.attention_width(), config.width)) {}
+
+Tensor SelfAttention::forward(const Tensor& x, const Pass& pass) const { return mix(heads(x, qkv(x), pass)); }
+
+/// `x` is passed on only for the kinds of attention that compute a gate from it.
+Tensor Heads::operator()(const Tensor& x, const Tensor& projected, const Pass& pass) const {
+  // The heads of the queries, the keys and the values stay side by side, which is how the kernel takes them.
+  const int64_t size = config.head_size();
+  checked("query, key and value projections", projected,
+          {x.size(0), x.size(1), config.attention_width() + 2 * config.kv_width()});
+  Tensor qkv = unflatten(projected, 2, {-1, size});
+  if (config.qk_norm || pass.value_embedding.defined()) {
+    const Tensors each = split(qkv, {config.heads, config.key_heads(), config.key_heads()}, 2);
+    const Tensor q = config.qk_norm ? (*q_norm_)(each[0]) : each[0];
+    const Tensor k = config.qk_norm ? (*k_norm_)(each[1]) : each[1];
+    Tensor v = each[2];
+    if (pass.value_embedding.defined())
+      v = v + flashgrad::to(unflatten(pass.value_embedding, 2, {-1, size}), v.dtype());
+    qkv = cat({q, k, v}, 2);
   }
-  return {parameter.dim() == 2 && config().lora == 0 ? Role::embedding : Role::other};
+  qkv = rope(qkv, pass.start, config.heads + config.key_heads());  // It turns q and k, unless positions are learned.
+
+  // By default softmax(q k^T / sqrt(size)) v with a causal mask, as flash attention. --attention chooses another.
+  const Tensor attended = layer_.attend({x, qkv, config.heads, options(pass), pass});
+  return checked("--attention", attended, {x.size(0), x.size(1), config.attention_width()});
 }
 
-void Gpt::check_input(const Tensor& ids, const KvCache* cache) const {
-  if (ids.dim() != 2 || ids.numel() == 0) {
-    throw Error("Gpt: ids must be [batch, time] and not empty, but are " + to_string(ids.shape()));
+// The MLP
+
+FeedForward::FeedForward(const Site& site)
+    : Mlp(site),
+      up(traits().gated_mlp ? add_input("up", config.width, 2 * config.hidden_width(), 2)
+                            : add_input("up", config.width, config.hidden_width())),
+      down(add_output("down", config.hidden_width(), config.width)) {}
+
+Tensor FeedForward::forward(const Tensor& x, const Pass& /*pass*/) const {
+  if (traits().gated_mlp) {  // SwiGLU
+    const Tensors halves = chunk(up(x), 2, -1);
+    return down(silu(halves[0]) * halves[1]);
   }
-  const int64_t cached = cache != nullptr ? cache->length : 0;
-  if (cached + ids.size(1) > config().context) {
-    throw Error(fmt::format("Gpt: {} tokens, {} of them cached, do not fit a context of {}", cached + ids.size(1),
-                            cached, config().context));
-  }
-  if (cache != nullptr && grad_enabled())
-    throw Error("Gpt: no gradient passes through a cache, so use it under NoGrad");
-  if (cached != 0 && std::ssize(cache->layers) != config().layers) {
-    throw Error("Gpt: the cache was filled by another model");
-  }
+  const Activation activation = traits().activation;
+  if (config.lora > 0) return down(activation == Activation::gelu ? gelu(up(x)) : relu_squared(up(x)));
+  // The same as the line above, with the activation inside the matmuls' kernels.
+  return feed_forward(x, up.weight, down.weight, {activation, up.bias, down.bias});
 }
 
 }  // namespace flashgrad::gpt

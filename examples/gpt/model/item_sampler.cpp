@@ -2,18 +2,11 @@
 
 #include <cmath>
 
+#include "../data/corpus.h"
 #include "../data/hash.h"
 #include "../data/items.h"
 
 namespace flashgrad::gpt::detail {
-namespace {
-
-std::string without_prefix_space(const Tokenizer& tokenizer, std::string text) {
-  const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
-  return bpe != nullptr && bpe->prefix_space && text.starts_with(' ') ? text.substr(1) : std::move(text);
-}
-
-}  // namespace
 
 ItemSampler::ItemSampler(const LanguageModel& model, const Tokenizer& tokenizer, std::string prompt,
                          SampleOptions options, const Tensor& first_tokens)
@@ -49,7 +42,9 @@ std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bo
   });
 
   const size_t starts = tokenizer_.start_of_text() ? 1 : 0;
-  const std::string spelled = prompt_.empty() ? "" : item_text(tokenizer_, std::span(prompt_ids_).subspan(starts));
+  const std::string spelled =
+      prompt_.empty() ? ""
+                      : without_prefix_space(tokenizer_, tokenizer_.decode(std::span(prompt_ids_).subspan(starts)));
   for (size_t row = 0; row < items.size(); ++row) {
     std::string rest = streams[row].finish();
     const size_t written = rest.size();
@@ -70,10 +65,6 @@ std::string ItemJoiner::join(std::span<const SampledItem> items) {
     text += item.text + "\n";
   }
   return text;
-}
-
-std::string item_text(const Tokenizer& tokenizer, std::span<const int64_t> ids) {
-  return without_prefix_space(tokenizer, tokenizer.decode(ids));
 }
 
 bool is_among(const SampledItem& item, const Tensor& hashes) {

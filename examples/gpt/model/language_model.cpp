@@ -1,10 +1,65 @@
 #include "../language_model.h"
+
 #include <flashgrad/flashgrad.h>
-#include <flashgrad/ops/views.h>
 #include <fmt/format.h>
+
 #include <bit>
 
 namespace flashgrad::gpt {
+namespace {
+
+struct AddedLoss {
+  std::string name;
+  Tensor loss;
+  double weight = 1;
+};
+
+/// Where `add_loss` writes, during this thread's `training_losses`. A block that backward runs again finds none, so
+/// each loss counts once.
+thread_local std::vector<AddedLoss>* added_losses = nullptr;
+
+struct CollectLosses {
+  std::vector<AddedLoss> losses;
+  std::vector<AddedLoss>* outer = std::exchange(added_losses, &losses);
+
+  CollectLosses() = default;
+  ~CollectLosses() { added_losses = outer; }
+  CollectLosses(const CollectLosses&) = delete;
+  CollectLosses& operator=(const CollectLosses&) = delete;
+};
+
+struct Stretch {
+  int64_t start;
+  int64_t length;
+};
+
+/// The items in groups within which lengths differ by less than half, so that padding at most doubles the work. Tokens
+/// after an item's last real target are left out, so that a row's padding costs nothing and reaches no statistics.
+std::map<uint64_t, std::vector<Stretch>> group_by_length(const std::vector<int64_t>& positions,
+                                                         const std::vector<int64_t>& targets) {
+  std::map<uint64_t, std::vector<Stretch>> groups;
+  for (int64_t end = std::ssize(positions); end > 0; end -= positions[end - 1] + 1) {
+    int64_t length = positions[end - 1] + 1;
+    if (length < 1 || length > end) throw Error("packed_loss: positions must count from 0 in each row and each item");
+    const int64_t start = end - length;
+    while (length > 0 && targets[start + length - 1] == Batch::padding) --length;
+    if (length > 0) groups[std::bit_ceil(static_cast<uint64_t>(length))].push_back({start, length});
+  }
+  // Even a batch of nothing but padding must give a loss that backward can start from.
+  if (groups.empty()) groups[1].push_back({0, 1});
+  return groups;
+}
+
+}  // namespace
+
+void add_loss(const std::string& name, const Tensor& loss) {
+  if (!loss.defined() || loss.numel() != 1 || !is_floating(loss.dtype())) {
+    throw Error(
+        fmt::format("add_loss: \"{}\" must be one floating number, not {}", name,
+                    loss.defined() ? flashgrad::name(loss.dtype()) + (" " + to_string(loss.shape())) : "nothing"));
+  }
+  if (added_losses != nullptr) added_losses->push_back({name, loss});
+}
 
 LanguageModel::LanguageModel(const ModelConfig& config) : config_(config) { config.check(); }
 
@@ -44,49 +99,57 @@ int64_t detail::count_weights(const LanguageModel& model) {
   return count;
 }
 
-namespace {
-
-struct Stretch {
-  int64_t start;
-  int64_t length;
-};
-
-constexpr int64_t ignored_target = CrossEntropyOptions{}.ignore_index;
-
-/// The items in groups within which lengths differ by less than half, so that padding at most doubles the work. Tokens
-/// after an item's last real target are left out, so that a row's padding costs nothing and reaches no statistics.
-std::map<uint64_t, std::vector<Stretch>> group_by_length(const std::vector<int64_t>& positions,
-                                                         const std::vector<int64_t>& targets) {
-  std::map<uint64_t, std::vector<Stretch>> groups;
-  for (int64_t end = std::ssize(positions); end > 0; end -= positions[end - 1] + 1) {
-    int64_t length = positions[end - 1] + 1;
-    if (length < 1 || length > end) throw Error("packed_loss: positions must count from 0 in each row and each item");
-    const int64_t start = end - length;
-    while (length > 0 && targets[start + length - 1] == ignored_target) --length;
-    if (length > 0) groups[std::bit_ceil(static_cast<uint64_t>(length))].push_back({start, length});
-  }
-  // Even a batch of nothing but padding must give a loss that backward can start from.
-  if (groups.empty()) groups[1].push_back({0, 1});
-  return groups;
+Tensor LanguageModel::batch_loss(const Batch& batch, Reduction reduction) const {
+  if (!batch.positions.defined()) return loss(batch.ids, batch.targets, reduction);
+  return packs_items() ? packed_loss(batch.ids, batch.targets, batch.positions, reduction)
+                       : unpacked_loss(batch, reduction);
 }
 
-}  // namespace
+TrainingLosses LanguageModel::training_losses(const Batch& batch) const {
+  const CollectLosses added;
+  TrainingLosses losses{batch_loss(batch)};
+  for (const auto& [name, loss, weight] : added.losses) {
+    Tensor term = flashgrad::to(reshape(loss, {}), losses.main.dtype());
+    if (weight != 1) term = term * weight;
+    Tensor& total = losses.auxiliary[name];
+    total = total.defined() ? total + term : term;
+  }
+  return losses;
+}
 
 Tensor LanguageModel::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions,
                                   Reduction reduction) const {
-  const TensorOptions on_device{.device = ids.device()};
-  const std::vector<int64_t> all_targets = targets.to_vector<int64_t>();
-  Tensors losses;
-  std::vector<int64_t> places(ids.numel());  // of each token among the losses
+  return LanguageModel::unpacked_loss({ids, targets, positions}, reduction);
+}
+
+Tensor LanguageModel::unpacked_loss(const Batch& batch, Reduction reduction) const {
+  const Tensor is_padding = batch.targets == Batch::padding;
+  const auto row_losses = [&](const Batch& rows) {
+    return reshape(loss(rows.ids, rows.targets, Reduction::none), rows.ids.shape());
+  };
+  Tensor each = masked_fill(on_separate_items(batch, row_losses), is_padding, 0);
+  if (reduction == Reduction::none) return each;
+  if (reduction == Reduction::sum) return sum(each);
+  return sum(each) / (batch.ids.numel() - sum(is_padding).item<int64_t>());
+}
+
+Tensor LanguageModel::on_separate_items(const Batch& batch, const std::function<Tensor(const Batch&)>& function) const {
+  const TensorOptions on_device{.device = batch.ids.device()};
+  const std::vector<int64_t> targets = batch.targets.to_vector<int64_t>();
+  const int64_t real_tokens = std::max<int64_t>(std::ssize(targets) - std::ranges::count(targets, Batch::padding), 1);
+  Tensors results;
+  std::vector<int64_t> places(targets.size());  // of each token among the results
   int64_t place = 0;
-  for (auto& [bound, items] : group_by_length(positions.to_vector<int64_t>(), all_targets)) {
+  for (auto& [bound, items] : group_by_length(batch.positions.to_vector<int64_t>(), targets)) {
     int64_t time = std::ranges::max(items, {}, &Stretch::length).length;
     // An item's score must not depend on the others, even if the model looks at the length of its rows.
     if (!training()) time = std::max(time, std::min(static_cast<int64_t>(bound), config().context));
     // Statistics over a batch need two tokens.
     if (training() && time == 1 && items.size() == 1) items.push_back({items[0].start, 0});
     std::vector<int64_t> sources;
+    int64_t tokens = 0;
     for (const auto [start, length] : items) {
+      tokens += length;
       for (int64_t i = 0; i < time; ++i, ++place) {
         sources.push_back(start + i % std::max<int64_t>(length, 1));
         if (i < length) places[start + i] = place;
@@ -94,13 +157,13 @@ Tensor LanguageModel::packed_loss(const Tensor& ids, const Tensor& targets, cons
     }
     const Tensor index = tensor(sources, {-1}, on_device);
     const auto rows = [&](const Tensor& x) { return reshape(index_select(flatten(x), 0, index), {-1, time}); };
-    losses.push_back(flatten(loss(rows(ids), rows(targets), Reduction::none)));
+    const size_t added_before = added_losses != nullptr ? added_losses->size() : 0;
+    results.push_back(flatten(function({rows(batch.ids), rows(batch.targets)}), 0, 1));
+    // Each group's auxiliary losses count by its share of the tokens, as its main loss does.
+    for (size_t i = added_before; added_losses != nullptr && i < added_losses->size(); ++i)
+      (*added_losses)[i].weight *= static_cast<double>(tokens) / static_cast<double>(real_tokens);
   }
-  const Tensor placed = reshape(index_select(cat(losses), 0, tensor(places, {-1}, on_device)), ids.shape());
-  const int64_t real = ids.numel() - std::ranges::count(all_targets, ignored_target);
-  Tensor each = real == ids.numel() ? placed : masked_fill(placed, targets == ignored_target, 0);
-  if (reduction == Reduction::none) return each;
-  return reduction == Reduction::sum ? sum(each) : sum(each) / real;
+  return unflatten(index_select(cat(results), 0, tensor(places, {-1}, on_device)), 0, batch.ids.shape());
 }
 
 }  // namespace flashgrad::gpt

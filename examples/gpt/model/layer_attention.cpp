@@ -1,30 +1,84 @@
+// What an attention layer is given in one pass: its mask, its keys and values, and the cache that holds them.
 #include "layer_attention.h"
 
-#include <flashgrad/autograd/fusion.h>
-#include <flashgrad/ops/arithmetic.h>
-#include <flashgrad/ops/creation.h>
-#include <flashgrad/ops/in_place.h>
-#include <flashgrad/ops/views.h>
+#include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
 
 #include <bit>
 
 namespace flashgrad::gpt {
-namespace {
 
-Tensor appended(const Tensor& memory, const Tensor& values, int64_t start) {
-  const Fusion off(false);  // so that the presets sample with no compiler
-  Tensor all = narrow(memory, 2, 0, start + values.size(2));
-  copy_(narrow(all, 2, start, values.size(2)), values);
-  return all;
+Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions, KvCache* cache)
+    : ids(ids),
+      positions(positions),
+      start(cache != nullptr ? cache->length : 0),
+      context_(config.context),
+      cache_(cache) {
+  if (ids.dim() != 2 || ids.numel() == 0)
+    throw Error("Gpt: ids must be [batch, time] and not empty, but are " + to_string(ids.shape()));
+  if (start + ids.size(1) > context_) {
+    throw Error(fmt::format("Gpt: {} tokens, {} of them cached, do not fit a context of {}", start + ids.size(1), start,
+                            context_));
+  }
+  if (cache != nullptr) {
+    if (grad_enabled()) throw Error("Gpt: no gradient passes through a cache, so use it under NoGrad");
+    if (start == 0) cache->states.clear();
+    if (cache->states.empty()) cache->states.resize(1);  // A Stack may remember something before any block has run.
+  }
+  if (!positions.defined()) return;
+  const Tensor item_starts = to(arange(positions.size(1), {.device = positions.device()}) - positions, int32);
+  within_items_.mask = [item_starts](const Position& p) { return p.key >= at(item_starts, p.batch, p.query); };
 }
 
-}  // namespace
+Pass Pass::for_next_block() const {
+  Pass next = *this;
+  next.place_ = (*blocks_run_)++;
+  if (maps_ != nullptr) maps_->resize(*blocks_run_);
+  if (cache_ == nullptr) return next;
+  if (start > 0 && cache_->layers.size() < *blocks_run_) throw Error("Gpt: the cache was filled by another model");
+  cache_->layers.resize(std::max(cache_->layers.size(), *blocks_run_));
+  cache_->states.resize(cache_->layers.size());
+  return next;
+}
 
-detail::LayerPass detail::LayerPass::packed(int64_t context, const Tensor& positions) {
-  const Tensor firsts = to(arange(positions.size(1), {.device = positions.device()}) - positions, int32);
-  const auto mask = [firsts](const Position& p) { return p.key >= at(firsts, p.batch, p.query); };
-  return {.context = context, .positions = positions, .within_items = {.mask = mask}};
+void Pass::finish() const {
+  if (cache_ == nullptr) return;
+  if (start > 0 && cache_->layers.size() != *blocks_run_) throw Error("Gpt: the cache was filled by another model");
+  cache_->layers.resize(*blocks_run_);
+  cache_->length = start + ids.size(1);
+}
+
+// At position 0 any memory will do that has the right form. After that it must be what the earlier tokens filled.
+void Pass::make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const {
+  const bool has_rank = memory.defined() && memory.dim() == std::ssize(shape);
+  if (has_rank) shape[time_dim] = memory.size(time_dim);
+  const bool fits = has_rank && memory.shape() == shape && memory.device() == values.device();
+  if (start > 0 && !fits)
+    throw Error(fmt::format("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0)));
+  const int64_t needed = start + ids.size(1);
+  if (fits && needed <= shape[time_dim] && (start > 0 || memory.dtype() == values.dtype())) return;
+  const Fusion off(false);  // so that sampling needs no compiler
+  const auto doubled = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(needed) + 1));
+  shape[time_dim] = std::min(doubled, context_);
+  const Tensor old = std::exchange(memory, empty(shape, like(values)));
+  if (start > 0) copy_(narrow(memory, time_dim, 0, start), narrow(old, time_dim, 0, start));
+}
+
+Tensor Pass::append(const Tensor& memory, const Tensor& values, int time_dim) const {
+  const Fusion off(false);
+  copy_(narrow(memory, time_dim, start, ids.size(1)), values);
+  return narrow(memory, time_dim, 0, start + ids.size(1));
+}
+
+Tensor Pass::remember(const std::string& name, const Tensor& values, int time_dim) const {
+  if (!decoding()) return values;
+  if (time_dim < 0 || values.dim() <= time_dim || values.size(time_dim) != ids.size(1)) {
+    throw Error(fmt::format("remember: \"{}\" must have a time of {} in dimension {}, but is {}", name, ids.size(1),
+                            time_dim, to_string(values.shape())));
+  }
+  Tensor& memory = cache_->states[place_][name];
+  make_room(memory, values.shape(), time_dim, values);
+  return append(memory, values, time_dim);
 }
 
 Tensor AttentionInput::q() const { return transpose(narrow(qkv, 2, 0, heads), 1, 2); }
@@ -33,42 +87,17 @@ Tensor AttentionInput::new_v() const { return transpose(narrow(qkv, 2, heads + k
 Tensor AttentionInput::k() const { return with_cached(0, new_k()); }
 Tensor AttentionInput::v() const { return with_cached(1, new_v()); }
 
-/// At position 0 any memory will do that has the right form. After that it must be what the earlier tokens filled.
-void AttentionInput::make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const {
-  const bool has_rank = memory.defined() && memory.dim() == std::ssize(shape);
-  shape[time_dim] = pass_.cache_grows && has_rank ? memory.size(time_dim) : pass_.context;
-  const bool fits = has_rank && memory.shape() == shape && memory.device() == values.device();
-  if (start() > 0 && !fits) {
-    throw Error(fmt::format("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0)));
-  }
-  const int64_t needed = start() + values.size(2);
-  if (fits && needed <= shape[time_dim] && (start() > 0 || memory.dtype() == values.dtype())) return;
-  const Fusion off(false);
-  const auto doubled = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(needed) + 1));
-  shape[time_dim] = pass_.cache_grows ? std::min(doubled, pass_.context) : pass_.context;
-  const Tensor old = std::exchange(memory, empty(shape, like(values)));
-  if (start() > 0) copy_(narrow(memory, time_dim, 0, start()), narrow(old, time_dim, 0, start()));
-}
-
 Tensor AttentionInput::with_cached(int64_t index, const Tensor& values) const {
   if (!decoding()) return values;
-  Tensor& both = *pass_.keys_and_values;
-  make_room(both, {2, values.size(0), values.size(1), 0, values.size(3)}, 3, values);
-  return appended(select(both, 0, index), values, start());
+  Tensor& keys_and_values = pass_.cache_->layers[pass_.place_];
+  pass_.make_room(keys_and_values, {2, values.size(0), values.size(1), 0, values.size(3)}, 3, values);
+  return pass_.append(select(keys_and_values, 0, index), values, 2);
 }
 
-Tensor AttentionInput::remember(const std::string& name, const Tensor& values) const {
-  if (values.dim() < 3 || values.size(2) != x.size(1)) {
-    throw Error(fmt::format("remember: \"{}\" must be [batch, any, time, ...] with a time of {}, not {}", name,
-                            x.size(1), to_string(values.shape())));
-  }
-  if (!decoding()) return values;
-  make_room(state()[name], values.shape(), 2, values);
-  return appended(state()[name], values, start());
-}
+StateDict& AttentionInput::state() const { return decoding() ? pass_.cache_->states[pass_.place_] : scratch_; }
 
 void AttentionInput::set_map(const Tensor& weights) const {
-  if (wants_map()) *pass_.map = weights;
+  if (wants_map()) (*pass_.maps_)[pass_.place_] = weights;
 }
 
 Tensor join_heads(const Tensor& x) { return flatten(transpose(x, 1, 2), 2); }

@@ -1,34 +1,15 @@
 // The attention of one GPT layer, as a user may change it. docs/own-models.md is the guide.
 #pragma once
 
-#include <flashgrad/ops/attention.h>
-
-#include "../language_model.h"
+#include "parts.h"
 
 namespace flashgrad::gpt {
 
-namespace detail {
-/// Where one layer stands in one forward pass.
-struct LayerPass {
-  int64_t start = 0;
-  int64_t context = 0;
-  Tensor* keys_and_values = nullptr;  ///< this layer's, if there is a cache
-  StateDict* state = nullptr;
-  Tensor* map = nullptr;  ///< takes the attention weights, if they are wanted
-  Tensor positions;       ///< defined if the rows are packed with items
-  Variant within_items;
-  bool cache_grows = false;
-
-  /// For rows that are packed with items.
-  static LayerPass packed(int64_t context, const Tensor& positions);
-};
-}  // namespace detail
-
-/// What a layer attends with. In training it is a whole window; in decoding, the tokens after those in the cache.
+/// What a layer attends with. In training it is a whole sequence; in decoding, the tokens after those in the cache.
 class AttentionInput {
  public:
   Tensor x;    ///< the layer's normalised input, [batch, time, width]
-  Tensor qkv;  ///< [batch, time, heads + 2 kv_heads, size], with any rotary positions applied
+  Tensor qkv;  ///< [batch, time, heads + 2 kv_heads, size], with any RoPE applied
   int64_t heads;
   /// The causal mask, dropout, the kernel, the layer's `variant()`, and the mask that keeps packed items apart.
   AttentionOptions options;
@@ -42,30 +23,29 @@ class AttentionInput {
   Tensor new_k() const;
   Tensor new_v() const;
 
-  bool decoding() const { return pass_.keys_and_values != nullptr; }
+  bool decoding() const { return pass_.decoding(); }
   /// The first token's position.
   int64_t start() const { return pass_.start; }
   /// Where rows are packed with items, [batch, time], counting from 0 in each item. Otherwise undefined.
   const Tensor& item_positions() const { return pass_.positions; }
   /// What the layer left here for the cached tokens. It is empty at position 0, and so always in training.
-  StateDict& state() const { return decoding() ? *pass_.state : scratch_; }
+  StateDict& state() const;
   /// Caches a value for each token as keys are cached: from [batch, any, time, ...] to [batch, any, start + time, ...].
-  Tensor remember(const std::string& name, const Tensor& values) const;
+  Tensor remember(const std::string& name, const Tensor& values) const { return pass_.remember(name, values, 2); }
 
   /// Whether the report asks for this layer's weights [batch, heads, time, time]. A layer need not give any.
-  bool wants_map() const { return pass_.map != nullptr; }
+  bool wants_map() const { return pass_.maps_ != nullptr; }
   void set_map(const Tensor& weights) const;
 
   // For the library's own use.
-  AttentionInput(Tensor x, Tensor qkv, int64_t heads, AttentionOptions options, const detail::LayerPass& pass)
-      : x(std::move(x)), qkv(std::move(qkv)), heads(heads), options(std::move(options)), pass_(pass) {}
+  AttentionInput(Tensor x, Tensor qkv, int64_t heads, AttentionOptions options, Pass pass)
+      : x(std::move(x)), qkv(std::move(qkv)), heads(heads), options(std::move(options)), pass_(std::move(pass)) {}
 
  private:
   int64_t kv_heads() const { return (qkv.size(2) - heads) / 2; }
-  void make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const;
   Tensor with_cached(int64_t index, const Tensor& values) const;
 
-  detail::LayerPass pass_;
+  Pass pass_;
   mutable StateDict scratch_;
 };
 

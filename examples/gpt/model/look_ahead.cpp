@@ -13,7 +13,7 @@ namespace {
 /// One row is watched, and the other two can change places without it.
 constexpr int64_t trial_rows = 3;
 /// Past the end of a block of 16, yet so short that each token weighs much in a mean.
-constexpr int64_t short_window = 20;
+constexpr int64_t short_length = 20;
 
 struct Prediction {
   Tensor values;
@@ -65,10 +65,10 @@ Tensor trial_positions(const Tensor& ids) {
 }
 
 /// As much of the context as takes about 2^30 multiply-adds a row.
-int64_t long_window(const ModelConfig& config, const nn::Module& module) {
+int64_t long_length(const ModelConfig& config, const nn::Module& module) {
   int64_t time = std::min<int64_t>(config.context, 1024);
   const auto work = [&] { return time * (module.parameter_count() + config.layers * config.width * time); };
-  while (time >= 2 * short_window && work() > 1 << 30) time /= 2;
+  while (time >= 2 * short_length && work() > 1 << 30) time /= 2;
   return time;
 }
 
@@ -90,7 +90,8 @@ class LookAheadTrial {
         if (!sees_past_cut(predictor, rows, cut, tolerance)) continue;
         throw Error(fmt::format(
             "{} sees the future{}: a change of the tokens from position {} on changes its {} before that. Look for a "
-            "missing causal mask, or for a mean, a norm or a convolution over time",
+            "missing causal mask, for a mean, a norm or a convolution over time, or for experts that choose their "
+            "tokens",
             culprit_, module_.training() ? " in training mode" : "", cut, predictor.name));
       }
     }
@@ -151,43 +152,35 @@ class LookAheadTrial {
   Device device_;
 };
 
-/// Returns whether the layers keep running statistics, or any other buffer.
-bool try_attention(const ModelConfig& config, Device device) {
-  AttentionProbe probe(config, device);
-  const LookAheadTrial trial(probe, "--attention " + config.attention, AttentionProbe::vocabulary, device);
-  const Predictor output = from_outputs("output", [&](const Tensor& ids) { return probe(ids); });
-  for (const bool training : {false, true}) {
-    probe.train(training);
-    for (const int64_t time : std::set{std::min(config.context, short_window), long_window(config, probe)}) {
-      trial.run({output}, time);
-    }
-  }
-  return !probe.named_buffers().empty();
-}
-
 class ModelTrial {
  public:
   ModelTrial(const ModelConfig& config, Device device)
       : model_(make_model(config, device)),
-        culprit_("--architecture " + config.architecture_name() +
-                 (is_tested_attention(config.attention) ? "" : " with --attention " + config.attention)),
+        culprit_(name_own_code(config)),
         trial_(*model_, culprit_, config.vocabulary, device),
-        ids_(trial_ids(config.vocabulary, std::min(config.context, short_window), device)) {}
+        ids_(trial_ids(config.vocabulary, std::min(config.context, short_length), device)) {}
 
   /// Returns whether the model keeps running statistics, or any other buffer.
   bool run() const {
     const Predictor logits = from_outputs("logits", [&](const Tensor& ids) { return model_->logits(ids); });
     for (const bool training : {false, true}) {
       model_->train(training);
+      if (model_->config().is_gpt()) {  // Its losses are ours, and follow from its logits.
+        for (const int64_t time : std::set{ids_.size(1), long_length(model_->config(), *model_)})
+          trial_.run({logits}, time);
+        continue;
+      }
       // A loss may take another path for each reduction.
       std::vector<Predictor> predictors = losses(training ? Reduction::mean : Reduction::sum);
       predictors.insert(predictors.begin(), logits);
       trial_.run(predictors, ids_.size(1));
-      trial_.run(losses(Reduction::none), long_window(model_->config(), *model_));
+      trial_.run(losses(Reduction::none), long_length(model_->config(), *model_));
     }
     model_->eval();
-    check_loss_follows_logits();
-    if (model_->packs_items()) check_items_stay_apart();
+    if (!model_->config().is_gpt()) {
+      check_loss_follows_logits();
+      if (model_->packs_items()) check_items_stay_apart();
+    }
     return !model_->named_buffers().empty();
   }
 
@@ -247,11 +240,9 @@ class ModelTrial {
 
 void check_no_look_ahead(const ModelConfig& config, Device device) {
   if (config.context < 2) return;
-  const TrialDraws draws;
   const auto try_with = [&](const ModelConfig& tried) {
-    manual_seed(0);
-    return tried.architecture == Architecture::registered ? ModelTrial(tried, device).run()
-                                                          : try_attention(tried, device);
+    const DrawsAside aside;
+    return ModelTrial(config_for_trials(tried), device).run();
   };
   const bool has_buffers = try_with(config);
   // Dropout that reaches a batch's statistics is noise, in which a leak could hide.

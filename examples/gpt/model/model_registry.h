@@ -1,7 +1,7 @@
 // The names that --architecture takes. docs/own-models.md is the guide.
 #pragma once
 
-#include "../language_model.h"
+#include "parts.h"
 
 namespace flashgrad::gpt {
 
@@ -14,47 +14,63 @@ struct ModelSize {
   double checkpointed_activations = 0;
 };
 
+template <class P>
+using PartFactory = std::function<std::unique_ptr<P>(const Site&)>;
+
+/// The usual factory, as in `.mlp = make_part<Experts>`.
+template <class P>
+std::unique_ptr<P> make_part(const Site& site) {
+  return std::make_unique<P>(site);
+}
+
+/// Either one of our GPTs with some parts replaced, which needs `base`, or a whole model, which needs `make`.
 struct ModelKind {
   std::string name;
   std::string help;
-  std::vector<OwnSetting> settings;
-  /// Builds the model on the CPU, drawing its weights from the default generator.
+  std::string base{};  ///< "gpt2", "modern" or "llama"
+  std::vector<Setting> settings;
+
+  /// Builds a whole model on the CPU, drawing its weights from the default generator.
   std::function<std::unique_ptr<LanguageModel>(const ModelConfig&)> make;
-  /// Optional. Without it a model is built and counted, at one multiply-add for each parameter.
+  /// Without it, a GPT counts as its base does, so that a run gives both the same size and steps. A whole model is
+  /// built and counted, at one multiply-add for each parameter.
   std::function<ModelSize(const ModelConfig&)> size;
+
+  // Each part that is left out is the base's.
+  PartFactory<Attention> attention{};
+  PartFactory<Mlp> mlp{};
+  PartFactory<Block> block{};
+  PartFactory<Stack> stack{};
+  PartFactory<Loss> loss{};
 };
 
 /// Call it before any thread builds a model. It returns true, so that it can initialise a variable at file scope.
 bool register_model(ModelKind kind);
-/// Those that were registered, in the order of their names.
+/// Ours, and then those that were registered.
 std::vector<ModelKind> model_kinds();
 
-/// A new model of the configuration's architecture, ours or a registered one.
+/// A new model of the configuration's architecture.
 std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, Device device = cpu);
-/// The same with what its `weights` gave.
+/// The same with a copy of what its `weights` gave.
 std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, const StateDict& weights, Device device = cpu);
 ModelSize model_size(const ModelConfig& config);
 
 namespace detail {
+/// A model with these weights. A GPT takes their very memory, and a Llama may leave them in bfloat16.
+std::unique_ptr<LanguageModel> adopt_weights(const ModelConfig& config, StateDict weights, Device device,
+                                             bool keep_bfloat16);
+
 struct TuningOptions {
   bool keep_bfloat16 = false;
   bool spare_source = false;  ///< otherwise the new model may take the source's memory, and change it
 };
-/// A model that starts from `source`. New tokens have weights as they are drawn, as does
-/// whatever else the source lacks.
+/// A model that starts from `source`. Whatever that lacks, such as the rows of new tokens, is drawn as usual.
 std::unique_ptr<LanguageModel> make_tuned_model(const ModelConfig& config, const LanguageModel& source, Device device,
                                                 const TuningOptions& options);
-/// Sets the architecture from what --architecture takes, whether or not this program has it.
-void set_architecture(ModelConfig& config, const std::string& text);
-/// As in "gpt2|modern|own".
-std::string architecture_choices();
-/// Null for our own architectures, and for a name that this program lacks.
-const ModelKind* find_model_kind(const ModelConfig& config);
-/// Throws unless this program has the architecture, and it can take the configuration's shape.
-void check_architecture(const ModelConfig& config);
-/// Throws unless the model has something to learn, gives results of the right shapes and does not see the future. Our
-/// own architectures with our own attention are known to, and are not run.
-void try_out(LanguageModel& model);
+
+/// Throws, naming the culprit, unless a model of this configuration has something to learn, gives results of the right
+/// shapes and does not see the future. Our own code is known to pass, and is not run.
+void try_out(const ModelConfig& config, Device device);
 /// Whether a trial shows that the two give the same logits from the same seed, in training and in eval mode.
 bool build_same_model(const ModelConfig& config, const ModelConfig& other);
 }  // namespace detail

@@ -1,129 +1,265 @@
-// One transformer block: attention, then a two-layer perceptron.
+// The parts of a GPT. A program replaces one by deriving from it; docs/own-models.md is the guide.
 #pragma once
 
-#include <flashgrad/flashgrad.h>
+#include <flashgrad/nn/layers.h>
+#include <flashgrad/ops/attention.h>
 
-#include "../attention_registry.h"
-#include "architectures.h"
-#include "residual.h"
+#include "../language_model.h"
 
-namespace flashgrad::gpt::detail {
+namespace flashgrad::gpt {
 
-class Block : public nn::Module {
+class Heads;
+class LayerAttention;
+namespace detail {
+class Builder;
+struct Traits;
+}  // namespace detail
+
+/// What all parts share in one forward pass. In training that covers whole sequences, and in decoding the tokens after
+/// those in the cache.
+class Pass {
  public:
-  void operator()(Residual& x, const LayerPass& pass) const {
-    x += attend(x.normalized(norm1_), pass);
-    x += mlp(x.normalized(norm2_));
-  }
+  Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions = {}, KvCache* cache = nullptr);
 
-  Block(const ModelConfig& config, const Parts& parts, int64_t layer)
-      : config_(config),
-        parts_(parts),
-        norm1_(static_cast<nn::Norm&>(add_owned("norm1", parts.make_norm()))),
-        qkv_(add_linear("qkv", config.width, (config.heads + 2 * config.key_heads()) * config.head_size())),
-        q_norm_(add_head_norm("q_norm")),
-        k_norm_(add_head_norm("k_norm")),
-        attention_(static_cast<LayerAttention&>(add_owned("attention", make_attention(config, layer)))),
-        mix_(add_linear("mix", config.attention_width(), config.width)),
-        norm2_(static_cast<nn::Norm&>(add_owned("norm2", parts.make_norm()))),
-        up_(add_linear("up", config.width, (is_gated() ? 2 : 1) * config.hidden_width())),
-        down_(add_linear("down", config.hidden_width(), config.width)) {}
+  Tensor ids;         ///< [batch, time]
+  Tensor positions;   ///< where rows are packed with items, [batch, time], counting from 0 in each; otherwise undefined
+  int64_t start = 0;  ///< the first token's position, which is the number of cached tokens
+  /// If a Stack sets it for a block, [batch, time, kv_width] to add to the values of that block's attention.
+  Tensor value_embedding;
 
-  std::map<std::string, const nn::LoraLinear*> linears() const {
-    return {{"qkv", &qkv_}, {"mix", &mix_}, {"up", &up_}, {"down", &down_}};
-  }
-
-  void draw_weights() const {
-    for (const nn::Linear* linear : {&qkv_, &mix_, &up_, &down_}) {
-      const bool writes = linear == &mix_ || linear == &down_;
-      nn::init::normal_(linear->weight, 0, writes ? parts_.writing_deviation : parts_.reading_deviation);
-      if (linear->bias.defined()) nn::init::zeros_(linear->bias);
-    }
-  }
-
-  /// After the whole model has been frozen, lets the low-rank changes and the attention's own parameters learn.
-  void thaw_adapters() const {
-    attention_.freeze(false);
-    for (const auto& [name, linear] : linears()) {
-      for (const Tensor& factor : {linear->lora_a, linear->lora_b}) factor.set_requires_grad();
-    }
-  }
-
-  /// Empty unless `parameter` is one of this block's matrices, or its attention's.
-  std::optional<Role> role(const Tensor& parameter) const {
-    const auto is_it = [&](const Tensor& other) { return parameter.is(other); };
-    if (is_it(qkv_.weight)) return Role{Role::matrix, config_.heads / config_.key_heads() + 2};
-    if (is_it(up_.weight) && is_gated()) return Role{Role::matrix, 2};
-    if (is_it(mix_.weight) || is_it(up_.weight) || is_it(down_.weight)) return Role{Role::matrix};
-    if (std::ranges::any_of(attention_.parameters(), is_it)) return attention_.role(parameter);
-    return {};
-  }
-
-  AttentionOptions attention_options(const LayerPass& pass = {}) const {
-    const double dropout = training() ? config_.attention_dropout : 0;
-    return {.variant = attention_.variant() & pass.within_items,
-            .causal = true,
-            .dropout = dropout,
-            .scale = parts_.score_scale,
-            .kernel = kernel_};
-  }
-  void force_attention_kernel(AttentionKernel kernel) { kernel_ = kernel; }
+  bool decoding() const { return cache_ != nullptr; }
+  /// Caches something for each token, as keys are cached: from a `time` in `time_dim` to `start + time` there. Each
+  /// block has its own names.
+  Tensor remember(const std::string& name, const Tensor& values, int time_dim = 1) const;
 
  private:
-  Tensor attend(const Tensor& x, const LayerPass& pass) const {
-    Tensor qkv = unflatten(qkv_(x), 2, {-1, config_.head_size()});
-    if (q_norm_ != nullptr) qkv = with_normalized_heads(qkv);
-    if (parts_.rotary) {
-      RotaryOptions turns = *parts_.rotary;
-      turns.offset = pass.start;
-      turns.heads = config_.heads + config_.key_heads();
-      qkv = rotary(qkv, turns);
-    }
-    return mix_(shaped_like(x, attention_.attend({x, qkv, config_.heads, attention_options(pass), pass})));
-  }
+  friend class AttentionInput;
+  friend class Block;
+  friend class Gpt;
+  friend class Part;
 
-  Tensor mlp(const Tensor& x) const {
-    if (is_gated()) {
-      const Tensors halves = chunk(up_(x), 2, -1);
-      return down_(silu(halves[0]) * halves[1]);
-    }
-    if (config_.lora > 0) return down_(parts_.activation == Activation::gelu ? gelu(up_(x)) : relu_squared(up_(x)));
-    return feed_forward(x, up_.weight, down_.weight, {parts_.activation, up_.bias, down_.bias});
-  }
+  /// For the next block to run. The cache has a place for each run, so a Stack may run one block several times.
+  Pass for_next_block() const;
+  /// Counts this pass's tokens as cached.
+  void finish() const;
+  /// Grows `memory` until it holds the cached tokens and these, in a tensor that is otherwise of this shape.
+  void make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const;
+  Tensor append(const Tensor& memory, const Tensor& values, int time_dim) const;
 
-  bool is_gated() const { return parts_.activation == Activation::none; }
-
-  Tensor with_normalized_heads(const Tensor& qkv) const {
-    const Tensors each = split(qkv, {config_.heads, config_.key_heads(), config_.key_heads()}, 2);
-    return cat({(*q_norm_)(each[0]), (*k_norm_)(each[1]), each[2]}, 2);
-  }
-
-  nn::LoraLinear& add_linear(const std::string& name, int64_t inputs, int64_t outputs) {
-    return add(name, nn::LoraLinear(parts_.make_linear(inputs, outputs, config_.has_bias(name)), config_.lora));
-  }
-  nn::RMSNorm* add_head_norm(const std::string& name) {
-    return config_.qk_norm ? &add(name, nn::RMSNorm(config_.head_size(), {.eps = config_.norm_eps})) : nullptr;
-  }
-
-  Tensor shaped_like(const Tensor& x, Tensor attended) const {
-    const Shape expected = {x.size(0), x.size(1), config_.attention_width()};
-    if (attended.defined() && attended.shape() == expected) return attended;
-    throw Error("--attention " + config_.attention + " must give [batch, time, width], here " + to_string(expected) +
-                ", not " + (attended.defined() ? to_string(attended.shape()) : "nothing"));
-  }
-
-  ModelConfig config_;
-  Parts parts_;
-  nn::Norm& norm1_;
-  nn::LoraLinear& qkv_;
-  nn::RMSNorm* q_norm_;
-  nn::RMSNorm* k_norm_;
-  LayerAttention& attention_;
-  nn::LoraLinear& mix_;
-  nn::Norm& norm2_;
-  nn::LoraLinear& up_;
-  nn::LoraLinear& down_;
+  int64_t context_;
+  KvCache* cache_;
+  std::shared_ptr<size_t> blocks_run_ = std::make_shared<size_t>(0);
+  size_t place_ = 0;  ///< in the cache and among the maps
+  Variant within_items_;
+  Tensors* maps_ = nullptr;  ///< takes the attention weights, if they are wanted
   AttentionKernel kernel_ = AttentionKernel::automatic;
+  bool recomputes_ = false;
 };
 
-}  // namespace flashgrad::gpt::detail
+/// The residual stream, [batch, time, width]. An addition waits for the norm that usually follows, so that dropout,
+/// the sum and the norm are one kernel.
+class Residual {
+ public:
+  Residual(Tensor value, double dropout) : sum_(std::move(value)), dropout_(dropout) {}
+
+  /// Adds dropout(branch).
+  void operator+=(Tensor branch);
+  Residual& operator=(Tensor value);
+  /// With every branch added.
+  Tensor value();
+
+ private:
+  friend class Block;
+  friend class Norm;
+  friend class Stack;
+
+  Tensor sum_;
+  Tensor branch_;  ///< still to be added
+  double dropout_;
+};
+
+/// The base's LayerNorm or RMSNorm.
+class Norm : public nn::Norm {
+ public:
+  Norm(int64_t width, const nn::NormOptions& options, bool rms) : nn::Norm(width, options, rms) {}
+
+  using nn::Norm::operator();
+  Tensor operator()(Residual& x) const;
+};
+
+/// A linear layer that also has the low-rank change of --lora.
+class Linear : public nn::Module {
+ public:
+  explicit Linear(nn::LoraLinear layer)
+      : lora(static_cast<nn::LoraLinear&>(add_unnamed(std::make_unique<nn::LoraLinear>(std::move(layer))))) {}
+  Tensor operator()(const Tensor& x) const { return lora(x); }
+
+  nn::LoraLinear& lora;
+  Tensor& weight = lora.weight;
+  Tensor& bias = lora.bias;
+};
+
+/// Where in a model a part is being built.
+class Site {
+ public:
+  const ModelConfig& config;
+  int64_t layer;  ///< 0 outside the blocks
+
+ private:
+  friend class Part;
+  friend class detail::Builder;
+  enum Place : unsigned char { attention, mlp, elsewhere };
+
+  Site(std::shared_ptr<detail::Builder> builder, int64_t layer, Place place);
+
+  std::shared_ptr<detail::Builder> builder_;
+  Place place_;
+};
+
+/// A module whose layers are treated as the base's are. Those from the `add_` functions below get its initialisation,
+/// biases, LoRA and optimizers. Any other keeps its own initialisation, trains in full under --lora, and gets its
+/// optimizer by its shape.
+class Part : public nn::Module {
+ public:
+  explicit Part(const Site& site) : site(site), config(site.config) {}
+
+  const Site site;
+  const ModelConfig& config;
+
+ protected:
+  /// A matrix on the way in, as are `qkv` and `up`. Muon takes it for `row_blocks` equal ones, stacked.
+  Linear& add_input(const std::string& name, int64_t inputs, int64_t outputs, int64_t row_blocks = 1);
+  /// A matrix that writes to the residual stream, as do `mix` and `down`. It starts small, or at zero.
+  Linear& add_output(const std::string& name, int64_t inputs, int64_t outputs);
+  /// With a row for each token.
+  nn::Embedding& add_embedding(const std::string& name, int64_t width);
+  Norm& add_norm(const std::string& name);
+  /// All of the base's attention that lies between its projections.
+  Heads& add_heads();
+  void set_role(const Tensor& parameter, const Role& role) const;
+
+  // For an attention that does without `Heads`.
+  /// The causal mask, the mask that keeps packed items apart, dropout, the scale and the kernel.
+  AttentionOptions attention_options(const Pass& pass) const;
+  /// The base's RoPE on x [batch, time, heads, size] from position `start` on, or x itself if positions are learned.
+  /// Only the first `heads` turn, if that is given.
+  Tensor rope(const Tensor& x, int64_t start, std::optional<int64_t> heads = {}) const;
+
+  // For the library's own parts.
+  const detail::Traits& traits() const;
+  detail::Builder& builder() const { return *site.builder_; }
+  /// Throws, naming the part, unless `result` is floating and of this shape.
+  Tensor checked(const char* part, Tensor result, const Shape& shape) const;
+};
+
+// Each part is called with (), which checks the result of its `forward`. That is the function to override. The calls
+// are final, so that overriding one by mistake does not compile.
+
+/// Mixes tokens. It maps [batch, time, width] to the same shape, and must not look ahead.
+class Attention : public Part {
+ public:
+  using Part::Part;
+  virtual Tensor operator()(const Tensor& x, const Pass& pass) const final;
+  virtual Tensor forward(const Tensor& x, const Pass& pass) const = 0;
+};
+
+/// Works on each token. It maps [batch, time, width] to the same shape.
+class Mlp : public Part {
+ public:
+  using Part::Part;
+  virtual Tensor operator()(const Tensor& x, const Pass& pass) const final;
+  virtual Tensor forward(const Tensor& x, const Pass& pass) const = 0;
+};
+
+/// Value embeddings, --qk-norm, RoPE, the cache, and the --attention of the run.
+class Heads : public Part {
+ public:
+  explicit Heads(const Site& site);
+  /// From `projected` [batch, time, attention_width + 2 kv_width], which holds the queries, the keys and the values of
+  /// `x`, to [batch, time, attention_width].
+  Tensor operator()(const Tensor& x, const Tensor& projected, const Pass& pass) const;
+  AttentionOptions options(const Pass& pass) const;
+
+ private:
+  nn::RMSNorm* q_norm_;
+  nn::RMSNorm* k_norm_;
+  LayerAttention& layer_;
+};
+
+/// The base's attention.
+class SelfAttention : public Attention {
+ public:
+  explicit SelfAttention(const Site& site);
+  Tensor forward(const Tensor& x, const Pass& pass) const override;
+
+  Linear& qkv;
+  Heads& heads;
+  Linear& mix;
+};
+
+/// The base's MLP.
+class FeedForward : public Mlp {
+ public:
+  explicit FeedForward(const Site& site);
+  Tensor forward(const Tensor& x, const Pass& pass) const override;
+
+  Linear& up;
+  Linear& down;
+};
+
+/// One layer of the transformer.
+class Block : public Part {
+ public:
+  explicit Block(const Site& site);
+  virtual void operator()(Residual& x, const Pass& pass) const final;
+  virtual void forward(Residual& x, const Pass& pass) const;
+
+  Norm& norm1;
+  Attention& attention;
+  Norm& norm2;
+  Mlp& mlp;
+
+ private:
+  /// Its tensors are named as the block's own.
+  template <class P>
+  P& add_part(std::unique_ptr<P> part);
+};
+
+using Blocks = std::vector<std::reference_wrapper<const Block>>;
+
+/// The walk through the blocks, from the embeddings to the last norm.
+class Stack : public Part {
+ public:
+  using Part::Part;
+  virtual void operator()(Residual& x, const Blocks& blocks, const Pass& pass) const final;
+  virtual void forward(Residual& x, const Blocks& blocks, const Pass& pass) const;
+};
+
+/// The model's last layer, from features [..., width] to the vocabulary.
+class OutputLayer {
+ public:
+  Tensor logits(const Tensor& features) const;
+  /// A target of -100 does not count.
+  Tensor cross_entropy(const Tensor& features, const Tensor& targets, Reduction reduction = Reduction::mean) const;
+
+ private:
+  friend class Gpt;
+  OutputLayer(Tensor weight, int64_t vocabulary, bool saves_memory)
+      : weight_(std::move(weight)), vocabulary_(vocabulary), saves_memory_(saves_memory) {}
+  bool has_room_for_logits(int64_t tokens) const;
+
+  Tensor weight_;  ///< with more rows than there are tokens, since a round number is faster
+  int64_t vocabulary_;
+  bool saves_memory_;
+};
+
+/// What training minimises: a scalar, from the features [batch, time, width] that the last norm gave. Validation always
+/// takes the cross-entropy, so that runs stay comparable.
+class Loss : public Part {
+ public:
+  using Part::Part;
+  virtual Tensor operator()(const Tensor& features, const OutputLayer& output, const Batch& batch) const final;
+  virtual Tensor forward(const Tensor& features, const OutputLayer& output, const Batch& batch) const;
+};
+
+}  // namespace flashgrad::gpt

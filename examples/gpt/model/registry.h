@@ -1,31 +1,94 @@
-// What the registries of models and of attention share.
+// The names that one flag takes, such as --architecture. Ours are its first rows, and a program adds its own.
 #pragma once
 
+#include <flashgrad/kernels/error.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
-#include "../config/settings.h"
+#include "../util/setting.h"
 
 namespace flashgrad::gpt::detail {
 
-/// Throws unless flags can name this kind and each of its settings.
+/// A Kind has a `name` and `settings`.
 template <class Kind>
-void check_kind(const char* function, const Kind& kind) {
-  if (!kind.make) throw Error(fmt::format("{}: \"{}\" has no `make`", function, kind.name));
-  if (kind.settings.empty()) return;
-  std::set<std::string> taken = {"config",  "data",   "help",  "init-from",  "out",      "overwrite",
-                                 "profile", "resume", "seeds", "stop-after", "val-data", "vary"};
-  for (const SettingDescription& setting : setting_descriptions()) taken.insert(setting.name);
-  for (const OwnSetting& setting : kind.settings) {
-    const std::string& name = setting.name;
-    if (name.empty() || name[0] == '-' ||
-        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != name.npos) {
-      throw Error(
-          fmt::format(R"({}: a setting's name has lower-case letters, digits and "-", unlike "{}")", function, name));
-    }
-    if (!taken.insert(name).second) throw Error(fmt::format("{}: the flag --{} is taken", function, name));
+class Registry {
+ public:
+  Registry(const char* flag, std::vector<Kind> built_in) : flag_(flag), rows_(std::move(built_in)) {}
+
+  /// A kind takes the place of a built-in one of its name, so that our next version cannot break a program.
+  void add(Kind kind) {
+    check_names(kind);
+    if (!registered_.insert(kind.name).second)
+      throw Error(fmt::format("{}: the name \"{}\" is taken", flag_, kind.name));
+    if (std::erase_if(rows_, [&](const Kind& row) { return row.name == kind.name; }) > 0) replaced_.insert(kind.name);
+    rows_.push_back(std::move(kind));
   }
-}
+
+  const std::vector<Kind>& rows() const { return rows_; }
+  bool is_built_in(const std::string& name) const { return find(name) != nullptr && !registered_.contains(name); }
+  bool has_replaced(const std::string& name) const { return replaced_.contains(name); }
+
+  /// Null if this program lacks it.
+  const Kind* find(const std::string& name) const {
+    const auto found = std::ranges::find(rows_, name, &Kind::name);
+    return found != rows_.end() ? &*found : nullptr;
+  }
+  const Kind& at(const std::string& name) const {
+    if (const Kind* kind = find(name)) return *kind;
+    throw Error(fmt::format("{} must be one of {}, not \"{}\"", flag_, choices(), name));
+  }
+  /// Those that the kind of this name declares; none if this program lacks it.
+  std::vector<Setting> settings_of(const std::string& name) const {
+    const Kind* kind = find(name);
+    return kind != nullptr ? kind->settings : std::vector<Setting>();
+  }
+  /// As in "gpt2|modern|llama".
+  std::string choices() const {
+    std::string text;
+    for (const Kind& kind : rows_) {
+      if (!text.empty()) text += "|";
+      if constexpr (requires { kind.usage(); }) {
+        text += kind.usage();
+      } else {
+        text += kind.name;
+      }
+    }
+    return text;
+  }
+
+ private:
+  void check_names(const Kind& kind) const {
+    if (kind.name.empty() || kind.name.find_first_of(",|") != std::string::npos)
+      throw Error(fmt::format(R"({}: a name cannot be empty or hold "," or "|": "{}")", flag_, kind.name));
+    for (const Setting& setting : kind.settings) {
+      const std::string& name = setting.name;
+      if (name.empty() || name[0] == '-' ||
+          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != name.npos) {
+        throw Error(fmt::format(R"({} {}: a setting's name has lower-case letters, digits and "-", unlike "{}")", flag_,
+                                kind.name, name));
+      }
+    }
+  }
+
+  const char* flag_;
+  std::vector<Kind> rows_;
+  std::set<std::string> registered_;
+  std::set<std::string> replaced_;
+};
 
 }  // namespace flashgrad::gpt::detail
+
+namespace flashgrad::gpt {
+struct ModelKind;
+struct AttentionKind;
+
+namespace detail {
+Registry<ModelKind>& model_registry();
+Registry<AttentionKind>& attention_registry();
+
+/// The kind in an --attention such as "window:128".
+inline std::string attention_name(const std::string& text) { return text.substr(0, text.find(':')); }
+}  // namespace detail
+}  // namespace flashgrad::gpt

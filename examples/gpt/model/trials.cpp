@@ -1,13 +1,21 @@
 #include "trials.h"
+
 #include <flashgrad/flashgrad.h>
+
 #include <cmath>
-#include <mutex>
+
 #include "../attention_registry.h"
-#include "../config/settings.h"
-#include "architectures.h"
+#include "registry.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
+
+/// A layer may do something else at any position, so only a trial of the whole context clears it.
+constexpr int64_t longest_tried_context = 2048;
+
+bool has_own_attention(const ModelConfig& config) {
+  return !attention_registry().is_built_in(attention_name(config.attention));
+}
 
 Tensor disturbed(const Tensor& weight) {
   const Tensor noise = randn(weight.shape(), like(weight));
@@ -17,6 +25,48 @@ Tensor disturbed(const Tensor& weight) {
   // opened, but what is as large as a mask stays.
   const Tensor size = abs(weight);
   return where(size < 0.05, weight + 0.1 + 0.2 * abs(noise), where(size < 30, clamp(weight, -2, 2), weight));
+}
+
+/// Calls each of the model's functions once, so that the checks within them can throw.
+void check_shapes(LanguageModel& model) {
+  const ModelConfig& config = model.config();
+  if (model.parameters().empty()) throw Error("it has no parameters to train");
+  // The batch and the time differ, so that a model which swaps them is caught.
+  const int64_t time = std::min<int64_t>(config.context, 3);
+  const Tensor ids = zeros({time == 2 ? 3 : 2, time}, {int64, model.device()});
+  {
+    const NoGrad no_grad;
+    model.eval();
+    model.LanguageModel::next_logits(ids);
+    KvCache cache;
+    const Tensor next = model.next_logits(ids, &cache);
+    if (!next.defined() || next.shape() != Shape{ids.size(0), config.vocabulary})
+      throw Error("it must give [batch, vocabulary] from next_logits");
+    if (cache.length != 0 && cache.length != time)
+      throw Error("it must add the tokens that it caches to the cache's length, or leave that at 0");
+  }
+  model.train();
+  model.training_losses({ids, ids});
+}
+
+/// A part that looks back at earlier tokens trains well, and would then write nonsense from the cache.
+void check_cache(LanguageModel& model) {
+  const NoGrad no_grad;
+  model.eval();
+  const TrialWeights weights(model);
+  const int64_t time = std::min<int64_t>(model.config().context, 8);
+  const Tensor ids = randint(0, model.config().vocabulary, {2, time}, {.device = model.device()});
+  const Tensor expected = ordinary_values(model.next_logits(ids));
+  KvCache cache;
+  Tensor found;
+  for (int64_t i = 0; i < time; ++i) found = model.next_logits(narrow(ids, 1, i, 1), &cache);
+  // A part may compute in 16 bits, so the model's own rounding sets the tolerance.
+  weights.nudge();
+  const double noise = largest_magnitude(ordinary_values(model.next_logits(ids)) - expected);
+  if (largest_magnitude(ordinary_values(found) - expected) <= 1e-4 * largest_magnitude(expected) + 8 * noise) return;
+  throw Error(name_own_code(model.config()) +
+              " gives other logits token by token than in one pass, so sampling would be wrong. Keep what a part needs "
+              "of earlier tokens with pass.remember, and count positions from pass.start");
 }
 
 }  // namespace
@@ -49,33 +99,22 @@ void TrialWeights::nudge() const {
   for (const auto& [weight, first] : parameters_) mul_(weight, 1 + 1e-5);
 }
 
-AttentionProbe::AttentionProbe(const ModelConfig& config, Device device)
-    : config_(config),
-      rotary_(parts_of(config).rotary),
-      inputs_(randn({vocabulary, config.width}, {.device = device})),
-      qkv_(randn({vocabulary, (config.heads + 2 * config.key_heads()) * config.head_size()}, {.device = device})) {
-  if (rotary_) rotary_->heads = config.heads + config.key_heads();
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    layers_.push_back(&static_cast<LayerAttention&>(add_owned(std::to_string(layer), make_attention(config, layer))));
-  }
-  to(device);
+bool has_own_code(const ModelConfig& config) { return !config.registered_name.empty() || has_own_attention(config); }
+
+std::string name_own_code(const ModelConfig& config) {
+  std::string attention = "--attention " + config.attention;
+  if (config.registered_name.empty()) return attention;
+  return "--architecture " + config.registered_name + (has_own_attention(config) ? " with " + attention : "");
 }
 
-Tensor AttentionProbe::operator()(const Tensor& ids, const Tensor& positions) const {
-  const LayerPass pass =
-      positions.defined() ? LayerPass::packed(config_.context, positions) : LayerPass{.context = config_.context};
-  const Tensor x = embedding(ids, inputs_);
-  Tensor qkv = unflatten(embedding(ids, qkv_), 2, {-1, config_.head_size()});
-  if (rotary_) qkv = rotary(qkv, *rotary_);
-  Tensor total;
-  for (const LayerAttention* layer : layers_) {
-    const AttentionOptions options{.variant = layer->variant() & pass.within_items,
-                                   .causal = true,
-                                   .dropout = training() ? config_.attention_dropout : 0};
-    const Tensor attended = layer->attend({x, qkv, config_.heads, options, pass});
-    total = total.defined() ? total + attended : attended;
-  }
-  return total;
+ModelConfig config_for_trials(ModelConfig config) {
+  if (!config.is_gpt()) return config;
+  constexpr int64_t small = 64;
+  const ModelKind& kind = model_registry().at(config.architecture_name());
+  config.lora = 0;  // Frozen weights would not be disturbed.
+  config.vocabulary = std::min(config.vocabulary, config.registered_name.empty() ? small : 1024);
+  if (!kind.mlp && !kind.block) config.mlp_width = std::min(config.hidden_width(), small);
+  return config;
 }
 
 ModelConfig without_dropout(ModelConfig config) {
@@ -90,94 +129,60 @@ Tensor ordinary_values(const Tensor& x) {
 
 double largest_magnitude(const Tensor& x) { return max(abs(x)).item(); }
 
-}  // namespace flashgrad::gpt::detail
-
-namespace flashgrad::gpt {
-namespace {
-
-/// A layer may do something else at any position, so only a trial of the whole context clears it.
-constexpr int64_t longest_tried_context = 2048;
-
-void check_shapes(LanguageModel& model) {
-  const ModelConfig& config = model.config();
-  const std::string culprit = "--architecture " + config.architecture_name();
-  if (model.parameters().empty()) throw Error(culprit + " has no parameters to train");
-
-  const detail::TrialDraws trial;
-  const NoGrad no_grad;
-  const bool training = model.training();
-  model.eval();
-  // The batch and the time differ, so that a model which swaps them is caught.
-  const int64_t time = std::min<int64_t>(config.context, 3);
-  const Tensor ids = zeros({time == 2 ? 3 : 2, time}, {int64, model.device()});
-  model.LanguageModel::next_logits(ids);
-  KvCache cache;
-  const Tensor next = model.next_logits(ids, &cache);
-  if (!next.defined() || next.shape() != Shape{ids.size(0), config.vocabulary}) {
-    throw Error(culprit + " must give [batch, vocabulary] from next_logits");
+void try_out(const ModelConfig& config, Device device) {
+  if (!has_own_code(config)) return;
+  const DrawsAside aside;
+  try {
+    const std::unique_ptr<LanguageModel> model = make_model(config_for_trials(config), device);
+    check_shapes(*model);
+    check_no_look_ahead(config, device);
+    if (config.is_gpt() && !config.registered_name.empty()) check_cache(*model);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    // An op's own error does not say whose code called it.
+    if (std::string_view(error.what()).starts_with("--")) throw;
+    throw Error(name_own_code(config) + ": " + error.what());
   }
-  if (cache.length != 0 && cache.length != time) {
-    throw Error(culprit + " must add the tokens that it caches to the cache's length, or leave that at 0");
-  }
-  model.train(training);
 }
 
-bool try_packing(const ModelConfig& config, Device device) {
-  const detail::TrialDraws draws;
-  manual_seed(0);
+bool keeps_items_apart(const ModelConfig& config, Device device) {
+  if (config.context > longest_tried_context) return false;
+  const DrawsAside aside;
   const NoGrad no_grad;
-  detail::AttentionProbe probe(detail::without_dropout(config), device);
-  const detail::TrialWeights weights(probe);
+  const Autocast full_precision(float32);
+  const std::unique_ptr<LanguageModel> model = make_model(without_dropout(config_for_trials(config)), device);
+  const TrialWeights weights(*model);
   const TensorOptions on_device{.device = device};
   // A row of one item of `lead` tokens, and then of as many of `length` as fit.
   const auto as_alone = [&](int64_t lead, int64_t length) {
     const int64_t packed = (config.context - lead) / length * length;
-    const Tensor ids = randint(0, detail::AttentionProbe::vocabulary, {1, lead + packed}, on_device);
+    const Tensor ids = randint(0, model->config().vocabulary, {1, lead + packed}, on_device);
     const Tensor positions = unsqueeze(cat({arange(lead, on_device), arange(packed, on_device) % length}), 0);
-    const Tensor alone = detail::ordinary_values(probe(reshape(slice(ids, 1, lead), {-1, length})));
-    const Tensor together = detail::ordinary_values(reshape(slice(probe(ids, positions), 1, lead), alone.shape()));
-    return detail::largest_magnitude(together - alone) <= 1e-4 * detail::largest_magnitude(alone);
+    const auto as_rows = [&](const Tensor& x) { return reshape(slice(x, 1, lead), {-1, length}); };
+    const Tensor alone = ordinary_values(model->loss(as_rows(ids), as_rows(ids), Reduction::none));
+    const Tensor together = ordinary_values(as_rows(model->packed_loss(ids, ids, positions, Reduction::none)));
+    return largest_magnitude(together - alone) <= 1e-4 * largest_magnitude(alone);
   };
   const int64_t longest = config.context - 1;
   if (longest == 0) return true;
   const int64_t few = std::min<int64_t>(longest, 7);
-  probe.eval();
+  model->eval();
   // The long item meets each position one place late. In the short ones, a single stray token weighs much.
   if (!as_alone(1, longest) || !as_alone(longest % few + 1, few)) return false;
 
   // With no lead, a batch's statistics are the same either way. A layer's own random numbers are not.
-  probe.train();
+  model->train();
   const uint64_t draws_before = default_generator().state().draws;
-  probe(zeros({2, few}, {int64, device}));
+  model->logits(zeros({2, few}, {int64, device}));
   return default_generator().state().draws != draws_before || as_alone(0, config.context < 6 ? 2 : 3);
 }
 
-}  // namespace
-
-void detail::try_out(LanguageModel& model) {
-  const ModelConfig& config = model.config();
-  if (config.architecture != Architecture::registered && is_tested_attention(config.attention)) return;
-  check_shapes(model);
-  check_no_look_ahead(config, model.device());
-}
-
-bool detail::attention_keeps_items_apart(const ModelConfig& config, Device device) {
+bool build_same_model(const ModelConfig& config, const ModelConfig& other) {
   if (config.context > longest_tried_context) return false;
-  // Each evaluation asks.
-  static std::mutex mutex;
-  static std::map<std::string, bool> answers;
-  const std::lock_guard lock(mutex);
-  const std::string key = name(device) + to_json({.model = config});
-  if (!answers.contains(key)) answers[key] = try_packing(config, device);
-  return answers.at(key);
-}
-
-bool detail::build_same_model(const ModelConfig& config, const ModelConfig& other) {
-  if (config.context > longest_tried_context) return false;
-  const TrialDraws draws;
   const NoGrad no_grad;
   const auto logits_of = [](const ModelConfig& each) {
-    manual_seed(0);
+    const DrawsAside aside;
     const std::unique_ptr<LanguageModel> model = make_model(each);
     const TrialWeights weights(*model);
     const Tensor ids = randint(0, each.vocabulary, {1, each.context});
@@ -189,4 +194,4 @@ bool detail::build_same_model(const ModelConfig& config, const ModelConfig& othe
   return allclose(logits_of(config), logits_of(other), 0, 0);
 }
 
-}  // namespace flashgrad::gpt
+}  // namespace flashgrad::gpt::detail

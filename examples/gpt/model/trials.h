@@ -1,34 +1,23 @@
-// What is learned of a user's code by running a copy of it on made-up tokens.
+// What is learned of a user's code by running a copy of the model on made-up tokens.
 #pragma once
 
-#include <flashgrad/ops/normalization.h>
 #include <flashgrad/tensor/generator.h>
-#include "layer_attention.h"
+
 #include "model_registry.h"
 
 namespace flashgrad::gpt::detail {
 
-/// While it lives, what is drawn from the default generator does not count.
-class TrialDraws {
+/// While it lives, the default generator has this seed, and what is drawn from it does not count afterwards.
+class DrawsAside {
  public:
-  TrialDraws() = default;
-  ~TrialDraws() { default_generator().set_state(before_); }
-  TrialDraws(const TrialDraws&) = delete;
-  TrialDraws& operator=(const TrialDraws&) = delete;
+  explicit DrawsAside(uint64_t seed = 0) { manual_seed(seed); }
+  ~DrawsAside() { default_generator().set_state(before_); }
+  DrawsAside(const DrawsAside&) = delete;
+  DrawsAside& operator=(const DrawsAside&) = delete;
 
  private:
   Generator::State before_ = default_generator().state();
 };
-
-/// Whether this is one of the attentions that our tests put through both trials, so that a run need not.
-bool is_tested_attention(const std::string& text);
-
-/// Throws, naming the model or the attention, if a prediction depends on later tokens.
-void check_no_look_ahead(const ModelConfig& config, Device device);
-
-/// Whether a Gpt's attention gives an item the same alone as anywhere in a packed row. False if the context is too long
-/// to try.
-bool attention_keeps_items_apart(const ModelConfig& config, Device device);
 
 /// While it lives, the module's weights are disturbed as training would disturb them, since a projection that starts at
 /// zero hides what flows through it. They are put back, as a user's modules may share tensors.
@@ -52,26 +41,19 @@ class TrialWeights {
   Saved buffers_;
 };
 
-/// A Gpt's attention layers without the rest of it, which treats each token on its own.
-class AttentionProbe : public nn::Module {
- public:
-  static constexpr int64_t vocabulary = 64;
-
-  AttentionProbe(const ModelConfig& config, Device device);
-
-  /// The sum of the layers' results. `positions` pack the rows with items.
-  Tensor operator()(const Tensor& ids, const Tensor& positions = {}) const;
-
- private:
-  ModelConfig config_;
-  std::optional<RotaryOptions> rotary_;
-  // What each token gives the layers.
-  Tensor inputs_;
-  Tensor qkv_;
-  std::vector<const LayerAttention*> layers_;
-};
-
+/// Whether any of the model is a program's. Our tests put all of ours through the trials, so that a run need not.
+bool has_own_code(const ModelConfig& config);
+/// The flags that choose that code, for an error.
+std::string name_own_code(const ModelConfig& config);
+/// The same model, but smaller wherever it is ours and treats each token on its own.
+ModelConfig config_for_trials(ModelConfig config);
 ModelConfig without_dropout(ModelConfig config);
+
+/// Throws, naming the model or the attention, if a prediction depends on later tokens.
+void check_no_look_ahead(const ModelConfig& config, Device device);
+/// Whether a Gpt gives an item the same losses alone as anywhere in a packed row. False if the context is too long to
+/// try.
+bool keeps_items_apart(const ModelConfig& config, Device device);
 
 /// In float64, with 0 for whatever is not finite or stands for a mask.
 Tensor ordinary_values(const Tensor& x);

@@ -6,8 +6,8 @@
 #include <numbers>
 #include <numeric>
 
+#include "../config/presets.h"
 #include "../model/model_registry.h"
-#include "../train/evaluator.h"
 #include "runs.h"
 
 namespace flashgrad::gpt::detail {
@@ -79,13 +79,13 @@ bool have_same_losses(const Metric& a, const Metric& b) {
 bool ignores_differences(const StoredRun& run, const StoredRun& other) {
   const ModelConfig& config = run.info.settings.model;
   const double first_loss = run.metrics[0].train_loss;
-  if (find_model_kind(config) == nullptr || run.parameters != other.parameters) return false;
+  if (config.registered_name.empty() || run.parameters != other.parameters) return false;
   if (!run.settings.changes.empty() || !other.settings.changes.empty()) return false;
   if (std::abs(first_loss - other.metrics[0].train_loss) > 1e-4 * first_loss) return false;
-  const std::vector<SettingDescription> built_in = setting_descriptions();
+  const std::vector<Setting> built_in = list_settings({});
   const auto differences = differing_settings({&run, &other});
   for (const auto& [name, values] : differences) {
-    const auto setting = std::ranges::find(built_in, name, &SettingDescription::name);
+    const auto setting = std::ranges::find(built_in, name, &Setting::name);
     if (setting == built_in.end() || setting->group != "Model" || name == "architecture" || name == "context")
       return false;
   }

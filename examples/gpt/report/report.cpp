@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "../config/own_settings.h"
+#include "../config/settings.h"
 #include "../train/findings.h"
 #include "../util/strings.h"
 #include "html.h"
@@ -201,7 +201,7 @@ std::vector<int64_t> latest_sample(const std::vector<Metric>& metrics, const Tok
 
 std::string settings_section(const Settings& settings) {
   std::vector<Rows> groups;
-  for (const SettingDescription& setting : setting_descriptions(settings)) {
+  for (const Setting& setting : list_settings(settings)) {
     auto group =
         std::find_if(groups.begin(), groups.end(), [&](const Rows& rows) { return rows[0][0] == setting.group; });
     if (group == groups.end()) group = groups.insert(group, Rows{{setting.group, ""}});
@@ -214,16 +214,17 @@ std::string settings_section(const Settings& settings) {
 
 }  // namespace
 
-std::string detail::describe_model(const ModelConfig& m) {
+std::string detail::describe_model(ModelConfig m) {
   std::string text =
       fmt::format("{}, layers {}, width {}, context {}", m.architecture_name(), m.layers, m.width, m.context);
-  if (m.architecture != Architecture::registered) {
+  if (m.is_gpt()) {
     text += fmt::format(", heads {}", m.heads);
     if (m.key_heads() != m.heads) text += fmt::format(", kv-heads {}", m.kv_heads);
     text += fmt::format(", {} attention", m.attention);
     if (m.lora > 0) text += fmt::format(", frozen but for LoRA of rank {}", m.lora);
   }
-  for (const SettingDescription& own : describe_own_settings(m)) text += fmt::format(", {} {}", own.name, own.value);
+  for (const Setting& own : bind_own(declared_settings(m), m.own_settings))
+    text += fmt::format(", {} {}", own.name, own.value);
   return text;
 }
 

@@ -14,7 +14,7 @@ void write_report(const std::filesystem::path& folder, const LanguageModel& mode
 
 namespace detail {
 /// As in "modern, layers 2, width 64, context 64, heads 2, causal attention".
-std::string describe_model(const ModelConfig& config);
+std::string describe_model(ModelConfig config);
 }  // namespace detail
 
 /// Several runs side by side, and in groups that differ only in their seed.

@@ -6,6 +6,7 @@
 #include "../attention_registry.h"
 #include "../data/items.h"
 #include "../model/model_registry.h"
+#include "../model/registry.h"
 #include "../util/json.h"
 #include "../util/strings.h"
 #include "checksum.h"
@@ -60,6 +61,7 @@ Metadata to_metadata(CheckpointInfo info) {
   if (progress.first_loss > 0) metadata["first_loss"] = fmt::to_string(progress.first_loss);
   if (progress.source_context > 0) metadata["source_context"] = std::to_string(progress.source_context);
   if (!progress.source_digest.empty()) metadata["source_digest"] = progress.source_digest;
+  if (!progress.dtype_chosen_for.empty()) metadata["dtype_chosen_for"] = progress.dtype_chosen_for;
   nlohmann::json changes;
   for (const auto& [step, name, before, after] : progress.changes) {
     changes.push_back({{"step", step}, {"name", name}, {"before", before}, {"after", after}});
@@ -92,6 +94,18 @@ std::vector<SettingChange> changes_from(const std::string& json) try {
   throw Error(std::string("its list of changes is malformed: ") + error.what());
 }
 
+/// Two settings meant something else before format 3.
+void upgrade_settings(CheckpointInfo& info) {
+  Settings& settings = info.settings;
+  settings.items = detail::with_exact_separator(settings.items);
+  if (settings.dtype != "auto") return;
+  // It stood for bfloat16 on a GPU that has it, and otherwise for float32. Which device the run had was not stored, so
+  // this is what it would go on with here.
+  const Device device = settings.device == "cpu" ? cpu : best_device();
+  settings.dtype = name(device == cuda && device_info(cuda).fast_bfloat16 ? bfloat16 : float32);
+  info.progress.dtype_chosen_for = name(device);
+}
+
 CheckpointInfo from_metadata(const Metadata& metadata) {
   const int64_t version = version_of(metadata);
   CheckpointInfo info{detail::stored_settings(entry(metadata, "settings")),
@@ -101,7 +115,7 @@ CheckpointInfo from_metadata(const Metadata& metadata) {
                        .batch_draws = number<uint64_t>(metadata, "batch_draws"),
                        .dropout_draws = number<uint64_t>(metadata, "dropout_draws"),
                        .text_tokens = number<int64_t>(metadata, "text_tokens")}};
-  if (version < 3) info.settings.items = detail::with_exact_separator(info.settings.items);
+  if (version < 3) upgrade_settings(info);
   Progress& progress = info.progress;
   for (const auto& [key, value] : metadata) {
     if (key == "val_loss") progress.val_loss = number<double>(metadata, key);
@@ -110,6 +124,7 @@ CheckpointInfo from_metadata(const Metadata& metadata) {
     if (key == "first_loss") progress.first_loss = number<double>(metadata, key);
     if (key == "source_context") progress.source_context = number<int64_t>(metadata, key);
     if (key == "source_digest") progress.source_digest = value;
+    if (key == "dtype_chosen_for") progress.dtype_chosen_for = value;
     if (key == "run_id") progress.run_id = value;
     if (key == "changes") progress.changes = changes_from(value);
     // From format 3 on, these are in the private file.
@@ -123,7 +138,7 @@ CheckpointInfo from_metadata(const Metadata& metadata) {
   return info;
 }
 
-/// Fine-tuning on short windows leaves rotary positions their reach.
+/// Fine-tuning on short sequences leaves RoPE its reach.
 ModelConfig config_for_reading(const CheckpointInfo& info) {
   ModelConfig config = info.settings.model;
   if (!config.has_rotary_positions()) return config;
@@ -158,25 +173,30 @@ Safetensors read_section(const fs::path& file, const std::string& section, Devic
   return content;
 }
 
+bool is_built_in_attention(const ModelConfig& config) {
+  return detail::attention_registry().is_built_in(detail::attention_name(config.attention));
+}
+
 void check_code(const ModelConfig& config, const Metadata& metadata) {
   const auto refuse = [](const std::string& what, const std::string& instead) {
     throw Error(
         fmt::format("it needs {}, which this program lacks ({}). Use the program that trained it", what, instead));
   };
-  if (config.architecture == Architecture::registered && detail::find_model_kind(config) == nullptr) {
-    refuse("--architecture " + config.registered_name, "it has " + detail::architecture_choices());
-  }
+  if (detail::model_registry().find(config.architecture_name()) == nullptr)
+    refuse("--architecture " + config.registered_name, "it has " + detail::model_registry().choices());
   const std::string attention = "--attention " + config.attention;
-  const AttentionKind* kind = detail::find_attention_kind(config.attention);
-  if (kind == nullptr) {
-    std::string known;
-    for (const AttentionKind& each : attention_kinds()) known += (known.empty() ? "it has " : "|") + each.name;
-    refuse(attention, known);
-  } else if (kind->replaceable != metadata.contains(built_in_key)) {
-    // The same weights would give other results under other code.
-    kind->replaceable ? refuse("a program's own " + attention, "it has the built-in one of that name")
-                      : refuse("the built-in " + attention, "it has its own under that name");
-  }
+  const std::string kind = detail::attention_name(config.attention);
+  if (detail::attention_registry().find(kind) == nullptr)
+    refuse(attention, "it has " + detail::attention_registry().choices());
+
+  // The same weights would give other results under other code. Where a file does not say, these five were ours.
+  const std::set<std::string> first_kinds = {"alibi", "causal", "relative", "softcap", "window"};
+  const bool was_ours =
+      metadata.contains(built_in_key) ? metadata.at(built_in_key) == "true" : first_kinds.contains(kind);
+  if (!was_ours && is_built_in_attention(config))
+    refuse("a program's own " + attention, "it has the built-in one of that name");
+  if (was_ours && detail::attention_registry().has_replaced(kind))
+    refuse("the built-in " + attention, "it has its own under that name");
   config.check();
 }
 
@@ -188,28 +208,10 @@ int64_t count_elements(const StateDict& tensors) {
 
 /// Settings that ask for more than the file holds are refused before the model takes any memory.
 void check_size(const ModelConfig& config, const StateDict& weights) {
-  const ModelKind* kind = detail::find_model_kind(config);
-  if (kind != nullptr && !kind->size) return;
+  if (!detail::model_registry().at(config.architecture_name()).size) return;
   const double needed = model_size(config).parameters;
   if (static_cast<double>(count_elements(weights)) >= needed) return;
   throw Error(fmt::format("its settings need {:.0f} weights, but it holds {}", needed, count_elements(weights)));
-}
-
-/// Gives `build` the stored weights, once they are known to suit the configuration.
-template <class Build>
-auto build_stored(const fs::path& file, const ModelConfig& config, Build build) {
-  Safetensors stored = read_section(file, model_section, cpu);
-  return naming(file, [&] {
-    check_code(config, stored.metadata);
-    check_size(config, stored.tensors);
-    return build(std::move(stored.tensors));
-  });
-}
-
-Gpt read_gpt(const fs::path& file, const ModelConfig& config, Device device, bool keep_bfloat16) {
-  return build_stored(file, config, [&](StateDict weights) {
-    return detail::GptLoader::adopt(config, std::move(weights), device, keep_bfloat16);
-  });
 }
 
 fs::path find_checkpoint(const fs::path& path, std::optional<Which> which) {
@@ -260,15 +262,14 @@ int64_t detail::count_stored_weights(const fs::path& file) {
   return count_elements(read_section(file, model_section, cpu).tensors);
 }
 
-Gpt read_model(const fs::path& file, const ModelConfig& config, Device device) {
-  return read_gpt(file, config, device, false);
-}
-
 std::unique_ptr<LanguageModel> read_any_model(const fs::path& file, const ModelConfig& config, Device device,
                                               bool keep_bfloat16) {
-  if (config.architecture != Architecture::registered)
-    return std::make_unique<Gpt>(read_gpt(file, config, device, keep_bfloat16));
-  return build_stored(file, config, [&](const StateDict& weights) { return make_model(config, weights, device); });
+  Safetensors stored = read_section(file, model_section, cpu);
+  return naming(file, [&] {
+    check_code(config, stored.metadata);
+    check_size(config, stored.tensors);
+    return detail::adopt_weights(config, std::move(stored.tensors), device, keep_bfloat16);
+  });
 }
 
 StateDict read_optimizer_state(const fs::path& file, Device device) {
@@ -276,19 +277,17 @@ StateDict read_optimizer_state(const fs::path& file, Device device) {
 }
 
 LoadedModel load_model(const fs::path& path, const LoadModelOptions& options) {
-  if (is_hugging_face_folder(path)) return detail::read_hugging_face(path, options);
-  const fs::path file = find_checkpoint(path, options.checkpoint);
-  const CheckpointInfo info = read_checkpoint_info(file);
-  Gpt model = read_gpt(file, config_for_reading(info), options.device, options.keep_bfloat16);
-  model.eval();
-  return {std::move(model), info.tokenizer, info.settings, info.progress, file};
+  LoadedAnyModel loaded = load_any_model(path, options);
+  auto* gpt = dynamic_cast<Gpt*>(loaded.model.get());
+  if (gpt == nullptr) {
+    throw Error(fmt::format("{} holds --architecture {}, which is not a Gpt; load_any_model opens it", path.string(),
+                            loaded.settings.model.architecture_name()));
+  }
+  return {std::move(*gpt), loaded.tokenizer, loaded.settings, loaded.progress, loaded.path};
 }
 
 LoadedAnyModel load_any_model(const fs::path& path, const LoadModelOptions& options) {
-  if (is_hugging_face_folder(path)) {
-    LoadedModel ours = load_model(path, options);
-    return {std::make_unique<Gpt>(std::move(ours.model)), ours.tokenizer, ours.settings, ours.progress, ours.path};
-  }
+  if (is_hugging_face_folder(path)) return detail::read_hugging_face(path, options);
   const fs::path file = find_checkpoint(path, options.checkpoint);
   const CheckpointInfo info = read_checkpoint_info(file);
   std::unique_ptr<LanguageModel> model =
@@ -303,7 +302,7 @@ void save_checkpoint(const fs::path& file, const CheckpointInfo& info, const Lan
   stored.settings.model = model.config();
   Safetensors content{.metadata = to_metadata(stored)};
   content.metadata["parameters"] = std::to_string(detail::count_weights(model));
-  if (detail::find_attention_kind(model.config().attention)->replaceable) content.metadata[built_in_key] = "true";
+  content.metadata[built_in_key] = is_built_in_attention(model.config()) ? "true" : "false";
   add_section(content, model_section, model.weights());
   add_section(content, optimizer_section, optimizer_state);
   detail::seal_metadata(content.metadata);

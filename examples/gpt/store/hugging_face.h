@@ -21,7 +21,7 @@ void export_hugging_face(const LanguageModel& model, const Tokenizer& tokenizer,
 namespace detail {
 /// Reads a GPT-2, Llama, Qwen 2, Qwen 3 or NanoChat, with its tokenizer. A setting that would change the result, and
 /// that our model lacks, is refused by name.
-LoadedModel read_hugging_face(const std::filesystem::path& folder, const LoadModelOptions& options);
+LoadedAnyModel read_hugging_face(const std::filesystem::path& folder, const LoadModelOptions& options);
 }  // namespace detail
 
 }  // namespace flashgrad::gpt

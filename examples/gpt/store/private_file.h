@@ -2,18 +2,11 @@
 #pragma once
 
 #include "../checkpoint.h"
+#include "../data/corpus.h"
 
 namespace flashgrad::gpt::detail {
 
 constexpr const char* private_file_name = "private.safetensors";
-
-/// Of a run's items, and those of the runs that it started from. Each is undefined if there are none.
-struct KnownItems {
-  Tensor all;      ///< the sorted `item_hash`es that count as copies
-  Tensor trained;  ///< those of them that were trained on
-  /// How many training items begin with each token, where no start token lets the model learn that.
-  Tensor first_tokens;
-};
 
 void save_private_file(const std::filesystem::path& folder, const CheckpointInfo& info, const KnownItems& items);
 

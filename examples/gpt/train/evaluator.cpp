@@ -1,113 +1,108 @@
 #include "evaluator.h"
+
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
+
 #include <numeric>
-#include "../evaluation.h"
 
-namespace flashgrad::gpt::detail {
+namespace flashgrad::gpt {
+namespace detail {
 
-WindowShare::WindowShare(const LanguageModel& model, int64_t available, const EvaluationOptions& options)
-    : count(options.max_windows > 0 ? std::min(options.max_windows, available) : available),
-      first(count * options.part / options.parts),
-      end(count * (options.part + 1) / options.parts) {
-  // A CPU is fastest while the activations stay in its cache. A large vocabulary's logits set the limit elsewhere.
-  const int64_t tokens = std::min<int64_t>(model.device() == cpu ? 1024 : 32768, (1 << 27) / model.config().vocabulary);
-  batch = std::min(std::max<int64_t>(tokens / (options.context > 0 ? options.context : model.config().context), 1),
-                   options.batch > 0 ? options.batch : count);
-}
-
-int64_t most_validation_windows(const Settings& settings) {
-  return settings.eval_windows > 0 ? settings.eval_windows : std::max<int64_t>((1 << 19) / settings.model.context, 1);
-}
-
-Validation::Validation(Passages passages, int64_t context, Device device, int64_t packed_length)
-    : passages_(std::move(passages)),
-      context_(context),
-      packed_length_(packed_length > 0 ? std::min(packed_length, context) : context) {
-  if (passages_.is_unbroken() && passages_.size() > context) {
-    full_windows_ = to(passages_.tokens(), device);
-    return;
-  }
+Evaluator::Evaluator(Tokens tokens, const EvaluationOptions& options, int64_t packed_length)
+    : tokens_(std::move(tokens)),
+      options_(options),
+      packed_length_(packed_length > 0 ? std::min(packed_length, options.context) : options.context) {
+  if (has_full_windows()) return;
   int64_t longest = packed_length_;
-  for (int64_t i = 0; i < passages_.count(); ++i) longest = std::max(longest, passages_.targets(i));
-  context_ = std::min(context_, longest);
-  for (Place place; place.passage < passages_.count();) {
+  for (int64_t i = 0; i < tokens_.parts(); ++i) longest = std::max(longest, tokens_.targets(i));
+  options_.context = std::min(options_.context, longest);
+  for (Place place; place.part < tokens_.parts();) {
     const Place start = place;
     if (!take_window(place).empty()) starts_.push_back(start);
   }
 }
 
-int64_t Validation::windows() const {
-  return full_windows_.defined() ? count_windows(passages_.size(), context_) : std::ssize(starts_);
+int64_t Evaluator::all_windows() const {
+  return has_full_windows() ? count_windows(tokens_.size(), options_.context) : std::ssize(starts_);
 }
 
-int64_t Validation::windows_for(const Settings& settings) const {
-  return std::min(windows(), most_validation_windows(settings));
-}
-
-std::vector<Piece> Validation::take_window(Place& place) const {
+std::vector<Piece> Evaluator::take_window(Place& place) const {
   std::vector<Piece> pieces;
-  for (int64_t room = packed_length_; place.passage < passages_.count() && (pieces.empty() || passages_.are_items());) {
-    const int64_t left = passages_.targets(place.passage) - place.from;
-    const int64_t count = std::min(left, context_);
+  for (int64_t room = packed_length_; place.part < tokens_.parts() && (pieces.empty() || tokens_.are_items());) {
+    const int64_t left = tokens_.targets(place.part) - place.from;
+    const int64_t count = std::min(left, options_.context);
     if (count > room && !pieces.empty()) break;
-    if (count > 0) pieces.push_back({place.passage, place.from, count});
+    if (count > 0) pieces.push_back({place.part, place.from, count});
     room -= count;
-    place = count < left ? Place{place.passage, place.from + count} : Place{place.passage + 1, 0};
+    place = count < left ? Place{place.part, place.from + count} : Place{place.part + 1, 0};
   }
   return pieces;
 }
 
-double Validation::bytes_per_token(const Tokenizer& tokenizer, int64_t max_windows) const {
-  const int64_t count = max_windows > 0 ? std::min(max_windows, windows()) : windows();
+std::vector<Piece> Evaluator::pieces_of(int64_t index) const {
+  const int64_t window = index * all_windows() / windows();
+  Place place = has_full_windows() ? Place{0, window * options_.context} : starts_[window];
+  return take_window(place);
+}
+
+double Evaluator::bytes_per_token(const Tokenizer& tokenizer) const {
   int64_t tokens = 0;
   int64_t bytes = 0;
   std::vector<int64_t> ids;
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t window = i * windows() / count;
-    Place place = full_windows_.defined() ? Place{0, window * context_} : starts_[window];
-    for (const Piece& piece : take_window(place)) {
+  for (int64_t i = 0; i < windows(); ++i) {
+    for (const Piece& piece : pieces_of(i)) {
       ids.resize(piece.count);
-      passages_.read(piece.passage, piece.from + 1, ids);
+      tokens_.read(piece.part, piece.from + 1, ids);
       tokens += piece.count;
       for (const int64_t id : ids)
-        bytes += passages_.are_items() && tokenizer.is_end(id) ? 1 : std::ssize(tokenizer.token(id));
+        bytes += tokens_.are_items() && tokenizer.is_end(id) ? 1 : std::ssize(tokenizer.token(id));
     }
   }
   return static_cast<double>(std::max<int64_t>(bytes, 1)) / static_cast<double>(tokens);
 }
 
-Validation::Sum Validation::measure(const LanguageModel& model, EvaluationOptions options,
-                                    const PieceVisitor& visit) const {
-  options.context = context_;
-  if (full_windows_.defined()) {
-    const Evaluation result = evaluate(model, full_windows_, options);
-    return {result.loss * static_cast<double>(result.windows * context_), result.windows * context_};
-  }
-  const WindowShare share(model, windows(), options);
-  const bool packs = passages_.are_items() && model.packs_items();
+// A CPU is fastest while the activations stay in its cache. A large vocabulary's logits set the limit elsewhere.
+int64_t Evaluator::batch_for(const LanguageModel& model) const {
+  const int64_t tokens = std::min<int64_t>(model.device() == cpu ? 1024 : 32768, (1 << 27) / model.config().vocabulary);
+  return std::clamp<int64_t>(tokens / options_.context, 1, options_.batch > 0 ? options_.batch : INT64_MAX);
+}
+
+Evaluator::Sum Evaluator::measure(const LanguageModel& model, int64_t part, int64_t parts,
+                                  const PieceVisitor& visit) const {
+  const int64_t context = options_.context;
+  const int64_t batch = batch_for(model);
+  // A copy to or from a GPU waits for it, so the rows of many batches travel together.
+  const int64_t rows_in_a_copy = batch * std::max<int64_t>((1 << 19) / (batch * context), 1);
+  const int64_t end = windows() * (part + 1) / parts;
   const NoGrad no_grad;
-  const Autocast autocast(options.autocast);
+  const Autocast autocast(options_.autocast);
   Sum sum;
-  for (int64_t next = share.first; next < share.end; next += share.batch) {
-    RowWriter rows(std::min(share.batch, share.end - next), context_);
+  for (int64_t first = windows() * part / parts; first < end; first += rows_in_a_copy) {
+    RowWriter writer(std::min(rows_in_a_copy, end - first), context);
     std::vector<std::pair<Piece, int64_t>> placed;
-    int64_t time = 1;  // that the fullest row takes
-    for (int64_t window = next; !rows.is_full(); ++window, rows.pad_row()) {
-      Place place = starts_[window * windows() / share.count];
-      for (const Piece& piece : take_window(place)) placed.emplace_back(piece, rows.add(passages_, piece));
-      time = std::max(time, placed.back().second % context_ + placed.back().first.count);
+    std::vector<int64_t> lengths;
+    for (int64_t window = first; !writer.is_full(); ++window, writer.pad_row(0)) {
+      for (const Piece& piece : pieces_of(window)) placed.emplace_back(piece, writer.add(tokens_, piece));
+      lengths.push_back(placed.back().second % context + placed.back().first.count);
     }
-    const Tensors r = unbind(narrow(rows.finish(model.device()), 2, 0, time), 0);
-    const Reduction each = Reduction::none;
-    const Fusion fusion;
-    const std::vector<double> losses = (!passages_.are_items() ? model.loss(r[0], r[1], each)
-                                        : packs                ? model.packed_loss(r[0], r[1], r[2], each)
-                                                : model.LanguageModel::packed_loss(r[0], r[1], r[2], each))
-                                           .to_vector<double>();
+
+    const Batch rows = writer.finish(model.device());
+    Tensors batch_losses;
+    for (int64_t row = 0; row < rows.rows(); row += batch) {
+      const int64_t count = std::min(batch, rows.rows() - row);
+      const int64_t time = std::ranges::max(std::span(lengths).subspan(row, count));
+      const auto cut = [&](const Tensor& x) { return narrow(narrow(x, 0, row, count), 1, 0, time); };
+      const Batch some = {cut(rows.ids), cut(rows.targets), tokens_.are_items() ? cut(rows.positions) : Tensor()};
+      const Tensor losses = [&] {
+        const Fusion fusion;
+        return reshape(model.batch_loss(some, Reduction::none), {count, time});
+      }();
+      batch_losses.push_back(time == context ? losses : pad(losses, {0, context - time}));
+    }
+
+    const std::vector<double> losses = cat(batch_losses).to_vector<double>();
     for (const auto& [piece, start] : placed) {
-      const auto first = losses.begin() + start / context_ * time + start % context_;
-      const double loss = std::accumulate(first, first + piece.count, 0.0);
+      const double loss = std::accumulate(losses.begin() + start, losses.begin() + start + piece.count, 0.0);
       if (visit) visit(piece, loss);
       sum = {sum.loss + loss, sum.tokens + piece.count};
     }
@@ -115,38 +110,22 @@ Validation::Sum Validation::measure(const LanguageModel& model, EvaluationOption
   return sum;
 }
 
-}  // namespace flashgrad::gpt::detail
+}  // namespace detail
 
-namespace flashgrad::gpt {
-
-Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, const EvaluationOptions& options) {
+Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, EvaluationOptions options) {
   if (model.training()) throw Error("evaluate: the model is in training mode; call eval() first");
-  const int64_t context = options.context > 0 ? options.context : model.config().context;
-  const int64_t available = count_windows(tokens.numel(), context);
-  if (available == 0) {
-    throw Error(fmt::format("the text has {} tokens, and a context of {} needs at least {}", tokens.numel(), context,
-                            context + 1));
+  if (options.context <= 0) options.context = model.config().context;
+  if (count_windows(tokens.numel(), options.context) == 0) {
+    throw Error(fmt::format("the text has {} tokens, and a context of {} needs at least {}", tokens.numel(),
+                            options.context, options.context + 1));
   }
-  const auto [count, first, end, batch] = detail::WindowShare(model, available, options);
-  if (first == end) return {};
-
-  const NoGrad no_grad;
-  const Autocast autocast(options.autocast);
-  const Tensor offsets = arange(context + 1, {.device = tokens.device()});
-  Tensor total = zeros({}, {.dtype = float64, .device = model.device()});
-  for (int64_t next = first; next < end; next += batch) {
-    const Tensor window = arange(next, std::min(next + batch, end), 1, {.device = tokens.device()});
-    const Tensor starts = (count == available ? window : floor_divide(window * available, count)) * context;
-    const Tensor cut = index_select(tokens, 0, flatten(unsqueeze(starts, 1) + offsets));
-    const Tensor ids = reshape(to(to(cut, model.device()), int64), {-1, context + 1});
-    Tensor loss;
-    {
-      const Fusion fusion;
-      loss = model.loss(narrow(ids, 1, 0, context), narrow(ids, 1, 1, context), Reduction::sum);
-    }
-    total = total + to(loss, float64);
-  }
-  return {total.item() / static_cast<double>((end - first) * context), end - first};
+  if (tokens.dim() != 1 || is_floating(tokens.dtype()))
+    throw Error(fmt::format("evaluate: tokens must be integers [count], not {} {}", name(tokens.dtype()),
+                            to_string(tokens.shape())));
+  const bool is_narrow = tokens.dtype() == uint8 || tokens.dtype() == uint16;
+  const detail::Tokens text(contiguous(to(to(tokens, cpu), is_narrow ? tokens.dtype() : int32)));
+  const auto [loss, count] = detail::Evaluator(text, options).measure(model, options.part, options.parts);
+  return {count > 0 ? loss / static_cast<double>(count) : 0, count / options.context};
 }
 
 }  // namespace flashgrad::gpt

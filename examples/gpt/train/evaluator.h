@@ -1,7 +1,7 @@
-// A model's loss on passages, in windows that are the same each time.
+// A model's loss on some tokens, in windows that are the same each time.
 #pragma once
 
-#include "../config/settings.h"
+#include "../data/tokenizer.h"
 #include "../data/tokens.h"
 #include "../evaluation.h"
 
@@ -9,7 +9,7 @@ namespace flashgrad::gpt::detail {
 
 /// An unbroken text has its full windows alone, unless it fills none. Otherwise every target counts: a window holds
 /// part of one block, or whole items, and only an item that is longer than the context is cut.
-class Validation {
+class Evaluator {
  public:
   struct Sum {
     double loss = 0;
@@ -18,47 +18,39 @@ class Validation {
   /// Gets a piece's loss, summed over its targets.
   using PieceVisitor = std::function<void(const Piece&, double loss)>;
 
-  /// Several items share a window only up to `packed_length` tokens, if that is positive.
-  Validation(Passages passages, int64_t context, Device device, int64_t packed_length = 0);
+  /// The options must give the context. Several items share a window only up to `packed_length` tokens, if that is
+  /// positive.
+  Evaluator(Tokens tokens, const EvaluationOptions& options, int64_t packed_length = 0);
 
-  const Passages& passages() const { return passages_; }
-  int64_t windows() const;
-  /// How many of them a run with these settings takes.
-  int64_t windows_for(const Settings& settings) const;
+  const Tokens& tokens() const { return tokens_; }
+  int64_t all_windows() const;
+  /// How many of them it takes, evenly spread.
+  int64_t windows() const {
+    return options_.max_windows > 0 ? std::min(options_.max_windows, all_windows()) : all_windows();
+  }
+  /// Of the targets in those. An item's end counts as one byte.
+  double bytes_per_token(const Tokenizer& tokenizer) const;
 
-  /// Of the targets in the windows that `measure` takes. An item's end counts as one byte.
-  double bytes_per_token(const Tokenizer& tokenizer, int64_t max_windows = 0) const;
-
-  /// The model must be in eval mode. Items are visited in their order.
-  Sum measure(const LanguageModel& model, EvaluationOptions options = {}, const PieceVisitor& visit = {}) const;
+  /// Over one of `parts` equal shares of the windows. The model must be in eval mode. Items are visited in their order.
+  Sum measure(const LanguageModel& model, int64_t part = 0, int64_t parts = 1, const PieceVisitor& visit = {}) const;
 
  private:
   struct Place {
-    int64_t passage = 0;
+    int64_t part = 0;
     int64_t from = 0;
   };
 
+  bool has_full_windows() const { return tokens_.is_unbroken() && tokens_.size() > options_.context; }
   /// The pieces of the window that starts at `place`, which it moves to the next one.
   std::vector<Piece> take_window(Place& place) const;
+  /// Of the `index`th among `windows()`.
+  std::vector<Piece> pieces_of(int64_t index) const;
+  int64_t batch_for(const LanguageModel& model) const;
 
-  Passages passages_;
-  int64_t context_;
+  Tokens tokens_;
+  EvaluationOptions options_;
   int64_t packed_length_;
-  Tensor full_windows_;  ///< the unbroken text, on the device
-  std::vector<Place> starts_;
+  std::vector<Place> starts_;  ///< unless it has full windows
 };
-
-/// Which of `available` windows an evaluation takes, and how many in one pass.
-struct WindowShare {
-  WindowShare(const LanguageModel& model, int64_t available, const EvaluationOptions& options);
-
-  int64_t count;  ///< over all parts
-  int64_t first;
-  int64_t end;
-  int64_t batch;
-};
-
-/// What `validation_windows` gives where the text has that many.
-int64_t most_validation_windows(const Settings& settings);
 
 }  // namespace flashgrad::gpt::detail

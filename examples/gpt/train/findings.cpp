@@ -1,8 +1,10 @@
 #include "findings.h"
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
+#include <cmath>
 #include <unordered_map>
 #include "../model/generation.h"
+#include "../run.h"
 #include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
@@ -23,7 +25,7 @@ std::vector<SampledItem> without_counted_starts(std::vector<SampledItem> items) 
 void sample_items(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
                   const std::function<bool()>& interrupted) {
   const int64_t step_tokens = run.settings.batch * run.settings.model.context;
-  const int64_t mean = std::max<int64_t>(corpus.train.size() / corpus.train.count(), 1);
+  const int64_t mean = std::max<int64_t>(corpus.train.size() / corpus.train.parts(), 1);
   const int64_t most = std::min(std::max(run.progress.longest_item, sample_tokens), 8 * longest_mean_item);
   const int64_t wanted = std::clamp<int64_t>(std::max<int64_t>(step_tokens, 2048) / mean, 8, 1000);
   const int64_t shown = std::clamp<int64_t>(sample_tokens / mean, 1, std::min<int64_t>(wanted, 12));
@@ -40,12 +42,61 @@ void sample_items(Metric& metric, const LanguageModel& model, const CheckpointIn
   }
 }
 
+double guessing_loss(const CheckpointInfo& run) { return std::log(static_cast<double>(run.settings.model.vocabulary)); }
+double loss_at_start(const CheckpointInfo& run) { return std::max({run.progress.first_loss, guessing_loss(run), 1.0}); }
+
+[[noreturn]] void diverge(int64_t step, const std::string& how) {
+  throw Diverged(fmt::format("training diverged at step {}: {}", step, how));
+}
+
+void check_number(const char* what, double value, bool is_too_high, int64_t step, const CheckpointInfo& run) {
+  if (!std::isfinite(value)) {
+    const bool is_scaled = run.settings.dtype == name(float16);
+    diverge(step, fmt::format("{} is NaN or infinite{}", what, is_scaled ? ", whatever the loss scale" : ""));
+  }
+  if (is_too_high)
+    diverge(step, fmt::format("{} is {:.4g}, where guessing gives {:.2f}", what, value, guessing_loss(run)));
+}
+
 }  // namespace
+
+void check_train_loss(const Metric& metric, CheckpointInfo& run) {
+  const double loss = metric.train_loss;
+  if (run.progress.first_loss == 0 && std::isfinite(loss)) run.progress.first_loss = loss;
+  check_number("the training loss", loss, loss > 10 * loss_at_start(run), metric.step, run);
+  for (const auto& [name, value] : metric.aux_losses)
+    check_number(("the auxiliary loss \"" + name + "\"").c_str(), value, false, metric.step, run);
+}
+
+void check_val_loss(const Metric& metric, const CheckpointInfo& run) {
+  const double loss = metric.val_loss.value_or(0);
+  // A model that has learned its text by heart validates badly too, but its training loss is low.
+  const bool ends_worse =
+      metric.step == run.settings.steps && std::min(loss, metric.train_loss) > 1.5 * loss_at_start(run);
+  check_number("the validation loss", loss, ends_worse || loss > 20 * loss_at_start(run), metric.step, run);
+}
+
+void check_loss_scale(double scale, const CheckpointInfo& run) {
+  if (scale < 1) diverge(run.progress.step, "the gradients overflow at every loss scale");
+}
+
+// A sum is finite only if each of its terms is.
+void check_finite(const StateDict& tensors, const CheckpointInfo& run) {
+  const NoGrad no_grad;
+  std::map<Device, Tensor> totals;
+  for (const auto& [name, tensor] : tensors) {
+    if (!is_floating(tensor.dtype())) continue;
+    Tensor& total = totals[tensor.device()];
+    total = (total.defined() ? total : zeros({}, {float64, tensor.device()})) + sum(tensor);
+  }
+  for (const auto& [device, total] : totals)
+    check_number("a weight or a moment", total.item(), false, run.progress.step, run);
+}
 
 void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
                  const std::function<bool()>& interrupted) {
-  const Passages& train = corpus.train;
-  if (train.are_items() && train.size() <= longest_mean_item * train.count())
+  const Tokens& train = corpus.train;
+  if (train.are_items() && train.size() <= longest_mean_item * train.parts())
     return sample_items(metric, model, run, corpus, interrupted);
   const auto goes_on = [&](int64_t id) {
     return (!train.are_items() || id != run.tokenizer.end_of_text()) && !interrupted();
@@ -57,15 +108,15 @@ void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInf
   metric.longest_copy = longest_shared(ids, train);
 }
 
-int64_t longest_shared(std::span<const int64_t> sample, const Passages& passages) {
+int64_t longest_shared(std::span<const int64_t> sample, const Tokens& parts) {
   std::unordered_map<int64_t, std::vector<int64_t>> places;
   for (int64_t i = 0; i < std::ssize(sample); ++i) places[sample[i]].push_back(i);
   int64_t longest = 0;
-  with_ids(passages.tokens(), [&](auto text) {
-    for (int64_t i = 0; i < passages.count() && longest < std::ssize(sample); ++i) {
-      const int64_t first = passages.begin(i);
+  with_ids(parts.ids(), [&](auto text) {
+    for (int64_t i = 0; i < parts.parts() && longest < std::ssize(sample); ++i) {
+      const int64_t first = parts.begin(i);
       // What is shared up to one place grows by one at most in each further place, so most places are skipped.
-      for (int64_t last = first + longest, shared = 0; last < passages.end(i); last += longest + 1 - shared) {
+      for (int64_t last = first + longest, shared = 0; last < parts.end(i); last += longest + 1 - shared) {
         shared = 0;
         const auto found = places.find(text[last]);
         if (found == places.end()) continue;
@@ -97,11 +148,11 @@ std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, 
                                    best->val_loss.value_or(0), best->step, val_loss, advice)};
   }
   // Before the text has repeated, a gap only shows that the validation text is unlike it.
-  const double passes = static_cast<double>(latest->step) *
+  const double epochs = static_cast<double>(latest->step) *
                         static_cast<double>(run.settings.batch * run.settings.model.context) /
                         static_cast<double>(run.progress.text_tokens);
   const double train_loss = recent_train_loss(metrics, metrics.rend() - latest - 1);
-  if (std::ranges::count_if(metrics, is_evaluated) > 1 || passes < 2 || val_loss < 1.25 * train_loss + 0.1) return {};
+  if (std::ranges::count_if(metrics, is_evaluated) > 1 || epochs < 2 || val_loss < 1.25 * train_loss + 0.1) return {};
   return Overfitting{latest->step,
                      fmt::format("the validation loss, {:.4f}, is far above the training loss, {:.4f}; {}", val_loss,
                                  train_loss, advice)};

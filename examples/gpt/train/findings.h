@@ -7,20 +7,26 @@
 
 namespace flashgrad::gpt::detail {
 
+// These throw Diverged. The first also notes the run's first loss, which they measure against.
+void check_train_loss(const Metric& metric, CheckpointInfo& run);
+void check_val_loss(const Metric& metric, const CheckpointInfo& run);
+void check_loss_scale(double scale, const CheckpointInfo& run);
+void check_finite(const StateDict& tensors, const CheckpointInfo& run);
+
 /// Fills in the metric's sample and what it copies. Items are those that `sample --seed 0` writes. It ends early
 /// once `interrupted` returns true.
 void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
                  const std::function<bool()>& interrupted);
 
-/// The most ids in a row that `sample` shares with one of the passages.
-int64_t longest_shared(std::span<const int64_t> sample, const Passages& passages);
+/// The most ids in a row that `sample` shares with one part of the text.
+int64_t longest_shared(std::span<const int64_t> sample, const Tokens& text);
 
 struct Overfitting {
   int64_t since;  ///< the step of the best evaluation
   std::string message;
 };
 
-/// The validation loss has turned or, with only one to go by, lies far above the training loss after several passes.
+/// The validation loss has turned or, with only one to go by, lies far above the training loss after several epochs.
 std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, const CheckpointInfo& run);
 
 /// As in "at step 50, 3 of 200 sampled items (2%) were copies", for the best and the latest evaluation. It may be

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "../config/own_settings.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -17,17 +17,10 @@ struct Varied {
   std::vector<std::string> values;
 };
 
-std::string without_spaces(const std::string& text) {
-  const size_t first = text.find_first_not_of(' ');
-  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(' ') + 1 - first);
-}
-
 void check_variable(const std::string& name) {
   if (name == "seed") throw Error("--vary does not take the seed: give --seeds N, which count up from --seed");
-  std::vector<SettingDescription> known = setting_descriptions();
-  for (const SettingDescription& own : all_own_settings()) known.push_back(own);
   std::string names;
-  for (const SettingDescription& setting : known) {
+  for (const Setting& setting : all_settings()) {
     if (setting.name == name) return;
     if (setting.name != "seed") names += (names.empty() ? "" : ", ") + setting.name;
   }
@@ -37,13 +30,13 @@ void check_variable(const std::string& name) {
 Varied parse_varied(const std::string& text) {
   const size_t equals = text.find('=');
   if (equals == std::string::npos) throw Error("--vary is written NAME=A,B, not \"" + text + "\"");
-  Varied varied{without_spaces(text.substr(0, equals))};
+  Varied varied{trimmed(text.substr(0, equals))};
   std::replace(varied.name.begin(), varied.name.end(), '_', '-');
   check_variable(varied.name);
   std::set<std::string> seen;
   for (size_t start = equals + 1, end = 0; start <= text.size(); start = end + 1) {
     end = std::min(text.find(',', start), text.size());
-    const std::string& value = varied.values.emplace_back(without_spaces(text.substr(start, end - start)));
+    const std::string& value = varied.values.emplace_back(trimmed(text.substr(start, end - start)));
     if (value.empty()) throw Error("--vary " + text + " has an empty value");
     if (!seen.insert(value).second) throw Error(fmt::format("--vary {} has {} twice", text, value));
   }
@@ -97,8 +90,10 @@ std::vector<std::vector<GridRun>> make_grid(const Overrides& shared, const std::
     overrides.insert(shared.begin(), shared.end());
     Settings settings{.model = source.value_or(ModelConfig{})};
     apply_overrides(overrides, settings);
-    for (const auto& [name, value] : settings.model.own_settings) {
-      const bool applies = has_own_setting(settings.model, name);
+    Overrides own = settings.model.own_settings;
+    own.merge(settings.optimizer_settings);
+    for (const auto& [name, value] : own) {
+      const bool applies = declares(settings, name);
       used[name] |= applies;
       if (applies) continue;
       overrides.erase(name);
@@ -112,7 +107,8 @@ std::vector<std::vector<GridRun>> make_grid(const Overrides& shared, const std::
     }
   }
   for (const auto& [name, applies] : used) {
-    if (!applies) throw Error("--" + name + " is not a setting of any architecture or attention in this sweep");
+    if (!applies)
+      throw Error("--" + name + " is not a setting of any architecture, attention or optimizer in this sweep");
   }
   return grid;
 }

@@ -1,16 +1,19 @@
-#include "inputs.h"
+// What runs read: their texts, and the model that they start from.
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
 #include "../store/checksum.h"
 #include "../store/sweep_record.h"
 #include "../util/strings.h"
+#include "plan.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
 
+namespace fs = std::filesystem;
+
 Texts read_texts(const Settings& settings, TextOptions options, bool holds_out) {
   const auto read = [&](const std::vector<std::string>& paths) {
-    for (const std::filesystem::path path : paths) {
+    for (const fs::path path : paths) {
       std::error_code missing;
       if (!std::filesystem::equivalent(path, options.exclude, missing)) continue;
       throw Error("--out " + options.exclude.string() + " is also the text's folder; give the run a folder of its own");
@@ -24,22 +27,9 @@ Texts read_texts(const Settings& settings, TextOptions options, bool holds_out) 
   return {read(settings.data), std::move(val)};
 }
 
-}  // namespace
-
-std::map<std::string, std::string> Texts::file_fingerprints() const {
-  std::map<std::string, std::string> found;
-  for (const Text* text : {&main, val ? &*val : &main}) {
-    const std::vector<std::string> fingerprints = text->file_fingerprints();
-    for (size_t i = 0; const std::filesystem::path& file : text->files()) {
-      found[repair_utf8(absolute(file).lexically_normal().string())] = fingerprints[i++];
-    }
-  }
-  if (found.size() > 10'000) found.clear();
-  return found;
-}
-
-std::string Texts::differences_from(const std::map<std::string, std::string>& fingerprints) const {
-  const std::map<std::string, std::string> now = file_fingerprints();
+/// As in "; new: a.txt; changed: b.txt". Empty if that is not known.
+std::string describe_differences(const Texts& texts, const std::map<std::string, std::string>& fingerprints) {
+  const std::map<std::string, std::string> now = file_fingerprints(texts);
   if (now.empty() || fingerprints.empty()) return "";
   std::map<std::string, std::vector<std::string>> kinds;
   for (const auto& [path, fingerprint] : now) {
@@ -61,9 +51,22 @@ std::string Texts::differences_from(const std::map<std::string, std::string>& fi
   return text;
 }
 
-std::shared_ptr<const Texts> Inputs::texts(const Settings& settings, Encoding encoding,
-                                           const std::filesystem::path& run_folder, RunObserver& observer,
-                                           const std::string& digest) {
+}  // namespace
+
+std::map<std::string, std::string> file_fingerprints(const Texts& texts) {
+  std::map<std::string, std::string> found;
+  for (const Text* text : {&texts.main, texts.val ? &*texts.val : &texts.main}) {
+    const std::vector<std::string> fingerprints = text->file_fingerprints();
+    for (size_t i = 0; const fs::path& file : text->files()) {
+      found[repair_utf8(absolute(file).lexically_normal().string())] = fingerprints[i++];
+    }
+  }
+  if (found.size() > 10'000) found.clear();
+  return found;
+}
+
+std::shared_ptr<const Texts> Inputs::texts(const Settings& settings, Encoding encoding, const fs::path& run_folder,
+                                           RunObserver& observer, const std::string& digest) {
   std::shared_ptr<const Texts> texts = texts_[{settings.encoding, settings.items}];
   if (!texts) {
     const TextOptions options{.encoding = encoding,
@@ -84,13 +87,47 @@ std::shared_ptr<const Texts> Inputs::texts(const Settings& settings, Encoding en
   return texts;
 }
 
-std::shared_ptr<const SourceModel> Inputs::source(const std::filesystem::path& path) {
+std::shared_ptr<const SourceModel> Inputs::source(const fs::path& path) {
   if (path.empty() || source_) return source_;
   const auto source = std::make_shared<SourceModel>(SourceModel{load_any_model(path, {.keep_bfloat16 = true})});
   source->items = read_known_items(source->path);
   source->digest = checksum(source->model->weights());
   if (shared_) source_ = source;
   return source;
+}
+
+Error changed_text(const Texts& texts, const std::string& differences, const fs::path& folder) {
+  return Error(
+      fmt::format("the text in {} has changed since the run began{}. Put it back or give it with --data, or train on "
+                  "the new text with --init-from {}",
+                  texts.name(), differences, shell_word(folder.string())));
+}
+
+std::vector<std::string> absolute_paths(const std::vector<std::string>& paths) {
+  std::vector<std::string> result;
+  result.reserve(paths.size());
+  for (const std::string& path : paths) result.push_back(path.empty() ? path : fs::absolute(path).string());
+  return result;
+}
+
+std::shared_ptr<const Texts> read_same_texts(const fs::path& folder, const CheckpointInfo& info, Inputs& inputs,
+                                             RunObserver& observer) {
+  const Settings& settings = info.settings;
+  if (settings.data.empty()) {
+    throw Error(fmt::format("{} lacks its {}, which says where the text is; give --data, and any --val-data",
+                            folder.string(), private_file_name));
+  }
+  for (const auto& [flag, paths] : {std::pair{"--data", settings.data}, std::pair{"--val-data", settings.val_data}}) {
+    for (const std::string& path : paths) {
+      if (!fs::exists(path)) throw Error(fmt::format("{} does not exist; if the text has moved, give {}", path, flag));
+    }
+  }
+  const std::string& digest = info.progress.text_digest;
+  const Encoding encoding = info.tokenizer.encoding_for(parse_encoding(settings.encoding));
+  std::shared_ptr<const Texts> texts = inputs.texts(settings, encoding, folder, observer, digest);
+  check_ranks_agree("text", texts->digest());
+  if (digest.empty() || texts->digest() == digest) return texts;
+  throw changed_text(*texts, describe_differences(*texts, info.progress.text_files), folder);
 }
 
 void check_ranks_agree(const std::string& what, const std::string& value) {
@@ -106,7 +143,7 @@ void check_ranks_agree(const std::string& what, const std::string& value) {
 
 void check_ranks_agree(const Settings& settings) {
   check_ranks_agree("model", settings.model.architecture_name() + " " + settings.model.attention);
-  for (const SettingDescription& setting : setting_descriptions(settings)) {
+  for (const Setting& setting : list_settings(settings)) {
     if (setting.name != "device" && setting.name != "threads") check_ranks_agree("--" + setting.name, setting.value);
   }
 }

@@ -1,15 +1,19 @@
-// How long a run will take, from how fast it has gone so far: to fit its steps to --minutes, and to tell what is left.
+// All of a run that depends on the clock or on a signal.
 #pragma once
 
+#include <flashgrad/kernels/profiler.h>
+
 #include <algorithm>
-#include <cstdint>
-#include <optional>
+#include <chrono>
+
+#include "../run.h"
 
 namespace flashgrad::gpt::detail {
 
 /// What the evaluations' samples may take together in a run of this length, and the closing sample again.
 inline double sample_allowance_s(double run_s) { return std::max(run_s / 20, 1.0); }
 
+/// How long a run will take, from how fast it has gone so far: to fit its steps to --minutes, and to tell what is left.
 class TimeFit {
  public:
   /// Until one has been timed, an evaluation is taken to last as long as `evaluation_in_steps` steps, or at most a
@@ -61,6 +65,62 @@ class TimeFit {
   int64_t calls_ = 0;
   double steps_ = 0;
   double seconds_ = 0;
+};
+
+using Clock = std::chrono::steady_clock;
+
+/// A step that a GPU may not have taken yet.
+struct QueuedStep {
+  double lr = 0;
+  Tensor loss;
+  std::map<std::string, Tensor> auxiliary_losses;
+};
+
+/// Times the steps, and decides when to save, to stop and to end. The processes of a job decide together.
+class Pace {
+ public:
+  /// Under --minutes it changes the run's steps.
+  Pace(CheckpointInfo& run, const RunOptions& options, RunObserver& observer, Device device, Clock::time_point began,
+       int64_t val_windows);
+
+  /// How many steps to queue: a few on a GPU, but none past one at which something falls due.
+  int64_t begin_burst();
+  /// Waits for the steps, and sums their losses over the processes.
+  std::vector<Metric> end_burst(const std::vector<QueuedStep>& burst);
+  bool should_stop() const { return should_stop_; }
+  bool should_save() const { return has_save_due_; }
+  /// Whether a signal has come, even if the processes have yet to agree on it.
+  bool was_interrupted() const { return is_interrupted_; }
+
+  /// Since the device was ready, summed over resumptions.
+  double elapsed_s() const;
+  std::optional<double> seconds_left() const;
+  /// Gives `sample` a function that tells it when to break off.
+  void time_sample(const std::function<void(const std::function<bool()>&)>& sample);
+
+ private:
+  int64_t burst_length() const;
+  void agree_on_what_follows(int64_t step);
+  bool is_interrupted();
+
+  Settings& settings_;
+  const Progress& progress_;
+  const RunOptions& options_;
+  RunObserver& observer_;
+  Device device_;
+  Clock::time_point began_;
+  TimeFit fit_;
+  int64_t first_step_ = progress_.step;
+  double elapsed_before_s_ = progress_.elapsed_s;
+
+  Clock::time_point burst_edge_;  ///< when the latest burst began, or else ended
+  Clock::time_point saved_at_ = Clock::now();
+  double sampled_s_ = 0;
+  double latest_sample_s_ = 0;
+  std::optional<Profiler> profiler_;
+  bool is_interrupted_ = false;
+  bool should_stop_ = false;
+  bool has_save_due_ = false;
 };
 
 }  // namespace flashgrad::gpt::detail

@@ -3,16 +3,17 @@
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/nn/distributed.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <random>
+#include <set>
 
-#include "../config/hardware.h"
 #include "../config/presets.h"
+#include "../config/settings.h"
 #include "../data/items.h"
 #include "../data/token_encoder.h"
 #include "../model/model_registry.h"
 #include "../util/strings.h"
-#include "inputs.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -20,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Change {
-  SettingDescription before;
+  Setting before;
   std::string after;
 };
 
@@ -30,10 +31,10 @@ std::vector<Change> changes(Settings before, Settings after) {
     model->kv_heads = model->key_heads();
     model->mlp_width = model->hidden_width();
   }
-  const std::vector<SettingDescription> now = setting_descriptions(after);
+  const std::vector<Setting> now = list_settings(after);
   std::vector<Change> found;
-  for (const SettingDescription& old : setting_descriptions(before)) {
-    const auto same = std::ranges::find(now, old.name, &SettingDescription::name);
+  for (const Setting& old : list_settings(before)) {
+    const auto same = std::ranges::find(now, old.name, &Setting::name);
     if (same != now.end() && same->value != old.value) found.push_back({old, same->value});
   }
   return found;
@@ -51,23 +52,29 @@ void check_memory(const Settings& s, Device device) {
       weights / gib, activations / gib, name(device), available / gib, memory_advice(s)));
 }
 
-/// A stored "auto" means float32 on a CPU and on an old card, so a new run that takes 16 bits there stores that.
-void settle_dtype(Settings& settings, Device device, RunObserver& observer) {
-  if (settings.dtype != "auto") return;
-  const DeviceInfo info = device_info(device);
-  const bool is_able = device == cpu ? info.fast_bfloat16 : !info.fast_bfloat16;
-  if (distributed::all_reduce(is_able ? 0.0 : 1.0) > 0) return;
-  settings.dtype = name(device == cpu ? bfloat16 : float16);
+/// A run stores the dtype that "auto" took, and what kind of device that was for.
+void settle_dtype(CheckpointInfo& run, Device device, RunObserver& observer) {
+  if (run.settings.dtype != "auto") return;
+  const DType fastest = choose_dtype("auto", device);
+  const auto are_all = [&](DType dtype) { return distributed::all_reduce(fastest == dtype ? 0.0 : 1.0) == 0; };
+  const DType dtype = are_all(bfloat16) ? bfloat16 : are_all(float16) ? float16 : float32;
+  run.settings.dtype = name(dtype);
+  run.progress.dtype_chosen_for = name(device);
+  if (dtype == float32 || (device == cuda && dtype == bfloat16)) return;
   observer.notice(fmt::format(
       "this {}, so --dtype auto takes {}; --dtype float32 keeps full precision",
-      device == cpu ? "processor has bfloat16 instructions" : "card's tensor cores lack bfloat16", settings.dtype));
+      device == cpu ? "processor has bfloat16 instructions" : "card's tensor cores lack bfloat16", name(dtype)));
 }
 
 void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& source) {
   Settings pretrained = settings;
   pretrained.model = source.model->config();
   for (const Change& change : changes(pretrained, settings)) {
-    if (change.before.fixed != Fixed::with_the_weights) continue;
+    // An idea may start from its base's weights, or from those of another idea on that base.
+    const bool has_same_base = settings.model.is_gpt() && pretrained.model.is_gpt() &&
+                               settings.model.architecture == pretrained.model.architecture;
+    if (change.before.fixed != Fixed::with_the_weights || (change.before.name == "architecture" && has_same_base))
+      continue;
     throw Error(fmt::format("--{} {} does not fit {}, which has {}", change.before.name, change.after,
                             source.path.string(), change.before.value));
   }
@@ -81,24 +88,20 @@ void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& sourc
     throw Error(fmt::format("--tokenizer {} does not fit {}, which has its own tokens", settings.tokenizer,
                             source.path.string()));
   }
-  if (settings.model.architecture == Architecture::gpt2 && settings.model.context > pretrained.model.context) {
+  if (settings.model.is_gpt() && !settings.model.has_rotary_positions() &&
+      settings.model.context > pretrained.model.context) {
     throw Error(fmt::format("--context {} does not fit {}, which has learned only {} positions", settings.model.context,
                             source.path.string(), pretrained.model.context));
   }
 }
 
-bool has_preset(const Overrides& overrides) { return overrides.contains("preset") && overrides.at("preset") != "auto"; }
-
-/// The options' overrides, with how the text is read, since the other settings are chosen for the result.
-Overrides with_text_settings(const RunOptions& options, const SourceModel* source, RunObserver& observer) {
-  Overrides overrides = options.overrides;
-  overrides.emplace("encoding", "auto");
-  const std::string items = source != nullptr ? source->settings.items : "none";
-  if (overrides.emplace("items", items).second && items != "none") {
-    observer.notice("the text is read with --items " + items + ", as the model's was; --items none reads it whole");
-  }
-  if (source != nullptr) overrides.emplace("tokenizer", source->settings.tokenizer);
-  return overrides;
+/// Unless flags say otherwise, the text is read as the source's was.
+void read_as_source(Settings& settings, const Overrides& given, const SourceModel& source, RunObserver& observer) {
+  if (!given.contains("tokenizer")) settings.tokenizer = source.settings.tokenizer;
+  if (given.contains("items") || source.settings.items == "none") return;
+  settings.items = source.settings.items;
+  observer.notice("the text is read with --items " + settings.items +
+                  ", as the model's was; --items none reads it whole");
 }
 
 /// The settings of a run of ours that trained on one text, and otherwise null.
@@ -122,20 +125,26 @@ Split settle_split(const Texts& texts, const Overrides& overrides, const SourceM
   constexpr double notable_share = 0.05;
   const Settings* before = text_run_of(source);
   const bool inherits = before != nullptr && before->val_data.empty();
-  if (!overrides.contains("split")) given.split = inherits ? before->split : has_preset(overrides) ? "last" : "content";
+  if (!overrides.contains("split"))
+    given.split = inherits ? before->split : given.preset != "auto" ? "last" : "content";
   if (inherits && !overrides.contains("split-block")) given.split_block = before->split_block;
   const KnownItems earlier = source != nullptr ? source->items : KnownItems();
-  Split split = choose_split(texts, given, earlier);
+  Split split;
+  const auto split_by = [&](const std::string& rule) {
+    split = choose_split(texts, rule, given.split_block, earlier);
+    given.split = split.rule;
+    given.split_block = split.block_length;
+  };
+  split_by(given.split);
   if (texts.main.item_count() > 0) return split;
 
   const auto repeats = [&] { return given.split == "content" && !texts.val ? 0 : repeated_share(texts, split); };
   double repeated = repeats();
-  const bool is_free = inherits && !texts.val && !overrides.contains("split") && !has_preset(overrides);
+  const bool is_free = inherits && !texts.val && !overrides.contains("split") && given.preset == "auto";
   // On another text, evenly spaced blocks lie elsewhere anyway, and the last tenth may be a copy.
   if (is_free && !avoids_trained_text(*source, texts, given) &&
       (given.split == "blocks" || repeated >= notable_share)) {
-    given.split = "content";
-    split = choose_split(texts, given, earlier);
+    split_by("content");
     repeated = repeats();
   }
 
@@ -153,7 +162,7 @@ Split settle_split(const Texts& texts, const Overrides& overrides, const SourceM
 }
 
 Workload workload_of(const Corpus& corpus, const Tokenizer& tokenizer, const SourceModel* source,
-                     const Overrides& overrides, Device device) {
+                     const Settings& settings, Device device) {
   Workload workload{device, distributed::all_reduce(nominal_flops_per_s(device)),
                     std::max<int64_t>(tokenizer.size(), 1), corpus.train.size(), corpus.val.size()};
   workload.item_tokens = corpus.item_length(0.9);
@@ -167,7 +176,7 @@ Workload workload_of(const Corpus& corpus, const Tokenizer& tokenizer, const Sou
   workload.pretrained = source->model->config();
   // Its low-rank changes are merged, and only --lora freezes it again.
   workload.pretrained->lora = 0;
-  if (has_preset(overrides)) workload.pretrained->context = source->settings.model.context;
+  if (settings.preset != "auto") workload.pretrained->context = source->settings.model.context;
   return workload;
 }
 
@@ -179,6 +188,17 @@ void tell_of_source(const SourceModel& source, const Plan& plan, RunObserver& ob
     observer.notice(fmt::format(
         "it has no {} beside it, so its own items may validate, and pass for new in sample --new", private_file_name));
   }
+  if (plan.info.settings.model.registered_name != source.settings.model.registered_name) {
+    const StateDict given = source.model->weights();
+    std::set<std::string> fresh;
+    for (const auto& [name, weight] : plan.model->weights()) {
+      const bool is_given =
+          given.contains(name) && (given.at(name).shape() == weight.shape() || !name.starts_with("blocks."));
+      const std::string in_any_block = name.starts_with("blocks.") ? "blocks.N" + name.substr(name.find('.', 7)) : name;
+      if (!is_given && name.find(".lora_") == std::string::npos) fresh.insert(in_any_block);
+    }
+    if (!fresh.empty()) observer.notice(fmt::format("it lacks these, which start afresh: {}", fmt::join(fresh, ", ")));
+  }
   const int64_t context = plan.info.settings.model.context;
   if (plan.corpus.train.stay_whole() && plan.info.progress.longest_item > context) {
     observer.notice(fmt::format("the longest item has {} tokens, so --context {} takes it in parts",
@@ -186,11 +206,8 @@ void tell_of_source(const SourceModel& source, const Plan& plan, RunObserver& ob
   }
 }
 
-Error changed_text(const Texts& texts, const std::string& differences, const fs::path& folder) {
-  return Error(
-      fmt::format("the text in {} has changed since the run began{}. Put it back or give it with --data, or train on "
-                  "the new text with --init-from {}",
-                  texts.name(), differences, shell_word(folder.string())));
+Notify notices_to(RunObserver& observer) {
+  return [&observer](const std::string& message) { observer.notice(message); };
 }
 
 /// Gives the first guess at the steps of a run whose time has been changed.
@@ -202,13 +219,6 @@ int64_t steps_in_new_time(const Settings& settings, const Progress& progress) {
 
 }  // namespace
 
-std::vector<std::string> absolute_paths(const std::vector<std::string>& paths) {
-  std::vector<std::string> result;
-  result.reserve(paths.size());
-  for (const std::string& path : paths) result.push_back(path.empty() ? path : fs::absolute(path).string());
-  return result;
-}
-
 Device prepare_hardware(const Settings& settings) {
   const Device device = choose_device(settings.device);
   if (settings.threads > 0) set_num_threads(static_cast<int>(settings.threads));
@@ -217,53 +227,61 @@ Device prepare_hardware(const Settings& settings) {
   return device;
 }
 
-Plan plan_new_run(const RunOptions& options, Inputs& inputs, Device device, RunObserver& observer) {
+Plan plan_new_run(const RunOptions& options, Settings given, Inputs& inputs, Device device, RunObserver& observer) {
+  const Overrides& overrides = options.overrides;
+  CheckpointInfo info{.settings = std::move(given)};
+  Settings& settings = info.settings;
+  settings.data = options.data;
+  settings.val_data = options.val_data;
   const std::shared_ptr<const SourceModel> source = inputs.source(options.init_from);
-  Overrides overrides = with_text_settings(options, source.get(), observer);
-  Settings given{.data = options.data, .val_data = options.val_data};
-  apply_overrides(overrides, given);
-  if (given.model.lora > 0 && !source) throw Error("--lora needs --init-from: the model that it changes");
-  Encoding encoding = parse_encoding(given.encoding);
-  if (source) encoding = source->tokenizer.encoding_for(encoding);
-  const std::shared_ptr<const Texts> texts = inputs.texts(given, encoding, options.folder, observer);
-  check_ranks_agree("text", texts->digest());
+  if (settings.model.lora > 0 && !source) throw Error("--lora needs --init-from: the model that it changes");
+  if (source) read_as_source(settings, overrides, *source, observer);
 
-  const Split split = settle_split(*texts, overrides, source.get(), given, observer);
-  overrides["split"] = given.split;
-  overrides["split-block"] = std::to_string(split.block_length);
-  const Tokenizer tokenizer = choose_tokenizer(*texts, split, given, source ? &source->tokenizer : nullptr);
-  Corpus corpus = encode_corpus(*texts, split, tokenizer, given, source ? source->items : KnownItems(), observer);
-  if (!source && tokenizer.size() < bpe_size(given.tokenizer)) {
-    observer.notice(fmt::format("--tokenizer {} stops at {} tokens, as no further pair occurs twice", given.tokenizer,
-                                tokenizer.size()));
+  // The text comes first, since the other settings are chosen to suit it.
+  Encoding encoding = parse_encoding(settings.encoding);
+  if (source) encoding = source->tokenizer.encoding_for(encoding);
+  const std::shared_ptr<const Texts> texts = inputs.texts(settings, encoding, options.folder, observer);
+  check_ranks_agree("text", texts->digest());
+  const Split split = settle_split(*texts, overrides, source.get(), settings, observer);
+  const int64_t bpe_tokens = bpe_size(settings.tokenizer);
+  const Tokenizer& tokenizer = info.tokenizer =
+      choose_tokenizer(*texts, split, bpe_tokens, source ? &source->tokenizer : nullptr);
+  Corpus corpus =
+      encode_corpus(*texts, split, tokenizer, bpe_tokens, source ? source->items : KnownItems(), notices_to(observer));
+  if (!source && tokenizer.size() < bpe_tokens) {
+    observer.notice(fmt::format("--tokenizer {} stops at {} tokens, as no further pair occurs twice",
+                                settings.tokenizer, tokenizer.size()));
   }
 
-  Settings settings = choose_settings(overrides, workload_of(corpus, tokenizer, source.get(), overrides, device));
+  // The processes must agree on "auto" before any of them asks the others what that means.
+  check_ranks_agree("--dtype", settings.dtype);
+  settle_dtype(info, device, observer);
+  fill_in_settings(settings, overrides, workload_of(corpus, tokenizer, source.get(), settings, device));
   settings.data = absolute_paths(options.data);
   settings.val_data = absolute_paths(options.val_data);
   if (source) settings.init_from = fs::absolute(source->path).string();
   if (source) check_fits_pretrained(settings, *source);
   check_ranks_agree(settings);
-  settle_dtype(settings, device, observer);
   check_length(*texts, corpus, settings.model.context, tokenizer);
   check_memory(settings, device);
+  try_out(settings.model, device);
 
   manual_seed(settings.seed);
   std::unique_ptr<LanguageModel> model =
       source ? make_tuned_model(settings.model, *source->model, device,
                                 {.keep_bfloat16 = keeps_bfloat16(settings, device), .spare_source = inputs.is_shared()})
              : make_model(settings.model, device);
-  try_out(*model);
   std::random_device random;
-  const Progress start{.text_digest = texts->digest(),
-                       .text_tokens = corpus.size(),
-                       .text_files = texts->file_fingerprints(),
-                       .longest_item = corpus.item_length(1),
-                       .val_tokens = corpus.val.size(),
-                       .source_digest = source ? source->digest : "",
-                       .source_context = source && !overrides.contains("context") ? source->model->config().context : 0,
-                       .run_id = fmt::format("{:08x}{:08x}", random(), random())};
-  Plan plan{{settings, tokenizer, start}, std::move(model), std::move(corpus)};
+  info.progress = {.text_digest = texts->digest(),
+                   .text_tokens = corpus.size(),
+                   .text_files = file_fingerprints(*texts),
+                   .longest_item = corpus.item_length(1),
+                   .val_tokens = corpus.val.size(),
+                   .source_digest = source ? source->digest : "",
+                   .source_context = source && !overrides.contains("context") ? source->model->config().context : 0,
+                   .run_id = fmt::format("{:08x}{:08x}", random(), random()),
+                   .dtype_chosen_for = info.progress.dtype_chosen_for};
+  Plan plan{std::move(info), std::move(model), std::move(corpus)};
   if (source) tell_of_source(*source, plan, observer);
   return plan;
 }
@@ -271,6 +289,8 @@ Plan plan_new_run(const RunOptions& options, Inputs& inputs, Device device, RunO
 CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo stored, RunObserver& observer) {
   Settings settings = stored.settings;
   apply_overrides(options.overrides, settings);
+  // The command that began the run may be given again.
+  if (settings.dtype == "auto" && !stored.progress.dtype_chosen_for.empty()) settings.dtype = stored.settings.dtype;
   if (with_exact_separator(settings.items) == stored.settings.items) settings.items = stored.settings.items;
   const std::vector<Change> changed = changes(stored.settings, settings);
   for (const Change& change : changed) {
@@ -291,6 +311,13 @@ CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo s
     observer.notice("the run was on a GPU, and goes on with the CPU: " + cuda_status().reason);
     settings.device = settings.attention_kernel = "auto";
   }
+  // A dtype that was chosen for one kind of device is chosen again for another.
+  std::string& chosen_for = stored.progress.dtype_chosen_for;
+  if (options.overrides.contains("dtype") && options.overrides.at("dtype") != "auto") chosen_for.clear();
+  const bool is_same_kind = chosen_for.empty() || chosen_for == name(choose_device(settings.device));
+  if (distributed::all_reduce(is_same_kind ? 1.0 : 0.0) == 0) {
+    settings.dtype = "auto";
+  }
   if (settings.dtype == name(bfloat16) && choose_device(settings.device) == cpu && !device_info(cpu).fast_bfloat16) {
     observer.notice(
         "the run is in bfloat16, which this processor cannot multiply fast; --dtype float32 would be quicker");
@@ -301,34 +328,15 @@ CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo s
   return stored;
 }
 
-std::shared_ptr<const Texts> read_same_texts(const fs::path& folder, const CheckpointInfo& info, Inputs& inputs,
-                                             RunObserver& observer) {
-  const Settings& settings = info.settings;
-  if (settings.data.empty()) {
-    throw Error(fmt::format("{} lacks its {}, which says where the text is; give --data, and any --val-data",
-                            folder.string(), private_file_name));
-  }
-  for (const auto& [flag, paths] : {std::pair{"--data", settings.data}, std::pair{"--val-data", settings.val_data}}) {
-    for (const std::string& path : paths) {
-      if (!fs::exists(path)) throw Error(fmt::format("{} does not exist; if the text has moved, give {}", path, flag));
-    }
-  }
-  const std::string& digest = info.progress.text_digest;
-  const Encoding encoding = info.tokenizer.encoding_for(parse_encoding(settings.encoding));
-  std::shared_ptr<const Texts> texts = inputs.texts(settings, encoding, folder, observer, digest);
-  check_ranks_agree("text", texts->digest());
-  if (digest.empty() || texts->digest() == digest) return texts;
-  throw changed_text(*texts, texts->differences_from(info.progress.text_files), folder);
-}
-
-Plan plan_resumed_run(const RunOptions& options, const CheckpointInfo& info, Inputs& inputs, Device device,
+Plan plan_resumed_run(const RunOptions& options, CheckpointInfo info, Inputs& inputs, Device device,
                       RunObserver& observer) {
   const std::shared_ptr<const Texts> texts = read_same_texts(options.folder, info, inputs, observer);
   const fs::path last = checkpoint_path(options.folder, Which::last);
+  const Settings& settings = info.settings;
   const KnownItems earlier = read_known_items(last);
-  CheckpointInfo now = info;
-  const Split split = choose_split(*texts, now.settings, earlier);
-  Corpus corpus = encode_corpus(*texts, split, info.tokenizer, now.settings, earlier, observer);
+  const Split split = choose_split(*texts, settings.split, settings.split_block, earlier);
+  Corpus corpus =
+      encode_corpus(*texts, split, info.tokenizer, bpe_size(settings.tokenizer), earlier, notices_to(observer));
   if (info.progress.text_digest.empty()) {
     if (corpus.size() != info.progress.text_tokens) throw changed_text(*texts, "", options.folder);
     if (info.progress.val_tokens > 0 && corpus.val.size() != info.progress.val_tokens) {
@@ -337,12 +345,13 @@ Plan plan_resumed_run(const RunOptions& options, const CheckpointInfo& info, Inp
     }
     observer.notice(fmt::format("without {}, only the text's length shows that it is the same", private_file_name));
   }
-  check_length(*texts, corpus, now.settings.model.context, info.tokenizer);
-  check_memory(now.settings, device);
-  now.progress.text_digest = texts->digest();
-  now.progress.text_files = texts->file_fingerprints();
-  return {now, read_any_model(last, now.settings.model, device, keeps_bfloat16(now.settings, device)),
-          std::move(corpus)};
+  settle_dtype(info, device, observer);
+  check_length(*texts, corpus, settings.model.context, info.tokenizer);
+  check_memory(settings, device);
+  info.progress.text_digest = texts->digest();
+  info.progress.text_files = file_fingerprints(*texts);
+  std::unique_ptr<LanguageModel> model = read_any_model(last, settings.model, device, keeps_bfloat16(settings, device));
+  return {std::move(info), std::move(model), std::move(corpus)};
 }
 
 std::string memory_advice(const Settings& s) {

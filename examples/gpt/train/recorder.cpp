@@ -1,84 +1,238 @@
 #include "recorder.h"
 
+#include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
 
 #include <numbers>
 
-#include "../config/hardware.h"
-#include "../store/private_file.h"
+#include "../config/presets.h"
+#include "../util/strings.h"
+#include "findings.h"
 
 namespace flashgrad::gpt::detail {
-namespace {
 
-std::vector<Metric> metrics_up_to(int64_t step, const std::filesystem::path& folder, RunObserver& observer) {
-  const std::filesystem::path file = folder / "metrics.jsonl";
+namespace fs = std::filesystem;
+
+Recorder::Recorder(Plan& run, Trainer& trainer, const Evaluator& evaluator, Pace& pace, RunFolder* folder,
+                   const Observers& observers)
+    : run_(run),
+      trainer_(trainer),
+      evaluator_(evaluator),
+      pace_(pace),
+      folder_(folder),
+      observers_(observers),
+      bytes_per_token_(evaluator.bytes_per_token(run.info.tokenizer)),
+      newest_step_(run.info.progress.step) {}
+
+void Recorder::announce() const {
+  const auto& [settings, tokenizer, progress] = run_.info;
+  const LanguageModel& model = *run_.model;
+  const DType dtype = choose_dtype(settings.dtype, model.device());
+  const Corpus& corpus = run_.corpus;
+  const bool has_items = corpus.train.are_items();
+  observers_.progress.started({.settings = settings,
+                               .device = model.device(),
+                               .dtype = dtype,
+                               .attention_kernel = model.attention_kernel(dtype),
+                               .processes = distributed::world_size(),
+                               .parameters = count_weights(model),
+                               .unit = tokenizer.unit(),
+                               .train_tokens = corpus.train.size(),
+                               .val_tokens = corpus.val.size(),
+                               .val_windows = evaluator_.windows(),
+                               .steps_taken = progress.step,
+                               .all_val_windows = evaluator_.all_windows(),
+                               .train_items = has_items ? corpus.train.parts() : 0,
+                               .val_items = has_items ? corpus.val.parts() : 0});
+  distributed::barrier();  // No process may still be reading the files that are about to change.
+}
+
+// The checkpoint of step 0 lets even a run that is killed at once be resumed. A run that is being replaced stays until
+// this one has something of its own to save.
+void Recorder::begin() {
+  announce();
+  if (folder_ == nullptr) return;
+  is_replacing_ = folder_->holds_run();
+  has_new_folder_ = !is_replacing_;
+  if (has_new_folder_) start_in_folder(checked_state(), Which::last);
+}
+
+void Recorder::resume(const fs::path& last_checkpoint) {
+  StateDict state = read_optimizer_state(last_checkpoint, run_.model->device());
+  explaining(last_checkpoint.string() + " cannot be resumed: ",
+             [&] { trainer_.restore(std::move(state), run_.info.progress); });
+  announce();
+  if (folder_ == nullptr) return;
+
+  // Building the best checkpoint's model may draw weights, which must not move this run's dropout.
+  const Generator::State draws = default_generator().state();
+  folder_->write([&](const fs::path& folder) { save_private_file(folder, run_.info, run_.corpus.items); });
+  rewind_metrics();
+  rewind_best();
+  folder_->flush_metrics(metrics_);
+  if (const auto found = find_overfitting(metrics_, run_.info)) overfitting_since_ = found->since;
+  if (exists(folder_->path() / "report.html")) tell_of_evaluation();
+  default_generator().set_state(draws);
+}
+
+/// Drops the metrics that came after the last checkpoint, and tells of any that are missing.
+void Recorder::rewind_metrics() {
+  const fs::path file = folder_->path() / "metrics.jsonl";
+  const int64_t step = run_.info.progress.step;
   std::vector<int64_t> damaged;
-  std::vector<Metric> kept;
-  for (const Metric& metric : exists(file) ? salvage_metrics(folder, damaged) : std::vector<Metric>{}) {
-    if (metric.step <= step && metric.step > (kept.empty() ? 0 : kept.back().step)) kept.push_back(metric);
+  for (const Metric& metric : exists(file) ? salvage_metrics(folder_->path(), damaged) : std::vector<Metric>{}) {
+    if (metric.step <= step && metric.step > (metrics_.empty() ? 0 : metrics_.back().step)) metrics_.push_back(metric);
   }
   if (!damaged.empty()) {
-    observer.notice(
+    observers_.progress.notice(
         fmt::format("{}: dropped {} damaged line(s), from line {}", file.string(), damaged.size(), damaged[0]));
   }
-  if (std::ssize(kept) < step) {
+  if (std::ssize(metrics_) < step) {
     int64_t first = 1;
-    while (first <= std::ssize(kept) && kept[first - 1].step == first) ++first;
-    observer.notice(fmt::format("{} lacks {} of the {} steps taken, from step {}; the curves will lack them too",
-                                file.string(), step - std::ssize(kept), step, first));
+    while (first <= std::ssize(metrics_) && metrics_[first - 1].step == first) ++first;
+    observers_.progress.notice(
+        fmt::format("{} lacks {} of the {} steps taken, from step {}; the curves will lack them too", file.string(),
+                    step - std::ssize(metrics_), step, first));
   }
-  return kept;
+
+  // The metrics beside format 1 do not say what they were measured on.
+  const Settings stored = read_checkpoint_info(checkpoint_path(folder_->path(), Which::last)).settings;
+  for (Metric& metric : metrics_) {
+    if (metric.val_loss && metric.val_windows == 0)
+      metric.val_windows = std::min(evaluator_.all_windows(), most_validation_windows(stored));
+  }
 }
 
-std::optional<CheckpointInfo> own_best(const std::filesystem::path& file, const Progress& resumed,
-                                       RunObserver& observer) {
-  if (!exists(file)) return {};
+/// Finds the best checkpoint, and measures it again if the validation windows have changed.
+void Recorder::rewind_best() {
+  const fs::path file = checkpoint_path(folder_->path(), Which::best);
+  if (!exists(file)) return;
   CheckpointInfo best = read_checkpoint_info(file);
-  if (best.progress.run_id == resumed.run_id) return best;
-  observer.notice(file.string() + " is another run's; the next evaluation will replace it");
-  return {};
+  if (best.progress.run_id != run_.info.progress.run_id)
+    return observers_.progress.notice(file.string() + " is another run's; the next evaluation will replace it");
+
+  const Settings& settings = run_.info.settings;
+  const bool has_other_windows =
+      std::min(evaluator_.all_windows(), most_validation_windows(best.settings)) != evaluator_.windows();
+  // One of an earlier format is written again too, since it holds what now belongs in the private file.
+  if (has_other_windows || holds_private_data(file)) {
+    const Device device = run_.model->device();
+    const auto model = read_any_model(file, best.settings.model, device, keeps_bfloat16(settings, device));
+    model->eval();
+    if (has_other_windows) {
+      const auto [sum, tokens] = evaluator_.measure(*model);
+      best.progress.val_loss = sum / static_cast<double>(tokens);
+      best.settings.eval_windows = settings.eval_windows;
+      observers_.progress.notice(fmt::format(
+          "on the new windows, the best checkpoint's loss is {:.4f}; no earlier loss counts", *best.progress.val_loss));
+    }
+    folder_->write([&](const fs::path& folder) {
+      save_checkpoint(checkpoint_path(folder, Which::best), best, *model, read_optimizer_state(file));
+    });
+  }
+  best_ = best.progress;
+  for (Metric& metric : metrics_) {
+    if (metric.step != best.progress.step || !best.progress.val_loss) continue;
+    metric.val_loss = best.progress.val_loss;
+    metric.val_bits_per_byte = *metric.val_loss / std::numbers::ln2 / bytes_per_token_;
+    metric.val_windows = evaluator_.windows();
+  }
 }
 
-}  // namespace
-
-History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const Measure& measure,
-                       RunObserver& observer) {
-  History history{metrics_up_to(resumed.progress.step, folder.path(), observer)};
-  const Settings stored = read_checkpoint_info(checkpoint_path(folder.path(), Which::last)).settings;
-  for (Metric& metric : history.metrics) {
-    if (metric.val_loss && metric.val_windows == 0) metric.val_windows = measure.validation.windows_for(stored);
+void Recorder::log(Metric& metric) {
+  if (metric.val_loss) {
+    metric.val_bits_per_byte = *metric.val_loss / std::numbers::ln2 / bytes_per_token_;
+    metric.val_windows = evaluator_.windows();
+    metric.elapsed_s = pace_.elapsed_s();
   }
-
-  const int64_t windows = measure.validation.windows_for(resumed.settings);
-  const std::filesystem::path file = checkpoint_path(folder.path(), Which::best);
-  if (std::optional<CheckpointInfo> best = own_best(file, resumed.progress, observer)) {
-    const bool has_other_windows = measure.validation.windows_for(best->settings) != windows;
-    // One of an earlier format is written again too, since it holds what now belongs in the private file.
-    if (has_other_windows || holds_private_data(file)) {
-      const std::unique_ptr<LanguageModel> model =
-          read_any_model(file, best->settings.model, measure.device, keeps_bfloat16(resumed.settings, measure.device));
-      model->eval();
-      if (has_other_windows) {
-        best->progress.val_loss = measure.val_loss(*model);
-        best->settings.eval_windows = resumed.settings.eval_windows;
-        observer.notice(fmt::format("on the new windows, the best checkpoint's loss is {:.4f}; no earlier loss counts",
-                                    *best->progress.val_loss));
+  if (metric.val_loss && folder_ != nullptr) {
+    run_.model->eval();
+    pace_.time_sample([&](const std::function<bool()>& is_late) {
+      try {
+        sample_into(metric, *run_.model, run_.info, run_.corpus, is_late);
+      } catch (const Error& error) {  // It is not worth losing the run for.
+        observers_.progress.notice(std::string("no sample was written: ") + error.what());
       }
-      folder.write([&](const std::filesystem::path& held) {
-        save_checkpoint(checkpoint_path(held, Which::best), *best, *model, read_optimizer_state(file));
-      });
-    }
-    history.best = best->progress;
+    });
+    run_.model->train();
   }
-  for (Metric& metric : history.metrics) {
-    if (!history.best || metric.step != history.best->step || !history.best->val_loss) continue;
-    metric.val_loss = history.best->val_loss;
-    metric.val_bits_per_byte =
-        *metric.val_loss / std::numbers::ln2 / measure.validation.bytes_per_token(resumed.tokenizer, windows);
-    metric.val_windows = windows;
+  metric.seconds_left = pace_.seconds_left();
+  if (folder_ != nullptr) metrics_.push_back(metric);
+  if (folder_ != nullptr && !is_replacing_) folder_->append(metric);
+  observers_.progress.stepped(metric, run_.info.settings.steps);
+  if (!metric.val_loss || folder_ == nullptr) return;
+  if (!is_replacing_) tell_of_evaluation();
+  tell_of_overfitting();
+}
+
+void Recorder::tell_of_evaluation() {
+  run_.model->eval();
+  try {
+    folder_->write([&](const fs::path& folder) { observers_.evaluated(folder, *run_.model, run_.info, metrics_); });
+  } catch (const Error& error) {  // Nor is this.
+    observers_.progress.notice(std::string("the report was not refreshed: ") + error.what());
   }
-  folder.flush_metrics(history.metrics);
-  return history;
+  run_.model->train();
+}
+
+void Recorder::tell_of_overfitting() {
+  const std::optional<Overfitting> found = find_overfitting(metrics_, run_.info);
+  if (found && found->since != overfitting_since_) {
+    overfitting_since_ = found->since;
+    observers_.progress.notice("the model overfits: " + found->message);
+  } else if (!found && overfitting_since_ != 0 && run_.info.progress.val_loss < best_val_loss()) {
+    overfitting_since_ = 0;
+    observers_.progress.notice("the validation loss has reached a new low, so the warning on overfitting is withdrawn");
+  }
+}
+
+/// The optimizers' state, with the progress brought up to date.
+StateDict Recorder::checked_state() {
+  StateDict state = trainer_.optimizer_state();
+  check_finite(run_.model->weights(), run_.info);
+  check_finite(state, run_.info);
+  trainer_.store_draws(run_.info.progress);
+  run_.info.progress.elapsed_s = pace_.elapsed_s();
+  return state;
+}
+
+void Recorder::start_in_folder(const StateDict& state, Which which) {
+  const auto write = [&](const fs::path& folder) {
+    save_private_file(folder, run_.info, run_.corpus.items);
+    save_checkpoint(checkpoint_path(folder, Which::last), run_.info, *run_.model, state);
+    if (which == Which::best) save_checkpoint(checkpoint_path(folder, which), run_.info, *run_.model, state);
+  };
+  folder_->start_run(write, metrics_);
+  is_replacing_ = false;
+  if (which == Which::best) tell_of_evaluation();
+}
+
+void Recorder::save(Which which) {
+  const StateDict state = checked_state();
+  if (which == Which::best) best_ = run_.info.progress;
+  if (is_replacing_) {
+    // Whoever interrupts a run so early may have just seen that it would replace the wrong one.
+    if (pace_.was_interrupted()) return;
+    start_in_folder(state, which);
+  } else if (folder_ != nullptr) {
+    // After a power cut, the metrics then reach as far as the checkpoint.
+    folder_->flush_metrics(metrics_);
+    folder_->write([&](const fs::path& folder) {
+      if (!exists(folder / private_file_name)) save_private_file(folder, run_.info, run_.corpus.items);
+      save_checkpoint(checkpoint_path(folder, which), run_.info, *run_.model, state);
+    });
+  }
+  newest_ = which;
+  newest_step_ = run_.info.progress.step;
+}
+
+std::string Recorder::describe_what_is_kept(const fs::path& folder) const {
+  if (is_replacing_) return folder.string() + " still holds its earlier run; try";
+  return fmt::format("{} still holds step {}; resume it with", checkpoint_path(folder, newest_).string(), newest_step_);
+}
+
+void Recorder::remove_if_unstarted() {
+  if (has_new_folder_ && newest_step_ == 0) folder_->remove_run();
 }
 
 }  // namespace flashgrad::gpt::detail

@@ -1,26 +1,67 @@
-// What a resumed run keeps of the files that it finds.
+// All that a run writes: its metrics, its checkpoints, and what it tells its observers.
 #pragma once
 
-#include "../run.h"
+#include <cmath>
+
 #include "../store/run_folder.h"
+#include "../trainer.h"
 #include "evaluator.h"
+#include "pace.h"
+#include "plan.h"
 
 namespace flashgrad::gpt::detail {
 
-struct History {
-  std::vector<Metric> metrics;
-  std::optional<Progress> best;
+/// Every process has one, and only the first has a folder.
+class Recorder {
+ public:
+  Recorder(Plan& run, Trainer& trainer, const Evaluator& evaluator, Pace& pace, RunFolder* folder,
+           const Observers& observers);
+
+  /// One of these comes before the first step.
+  void begin();
+  void resume(const std::filesystem::path& last_checkpoint);
+
+  /// After an evaluation, it first adds a sample to the metric.
+  void log(Metric& metric);
+  /// Throws Diverged, rather than save what is not finite.
+  void save(Which which);
+
+  const std::optional<Progress>& best() const { return best_; }
+  double best_val_loss() const { return best_ ? best_->val_loss.value_or(HUGE_VAL) : HUGE_VAL; }
+  /// Whether the folder still holds the run that this one is to replace.
+  bool is_replacing() const { return is_replacing_; }
+  /// As in "runs/book/last.safetensors still holds step 200; resume it with".
+  std::string describe_what_is_kept(const std::filesystem::path& folder) const;
+  /// Removes the files of a run that has saved nothing but its start.
+  void remove_if_unstarted();
+
+ private:
+  void announce() const;
+  StateDict checked_state();
+  void start_in_folder(const StateDict& state, Which which);
+  void tell_of_evaluation();
+  void tell_of_overfitting();
+  void rewind_metrics();
+  void rewind_best();
+
+  Plan& run_;
+  Trainer& trainer_;
+  const Evaluator& evaluator_;
+  Pace& pace_;
+  RunFolder* folder_;
+  Observers observers_;
+  double bytes_per_token_;
+
+  std::vector<Metric> metrics_;
+  std::optional<Progress> best_;
+  Which newest_ = Which::last;  ///< the checkpoint that a resumed run would go on from
+  int64_t newest_step_;
+  int64_t overfitting_since_ = 0;  ///< as last told
+  bool has_new_folder_ = false;
+  bool is_replacing_ = false;
 };
 
-/// How a resumed run evaluates.
-struct Measure {
-  Device device;
-  const Validation& validation;
-  std::function<double(const LanguageModel&)> val_loss;
-};
-
-/// Drops the metrics that came after the last checkpoint, and measures the best one again if the windows have
-/// changed. It tells the observer what is missing.
-History rewind_history(RunFolder& folder, const CheckpointInfo& resumed, const Measure& measure, RunObserver& observer);
+/// In loop.cpp.
+void train_loop(Plan& run, Trainer& trainer, const Evaluator& evaluator, Pace& pace, Recorder& recorder);
 
 }  // namespace flashgrad::gpt::detail

@@ -89,7 +89,7 @@ bool has_first_fast_recipe(const CheckpointInfo& info, const std::string& run, c
 
 class Sweep {
  public:
-  Sweep(const SweepOptions& options, RunObserver& observer) : shared_(options.run), observer_(observer) {
+  Sweep(const SweepOptions& options, const Observers& observers) : shared_(options.run), observers_(observers) {
     const fs::path& folder = shared_.folder;
     if (folder.empty()) throw Error("--out is needed: the folder for the sweep's runs");
     if (shared_.resume && shared_.overwrite) throw Error("--resume excludes --overwrite");
@@ -213,12 +213,13 @@ class Sweep {
   /// Takes a run as far as its first step, so that a mistake in the last combination does not wait for all the others.
   void rehearse(const GridRun& run) {
     const ProcessSettings restored;
+    const RunOptions options = new_run(run, shared_.folder);
     Settings settings;
-    apply_overrides(run.overrides, settings);
+    apply_overrides(options.overrides, settings);
     RunObserver silent;
     const size_t varied = run.name.rfind(",seed=");
     explaining(varied == std::string::npos ? "" : "with " + run.name.substr(0, varied) + ": ", [&] {
-      const Plan plan = plan_new_run(new_run(run, shared_.folder), inputs_, prepare_hardware(settings), silent);
+      const Plan plan = plan_new_run(options, settings, inputs_, prepare_hardware(settings), silent);
       const Trainer trainer(*plan.model, plan.info.settings, plan.corpus.train);
       if (!eval_windows_) eval_windows_ = plan.info.settings.eval_windows;
     });
@@ -271,8 +272,8 @@ class Sweep {
       });
     }
     record_.init_from = absolute(place() / copy);
-    observer_.notice("--init-from is one of the runs to be replaced, so the sweep keeps it as " +
-                     (place() / copy).string());
+    observers_.progress.notice("--init-from is one of the runs to be replaced, so the sweep keeps it as " +
+                               (place() / copy).string());
   }
 
   void remove_run(const fs::path& folder) const {
@@ -302,7 +303,7 @@ class Sweep {
   bool carry_out(const GridRun& run) {
     const fs::path folder = place() / run.name;
     if (record_.diverged.contains(run.name)) {
-      observer_.notice("this run has diverged, and is not tried again");
+      observers_.progress.notice("this run has diverged, and is not tried again");
       return true;
     }
     const ProcessSettings restored;
@@ -313,12 +314,12 @@ class Sweep {
                                 .stop_after = shared_.stop_after,
                                 .profile = shared_.profile};
     try {
-      const RunResult result = train_on(inputs_, has_started(run.name) ? resumption : new_run(run, folder), observer_);
-      if (result.outcome == RunResult::was_finished) observer_.notice("this run has already finished");
+      const RunResult result = train_on(inputs_, has_started(run.name) ? resumption : new_run(run, folder), observers_);
+      if (result.outcome == RunResult::was_finished) observers_.progress.notice("this run has already finished");
       // Only the first process knows of a run that was stopped at its last step, before it could replace another.
       return distributed::all_reduce(result.outcome == RunResult::stopped ? 1.0 : 0.0) == 0;
     } catch (const Diverged& error) {
-      observer_.notice(error.what());
+      observers_.progress.notice(error.what());
       record_.diverged.insert(run.name);
       save(record_);
       return true;
@@ -326,7 +327,7 @@ class Sweep {
   }
 
   RunOptions shared_;
-  RunObserver& observer_;
+  Observers observers_;
   std::optional<RunFolder> lock_;  ///< in the first process alone, which writes the files
   std::optional<SweepRecord> stored_;
   SweepRecord record_;
@@ -342,8 +343,8 @@ class Sweep {
 
 }  // namespace
 
-SweepResult sweep(const SweepOptions& options, RunObserver& observer, const RunAnnouncer& announce) {
-  return Sweep(options, observer).go(announce);
+SweepResult sweep(const SweepOptions& options, const Observers& observers, const RunAnnouncer& announce) {
+  return Sweep(options, observers).go(announce);
 }
 
 }  // namespace flashgrad::gpt::detail

@@ -1,8 +1,7 @@
 // Many runs from one command: each combination of some settings, with each of several seeds.
 #pragma once
 
-#include "../config/settings.h"
-#include "../run.h"
+#include "plan.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -38,6 +37,6 @@ using RunAnnouncer = std::function<void(const std::filesystem::path&, size_t, si
 
 /// Checks every combination, and then trains the runs that have neither finished nor diverged. Every process of a job
 /// calls it.
-SweepResult sweep(const SweepOptions& options, RunObserver& observer, const RunAnnouncer& announce);
+SweepResult sweep(const SweepOptions& options, const Observers& observers, const RunAnnouncer& announce);
 
 }  // namespace flashgrad::gpt::detail

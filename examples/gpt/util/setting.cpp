@@ -2,73 +2,97 @@
 
 #include <fmt/format.h>
 
-#include "../model/model_registry.h"
+#include <algorithm>
+
 #include "strings.h"
 
-namespace flashgrad::gpt::detail {
+namespace flashgrad::gpt {
 namespace {
 
-std::string type_of(const Field& field) {
-  if (std::holds_alternative<ModelConfig*>(field.value)) return architecture_choices();
-  if (field.choices != nullptr) return field.choices;
-  if (field.holds_text()) return "NAME";
-  if (std::holds_alternative<bool*>(field.value)) return "";
-  return std::holds_alternative<double*>(field.value) ? "FLOAT" : "INT";
+void check_choice(const std::string& flag, const std::string& choices, const std::string& text) {
+  const bool is_listed = ("|" + choices + "|").find("|" + text + "|") != std::string::npos;
+  if (is_listed && text.find('|') == std::string::npos) return;
+  throw Error(fmt::format("{} must be one of {}, not \"{}\"", flag, choices, text));
 }
 
-void check_choice(const Field& field, const char* choices, const std::string& text) {
-  const bool listed = fmt::format("|{}|", choices).find("|" + text + "|") != std::string::npos;
-  if (!listed || text.find('|') != std::string::npos) {
-    throw Error(fmt::format("{} must be one of {}, not \"{}\"", field.flag(), choices, text));
-  }
+std::string describe_range(const Setting& setting, double wrong_value) {
+  const bool has_least = setting.least != Setting().least;
+  const bool has_most = setting.most != Setting().most;
+  if (!has_least) return has_most ? fmt::format("at most {}", setting.most) : "finite";
+  if (!has_most || wrong_value < setting.least) return fmt::format("at least {}", setting.least);
+  return fmt::format("between {} and {}", setting.least, setting.most);
 }
 
-std::string range_of(const Field& field, double value) {
-  const OwnSetting unbounded;
-  if (field.least == unbounded.least)
-    return field.most == unbounded.most ? "finite" : fmt::format("at most {}", field.most);
-  if (value < field.least || field.most == unbounded.most) return fmt::format("at least {}", field.least);
-  return fmt::format("between {} and {}", field.least, field.most);
+template <class T>
+T parse_in_range(const Setting& setting, const std::string& text) {
+  const T value = detail::parse_number<T>(text, "--" + setting.name);
+  const auto number = static_cast<double>(value);
+  if (number >= setting.least && number <= setting.most) return value;
+  throw Error(fmt::format("--{} must be {}, not {}", setting.name, describe_range(setting, number), value));
 }
 
 }  // namespace
 
-bool Field::holds_text() const {
-  return std::holds_alternative<std::string*>(value) || std::holds_alternative<ModelConfig*>(value);
+Setting::Value Setting::parse(const std::string& text) const {
+  if (!choices.empty()) check_choice("--" + name, choices, text);
+  if (std::holds_alternative<int64_t>(by_default)) return parse_in_range<int64_t>(*this, text);
+  if (std::holds_alternative<double>(by_default)) return parse_in_range<double>(*this, text);
+  if (std::holds_alternative<std::string>(by_default)) return text;
+  check_choice("--" + name, "true|false", text);
+  return text == "true";
 }
 
-std::string Field::text() const {
-  if (const auto* config = std::get_if<ModelConfig*>(&value)) return (*config)->architecture_name();
-  if (const auto* word = std::get_if<std::string*>(&value)) return **word;
-  if (const auto* whole = std::get_if<int64_t*>(&value)) return std::to_string(**whole);
-  if (const auto* real = std::get_if<double*>(&value)) return fmt::to_string(**real);
-  return *std::get<bool*>(value) ? "true" : "false";
+std::string Setting::type() const {
+  constexpr const char* by_alternative[] = {"INT", "FLOAT", "", "NAME"};
+  return choices.empty() ? by_alternative[by_default.index()] : choices;
 }
 
-SettingDescription Field::describe() const { return {name, type_of(*this), group, help, text(), fixed}; }
-
-void Field::check() const {
-  if (choices != nullptr) check_choice(*this, choices, text());
-  if (holds_text() || std::holds_alternative<bool*>(value)) return;
-  const auto number = parse_number<double>(text(), flag());
-  if (number >= least && number <= most) return;
-  throw Error(fmt::format("{} must be {}, not {}", flag(), range_of(*this, number), text()));
+std::string detail::as_typed(const Setting::Value& value) {
+  return std::visit([](const auto& each) { return fmt::to_string(each); }, value);
 }
 
-void Field::assign(const std::string& text) const {
-  if (const auto* config = std::get_if<ModelConfig*>(&value)) {
-    set_architecture(**config, text);
-  } else if (const auto* word = std::get_if<std::string*>(&value)) {
-    **word = text;
-  } else if (const auto* whole = std::get_if<int64_t*>(&value)) {
-    **whole = parse_number<int64_t>(text, flag());
-  } else if (const auto* real = std::get_if<double*>(&value)) {
-    **real = parse_number<double>(text, flag());
-  } else {
-    check_choice(*this, "true|false", text);
-    *std::get<bool*>(value) = text == "true";
+Setting detail::bind_choice(const char* name, std::string& member, Fixed fixed, const char* choices, const char* help) {
+  Setting setting = bind(name, member, fixed, help);
+  setting.choices = choices;
+  return setting;
+}
+
+std::vector<Setting> detail::bind_own(std::vector<Setting> declared, Overrides& values) {
+  for (const auto& [name, text] : values) {
+    if (find_setting(declared, name) == nullptr) declared.push_back({.name = name, .by_default = text});
   }
-  check();
+  for (Setting& setting : declared) {
+    setting.value = values.contains(setting.name) ? values.at(setting.name) : as_typed(setting.by_default);
+    setting.store = [&values, name = setting.name](const Setting::Value& value) { values[name] = as_typed(value); };
+  }
+  std::ranges::stable_sort(declared, {}, &Setting::name);
+  return declared;
 }
 
-}  // namespace flashgrad::gpt::detail
+void detail::add_group(std::vector<Setting>& all, const char* group, const std::vector<Setting>& members) {
+  for (const Setting& setting : members) all.emplace_back(setting).group = group;
+}
+
+const Setting* detail::find_setting(const std::vector<Setting>& settings, const std::string& name) {
+  const auto found = std::ranges::find(settings, name, &Setting::name);
+  return found != settings.end() ? &*found : nullptr;
+}
+
+void detail::check_own(const std::vector<Setting>& declared, const Overrides& values, const std::string& owners) {
+  for (const auto& [name, text] : values) {
+    const Setting* setting = find_setting(declared, name);
+    if (setting == nullptr) throw Error(fmt::format("--{} is not a setting of {}", name, owners));
+    setting->parse(text);
+  }
+}
+
+Setting::Value detail::own_value(const std::vector<Setting>& declared, const Overrides& values, const std::string& name,
+                                 const std::string& owners, const Setting::Value& of_type) {
+  const Setting* setting = find_setting(declared, name);
+  if (setting == nullptr) throw Error(fmt::format("--{} is not a setting of {}", name, owners));
+  if (setting->by_default.index() != of_type.index())
+    throw Error("--" + name + " is read as another type than its default has");
+  return values.contains(name) ? setting->parse(values.at(name)) : setting->by_default;
+}
+
+}  // namespace flashgrad::gpt

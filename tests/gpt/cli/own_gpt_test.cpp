@@ -15,7 +15,13 @@ using OwnGpt = OnOwnGpt<Program>;
 using OwnJob = OnOwnGpt<Job>;
 
 const std::vector<gpt::Overrides> own_choices = {{{"architecture", "own"}, {"expansion", "2"}, {"layers", "2"}},
-                                                 {{"attention", "gated"}}};
+                                                 {{"attention", "gated"}},
+                                                 {{"architecture", "experts"}},
+                                                 {{"architecture", "parallel"}},
+                                                 {{"architecture", "latent"}},
+                                                 {{"architecture", "unet"}, {"layers", "2"}},
+                                                 {{"architecture", "after-next"}},
+                                                 {{"optimizer", "lion"}}};
 
 TEST_F(OwnGpt, TrainsResumesSamplesAndReports) {
   for (gpt::Overrides settings : own_choices) {
@@ -32,7 +38,9 @@ TEST_F(OwnGpt, TrainsResumesSamplesAndReports) {
     EXPECT_EQ(succeed(gpt(sample)), succeed(gpt(sample + " --no-cache")));
     EXPECT_TRUE(mentions(succeed(gpt("eval run --data text.txt --device cpu")), {"nats"}));
     EXPECT_TRUE(mentions(read_file(scratch / "run/report.html"), {"<td>" + choice + "</td>", "Samples"}));
-    EXPECT_TRUE(mentions(run("export run --to exported").err, {"cannot express"}));
+    if (choice != "lion") {
+      EXPECT_TRUE(mentions(run("export run --to exported").err, {"cannot express"}));
+    }
   }
 }
 
@@ -49,12 +57,28 @@ TEST_F(Program, RecurrentLayersTrainResumeAndSample) {
   }
 }
 
+/// Experts balance their load within each process's rows, as they would within each micro-batch.
+gpt::Overrides in_two_parts(gpt::Overrides settings) {
+  if (settings.begin()->second == "experts") settings["accumulate"] = "2";
+  return settings;
+}
+
+std::vector<double> auxiliary_losses_of(const std::filesystem::path& folder) {
+  std::vector<double> losses = {0};
+  for (const gpt::Metric& metric : gpt::read_metrics(folder)) {
+    for (const auto& [name, loss] : metric.aux_losses) losses.push_back(loss);
+  }
+  return losses;
+}
+
 TEST_F(OwnJob, TwoRanksFollowOne) {
   for (gpt::Overrides settings : own_choices) {
     settings.insert({"preset", "tiny"});
-    succeed(gpt(train("one", settings) + " --overwrite"));
+    succeed(gpt(train("one", in_two_parts(settings)) + " --overwrite"));
     EXPECT_TRUE(mentions(succeed(mpirun(2, train("two", settings) + " --overwrite")), {"2 processes"}));
     EXPECT_TRUE(close(tensor(losses_of(scratch / "two")), tensor(losses_of(scratch / "one")), 1e-6));
+    EXPECT_TRUE(
+        close(tensor(auxiliary_losses_of(scratch / "two")), tensor(auxiliary_losses_of(scratch / "one")), 1e-6));
   }
 }
 
@@ -62,7 +86,7 @@ TEST_F(OwnJob, RanksShareItemsAndResumeThem) {
   write_file(scratch / "text.txt", made_up_names(100));
   for (gpt::Overrides settings : own_choices) {
     settings.insert({{"preset", "tiny"}, {"items", "lines"}, {"context", "16"}});
-    succeed(gpt(train("one", settings) + " --overwrite"));
+    succeed(gpt(train("one", in_two_parts(settings)) + " --overwrite"));
     succeed(mpirun(2, train("two", settings) + " --overwrite"));
     EXPECT_TRUE(close(tensor(losses_of(scratch / "two")), tensor(losses_of(scratch / "one")), 1e-6));
     EXPECT_NEAR(*gpt::read_metrics(scratch / "two").back().val_loss,
@@ -92,6 +116,15 @@ TEST_F(OwnGpt, SweepsItsOwnSettingAndIsComparedWithoutItsCode) {
     EXPECT_TRUE(mentions(outcome.err, {"--architecture own", "lacks", "gpt2|modern"}));
   }
   EXPECT_FALSE(exists(scratch / "new"));
+}
+
+TEST_F(OwnGpt, LeavesARunOfItsOptimizerToBeSampledButNotResumedByOthers) {
+  succeed(gpt(train("run", {{"optimizer", "lion"}, {"lion-ratio", "3"}}) + " --stop-after 4"));
+  EXPECT_TRUE(mentions(run("train --resume run --lion-ratio 4").err, {"--lion-ratio 4", "has 3"}));
+  program = FLASHGRAD_GPT_PROGRAM;
+  succeed(gpt("sample run --tokens 5 --device cpu"));
+  succeed(gpt("export run --to exported --device cpu"));
+  EXPECT_TRUE(mentions(run("train --resume run").err, {"needs the program that trained it", "lion"}));
 }
 
 TEST_F(OwnGpt, SaysThatASettingWhichItIgnoresHadNoEffect) {

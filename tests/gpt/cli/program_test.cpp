@@ -13,8 +13,7 @@ using namespace std::chrono_literals;
 
 TEST_F(Program, TrainsThenSamplesAndEvaluates) {
   const std::string log = succeed(gpt(train("run", {{"dropout", "0.2"}}) + " --profile"));
-  EXPECT_TRUE(
-      mentions(log, {"attention kernel: cpu", "passes over the text", "FLOP/s", "step 10/10", "tokens/s", "A sample"}));
+  EXPECT_TRUE(mentions(log, {"attention kernel: cpu", "epochs", "FLOP/s", "step 10/10", "tokens/s", "A sample"}));
   EXPECT_EQ(log.find_first_of("\r\033"), std::string::npos);
   EXPECT_EQ(succeed(gpt("sample run --prompt the --tokens 20 --seed 1 --top-k 3 --device cpu")).size(), 3 + 20 + 1);
 

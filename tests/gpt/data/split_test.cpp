@@ -1,5 +1,5 @@
 // Validation text is never also training text.
-#include <flashgrad/gpt/data/corpus.h>
+#include <flashgrad/gpt/train/plan.h>
 
 #include <unordered_set>
 
@@ -26,10 +26,11 @@ struct Sides {
     gpt::RunObserver silent;
     const auto texts = gpt::detail::Inputs().texts(info.settings, gpt::Encoding::automatic, "run", silent);
     const gpt::detail::Corpus corpus =
-        encode_corpus(*texts, choose_split(*texts, info.settings, {}), info.tokenizer, info.settings, {}, silent);
+        encode_corpus(*texts, choose_split(*texts, info.settings.split, info.settings.split_block, {}), info.tokenizer,
+                      gpt::detail::bpe_size(info.settings.tokenizer), {}, [](const std::string&) {});
     for (const auto& [passages, side] : {std::pair{&corpus.train, &training}, std::pair{&corpus.val, &validation}}) {
-      for (int64_t i = 0; i < passages->count(); ++i) {
-        const Tensor ids = slice(passages->tokens(), 0, passages->begin(i), passages->end(i));
+      for (int64_t i = 0; i < passages->parts(); ++i) {
+        const Tensor ids = slice(passages->ids(), 0, passages->begin(i), passages->end(i));
         side->push_back(info.tokenizer.decode(ids.to_vector<int64_t>()));
       }
     }

@@ -47,7 +47,9 @@ TEST_P(Layers, FollowTheirFormulasAndPassGradcheck) {
     for (const Tensor& parameter : layer->parameters()) nn::init::normal_(parameter, 0, 0.5);
     // Both query heads share one head of keys and values.
     Tensors inputs = {randn({1, 3, 8}, on(float64, true)), randn({1, 3, 4, 4}, on(float64, true))};
-    const auto attend = [&](const Tensors& in) { return layer->attend({in[0], in[1], 2, {.causal = true}, {}}); };
+    const auto attend = [&](const Tensors& in) {
+      return layer->attend({in[0], in[1], 2, {.causal = true}, any_pass()});
+    };
 
     const Tensor qkv = transpose(inputs[1], 1, 2);
     const Tensors heads = {slice(qkv, 1, 0, 2), slice(qkv, 1, 2, 3), slice(qkv, 1, 3)};

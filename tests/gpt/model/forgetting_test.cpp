@@ -13,7 +13,7 @@ TEST(Forgetting, KeepsItsLongSumsWideInA16BitModel) {
   const Tensor x = randn({1, time, 8}, {bfloat16}), qkv = randn({1, time, 4, 4}, {bfloat16});
   const auto output_in = [&](DType dtype) {
     layer->to(dtype);
-    return layer->attend({to(x, dtype), to(qkv, dtype), 2, {.causal = true}, {}});
+    return layer->attend({to(x, dtype), to(qkv, dtype), 2, {.causal = true}, any_pass()});
   };
   const Tensor narrow = output_in(bfloat16);
   EXPECT_LT(relative_error(narrow, output_in(float64)), 1e-2);

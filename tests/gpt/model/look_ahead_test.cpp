@@ -143,7 +143,7 @@ TEST(SeeingTheFuture, IsNotSuspectedOfNoiseStatisticsOrPenalties) {
                                    "penalty", "packs-well"}) {
     for (const std::string context : {"1", "2", "33"}) {
       const gpt::ModelConfig config = settings_for(mixer(traits, {{"context", context}})).model;
-      EXPECT_NO_THROW(gpt::detail::try_out(*gpt::make_model(config))) << traits << " at " << context;
+      EXPECT_NO_THROW(gpt::detail::try_out(config, cpu)) << traits << " at " << context;
     }
   }
 }
@@ -154,7 +154,7 @@ TEST_P(LookAhead, IsTriedWithoutChangingWeightsBuffersOrDraws) {
   StateDict before = model->state_dict();
   for (auto& [name, value] : before) value = clone(detach(value));
   const Generator::State draws = default_generator().state();
-  gpt::detail::try_out(*model);
+  gpt::detail::try_out(model->config(), device());
   for (const auto& [name, value] : model->state_dict()) EXPECT_TRUE(same(value, before.at(name))) << name;
   EXPECT_EQ(default_generator().state().seed, draws.seed);
   EXPECT_EQ(default_generator().state().draws, draws.draws);
@@ -165,12 +165,12 @@ TEST(TestedAttentions, PassTheTrialsThatTheirRunsSkip) {
   int tested = 0;
   for (const gpt::AttentionKind& kind : gpt::attention_kinds()) {
     const std::string attention = kind.name + (kind.argument.label.empty() ? "" : ":2");
-    if (!gpt::detail::is_tested_attention(attention)) continue;
+    if (gpt::detail::has_own_code({.attention = attention})) continue;
     ++tested;
     const gpt::ModelConfig config =
         settings_for({{"attention", attention}, {"layers", "2"}, {"context", "20"}, {"dropout", "0.1"}}).model;
     EXPECT_NO_THROW(gpt::detail::check_no_look_ahead(config, cpu)) << attention;
-    EXPECT_TRUE(gpt::detail::attention_keeps_items_apart(config, cpu)) << attention;
+    EXPECT_TRUE(gpt::detail::keeps_items_apart(config, cpu)) << attention;
   }
   EXPECT_EQ(tested, 11);
 }

@@ -157,7 +157,7 @@ TEST_P(Model, SharedKeysAndValuesAreThoseHeadsRepeated) {
     StateDict weights = model.weights();
     double matrices = 0;
     for (const auto& [name, weight] : weights) matrices += weight.dim() == 2 ? weight.numel() : 0;
-    EXPECT_EQ(settings.model.matrix_elements(), matrices);
+    EXPECT_EQ(gpt::model_size(settings.model).parameters, matrices);
 
     Tensor& qkv = weights.at("blocks.0.qkv.weight");
     qkv =
@@ -189,10 +189,6 @@ TEST(Variants, EachChangesTheLogitsStaysCausalAndWorksWithTheCache) {
     EXPECT_EQ(static_cast<bool>(same(weights, triu(weights, -2))), attention == "window:3");
     expect_cache_changes_nothing(noisy_model(config, cpu, float64));
   }
-}
-
-TEST(Variants, ANameIsTakenOnce) {
-  EXPECT_TRUE(throws([] { gpt::register_attention({.name = "alibi"}); }, {"alibi", "taken"}));
 }
 
 TEST(Evaluation, IsTheMeanOverWindowsSideBySide) {

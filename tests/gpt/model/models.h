@@ -2,6 +2,7 @@
 #pragma once
 
 #include <flashgrad/gpt/config/presets.h>
+#include <flashgrad/gpt/model/model_registry.h>
 #include <flashgrad/gpt/trainer.h>
 
 #include "small_runs.h"
@@ -25,6 +26,9 @@ inline gpt::Gpt noisy_model(const gpt::ModelConfig& config, Device device, DType
   }
   return {config, weights, device};
 }
+
+/// For a layer on its own, which has no cache.
+inline gpt::Pass any_pass() { return {gpt::ModelConfig(), zeros({1, 1}, {int64})}; }
 
 inline Tensor counting_text() { return to(arange(500) * arange(500) % 7 + arange(500) % 5, uint8); }
 

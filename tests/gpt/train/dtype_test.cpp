@@ -13,7 +13,7 @@ TEST(AutoDtype, ANewRunTakesBfloat16WhereTheProcessorHasItAndSaysSo) {
   const bool is_able = device_info(cpu).fast_bfloat16;
   Workshop shop;
   shop.train("auto", {{"dtype", "auto"}});
-  EXPECT_EQ(stored_dtype(shop, "auto"), is_able ? "bfloat16" : "auto");
+  EXPECT_EQ(stored_dtype(shop, "auto"), is_able ? "bfloat16" : "float32");
   EXPECT_EQ(shop.notices.find("takes bfloat16") != std::string::npos, is_able);
   shop.train("named", {{"dtype", is_able ? "bfloat16" : "float32"}});
   EXPECT_TRUE(same_tensors(shop.last("auto"), shop.last("named")));
@@ -48,7 +48,7 @@ TEST_P(Float16Run, TrainsThroughOverflowsAndResumesBitForBit) {
       const gpt::CheckpointInfo info = gpt::read_checkpoint_info(shop.last(run));
       const StateDict state = gpt::read_optimizer_state(shop.last(run));
       fill_(state.at("scaler.scale"), 0x1p25);
-      gpt::save_checkpoint(shop.last(run), info, gpt::read_model(shop.last(run), info.settings.model), state);
+      gpt::save_checkpoint(shop.last(run), info, *gpt::read_any_model(shop.last(run), info.settings.model), state);
     }
     EXPECT_EQ(stored_dtype(shop, "whole"), "float16");
     EXPECT_EQ(shop.notices.find("takes float16") != std::string::npos, is_turing);

@@ -76,7 +76,7 @@ TEST(OwnRuns, HaveRolesByShapeAndSizesByCounting) {
   gpt::Settings settings{.model = {.vocabulary = 9, .width = 4}, .batch = 2, .optimizer = "muon"};
   gpt::apply_overrides({{"architecture", "bigrams"}}, settings);
   const Generator::State before = default_generator().state();
-  EXPECT_EQ(settings.model.matrix_elements(), 9 * 4 + 4 * 6 + 6 + 6 * 9);
+  EXPECT_EQ(gpt::model_size(settings.model).parameters, 9 * 4 + 4 * 6 + 6 + 6 * 9);
   EXPECT_EQ(default_generator().state().draws, before.draws);
 
   const auto model = gpt::make_model(settings.model);
@@ -123,7 +123,7 @@ TEST(OwnRuns, AreRefusedBeforeAnythingIsWritten) {
       {{{"architecture", "bigrams"}, {"fault", "wide"}}, {"[2, 3, 17]"}},
       {{{"architecture", "bigrams"}, {"rank", "0"}}, {"--rank", "at least 1"}},
       {{{"architecture", "bigrams"}, {"rank", "many"}}, {"--rank", "many"}},
-      {{{"architecture", "trigrams"}}, {"trigrams", "gpt2|modern|llama|bigrams"}},
+      {{{"architecture", "trigrams"}}, {"trigrams", "gpt2|modern|llama|", "|bigrams"}},
       {{{"rank", "2"}}, {"--rank", "--architecture modern"}},
       {{{"attention", "unmerged"}}, {"unmerged", "[2, 3, 16]", "[2, 3, 2, 8]"}},
   };
@@ -138,22 +138,32 @@ TEST(Registering, TakesEachNameOnce) {
   EXPECT_TRUE(bigrams_registered && unmerged_registered && cooled_registered);
   EXPECT_TRUE(throws(with("bigrams", "a"), {"bigrams", "taken"}));
   EXPECT_TRUE(throws(with("modern", "a"), {"modern", "taken"}));
-  EXPECT_TRUE(throws(with("new", "lr"), {"--lr", "taken"}));
-  EXPECT_TRUE(throws(with("new", "out"), {"--out", "taken"}));
   EXPECT_TRUE(throws(with("new", "two words"), {"two words"}));
   EXPECT_TRUE(throws([] { gpt::register_model({.name = "new"}); }, {"make"}));
-  EXPECT_TRUE(throws([] { gpt::register_attention({.name = "cooled"}); }, {"cooled", "taken"}));
+  EXPECT_TRUE(throws([] { gpt::register_model({.name = "new", .base = "bigrams"}); }, {"gpt2, modern or llama"}));
+  EXPECT_TRUE(throws([] { gpt::register_model({.name = "new", .base = "gpt2", .make = bigrams.make}); }, {"base"}));
+  EXPECT_TRUE(throws([] { gpt::register_optimizer({.name = "new"}); }, {"make"}));
+  const auto plain = [](auto&) { return gpt::fixed_attention({}); };
+  EXPECT_TRUE(throws([&] { gpt::register_attention({.name = "cooled", .make = plain}); }, {"cooled", "taken"}));
+
+  Workshop shop;
+  for (const std::string flag : {"lr", "out"}) {
+    with("with-" + flag, flag)();
+    EXPECT_TRUE(throws([&] { shop.train("run", {{"architecture", "with-" + flag}}); }, {"--" + flag, "taken"}));
+  }
 }
 
-TEST(Registering, ReplacesANewerBuiltInNameButNotItsRuns) {
-  Workshop shop;
-  shop.train("ours", {{"attention", "sinks"}});
-  const gpt::AttentionKind own = {.name = "sinks", .make = [](auto&) { return gpt::fixed_attention({}); }};
-  gpt::register_attention(own);
-  shop.train("theirs", {{"attention", "sinks"}});
-  EXPECT_FALSE(gpt::load_model(shop.scratch / "theirs").model.weights().contains("blocks.0.attention.sinks"));
-  EXPECT_TRUE(throws([&] { gpt::load_model(shop.scratch / "ours"); }, {"the built-in --attention sinks"}));
-  EXPECT_TRUE(throws([&] { gpt::register_attention(own); }, {"taken"}));
+TEST(Registering, ReplacesAnyBuiltInAttentionButNotInItsRuns) {
+  for (const std::string name : {"sinks", "relative"}) {
+    Workshop shop;
+    shop.train("ours", {{"attention", name}});
+    const gpt::AttentionKind own = {.name = name, .make = [](auto&) { return gpt::fixed_attention({}); }};
+    gpt::register_attention(own);
+    shop.train("theirs", {{"attention", name}});
+    EXPECT_EQ(gpt::load_model(shop.scratch / "theirs").model.weights().size(), 6);
+    EXPECT_TRUE(throws([&] { gpt::load_model(shop.scratch / "ours"); }, {"the built-in --attention " + name}));
+    EXPECT_TRUE(throws([&] { gpt::register_attention(own); }, {"taken"}));
+  }
 }
 
 }  // namespace

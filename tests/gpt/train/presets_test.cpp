@@ -1,6 +1,7 @@
 #include <flashgrad/gpt/config/presets.h>
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/model.h>
+#include <flashgrad/gpt/model/model_registry.h>
 #include <flashgrad/gpt/sampler.h>
 #include <flashgrad/gpt/trainer.h>
 #include <flashgrad/kernels/profiler.h>
@@ -17,7 +18,7 @@ TEST(Presets, ScaleTheirScheduleAndYieldToFlags) {
   const gpt::Settings brief =
       gpt::choose_settings({{"preset", "baby"}, {"steps", "500"}, {"layers", "2"}}, shakespeare);
   EXPECT_EQ(std::tuple(brief.warmup, brief.model.layers, brief.model.attention_dropout), std::tuple(10, 2, 0.2));
-  EXPECT_EQ(gpt::to_json(gpt::settings_from_json(gpt::to_json(brief))), gpt::to_json(brief));
+  EXPECT_EQ(gpt::to_json(gpt::detail::stored_settings(gpt::to_json(brief))), gpt::to_json(brief));
 }
 
 TEST(Presets, WithNoNameSuitTheDeviceAndTheText) {
@@ -25,13 +26,13 @@ TEST(Presets, WithNoNameSuitTheDeviceAndTheText) {
     const gpt::Settings little = gpt::choose_settings({}, {device, speed, 80, 180000, 20000});
     const gpt::Settings much = gpt::choose_settings({}, {device, speed, 80, 270000000, 30000000});
     const auto tokens = [](const gpt::Settings& s) { return s.steps * s.batch * s.model.context; };
-    EXPECT_LT(little.model.matrix_elements(), much.model.matrix_elements());
+    EXPECT_LT(gpt::model_size(little.model).parameters, gpt::model_size(much.model).parameters);
     EXPECT_GT(tokens(little), 3 * 180000);
     EXPECT_LE(tokens(little), 10 * 180000);
     EXPECT_GT(little.model.dropout, 0);
     EXPECT_EQ(much.model.dropout, 0);
-    EXPECT_GT(static_cast<double>(tokens(much)), 3 * much.model.matrix_elements());
-    EXPECT_EQ(gpt::validation_windows(much, 30000000) * much.model.context, 1 << 19);
+    EXPECT_GT(static_cast<double>(tokens(much)), 3 * gpt::model_size(much.model).parameters);
+    EXPECT_EQ(gpt::most_validation_windows(much) * much.model.context, 1 << 19);
   }
 }
 

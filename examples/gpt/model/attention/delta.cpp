@@ -39,23 +39,22 @@ class Delta : public LayerAttention {
   nn::Linear& gates_;
 };
 
-const bool delta = register_attention({
-    .name = "delta",
-    .help = "the gated delta rule: a state of fixed size, and no softmax",
-    .make = [](const AttentionSite& site) { return std::make_unique<Delta>(site.config); },
-    .replaceable = true,
-});
-
-const bool hybrid = register_attention({
-    .name = "hybrid",
-    .argument = {.label = "N", .whole = true},
-    .help = "delta, but every Nth layer is causal",
-    .make = [](const AttentionSite& site) -> std::unique_ptr<LayerAttention> {
-      if ((site.layer + 1) % static_cast<int64_t>(site.argument) == 0) return fixed_attention({});
-      return std::make_unique<Delta>(site.config);
-    },
-    .replaceable = true,
-});
-
 }  // namespace
+
+AttentionKind delta_attention() {
+  return {.name = "delta",
+          .help = "the gated delta rule: a state of fixed size, and no softmax",
+          .make = [](const AttentionSite& site) { return std::make_unique<Delta>(site.config); }};
+}
+
+AttentionKind hybrid_attention() {
+  return {.name = "hybrid",
+          .argument = {.label = "N", .whole = true},
+          .help = "delta, but every Nth layer is causal",
+          .make = [](const AttentionSite& site) -> std::unique_ptr<LayerAttention> {
+            if ((site.layer + 1) % static_cast<int64_t>(site.argument) == 0) return fixed_attention({});
+            return std::make_unique<Delta>(site.config);
+          }};
+}
+
 }  // namespace flashgrad::gpt

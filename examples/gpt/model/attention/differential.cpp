@@ -24,7 +24,7 @@ class Differential : public LayerAttention {
     const Tensor k = in.k();
     const Tensor v = in.v();
     const auto difference = [&](const auto& of) {
-      // The even and the odd elements, since rotary positions pair each element with one in the head's other half.
+      // The even and the odd elements, since RoPE pairs each element with one in the head's other half.
       const Tensor first = of(slice(q, -1, 0, to_end, 2), slice(k, -1, 0, to_end, 2));
       const Tensor second = of(slice(q, -1, 1, to_end, 2), slice(k, -1, 1, to_end, 2));
       return first - flashgrad::to(lambda_, second.dtype()) * second;
@@ -40,12 +40,12 @@ class Differential : public LayerAttention {
   Tensor& lambda_;
 };
 
-const bool differential = register_attention({
-    .name = "differential",
-    .help = "one softmax map less a learned share of another",
-    .make = [](const AttentionSite& site) { return std::make_unique<Differential>(site); },
-    .replaceable = true,
-});
-
 }  // namespace
+
+AttentionKind differential_attention() {
+  return {.name = "differential",
+          .help = "one softmax map less a learned share of another",
+          .make = [](const AttentionSite& site) { return std::make_unique<Differential>(site); }};
+}
+
 }  // namespace flashgrad::gpt

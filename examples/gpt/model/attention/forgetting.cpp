@@ -25,13 +25,14 @@ class Forgetting : public LayerAttention {
   nn::Linear& gate_;
 };
 
-const bool forgetting = register_attention({
-    .name = "forgetting",
-    .help = "each token sets a gate that fades all before it",
-    .make =
-        [](const AttentionSite& site) { return std::make_unique<Forgetting>(site.config.width, site.config.heads); },
-    .replaceable = true,
-});
-
 }  // namespace
+
+AttentionKind forgetting_attention() {
+  return {.name = "forgetting",
+          .help = "each token sets a gate that fades all before it",
+          .make = [](const AttentionSite& site) {
+            return std::make_unique<Forgetting>(site.config.width, site.config.heads);
+          }};
+}
+
 }  // namespace flashgrad::gpt

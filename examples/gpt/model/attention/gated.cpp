@@ -17,12 +17,12 @@ class Gated : public LayerAttention {
   nn::Linear& gate_;
 };
 
-const bool gated = register_attention({
-    .name = "gated",
-    .help = "a learned sigmoid gate on attention's output",
-    .make = [](const AttentionSite& site) { return std::make_unique<Gated>(site.config); },
-    .replaceable = true,
-});
-
 }  // namespace
+
+AttentionKind gated_attention() {
+  return {.name = "gated",
+          .help = "a learned sigmoid gate on attention's output",
+          .make = [](const AttentionSite& site) { return std::make_unique<Gated>(site.config); }};
+}
+
 }  // namespace flashgrad::gpt

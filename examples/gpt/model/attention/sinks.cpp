@@ -21,12 +21,12 @@ class Sinks : public LayerAttention {
   Tensor& sinks_;
 };
 
-const bool sinks = register_attention({
-    .name = "sinks",
-    .help = "each head learns a score for attending to nothing",
-    .make = [](const AttentionSite& site) { return std::make_unique<Sinks>(site.config.heads); },
-    .replaceable = true,
-});
-
 }  // namespace
+
+AttentionKind sink_attention() {
+  return {.name = "sinks",
+          .help = "each head learns a score for attending to nothing",
+          .make = [](const AttentionSite& site) { return std::make_unique<Sinks>(site.config.heads); }};
+}
+
 }  // namespace flashgrad::gpt

@@ -6,38 +6,6 @@
 namespace flashgrad::gpt {
 namespace {
 
-const bool causal = register_attention({
-    .name = "causal",
-    .help = "each token attends to itself and to all before it",
-    .make = [](const AttentionSite&) { return fixed_attention({}); },
-});
-
-const bool alibi = register_attention({
-    .name = "alibi",
-    .help = "scores fall with distance, at a fixed slope for each head",
-    .make = [](const AttentionSite& site) { return fixed_attention(variants::alibi(site.config.heads)); },
-});
-
-const bool softcap = register_attention({
-    .name = "softcap",
-    .argument = {.label = "CAP", .by_default = 30},
-    .help = "tanh keeps scores between -CAP and CAP (30 by default)",
-    .make = [](const AttentionSite& site) { return fixed_attention(variants::soft_cap(site.argument)); },
-});
-
-const bool window = register_attention({
-    .name = "window",
-    .argument = {.label = "N", .whole = true},
-    .help = "each token attends to the last N tokens",
-    .make =
-        [](const AttentionSite& site) {
-          return fixed_attention(variants::sliding_window(static_cast<int64_t>(site.argument)));
-        },
-});
-
-}  // namespace
-namespace {
-
 class RelativeBias : public LayerAttention {
  public:
   RelativeBias(int64_t heads, int64_t distances) : bias_(parameter("bias", zeros({heads, distances}))) {}
@@ -52,15 +20,35 @@ class RelativeBias : public LayerAttention {
   Tensor& bias_;
 };
 
-const bool registered = register_attention({
-    .name = "relative",
-    .argument = {.label = "N", .whole = true, .by_default = 32},
-    .help = "each head learns a bias for each of N distances (32 by default)",
-    .make =
-        [](const AttentionSite& site) {
-          return std::make_unique<RelativeBias>(site.config.heads, static_cast<int64_t>(site.argument));
-        },
-});
-
 }  // namespace
+
+std::vector<AttentionKind> score_and_mask_variants() {
+  return {
+      {.name = "causal",
+       .help = "each token attends to itself and to all before it",
+       .make = [](const AttentionSite&) { return fixed_attention({}); }},
+      {.name = "alibi",
+       .help = "scores fall with distance, at a fixed slope for each head",
+       .make = [](const AttentionSite& site) { return fixed_attention(variants::alibi(site.config.heads)); }},
+      {.name = "softcap",
+       .argument = {.label = "CAP", .by_default = 30},
+       .help = "tanh keeps scores between -CAP and CAP (30 by default)",
+       .make = [](const AttentionSite& site) { return fixed_attention(variants::soft_cap(site.argument)); }},
+      {.name = "window",
+       .argument = {.label = "N", .whole = true},
+       .help = "each token attends to the last N tokens",
+       .make =
+           [](const AttentionSite& site) {
+             return fixed_attention(variants::sliding_window(static_cast<int64_t>(site.argument)));
+           }},
+      {.name = "relative",
+       .argument = {.label = "N", .whole = true, .by_default = 32},
+       .help = "each head learns a bias for each of N distances (32 by default)",
+       .make =
+           [](const AttentionSite& site) {
+             return std::make_unique<RelativeBias>(site.config.heads, static_cast<int64_t>(site.argument));
+           }},
+  };
+}
+
 }  // namespace flashgrad::gpt

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "../../model/rope_scaling.h"
+#include "../../model/architectures.h"
 #include "internal.h"
 
 namespace flashgrad::gpt::detail {
@@ -188,7 +188,7 @@ std::pair<ModelConfig, Json> config_for_export(ModelConfig config, const Json& o
   const auto refuse_if = [](bool holds, const std::string& what) {
     if (holds) throw Error("transformers' layouts cannot express " + what);
   };
-  refuse_if(config.architecture == Architecture::registered,
+  refuse_if(!config.registered_name.empty(),
             "--architecture " + config.registered_name +
                 ". The checkpoint itself is a safetensors file, with the weights under \"model.\"");
   refuse_if(config.attention != "causal",

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "../../data/items.h"
+#include "../../model/model_registry.h"
 #include "../../util/json.h"
 #include "../../util/strings.h"
 #include "../hugging_face.h"
@@ -241,9 +242,9 @@ bool is_hugging_face_folder(const fs::path& path) {
          !exists(checkpoint_path(path, Which::best), ignored);
 }
 
-LoadedModel detail::read_hugging_face(const fs::path& folder, const LoadModelOptions& options) {
+LoadedAnyModel detail::read_hugging_face(const fs::path& folder, const LoadModelOptions& options) {
   const std::string refusal = fmt::format("cannot use the model in {}: ", folder.string());
-  const auto load = [&]() -> LoadedModel {
+  const auto load = [&]() -> LoadedAnyModel {
     const NoGrad no_grad;
     const fs::path whole = whole_model_in(folder);
     check_no_adapter(whole);
@@ -253,8 +254,8 @@ LoadedModel detail::read_hugging_face(const fs::path& folder, const LoadModelOpt
     if (config.architecture != Architecture::gpt2) json["max_position_embeddings"] = config.context;
     const Settings settings{.model = config, .items = item_rule_of(whole, json)};
     const std::vector<fs::path> files = weight_files(whole);
-    Gpt model = GptLoader::adopt(config, read_weights(files, config), options.device, options.keep_bfloat16);
-    model.eval();
+    auto model = adopt_weights(config, read_weights(files, config), options.device, options.keep_bfloat16);
+    model->eval();
     const Tokenizer tokenizer = read_tokenizer_files(whole, json, config.vocabulary);
     if (settings.items != "none" && !tokenizer.end_of_text())
       throw Error(fmt::format("{} has {}, but the tokenizer has no token to end an item", config_file, items_field));

@@ -12,7 +12,8 @@
 namespace flashgrad::test {
 namespace {
 
-using gpt::detail::Passages;
+using gpt::detail::Evaluator;
+using gpt::detail::Tokens;
 using Ids = std::vector<int64_t>;
 
 FG_DEVICE_SUITE(ItemSteps);
@@ -20,28 +21,31 @@ FG_DEVICE_SUITE(ItemSteps);
 constexpr int64_t item_end = 0;
 
 /// Item i is `lengths[i]` times the token i + 1.
-Passages repeated_tokens(const Ids& lengths, const gpt::detail::ItemMarks& marks = {item_end, item_end}) {
+Tokens repeated_tokens(const Ids& lengths, const gpt::detail::ItemMarks& marks = {item_end, item_end}) {
   Ids tokens;
   Ids bounds = {0};
   for (const int64_t length : lengths) {
     tokens.insert(tokens.end(), length, std::ssize(bounds));
     bounds.push_back(std::ssize(tokens));
   }
-  return {{to(tensor(tokens), uint8), bounds}, marks};
+  return Tokens(to(tensor(tokens), uint8), bounds).as_items(marks);
 }
+
+Tensor planes(const gpt::Batch& batch) { return stack({batch.ids, batch.targets, batch.positions}); }
 
 const Ids item_lengths = {1, 2, 19, 3, 5, 7, 2, 1};  // 48 targets
 const gpt::detail::ItemMarks as_given = {.end = item_end, .whole = true};
 
-TEST_P(ItemSteps, EachPassHasEveryItemOnceInAnOrderOfItsOwn) {
-  const auto batches = make_batches(repeated_tokens(item_lengths), settings_for({{"batch", "6"}}), 1, GetParam());
+TEST_P(ItemSteps, EachEpochHasEveryItemOnceInAnOrderOfItsOwn) {
+  const auto batches = make_loader(repeated_tokens(item_lengths), {6, 8, 1, GetParam()});
   std::set<Ids> passes;
   Tensors all;
   for (int pass = 0; pass < 5; ++pass) {
-    const Tensor batch = all.emplace_back(batches->next());
-    const Ids ids = select(batch, 0, 0).to_vector<int64_t>();
-    const Ids targets = select(batch, 0, 1).to_vector<int64_t>();
-    const Ids positions = select(batch, 0, 2).to_vector<int64_t>();
+    const gpt::Batch batch = batches->next();
+    all.push_back(planes(batch));
+    const Ids ids = batch.ids.to_vector<int64_t>();
+    const Ids targets = batch.targets.to_vector<int64_t>();
+    const Ids positions = batch.positions.to_vector<int64_t>();
     passes.insert(targets);
     for (size_t i = 0; i < item_lengths.size(); ++i) {
       EXPECT_EQ(std::ranges::count(targets, i + 1), item_lengths[i]);
@@ -54,21 +58,19 @@ TEST_P(ItemSteps, EachPassHasEveryItemOnceInAnOrderOfItsOwn) {
   }
   EXPECT_EQ(passes.size(), 5);
   batches->seek(48 + 16);
-  EXPECT_TRUE(same(batches->next(), narrow(cat(all, 1), 1, 8, 6)));
+  EXPECT_TRUE(same(planes(batches->next()), narrow(cat(all, 1), 1, 8, 6)));
 }
 
 TEST_P(ItemSteps, WholeItemsArePaddedAndResumeAtAnyStep) {
-  const auto make = [&] {
-    return make_batches(repeated_tokens({1, 2, 8, 3, 5, 7}, as_given), settings_for({{"batch", "1"}}), 1, GetParam());
-  };
+  const auto make = [&] { return make_loader(repeated_tokens({1, 2, 8, 3, 5, 7}, as_given), {1, 8, 1, GetParam()}); };
   const auto batches = make();
   for (int step = 0; step < 10; ++step) {
     const auto resumed = make();
     resumed->seek(batches->position());
-    const Tensor batch = batches->next();
-    EXPECT_TRUE(same(resumed->next(), batch));
+    const gpt::Batch batch = batches->next();
+    EXPECT_TRUE(same(planes(resumed->next()), planes(batch)));
     // The row's last real target ends an item.
-    Ids targets = select(batch, 0, 1).to_vector<int64_t>();
+    Ids targets = batch.targets.to_vector<int64_t>();
     std::erase(targets, -100);
     EXPECT_EQ(targets.back(), item_end);
   }
@@ -93,33 +95,30 @@ TEST_P(ItemSteps, ACapturedStepTakesNewItemsEachTime) {
 TEST_P(ItemSteps, ValidationTakesWholeItemsAndCutsOnlyTheLongOne) {
   gpt::Gpt model = noisy_model(settings_for({{"architecture", "gpt2"}}).model, GetParam(), float64);
   model.eval();
-  const Passages items = repeated_tokens(item_lengths);
-  const gpt::detail::Validation validation(items, 8, GetParam());
-  const auto all = validation.measure(model, {}, [&](const gpt::detail::Piece& piece, double loss) {
-    EXPECT_EQ(piece.count, std::min<int64_t>(items.targets(piece.passage) - piece.from, 8));
+  const Tokens items = repeated_tokens(item_lengths);
+  const Evaluator evaluator(items, {.context = 8});
+  const auto all = evaluator.measure(model, 0, 1, [&](const gpt::detail::Piece& piece, double loss) {
+    EXPECT_EQ(piece.count, std::min<int64_t>(items.targets(piece.part) - piece.from, 8));
     Ids ids(piece.count + 1);
-    items.read(piece.passage, piece.from, ids);
+    items.read(piece.part, piece.from, ids);
     const Tensor row = tensor(ids, {1, -1}, {.device = GetParam()});
     EXPECT_NEAR(loss, model.loss(slice(row, 1, 0, -1), slice(row, 1, 1), Reduction::sum).item(), 1e-9);
   });
   EXPECT_EQ(all.tokens, 48);
-  EXPECT_NEAR(
-      validation.measure(model, {.part = 0, .parts = 2}).loss + validation.measure(model, {.part = 1, .parts = 2}).loss,
-      all.loss, 1e-9);
+  EXPECT_NEAR(evaluator.measure(model, 0, 2).loss + evaluator.measure(model, 1, 2).loss, all.loss, 1e-9);
 }
 
 TEST(ItemScores, CostNoMoreInALongContext) {
-  const Passages items = repeated_tokens(Ids(250, 3));
-  EXPECT_EQ(gpt::detail::Validation(items, 131'072, cpu, 100).windows(), 10);
+  const Tokens items = repeated_tokens(Ids(250, 3));
+  EXPECT_EQ(Evaluator(items, {.context = 131'072}, 100).windows(), 10);
   // An item that is longer than that still has a window of its own.
-  EXPECT_EQ(gpt::detail::Validation(repeated_tokens({3, 500, 3}), 131'072, cpu, 100).windows(), 3);
+  EXPECT_EQ(Evaluator(repeated_tokens({3, 500, 3}), {.context = 131'072}, 100).windows(), 3);
 }
 
 TEST_P(ItemSteps, WindowsStartEverywhereInTheirBlocksAndLeaveNone) {
-  const auto text = std::make_shared<gpt::detail::EncodedParts>(
-      gpt::detail::EncodedParts{to(arange(60), uint8), {0, 3, 15, 20, 28, 30, 39, 41, 60}});
-  const auto batches = make_batches(Passages(text, {1, 3, 5, 7}), settings_for({{"batch", "400"}}), 1, GetParam());
-  const Ids starts = select(select(batches->next(), 0, 0), 1, 0).to_vector<int64_t>();
+  const Tokens text(to(arange(60), uint8), {0, 3, 15, 20, 28, 30, 39, 41, 60});
+  const auto batches = make_loader(text.select({1, 3, 5, 7}), {400, 8, 1, GetParam()});
+  const Ids starts = select(batches->next().ids, 1, 0).to_vector<int64_t>();
   EXPECT_EQ(std::set(starts.begin(), starts.end()),
             (std::set<int64_t>{3, 4, 5, 6, 30, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51}));
 }
@@ -150,7 +149,7 @@ TEST(Copying, TheLongestSharedPassageIsTheOneThatASearchFinds) {
         }
       }
     }
-    ASSERT_EQ(longest_shared(sample, Passages({tokens, bounds}, std::nullopt)), longest) << trial;
+    ASSERT_EQ(longest_shared(sample, Tokens(tokens, bounds)), longest) << trial;
   }
 }
 

@@ -1,0 +1,37 @@
+// --architecture experts: each token chooses two of several MLPs, and a loss keeps them equally busy (Switch, Mixtral).
+#include <flashgrad/flashgrad.h>
+#include <flashgrad/gpt/command_line.h>
+
+namespace fg = flashgrad;
+namespace gpt = fg::gpt;
+
+struct Experts : gpt::Mlp {
+  using Mlp::Mlp;
+  int64_t count = config.setting<int64_t>("experts");
+  fg::nn::ModuleList<gpt::FeedForward>& experts =
+      add("experts", fg::nn::ModuleList<gpt::FeedForward>(count, [&](int64_t) { return gpt::FeedForward(site); }));
+  gpt::Linear& router = add_input("router", config.width, count);
+
+  fg::Tensor forward(const fg::Tensor& x, const gpt::Pass& pass) const override {
+    const fg::Tensor shares = fg::softmax(router(x), -1);
+    const fg::Tensor chosen = shares >= fg::narrow(fg::topk(fg::detach(shares), 2, -1).values, -1, 1, 1);
+    const fg::Tensor load = fg::mean(fg::to(fg::flatten(chosen, 0, 1), shares.dtype()), 0);
+    gpt::add_loss("balance",
+                  0.005 * static_cast<double>(count) * fg::sum(load * fg::mean(fg::flatten(shares, 0, 1), 0)));
+
+    // Every expert runs on every token, which keeps all shapes fixed, and so the step one CUDA graph.
+    const fg::Tensor kept = fg::where(chosen, shares, 0);
+    const fg::Tensors gates = fg::chunk(kept / fg::sum(kept, -1, true), count, -1);
+    fg::Tensor y = gates[0] * experts[0](x, pass);
+    for (int64_t i = 1; i < count; ++i) y = y + gates[i] * experts[i](x, pass);
+    return y;
+  }
+};
+
+const bool has_experts = gpt::register_model({
+    .name = "experts",
+    .help = "modern, with a mixture of experts for each MLP",
+    .base = "modern",
+    .settings = {{.name = "experts", .help = "MLPs in each block", .by_default = 4, .least = 2, .most = 256}},
+    .mlp = gpt::make_part<Experts>,
+});

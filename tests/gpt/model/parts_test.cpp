@@ -1,0 +1,271 @@
+// A part that restates the base's changes nothing, and one that is wrong is refused by name.
+#include <flashgrad/gpt/command_line.h>
+
+#include "models.h"
+
+namespace flashgrad::test {
+namespace {
+
+using gpt::Architecture;
+using gpt::Pass;
+
+struct PlainMlp : gpt::Mlp {
+  using Mlp::Mlp;
+  gpt::Linear* gate =
+      config.architecture == Architecture::llama ? &add_input("gate", config.width, config.hidden_width()) : nullptr;
+  gpt::Linear& up = add_input("up", config.width, config.hidden_width());
+  gpt::Linear& down = add_output("down", config.hidden_width(), config.width);
+
+  Tensor forward(const Tensor& x, const Pass& /*pass*/) const override {
+    if (gate != nullptr) return down(silu((*gate)(x)) * up(x));
+    return down(config.architecture == Architecture::gpt2 ? gelu(up(x)) : square(relu(up(x))));
+  }
+};
+
+struct PlainAttention : gpt::Attention {
+  using Attention::Attention;
+  gpt::Linear& q = add_input("q", config.width, config.attention_width());
+  gpt::Linear& k = add_input("k", config.width, config.kv_width());
+  gpt::Linear& v = add_input("v", config.width, config.kv_width());
+  gpt::Heads& heads = add_heads();
+  gpt::Linear& mix = add_output("mix", config.attention_width(), config.width);
+
+  Tensor forward(const Tensor& x, const Pass& pass) const override {
+    return mix(heads(x, cat({q(x), k(x), v(x)}, -1), pass));
+  }
+};
+
+struct PlainBlock : gpt::Block {
+  using Block::Block;
+  void forward(gpt::Residual& stream, const Pass& pass) const override {
+    Tensor x = stream.value();
+    x = x + dropout(attention(norm1(x), pass), config.dropout, training());
+    stream = x + dropout(mlp(norm2(x), pass), config.dropout, training());
+  }
+};
+
+struct PlainStack : gpt::Stack {
+  using Stack::Stack;
+  void forward(gpt::Residual& x, const gpt::Blocks& blocks, const Pass& pass) const override {
+    for (const gpt::Block& block : blocks) {
+      block(x, pass);
+      x = x.value();
+    }
+  }
+};
+
+struct PlainLoss : gpt::Loss {
+  using Loss::Loss;
+  Tensor forward(const Tensor& features, const gpt::OutputLayer& output, const gpt::Batch& batch) const override {
+    return -mean(gather(log_softmax(output.logits(features), -1), -1, unsqueeze(batch.targets, -1)));
+  }
+};
+
+struct PlainAdamW : nn::Optimizer {
+  explicit PlainAdamW(const gpt::OptimizerSite& site)
+      : Optimizer("PlainAdamW", {"mean", "square"}), groups(site.groups) {
+    for (const gpt::ParameterGroup& group : groups) add_group(group.parameters, group.lr);
+  }
+  std::vector<gpt::ParameterGroup> groups;
+
+  void update(const std::vector<std::vector<const Slot*>>& slots) override {
+    for (const auto& group : slots) {
+      for (const Slot* slot : group) {
+        const Tensor &weight = slot->parameter, &m = slot->moments[0], &v = slot->moments[1];
+        const auto steps = static_cast<double>(*slot->updates);
+        copy_(m, 0.9 * m + 0.1 * weight.grad());
+        copy_(v, 0.99 * v + 0.01 * square(weight.grad()));
+        const Tensor step = m / (1 - std::pow(0.9, steps)) / (sqrt(v / (1 - std::pow(0.99, steps))) + 1e-8);
+        sub_(weight, lr_tensor(*slot) * (step + groups[slot->group].weight_decay * weight));
+      }
+    }
+  }
+};
+
+const bool has_restatements = [] {
+  for (const Architecture architecture : architectures) {
+    const std::string base = name(architecture);
+    gpt::register_model({.name = base + "-mlp", .base = base, .mlp = gpt::make_part<PlainMlp>});
+    gpt::register_model({.name = base + "-attention", .base = base, .attention = gpt::make_part<PlainAttention>});
+    gpt::register_model({.name = base + "-block", .base = base, .block = gpt::make_part<PlainBlock>});
+    gpt::register_model({.name = base + "-stack", .base = base, .stack = gpt::make_part<PlainStack>});
+    gpt::register_model({.name = base + "-loss", .base = base, .loss = gpt::make_part<PlainLoss>});
+  }
+  const auto plain = [](const gpt::OptimizerSite& site) { return std::make_unique<PlainAdamW>(site); };
+  gpt::register_optimizer({.name = "plain-adamw", .make = plain});
+  return gpt::register_optimizer({.name = "plain-muon", .make = plain, .make_for_matrices = gpt::make_muon});
+}();
+
+/// The matrices as they start, end to end, and then the losses of some steps.
+std::pair<Tensor, Tensor> start_and_losses(gpt::Overrides changes) {
+  changes.insert(
+      {{"layers", "2"}, {"dropout", "0.2"}, {"dtype", "float64"}, {"clip", "0.5"}, {"warmup", "2"}, {"bias", "true"}});
+  const gpt::Settings settings = settings_for(changes);
+  manual_seed(4);
+  gpt::Gpt model(settings.model);
+  Tensors matrices;
+  for (const Tensor& parameter : model.parameters()) {
+    if (parameter.dim() == 2) matrices.push_back(clone(flatten(detach(parameter))));
+  }
+  gpt::Trainer trainer(model, settings, counting_text());
+  return {cat(matrices), step_losses(trainer, 6)};
+}
+
+TEST(RestatedParts, StartFromTheBasesWeightsAndFollowItsLosses) {
+  for (const Architecture architecture : architectures) {
+    for (const std::string optimizer : {"adamw", "muon"}) {
+      const std::string base = name(architecture);
+      const auto [start, losses] = start_and_losses({{"architecture", base}, {"optimizer", optimizer}});
+      for (const char* part : {"-mlp", "-attention", "-block", "-stack", "-loss", ""}) {
+        SCOPED_TRACE(testing::Message() << base << part << " with " << optimizer);
+        const std::string restated = *part == 0 ? "plain-" + optimizer : optimizer;
+        const auto [own_start, own_losses] = start_and_losses({{"architecture", base + part}, {"optimizer", restated}});
+        EXPECT_TRUE(same(own_start, start));
+        EXPECT_TRUE(close(own_losses, losses, 1e-8));
+      }
+    }
+  }
+}
+
+TEST(RestatedParts, TakeTheirBasesFlagsAndAttention) {
+  const gpt::Overrides flags = {{"qk-norm", "true"},    {"kv-heads", "1"},     {"head-size", "4"},
+                                {"tied", "true"},       {"bias", "false"},     {"biases", "attention"},
+                                {"attention", "gated"}, {"optimizer", "adamw"}};
+  const auto losses = [&](const char* architecture) {
+    gpt::Overrides changes = flags;
+    changes["architecture"] = architecture;
+    return start_and_losses(changes).second;
+  };
+  EXPECT_TRUE(close(losses("llama-attention"), losses("llama"), 1e-8));
+  EXPECT_TRUE(throws([&] { losses("modern-mlp"); }, {"is for --architecture llama, not modern-mlp"}));
+}
+
+TEST(Residual, LosesNoBranch) {
+  const Tensor one = ones({1, 2, 4});
+  gpt::Residual x(one, 0);
+  x += 2 * one;
+  x += 4 * one;
+  EXPECT_TRUE(same(x.value(), 7 * one));
+  EXPECT_TRUE(throws([&] { x += ones({4}); }, {"residual stream", "[1, 2, 4]", "[4]"}));
+}
+
+/// --fault says what is wrong with it, or only unusual.
+struct OddMlp : gpt::FeedForward {
+  using FeedForward::FeedForward;
+  std::string fault = config.setting<std::string>("fault");
+  gpt::Linear& router = add_input("router", config.width, 1);
+
+  Tensor forward(const Tensor& x, const Pass& pass) const override {
+    Tensor y = FeedForward::forward(x, pass);
+    const int64_t time = x.size(1);
+    if (fault == "narrow") return slice(y, -1, 1);
+    if (fault == "bad-op") return matmul(y, y);
+    if (fault == "vector-loss") gpt::add_loss("size", mean(y, 0));
+    if (fault == "expert-choice") {
+      const Tensor scores = router(x);
+      return y * (scores >= slice(topk(scores, (time + 1) / 2, 1).values, 1, -1));
+    }
+    if (fault == "forgetful-shift") return y + slice(pad(x, {0, 0, 1, 0}), 1, 0, time);
+    if (fault != "shift") return y;
+    gpt::add_loss("constant", full({}, 2.0));
+    return y + narrow(pad(pass.remember("x", x), {0, 0, 1, 0}), 1, pass.start, time);
+  }
+};
+
+struct OddStack : gpt::Stack {
+  using Stack::Stack;
+  std::string fault = config.setting<std::string>("fault");
+
+  void forward(gpt::Residual& x, const gpt::Blocks& blocks, const Pass& pass) const override {
+    Pass changed = pass;
+    if (fault == "wide-values") changed.value_embedding = zeros({1, 1, 3});
+    Stack::forward(x, blocks, changed);
+    if (fault == "twice") Stack::forward(x, blocks, pass);
+    if (fault == "pooled") x = mean(x.value(), 1, true);
+    if (fault == "mean") x = x.value() + mean(x.value(), 1, true);
+  }
+};
+
+struct OddLoss : gpt::Loss {
+  using Loss::Loss;
+  Tensor forward(const Tensor& features, const gpt::OutputLayer& output, const gpt::Batch& batch) const override {
+    const auto fault = config.setting<std::string>("fault");
+    if (fault == "per-token") return output.cross_entropy(features, batch.targets, Reduction::none);
+    return Loss::forward(features, output, batch) + (fault == "shifted-loss" ? 1 : 0);
+  }
+};
+
+struct Unmasked : gpt::Attention {
+  using Attention::Attention;
+  gpt::Linear& mix =
+      add_output(config.setting<std::string>("fault") == "clash" ? "down" : "mix", config.width, config.width);
+
+  Tensor forward(const Tensor& x, const Pass& /*pass*/) const override {
+    const Tensor head = unsqueeze(x, 1);
+    return mix(squeeze(flashgrad::attention(head, head, head), 1));
+  }
+};
+
+const std::vector<gpt::Setting> fault_setting = {{.name = "fault", .by_default = "none"}};
+const bool has_odd = gpt::register_model({.name = "odd",
+                                          .base = "modern",
+                                          .settings = fault_setting,
+                                          .mlp = gpt::make_part<OddMlp>,
+                                          .stack = gpt::make_part<OddStack>,
+                                          .loss = gpt::make_part<OddLoss>});
+const bool has_unmasked = gpt::register_model(
+    {.name = "unmasked", .base = "gpt2", .settings = fault_setting, .attention = gpt::make_part<Unmasked>});
+
+gpt::Overrides odd(const std::string& fault, gpt::Overrides more = {}) {
+  more.insert({{"architecture", "odd"}, {"fault", fault}, {"context", "32"}});
+  return more;
+}
+
+TEST(WrongParts, AreRefusedByNameBeforeAnythingIsWritten) {
+  Workshop shop;
+  const std::vector<std::pair<gpt::Overrides, std::vector<std::string>>> cases = {
+      {odd("narrow"), {"--architecture odd: its MLP must give", "[2, 3, 16]", "[2, 3, 15]"}},
+      {odd("bad-op"), {"--architecture odd: matmul"}},
+      {odd("vector-loss"), {"--architecture odd", "\"size\" must be one floating number"}},
+      {odd("pooled"), {"--architecture odd: its stack must give", "[2, 1, 16]"}},
+      {odd("wide-values"), {"--architecture odd: its value embedding", "[1, 1, 3]"}},
+      {odd("per-token"), {"--architecture odd: its loss must give a scalar"}},
+      {odd("expert-choice"), {"--architecture odd sees the future"}},
+      {odd("mean"), {"--architecture odd sees the future"}},
+      {odd("forgetful-shift"), {"--architecture odd gives other logits token by token", "pass.remember"}},
+      {{{"architecture", "unmasked"}}, {"--architecture unmasked sees the future"}},
+      {{{"architecture", "unmasked"}, {"attention", "alibi"}}, {"unmasked", "--attention alibi would have no effect"}},
+      {{{"architecture", "unmasked"}, {"fault", "clash"}}, {"unmasked", "one set of names", "\"down\""}},
+  };
+  for (const auto& test : cases) EXPECT_TRUE(throws([&] { shop.train("run", test.first); }, test.second));
+  EXPECT_FALSE(exists(shop.scratch / "run"));
+}
+
+TEST(UnusualParts, MayRunABlockTwiceOrRememberEarlierTokens) {
+  for (const char* fault : {"twice", "shift"}) {
+    const gpt::ModelConfig config = settings_for(odd(fault, {{"context", "8"}, {"layers", "2"}})).model;
+    EXPECT_NO_THROW(gpt::detail::try_out(config, cpu)) << fault;
+    expect_cache_changes_nothing(noisy_model(config, cpu, float64));
+  }
+}
+
+TEST(UnusualParts, ThatMixItemsGetThemApartAndAddTheirLossesOnce) {
+  const gpt::Gpt model = noisy_model(settings_for(odd("shift")).model, cpu, float64);
+  EXPECT_FALSE(model.packs_items());
+  const Tensor ids = randint(0, vocabulary, {1, 8});
+  const gpt::TrainingLosses losses = model.training_losses({ids, ids, tensor({0, 0, 1, 0, 1, 2, 3, 4}, {1, 8})});
+  Tensor expected = zeros({}, {float64});
+  for (const Tensor& item : split(ids, {1, 2, 5}, 1)) expected = expected + model.loss(item, item, Reduction::sum) / 8;
+  EXPECT_TRUE(close(losses.main, expected, 1e-12));
+  EXPECT_NEAR(losses.auxiliary.at("constant").item(), 2, 1e-12);
+}
+
+TEST(UnusualParts, ChangeTheTrainingLossButNotTheValidationLoss) {
+  Workshop shop;
+  const gpt::RunResult plain = shop.train("plain", odd("none"));
+  EXPECT_EQ(shop.train("shifted", odd("shifted-loss")).last.val_loss, plain.last.val_loss);
+  EXPECT_NEAR(losses_of(shop.scratch / "shifted").back(), losses_of(shop.scratch / "plain").back() + 1, 1e-5);
+}
+
+}  // namespace
+}  // namespace flashgrad::test
