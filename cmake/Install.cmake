@@ -9,7 +9,7 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 if(FLASHGRAD_PROGRAMS)
   list(APPEND libraries flashgrad_gpt)
   list(APPEND entry_headers gpt/command_line.h gpt/evaluation.h gpt/run.h gpt/sampler.h gpt/trainer.h
-    gpt/config/presets.h gpt/store/hugging_face.h)
+    gpt/config/presets.h)
   set_property(TARGET flashgrad-gpt APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
   install(TARGETS flashgrad-gpt)
 endif()

@@ -8,7 +8,6 @@
 #include "../config/settings.h"
 #include "../util/strings.h"
 #include "commands.h"
-#include "help.h"
 
 namespace flashgrad::gpt::cli {
 namespace {

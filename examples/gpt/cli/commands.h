@@ -1,8 +1,26 @@
-// The subcommands. command_line.cpp fills in their options. Each returns the exit status, or throws.
+// The subcommands, and how they print. command_line.cpp fills in their options. Each returns the exit status, or
+// throws.
 #pragma once
 
+#include <string_view>
+#include "../config/settings.h"
 #include "../run.h"
-#include "output.h"
+
+namespace flashgrad::gpt::cli {
+
+/// A result, to standard output. Throws if it cannot be written.
+void print(std::string_view text);
+/// Progress, to standard output. A failure ends no run, and waits for `check_output`.
+void print_progress(std::string_view text);
+/// The progress bar's own escapes.
+void control_terminal(std::string_view codes);
+/// A line to standard error.
+void tell(std::string_view line);
+
+/// Throws if progress could not be written, unless its reader had just gone away.
+void check_output();
+
+}  // namespace flashgrad::gpt::cli
 
 namespace CLI {
 class App;
@@ -91,5 +109,12 @@ struct CompareCommand {
   bool json = false;
 };
 int run(const CompareCommand& command);
+
+/// A setting's help, with its default.
+std::string help_for(const Setting& setting);
+/// The presets, the architectures and the kinds of attention.
+std::string train_choices();
+/// Commands, in which "{}" stands for the program's name.
+std::string examples(const std::vector<std::string>& lines);
 
 }  // namespace flashgrad::gpt::cli

@@ -5,8 +5,8 @@
 
 #include "../data/corpus.h"
 #include "../data/items.h"
-#include "../store/json_line.h"
 #include "../train/evaluator.h"
+#include "../util/json.h"
 #include "../util/strings.h"
 #include "commands.h"
 

@@ -1,4 +1,4 @@
-#include "help.h"
+#include "commands.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,6 @@
 #include "../config/optimizers.h"
 #include "../config/presets.h"
 #include "../model/model_registry.h"
-#include "commands.h"
 
 namespace flashgrad::gpt::cli {
 

@@ -1,4 +1,4 @@
-#include "output.h"
+#include "commands.h"
 
 #include <flashgrad/kernels/error.h>
 #include <unistd.h>

@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "../model/generation.h"
-#include "../store/json_line.h"
 #include "../store/private_file.h"
+#include "../util/json.h"
 #include "../util/strings.h"
 #include "commands.h"
 

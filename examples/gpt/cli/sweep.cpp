@@ -1,13 +1,12 @@
+// sweep and compare: several runs, and their verdict.
 #include "../train/sweep.h"
-
 #include <flashgrad/nn/distributed.h>
 #include <fmt/format.h>
-
 #include "../report/report.h"
 #include "../store/sweep_record.h"
 #include "../util/strings.h"
 #include "commands.h"
-#include "signals.h"
+#include "display.h"
 
 namespace flashgrad::gpt::cli {
 
@@ -38,6 +37,15 @@ int run(const SweepCommand& command) {
   const std::filesystem::path page = result.folder / detail::sweep_page_name;
   comparison.write_page(page);
   display.say(fmt::format("The curves are in {}.", page.string()));
+  return 0;
+}
+
+int run(const CompareCommand& command) {
+  const Comparison comparison({command.runs.begin(), command.runs.end()});
+  print(command.json ? comparison.json() + "\n" : comparison.table());
+  if (const std::string caveat = comparison.caveat(); !caveat.empty()) tell(caveat);
+  comparison.write_page(command.out);
+  tell(fmt::format("The curves are in {}.", command.out));
   return 0;
 }
 

@@ -8,7 +8,7 @@
 #include "../train/pace.h"
 #include "../util/strings.h"
 #include "commands.h"
-#include "signals.h"
+#include "display.h"
 
 namespace flashgrad::gpt::cli {
 namespace {

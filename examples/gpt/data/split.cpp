@@ -1,8 +1,8 @@
-#include "split.h"
 #include <flashgrad/ops/creation.h>
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include "corpus.h"
 #include "items.h"
 
 namespace flashgrad::gpt::detail {

@@ -11,9 +11,9 @@
 // `mlp(x, pass)`, runs its `forward` and checks the result's shape. A Pass holds the ids and any KV cache.
 #include <flashgrad/flashgrad.h>
 
+#include "../attention_registry.h"
 #include "../model.h"
 #include "architectures.h"
-#include "layer_attention.h"
 
 namespace flashgrad::gpt {
 

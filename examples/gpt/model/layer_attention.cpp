@@ -1,5 +1,5 @@
 // What an attention layer is given in one pass: its mask, its keys and values, and the cache that holds them.
-#include "layer_attention.h"
+#include "../attention_registry.h"
 
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>

@@ -6,6 +6,9 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include "../data/corpus.h"
+#include "../data/hash.h"
+#include "../data/items.h"
 #include "../data/token_encoder.h"
 #include "generation.h"
 
@@ -150,3 +153,70 @@ std::string generate(const LanguageModel& model, const Tokenizer& tokenizer, std
 }
 
 }  // namespace flashgrad::gpt
+
+namespace flashgrad::gpt::detail {
+
+ItemSampler::ItemSampler(const LanguageModel& model, const Tokenizer& tokenizer, std::string prompt,
+                         SampleOptions options, const Tensor& first_tokens)
+    : model_(model),
+      tokenizer_(tokenizer),
+      prompt_(std::move(prompt)),
+      prompt_ids_(prompt_ids(model, tokenizer, prompt_)),
+      options_(std::move(options)) {
+  if (!prompt_.empty() || !first_tokens.defined() || first_tokens.numel() != tokenizer.size()) return;
+  prompt_ids_.clear();
+  for (const float count : first_tokens.to_vector<float>()) first_logits_.push_back(std::log(count));
+}
+
+std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bool()>& interrupted) {
+  // As many rows at once as keep the cache and the logits within some hundred megabytes.
+  const ModelConfig& m = model_.config();
+  const int64_t length = std::min(m.context, std::ssize(prompt_ids_) + std::min(options_.tokens, m.context));
+  const int64_t batch = std::clamp<int64_t>((1 << 25) / (m.layers * m.width * length + m.vocabulary), 1, 512);
+  std::vector<SampledItem> items(std::min(count, batch), {.whole = false});
+
+  RowsToGenerate request{.prompt = prompt_ids_,
+                         .never_first = prompt_.empty() ? tokenizer_.end_of_text() : std::nullopt,
+                         .first_logits = first_logits_};
+  std::vector<TextStream> streams;
+  while (streams.size() < items.size()) {
+    request.seeds.push_back(scrambled(scrambled(options_.seed) + drawn_++));
+    streams.emplace_back(tokenizer_.encoding_for() == Encoding::bytes, options_.stop, nullptr);
+  }
+  generate_rows(model_, std::move(request), options_, [&](size_t row, int64_t id) {
+    if (prompt_ids_.empty() && items[row].counted_bytes == 0) items[row].counted_bytes = tokenizer_.token(id).size();
+    items[row].whole = tokenizer_.is_end(id) || !streams[row].add(tokenizer_.token(id));
+    return !items[row].whole && !(interrupted && interrupted());
+  });
+
+  const size_t starts = tokenizer_.start_of_text() ? 1 : 0;
+  const std::string spelled =
+      prompt_.empty() ? ""
+                      : without_prefix_space(tokenizer_, tokenizer_.decode(std::span(prompt_ids_).subspan(starts)));
+  for (size_t row = 0; row < items.size(); ++row) {
+    std::string rest = streams[row].finish();
+    const size_t written = rest.size();
+    if (prompt_.empty()) rest = without_prefix_space(tokenizer_, rest);
+    items[row].counted_bytes -= std::min(items[row].counted_bytes, written - rest.size());
+    items[row].text = prompt_ + rest;
+    items[row].hash = item_hash(spelled + rest);
+  }
+  return items;
+}
+
+std::string ItemJoiner::join(std::span<const SampledItem> items) {
+  has_lines_ = has_lines_ ||
+               std::ranges::any_of(items, [](const auto& item) { return item.text.find('\n') != std::string::npos; });
+  std::string text;
+  for (const SampledItem& item : items) {
+    if (std::exchange(has_begun_, true) && has_lines_) text += "---\n";
+    text += item.text + "\n";
+  }
+  return text;
+}
+
+bool is_among(const SampledItem& item, const Tensor& hashes) {
+  return std::ranges::binary_search(hashes.span<const int64_t>(), item.hash);
+}
+
+}  // namespace flashgrad::gpt::detail

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "../util/strings.h"
-#include "groups.h"
 #include "html.h"
 #include "report.h"
 #include "runs.h"

@@ -1,4 +1,4 @@
-#include "groups.h"
+#include "runs.h"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,6 @@
 
 #include "../config/presets.h"
 #include "../model/model_registry.h"
-#include "runs.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

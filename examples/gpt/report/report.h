@@ -3,7 +3,7 @@
 
 #include "../checkpoint.h"
 #include "../store/metrics.h"
-#include "groups.h"
+#include "runs.h"
 
 namespace flashgrad::gpt {
 

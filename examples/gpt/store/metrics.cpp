@@ -7,7 +7,6 @@
 #include <fstream>
 
 #include "../util/json.h"
-#include "json_line.h"
 
 namespace flashgrad::gpt {
 namespace {

@@ -4,7 +4,6 @@
 #include <flashgrad/tensor/safetensors.h>
 
 #include "../util/json.h"
-#include "checksum.h"
 
 namespace flashgrad::gpt::detail {
 namespace {

@@ -1,6 +1,7 @@
 // What a run knows of its user's files. It lies beside the checkpoints, so that those can be passed on without it.
 #pragma once
 
+#include <flashgrad/tensor/state_dict.h>
 #include "../checkpoint.h"
 #include "../data/corpus.h"
 
@@ -15,5 +16,13 @@ void add_private_info(const std::filesystem::path& checkpoint, CheckpointInfo& i
 KnownItems read_known_items(const std::filesystem::path& checkpoint);
 /// Whether the checkpoint is of a format from before the private file.
 bool holds_private_data(const std::filesystem::path& checkpoint);
+
+/// The CRC-32 of the tensors' names and elements, in hexadecimal.
+std::string checksum(const StateDict& tensors);
+
+/// Adds the checksum of all the other entries.
+void seal_metadata(std::map<std::string, std::string>& metadata);
+/// Throws unless the metadata is as it was sealed.
+void check_metadata(const std::map<std::string, std::string>& metadata);
 
 }  // namespace flashgrad::gpt::detail

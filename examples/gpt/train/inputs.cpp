@@ -1,7 +1,7 @@
 // What runs read: their texts, and the model that they start from.
 #include <flashgrad/flashgrad.h>
 #include <fmt/format.h>
-#include "../store/checksum.h"
+#include "../store/private_file.h"
 #include "../store/sweep_record.h"
 #include "../util/strings.h"
 #include "plan.h"

@@ -21,9 +21,6 @@ inline nlohmann::json parse_json(std::istream&& file) {
   return parse_json(text.view());
 }
 
-/// In quotes, and in ASCII, so that it is the same on a terminal. U+FFFD stands for what is not UTF-8.
-inline std::string json_string(std::string_view text) { return nlohmann::json(repair_utf8(text)).dump(-1, ' ', true); }
-
 /// A string, or else the bytes as numbers.
 inline nlohmann::json path_to_json(const std::string& path) {
   if (repair_utf8(path) == path) return path;
@@ -47,6 +44,11 @@ inline std::vector<std::string> paths_from_json(const nlohmann::json& json) {
   for (const nlohmann::json& path : json.get_ref<const nlohmann::json::array_t&>())
     paths.push_back(path_from_json(path));
   return paths;
+}
+
+/// With its line end, and in ASCII, so that it is the same on a terminal. U+FFFD stands for what is not UTF-8.
+inline std::string json_line(const nlohmann::ordered_json& json) {
+  return json.dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace flashgrad::gpt::detail

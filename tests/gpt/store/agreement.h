@@ -1,9 +1,9 @@
 // What transformers gave for a folder, as the scripts in tests/fixtures/ store it.
 #pragma once
 
+#include <flashgrad/gpt/checkpoint.h>
 #include <flashgrad/gpt/evaluation.h>
 #include <flashgrad/gpt/sampler.h>
-#include <flashgrad/gpt/store/hugging_face.h>
 
 #include "small_models.h"
 

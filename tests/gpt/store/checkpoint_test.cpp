@@ -1,5 +1,5 @@
 #include <flashgrad/gpt/evaluation.h>
-#include <flashgrad/gpt/store/checksum.h>
+#include <flashgrad/gpt/store/private_file.h>
 
 #include "small_runs.h"
 

@@ -1,5 +1,5 @@
 // What `export` leaves in a folder.
-#include <flashgrad/gpt/store/hugging_face.h>
+#include <flashgrad/gpt/checkpoint.h>
 #include <flashgrad/gpt/store/hugging_face/internal.h>
 
 #include <nlohmann/json.hpp>

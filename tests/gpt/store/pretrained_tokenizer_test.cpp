@@ -1,5 +1,5 @@
 // Tokenizers' files as people have them, made by changing the folders under tests/fixtures/llama/.
-#include <flashgrad/gpt/store/hugging_face.h>
+#include <flashgrad/gpt/checkpoint.h>
 
 #include <nlohmann/json.hpp>
 

@@ -1,6 +1,6 @@
 // Batches, validation windows and splits of items and of blocks.
 #include <flashgrad/gpt/data/batches.h>
-#include <flashgrad/gpt/data/split.h>
+#include <flashgrad/gpt/data/corpus.h>
 #include <flashgrad/gpt/train/evaluator.h>
 #include <flashgrad/gpt/train/findings.h>
 #include <flashgrad/gpt/trainer.h>

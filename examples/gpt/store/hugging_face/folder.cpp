@@ -9,11 +9,11 @@
 #include <fstream>
 #include <set>
 
+#include "../../checkpoint.h"
 #include "../../data/items.h"
 #include "../../model/model_registry.h"
 #include "../../util/json.h"
 #include "../../util/strings.h"
-#include "../hugging_face.h"
 #include "internal.h"
 
 namespace flashgrad::gpt::detail {

@@ -1,5 +1,6 @@
+// Opening the model that a command names, and export.
 #include <fmt/format.h>
-
+#include "../checkpoint.h"
 #include "../config/settings.h"
 #include "commands.h"
 
@@ -19,6 +20,14 @@ LoadedAnyModel open_model(const ModelChoice& choice) {
   const std::string step = loaded.progress.step > 0 ? fmt::format(", step {}", loaded.progress.step) : "";
   tell(fmt::format("{}{}, on {}", loaded.path.string(), step, describe_device(options.device)));
   return loaded;
+}
+
+int run(const ExportCommand& command) {
+  const LoadedAnyModel loaded = open_model(command.model);
+  export_hugging_face(*loaded.model, loaded.tokenizer, command.to,
+                      {.overwrite = command.overwrite, .items = loaded.settings.items});
+  tell(fmt::format("Wrote {}, which AutoModelForCausalLM and AutoTokenizer load.", command.to));
+  return 0;
 }
 
 }  // namespace flashgrad::gpt::cli
