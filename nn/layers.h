@@ -22,7 +22,7 @@ class Linear : public Module {
   Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
   /// Takes these as its parameters, and draws nothing. The bias may be undefined.
   Linear(Tensor weight, Tensor bias, Activation activation = Activation::none);
-  Tensor operator()(const Tensor& x) const { return linear(x, weight, bias, activation_); }
+  virtual Tensor operator()(const Tensor& x) const { return linear(x, weight, bias, activation_); }
 
   Tensor& weight;  ///< [out_features, in_features]
   Tensor& bias;
@@ -40,7 +40,7 @@ class LoraLinear : public Linear {
  public:
   /// Left out, alpha is the rank.
   LoraLinear(Linear base, int64_t rank, std::optional<double> alpha = {});
-  Tensor operator()(const Tensor& x) const;
+  Tensor operator()(const Tensor& x) const override;
 
   /// The weight of a plain Linear that gives the same, in at least float32.
   Tensor merged_weight() const;

@@ -33,7 +33,7 @@ if(TARGET flashgrad-gpt)
     string(JOIN " " mpirun env ${FLASHGRAD_MPI_ENVIRONMENT} ${MPIEXEC_EXECUTABLE})
   endif()
   add_library(flashgrad_program_testing INTERFACE)
-  target_link_libraries(flashgrad_program_testing INTERFACE flashgrad_gpt)
+  target_link_libraries(flashgrad_program_testing INTERFACE flashgrad_gpt fmt::fmt)
   target_compile_definitions(flashgrad_program_testing INTERFACE
     FLASHGRAD_GPT_PROGRAM="$<TARGET_FILE:flashgrad-gpt>" FLASHGRAD_MPIRUN="${mpirun}")
   add_dependencies(flashgrad_program_testing flashgrad-gpt)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+
 #include "config/settings.h"
 #include "data/tokenizer.h"
 #include "model.h"

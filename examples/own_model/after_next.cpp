@@ -7,7 +7,7 @@ namespace gpt = fg::gpt;
 
 struct AfterNext : gpt::Loss {
   using Loss::Loss;
-  gpt::Linear& ahead = add_input("ahead", config.width, config.width);
+  fg::nn::Linear& ahead = add_input("ahead", config.width, config.width);
 
   fg::Tensor forward(const fg::Tensor& features, const gpt::OutputLayer& output,
                      const gpt::Batch& batch) const override {

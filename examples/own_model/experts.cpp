@@ -10,7 +10,7 @@ struct Experts : gpt::Mlp {
   int64_t count = config.setting<int64_t>("experts");
   fg::nn::ModuleList<gpt::FeedForward>& experts =
       add("experts", fg::nn::ModuleList<gpt::FeedForward>(count, [&](int64_t) { return gpt::FeedForward(site); }));
-  gpt::Linear& router = add_input("router", config.width, count);
+  fg::nn::Linear& router = add_input("router", config.width, count);
 
   fg::Tensor forward(const fg::Tensor& x, const gpt::Pass& pass) const override {
     const fg::Tensor shares = fg::softmax(router(x), -1);

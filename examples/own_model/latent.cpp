@@ -8,10 +8,10 @@ namespace gpt = fg::gpt;
 struct LatentAttention : gpt::Attention {
   using Attention::Attention;
   int64_t rank = std::max<int64_t>(config.width / config.setting<int64_t>("compression"), 1);
-  gpt::Linear& query = add_input("query", config.width, config.attention_width());
-  gpt::Linear& compress = add_input("compress", config.width, rank);
-  gpt::Linear& expand = add_input("expand", rank, 2 * config.kv_width(), 2);
-  gpt::Linear& mix = add_output("mix", config.attention_width(), config.width);
+  fg::nn::Linear& query = add_input("query", config.width, config.attention_width());
+  fg::nn::Linear& compress = add_input("compress", config.width, rank);
+  fg::nn::Linear& expand = add_input("expand", rank, 2 * config.kv_width(), 2);
+  fg::nn::Linear& mix = add_output("mix", config.attention_width(), config.width);
 
   fg::Tensor forward(const fg::Tensor& x, const gpt::Pass& pass) const override {
     const auto as_heads = [&](const fg::Tensor& t) { return fg::unflatten(t, 2, {-1, config.head_size()}); };

@@ -113,16 +113,18 @@ void add_sample(CLI::App& app, SampleCommand& command) {
   app.add_option("--prompt", command.prompt, "The text to continue [default: none]");
   add_whole<int64_t>(app, "--tokens", command.tokens,
                      "The most tokens to generate [default: 500, or twice the longest training item]");
-  app.add_option("--temperature", command.temperature, "Higher is more varied; 0 is greedy")->capture_default_str();
-  add_whole<int64_t>(app, "--top-k", command.top_k, "Draw among the K likeliest tokens [default: 0, for all]");
-  app.add_option("--top-p", command.top_p, "Draw among the fewest tokens with this total probability")
+  app.add_option("--temperature", command.options.temperature, "Higher is more varied; 0 is greedy")
       ->capture_default_str();
-  app.add_option("--stop", command.stop, R"(End just before this text, in which \n is a line end; may be repeated)")
+  add_whole<int64_t>(app, "--top-k", command.options.top_k, "Draw among the K likeliest tokens [default: 0, for all]");
+  app.add_option("--top-p", command.options.top_p, "Draw among the fewest tokens with this total probability")
+      ->capture_default_str();
+  app.add_option("--stop", command.options.stop,
+                 R"(End just before this text, in which \n is a line end; may be repeated)")
       ->allow_extra_args(false)
       ->transform([](const std::string& text) { return detail::unescaped(text); });
   add_whole<int64_t>(app, "--samples", command.samples, "How many texts or items to write [default: 1]");
   add_whole<uint64_t>(app, "--seed", command.seed, "Makes the text repeatable [default: a new seed each time]");
-  app.add_flag("--no-cache", command.no_cache, "Read the whole window again for each token");
+  app.add_flag("!--no-cache", command.options.cache, "Read the whole window again for each token");
   app.add_option("--dtype", command.model.dtype, "auto is float32, but keeps a Llama's bfloat16")
       ->check(CLI::IsMember({"auto", "bfloat16", "float16", "float32", "float64"}))
       ->capture_default_str();

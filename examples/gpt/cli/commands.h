@@ -2,9 +2,12 @@
 // throws.
 #pragma once
 
-#include <string_view>
-#include "../config/settings.h"
 #include "../run.h"
+#include "../sampler.h"
+
+namespace CLI {
+class App;
+}
 
 namespace flashgrad::gpt::cli {
 
@@ -19,14 +22,6 @@ void tell(std::string_view line);
 
 /// Throws if progress could not be written, unless its reader had just gone away.
 void check_output();
-
-}  // namespace flashgrad::gpt::cli
-
-namespace CLI {
-class App;
-}
-
-namespace flashgrad::gpt::cli {
 
 /// What this program was started as, without its folder.
 const std::string& program_name();
@@ -82,14 +77,10 @@ int run(const ScoreCommand& command);
 struct SampleCommand {
   ModelChoice model{.dtype = "auto"};
   std::string prompt;
+  SampleOptions options{};  ///< but for the next two, whose defaults are not fixed
   std::optional<int64_t> tokens;
-  double temperature = 0.8;
-  int64_t top_k = 0;
-  double top_p = 1;
-  std::vector<std::string> stop;
-  int64_t samples = 1;
   std::optional<uint64_t> seed;
-  bool no_cache = false;
+  int64_t samples = 1;
   bool only_new = false;
   bool json = false;
   double seconds = 0;  ///< if positive, the text is cut after this time

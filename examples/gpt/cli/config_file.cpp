@@ -1,5 +1,4 @@
 // --config: flags from a TOML file.
-#include <fmt/format.h>
 #include <toml++/toml.h>
 
 #include <CLI/CLI.hpp>
@@ -36,10 +35,9 @@ void refuse_deep_keys(const std::string& text, const std::string& file) {
         at += c == '"' && text[at] == '\\' ? 2 : 1;
       at = std::min(text.find_first_not_of(c, at), text.size()) - 1;
     }
-    if (c == '.' && ++dots > max_config_dots) {
-      throw Error(fmt::format("{}, line {} has a key of too many dots; lines look like: steps = 100", file,
-                              1 + std::count(text.data(), &text[at], '\n')));
-    }
+    if (c == '.' && ++dots > max_config_dots)
+      fail("{}, line {} has a key of too many dots; lines look like: steps = 100", file,
+           1 + std::count(text.data(), &text[at], '\n'));
   }
 }
 
@@ -59,15 +57,14 @@ std::string corrected_line(const std::string& text, const toml::parse_error& err
 toml::table read_config(const std::string& file) {
   if (!std::filesystem::is_regular_file(file)) throw Error("--config " + file + " is not a file");
   std::string text;
-  Text::read({file}, {.encoding = Encoding::utf8, .max_bytes = max_config_bytes})
+  Text::read({file}, {.encoding = "utf-8", .max_bytes = max_config_bytes})
       .for_each_piece([&](std::u32string_view piece) { text += detail::to_utf8(piece); });
   refuse_deep_keys(text, file);
   try {
     return toml::parse(text, file);
   } catch (const toml::parse_error& error) {
-    throw Error(
-        fmt::format(R"({} is not TOML ({}). Text needs quotes; lines look like: {}, or data = ["a.txt", "b.txt"])",
-                    file_and_line(error.source()), error.description(), corrected_line(text, error)));
+    fail(R"({} is not TOML ({}). Text needs quotes; lines look like: {}, or data = ["a.txt", "b.txt"])",
+         file_and_line(error.source()), error.description(), corrected_line(text, error));
   }
 }
 
@@ -76,8 +73,7 @@ void check_section_names(const CLI::App& program, const toml::table& config) {
   for (const CLI::App* command : program.get_subcommands({})) sections += " [" + command->get_name() + "]";
   for (const auto& [key, node] : config) {
     if (!node.is_table() || sections.find(fmt::format("[{}]", key.str())) != std::string::npos) continue;
-    throw Error(fmt::format("{}: [{}] is not a command; the sections are{}", file_and_line(node.source()), key.str(),
-                            sections));
+    fail("{}: [{}] is not a command; the sections are{}", file_and_line(node.source()), key.str(), sections);
   }
 }
 
@@ -90,10 +86,9 @@ ConfigValues flags_in(const CLI::App& app, const toml::table& table, bool skip_s
     if (skip_sections && node.is_table()) continue;
     std::string flag = "--" + std::string(key.str());
     std::ranges::replace(flag, '_', '-');
-    if (app.get_option_no_throw(flag) == nullptr || flag == "--config" || flag == "--help") {
-      throw Error(fmt::format(R"({}: "{}" is not a flag of {}; lines look like: steps = 100)",
-                              file_and_line(node.source()), key.str(), app.get_name()));
-    }
+    if (app.get_option_no_throw(flag) == nullptr || flag == "--config" || flag == "--help")
+      fail(R"({}: "{}" is not a flag of {}; lines look like: steps = 100)", file_and_line(node.source()), key.str(),
+           app.get_name());
     if (const auto [other, is_new] = values.emplace(flag, &node); !is_new) {
       throw Error(file_and_line(node.source()) + ": " + flag + " is also set by " +
                   file_and_line(other->second->source()));

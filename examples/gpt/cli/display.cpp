@@ -1,11 +1,13 @@
 #include "display.h"
+
 #include <flashgrad/nn/distributed.h>
-#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+
 #include <atomic>
 #include <cmath>
 #include <csignal>
+
 #include "../config/optimizers.h"
 #include "../report/report.h"
 #include "../train/findings.h"
@@ -19,6 +21,28 @@ using detail::with_commas;
 
 constexpr double seconds_between_bars = 0.2;
 constexpr double seconds_between_lines = 5;
+
+std::atomic<int> stop_signal = 0;
+std::atomic<time_t> first_signal_at = 0;
+
+/// Ctrl-C again, a little later, ends the program at once. Tools such as `timeout` send one signal twice in a row.
+void on_signal(int number) {
+  if (stop_signal.exchange(number) == 0) {
+    first_signal_at = time(nullptr);
+  } else if (number == SIGINT && first_signal_at != 0 && time(nullptr) > first_signal_at + 1) {
+    _exit(128 + number);
+  }
+}
+
+void stop_on_signals() {
+  struct sigaction action = {};
+  action.sa_handler = on_signal;
+  action.sa_flags = SA_RESTART;
+  struct sigaction hangup = {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup has its way
+  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+}
 
 int terminal_columns() {
   winsize size{};
@@ -59,7 +83,9 @@ std::string describe_plan(const RunOutline& run) {
 
 }  // namespace
 
-Display::Display() : silent_(distributed::rank() != 0), terminal_(isatty(STDOUT_FILENO) != 0) {}
+Display::Display() : silent_(distributed::rank() != 0), terminal_(isatty(STDOUT_FILENO) != 0) {
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+}
 
 void Display::say(const std::string& line) {
   erase_bar();
@@ -74,14 +100,14 @@ void Display::notice(const std::string& message) {
 void Display::profiled(const std::string& table) { say(table); }
 
 void Display::started(const RunOutline& run) {
+  stop_on_signals();
   const Settings& s = run.settings;
   has_long_tokens_ = run.unit == "token";
   has_shown_step_ = false;
   losses_ = token_rates_ = 0;
   count_ = 0;
-  if (s.device == "auto" && cuda_status().gpu_present && !cuda_available()) {
+  if (s.device == "auto" && cuda_status().gpu_present && !cuda_available())
     notice("the GPU is not used: " + cuda_status().reason);
-  }
   const bool has_kernel = run.attention_kernel != AttentionKernel::automatic;
   say(fmt::format("device     {}{}, {}{}", describe_device(run.device),
                   run.processes > 1 ? fmt::format(" in each of {} processes", run.processes) : "", name(run.dtype),
@@ -138,43 +164,8 @@ void Display::erase_bar() {
   bar_shown_ = false;
 }
 
-namespace {
+bool Display::stop_requested() { return stop_signal != 0; }
 
-std::atomic<int> stop_signal = 0;
-std::atomic<time_t> first_signal_at = 0;
-
-/// Ctrl-C again, a little later, ends the program at once. Tools such as `timeout` send one signal twice in a row.
-void on_signal(int number) {
-  if (stop_signal.exchange(number) == 0) {
-    first_signal_at = time(nullptr);
-  } else if (number == SIGINT && first_signal_at != 0 && time(nullptr) > first_signal_at + 1) {
-    _exit(128 + number);
-  }
-}
-
-void stop_on_signals() {
-  struct sigaction action = {};
-  action.sa_handler = on_signal;
-  action.sa_flags = SA_RESTART;
-  struct sigaction hangup = {};
-  sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup has its way
-  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
-}
-
-}  // namespace
-
-InterruptibleDisplay::InterruptibleDisplay() {
-  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
-}
-
-void InterruptibleDisplay::started(const RunOutline& outline) {
-  stop_on_signals();
-  Display::started(outline);
-}
-
-bool InterruptibleDisplay::stop_requested() { return stop_signal != 0; }
-
-int InterruptibleDisplay::exit_status() { return stop_signal != 0 ? 128 + stop_signal : 0; }
+int Display::exit_status() { return stop_signal != 0 ? 128 + stop_signal : 0; }
 
 }  // namespace flashgrad::gpt::cli

@@ -6,6 +6,9 @@
 namespace flashgrad::gpt::cli {
 
 /// A progress bar on a terminal, and plain lines otherwise. In a job of several processes, only the first speaks.
+///
+/// It turns a closed pipe and a limit on file sizes into failed writes. Once a run has started, SIGINT, SIGTERM and
+/// SIGHUP ask it to save and stop. Until then there is nothing to save, so they simply end the program.
 class Display : public RunObserver {
  public:
   Display();
@@ -16,7 +19,10 @@ class Display : public RunObserver {
   void started(const RunOutline& outline) override;
   void stepped(const Metric& metric, int64_t steps) override;
   void profiled(const std::string& table) override;
+  bool stop_requested() override;
 
+  /// What a shell expects of a program that a signal has stopped, or 0 if none came.
+  static int exit_status();
   void say(const std::string& line);
 
  private:
@@ -33,19 +39,6 @@ class Display : public RunObserver {
   double losses_ = 0;
   double token_rates_ = 0;
   int64_t count_ = 0;
-};
-
-/// Turns a closed pipe and a limit on file sizes into failed writes. Once a run has started, SIGINT, SIGTERM and SIGHUP
-/// ask it to save and stop. Until then there is nothing to save, so they simply end the program.
-class InterruptibleDisplay : public Display {
- public:
-  InterruptibleDisplay();
-
-  void started(const RunOutline& outline) override;
-  bool stop_requested() override;
-
-  /// What a shell expects of a program that the signal has stopped, or 0 if none came.
-  static int exit_status();
 };
 
 }  // namespace flashgrad::gpt::cli

@@ -1,5 +1,4 @@
 // eval and score: a model's loss on a text, in all and item by item.
-#include <fmt/format.h>
 
 #include <cmath>
 
@@ -7,7 +6,6 @@
 #include "../data/items.h"
 #include "../train/evaluator.h"
 #include "../util/json.h"
-#include "../util/strings.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {
@@ -44,7 +42,7 @@ struct Measurement {
   int64_t context(const EvalCommand& command) const {
     const int64_t most = loaded.model->config().context;
     if (command.context >= 0 && command.context <= most) return command.context > 0 ? command.context : most;
-    throw Error(fmt::format("--context must be from 1 to the model's {}, not {}", most, command.context));
+    fail("--context must be from 1 to the model's {}, not {}", most, command.context);
   }
 
   Text read(const EvalCommand& command, const char* fallback) const {
@@ -52,8 +50,7 @@ struct Measurement {
                             : loaded.tokenizer.is_for_items() ? "lines"
                                                               : fallback;
     Text text = Text::read({command.data.begin(), command.data.end()},
-                           {.encoding = loaded.tokenizer.encoding_for(parse_encoding(command.encoding)),
-                            .encoding_name = command.encoding,
+                           {.encoding = loaded.tokenizer.encoding_for(command.encoding),
                             .items = command.items.empty() ? own : command.items});
     for (const std::string& notice : text.notices()) tell("note: " + notice);
     return text;
@@ -62,13 +59,11 @@ struct Measurement {
   detail::Tokens encode(const EvalCommand& command) const {
     const Tokenizer& tokenizer = loaded.tokenizer;
     const detail::Tokens parts = detail::encode_parts(tokenizer, text, {}, {.replacement = command.replace_unseen});
-    if (const auto unseen = tokenizer.unseen(text); !unseen.empty()) {
+    if (const auto unseen = tokenizer.unseen(text); !unseen.empty())
       tell("note: replaced characters that the model has not seen: " + describe_characters(unseen));
-    }
     if (text.item_count() > 0) return parts.as_items(detail::marks_of(tokenizer));
     if (parts.size() >= 2) return detail::Tokens(parts.ids());
-    throw Error(
-        fmt::format("{} has {} {}(s), and a loss needs at least 2", text.name(), parts.size(), tokenizer.unit()));
+    fail("{} has {} {}(s), and a loss needs at least 2", text.name(), parts.size(), tokenizer.unit());
   }
 };
 

@@ -1,11 +1,10 @@
-#include "commands.h"
-
 #include <fmt/format.h>
 
 #include "../attention_registry.h"
 #include "../config/optimizers.h"
 #include "../config/presets.h"
 #include "../model/model_registry.h"
+#include "commands.h"
 
 namespace flashgrad::gpt::cli {
 

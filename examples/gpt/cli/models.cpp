@@ -1,5 +1,6 @@
 // Opening the model that a command names, and export.
 #include <fmt/format.h>
+
 #include "../checkpoint.h"
 #include "../config/settings.h"
 #include "commands.h"
@@ -14,9 +15,8 @@ LoadedAnyModel open_model(const ModelChoice& choice) {
   if (choice.dtype != "auto" && choice.dtype != "stored") loaded.model->to(choose_dtype(choice.dtype, options.device));
   if (choice.quiet) return loaded;
 
-  if (choice.device == "auto" && cuda_status().gpu_present && !cuda_available()) {
+  if (choice.device == "auto" && cuda_status().gpu_present && !cuda_available())
     tell("note: the GPU is not used: " + cuda_status().reason);
-  }
   const std::string step = loaded.progress.step > 0 ? fmt::format(", step {}", loaded.progress.step) : "";
   tell(fmt::format("{}{}, on {}", loaded.path.string(), step, describe_device(options.device)));
   return loaded;

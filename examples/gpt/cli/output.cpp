@@ -1,5 +1,3 @@
-#include "commands.h"
-
 #include <flashgrad/kernels/error.h>
 #include <unistd.h>
 
@@ -9,6 +7,7 @@
 #include <system_error>
 
 #include "../util/strings.h"
+#include "commands.h"
 
 namespace flashgrad::gpt::cli {
 namespace {

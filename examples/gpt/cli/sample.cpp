@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include <chrono>
 #include <random>
@@ -7,7 +6,6 @@
 #include "../model/generation.h"
 #include "../store/private_file.h"
 #include "../util/json.h"
-#include "../util/strings.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {
@@ -58,11 +56,9 @@ detail::KnownItems items_known_to(const SampleCommand& command, const LoadedAnyM
   const bool needs_first_tokens = command.prompt.empty() && !loaded.tokenizer.start_of_text();
   if (!command.only_new && !command.json && !needs_first_tokens) return {};
   detail::KnownItems known = detail::read_known_items(loaded.path);
-  if (command.only_new && (!known.all.defined() || !loaded.tokenizer.is_for_items())) {
-    throw Error(
-        fmt::format("--new needs a run of train --items, whose {} knows its training items; {} has none beside it",
-                    detail::private_file_name, loaded.path.string()));
-  }
+  if (command.only_new && (!known.all.defined() || !loaded.tokenizer.is_for_items()))
+    fail("--new needs a run of train --items, whose {} knows its training items; {} has none beside it",
+         detail::private_file_name, loaded.path.string());
   if (needs_first_tokens && !known.first_tokens.defined()) {
     tell(
         fmt::format("note: this model learned to go on from an item's first token, and without the run's {} nothing "
@@ -101,10 +97,10 @@ void write_items(const SampleCommand& command, const LoadedAnyModel& loaded, con
                      options.tokens));
   }
   if (written == command.samples || !command.only_new) return;
-  throw Error(
-      fmt::format("found only {} new items of the {} asked for, in {} draws: the rest were repeats or copies. A "
-                  "higher --temperature, or more items to train on, gives more",
-                  with_commas(written), with_commas(command.samples), with_commas(drawn)));
+  fail(
+      "found only {} new items of the {} asked for, in {} draws: the rest were repeats or copies. A "
+      "higher --temperature, or more items to train on, gives more",
+      with_commas(written), with_commas(command.samples), with_commas(drawn));
 }
 
 /// Most tokens of a BPE begin with their space, so a model has seldom seen one that ends a text.
@@ -115,15 +111,11 @@ bool ends_with_loose_space(const std::string& prompt, const Tokenizer& tokenizer
 }  // namespace
 
 int run(const SampleCommand& command, Show show) {
-  SampleOptions options{.tokens = command.tokens.value_or(SampleOptions().tokens),
-                        .temperature = command.temperature,
-                        .top_k = command.top_k,
-                        .top_p = command.top_p,
-                        .stop = command.stop,
-                        .seed = command.seed ? *command.seed : std::random_device()(),
-                        .cache = !command.no_cache};
+  SampleOptions options = command.options;
+  options.tokens = command.tokens.value_or(options.tokens);
+  options.seed = command.seed ? *command.seed : std::random_device()();
   options.check();
-  if (command.samples < 1) throw Error(fmt::format("--samples must be 1 or more, not {}", command.samples));
+  if (command.samples < 1) fail("--samples must be 1 or more, not {}", command.samples);
 
   const LoadedAnyModel loaded = open_model(command.model);
   if (!command.tokens) options.tokens = std::max(options.tokens, 2 * loaded.progress.longest_item);

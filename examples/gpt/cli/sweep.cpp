@@ -1,9 +1,9 @@
 // sweep and compare: several runs, and their verdict.
-#include "../train/sweep.h"
 #include <flashgrad/nn/distributed.h>
-#include <fmt/format.h>
+
 #include "../report/report.h"
 #include "../store/sweep_record.h"
+#include "../train/sweep.h"
 #include "../util/strings.h"
 #include "commands.h"
 #include "display.h"
@@ -13,19 +13,19 @@ namespace flashgrad::gpt::cli {
 int run(const SweepCommand& command) {
   const detail::SweepOptions options{run_options(command.train), command.vary, command.seeds};
   distributed::init();
-  InterruptibleDisplay display;
+  Display display;
   const detail::SweepResult result = detail::sweep(
       options, {display, write_report}, [&](const std::filesystem::path& folder, size_t number, size_t count) {
         display.say(fmt::format("{}run {} of {}: {}", number > 1 ? "\n" : "", number, count, folder.string()));
       });
   if (result.kept_earlier_sweep) {
     display.say(fmt::format("No run has saved, so {} still holds its earlier sweep.", result.folder.string()));
-    return result.stopped ? InterruptibleDisplay::exit_status() : 1;
+    return result.stopped ? Display::exit_status() : 1;
   }
   if (result.stopped) {
     display.say(fmt::format("Saved. Continue with: {} sweep --resume {}", program_name(),
                             detail::shell_word(result.folder.string())));
-    return InterruptibleDisplay::exit_status();
+    return Display::exit_status();
   }
   if (result.all_diverged) throw Error("every run of the sweep in " + result.folder.string() + " has diverged");
   if (distributed::rank() != 0) return 0;
@@ -42,7 +42,7 @@ int run(const SweepCommand& command) {
 
 int run(const CompareCommand& command) {
   const Comparison comparison({command.runs.begin(), command.runs.end()});
-  print(command.json ? comparison.json() + "\n" : comparison.table());
+  print(command.json ? comparison.json() : comparison.table());
   if (const std::string caveat = comparison.caveat(); !caveat.empty()) tell(caveat);
   comparison.write_page(command.out);
   tell(fmt::format("The curves are in {}.", command.out));

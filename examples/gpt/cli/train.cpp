@@ -1,5 +1,4 @@
 #include <flashgrad/nn/distributed.h>
-#include <fmt/format.h>
 
 #include <chrono>
 #include <csignal>
@@ -20,8 +19,8 @@ void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info
   const int64_t longest = info.progress.longest_item;
   run(SampleCommand{.model = {.path = folder, .device = info.settings.device, .quiet = true, .dtype = "auto"},
                     .tokens = 500,
-                    .samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
                     .seed = info.settings.seed,
+                    .samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
                     .seconds = detail::sample_allowance_s(run_s)},
       print_progress);
 }
@@ -33,10 +32,8 @@ RunOptions run_options(const TrainCommand& command) {
   if (command.resume.empty()) return options;
   std::error_code missing;
   const bool same = options.folder == command.resume || equivalent(options.folder, command.resume, missing);
-  if (!options.folder.empty() && !same) {
-    throw Error(
-        fmt::format("--resume {} continues in that folder, not in --out {}", command.resume, options.folder.string()));
-  }
+  if (!options.folder.empty() && !same)
+    fail("--resume {} continues in that folder, not in --out {}", command.resume, options.folder.string());
   options.folder = command.resume;
   options.resume = true;
   return options;
@@ -45,7 +42,7 @@ RunOptions run_options(const TrainCommand& command) {
 int run(const TrainCommand& command) {
   const RunOptions options = run_options(command);
   distributed::init();
-  InterruptibleDisplay display;
+  Display display;
   const RunResult result = train(options, display);
   const std::string folder = result.folder.string();
 
@@ -56,12 +53,12 @@ int run(const TrainCommand& command) {
   }
   if (result.kept_earlier_run) {
     display.say(fmt::format("Stopped before its first save, so {} still holds its earlier run.", folder));
-    return InterruptibleDisplay::exit_status();
+    return Display::exit_status();
   }
   if (result.outcome == RunResult::stopped) {
     display.say(fmt::format("Saved at step {}. Continue with: {} train --resume {}", result.last.step, program_name(),
                             detail::shell_word(folder)));
-    return InterruptibleDisplay::exit_status();
+    return Display::exit_status();
   }
   const Progress best = result.best.value_or(result.last);
   const double since_launch_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - launched).count();

@@ -1,7 +1,5 @@
 #include "settings.h"
 
-#include <fmt/format.h>
-
 #include <set>
 
 #include "../attention_registry.h"
@@ -155,7 +153,7 @@ void Settings::check() const {
   for (const Setting& setting : bind_built_in(copy)) setting.parse(setting.value);
   model.check();
   const std::vector<Setting>& optimizers = detail::optimizer_kind(optimizer).settings;
-  detail::check_own(optimizers, optimizer_settings, "--optimizer " + optimizer);
+  for (const auto& [name, text] : optimizer_settings) optimizer_value(name);
   std::vector<Setting> own = detail::declared_settings(model);
   own.insert(own.end(), optimizers.begin(), optimizers.end());
   check_free(own);
@@ -168,9 +166,9 @@ void Settings::check() const {
   detail::bpe_size(tokenizer);
 }
 
-Setting::Value Settings::optimizer_value(const std::string& name, const Setting::Value& of_type) const {
+Setting::Value Settings::optimizer_value(const std::string& name) const {
   return detail::own_value(detail::optimizer_kind(optimizer).settings, optimizer_settings, name,
-                           "--optimizer " + optimizer, of_type);
+                           "--optimizer " + optimizer);
 }
 
 void apply_overrides(const Overrides& overrides, Settings& settings) {
@@ -218,8 +216,8 @@ Settings detail::stored_settings(const std::string& text) try {
   if (json.contains("data")) settings.data = paths_from_json(json.at("data"));
   if (json.contains("val-data")) settings.val_data = paths_from_json(json.at("val-data"));
   if (json.contains("init-from")) settings.init_from = path_from_json(json.at("init-from"));
-  if (json.contains("own")) json.at("own").get_to(settings.model.own_settings);
-  if (json.contains("own-optimizer")) json.at("own-optimizer").get_to(settings.optimizer_settings);
+  read_field(json, "own", settings.model.own_settings);
+  read_field(json, "own-optimizer", settings.optimizer_settings);
   // A setting that is absent is newer than the file, so its default is how that run behaved.
   for (const Setting& setting : bind_built_in(settings)) {
     const auto stored = json.find(setting.name);

@@ -59,11 +59,11 @@ struct Settings {
   /// A setting that the optimizer declares. T is the type of its default.
   template <class T>
   T setting(const std::string& name) const {
-    return std::get<T>(optimizer_value(name, T()));
+    return detail::value_as<T>(optimizer_value(name), name);
   }
 
  private:
-  Setting::Value optimizer_value(const std::string& name, const Setting::Value& of_type) const;
+  Setting::Value optimizer_value(const std::string& name) const;
 };
 
 /// Every setting in a fixed order, with its value. Those of a program's architecture, attention and optimizer come

@@ -1,10 +1,10 @@
 #include "batches.h"
 
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include <numeric>
 
+#include "../util/strings.h"
 #include "hash.h"
 #include "tokens.h"
 
@@ -33,10 +33,9 @@ class RandomSequences : public DataLoader {
       skipped += gaps.back();
       choices_ += text.targets(i) - context + 1;
     }
-    if (tokens_.dim() != 1 || choices_ == 0) {
-      throw Error(fmt::format("Trainer: a context of {} needs tokens [{}] or longer, not {}", context, context + 1,
-                              to_string(tokens_.shape())));
-    }
+    if (tokens_.dim() != 1 || choices_ == 0)
+      fail("Trainer: a context of {} needs tokens [{}] or longer, not {}", context, context + 1,
+           to_string(tokens_.shape()));
     if (!text.is_unbroken()) {
       firsts_ = tensor(firsts, {-1}, {.device = device});
       gaps_ = tensor(gaps, {-1}, {.device = device});
@@ -94,9 +93,8 @@ class ShuffledItems : public DataLoader {
     position_ = position;
     ready_ = {};
     begin_epoch(position / items_.size());
-    for (from_ = static_cast<int64_t>(position % items_.size()); from_ >= items_.targets(order_[place_]); ++place_) {
+    for (from_ = static_cast<int64_t>(position % items_.size()); from_ >= items_.targets(order_[place_]); ++place_)
       from_ -= items_.targets(order_[place_]);
-    }
   }
 
  private:

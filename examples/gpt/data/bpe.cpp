@@ -2,7 +2,6 @@
 #include "bpe.h"
 
 #include <flashgrad/kernels/device.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
@@ -14,7 +13,6 @@
 #include "token_encoder.h"
 
 namespace flashgrad::gpt::detail {
-
 namespace {
 
 constexpr size_t max_cached_words = 1 << 17;
@@ -35,7 +33,7 @@ void BpeEncoder::Stream::add(std::string_view bytes, bool last, std::vector<int3
     } else if (const std::optional<int64_t> id = encoder_.added_id(std::string(word))) {
       ids.push_back(static_cast<int32_t>(*id));
     } else {
-      throw Error(fmt::format("the text holds \"{}\", a token that was added with no row for it in the model", word));
+      fail("the text holds \"{}\", a token that was added with no row for it in the model", word);
     }
   });
 }
@@ -53,7 +51,7 @@ BpeEncoder::BpeEncoder(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabul
   for (size_t id = 0; id < vocabulary_.tokens.size(); ++id) ids.emplace(vocabulary_.tokens[id], id);
   const auto id_of = [&](std::string_view token) {
     const auto found = ids.find(token);
-    if (found == ids.end()) throw Error(fmt::format("the BPE vocabulary lacks the token \"{}\"", token));
+    if (found == ids.end()) fail("the BPE vocabulary lacks the token \"{}\"", token);
     return found->second;
   };
 
@@ -78,7 +76,7 @@ BpeEncoder::BpeEncoder(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabul
   for (size_t rank = 0; rank < vocabulary_.merges.size(); ++rank) {
     const std::string& merge = vocabulary_.merges[rank];
     const size_t space = merge.find(' ');
-    if (space == std::string::npos) throw Error(fmt::format("the BPE merge \"{}\" is not two tokens", merge));
+    if (space == std::string::npos) fail("the BPE merge \"{}\" is not two tokens", merge);
     const std::string left = merge.substr(0, space);
     const std::string right = merge.substr(space + 1);
     merges_[pair_key(id_of(left), id_of(right))] = {static_cast<int32_t>(rank), id_of(left + right)};
@@ -102,7 +100,7 @@ BpeEncoder::BpeEncoder(BpeVocabulary vocabulary) : vocabulary_(std::move(vocabul
   std::vector<int64_t> named = vocabulary_.ends;
   named.insert(named.end(), {vocabulary_.first.value_or(0), vocabulary_.last.value_or(0)});
   for (const int64_t id : named) {
-    if (id < 0 || id >= std::ssize(tokens_)) throw Error(fmt::format("the BPE vocabulary lacks the token {}", id));
+    if (id < 0 || id >= std::ssize(tokens_)) fail("the BPE vocabulary lacks the token {}", id);
   }
 }
 
@@ -129,10 +127,9 @@ std::vector<int32_t> BpeEncoder::encode_word(std::string_view word) const {
     const bool is_unknown = byte_ids_[byte] < 0;
     const bool is_fused = std::exchange(follows_unknown, is_unknown) && vocabulary_.fuses_unknown;
     if (is_unknown && (vocabulary_.unknown.empty() || is_fused)) continue;
-    if (is_unknown && unknown_id_ < 0) {
-      throw Error(fmt::format("the text holds the byte 0x{:02X}, and the vocabulary lacks both it and the unk_token {}",
-                              byte, vocabulary_.unknown));
-    }
+    if (is_unknown && unknown_id_ < 0)
+      fail("the text holds the byte 0x{:02X}, and the vocabulary lacks both it and the unk_token {}", byte,
+           vocabulary_.unknown);
     parts.push_back({is_unknown ? unknown_id_ : byte_ids_[byte], size - 1, size + 1});
     ++size;
   }
@@ -222,9 +219,8 @@ class BpeTrainer {
     while (!queue_.empty()) {
       const auto [count, inverse] = queue_.top();
       queue_.pop();
-      if (const auto pair = pairs_.find(~inverse); pair != pairs_.end() && pair->second.count == count) {
+      if (const auto pair = pairs_.find(~inverse); pair != pairs_.end() && pair->second.count == count)
         return std::pair(static_cast<int32_t>(~inverse >> 32), static_cast<int32_t>(~inverse));
-      }
       enqueue(~inverse);
     }
     return {};
@@ -326,8 +322,7 @@ int64_t bpe_size(const std::string& tokenizer) {
   if (!tokenizer.starts_with("bpe:")) throw Error("--tokenizer must be characters or bpe:N, not \"" + tokenizer + "\"");
   const auto size = parse_number<int64_t>(tokenizer.substr(4), "N in --tokenizer bpe:N");
   if (size > 256 && size <= 1'000'000) return size;
-  throw Error(
-      fmt::format("N in --tokenizer bpe:N counts the 256 bytes too, and must be from 257 to 1000000, not {}", size));
+  fail("N in --tokenizer bpe:N counts the 256 bytes too, and must be from 257 to 1000000, not {}", size);
 }
 
 int64_t memory_for_bpe() { return device_info(Device::cpu).memory_bytes / 4 * 3; }

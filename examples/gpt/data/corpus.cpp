@@ -2,7 +2,6 @@
 
 #include <flashgrad/ops/creation.h>
 #include <flashgrad/ops/views.h>
-#include <fmt/format.h>
 
 #include <cstring>
 
@@ -121,19 +120,10 @@ Split choose_split(const Texts& texts, const std::string& rule, int64_t block_le
   return {.cuts = {text.size() * 9 / 10}, .held_out = {false, true}, .rule = "last"};
 }
 
-double repeated_share(const Texts& texts, const Split& split) {
-  const Text& val = texts.val ? *texts.val : texts.main;
-  const CharacterRanges validated = texts.val ? CharacterRanges{{0, val.size()}} : split.ranges(true, val.size());
-  const CharacterRanges repeated = repeated_parts(val, validated, texts.main, split.ranges(false, texts.main.size()));
-  return static_cast<double>(total_length(repeated)) /
-         static_cast<double>(std::max<int64_t>(total_length(validated), 1));
-}
-
 Tokenizer choose_tokenizer(const Texts& texts, const Split& split, int64_t bpe_tokens, const Tokenizer* pretrained) {
   const bool items = texts.main.item_count() > 0;
-  if (bpe_tokens > 0 && pretrained == nullptr) {
+  if (bpe_tokens > 0 && pretrained == nullptr)
     return Tokenizer(train_bpe(texts.main, bpe_tokens - (items ? 1 : 0), split.cuts, split.held_out)).for_items(items);
-  }
   const Tokenizer tokenizer = pretrained != nullptr ? pretrained->extended(texts.main) : Tokenizer(texts.main);
   return (texts.val ? tokenizer.extended(*texts.val) : tokenizer).for_items(items);
 }
@@ -172,8 +162,8 @@ void check_length(const Texts& texts, const Corpus& corpus, int64_t context, con
   const auto& [main, val] = texts;
   const auto require = [&](const Text& text, int64_t found, int64_t needed, const char* reason) {
     if (found >= needed) return;
-    throw Error(fmt::format("{} has {} {}s, but --context {} needs at least {}{}", text.name(), found, tokenizer.unit(),
-                            context, needed, reason));
+    fail("{} has {} {}s, but --context {} needs at least {}{}", text.name(), found, tokenizer.unit(), context, needed,
+         reason);
   };
   if (corpus.train.are_items()) return;
   if (val) {
@@ -186,9 +176,8 @@ void check_length(const Texts& texts, const Corpus& corpus, int64_t context, con
   for (int64_t i = 0; i < corpus.train.parts(); ++i) {
     if (corpus.train.targets(i) >= context) return;
   }
-  throw Error(
-      fmt::format("--context {} is longer than what lies between the validation blocks of {}; give --split last",
-                  context, main.name()));
+  fail("--context {} is longer than what lies between the validation blocks of {}; give --split last", context,
+       main.name());
 }
 
 }  // namespace flashgrad::gpt::detail

@@ -1,8 +1,5 @@
 #include "decoder.h"
 
-#include <flashgrad/kernels/error.h>
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cerrno>
 
@@ -39,28 +36,9 @@ iconv_t open_converter(const std::string& charset) {
 }
 
 /// As in "utf16le".
-std::string canonical_name(std::string_view charset) {
-  std::string name;
-  for (const unsigned char c : charset) {
-    if (c != '-' && c != '_') name += static_cast<char>(std::tolower(c));
-  }
-  return name;
-}
-
-std::string requested_charset(const TextOptions& options) {
-  if (options.encoding == Encoding::windows1252) return windows1252_charset;
-  if (options.encoding == Encoding::utf16) return "UTF-16LE";
-  if (options.encoding != Encoding::named) return utf8_charset;
-  const std::string& name = options.encoding_name;
-  // What is saved as Shift JIS is Windows' form of it. iconv's own would turn every backslash into a yen sign.
-  if (canonical_name(name) == "shiftjis" || canonical_name(name) == "sjis") return "CP932";
-  // To iconv, no name means the locale's, and "//IGNORE" drops text.
-  iconv_t converter = name.empty() || name.find('/') != std::string::npos ? nullptr : open_converter(name);
-  if (converter != nullptr && iconv_close(converter) == 0) return name;
-  throw Error(fmt::format(
-      "--encoding must be auto, bytes, or a name that `iconv -l` lists, such as utf-8, utf-16, windows-1252, "
-      "shift_jis or gbk, not \"{}\"",
-      name));
+std::string canonical_name(std::string charset) {
+  std::erase_if(charset, [](char letter) { return letter == '-' || letter == '_'; });
+  return lowercased(charset);
 }
 
 /// Whether even ASCII takes several bytes a character.
@@ -93,8 +71,8 @@ bool confirms_wide_charset(std::u32string_view text) {
 
 }  // namespace
 
-FileFormat detect_format(const ByteReader& read, const TextOptions& options, const std::string& name) {
-  if (options.encoding == Encoding::bytes) return {raw_bytes};
+FileFormat detect_format(const ByteReader& read, const std::string& encoding, const std::string& name) {
+  if (encoding == raw_bytes) return {raw_bytes};
   std::string head;
   read([&](std::string_view bytes) {
     head = bytes.substr(0, head_bytes);
@@ -103,7 +81,7 @@ FileFormat detect_format(const ByteReader& read, const TextOptions& options, con
   for (const auto& [mark, charset] : byte_order_marks) {
     if (head.starts_with(mark)) return {charset};
   }
-  const std::string charset = requested_charset(options);
+  const std::string charset = encoding == "auto" ? utf8_charset : encoding;
   for (const auto& [signature, kind] : binary_signatures) {
     if (head.starts_with(signature)) return {charset, kind};
   }
@@ -124,12 +102,11 @@ FileFormat detect_format(const ByteReader& read, const TextOptions& options, con
 
   for (const char* utf16 : {"utf-16le", "utf-16be"}) {
     if (zeros == 0 || is_narrow_text || !confirms_wide_charset(try_decoding(head, utf16))) continue;
-    throw Error(fmt::format("{} is UTF-16 with no byte-order mark{}. Save it as UTF-8, or give --encoding {}", name,
-                            is_wide ? ", and is not " + charset : "", utf16));
+    fail("{} is UTF-16 with no byte-order mark{}. Save it as UTF-8, or give --encoding {}", name,
+         is_wide ? ", and is not " + charset : "", utf16);
   }
-  if (options.encoding == Encoding::automatic && is_utf8 && head.find("\x1B$B") != std::string::npos) {
+  if (encoding == "auto" && is_utf8 && head.find("\x1B$B") != std::string::npos)
     throw Error(name + " has the escapes of ISO-2022-JP. Give --encoding iso-2022-jp, or utf-8 to keep them");
-  }
 
   if (!is_wide && is_utf8 && (zeros == 0 || has_few_controls)) return {charset};
   if (!is_wide && zeros > 0) return {charset, "a binary file"};
@@ -166,7 +143,7 @@ void prefer_utf8(const ByteReader& read, FileFormat& format) {
 Decoder::Decoder(std::string charset, std::string name) : charset_(std::move(charset)), name_(std::move(name)) {
   if (charset_ == raw_bytes) return;
   converter_ = open_converter(charset_);
-  if (converter_ == nullptr) throw Error(fmt::format("cannot read {}: iconv does not know {}", name_, charset_));
+  if (converter_ == nullptr) fail("cannot read {}: iconv does not know {}", name_, charset_);
 }
 
 Decoder::~Decoder() {
@@ -235,22 +212,31 @@ void Decoder::refuse(int64_t offset, char byte) const {
                  : "If it is Western European text, --encoding windows-1252 reads it. Otherwise give its own "
                    "encoding, such as utf-16, shift_jis or gbk, or --encoding bytes";
   }
-  throw Error(fmt::format("{} is not {}: byte 0x{:02X} at offset {} starts no character. {}", name_, charset_,
-                          static_cast<unsigned char>(byte), offset, advice));
+  fail("{} is not {}: byte 0x{:02X} at offset {} starts no character. {}", name_, charset_,
+       static_cast<unsigned char>(byte), offset, advice);
 }
 
 }  // namespace flashgrad::gpt::detail
 
-namespace flashgrad::gpt {
-
-Encoding parse_encoding(std::string_view name) {
-  static const std::map<std::string, Encoding> spellings = {
-      {"auto", Encoding::automatic},     {"utf8", Encoding::utf8},           {"utf16", Encoding::utf16},
-      {"bytes", Encoding::bytes},        {"cp1252", Encoding::windows1252},  {"windows1252", Encoding::windows1252},
-      {"latin1", Encoding::windows1252}, {"iso88591", Encoding::windows1252}};
-  if (const auto found = spellings.find(detail::canonical_name(name)); found != spellings.end()) return found->second;
-  detail::requested_charset({.encoding = Encoding::named, .encoding_name = std::string(name)});
-  return Encoding::named;
+std::string flashgrad::gpt::parse_encoding(const std::string& name) {
+  using namespace detail;
+  // What is saved as Shift JIS is Windows' form of it. iconv's own would turn every backslash into a yen sign.
+  static const std::map<std::string, std::string> spellings = {{"auto", "auto"},
+                                                               {"bytes", raw_bytes},
+                                                               {"utf8", utf8_charset},
+                                                               {"utf16", "UTF-16LE"},
+                                                               {"shiftjis", "CP932"},
+                                                               {"sjis", "CP932"},
+                                                               {"cp1252", windows1252_charset},
+                                                               {"windows1252", windows1252_charset},
+                                                               {"latin1", windows1252_charset},
+                                                               {"iso88591", windows1252_charset}};
+  if (const auto found = spellings.find(canonical_name(name)); found != spellings.end()) return found->second;
+  // To iconv, no name means the locale's, and "//IGNORE" drops text.
+  iconv_t converter = name.empty() || name.find('/') != std::string::npos ? nullptr : open_converter(name);
+  if (converter != nullptr && iconv_close(converter) == 0) return name;
+  fail(
+      "--encoding must be auto, bytes, or a name that `iconv -l` lists, such as utf-8, utf-16, windows-1252, "
+      "shift_jis or gbk, not \"{}\"",
+      name);
 }
-
-}  // namespace flashgrad::gpt

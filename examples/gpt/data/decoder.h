@@ -22,9 +22,9 @@ struct FileFormat {
   std::string note{};    ///< for the user, if the charset may be wrong; it goes on from the file's name
 };
 
-/// Judges a file by its first 8 KiB. A byte-order mark decides the charset, and otherwise the options do. Throws if the
-/// file needs another --encoding but would decode without an error.
-FileFormat detect_format(const ByteReader& read, const TextOptions& options, const std::string& name);
+/// Judges a file by its first 8 KiB. A byte-order mark decides the charset, and otherwise `encoding`, from
+/// `parse_encoding`, does. Throws if the file needs another --encoding but would decode without an error.
+FileFormat detect_format(const ByteReader& read, const std::string& encoding, const std::string& name);
 
 /// Switches a legacy charset to UTF-8 if the whole file is valid as that, so that one flag reads a mixed folder.
 void prefer_utf8(const ByteReader& read, FileFormat& format);

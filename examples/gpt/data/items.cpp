@@ -1,14 +1,11 @@
 #include "items.h"
 
 #include <flashgrad/kernels/device.h>
-#include <flashgrad/kernels/error.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
 
 #include "../util/json.h"
-#include "../util/strings.h"
 #include "hash.h"
 
 namespace flashgrad::gpt::detail {
@@ -61,22 +58,20 @@ std::string json_field(std::string line, const std::string& field) {
   try {
     json = parse_json(line);
   } catch (const nlohmann::json::parse_error& error) {
-    throw Error(fmt::format("is not JSON, from its byte {} on ({}). Each line must be one whole object", error.byte,
-                            cause_of(error)));
+    fail("is not JSON, from its byte {} on ({}). Each line must be one whole object", error.byte, cause_of(error));
   } catch (const std::exception& error) {
-    throw Error(fmt::format("is refused: {:.200}", error.what()));
+    fail("is refused: {:.200}", error.what());
   }
-  if (!json.is_object()) throw Error(fmt::format("is a JSON {}, not an object", json.type_name()));
+  if (!json.is_object()) fail("is a JSON {}, not an object", json.type_name());
   const auto found = json.find(field);
   if (found == json.end()) {
     std::string names;
     for (const auto& [name, value] : json.items())
       names += fmt::format("{}\"{}\"", names.empty() ? "; it has " : ", ", name);
-    throw Error(fmt::format("lacks the field \"{}\"{}", field, repair_utf8(names.substr(0, 200))));
+    fail("lacks the field \"{}\"{}", field, repair_utf8(names.substr(0, 200)));
   }
   if (found->is_string()) return std::move(found->get_ref<std::string&>());
-  throw Error(fmt::format("has a JSON {}{} in \"{}\", not a string", found->type_name(),
-                          found->is_number() ? " or NaN" : "", field));
+  fail("has a JSON {}{} in \"{}\", not a string", found->type_name(), found->is_number() ? " or NaN" : "", field);
 }
 
 constexpr std::u32string_view white_space = U" \t\n\v\f\r";
@@ -93,9 +88,8 @@ std::u32string_view without_blank_ends(std::u32string_view text) {
 
 /// As a decoded text has them.
 std::u32string with_line_feeds(std::u32string text) {
-  for (size_t at = 0; (at = text.find(U'\r', at)) != std::u32string::npos;) {
+  for (size_t at = 0; (at = text.find(U'\r', at)) != std::u32string::npos;)
     text.replace(at, text.compare(at, 2, U"\r\n") == 0 ? 2 : 1, U"\n");
-  }
   return text;
 }
 
@@ -113,7 +107,7 @@ ItemRule::ItemRule(std::string_view text) {
     if (repair_utf8(argument) != argument) throw Error("--items must be UTF-8");
     return;
   }
-  throw Error(fmt::format("--items must be one of {}, not \"{}\"", item_choices, text));
+  fail("--items must be one of {}, not \"{}\"", item_choices, text);
 }
 
 std::string with_exact_separator(const std::string& items) {
@@ -125,10 +119,10 @@ std::string with_exact_separator(const std::string& items) {
 int64_t longest_item_allowed() { return device_info(Device::cpu).memory_bytes / 32; }
 
 void refuse_long_item(const std::string& what, int64_t longest) {
-  throw Error(
-      fmt::format("{} is too long for one item: the limit is {}, a 32nd of the memory at hand. Cut it with another "
-                  "--items, or read it as one text with --items none",
-                  what, longest));
+  fail(
+      "{} is too long for one item: the limit is {}, a 32nd of the memory at hand. Cut it with another "
+      "--items, or read it as one text with --items none",
+      what, longest);
 }
 
 ItemSplitter::ItemSplitter(ItemRule rule, std::string file, bool is_bytes, Visitor visit, int64_t longest)
@@ -210,7 +204,7 @@ void ItemSplitter::end_paragraph() {
 std::u32string ItemSplitter::field_of(std::u32string_view line) const try {
   return characters_of(json_field(bytes_of(line, is_bytes_), rule_.argument));
 } catch (const Error& error) {
-  throw Error(fmt::format("{}: line {} {}", file_, chunks_, error.what()));
+  fail("{}: line {} {}", file_, chunks_, error.what());
 }
 
 std::u32string ItemSplitter::characters_of(std::string_view bytes) const {

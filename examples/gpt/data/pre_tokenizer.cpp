@@ -2,7 +2,6 @@
 #include "bpe.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
-#include <fmt/format.h>
 #include <pcre2.h>
 #include <utf8proc.h>
 
@@ -30,10 +29,8 @@ std::string for_pcre2(const std::string& rule) {
   for (size_t i = 0; i < rule.size(); ++i) {
     const std::string unit = rule[i] == '\\' ? rule.substr(i++, 2) : rule.substr(i, 1);
     const bool is_anchor = unit == "^" || unit == "$" || unit == "\\b" || rule.compare(i, 3, "(?<") == 0;
-    if (in_class ? unit == "[" || rule.compare(i, 2, "&&") == 0 : is_anchor) {
-      throw Error(
-          fmt::format("the pre_tokenizer's pattern {:.200} has an anchor, a look-behind or a nested class", rule));
-    }
+    if (in_class ? unit == "[" || rule.compare(i, 2, "&&") == 0 : is_anchor)
+      fail("the pre_tokenizer's pattern {:.200} has an anchor, a look-behind or a nested class", rule);
     in_class = unit == "[" || (in_class && unit != "]");
     if (unit == "\\s") {
       result += in_class ? space : "[" + space + "]";
@@ -108,7 +105,7 @@ class PreTokenizer::Pattern {
     int status = search(0);
     if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = search(PCRE2_NO_JIT);  // a group that repeats very often
     if (status == PCRE2_ERROR_NOMATCH) return text.substr(text.size());
-    if (status < 0) throw Error(fmt::format("BPE: cutting the text into words failed with PCRE2 error {}", status));
+    if (status < 0) fail("BPE: cutting the text into words failed with PCRE2 error {}", status);
     const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(match.get());
     return text.substr(ends[0], ends[1] - ends[0]);
   }
@@ -121,7 +118,7 @@ class PreTokenizer::Pattern {
     pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(rule.data()), rule.size(),
                                      PCRE2_UTF | PCRE2_UCP | PCRE2_MATCH_INVALID_UTF, &error, &offset, nullptr);
     if (code != nullptr) return code;
-    throw Error(fmt::format("the pre_tokenizer's pattern {:.200} fails with PCRE2 error {}", given, error));
+    fail("the pre_tokenizer's pattern {:.200} fails with PCRE2 error {}", given, error);
   }
 
   std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code_;

@@ -1,12 +1,47 @@
+// Which tenth of a text a run validates on.
 #include <flashgrad/ops/creation.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
+
 #include "corpus.h"
+#include "hash.h"
 #include "items.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
+
+// A text's spans of 64 characters have hashes, by which equal passages are known wherever they stand.
+constexpr int64_t span_length = 64;
+
+/// The characters from `begin` up to `end`.
+struct CharacterRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+/// In rising order, and apart from each other.
+using CharacterRanges = std::vector<CharacterRange>;
+
+/// Calls `visit(position, character, hash)` for each character, with the hash of the span that it ends. Stored runs
+/// choose their validation text by it, so the function is part of their format.
+template <class Visit>
+void for_each_span(const Text& text, Visit visit) {
+  constexpr uint64_t base = 0x9E3779B97F4A7C15;
+  uint64_t oldest_weight = 1;
+  for (int64_t i = 0; i < span_length; ++i) oldest_weight *= base;
+  std::array<uint64_t, span_length> window{};
+  uint64_t sum = 0;
+  int64_t position = 0;
+  text.for_each_piece([&](std::u32string_view piece) {
+    for (const char32_t character : piece) {
+      const uint64_t symbol = uint64_t{character} + 1;
+      sum = sum * base + symbol - oldest_weight * std::exchange(window[position % span_length], symbol);
+      visit(position++, character, scrambled(sum));
+    }
+  });
+}
 
 /// Of so many spans, one in this many is kept, so that a few million remain. A span's own hash decides, so equal spans
 /// are kept or dropped together. It is a power of two.
@@ -23,12 +58,11 @@ void for_each_span_within(const Text& text, const CharacterRanges& ranges, uint6
   });
 }
 
-void sort_and_drop_repeats(std::vector<uint64_t>& hashes) {
-  std::ranges::sort(hashes);
-  hashes.erase(std::unique(hashes.begin(), hashes.end()), hashes.end());
+template <class T>
+void sort_and_drop_repeats(std::vector<T>& values) {
+  std::ranges::sort(values);
+  values.erase(std::unique(values.begin(), values.end()), values.end());
 }
-
-}  // namespace
 
 int64_t total_length(const CharacterRanges& ranges) {
   int64_t total = 0;
@@ -36,6 +70,7 @@ int64_t total_length(const CharacterRanges& ranges) {
   return total;
 }
 
+/// What is in `ranges` and not in `removed`.
 CharacterRanges without(const CharacterRanges& ranges, const CharacterRanges& removed) {
   CharacterRanges left;
   auto next = removed.begin();
@@ -50,6 +85,7 @@ CharacterRanges without(const CharacterRanges& ranges, const CharacterRanges& re
   return left;
 }
 
+/// About how many characters the text would have without its repeats.
 int64_t distinct_length(const Text& text) {
   const uint64_t rate = std::max<uint64_t>(sampling_rate(text.size()), 16);
   std::vector<uint64_t> hashes;
@@ -60,6 +96,7 @@ int64_t distinct_length(const Text& text) {
   return static_cast<int64_t>(hashes.size() * rate);
 }
 
+/// The parts of `ranges` in `text` whose spans also occur within `other_ranges` of `other`.
 CharacterRanges repeated_parts(const Text& text, const CharacterRanges& ranges, const Text& other,
                                const CharacterRanges& other_ranges) {
   const uint64_t rate = sampling_rate(total_length(ranges));
@@ -90,8 +127,6 @@ CharacterRanges repeated_parts(const Text& text, const CharacterRanges& ranges, 
   }
   return without(ranges, without(ranges, repeats));
 }
-
-namespace {
 
 constexpr int64_t shortest_block = 16;
 /// A text with less than this, once its repeats are gone, has no tenth to spare.
@@ -141,8 +176,7 @@ struct ContentBlocks {
     for (const CharacterRanges* ranges : {&held_out, &validating}) {
       for (const auto& [begin, end] : *ranges) split.cuts.insert(split.cuts.end(), {begin, end});
     }
-    std::ranges::sort(split.cuts);
-    split.cuts.erase(std::unique(split.cuts.begin(), split.cuts.end()), split.cuts.end());
+    sort_and_drop_repeats(split.cuts);
     std::erase_if(split.cuts, [&](int64_t cut) { return cut == 0 || cut == size; });
     for (size_t part = 0; part <= split.cuts.size(); ++part) {
       const auto is_in = [first = part == 0 ? 0 : split.cuts[part - 1]](const CharacterRanges& ranges) {
@@ -221,11 +255,17 @@ std::vector<uint32_t> Split::side(bool validation) const {
   return parts;
 }
 
-CharacterRanges Split::ranges(bool validation, int64_t characters) const {
-  CharacterRanges found;
-  for (const uint32_t part : side(validation))
-    found.push_back({part == 0 ? 0 : cuts[part - 1], part == cuts.size() ? characters : cuts[part]});
-  return found;
+double repeated_share(const Texts& texts, const Split& split) {
+  const auto ranges_of = [&, &cuts = split.cuts](bool validation) {
+    CharacterRanges found;
+    for (const uint32_t part : split.side(validation))
+      found.push_back({part == 0 ? 0 : cuts[part - 1], part == cuts.size() ? texts.main.size() : cuts[part]});
+    return found;
+  };
+  const Text& val = texts.val ? *texts.val : texts.main;
+  const CharacterRanges validated = texts.val ? CharacterRanges{{0, val.size()}} : ranges_of(true);
+  return static_cast<double>(total_length(repeated_parts(val, validated, texts.main, ranges_of(false)))) /
+         static_cast<double>(std::max<int64_t>(total_length(validated), 1));
 }
 
 std::vector<int64_t> hash_items(const Text& text) {
@@ -237,8 +277,7 @@ std::vector<int64_t> hash_items(const Text& text) {
 
 Tensor hash_set(std::vector<int64_t> hashes, const Tensor& more) {
   if (more.defined()) std::ranges::copy(more.span<const int64_t>(), std::back_inserter(hashes));
-  std::ranges::sort(hashes);
-  hashes.erase(std::unique(hashes.begin(), hashes.end()), hashes.end());
+  sort_and_drop_repeats(hashes);
   return tensor(hashes);
 }
 

@@ -1,8 +1,6 @@
 #include "text.h"
 
 #include <flashgrad/kernels/device.h>
-#include <flashgrad/kernels/error.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -31,7 +29,7 @@ using detail::Hash;
 constexpr uint64_t item_end = 0x110000;
 
 [[noreturn]] void fail_to_read(const fs::path& path, const std::error_code& error) {
-  throw Error(fmt::format("cannot read {}: {}", path.string(), error.message()));
+  fail("cannot read {}: {}", path.string(), error.message());
 }
 
 void read_pieces(const fs::path& path, const ByteVisitor& visit) {
@@ -113,8 +111,8 @@ class SizeLimit {
     const uintmax_t limit = kept && by_memory_ ? limit_ / 2 : limit_;
     if (total_ <= limit) return;
     const char* note = kept ? " (for a pipe, a quarter of the memory at hand)" : " (half of the memory at hand)";
-    throw Error(fmt::format("the text is too large: with {} it reaches {} bytes, and the limit is {}{}", path.string(),
-                            total_, limit, by_memory_ ? note : ""));
+    fail("the text is too large: with {} it reaches {} bytes, and the limit is {}{}", path.string(), total_, limit,
+         by_memory_ ? note : "");
   }
 
  private:
@@ -125,12 +123,10 @@ class SizeLimit {
 
 /// What a model would learn beside the text if the file's name tells of a format that `items` does not read, or null.
 const char* format_warning(const fs::path& path, const detail::ItemRule& items) {
-  std::string extension = path.extension();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string extension = detail::lowercased(path.extension());
   if (items.kind == detail::ItemRule::jsonl) return nullptr;
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") {
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
     return "its braces and escapes; --items jsonl:FIELD takes one field of each line";
-  }
   if (extension == ".csv" || extension == ".tsv") {
     return "its header, its quotes and every column; to learn one column, save it alone for --items lines, or as JSON "
            "lines for --items jsonl:FIELD";
@@ -176,16 +172,16 @@ struct Text::Source {
     if (splitter) splitter->finish();
   }
 
-  void detect_format(const TextOptions& options) { format = detail::detect_format(reader(), options, path.string()); }
+  void detect_format(const std::string& encoding) { format = detail::detect_format(reader(), encoding, path.string()); }
 
   /// A pipe can be read only once, so its bytes are kept. A device that gives no text is not read for ever.
-  void keep_in_memory(const TextOptions& options, SizeLimit& limit) {
+  void keep_in_memory(const std::string& encoding, SizeLimit& limit) {
     content.emplace();
     read_pieces(path, [&](std::string_view bytes) {
       limit.add(path, bytes.size(), true);
       const bool is_first = content->empty();
       *content += bytes;
-      if (is_first && options.encoding == Encoding::automatic) detect_format(options);
+      if (is_first && encoding == "auto") detect_format(encoding);
       return format.binary.empty();
     });
   }
@@ -193,10 +189,11 @@ struct Text::Source {
 
 Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) {
   if (paths.empty()) throw Error("no file or folder was given to read");
+  const std::string encoding = parse_encoding(options.encoding);
   const detail::ItemRule items(options.items);
   Text text;
   text.name_ = paths[0].string() + (paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
-  text.is_bytes_ = options.encoding == Encoding::bytes;
+  text.is_bytes_ = encoding == detail::raw_bytes;
 
   std::vector<Candidate> candidates;
   for (const fs::path& path : paths) {
@@ -222,17 +219,16 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
       text.skipped_.push_back({path, "it is validation text"});
       continue;
     }
-    if (not_regular) source->keep_in_memory(options, limit);
-    source->detect_format(options);
+    if (not_regular) source->keep_in_memory(encoding, limit);
+    source->detect_format(encoding);
     const std::string& binary = source->format.binary;
     if (!binary.empty() && in_folder) {
       text.skipped_.push_back({path, binary});
       continue;
     }
-    if (!binary.empty() && options.encoding == Encoding::automatic) {
-      throw Error(fmt::format("{} is not plain text: it is {}. To learn its bytes as they are, give --encoding bytes",
-                              path.string(), binary));
-    }
+    if (!binary.empty() && encoding == "auto")
+      fail("{} is not plain text: it is {}. To learn its bytes as they are, give --encoding bytes", path.string(),
+           binary);
     if (!binary.empty()) source->format.note = "seems to be " + binary + ", but is read as " + source->format.charset;
     if (!not_regular) limit.add(path, bytes);
     if (!not_regular && items.kind == detail::ItemRule::files && std::cmp_greater(bytes, longest_item)) {
@@ -245,24 +241,22 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
     const std::string note = skipped.empty() ? ""
                                              : fmt::format(": {} skipped, such as {} ({})", skipped.size(),
                                                            skipped.back().path.string(), skipped.back().reason);
-    throw Error(fmt::format("there is no text file in {}{}", text.name_, note));
+    fail("there is no text file in {}{}", text.name_, note);
   }
   text.scan();
-  if (items.kind != detail::ItemRule::none && text.item_count_ == 0) {
-    throw Error(fmt::format("{} has no items: under --items {}, all of it is blank", text.name_, options.items));
-  }
-  if (text.item_count_ >= UINT32_MAX) {
-    throw Error(fmt::format("{} has {} items, and the limit is {}", text.name_, text.item_count_, UINT32_MAX - 1));
-  }
+  if (items.kind != detail::ItemRule::none && text.item_count_ == 0)
+    fail("{} has no items: under --items {}, all of it is blank", text.name_, options.items);
+  if (text.item_count_ >= UINT32_MAX)
+    fail("{} has {} items, and the limit is {}", text.name_, text.item_count_, UINT32_MAX - 1);
   return text;
 }
 
-Text Text::from_string(std::string content, std::string name, Encoding encoding) {
+Text Text::from_string(std::string content, std::string name, const std::string& encoding) {
   Text text;
   text.name_ = std::move(name);
-  text.is_bytes_ = encoding == Encoding::bytes;
+  text.is_bytes_ = parse_encoding(encoding) == detail::raw_bytes;
   text.sources_ = {std::make_shared<Source>(Source{text.name_, std::move(content)})};
-  text.sources_[0]->detect_format({.encoding = encoding});
+  text.sources_[0]->detect_format(parse_encoding(encoding));
   text.scan();
   return text;
 }
@@ -299,11 +293,11 @@ void Text::scan() {
   fingerprint_ = fmt::format("{:016x}", whole.value);
 }
 
-std::vector<fs::path> Text::files() const {
-  std::vector<fs::path> paths;
-  paths.reserve(sources_.size());
-  for (const auto& source : sources_) paths.push_back(source->path);
-  return paths;
+std::vector<std::pair<fs::path, std::string>> Text::files() const {
+  std::vector<std::pair<fs::path, std::string>> files;
+  files.reserve(sources_.size());
+  for (const auto& source : sources_) files.emplace_back(source->path, fmt::format("{:016x}", source->hash.value));
+  return files;
 }
 
 std::vector<std::string> Text::notices() const {
@@ -328,17 +322,10 @@ std::vector<std::string> Text::notices() const {
   return lines;
 }
 
-std::vector<std::string> Text::file_fingerprints() const {
-  std::vector<std::string> fingerprints;
-  fingerprints.reserve(sources_.size());
-  for (const auto& source : sources_) fingerprints.push_back(fmt::format("{:016x}", source->hash.value));
-  return fingerprints;
-}
-
 void Text::for_each_piece(const std::function<void(std::u32string_view)>& visit) const {
   for (const auto& source : sources_) {
     const auto check_unchanged = [&](bool holds) {
-      if (!holds) throw Error(fmt::format("{} changed while it was being read", source->path.string()));
+      if (!holds) fail("{} changed while it was being read", source->path.string());
     };
     int64_t size = 0;
     Hash hash;

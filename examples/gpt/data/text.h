@@ -12,19 +12,16 @@
 
 namespace flashgrad::gpt {
 
-/// `named` is any other that iconv knows, by `TextOptions::encoding_name`.
-enum class Encoding : unsigned char { automatic, utf8, utf16, windows1252, bytes, named };
-
-/// What `--encoding` means, in any case and under the usual other spellings. Throws with the choices.
-Encoding parse_encoding(std::string_view name);
+/// What --encoding means, in any case and under the usual other spellings: "auto", "bytes", or a name for iconv. Throws
+/// with the choices.
+std::string parse_encoding(const std::string& name);
 
 struct TextOptions {
-  Encoding encoding = Encoding::automatic;
+  std::string encoding = "auto";  ///< as --encoding takes it
   /// The most that the files may hold together. 0 stands for half of this machine's memory.
   int64_t max_bytes = 0;
   /// A folder to leave out wherever it is met, such as the one that a run writes to.
   std::filesystem::path exclude;
-  std::string encoding_name{};  ///< as in "shift_jis"
   /// What --items takes, as in "lines". The text is then its items alone, without what stands between them.
   std::string items = "none";
   /// The files of the validation text. Inside a folder they are skipped, and so are their links and copies.
@@ -37,14 +34,14 @@ struct SkippedFile {
   std::string reason;  ///< as in "a binary file"
 };
 
-/// A sequence of characters: Unicode code points, or under `Encoding::bytes` the bytes themselves. It stays on the
+/// A sequence of characters: Unicode code points, or under the encoding "bytes" the bytes themselves. It stays on the
 /// disk, so that only its tokens ever take memory.
 class Text {
  public:
   /// Reads and checks files, and folders with all that is below them. They may be empty.
   static Text read(const std::vector<std::filesystem::path>& paths, const TextOptions& options = {});
   /// Decodes `content` as it would a file's. Messages call it `name`.
-  static Text from_string(std::string content, std::string name = "the text", Encoding encoding = Encoding::utf8);
+  static Text from_string(std::string content, std::string name = "the text", const std::string& encoding = "utf-8");
 
   /// In characters.
   int64_t size() const { return size_; }
@@ -57,13 +54,11 @@ class Text {
   const std::string& fingerprint() const { return fingerprint_; }
   /// For messages: the first path, and how many more there were.
   const std::string& name() const { return name_; }
-  /// In the order of reading.
-  std::vector<std::filesystem::path> files() const;
+  /// Each with the fingerprint of its own characters, in the order of reading.
+  std::vector<std::pair<std::filesystem::path, std::string>> files() const;
   const std::vector<SkippedFile>& skipped() const { return skipped_; }
   /// What the user should hear, a line each: the skipped files, and any that may be in another encoding.
   std::vector<std::string> notices() const;
-  /// Of each of `files`.
-  std::vector<std::string> file_fingerprints() const;
 
   /// Hands over all the characters, a piece or an item at a time. Throws if a file has changed since `read`.
   void for_each_piece(const std::function<void(std::u32string_view)>& visit) const;

@@ -2,7 +2,6 @@
 
 #include <flashgrad/ops/creation.h>
 #include <flashgrad/ops/views.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -42,10 +41,8 @@ class TokenEncoder {
     const size_t unseen = replacement_characters.empty()       ? 0
                           : replacement_characters.size() == 1 ? vocabulary.find(replacement_characters)
                                                                : std::u32string::npos;
-    if (unseen == std::u32string::npos) {
-      throw Error(
-          fmt::format("--replace-unseen must be one character of the model's vocabulary, not \"{}\"", replacement));
-    }
+    if (unseen == std::u32string::npos)
+      fail("--replace-unseen must be one character of the model's vocabulary, not \"{}\"", replacement);
     table_ = {static_cast<int32_t>(unseen)};
     for (size_t id = 0; id < vocabulary.size(); ++id) {
       if (vocabulary[id] == no_character) continue;
@@ -115,9 +112,8 @@ void for_each_part(const Text& text, const std::vector<int64_t>& cuts, const Par
 
 Tokens encode_parts(const Tokenizer& tokenizer, const Text& text, const std::vector<int64_t>& cuts,
                     const EncodeOptions& options) {
-  if (const auto missing = tokenizer.unseen(text); !missing.empty() && options.replacement.empty()) {
+  if (const auto missing = tokenizer.unseen(text); !missing.empty() && options.replacement.empty())
     throw Error(unseen_message(text, missing) + ". --replace-unseen CHARACTER puts a known one in their place");
-  }
   TokenEncoder encoder(tokenizer, text, options);
   const auto memory = [&](DType dtype) { return empty({max_token_count(tokenizer, text)}, {.dtype = dtype}); };
   if (tokenizer.size() <= 1 << 8)

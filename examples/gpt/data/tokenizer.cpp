@@ -1,12 +1,9 @@
 #include "tokenizer.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <set>
 
 #include "../util/json.h"
-#include "../util/strings.h"
 #include "bpe.h"
 #include "token_encoder.h"
 
@@ -48,9 +45,8 @@ std::u32string characters_of(const std::vector<std::string>& tokens, int64_t end
   for (const std::string& token : tokens) {
     const std::u32string decoded =
         std::ssize(characters) == end ? std::u32string(1, no_character) : detail::from_utf8(token);
-    if (decoded.size() != 1 || !seen.insert(decoded[0]).second) {
-      throw Error(fmt::format("the vocabulary is damaged: \"{}\" is repeated or is not one character", token));
-    }
+    if (decoded.size() != 1 || !seen.insert(decoded[0]).second)
+      fail("the vocabulary is damaged: \"{}\" is repeated or is not one character", token);
     characters += decoded;
   }
   return characters;
@@ -100,11 +96,9 @@ Tokenizer::Tokenizer(const Text& text)
     : Tokenizer(text.is_bytes() ? Tokenizer() : Tokenizer(characters_of(text.counts()))) {}
 
 Tokenizer::Tokenizer(std::u32string characters) : kind_(Kind::characters) {
-  if (std::ssize(characters) - std::ranges::count(characters, no_character) > max_characters) {
-    throw Error(
-        fmt::format("the text has {} different characters, and the limit is {}. --encoding bytes reads any text",
-                    characters.size(), max_characters));
-  }
+  if (std::ssize(characters) - std::ranges::count(characters, no_character) > max_characters)
+    fail("the text has {} different characters, and the limit is {}. --encoding bytes reads any text",
+         characters.size(), max_characters);
   std::vector<std::string> tokens;
   for (const char32_t character : characters) {
     if (character == no_character) end_ = std::ssize(tokens);
@@ -127,13 +121,7 @@ std::string Tokenizer::serialize() const {
   if (kind_ == Kind::characters) json = {{"kind", "characters"}, {"tokens", *tokens_}};
   if (const BpeVocabulary* bpe = bpe_vocabulary()) {
     json = {{"kind", "bpe"}};
-    for_each_field(*bpe, [&](const char* name, const auto& value) {
-      if constexpr (requires { value.has_value(); }) {
-        if (value) json[name] = *value;
-      } else {
-        json[name] = value;
-      }
-    });
+    for_each_field(*bpe, [&](const char* name, const auto& value) { detail::write_field(json, name, value); });
   }
   if (end_) json["end"] = *end_;
   if (is_for_items_) json["items"] = true;
@@ -148,29 +136,22 @@ Tokenizer Tokenizer::deserialize(std::string_view json) try {
   Tokenizer tokenizer;
   if (kind == "bpe") {
     BpeVocabulary bpe;
-    for_each_field(bpe, [&](const char* name, auto& value) {
-      if (!fields.contains(name)) return;
-      if constexpr (requires { value.has_value(); }) {
-        value = fields.at(name).get<int64_t>();
-      } else {
-        fields.at(name).get_to(value);
-      }
-    });
+    for_each_field(bpe, [&](const char* name, auto& value) { detail::read_field(fields, name, value); });
     if (bpe.tokens.empty()) throw Error("the vocabulary is damaged: it has no tokens");
     tokenizer = Tokenizer(std::move(bpe));
   } else if (kind == "characters") {
     tokenizer = Tokenizer(characters_of(fields.at("tokens").get<std::vector<std::string>>(), end));
   } else if (kind != "bytes") {
-    throw Error(fmt::format("the vocabulary is of the unknown kind \"{}\"", kind));
+    fail("the vocabulary is of the unknown kind \"{}\"", kind);
   }
   if (fields.contains("end")) {
     tokenizer = tokenizer.for_items(true).for_items(fields.value("items", false));
     tokenizer.items_as_given_ = fields.value("items_as_given", false);
-    if (tokenizer.end_ != end) throw Error(fmt::format("the vocabulary is damaged: token {} cannot be its end", end));
+    if (tokenizer.end_ != end) fail("the vocabulary is damaged: token {} cannot be its end", end);
   }
   return tokenizer;
 } catch (const Json::exception& error) {
-  throw Error(fmt::format("the vocabulary is damaged: {:.200}", error.what()));
+  fail("the vocabulary is damaged: {:.200}", error.what());
 }
 
 Tokenizer Tokenizer::extended(const Text& text) const {
@@ -208,16 +189,15 @@ const char* Tokenizer::unit() const {
   return units[static_cast<int>(kind_)];
 }
 
-Encoding Tokenizer::encoding_for(Encoding requested) const {
-  const bool reads_bytes = kind_ == Kind::bytes || (bpe_ && bpe_->vocabulary().of_bytes);
-  return reads_bytes && requested == Encoding::automatic ? Encoding::bytes : requested;
+bool Tokenizer::reads_bytes() const { return kind_ == Kind::bytes || (bpe_ && bpe_->vocabulary().of_bytes); }
+
+std::string Tokenizer::encoding_for(const std::string& requested) const {
+  return reads_bytes() && parse_encoding(requested) == "auto" ? "bytes" : requested;
 }
 
 std::map<char32_t, int64_t> Tokenizer::unseen(const Text& text) const {
-  if (text.is_bytes() && kind_ == Kind::characters) {
-    throw Error(
-        fmt::format("--encoding bytes suits only a model that was trained on bytes; this one reads {}s", unit()));
-  }
+  if (text.is_bytes() && kind_ == Kind::characters)
+    fail("--encoding bytes suits only a model that was trained on bytes; this one reads {}s", unit());
   if (kind_ != Kind::characters) return {};
   std::map<char32_t, int64_t> missing = text.counts();
   for (const char32_t character : *characters_) missing.erase(character);
@@ -229,26 +209,25 @@ Tensor Tokenizer::encode(const Text& text, const EncodeOptions& options) const {
 }
 
 std::vector<int64_t> Tokenizer::encode(std::string_view text, const std::string& name) const {
-  if (const size_t valid = detail::valid_utf8_prefix(text); valid < text.size() && encoding_for() != Encoding::bytes) {
-    throw Error(fmt::format("{} must be UTF-8, but byte 0x{:02X} at offset {} starts no character", name,
-                            static_cast<unsigned char>(text[valid]), valid));
-  }
+  if (const size_t valid = detail::valid_utf8_prefix(text); valid < text.size() && !reads_bytes())
+    fail("{} must be UTF-8, but byte 0x{:02X} at offset {} starts no character", name,
+         static_cast<unsigned char>(text[valid]), valid);
   // The byte-order mark settles that this is UTF-8, even if it has zero bytes.
-  const std::string mark = encoding_for() == Encoding::bytes ? "" : "\uFEFF";
-  const Text decoded = Text::from_string(mark + std::string(text), name, encoding_for());
+  const std::string mark = reads_bytes() ? "" : "\uFEFF";
+  const Text decoded = Text::from_string(mark + std::string(text), name, encoding_for("auto"));
   if (const auto missing = unseen(decoded); !missing.empty()) throw Error(detail::unseen_message(decoded, missing));
   return encode(decoded).to_vector<int64_t>();
 }
 
 const std::string& Tokenizer::token(int64_t id) const {
-  if (id < 0 || id >= size()) throw Error(fmt::format("token id {} is outside the vocabulary of {}", id, size()));
+  if (id < 0 || id >= size()) fail("token id {} is outside the vocabulary of {}", id, size());
   return (*tokens_)[id];
 }
 
 std::string Tokenizer::decode(std::span<const int64_t> ids) const {
   std::string text;
   for (const int64_t id : ids) text += token(id);
-  return kind_ == Kind::bpe && encoding_for() != Encoding::bytes ? detail::repair_utf8(text) : text;
+  return kind_ == Kind::bpe && !reads_bytes() ? detail::repair_utf8(text) : text;
 }
 
 bool Tokenizer::is_end(int64_t id) const {

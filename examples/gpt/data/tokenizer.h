@@ -81,8 +81,10 @@ class Tokenizer {
   int64_t size() const;
   /// What a loss is counted by: "character", "byte" or "token".
   const char* unit() const;
-  /// How to read a text for this tokenizer: `requested`, except that for bytes `automatic` means bytes.
-  Encoding encoding_for(Encoding requested = Encoding::automatic) const;
+  /// Whether its text is bytes, which need not be UTF-8.
+  bool reads_bytes() const;
+  /// How to read a text for this tokenizer: as requested, except that for bytes "auto" means "bytes".
+  std::string encoding_for(const std::string& requested) const;
 
   /// The characters of `text` that have no token, with their counts.
   std::map<char32_t, int64_t> unseen(const Text& text) const;

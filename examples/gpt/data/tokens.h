@@ -64,9 +64,9 @@ auto with_ids(const Tensor& ids, Visit visit) {
 
 /// Some of a part's targets, which go in one row.
 struct Piece {
-  int64_t part;
-  int64_t from;
-  int64_t count;
+  int64_t part = 0;
+  int64_t from = 0;
+  int64_t count = 0;
 };
 
 /// Fills rows with pieces, one after another.

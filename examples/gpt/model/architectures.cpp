@@ -1,7 +1,5 @@
 #include "architectures.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numbers>

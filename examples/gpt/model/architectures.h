@@ -56,18 +56,21 @@ class Builder : public std::enable_shared_from_this<Builder> {
   /// `drawn_on` is where the weights will be drawn, unless they will be given.
   Builder(const ModelConfig& config, std::optional<Device> drawn_on);
 
-  // A program's, or else ours.
-  std::unique_ptr<Attention> make_attention(int64_t layer);
-  std::unique_ptr<Mlp> make_mlp(int64_t layer);
-  std::unique_ptr<Block> make_block(int64_t layer);
-  std::unique_ptr<Stack> make_stack();
-  std::unique_ptr<Loss> make_loss();
+  /// The program's, or else ours.
+  template <class Ours, class P>
+  std::unique_ptr<P> make(PartFactory<P> ModelKind::*theirs, int64_t layer = 0) {
+    const auto place = std::is_same_v<P, Attention> ? Site::attention
+                       : std::is_same_v<P, Mlp>     ? Site::mlp
+                                                    : Site::elsewhere;
+    const Site site(shared_from_this(), config, layer, place);
+    return kind_.*theirs ? (kind_.*theirs)(site) : std::make_unique<Ours>(site);
+  }
 
   /// With `count` rows, of which the first `drawn` are filled from the base's draw of this number, and the rest are 0.
   nn::Embedding make_table(int64_t count, int64_t drawn, uint64_t draw) const;
-  Linear make_linear(const Site& site, int64_t inputs, int64_t outputs, Direction direction);
+  nn::LoraLinear make_linear(const Site& site, int64_t inputs, int64_t outputs, Direction direction);
   /// Takes note of a layer from `make_linear`, once it has its place in the model.
-  void enrol(const Linear& layer, int64_t row_blocks);
+  void enrol(const nn::LoraLinear& layer, int64_t row_blocks);
   Norm make_norm() const;
   nn::RMSNorm make_head_norm() const;
   /// Leaves the default generator after the base's last draw.
@@ -76,16 +79,13 @@ class Builder : public std::enable_shared_from_this<Builder> {
   const ModelConfig config;
   const Traits traits;
   const std::optional<Device> drawn_on;
-  std::vector<const Linear*> linears;
+  std::vector<const nn::LoraLinear*> linears;
   std::vector<std::pair<Tensor, Role>> roles;  ///< a later entry wins
   const Heads* first_heads = nullptr;
   std::once_flag tried_packing;
   bool packs_items = false;
 
  private:
-  template <class Ours, class P>
-  std::unique_ptr<P> make(const PartFactory<P>& theirs, int64_t layer, Site::Place place);
-
   /// Memory that is still to be filled.
   Tensor unwritten(const Shape& shape) const;
   Tensor base_draw(uint64_t number, const Shape& shape) const;

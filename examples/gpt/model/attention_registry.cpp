@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "../util/strings.h"
 #include "registry.h"
 
 namespace flashgrad::gpt {

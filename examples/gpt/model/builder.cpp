@@ -1,12 +1,10 @@
 // How a Gpt is put together from its parts, and how its weights are first drawn.
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include "../data/hash.h"
 #include "../model.h"
 #include "architectures.h"
 #include "registry.h"
-#include "trials.h"
 
 namespace flashgrad::gpt {
 namespace detail {
@@ -22,7 +20,8 @@ uint64_t drawn_tables(const Traits& traits) { return traits.rope ? 1 : 2; }
 struct BlockList : nn::Module {
   BlockList(Builder& builder, Blocks& blocks) {
     for (int64_t layer = 0; layer < builder.config.layers; ++layer)
-      blocks.emplace_back(static_cast<Block&>(add_owned(std::to_string(layer), builder.make_block(layer))));
+      blocks.emplace_back(
+          static_cast<Block&>(add_owned(std::to_string(layer), builder.make<Block>(&ModelKind::block, layer))));
   }
 };
 
@@ -52,22 +51,6 @@ void Builder::finish() {
   const uint64_t draws = drawn_tables(traits) + matrices_in_a_block * config.layers;
   default_generator().set_state({first_draw_.seed, first_draw_.draws + draws});
 }
-
-template <class Ours, class P>
-std::unique_ptr<P> Builder::make(const PartFactory<P>& theirs, int64_t layer, Site::Place place) {
-  const Site site(shared_from_this(), layer, place);
-  std::unique_ptr<P> part = theirs ? theirs(site) : std::make_unique<Ours>(site);
-  if (part == nullptr) throw Error("--architecture " + kind_.name + ": the factory of a part gave null");
-  return part;
-}
-
-std::unique_ptr<Attention> Builder::make_attention(int64_t layer) {
-  return make<SelfAttention>(kind_.attention, layer, Site::attention);
-}
-std::unique_ptr<Mlp> Builder::make_mlp(int64_t layer) { return make<FeedForward>(kind_.mlp, layer, Site::mlp); }
-std::unique_ptr<Block> Builder::make_block(int64_t layer) { return make<Block>(kind_.block, layer, Site::elsewhere); }
-std::unique_ptr<Stack> Builder::make_stack() { return make<Stack>(kind_.stack, 0, Site::elsewhere); }
-std::unique_ptr<Loss> Builder::make_loss() { return make<Loss>(kind_.loss, 0, Site::elsewhere); }
 
 // The host's memory is never taken from the system while it stays unwritten.
 Tensor Builder::unwritten(const Shape& shape) const { return empty(shape, {.device = drawn_on.value_or(cpu)}); }
@@ -112,20 +95,18 @@ nn::Embedding Builder::make_table(int64_t count, int64_t drawn, uint64_t draw) c
   return frozen_under_lora(nn::Embedding(weight));
 }
 
-Linear Builder::make_linear(const Site& site, int64_t inputs, int64_t outputs, Direction direction) {
-  if (inputs < 1 || outputs < 1) {
-    throw Error(fmt::format("--architecture {}: a linear layer cannot have {} inputs and {} outputs", kind_.name,
-                            inputs, outputs));
-  }
+nn::LoraLinear Builder::make_linear(const Site& site, int64_t inputs, int64_t outputs, Direction direction) {
+  if (inputs < 1 || outputs < 1)
+    fail("--architecture {}: a linear layer cannot have {} inputs and {} outputs", kind_.name, inputs, outputs);
   const Tensor weight = unwritten({outputs, inputs});
   const double deviation = direction == input ? traits.input_deviation : traits.output_deviation;
   if (drawn_on) add_(fill_(weight, 0), draw_for(site, direction, weight.shape()), deviation);
   const bool has_bias =
       site.place_ == Site::elsewhere ? config.bias : config.has_bias(our_matrices[site.place_][direction]);
-  return Linear(nn::LoraLinear(nn::Linear(weight, has_bias ? zeros({outputs}, like(weight)) : Tensor()), config.lora));
+  return {nn::Linear(weight, has_bias ? zeros({outputs}, like(weight)) : Tensor()), config.lora};
 }
 
-void Builder::enrol(const Linear& layer, int64_t row_blocks) {
+void Builder::enrol(const nn::LoraLinear& layer, int64_t row_blocks) {
   linears.push_back(&layer);
   for (const Tensor& parameter : layer.parameters())
     roles.emplace_back(parameter, parameter.is(layer.weight) ? Role{Role::matrix, row_blocks} : Role{Role::other});
@@ -139,15 +120,12 @@ nn::RMSNorm Builder::make_head_norm() const {
 
 }  // namespace detail
 
-Site::Site(std::shared_ptr<detail::Builder> builder, int64_t layer, Place place)
-    : config(builder->config), layer(layer), builder_(std::move(builder)), place_(place) {}
-
 // A checkpoint keeps the optimizers' moments by position, so the order of the children is part of its format.
 Gpt::Gpt(const std::shared_ptr<detail::Builder>& builder) : LanguageModel(builder->config), builder_(builder) {
   // What a program's parts draw for themselves comes from another seed, and so leaves the base's weights as they are.
-  std::optional<detail::DrawsAside> aside;
+  const detail::AtScopeEnd finish([&] { builder->finish(); });
   const Generator::State draws = default_generator().state();
-  if (builder->drawn_on) aside.emplace(detail::scrambled(detail::scrambled(draws.seed) + draws.draws));
+  if (builder->drawn_on) manual_seed(detail::scrambled(detail::scrambled(draws.seed) + draws.draws));
 
   const ModelConfig& m = config();
   const detail::Traits& traits = builder->traits;
@@ -165,15 +143,12 @@ Gpt::Gpt(const std::shared_ptr<detail::Builder>& builder) : LanguageModel(builde
   // It starts at 0, and wants small steps.
   if (!traits.tied)
     head_ = add_table("head", builder->make_table(rows, 0, 0), {.kind = Role::embedding, .lr_factor = 1.0 / 3});
-  stack_ = &static_cast<Stack&>(add_owned("stack", builder->make_stack()));
-  loss_ = &static_cast<Loss&>(add_owned("loss", builder->make_loss()));
-  aside.reset();
-  builder->finish();
+  stack_ = &static_cast<Stack&>(add_owned("stack", builder->make<Stack>(&ModelKind::stack)));
+  loss_ = &static_cast<Loss&>(add_owned("loss", builder->make<Loss>(&ModelKind::loss)));
 
-  if (builder->first_heads == nullptr && (m.attention != "causal" || m.qk_norm)) {
-    throw Error(fmt::format("--architecture {} attends without add_heads, so {} would have no effect",
-                            m.architecture_name(), m.qk_norm ? "--qk-norm" : "--attention " + m.attention));
-  }
+  if (builder->first_heads == nullptr && (m.attention != "causal" || m.qk_norm))
+    fail("--architecture {} attends without add_heads, so {} would have no effect", m.architecture_name(),
+         m.qk_norm ? "--qk-norm" : "--attention " + m.attention);
 }
 
 Gpt::Gpt(const ModelConfig& config, Device device) : Gpt(std::make_shared<detail::Builder>(config, device)) {

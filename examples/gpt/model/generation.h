@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <vector>
+
 #include "../sampler.h"
 #include "../util/strings.h"
 

@@ -1,6 +1,5 @@
 // What a Gpt does for the trainer, the sampler and the checkpoints, beside what gpt.cpp shows.
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include "../model.h"
 #include "architectures.h"
@@ -101,10 +100,8 @@ StateDict Gpt::padded(StateDict weights) const {
   const int64_t padding = tokens_->weight.size(0) - config().vocabulary;
   for (auto& [name, weight] : weights) {
     if (!has_vocabulary_rows(name)) continue;
-    if (weight.shape() != Shape{config().vocabulary, config().width}) {
-      throw Error(fmt::format("Gpt: {} must be [{}, {}], not {}", name, config().vocabulary, config().width,
-                              to_string(weight.shape())));
-    }
+    if (weight.shape() != Shape{config().vocabulary, config().width})
+      fail("Gpt: {} must be [{}, {}], not {}", name, config().vocabulary, config().width, to_string(weight.shape()));
     if (padding > 0) weight = pad(weight, {0, 0, 0, padding});
   }
   return weights;
@@ -115,9 +112,9 @@ void Gpt::load_weights(const StateDict& weights) { load_state_dict(padded(weight
 StateDict Gpt::weights_for(const ModelConfig& tuned) const {
   StateDict kept = weights();
   for (const auto& [name, parameter] : config().lora > 0 ? named_parameters() : nn::NamedTensors()) {
-    for (const Linear* layer : builder_->linears) {
-      if (parameter.is(layer->weight)) kept[name] = layer->lora.merged_weight();
-      if (parameter.is(layer->lora.lora_a) || parameter.is(layer->lora.lora_b)) kept.erase(name);
+    for (const nn::LoraLinear* layer : builder_->linears) {
+      if (parameter.is(layer->weight)) kept[name] = layer->merged_weight();
+      if (parameter.is(layer->lora_a) || parameter.is(layer->lora_b)) kept.erase(name);
     }
   }
   if (tuned.attention == config().attention) return kept;

@@ -1,9 +1,10 @@
 #include "../language_model.h"
 
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include <bit>
+
+#include "../util/strings.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -17,16 +18,6 @@ struct AddedLoss {
 /// Where `add_loss` writes, during this thread's `training_losses`. A block that backward runs again finds none, so
 /// each loss counts once.
 thread_local std::vector<AddedLoss>* added_losses = nullptr;
-
-struct CollectLosses {
-  std::vector<AddedLoss> losses;
-  std::vector<AddedLoss>* outer = std::exchange(added_losses, &losses);
-
-  CollectLosses() = default;
-  ~CollectLosses() { added_losses = outer; }
-  CollectLosses(const CollectLosses&) = delete;
-  CollectLosses& operator=(const CollectLosses&) = delete;
-};
 
 struct Stretch {
   int64_t start;
@@ -53,11 +44,9 @@ std::map<uint64_t, std::vector<Stretch>> group_by_length(const std::vector<int64
 }  // namespace
 
 void add_loss(const std::string& name, const Tensor& loss) {
-  if (!loss.defined() || loss.numel() != 1 || !is_floating(loss.dtype())) {
-    throw Error(
-        fmt::format("add_loss: \"{}\" must be one floating number, not {}", name,
-                    loss.defined() ? flashgrad::name(loss.dtype()) + (" " + to_string(loss.shape())) : "nothing"));
-  }
+  if (!loss.defined() || loss.numel() != 1 || !is_floating(loss.dtype()))
+    fail("add_loss: \"{}\" must be one floating number, not {}", name,
+         loss.defined() ? flashgrad::name(loss.dtype()) + (" " + to_string(loss.shape())) : "nothing");
   if (added_losses != nullptr) added_losses->push_back({name, loss});
 }
 
@@ -72,9 +61,9 @@ Tensor LanguageModel::checked_logits(const Tensor& ids) const {
   Tensor result = logits(ids);
   const Shape expected = {ids.size(0), ids.size(1), config_.vocabulary};
   if (result.defined() && result.shape() == expected && is_floating(result.dtype())) return result;
-  throw Error(fmt::format("--architecture {} must give floating logits [batch, time, vocabulary], here {}, not {}",
-                          config_.architecture_name(), to_string(expected),
-                          result.defined() ? name(result.dtype()) + (" " + to_string(result.shape())) : "nothing"));
+  fail("--architecture {} must give floating logits [batch, time, vocabulary], here {}, not {}",
+       config_.architecture_name(), to_string(expected),
+       result.defined() ? name(result.dtype()) + (" " + to_string(result.shape())) : "nothing");
 }
 
 Tensor LanguageModel::loss(const Tensor& ids, const Tensor& targets, Reduction reduction) const {
@@ -106,9 +95,10 @@ Tensor LanguageModel::batch_loss(const Batch& batch, Reduction reduction) const 
 }
 
 TrainingLosses LanguageModel::training_losses(const Batch& batch) const {
-  const CollectLosses added;
+  std::vector<AddedLoss> added;
+  const detail::AtScopeEnd stop([outer = std::exchange(added_losses, &added)] { added_losses = outer; });
   TrainingLosses losses{batch_loss(batch)};
-  for (const auto& [name, loss, weight] : added.losses) {
+  for (const auto& [name, loss, weight] : added) {
     Tensor term = flashgrad::to(reshape(loss, {}), losses.main.dtype());
     if (weight != 1) term = term * weight;
     Tensor& total = losses.auxiliary[name];

@@ -1,10 +1,10 @@
 // What an attention layer is given in one pass: its mask, its keys and values, and the cache that holds them.
-#include "../attention_registry.h"
-
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include <bit>
+
+#include "../attention_registry.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt {
 
@@ -16,10 +16,8 @@ Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions
       cache_(cache) {
   if (ids.dim() != 2 || ids.numel() == 0)
     throw Error("Gpt: ids must be [batch, time] and not empty, but are " + to_string(ids.shape()));
-  if (start + ids.size(1) > context_) {
-    throw Error(fmt::format("Gpt: {} tokens, {} of them cached, do not fit a context of {}", start + ids.size(1), start,
-                            context_));
-  }
+  if (start + ids.size(1) > context_)
+    fail("Gpt: {} tokens, {} of them cached, do not fit a context of {}", start + ids.size(1), start, context_);
   if (cache != nullptr) {
     if (grad_enabled()) throw Error("Gpt: no gradient passes through a cache, so use it under NoGrad");
     if (start == 0) cache->states.clear();
@@ -53,8 +51,7 @@ void Pass::make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& va
   const bool has_rank = memory.defined() && memory.dim() == std::ssize(shape);
   if (has_rank) shape[time_dim] = memory.size(time_dim);
   const bool fits = has_rank && memory.shape() == shape && memory.device() == values.device();
-  if (start > 0 && !fits)
-    throw Error(fmt::format("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0)));
+  if (start > 0 && !fits) fail("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0));
   const int64_t needed = start + ids.size(1);
   if (fits && needed <= shape[time_dim] && (start > 0 || memory.dtype() == values.dtype())) return;
   const Fusion off(false);  // so that sampling needs no compiler
@@ -72,10 +69,9 @@ Tensor Pass::append(const Tensor& memory, const Tensor& values, int time_dim) co
 
 Tensor Pass::remember(const std::string& name, const Tensor& values, int time_dim) const {
   if (!decoding()) return values;
-  if (time_dim < 0 || values.dim() <= time_dim || values.size(time_dim) != ids.size(1)) {
-    throw Error(fmt::format("remember: \"{}\" must have a time of {} in dimension {}, but is {}", name, ids.size(1),
-                            time_dim, to_string(values.shape())));
-  }
+  if (time_dim < 0 || values.dim() <= time_dim || values.size(time_dim) != ids.size(1))
+    fail("remember: \"{}\" must have a time of {} in dimension {}, but is {}", name, ids.size(1), time_dim,
+         to_string(values.shape()));
   Tensor& memory = cache_->states[place_][name];
   make_room(memory, values.shape(), time_dim, values);
   return append(memory, values, time_dim);

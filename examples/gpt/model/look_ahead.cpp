@@ -1,6 +1,5 @@
 // Whether a model sees the future: the tokens after a cut are changed, and what it predicts before the cut must stay.
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include <bit>
 #include <cmath>
@@ -26,36 +25,15 @@ struct Predictor {
   std::function<Prediction(const Tensor& ids, int64_t cut)> predict;
 };
 
-using LossFunction = std::function<Tensor(const Tensor& ids, const Tensor& targets)>;
-
 /// The first row's first tokens.
 Tensor before_cut(const Tensor& ids, int64_t cut) {
   return reshape(arange(ids.numel(), {.device = ids.device()}), ids.shape()) < cut;
-}
-
-Predictor from_outputs(const char* name, const std::function<Tensor(const Tensor&)>& outputs) {
-  return {name, [outputs](const Tensor& ids, int64_t cut) {
-            const Tensor values = ordinary_values(narrow(select(outputs(ids), 0, 0), 0, 0, cut));
-            return Prediction{values, largest_magnitude(values)};
-          }};
 }
 
 /// Each row differs from the next at every position.
 Tensor trial_ids(int64_t vocabulary, int64_t time, Device device, uint64_t seed = 0) {
   const Tensor first = randint(0, vocabulary, {1, time}, {.device = device}, Generator(seed));
   return (first + unsqueeze(arange(trial_rows, {.device = device}), 1)) % vocabulary;
-}
-
-/// The losses of two choices of targets differ by the logits that the loss stands on. A penalty that a model adds, such
-/// as one that balances its experts, may well depend on later tokens, and cancels.
-Predictor from_loss(const char* name, const LossFunction& loss, int64_t vocabulary, const TrialWeights& weights) {
-  return {name, [loss, vocabulary, &weights](const Tensor& ids, int64_t cut) {
-            const Tensor targets = trial_ids(vocabulary, ids.size(1), ids.device(), 1);
-            const Tensor first = ordinary_values(loss(ids, targets));
-            weights.rewind(default_generator().state().seed);
-            const Tensor others = where(before_cut(ids, cut), (targets + 1) % vocabulary, targets);
-            return Prediction{ordinary_values(loss(ids, others)) - first, largest_magnitude(first)};
-          }};
 }
 
 /// Two items in each row.
@@ -72,37 +50,68 @@ int64_t long_length(const ModelConfig& config, const nn::Module& module) {
   return time;
 }
 
+double change(const Prediction& from, const Prediction& to) {
+  const double size = std::max(from.size, to.size);
+  return size > 0 ? largest_magnitude(to.values - from.values) / size : 0;
+}
+
 class LookAheadTrial {
  public:
-  LookAheadTrial(nn::Module& module, std::string culprit, int64_t vocabulary, Device device)
-      : module_(module), weights_(module), culprit_(std::move(culprit)), vocabulary_(vocabulary), device_(device) {}
+  LookAheadTrial(const ModelConfig& config, Device device)
+      : model_(make_model(config, device)), weights_(*model_), config_(model_->config()), device_(device) {}
 
-  const TrialWeights& weights() const { return weights_; }
-
-  /// In the module's present mode.
-  void run(const std::vector<Predictor>& predictors, int64_t time) const {
-    const Tensor rows = trial_ids(vocabulary_, time, device_);
-    const double tolerance = tolerance_of(predictors, rows);
-    // After the first token, within a block of any even size, at the edge of all such blocks, and before the last.
-    const auto edge = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(time - 1)));
-    for (const int64_t cut : std::set<int64_t>{1, time / 3 | 1, edge, time - 1}) {
-      for (const Predictor& predictor : predictors) {
-        if (!sees_past_cut(predictor, rows, cut, tolerance)) continue;
-        throw Error(fmt::format(
-            "{} sees the future{}: a change of the tokens from position {} on changes its {} before that. Look for a "
-            "missing causal mask, for a mean, a norm or a convolution over time, or for experts that choose their "
-            "tokens",
-            culprit_, module_.training() ? " in training mode" : "", cut, predictor.name));
-      }
+  /// Returns whether the model keeps running statistics, or any other buffer.
+  bool run() const {
+    const Predictor logits = {"logits", [&](const Tensor& ids, int64_t cut) {
+                                const Tensor values =
+                                    ordinary_values(narrow(select(model_->logits(ids), 0, 0), 0, 0, cut));
+                                return Prediction{values, largest_magnitude(values)};
+                              }};
+    for (const bool training : {false, true}) {
+      model_->train(training);
+      // A GPT's losses are ours, and follow from its logits. Another model's may take another path for each reduction.
+      std::vector<Predictor> predictors = {logits};
+      if (!config_.is_gpt())
+        std::ranges::copy(losses(training ? Reduction::mean : Reduction::sum), std::back_inserter(predictors));
+      try_cuts(predictors, short_ids_.size(1));
+      try_cuts(config_.is_gpt() ? predictors : losses(Reduction::none), long_length(config_, *model_));
     }
+    model_->eval();
+    if (!config_.is_gpt()) check_loss_follows_logits();
+    if (!config_.is_gpt() && model_->packs_items()) check_items_stay_apart();
+    return !model_->named_buffers().empty();
+  }
+
+ private:
+  /// The losses of two choices of targets differ by the logits that the loss stands on. A penalty that a model adds,
+  /// such as one that balances its experts, may well depend on later tokens, and cancels.
+  Predictor from_loss(const char* name, const std::function<Tensor(const Batch&)>& loss) const {
+    return {name, [this, loss](const Tensor& ids, int64_t cut) {
+              const Tensor targets = trial_ids(config_.vocabulary, ids.size(1), device_, 1);
+              const Tensor first = ordinary_values(loss({ids, targets, trial_positions(ids)}));
+              weights_.rewind(default_generator().state().seed);
+              const Tensor others = where(before_cut(ids, cut), (targets + 1) % config_.vocabulary, targets);
+              return Prediction{ordinary_values(loss({ids, others, trial_positions(ids)})) - first,
+                                largest_magnitude(first)};
+            }};
+  }
+
+  /// `loss`, and then `packed_loss` if it is the model's own.
+  std::vector<Predictor> losses(Reduction reduction) const {
+    const auto plain = [this, reduction](const Batch& batch) {
+      return model_->loss(batch.ids, batch.targets, reduction);
+    };
+    const auto packed = [this, reduction](const Batch& batch) { return model_->batch_loss(batch, reduction); };
+    if (!model_->packs_items()) return {from_loss("loss", plain)};
+    return {from_loss("loss", plain), from_loss("packed_loss", packed)};
   }
 
   Prediction ask(const Predictor& predictor, const Tensor& ids, int64_t cut, uint64_t seed = 1) const {
-    std::optional<NoGrad> no_grad;
-    if (!module_.training()) no_grad.emplace();
+    const GradMode grad_mode(model_->training());
     weights_.rewind(seed);
     return predictor.predict(ids, cut);
   }
+  Prediction ask_all(const Predictor& predictor) const { return ask(predictor, short_ids_, short_ids_.numel()); }
 
   /// A change that is well beyond the model's rounding, in whatever dtype, and any noise that a seed does not repeat.
   double tolerance_of(const std::vector<Predictor>& predictors, const Tensor& rows) const {
@@ -115,125 +124,80 @@ class LookAheadTrial {
     return 1e-5 + 8 * noise;
   }
 
-  static double change(const Prediction& from, const Prediction& to) {
-    const double size = std::max(from.size, to.size);
-    return size > 0 ? largest_magnitude(to.values - from.values) / size : 0;
-  }
-
- private:
-  Tensor in_order(const Tensor& rows, const std::vector<int64_t>& order) const {
-    return index_select(rows, 0, tensor(order, {-1}, {.device = device_}));
-  }
-
-  /// Two batches that agree in the first row up to the cut. In eval mode all else differs, since the next row is the
-  /// text's future too. In training, rows with one past swap their futures, which keeps BatchNorm's statistics.
-  std::pair<Tensor, Tensor> with_two_futures(const Tensor& rows, int64_t cut) const {
-    if (!module_.training()) return {rows, where(before_cut(rows, cut), rows, (rows + 1) % vocabulary_)};
-    const Tensor ids = where(arange(rows.size(1), {.device = device_}) < cut, narrow(rows, 0, 0, 1), rows);
-    return {ids, in_order(ids, {1, 0, 2})};
+  /// In the model's present mode.
+  void try_cuts(const std::vector<Predictor>& predictors, int64_t time) const {
+    const Tensor rows = trial_ids(config_.vocabulary, time, device_);
+    const double tolerance = tolerance_of(predictors, rows);
+    // After the first token, within a block of any even size, at the edge of all such blocks, and before the last.
+    const auto edge = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(time - 1)));
+    for (const int64_t cut : std::set<int64_t>{1, time / 3 | 1, edge, time - 1}) {
+      for (const Predictor& predictor : predictors) {
+        if (!sees_past_cut(predictor, rows, cut, tolerance)) continue;
+        fail(
+            "{} sees the future{}: a change of the tokens from position {} on changes its {} before that. Look for a "
+            "missing causal mask, for a mean, a norm or a convolution over time, or for experts that choose their "
+            "tokens",
+            name_own_code(config_), model_->training() ? " in training mode" : "", cut, predictor.name);
+      }
+    }
   }
 
   /// Where dropout reaches a batch's statistics or its routing to experts, any change of the batch may move the watched
   /// row. So a leak must show under several seeds, while the other rows can change places to no effect.
   bool sees_past_cut(const Predictor& predictor, const Tensor& rows, int64_t cut, double tolerance) const {
-    const std::pair<Tensor, Tensor> futures = with_two_futures(rows, cut);
-    const Tensor harmless = module_.training() ? in_order(futures.first, {0, 2, 1}) : futures.first;
+    // Two batches agree in the first row up to the cut. In eval mode all else differs, since the next row is the text's
+    // future too. In training, rows with one past swap their futures, which keeps BatchNorm's statistics.
+    const bool training = model_->training();
+    const Tensor ids =
+        training ? where(arange(rows.size(1), {.device = device_}) < cut, narrow(rows, 0, 0, 1), rows) : rows;
+    const auto in_order = [&](const std::vector<int64_t>& order) {
+      return index_select(ids, 0, tensor(order, {-1}, {.device = device_}));
+    };
+    const Tensor changed =
+        training ? in_order({1, 0, 2}) : where(before_cut(ids, cut), ids, (ids + 1) % config_.vocabulary);
+    const Tensor harmless = training ? in_order({0, 2, 1}) : ids;
     return std::ranges::all_of(std::array<uint64_t, 4>{1, 2, 3, 4}, [&](uint64_t seed) {
-      const Prediction first = ask(predictor, futures.first, cut, seed);
-      return change(first, ask(predictor, futures.second, cut, seed)) > tolerance &&
+      const Prediction first = ask(predictor, ids, cut, seed);
+      return change(first, ask(predictor, changed, cut, seed)) > tolerance &&
              change(first, ask(predictor, harmless, cut, seed)) <= tolerance;
     });
-  }
-
-  const nn::Module& module_;
-  TrialWeights weights_;
-  std::string culprit_;
-  int64_t vocabulary_;
-  Device device_;
-};
-
-class ModelTrial {
- public:
-  ModelTrial(const ModelConfig& config, Device device)
-      : model_(make_model(config, device)),
-        culprit_(name_own_code(config)),
-        trial_(*model_, culprit_, config.vocabulary, device),
-        ids_(trial_ids(config.vocabulary, std::min(config.context, short_length), device)) {}
-
-  /// Returns whether the model keeps running statistics, or any other buffer.
-  bool run() const {
-    const Predictor logits = from_outputs("logits", [&](const Tensor& ids) { return model_->logits(ids); });
-    for (const bool training : {false, true}) {
-      model_->train(training);
-      if (model_->config().is_gpt()) {  // Its losses are ours, and follow from its logits.
-        for (const int64_t time : std::set{ids_.size(1), long_length(model_->config(), *model_)})
-          trial_.run({logits}, time);
-        continue;
-      }
-      // A loss may take another path for each reduction.
-      std::vector<Predictor> predictors = losses(training ? Reduction::mean : Reduction::sum);
-      predictors.insert(predictors.begin(), logits);
-      trial_.run(predictors, ids_.size(1));
-      trial_.run(losses(Reduction::none), long_length(model_->config(), *model_));
-    }
-    model_->eval();
-    if (!model_->config().is_gpt()) {
-      check_loss_follows_logits();
-      if (model_->packs_items()) check_items_stay_apart();
-    }
-    return !model_->named_buffers().empty();
-  }
-
- private:
-  Predictor predictor(const char* name, const LossFunction& loss) const {
-    return from_loss(name, loss, model_->config().vocabulary, trial_.weights());
-  }
-  Prediction ask(const Predictor& predictor) const { return trial_.ask(predictor, ids_, ids_.numel()); }
-
-  /// `loss`, and then `packed_loss` if it is the model's own.
-  std::vector<Predictor> losses(Reduction reduction) const {
-    const auto plain = [this, reduction](const Tensor& ids, const Tensor& targets) {
-      return model_->loss(ids, targets, reduction);
-    };
-    const auto packed = [this, reduction](const Tensor& ids, const Tensor& targets) {
-      return model_->packed_loss(ids, targets, trial_positions(ids), reduction);
-    };
-    if (!model_->packs_items()) return {predictor("loss", plain)};
-    return {predictor("loss", plain), predictor("packed_loss", packed)};
   }
 
   /// A token's target is its future too, but no cut lies between them. A loss that reads the target, or that scores the
   /// ids instead, prefers other targets than the logits do. One that is smoothed or has more terms prefers the same.
   void check_loss_follows_logits() const {
-    const Predictor by_logits = predictor("logits", [&](const Tensor& ids, const Tensor& targets) {
-      return model_->LanguageModel::loss(ids, targets, Reduction::none);
+    const Predictor by_logits = from_loss("logits", [&](const Batch& batch) {
+      return model_->LanguageModel::loss(batch.ids, batch.targets, Reduction::none);
     });
-    const Prediction expected = ask(by_logits);
-    const double noise = trial_.tolerance_of({by_logits}, ids_) * expected.size;
-    const Tensor found = ask(losses(Reduction::none).front()).values;
+    const Prediction expected = ask_all(by_logits);
+    const double noise = tolerance_of({by_logits}, short_ids_) * expected.size;
+    const Tensor found = ask_all(losses(Reduction::none).front()).values;
     if (largest_magnitude(expected.values) <= noise) return;
     const auto dot = [](const Tensor& a, const Tensor& b) { return sum(a * b).item(); };
-    const double lengths = std::sqrt(dot(found, found) * dot(expected.values, expected.values));
-    if (dot(found, expected.values) > 0.9 * lengths) return;
-    throw Error(culprit_ +
-                " sees the future, or scores the wrong tokens: in eval mode its loss is not the cross-entropy of "
-                "its logits and the targets");
+    if (dot(found, expected.values) > 0.9 * std::sqrt(dot(found, found) * dot(expected.values, expected.values)))
+      return;
+    fail(
+        "{} sees the future, or scores the wrong tokens: in eval mode its loss is not the cross-entropy of its logits "
+        "and the targets",
+        name_own_code(config_));
   }
 
   void check_items_stay_apart() const {
-    const Predictor alone = predictor("loss", [&](const Tensor& ids, const Tensor& targets) {
-      return model_->LanguageModel::packed_loss(ids, targets, trial_positions(ids), Reduction::none);
+    const Predictor alone = from_loss("loss", [&](const Batch& batch) {
+      return model_->LanguageModel::packed_loss(batch.ids, batch.targets, batch.positions, Reduction::none);
     });
     const Predictor packed = losses(Reduction::none).back();
-    const double tolerance = trial_.tolerance_of({alone, packed}, ids_);
-    if (!(LookAheadTrial::change(ask(alone), ask(packed)) > tolerance)) return;
-    throw Error(culprit_ + " claims packs_items, but its packed_loss gives an item another loss than it has alone");
+    const double tolerance = tolerance_of({alone, packed}, short_ids_);
+    if (!(change(ask_all(alone), ask_all(packed)) > tolerance)) return;
+    fail("{} claims packs_items, but its packed_loss gives an item another loss than it has alone",
+         name_own_code(config_));
   }
 
   std::unique_ptr<LanguageModel> model_;
-  std::string culprit_;
-  LookAheadTrial trial_;
-  Tensor ids_;
+  TrialWeights weights_;
+  const ModelConfig& config_;
+  Device device_;
+  Tensor short_ids_ = trial_ids(config_.vocabulary, std::min(config_.context, short_length), device_);
 };
 
 }  // namespace
@@ -241,8 +205,8 @@ class ModelTrial {
 void check_no_look_ahead(const ModelConfig& config, Device device) {
   if (config.context < 2) return;
   const auto try_with = [&](const ModelConfig& tried) {
-    const DrawsAside aside;
-    return ModelTrial(config_for_trials(tried), device).run();
+    const auto aside = draw_aside();
+    return LookAheadTrial(config_for_trials(tried), device).run();
   };
   const bool has_buffers = try_with(config);
   // Dropout that reaches a batch's statistics is noise, in which a leak could hide.

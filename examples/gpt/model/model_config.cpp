@@ -7,15 +7,9 @@
 namespace flashgrad::gpt {
 namespace {
 
-std::string owners_of_settings(const ModelConfig& config) {
-  return fmt::format("--architecture {} or of --attention {}", config.architecture_name(), config.attention);
-}
-
 void check_heads(const ModelConfig& m) {
-  if (m.head_width == 0 && m.width % m.heads != 0)
-    throw Error(fmt::format("--width {} is not divisible by --heads {}", m.width, m.heads));
-  if (m.heads % m.key_heads() != 0)
-    throw Error(fmt::format("--heads {} is not divisible by --kv-heads {}", m.heads, m.kv_heads));
+  if (m.head_width == 0 && m.width % m.heads != 0) fail("--width {} is not divisible by --heads {}", m.width, m.heads);
+  if (m.heads % m.key_heads() != 0) fail("--heads {} is not divisible by --kv-heads {}", m.heads, m.kv_heads);
   const std::string head = m.head_width > 0 ? fmt::format("--head-size is {}", m.head_width)
                                             : fmt::format("--width {} and --heads {} give heads of size {}", m.width,
                                                           m.heads, m.head_size());
@@ -76,8 +70,9 @@ std::vector<Setting> detail::declared_settings(const ModelConfig& config) {
   return declared;
 }
 
-Setting::Value ModelConfig::own_value(const std::string& name, const Setting::Value& of_type) const {
-  return detail::own_value(detail::declared_settings(*this), own_settings, name, owners_of_settings(*this), of_type);
+Setting::Value ModelConfig::own_value(const std::string& name) const {
+  return detail::own_value(detail::declared_settings(*this), own_settings, name,
+                           fmt::format("--architecture {} or of --attention {}", architecture_name(), attention));
 }
 
 void ModelConfig::set_architecture(const std::string& name) {
@@ -102,10 +97,10 @@ void ModelConfig::check() const {
   for (size_t i = 0; const Setting& setting : detail::bind_model_settings(copy)) {
     setting.parse(setting.value);
     if (setting.value != defaults[i++].value && setting.group == "Llama" && architecture != Architecture::llama)
-      throw Error(fmt::format("--{} is for --architecture llama, not {}", setting.name, kind.name));
+      fail("--{} is for --architecture llama, not {}", setting.name, kind.name);
   }
   if (vocabulary < 1 || vocabulary > INT32_MAX)
-    throw Error(fmt::format("the vocabulary must have between 1 and {} tokens, not {}", INT32_MAX, vocabulary));
+    fail("the vocabulary must have between 1 and {} tokens, not {}", INT32_MAX, vocabulary);
   copy.set_architecture(kind.name);
   if (copy != *this)
     throw Error("ModelConfig: choose \"" + kind.name + "\" with set_architecture, which sets its base");
@@ -114,7 +109,7 @@ void ModelConfig::check() const {
   if (is_gpt()) check_heads(*this);
   const detail::RopeScaling known(rope_scaling);
   detail::attention_argument(attention);
-  detail::check_own(detail::declared_settings(*this), own_settings, owners_of_settings(*this));
+  for (const auto& [name, text] : own_settings) own_value(name);
 }
 
 }  // namespace flashgrad::gpt

@@ -1,8 +1,6 @@
 // The shape of a model.
 #pragma once
 
-#include <flashgrad/kernels/error.h>
-
 #include "../util/setting.h"
 
 namespace flashgrad::gpt {
@@ -76,11 +74,11 @@ struct ModelConfig {
   /// A setting that this architecture or attention declares. T is the type of its default.
   template <class T>
   T setting(const std::string& name) const {
-    return std::get<T>(own_value(name, T()));
+    return detail::value_as<T>(own_value(name), name);
   }
 
  private:
-  Setting::Value own_value(const std::string& name, const Setting::Value& of_type) const;
+  Setting::Value own_value(const std::string& name) const;
 };
 
 namespace detail {

@@ -57,8 +57,9 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, Device devi
   return model;
 }
 
-std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, const StateDict& weights, Device device) {
-  if (config.is_gpt()) return std::make_unique<Gpt>(config, weights, device);
+std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, StateDict weights, Device device,
+                                          bool keep_bfloat16) {
+  if (config.is_gpt()) return std::make_unique<Gpt>(Gpt::adopt(config, std::move(weights), {device, keep_bfloat16}));
   std::unique_ptr<LanguageModel> model = make_model(config, device);
   const auto is_wide = [&](const auto& parameter) {
     return weights.contains(parameter.first) && weights.at(parameter.first).dtype() == float64;
@@ -66,12 +67,6 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, const State
   if (std::ranges::any_of(model->named_parameters(), is_wide)) model->to(float64);
   model->load_weights(weights);
   return model;
-}
-
-std::unique_ptr<LanguageModel> detail::adopt_weights(const ModelConfig& config, StateDict weights, Device device,
-                                                     bool keep_bfloat16) {
-  if (!config.is_gpt()) return make_model(config, weights, device);
-  return std::make_unique<Gpt>(Gpt::adopt(config, std::move(weights), {device, keep_bfloat16}));
 }
 
 std::unique_ptr<LanguageModel> detail::make_tuned_model(const ModelConfig& config, const LanguageModel& source,
@@ -104,7 +99,7 @@ ModelSize model_size(const ModelConfig& config) {
   const ModelKind& kind = detail::model_registry().at(config.architecture_name());
   if (kind.size) return kind.size(config);
   if (config.is_gpt()) return detail::size_of_gpt(config);
-  const detail::DrawsAside aside;
+  const auto aside = detail::draw_aside();
   const auto parameters = static_cast<double>(detail::count_weights(*make_model(config)));
   const auto logits = static_cast<double>(config.vocabulary);
   return {parameters, parameters, logits, logits};

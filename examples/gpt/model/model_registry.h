@@ -51,15 +51,12 @@ std::vector<ModelKind> model_kinds();
 
 /// A new model of the configuration's architecture.
 std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, Device device = cpu);
-/// The same with a copy of what its `weights` gave.
-std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, const StateDict& weights, Device device = cpu);
+/// The same with what its `weights` gave. A GPT takes their very memory, and a Llama may leave them in bfloat16.
+std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, StateDict weights, Device device = cpu,
+                                          bool keep_bfloat16 = false);
 ModelSize model_size(const ModelConfig& config);
 
 namespace detail {
-/// A model with these weights. A GPT takes their very memory, and a Llama may leave them in bfloat16.
-std::unique_ptr<LanguageModel> adopt_weights(const ModelConfig& config, StateDict weights, Device device,
-                                             bool keep_bfloat16);
-
 struct TuningOptions {
   bool keep_bfloat16 = false;
   bool spare_source = false;  ///< otherwise the new model may take the source's memory, and change it

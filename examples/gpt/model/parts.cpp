@@ -2,7 +2,6 @@
 #include "parts.h"
 
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include "../attention_registry.h"
 #include "../util/strings.h"
@@ -19,10 +18,8 @@ std::string describe_result(const Tensor& x) {
 }  // namespace
 
 void Residual::operator+=(Tensor branch) {
-  if (!branch.defined() || branch.shape() != sum_.shape()) {
-    throw Error(fmt::format("what is added to the residual stream must be {}, not {}", to_string(sum_.shape()),
-                            describe_result(branch)));
-  }
+  if (!branch.defined() || branch.shape() != sum_.shape())
+    fail("what is added to the residual stream must be {}, not {}", to_string(sum_.shape()), describe_result(branch));
   value();
   branch_ = std::move(branch);
 }
@@ -45,16 +42,16 @@ Tensor Norm::operator()(Residual& x) const {
   return result.normalized;
 }
 
-Linear& Part::add_input(const std::string& name, int64_t inputs, int64_t outputs, int64_t row_blocks) {
+nn::Linear& Part::add_input(const std::string& name, int64_t inputs, int64_t outputs, int64_t row_blocks) {
   if (row_blocks < 1 || outputs % row_blocks != 0)
-    throw Error(fmt::format("the {} outputs of \"{}\" cannot be {} equal blocks", outputs, name, row_blocks));
-  Linear& layer = add(name, builder().make_linear(site, inputs, outputs, detail::Builder::input));
+    fail("the {} outputs of \"{}\" cannot be {} equal blocks", outputs, name, row_blocks);
+  nn::LoraLinear& layer = add(name, builder().make_linear(site, inputs, outputs, detail::Builder::input));
   builder().enrol(layer, row_blocks);
   return layer;
 }
 
-Linear& Part::add_output(const std::string& name, int64_t inputs, int64_t outputs) {
-  Linear& layer = add(name, builder().make_linear(site, inputs, outputs, detail::Builder::output));
+nn::Linear& Part::add_output(const std::string& name, int64_t inputs, int64_t outputs) {
+  nn::LoraLinear& layer = add(name, builder().make_linear(site, inputs, outputs, detail::Builder::output));
   builder().enrol(layer, 1);
   return layer;
 }
@@ -99,7 +96,7 @@ Tensor Part::checked(const char* part, Tensor result, const Shape& shape) const 
                                   ? "--attention " + config.attention
                                   : fmt::format("--architecture {}: its {}", config.architecture_name(), part);
   const std::string expected = shape.empty() ? "a scalar" : "[batch, time, width], here " + to_string(shape);
-  throw Error(fmt::format("{} must give {}, not {}", culprit, expected, describe_result(result)));
+  fail("{} must give {}, not {}", culprit, expected, describe_result(result));
 }
 
 Tensor Attention::operator()(const Tensor& x, const Pass& pass) const {
@@ -132,9 +129,9 @@ P& Block::add_part(std::unique_ptr<P> part) {
 Block::Block(const Site& site)
     : Part(site),
       norm1(add_norm("norm1")),
-      attention(add_part(builder().make_attention(site.layer))),
+      attention(add_part(builder().make<SelfAttention>(&ModelKind::attention, site.layer))),
       norm2(add_norm("norm2")),
-      mlp(add_part(builder().make_mlp(site.layer))) {}
+      mlp(add_part(builder().make<FeedForward>(&ModelKind::mlp, site.layer))) {}
 
 void Block::operator()(Residual& x, const Pass& pass) const {
   const Shape shape = x.sum_.shape();

@@ -87,18 +87,6 @@ class Norm : public nn::Norm {
   Tensor operator()(Residual& x) const;
 };
 
-/// A linear layer that also has the low-rank change of --lora.
-class Linear : public nn::Module {
- public:
-  explicit Linear(nn::LoraLinear layer)
-      : lora(static_cast<nn::LoraLinear&>(add_unnamed(std::make_unique<nn::LoraLinear>(std::move(layer))))) {}
-  Tensor operator()(const Tensor& x) const { return lora(x); }
-
-  nn::LoraLinear& lora;
-  Tensor& weight = lora.weight;
-  Tensor& bias = lora.bias;
-};
-
 /// Where in a model a part is being built.
 class Site {
  public:
@@ -110,7 +98,8 @@ class Site {
   friend class detail::Builder;
   enum Place : unsigned char { attention, mlp, elsewhere };
 
-  Site(std::shared_ptr<detail::Builder> builder, int64_t layer, Place place);
+  Site(std::shared_ptr<detail::Builder> builder, const ModelConfig& config, int64_t layer, Place place)
+      : config(config), layer(layer), builder_(std::move(builder)), place_(place) {}
 
   std::shared_ptr<detail::Builder> builder_;
   Place place_;
@@ -128,9 +117,9 @@ class Part : public nn::Module {
 
  protected:
   /// A matrix on the way in, as are `qkv` and `up`. Muon takes it for `row_blocks` equal ones, stacked.
-  Linear& add_input(const std::string& name, int64_t inputs, int64_t outputs, int64_t row_blocks = 1);
+  nn::Linear& add_input(const std::string& name, int64_t inputs, int64_t outputs, int64_t row_blocks = 1);
   /// A matrix that writes to the residual stream, as do `mix` and `down`. It starts small, or at zero.
-  Linear& add_output(const std::string& name, int64_t inputs, int64_t outputs);
+  nn::Linear& add_output(const std::string& name, int64_t inputs, int64_t outputs);
   /// With a row for each token.
   nn::Embedding& add_embedding(const std::string& name, int64_t width);
   Norm& add_norm(const std::string& name);
@@ -192,9 +181,9 @@ class SelfAttention : public Attention {
   explicit SelfAttention(const Site& site);
   Tensor forward(const Tensor& x, const Pass& pass) const override;
 
-  Linear& qkv;
+  nn::Linear& qkv;
   Heads& heads;
-  Linear& mix;
+  nn::Linear& mix;
 };
 
 /// The base's MLP.
@@ -203,8 +192,8 @@ class FeedForward : public Mlp {
   explicit FeedForward(const Site& site);
   Tensor forward(const Tensor& x, const Pass& pass) const override;
 
-  Linear& up;
-  Linear& down;
+  nn::Linear& up;
+  nn::Linear& down;
 };
 
 /// One layer of the transformer.

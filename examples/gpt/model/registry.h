@@ -1,13 +1,11 @@
 // The names that one flag takes, such as --architecture. Ours are its first rows, and a program adds its own.
 #pragma once
 
-#include <flashgrad/kernels/error.h>
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <set>
 
 #include "../util/setting.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
 
@@ -20,8 +18,7 @@ class Registry {
   /// A kind takes the place of a built-in one of its name, so that our next version cannot break a program.
   void add(Kind kind) {
     check_names(kind);
-    if (!registered_.insert(kind.name).second)
-      throw Error(fmt::format("{}: the name \"{}\" is taken", flag_, kind.name));
+    if (!registered_.insert(kind.name).second) fail("{}: the name \"{}\" is taken", flag_, kind.name);
     if (std::erase_if(rows_, [&](const Kind& row) { return row.name == kind.name; }) > 0) replaced_.insert(kind.name);
     rows_.push_back(std::move(kind));
   }
@@ -37,7 +34,7 @@ class Registry {
   }
   const Kind& at(const std::string& name) const {
     if (const Kind* kind = find(name)) return *kind;
-    throw Error(fmt::format("{} must be one of {}, not \"{}\"", flag_, choices(), name));
+    fail("{} must be one of {}, not \"{}\"", flag_, choices(), name);
   }
   /// Those that the kind of this name declares; none if this program lacks it.
   std::vector<Setting> settings_of(const std::string& name) const {
@@ -61,14 +58,12 @@ class Registry {
  private:
   void check_names(const Kind& kind) const {
     if (kind.name.empty() || kind.name.find_first_of(",|") != std::string::npos)
-      throw Error(fmt::format(R"({}: a name cannot be empty or hold "," or "|": "{}")", flag_, kind.name));
+      fail(R"({}: a name cannot be empty or hold "," or "|": "{}")", flag_, kind.name);
     for (const Setting& setting : kind.settings) {
       const std::string& name = setting.name;
       if (name.empty() || name[0] == '-' ||
-          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != name.npos) {
-        throw Error(fmt::format(R"({} {}: a setting's name has lower-case letters, digits and "-", unlike "{}")", flag_,
-                                kind.name, name));
-      }
+          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != name.npos)
+        fail(R"({} {}: a setting's name has lower-case letters, digits and "-", unlike "{}")", flag_, kind.name, name);
     }
   }
 

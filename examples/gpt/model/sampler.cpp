@@ -1,15 +1,18 @@
 #include "../sampler.h"
+
 #include <flashgrad/autograd/fusion.h>
 #include <flashgrad/autograd/grad_mode.h>
 #include <flashgrad/ops/creation.h>
-#include <fmt/format.h>
+
 #include <cmath>
 #include <numeric>
 #include <random>
+
 #include "../data/corpus.h"
 #include "../data/hash.h"
 #include "../data/items.h"
 #include "../data/token_encoder.h"
+#include "../util/strings.h"
 #include "generation.h"
 
 namespace flashgrad::gpt::detail {
@@ -32,10 +35,8 @@ void keep_latest(std::vector<int64_t>& window, int64_t count) {
 }  // namespace
 
 std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tokenizer, std::string_view prompt) {
-  if (tokenizer.size() != model.config().vocabulary) {
-    throw Error(fmt::format("generate: the tokenizer has {} tokens, but the model has {}", tokenizer.size(),
-                            model.config().vocabulary));
-  }
+  if (tokenizer.size() != model.config().vocabulary)
+    fail("generate: the tokenizer has {} tokens, but the model has {}", tokenizer.size(), model.config().vocabulary);
   std::vector<int64_t> ids = tokenizer.encode(prompt, "the prompt");
   const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
   if (bpe != nullptr && bpe->last) ids.pop_back();  // the text goes on
@@ -95,14 +96,11 @@ void generate_rows(const LanguageModel& model, RowsToGenerate request, const Sam
 namespace flashgrad::gpt {
 
 void SampleOptions::check() const {
-  if (tokens < 0) throw Error(fmt::format("--tokens must be 0 or more, not {}", tokens));
-  if (!std::isfinite(temperature) || temperature < 0) {
-    throw Error(fmt::format("--temperature must be 0 or more, and finite, not {}", temperature));
-  }
-  if (top_k < 0) throw Error(fmt::format("--top-k must be 0 (for all tokens) or more, not {}", top_k));
-  if (std::isnan(top_p) || top_p <= 0 || top_p > 1) {
-    throw Error(fmt::format("--top-p must be above 0 and at most 1, not {}", top_p));
-  }
+  if (tokens < 0) fail("--tokens must be 0 or more, not {}", tokens);
+  if (!std::isfinite(temperature) || temperature < 0)
+    fail("--temperature must be 0 or more, and finite, not {}", temperature);
+  if (top_k < 0) fail("--top-k must be 0 (for all tokens) or more, not {}", top_k);
+  if (std::isnan(top_p) || top_p <= 0 || top_p > 1) fail("--top-p must be above 0 and at most 1, not {}", top_p);
   if (std::find(stop.begin(), stop.end(), "") != stop.end()) throw Error("--stop must not be empty");
 }
 
@@ -146,7 +144,7 @@ std::vector<int64_t> generate_ids(const LanguageModel& model, std::vector<int64_
 
 std::string generate(const LanguageModel& model, const Tokenizer& tokenizer, std::string_view prompt,
                      const SampleOptions& options, const TextSink& sink) {
-  detail::TextStream stream(tokenizer.encoding_for() == Encoding::bytes, options.stop, sink);
+  detail::TextStream stream(tokenizer.reads_bytes(), options.stop, sink);
   generate_ids(model, detail::prompt_ids(model, tokenizer, prompt), options,
                [&](int64_t id) { return !tokenizer.is_end(id) && stream.add(tokenizer.token(id)); });
   return stream.finish();
@@ -181,7 +179,7 @@ std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bo
   std::vector<TextStream> streams;
   while (streams.size() < items.size()) {
     request.seeds.push_back(scrambled(scrambled(options_.seed) + drawn_++));
-    streams.emplace_back(tokenizer_.encoding_for() == Encoding::bytes, options_.stop, nullptr);
+    streams.emplace_back(tokenizer_.reads_bytes(), options_.stop, nullptr);
   }
   generate_rows(model_, std::move(request), options_, [&](size_t row, int64_t id) {
     if (prompt_ids_.empty() && items[row].counted_bytes == 0) items[row].counted_bytes = tokenizer_.token(id).size();

@@ -131,7 +131,7 @@ double largest_magnitude(const Tensor& x) { return max(abs(x)).item(); }
 
 void try_out(const ModelConfig& config, Device device) {
   if (!has_own_code(config)) return;
-  const DrawsAside aside;
+  const auto aside = draw_aside();
   try {
     const std::unique_ptr<LanguageModel> model = make_model(config_for_trials(config), device);
     check_shapes(*model);
@@ -148,7 +148,7 @@ void try_out(const ModelConfig& config, Device device) {
 
 bool keeps_items_apart(const ModelConfig& config, Device device) {
   if (config.context > longest_tried_context) return false;
-  const DrawsAside aside;
+  const auto aside = draw_aside();
   const NoGrad no_grad;
   const Autocast full_precision(float32);
   const std::unique_ptr<LanguageModel> model = make_model(without_dropout(config_for_trials(config)), device);
@@ -182,7 +182,7 @@ bool build_same_model(const ModelConfig& config, const ModelConfig& other) {
   if (config.context > longest_tried_context) return false;
   const NoGrad no_grad;
   const auto logits_of = [](const ModelConfig& each) {
-    const DrawsAside aside;
+    const auto aside = draw_aside();
     const std::unique_ptr<LanguageModel> model = make_model(each);
     const TrialWeights weights(*model);
     const Tensor ids = randint(0, each.vocabulary, {1, each.context});

@@ -3,21 +3,17 @@
 
 #include <flashgrad/tensor/generator.h>
 
+#include "../util/strings.h"
 #include "model_registry.h"
 
 namespace flashgrad::gpt::detail {
 
-/// While it lives, the default generator has this seed, and what is drawn from it does not count afterwards.
-class DrawsAside {
- public:
-  explicit DrawsAside(uint64_t seed = 0) { manual_seed(seed); }
-  ~DrawsAside() { default_generator().set_state(before_); }
-  DrawsAside(const DrawsAside&) = delete;
-  DrawsAside& operator=(const DrawsAside&) = delete;
-
- private:
-  Generator::State before_ = default_generator().state();
-};
+/// While the result lives, the default generator has this seed, and what is drawn from it does not count afterwards.
+inline AtScopeEnd draw_aside(uint64_t seed = 0) {
+  const Generator::State before = default_generator().state();
+  manual_seed(seed);
+  return AtScopeEnd([before] { default_generator().set_state(before); });
+}
 
 /// While it lives, the module's weights are disturbed as training would disturb them, since a projection that starts at
 /// zero hides what flows through it. They are put back, as a user's modules may share tensors.

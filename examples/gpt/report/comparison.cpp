@@ -1,8 +1,5 @@
-#include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
-#include "../util/strings.h"
+#include "../util/json.h"
 #include "html.h"
 #include "report.h"
 #include "runs.h"
@@ -56,9 +53,8 @@ std::string unit_of(const StoredRun& run) {
 std::string describe_verdict(const Group& group, const Group& first) {
   const std::string pair = group.label + " and " + first.label;
   if (group.verdict == Verdict::other_data) return pair + " were trained on different data, so there is no verdict.";
-  if (group.verdict == Verdict::other_windows) {
+  if (group.verdict == Verdict::other_windows)
     return pair + " were evaluated on different windows (--eval-windows), so there is no verdict.";
-  }
   if (group.verdict == Verdict::unfinished) return pair + " have not both finished, so there is no verdict.";
   if (group.verdict == Verdict::too_few_seeds) {
     return fmt::format("{} differ by {:.4f}, but telling that from noise takes at least two seeds of each.", pair,
@@ -175,9 +171,8 @@ std::vector<std::string> conclusions(const std::vector<StoredRun>& runs, const s
   const auto has_other_dtype = [&](const StoredRun& run) {
     return run.info.settings.dtype != runs[0].info.settings.dtype;
   };
-  if (std::ranges::any_of(runs, has_other_dtype)) {
+  if (std::ranges::any_of(runs, has_other_dtype))
     sentences.emplace_back("Each run was evaluated in its own --dtype, whose rounding is part of a difference.");
-  }
   for (size_t i = 1; i < groups.size(); ++i) {
     const Group& group = groups[i];
     if (group.verdict != Verdict::no_effect) sentences.push_back(describe_verdict(group, groups[0]));
@@ -245,16 +240,14 @@ std::string Comparison::json() const {
                       {"paired", group.paired},
                       {"verdict", name(group.verdict)}});
   }
-  return Json{{"groups", groups}, {"unit", unit_of(runs_[0])}}.dump(-1, ' ', true, Json::error_handler_t::replace);
+  return json_line({{"groups", groups}, {"unit", unit_of(runs_[0])}});
 }
 
 std::string Comparison::caveat() const { return data_caveat(runs_); }
 
 void Comparison::write_page(const std::filesystem::path& file) const {
-  if (std::error_code ignored; exists(file, ignored) && !is_own_page(file)) {
-    throw Error(
-        fmt::format("{} is not a page of flashgrad's, so it is not replaced; choose another --out", file.string()));
-  }
+  if (std::error_code ignored; exists(file, ignored) && !is_own_page(file))
+    fail("{} is not a page of flashgrad's, so it is not replaced; choose another --out", file.string());
   // People pass the page on, so it names the runs without their paths.
   std::vector<std::filesystem::path> folders;
   folders.reserve(runs_.size());

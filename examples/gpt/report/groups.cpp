@@ -1,5 +1,3 @@
-#include "runs.h"
-
 #include <fmt/format.h>
 
 #include <cmath>
@@ -8,6 +6,7 @@
 
 #include "../config/presets.h"
 #include "../model/model_registry.h"
+#include "runs.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -53,9 +52,8 @@ Interval unpaired_interval(const std::vector<double>& values, const std::vector<
 bool may_have_same_text(const StoredRun& run, const StoredRun& other) {
   const CheckpointInfo& a = run.info;
   const CheckpointInfo& b = other.info;
-  if (!a.progress.text_digest.empty() && !b.progress.text_digest.empty()) {
+  if (!a.progress.text_digest.empty() && !b.progress.text_digest.empty())
     return a.progress.text_digest == b.progress.text_digest;
-  }
   // One text gives one vocabulary, if it is made in the same way.
   const bool made_alike = a.settings.tokenizer == b.settings.tokenizer && have_same_source(run, other);
   if (made_alike && a.tokenizer.serialize() != b.tokenizer.serialize()) return false;
@@ -102,17 +100,14 @@ std::string difference_in_data(const StoredRun& run, const StoredRun& other) {
   const Settings& b = other.info.settings;
   if (!run.in_bits_per_byte && !have_same_tokens(run.info.tokenizer, other.info.tokenizer)) return "kinds of token";
   if (a.items != b.items) return "pieces of the text (--items)";
-  if (run.info.tokenizer.keeps_items_as_given() != other.info.tokenizer.keeps_items_as_given()) {
+  if (run.info.tokenizer.keeps_items_as_given() != other.info.tokenizer.keeps_items_as_given())
     return "targets, as only one predicts an item's first token from an end token";
-  }
   const bool is_split = a.val_data.empty() && b.val_data.empty();
-  if (is_split && a.items == "none" && (a.split != b.split || a.split_block != b.split_block)) {
+  if (is_split && a.items == "none" && (a.split != b.split || a.split_block != b.split_block))
     return "parts of the text (--split)";
-  }
   if (!may_have_same_text(run, other)) return "texts";
-  if (is_split && a.items != "none" && !have_same_source(run, other)) {
+  if (is_split && a.items != "none" && !have_same_source(run, other))
     return "shares of the items, which depend on --init-from unless --val-data is given";
-  }
   return "";
 }
 

@@ -1,7 +1,5 @@
 #include "html.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <fstream>
@@ -10,7 +8,6 @@
 #include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
-
 namespace {
 
 constexpr const char* style = R"(

@@ -1,7 +1,6 @@
 #include "report.h"
 
 #include <flashgrad/ops/creation.h>
-#include <fmt/format.h>
 
 #include <cmath>
 
@@ -101,9 +100,8 @@ std::string attention_section(const LanguageModel& model, const Tokenizer& token
   for (size_t layer = 0; layer < layers.size(); ++layer) {
     if (!layers[layer].defined()) continue;
     const int64_t heads = layers[layer].dim() == 4 ? layers[layer].size(1) : 0;
-    if (layers[layer].shape() != Shape{1, heads, std::ssize(prompt), std::ssize(prompt)}) {
+    if (layers[layer].shape() != Shape{1, heads, std::ssize(prompt), std::ssize(prompt)})
       throw Error("attention weights must be [batch, heads, time, time], not " + to_string(layers[layer].shape()));
-    }
     const std::vector<float> weights = layers[layer].to_vector<float>();
     const bool first_layer = maps.empty();
     maps += fmt::format("<small>Layer {}</small><div class='heads' style='--least:{}px'>\n", layer + 1,

@@ -1,12 +1,11 @@
 #include "runs.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
 
+#include "../store/run_folder.h"
 #include "../store/sweep_record.h"
 #include "../util/strings.h"
 
@@ -37,24 +36,16 @@ std::map<int64_t, std::string> values_by_step(const Setting& setting, const std:
     values[change.step] = change.after;
   }
   values.emplace(0, setting.value);
-  for (auto value = std::next(values.begin()); value != values.end();) {
+  for (auto value = std::next(values.begin()); value != values.end();)
     value = value->second == std::prev(value)->second ? values.erase(value) : std::next(value);
-  }
   return values;
-}
-
-std::optional<fs::path> latest_checkpoint(const fs::path& folder) {
-  for (const Which which : {Which::last, Which::best}) {
-    if (std::error_code ignored; exists(checkpoint_path(folder, which), ignored)) return checkpoint_path(folder, which);
-  }
-  return {};
 }
 
 /// The folders of a sweep's runs that have started, or else `path` itself.
 std::vector<fs::path> runs_in(const fs::path& path) {
   // A shell's `sweep/*` also names the sweep's own files.
   if (std::error_code ignored; is_regular_file(path, ignored) && enclosing_sweep(path)) return {};
-  const std::optional<SweepRecord> sweep = latest_checkpoint(path) ? std::nullopt : read_sweep_record(path);
+  const std::optional<SweepRecord> sweep = any_checkpoint(path) ? std::nullopt : read_sweep_record(path);
   if (!sweep) return {path};
   std::vector<fs::path> folders;
   for (const std::string& name : sweep->runs) {
@@ -237,8 +228,8 @@ bool have_same_source(const StoredRun& run, const StoredRun& other) {
 }
 
 StoredRun::StoredRun(const fs::path& folder) : name(folder.string()), results(metrics) {
-  const std::optional<fs::path> checkpoint = latest_checkpoint(folder);
-  if (!checkpoint) throw Error(fmt::format("{} is not a run's folder: it has no checkpoint", name));
+  const std::optional<fs::path> checkpoint = any_checkpoint(folder);
+  if (!checkpoint) fail("{} is not a run's folder: it has no checkpoint", name);
   info = read_checkpoint_info(*checkpoint);
   std::optional<CheckpointInfo> older = other_checkpoint(folder, *checkpoint);
   if (older && older->progress.step > info.progress.step) std::swap(info, *older);

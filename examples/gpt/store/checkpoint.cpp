@@ -1,15 +1,15 @@
 #include "../checkpoint.h"
+
 #include <flashgrad/autograd/grad_mode.h>
 #include <flashgrad/ops/views.h>
 #include <flashgrad/tensor/safetensors.h>
-#include <fmt/format.h>
 #include <zlib.h>
+
 #include "../attention_registry.h"
 #include "../data/items.h"
 #include "../model/model_registry.h"
 #include "../model/registry.h"
 #include "../util/json.h"
-#include "../util/strings.h"
 #include "hugging_face/internal.h"
 #include "private_file.h"
 
@@ -73,6 +73,9 @@ void check_metadata(const Metadata& metadata) {
 }  // namespace flashgrad::gpt::detail
 
 namespace flashgrad::gpt {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SettingChange, step, name, before, after)
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -98,58 +101,50 @@ T number(const Metadata& metadata, const std::string& key) {
   return value;
 }
 
+/// With its key, and whether every checkpoint has it. The others are left out while they are 0 or empty.
+template <class Visit>
+void for_each_entry(Progress& progress, Visit visit) {
+  visit("step", progress.step, true);
+  visit("elapsed_s", progress.elapsed_s, true);
+  visit("batch_draws", progress.batch_draws, true);
+  visit("dropout_draws", progress.dropout_draws, true);
+  visit("text_tokens", progress.text_tokens, true);
+  visit("longest_item", progress.longest_item, false);
+  visit("val_tokens", progress.val_tokens, false);
+  visit("first_loss", progress.first_loss, false);
+  visit("source_context", progress.source_context, false);
+  visit("source_digest", progress.source_digest, false);
+  visit("dtype_chosen_for", progress.dtype_chosen_for, false);
+}
+
 Metadata to_metadata(CheckpointInfo info) {
   info.settings.data = info.settings.val_data = {};
   info.settings.init_from.clear();
-  const Progress& progress = info.progress;
   Metadata metadata = {{"format", format_name},
                        {"format_version", std::to_string(format_version)},
-                       {"run_id", progress.run_id},
+                       {"run_id", info.progress.run_id},
                        {"model", info.settings.model.architecture_name()},
                        {"settings", to_json(info.settings)},
-                       {"vocabulary", info.tokenizer.serialize()},
-                       {"step", std::to_string(progress.step)},
-                       {"elapsed_s", fmt::to_string(progress.elapsed_s)},
-                       {"batch_draws", std::to_string(progress.batch_draws)},
-                       {"dropout_draws", std::to_string(progress.dropout_draws)},
-                       {"text_tokens", std::to_string(progress.text_tokens)}};
-  if (progress.val_loss) metadata["val_loss"] = fmt::to_string(*progress.val_loss);
-  if (progress.longest_item > 0) metadata["longest_item"] = std::to_string(progress.longest_item);
-  if (progress.val_tokens > 0) metadata["val_tokens"] = std::to_string(progress.val_tokens);
-  if (progress.first_loss > 0) metadata["first_loss"] = fmt::to_string(progress.first_loss);
-  if (progress.source_context > 0) metadata["source_context"] = std::to_string(progress.source_context);
-  if (!progress.source_digest.empty()) metadata["source_digest"] = progress.source_digest;
-  if (!progress.dtype_chosen_for.empty()) metadata["dtype_chosen_for"] = progress.dtype_chosen_for;
-  nlohmann::json changes;
-  for (const auto& [step, name, before, after] : progress.changes) {
-    changes.push_back({{"step", step}, {"name", name}, {"before", before}, {"after", after}});
-  }
-  if (!changes.empty()) metadata["changes"] = changes.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+                       {"vocabulary", info.tokenizer.serialize()}};
+  for_each_entry(info.progress, [&]<class T>(const char* key, const T& value, bool is_required) {
+    if (is_required || value != T()) metadata[key] = fmt::to_string(value);
+  });
+  if (info.progress.val_loss) metadata["val_loss"] = fmt::to_string(*info.progress.val_loss);
+  if (const nlohmann::json changes = info.progress.changes; !changes.empty())
+    metadata["changes"] = changes.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   return metadata;
 }
 
 /// Throws unless the metadata is a checkpoint's, and whole.
 int64_t version_of(const Metadata& metadata) {
-  if (!metadata.contains("format") || metadata.at("format") != format_name) {
+  if (!metadata.contains("format") || metadata.at("format") != format_name)
     throw Error("it is a safetensors file, but flashgrad-gpt did not write it");
-  }
   const auto version = number<int64_t>(metadata, "format_version");
-  if (version < 1 || version > format_version) {
-    throw Error(fmt::format("it has format {}, and this version reads formats 1 to {}", version, format_version));
-  }
+  if (version < 1 || version > format_version)
+    fail("it has format {}, and this version reads formats 1 to {}", version, format_version);
   // The damage may be to the version itself.
   if (version >= 3 || metadata.contains("run_id")) detail::check_metadata(metadata);
   return version;
-}
-
-std::vector<SettingChange> changes_from(const std::string& json) try {
-  std::vector<SettingChange> changes;
-  for (const nlohmann::json& change : detail::parse_json(json)) {
-    changes.push_back({change.at("step"), change.at("name"), change.at("before"), change.at("after")});
-  }
-  return changes;
-} catch (const nlohmann::json::exception& error) {
-  throw Error(std::string("its list of changes is malformed: ") + error.what());
 }
 
 /// Two settings meant something else before format 3.
@@ -164,36 +159,34 @@ void upgrade_settings(CheckpointInfo& info) {
   info.progress.dtype_chosen_for = name(device);
 }
 
-CheckpointInfo from_metadata(const Metadata& metadata) {
+CheckpointInfo from_metadata(const Metadata& metadata) try {
   const int64_t version = version_of(metadata);
   CheckpointInfo info{detail::stored_settings(entry(metadata, "settings")),
-                      Tokenizer::deserialize(entry(metadata, "vocabulary")),
-                      {.step = number<int64_t>(metadata, "step"),
-                       .elapsed_s = number<double>(metadata, "elapsed_s"),
-                       .batch_draws = number<uint64_t>(metadata, "batch_draws"),
-                       .dropout_draws = number<uint64_t>(metadata, "dropout_draws"),
-                       .text_tokens = number<int64_t>(metadata, "text_tokens")}};
+                      Tokenizer::deserialize(entry(metadata, "vocabulary"))};
   if (version < 3) upgrade_settings(info);
   Progress& progress = info.progress;
+  for_each_entry(progress, [&]<class T>(const char* key, T& value, bool is_required) {
+    if (!is_required && !metadata.contains(key)) return;
+    if constexpr (std::is_arithmetic_v<T>) {
+      value = number<T>(metadata, key);
+    } else {
+      value = entry(metadata, key);
+    }
+  });
   for (const auto& [key, value] : metadata) {
     if (key == "val_loss") progress.val_loss = number<double>(metadata, key);
-    if (key == "longest_item") progress.longest_item = number<int64_t>(metadata, key);
-    if (key == "val_tokens") progress.val_tokens = number<int64_t>(metadata, key);
-    if (key == "first_loss") progress.first_loss = number<double>(metadata, key);
-    if (key == "source_context") progress.source_context = number<int64_t>(metadata, key);
-    if (key == "source_digest") progress.source_digest = value;
-    if (key == "dtype_chosen_for") progress.dtype_chosen_for = value;
     if (key == "run_id") progress.run_id = value;
-    if (key == "changes") progress.changes = changes_from(value);
+    if (key == "changes") detail::parse_json(value).get_to(progress.changes);
     // From format 3 on, these are in the private file.
     if (key == "text_digest") progress.text_digest = value;
     if (key.starts_with(text_file_key)) progress.text_files[key.substr(text_file_key.size())] = value;
   }
-  if (info.tokenizer.size() != info.settings.model.vocabulary) {
-    throw Error(fmt::format("its vocabulary has {} tokens, but its settings say {}", info.tokenizer.size(),
-                            info.settings.model.vocabulary));
-  }
+  if (info.tokenizer.size() != info.settings.model.vocabulary)
+    fail("its vocabulary has {} tokens, but its settings say {}", info.tokenizer.size(),
+         info.settings.model.vocabulary);
   return info;
+} catch (const nlohmann::json::exception& error) {
+  throw Error(std::string("its metadata is malformed: ") + error.what());
 }
 
 /// Fine-tuning on short sequences leaves RoPE its reach.
@@ -237,8 +230,7 @@ bool is_built_in_attention(const ModelConfig& config) {
 
 void check_code(const ModelConfig& config, const Metadata& metadata) {
   const auto refuse = [](const std::string& what, const std::string& instead) {
-    throw Error(
-        fmt::format("it needs {}, which this program lacks ({}). Use the program that trained it", what, instead));
+    fail("it needs {}, which this program lacks ({}). Use the program that trained it", what, instead);
   };
   if (detail::model_registry().find(config.architecture_name()) == nullptr)
     refuse("--architecture " + config.registered_name, "it has " + detail::model_registry().choices());
@@ -269,7 +261,7 @@ void check_size(const ModelConfig& config, const StateDict& weights) {
   if (!detail::model_registry().at(config.architecture_name()).size) return;
   const double needed = model_size(config).parameters;
   if (static_cast<double>(count_elements(weights)) >= needed) return;
-  throw Error(fmt::format("its settings need {:.0f} weights, but it holds {}", needed, count_elements(weights)));
+  fail("its settings need {:.0f} weights, but it holds {}", needed, count_elements(weights));
 }
 
 fs::path find_checkpoint(const fs::path& path, std::optional<Which> which) {
@@ -326,7 +318,7 @@ std::unique_ptr<LanguageModel> read_any_model(const fs::path& file, const ModelC
   return naming(file, [&] {
     check_code(config, stored.metadata);
     check_size(config, stored.tensors);
-    return detail::adopt_weights(config, std::move(stored.tensors), device, keep_bfloat16);
+    return make_model(config, std::move(stored.tensors), device, keep_bfloat16);
   });
 }
 
@@ -337,10 +329,9 @@ StateDict read_optimizer_state(const fs::path& file, Device device) {
 LoadedModel load_model(const fs::path& path, const LoadModelOptions& options) {
   LoadedAnyModel loaded = load_any_model(path, options);
   auto* gpt = dynamic_cast<Gpt*>(loaded.model.get());
-  if (gpt == nullptr) {
-    throw Error(fmt::format("{} holds --architecture {}, which is not a Gpt; load_any_model opens it", path.string(),
-                            loaded.settings.model.architecture_name()));
-  }
+  if (gpt == nullptr)
+    fail("{} holds --architecture {}, which is not a Gpt; load_any_model opens it", path.string(),
+         loaded.settings.model.architecture_name());
   return {std::move(*gpt), loaded.tokenizer, loaded.settings, loaded.progress, loaded.path};
 }
 

@@ -40,9 +40,6 @@ std::string to_json_line(const Metric& metric);
 /// A run folder's metrics. Blank lines and a last one that a crash cut short are left out; other damage is an error.
 std::vector<Metric> read_metrics(const std::filesystem::path& folder);
 
-/// The best evaluation, if the latest is over 1% worse although the training loss has gone on falling.
-std::optional<Metric> overfits_since(const std::vector<Metric>& metrics);
-
 namespace detail {
 /// Like `read_metrics`, but it skips a damaged line, and adds its number to `damaged`.
 std::vector<Metric> salvage_metrics(const std::filesystem::path& folder, std::vector<int64_t>& damaged);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <flashgrad/tensor/state_dict.h>
+
 #include "../checkpoint.h"
 #include "../data/corpus.h"
 

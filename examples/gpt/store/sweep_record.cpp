@@ -1,9 +1,5 @@
 #include "sweep_record.h"
 
-#include <fmt/format.h>
-
-#include <fstream>
-
 #include "../util/json.h"
 #include "files.h"
 #include "run_folder.h"
@@ -16,9 +12,8 @@ constexpr int sweep_format_version = 2;
 
 SweepRecord sweep_record_from(const nlohmann::json& json) {
   if (json.at("format") != sweep_format_name) throw Error("flashgrad-gpt did not write it");
-  if (const int version = json.at("format_version"); version < 1 || version > sweep_format_version) {
-    throw Error(fmt::format("it has format {}, and this version reads formats 1 to {}", version, sweep_format_version));
-  }
+  if (const int version = json.at("format_version"); version < 1 || version > sweep_format_version)
+    fail("it has format {}, and this version reads formats 1 to {}", version, sweep_format_version);
   SweepRecord record{paths_from_json(json.at("data")), paths_from_json(json.at("val-data")),
                      path_from_json(json.at("init-from"))};
   json.at("flags").get_to(record.flags);
@@ -32,9 +27,8 @@ SweepRecord sweep_record_from(const nlohmann::json& json) {
   for (const auto& [name, run_id] : record.replacing) names.push_back(name);
   for (const std::string& run : names) {
     // --overwrite removes these runs, so none may lie outside the sweep.
-    if (run.find('=') == std::string::npos || run.find('/') != std::string::npos) {
+    if (run.find('=') == std::string::npos || run.find('/') != std::string::npos)
       throw Error("\"" + run + "\" is not the name of a sweep's run");
-    }
   }
   return record;
 }
@@ -85,13 +79,13 @@ std::optional<SweepRecord> read_sweep_record(const std::filesystem::path& folder
   const std::filesystem::path file = folder / sweep_record_name;
   if (std::error_code ignored; !is_regular_file(file, ignored)) return {};
   try {
-    SweepRecord record = sweep_record_from(parse_json(std::ifstream(file)));
+    SweepRecord record = sweep_record_from(parse_json(read_text_file(file)));
     if (record.has_replaced_nothing(folder)) record = SweepRecord(*record.earlier);
     record.earlier = nullptr;
     if (!record.init_from.empty()) record.init_from = absolute(folder / record.init_from);
     return record;
   } catch (const std::exception& error) {
-    throw Error(fmt::format("{} cannot be read as a sweep's record: {:.200}", file.string(), error.what()));
+    fail("{} cannot be read as a sweep's record: {:.200}", file.string(), error.what());
   }
 }
 

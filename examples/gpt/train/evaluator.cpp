@@ -1,9 +1,10 @@
 #include "evaluator.h"
 
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include <numeric>
+
+#include "../util/strings.h"
 
 namespace flashgrad::gpt {
 namespace detail {
@@ -16,8 +17,8 @@ Evaluator::Evaluator(Tokens tokens, const EvaluationOptions& options, int64_t pa
   int64_t longest = packed_length_;
   for (int64_t i = 0; i < tokens_.parts(); ++i) longest = std::max(longest, tokens_.targets(i));
   options_.context = std::min(options_.context, longest);
-  for (Place place; place.part < tokens_.parts();) {
-    const Place start = place;
+  for (Piece place; place.part < tokens_.parts();) {
+    const Piece start = place;
     if (!take_window(place).empty()) starts_.push_back(start);
   }
 }
@@ -26,7 +27,7 @@ int64_t Evaluator::all_windows() const {
   return has_full_windows() ? count_windows(tokens_.size(), options_.context) : std::ssize(starts_);
 }
 
-std::vector<Piece> Evaluator::take_window(Place& place) const {
+std::vector<Piece> Evaluator::take_window(Piece& place) const {
   std::vector<Piece> pieces;
   for (int64_t room = packed_length_; place.part < tokens_.parts() && (pieces.empty() || tokens_.are_items());) {
     const int64_t left = tokens_.targets(place.part) - place.from;
@@ -34,14 +35,14 @@ std::vector<Piece> Evaluator::take_window(Place& place) const {
     if (count > room && !pieces.empty()) break;
     if (count > 0) pieces.push_back({place.part, place.from, count});
     room -= count;
-    place = count < left ? Place{place.part, place.from + count} : Place{place.part + 1, 0};
+    place = count < left ? Piece{place.part, place.from + count} : Piece{place.part + 1, 0};
   }
   return pieces;
 }
 
 std::vector<Piece> Evaluator::pieces_of(int64_t index) const {
   const int64_t window = index * all_windows() / windows();
-  Place place = has_full_windows() ? Place{0, window * options_.context} : starts_[window];
+  Piece place = has_full_windows() ? Piece{0, window * options_.context} : starts_[window];
   return take_window(place);
 }
 
@@ -115,13 +116,11 @@ Evaluator::Sum Evaluator::measure(const LanguageModel& model, int64_t part, int6
 Evaluation evaluate(const LanguageModel& model, const Tensor& tokens, EvaluationOptions options) {
   if (model.training()) throw Error("evaluate: the model is in training mode; call eval() first");
   if (options.context <= 0) options.context = model.config().context;
-  if (count_windows(tokens.numel(), options.context) == 0) {
-    throw Error(fmt::format("the text has {} tokens, and a context of {} needs at least {}", tokens.numel(),
-                            options.context, options.context + 1));
-  }
+  if (count_windows(tokens.numel(), options.context) == 0)
+    fail("the text has {} tokens, and a context of {} needs at least {}", tokens.numel(), options.context,
+         options.context + 1);
   if (tokens.dim() != 1 || is_floating(tokens.dtype()))
-    throw Error(fmt::format("evaluate: tokens must be integers [count], not {} {}", name(tokens.dtype()),
-                            to_string(tokens.shape())));
+    fail("evaluate: tokens must be integers [count], not {} {}", name(tokens.dtype()), to_string(tokens.shape()));
   const bool is_narrow = tokens.dtype() == uint8 || tokens.dtype() == uint16;
   const detail::Tokens text(contiguous(to(to(tokens, cpu), is_narrow ? tokens.dtype() : int32)));
   const auto [loss, count] = detail::Evaluator(text, options).measure(model, options.part, options.parts);

@@ -35,14 +35,9 @@ class Evaluator {
   Sum measure(const LanguageModel& model, int64_t part = 0, int64_t parts = 1, const PieceVisitor& visit = {}) const;
 
  private:
-  struct Place {
-    int64_t part = 0;
-    int64_t from = 0;
-  };
-
   bool has_full_windows() const { return tokens_.is_unbroken() && tokens_.size() > options_.context; }
   /// The pieces of the window that starts at `place`, which it moves to the next one.
-  std::vector<Piece> take_window(Place& place) const;
+  std::vector<Piece> take_window(Piece& place) const;
   /// Of the `index`th among `windows()`.
   std::vector<Piece> pieces_of(int64_t index) const;
   int64_t batch_for(const LanguageModel& model) const;
@@ -50,7 +45,7 @@ class Evaluator {
   Tokens tokens_;
   EvaluationOptions options_;
   int64_t packed_length_;
-  std::vector<Place> starts_;  ///< unless it has full windows
+  std::vector<Piece> starts_;  ///< unless it has full windows
 };
 
 }  // namespace flashgrad::gpt::detail

@@ -1,8 +1,10 @@
 #include "findings.h"
+
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
+
 #include <cmath>
 #include <unordered_map>
+
 #include "../model/generation.h"
 #include "../run.h"
 #include "../util/strings.h"
@@ -137,11 +139,21 @@ std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, 
   const bool takes_dropout = run.progress.source_digest.empty() || run.settings.model.dropout > 0;
   const std::string advice =
       fmt::format("more text{} or fewer --steps would help", takes_dropout ? ", a higher --dropout" : "");
-  const auto is_evaluated = [](const Metric& metric) { return metric.val_loss.has_value(); };
-  const auto latest = std::find_if(metrics.rbegin(), metrics.rend(), is_evaluated);
-  if (latest == metrics.rend()) return {};
+  // Only evaluations on the same windows can be compared.
+  const Metric* best = nullptr;
+  const Metric* latest = nullptr;
+  int64_t evaluations = 0;
+  for (const Metric& metric : metrics) {
+    if (!metric.val_loss) continue;
+    if (best == nullptr || metric.val_windows != latest->val_windows || metric.val_loss < best->val_loss)
+      best = &metric;
+    latest = &metric;
+    ++evaluations;
+  }
+  if (latest == nullptr) return {};
   const double val_loss = latest->val_loss.value_or(0);
-  if (const std::optional<Metric> best = overfits_since(metrics)) {
+  const double train_loss = recent_train_loss(metrics, latest - metrics.data());
+  if (val_loss > 1.01 * best->val_loss.value_or(0) && train_loss < recent_train_loss(metrics, best - metrics.data())) {
     return Overfitting{best->step,
                        fmt::format("the training loss falls, but the validation loss has risen from {:.4f} at step {} "
                                    "to {:.4f}. best.safetensors keeps the best model; {}",
@@ -151,8 +163,7 @@ std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, 
   const double epochs = static_cast<double>(latest->step) *
                         static_cast<double>(run.settings.batch * run.settings.model.context) /
                         static_cast<double>(run.progress.text_tokens);
-  const double train_loss = recent_train_loss(metrics, metrics.rend() - latest - 1);
-  if (std::ranges::count_if(metrics, is_evaluated) > 1 || epochs < 2 || val_loss < 1.25 * train_loss + 0.1) return {};
+  if (evaluations > 1 || epochs < 2 || val_loss < 1.25 * train_loss + 0.1) return {};
   return Overfitting{latest->step,
                      fmt::format("the validation loss, {:.4f}, is far above the training loss, {:.4f}; {}", val_loss,
                                  train_loss, advice)};

@@ -1,11 +1,8 @@
-#include "sweep.h"
-
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <set>
 
 #include "../util/strings.h"
+#include "sweep.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -24,7 +21,7 @@ void check_variable(const std::string& name) {
     if (setting.name == name) return;
     if (setting.name != "seed") names += (names.empty() ? "" : ", ") + setting.name;
   }
-  throw Error(fmt::format("--vary must name one of {}, not \"{}\"", names, name));
+  fail("--vary must name one of {}, not \"{}\"", names, name);
 }
 
 Varied parse_varied(const std::string& text) {
@@ -38,7 +35,7 @@ Varied parse_varied(const std::string& text) {
     end = std::min(text.find(',', start), text.size());
     const std::string& value = varied.values.emplace_back(trimmed(text.substr(start, end - start)));
     if (value.empty()) throw Error("--vary " + text + " has an empty value");
-    if (!seen.insert(value).second) throw Error(fmt::format("--vary {} has {} twice", text, value));
+    if (!seen.insert(value).second) fail("--vary {} has {} twice", text, value);
   }
   return varied;
 }
@@ -48,9 +45,8 @@ std::vector<Overrides> combinations(const std::vector<std::string>& vary, int64_
   for (const std::string& text : vary) {
     const Varied varied = parse_varied(text);
     if (all[0].contains(varied.name)) throw Error("--vary names " + varied.name + " twice");
-    if (static_cast<double>(all.size() * varied.values.size()) * static_cast<double>(seeds) > most_runs) {
-      throw Error(fmt::format("--vary and --seeds ask for more than {} runs", most_runs));
-    }
+    if (static_cast<double>(all.size() * varied.values.size()) * static_cast<double>(seeds) > most_runs)
+      fail("--vary and --seeds ask for more than {} runs", most_runs);
     std::vector<Overrides> longer;
     for (const Overrides& start : all) {
       for (const std::string& value : varied.values) longer.emplace_back(start)[varied.name] = value;
@@ -79,9 +75,8 @@ std::string folder_name(const Overrides& combination, int64_t seed) {
 
 std::vector<std::vector<GridRun>> make_grid(const Overrides& shared, const std::vector<std::string>& vary,
                                             int64_t seeds, const std::optional<ModelConfig>& source) {
-  if (seeds < 1 || static_cast<double>(seeds) > most_runs) {
-    throw Error(fmt::format("--seeds must be between 1 and {}, not {}", most_runs, seeds));
-  }
+  if (seeds < 1 || static_cast<double>(seeds) > most_runs)
+    fail("--seeds must be between 1 and {}, not {}", most_runs, seeds);
   std::vector<std::vector<GridRun>> grid;
   std::set<Overrides> seen;
   std::map<std::string, bool> used;

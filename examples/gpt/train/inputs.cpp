@@ -1,6 +1,6 @@
 // What runs read: their texts, and the model that they start from.
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
+
 #include "../store/private_file.h"
 #include "../store/sweep_record.h"
 #include "../util/strings.h"
@@ -23,7 +23,9 @@ Texts read_texts(const Settings& settings, TextOptions options, bool holds_out) 
   if (settings.data.empty()) throw Error("--data is needed: the files or folders of text to learn");
   std::optional<Text> val;
   if (!settings.val_data.empty()) val = read(settings.val_data);
-  if (val && holds_out) options.held_out = val->files();
+  if (val && holds_out) {
+    for (const auto& [path, fingerprint] : val->files()) options.held_out.push_back(path);
+  }
   return {read(settings.data), std::move(val)};
 }
 
@@ -34,9 +36,8 @@ std::string describe_differences(const Texts& texts, const std::map<std::string,
   std::map<std::string, std::vector<std::string>> kinds;
   for (const auto& [path, fingerprint] : now) {
     const auto before = fingerprints.find(path);
-    if (before == fingerprints.end() || before->second != fingerprint) {
+    if (before == fingerprints.end() || before->second != fingerprint)
       kinds[before == fingerprints.end() ? "new" : "changed"].push_back(path);
-    }
   }
   for (const auto& [path, fingerprint] : fingerprints) {
     if (!now.contains(path)) kinds["gone"].push_back(path);
@@ -56,23 +57,20 @@ std::string describe_differences(const Texts& texts, const std::map<std::string,
 std::map<std::string, std::string> file_fingerprints(const Texts& texts) {
   std::map<std::string, std::string> found;
   for (const Text* text : {&texts.main, texts.val ? &*texts.val : &texts.main}) {
-    const std::vector<std::string> fingerprints = text->file_fingerprints();
-    for (size_t i = 0; const fs::path& file : text->files()) {
-      found[repair_utf8(absolute(file).lexically_normal().string())] = fingerprints[i++];
-    }
+    for (const auto& [path, fingerprint] : text->files())
+      found[repair_utf8(absolute(path).lexically_normal().string())] = fingerprint;
   }
   if (found.size() > 10'000) found.clear();
   return found;
 }
 
-std::shared_ptr<const Texts> Inputs::texts(const Settings& settings, Encoding encoding, const fs::path& run_folder,
-                                           RunObserver& observer, const std::string& digest) {
+std::shared_ptr<const Texts> Inputs::texts(const Settings& settings, const std::string& encoding,
+                                           const fs::path& run_folder, RunObserver& observer,
+                                           const std::string& digest) {
   std::shared_ptr<const Texts> texts = texts_[{settings.encoding, settings.items}];
   if (!texts) {
-    const TextOptions options{.encoding = encoding,
-                              .exclude = enclosing_sweep(run_folder).value_or(run_folder),
-                              .encoding_name = settings.encoding,
-                              .items = settings.items};
+    const TextOptions options{
+        .encoding = encoding, .exclude = enclosing_sweep(run_folder).value_or(run_folder), .items = settings.items};
     texts = std::make_shared<const Texts>(read_texts(settings, options, true));
     // Before format 3, a run also trained on the validation files within its folders, and it goes on as it began.
     if (!digest.empty() && texts->digest() != digest && texts->val && !texts->main.skipped().empty()) {
@@ -113,17 +111,16 @@ std::vector<std::string> absolute_paths(const std::vector<std::string>& paths) {
 std::shared_ptr<const Texts> read_same_texts(const fs::path& folder, const CheckpointInfo& info, Inputs& inputs,
                                              RunObserver& observer) {
   const Settings& settings = info.settings;
-  if (settings.data.empty()) {
-    throw Error(fmt::format("{} lacks its {}, which says where the text is; give --data, and any --val-data",
-                            folder.string(), private_file_name));
-  }
+  if (settings.data.empty())
+    fail("{} lacks its {}, which says where the text is; give --data, and any --val-data", folder.string(),
+         private_file_name);
   for (const auto& [flag, paths] : {std::pair{"--data", settings.data}, std::pair{"--val-data", settings.val_data}}) {
     for (const std::string& path : paths) {
-      if (!fs::exists(path)) throw Error(fmt::format("{} does not exist; if the text has moved, give {}", path, flag));
+      if (!fs::exists(path)) fail("{} does not exist; if the text has moved, give {}", path, flag);
     }
   }
   const std::string& digest = info.progress.text_digest;
-  const Encoding encoding = info.tokenizer.encoding_for(parse_encoding(settings.encoding));
+  const std::string encoding = info.tokenizer.encoding_for(settings.encoding);
   std::shared_ptr<const Texts> texts = inputs.texts(settings, encoding, folder, observer, digest);
   check_ranks_agree("text", texts->digest());
   if (digest.empty() || texts->digest() == digest) return texts;
@@ -137,8 +134,7 @@ void check_ranks_agree(const std::string& what, const std::string& value) {
   hashes = distributed::all_reduce(tensor(hashes)).to_vector<double>();
   const auto other = std::ranges::find_if(hashes, [&](double hash) { return hash != hashes[0]; });
   if (other == hashes.end()) return;
-  throw Error(fmt::format("the {} of rank {} differs from that of rank 0; every process needs the same", what,
-                          other - hashes.begin()));
+  fail("the {} of rank {} differs from that of rank 0; every process needs the same", what, other - hashes.begin());
 }
 
 void check_ranks_agree(const Settings& settings) {

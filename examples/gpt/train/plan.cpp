@@ -2,7 +2,6 @@
 
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/nn/distributed.h>
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <random>
@@ -75,24 +74,19 @@ void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& sourc
                                settings.model.architecture == pretrained.model.architecture;
     if (change.before.fixed != Fixed::with_the_weights || (change.before.name == "architecture" && has_same_base))
       continue;
-    throw Error(fmt::format("--{} {} does not fit {}, which has {}", change.before.name, change.after,
-                            source.path.string(), change.before.value));
+    fail("--{} {} does not fit {}, which has {}", change.before.name, change.after, source.path.string(),
+         change.before.value);
   }
   if (const int64_t added = settings.model.vocabulary - pretrained.model.vocabulary;
-      added > 0 && settings.model.lora > 0) {
-    throw Error(
-        fmt::format("--lora freezes the embedding, so it cannot learn the {} token(s) that this text adds to {}", added,
-                    source.path.string()));
-  }
-  if (settings.tokenizer != source.settings.tokenizer) {
-    throw Error(fmt::format("--tokenizer {} does not fit {}, which has its own tokens", settings.tokenizer,
-                            source.path.string()));
-  }
+      added > 0 && settings.model.lora > 0)
+    fail("--lora freezes the embedding, so it cannot learn the {} token(s) that this text adds to {}", added,
+         source.path.string());
+  if (settings.tokenizer != source.settings.tokenizer)
+    fail("--tokenizer {} does not fit {}, which has its own tokens", settings.tokenizer, source.path.string());
   if (settings.model.is_gpt() && !settings.model.has_rotary_positions() &&
-      settings.model.context > pretrained.model.context) {
-    throw Error(fmt::format("--context {} does not fit {}, which has learned only {} positions", settings.model.context,
-                            source.path.string(), pretrained.model.context));
-  }
+      settings.model.context > pretrained.model.context)
+    fail("--context {} does not fit {}, which has learned only {} positions", settings.model.context,
+         source.path.string(), pretrained.model.context);
 }
 
 /// Unless flags say otherwise, the text is read as the source's was.
@@ -238,8 +232,7 @@ Plan plan_new_run(const RunOptions& options, Settings given, Inputs& inputs, Dev
   if (source) read_as_source(settings, overrides, *source, observer);
 
   // The text comes first, since the other settings are chosen to suit it.
-  Encoding encoding = parse_encoding(settings.encoding);
-  if (source) encoding = source->tokenizer.encoding_for(encoding);
+  const std::string encoding = source ? source->tokenizer.encoding_for(settings.encoding) : settings.encoding;
   const std::shared_ptr<const Texts> texts = inputs.texts(settings, encoding, options.folder, observer);
   check_ranks_agree("text", texts->digest());
   const Split split = settle_split(*texts, overrides, source.get(), settings, observer);
@@ -295,13 +288,12 @@ CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo s
   const std::vector<Change> changed = changes(stored.settings, settings);
   for (const Change& change : changed) {
     if (change.before.fixed == Fixed::never) continue;
-    throw Error(fmt::format("--{} {} differs from the run in {}, which has {}; a resumed run cannot change that",
-                            change.before.name, change.after, options.folder.string(), change.before.value));
+    fail("--{} {} differs from the run in {}, which has {}; a resumed run cannot change that", change.before.name,
+         change.after, options.folder.string(), change.before.value);
   }
   const int64_t taken = stored.progress.step;
-  if (settings.steps <= taken && settings.steps != stored.settings.steps) {
-    throw Error(fmt::format("--steps {} must be more than the {} that the run has taken", settings.steps, taken));
-  }
+  if (settings.steps <= taken && settings.steps != stored.settings.steps)
+    fail("--steps {} must be more than the {} that the run has taken", settings.steps, taken);
   for (const Change& change : changed) {
     observer.notice(fmt::format("--{} changes from {} to {}", change.before.name, change.before.value, change.after));
     stored.progress.changes.push_back({taken, change.before.name, change.before.value, change.after});
@@ -315,9 +307,7 @@ CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo s
   std::string& chosen_for = stored.progress.dtype_chosen_for;
   if (options.overrides.contains("dtype") && options.overrides.at("dtype") != "auto") chosen_for.clear();
   const bool is_same_kind = chosen_for.empty() || chosen_for == name(choose_device(settings.device));
-  if (distributed::all_reduce(is_same_kind ? 1.0 : 0.0) == 0) {
-    settings.dtype = "auto";
-  }
+  if (distributed::all_reduce(is_same_kind ? 1.0 : 0.0) == 0) settings.dtype = "auto";
   if (settings.dtype == name(bfloat16) && choose_device(settings.device) == cpu && !device_info(cpu).fast_bfloat16) {
     observer.notice(
         "the run is in bfloat16, which this processor cannot multiply fast; --dtype float32 would be quicker");
@@ -339,10 +329,9 @@ Plan plan_resumed_run(const RunOptions& options, CheckpointInfo info, Inputs& in
       encode_corpus(*texts, split, info.tokenizer, bpe_size(settings.tokenizer), earlier, notices_to(observer));
   if (info.progress.text_digest.empty()) {
     if (corpus.size() != info.progress.text_tokens) throw changed_text(*texts, "", options.folder);
-    if (info.progress.val_tokens > 0 && corpus.val.size() != info.progress.val_tokens) {
-      throw Error(fmt::format("without its {}, {} cannot split this text as it did; train on with --init-from",
-                              private_file_name, options.folder.string()));
-    }
+    if (info.progress.val_tokens > 0 && corpus.val.size() != info.progress.val_tokens)
+      fail("without its {}, {} cannot split this text as it did; train on with --init-from", private_file_name,
+           options.folder.string());
     observer.notice(fmt::format("without {}, only the text's length shows that it is the same", private_file_name));
   }
   settle_dtype(info, device, observer);

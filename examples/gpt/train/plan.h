@@ -24,7 +24,7 @@ class Inputs {
 
   /// Those that the settings name. It leaves out the run's own folder or its sweep's, and any validation text that
   /// lies among the training text, and tells the observer. `digest` is what a stored run expects.
-  std::shared_ptr<const Texts> texts(const Settings& settings, Encoding encoding,
+  std::shared_ptr<const Texts> texts(const Settings& settings, const std::string& encoding,
                                      const std::filesystem::path& run_folder, RunObserver& observer,
                                      const std::string& digest = "");
   /// Null for an empty path.

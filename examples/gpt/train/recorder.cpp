@@ -1,12 +1,11 @@
 #include "recorder.h"
 
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include <numbers>
 
 #include "../config/presets.h"
-#include "../util/strings.h"
+#include "../model/trials.h"
 #include "findings.h"
 
 namespace flashgrad::gpt::detail {
@@ -65,14 +64,13 @@ void Recorder::resume(const fs::path& last_checkpoint) {
   if (folder_ == nullptr) return;
 
   // Building the best checkpoint's model may draw weights, which must not move this run's dropout.
-  const Generator::State draws = default_generator().state();
+  const AtScopeEnd aside = draw_aside();
   folder_->write([&](const fs::path& folder) { save_private_file(folder, run_.info, run_.corpus.items); });
   rewind_metrics();
   rewind_best();
   folder_->flush_metrics(metrics_);
   if (const auto found = find_overfitting(metrics_, run_.info)) overfitting_since_ = found->since;
   if (exists(folder_->path() / "report.html")) tell_of_evaluation();
-  default_generator().set_state(draws);
 }
 
 /// Drops the metrics that came after the last checkpoint, and tells of any that are missing.

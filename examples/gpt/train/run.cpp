@@ -1,6 +1,5 @@
 // One run, from its options to its result: the folder, the plan, and then the loop.
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include <future>
 
@@ -27,14 +26,13 @@ std::future<void> load_matmuls_meanwhile(Device device, const std::string& dtype
 
 void check_options(const RunOptions& options) {
   if (options.folder.empty()) throw Error("--out is needed: the folder for the run's checkpoints");
-  if (options.stop_after < 0) throw Error(fmt::format("--stop-after must be at least 0, not {}", options.stop_after));
+  if (options.stop_after < 0) fail("--stop-after must be at least 0, not {}", options.stop_after);
   if (std::error_code ignored; exists(options.folder / sweep_record_name, ignored))
     throw Error(options.folder.string() + " holds a sweep; give the run a folder of its own");
   if (!options.resume) return;
   if (options.overwrite || !options.init_from.empty()) throw Error("--resume excludes --overwrite and --init-from");
-  if (fs::is_regular_file(options.folder)) {
+  if (fs::is_regular_file(options.folder))
     throw Error("--resume takes a run's folder, but " + options.folder.string() + " is a file");
-  }
   if (!any_checkpoint(options.folder)) {
     throw Error(options.folder.string() + " holds no run to resume: there is no " +
                 checkpoint_path(options.folder, Which::last).string());
@@ -46,8 +44,7 @@ void check_folder_is_free(const RunOptions& options, RunFolder& folder) {
   const std::string name = options.folder.string();
   if (!any_checkpoint(options.folder))
     throw Error(name + " holds files of a run that cannot be resumed. Choose another --out, or give --overwrite");
-  throw Error(fmt::format("{} already holds a run. Continue it with --resume {}, or replace it with --overwrite", name,
-                          shell_word(name)));
+  fail("{} already holds a run. Continue it with --resume {}, or replace it with --overwrite", name, shell_word(name));
 }
 
 CheckpointInfo read_run_to_resume(const RunOptions& options, RunFolder* folder, RunObserver& observer) {
@@ -106,10 +103,9 @@ RunResult train_on(Inputs& inputs, const RunOptions& options, const Observers& o
   if (options.resume) {
     info = read_run_to_resume(options, folder.get(), observers.progress);
     if (info.progress.step >= info.settings.steps) return {RunResult::was_finished, info.progress, {}, options.folder};
-    if (options.stop_after > 0 && options.stop_after <= info.progress.step) {
-      throw Error(fmt::format("--stop-after {} must be more than the {} steps that the run has taken",
-                              options.stop_after, info.progress.step));
-    }
+    if (options.stop_after > 0 && options.stop_after <= info.progress.step)
+      fail("--stop-after {} must be more than the {} steps that the run has taken", options.stop_after,
+           info.progress.step);
   } else {
     apply_overrides(options.overrides, info.settings);
     if (folder) check_folder_is_free(options, *folder);

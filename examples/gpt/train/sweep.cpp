@@ -1,10 +1,8 @@
 #include "sweep.h"
 
 #include <flashgrad/nn/distributed.h>
-#include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "../data/items.h"
 #include "../store/run_folder.h"
@@ -22,20 +20,12 @@ using Grid = std::vector<std::vector<GridRun>>;
 constexpr int64_t default_seeds = 3;
 
 /// Puts back what a run sets for the whole process, so that the next starts as it would alone.
-class ProcessSettings {
- public:
-  ProcessSettings() = default;
-  ~ProcessSettings() {
-    set_num_threads(threads_);
-    set_deterministic(deterministic_);
-  }
-  ProcessSettings(const ProcessSettings&) = delete;
-  ProcessSettings& operator=(const ProcessSettings&) = delete;
-
- private:
-  int threads_ = num_threads();
-  bool deterministic_ = deterministic();
-};
+AtScopeEnd restore_process_settings() {
+  return AtScopeEnd([threads = num_threads(), was_deterministic = deterministic()] {
+    set_num_threads(threads);
+    set_deterministic(was_deterministic);
+  });
+}
 
 /// What the options ask for, on top of `record`.
 SweepRecord requested(const SweepOptions& options, SweepRecord record) {
@@ -58,10 +48,10 @@ void check_same_flags(const fs::path& folder, const Overrides& before, const Ove
                                          : "no --" + flag.first;
       };
       if (in(before) == in(now)) continue;
-      throw Error(
-          fmt::format("{} holds a sweep with {}, and this one has {}. Only --vary and --seeds may change; choose "
-                      "another --out, or give --overwrite",
-                      folder.string(), in(before), in(now)));
+      fail(
+          "{} holds a sweep with {}, and this one has {}. Only --vary and --seeds may change; choose "
+          "another --out, or give --overwrite",
+          folder.string(), in(before), in(now));
     }
   }
 }
@@ -73,18 +63,6 @@ Overrides with_first_fast_recipe(Overrides flags) {
   if (given.minutes == 0) flags.emplace("steps", "600");
   flags.insert({{"dropout", "0.1"}, {"muon-lr", fmt::format("{}", given.muon_lr)}});
   return flags;
-}
-
-/// Whether the run has a value of that recipe which neither the sweep's flags nor a resumption gave it.
-bool has_first_fast_recipe(const CheckpointInfo& info, const std::string& run, const Overrides& flags) {
-  const Settings& s = info.settings;
-  const auto is_presets = [&](const std::string& name) {
-    return !flags.contains(name) && ("," + run).find("," + name + "=") == std::string::npos &&
-           std::ranges::none_of(info.progress.changes, [&](const auto& change) { return change.name == name; });
-  };
-  return s.preset == "fast" && ((is_presets("steps") && s.minutes == 0 && s.steps == 600) ||
-                                (is_presets("dropout") && s.model.dropout == 0.1) ||
-                                (is_presets("muon-lr") && std::abs(s.muon_lr - 4 * s.lr) < 1e-9 * s.lr));
 }
 
 class Sweep {
@@ -113,7 +91,6 @@ class Sweep {
         check_same_source(folder / name, *info);
         if (!eval_windows_) eval_windows_ = info->settings.eval_windows;
         if (info->progress.run_id.empty()) old_runs_.emplace(info->settings.preset, info->settings);
-        keeps_first_fast_recipe_ |= has_first_fast_recipe(*info, name, stored_->flags);
       }
     }
     grid_ = make_grid(record_.flags, record_.vary, record_.seeds,
@@ -174,10 +151,10 @@ class Sweep {
     if (!info.progress.run_id.empty() || info.settings.init_from.empty() || !source_) {
       const bool had_source = !info.progress.source_digest.empty() || !info.settings.init_from.empty();
       if (source_ ? info.progress.source_digest == source_->digest : !had_source) return;
-      throw Error(
-          fmt::format("{} started from other weights than new runs would, with {}. Give the source that it had, "
-                      "which sweep --resume does unless that has changed; choose another --out; or give --overwrite",
-                      run.string(), now));
+      fail(
+          "{} started from other weights than new runs would, with {}. Give the source that it had, "
+          "which sweep --resume does unless that has changed; choose another --out; or give --overwrite",
+          run.string(), now);
     }
     // Before format 3, a run knew only its source's path.
     std::error_code missing;
@@ -185,10 +162,10 @@ class Sweep {
         last_write_time(source_->path) <= last_write_time(any_checkpoint(run).value_or(run))) {
       return;
     }
-    throw Error(
-        fmt::format("{} started from {}, which has since been moved or written again, so its weights may differ "
-                    "from those of {}. Choose another --out, or give --overwrite",
-                    run.string(), info.settings.init_from, now));
+    fail(
+        "{} started from {}, which has since been moved or written again, so its weights may differ "
+        "from those of {}. Choose another --out, or give --overwrite",
+        run.string(), info.settings.init_from, now);
   }
 
   RunOptions new_run(const GridRun& run, const fs::path& folder) const {
@@ -202,9 +179,9 @@ class Sweep {
                        .profile = shared_.profile};
     if (source_ && eval_windows_) options.overrides.emplace("eval-windows", std::to_string(*eval_windows_));
     const std::string preset = run.overrides.contains("preset") ? run.overrides.at("preset") : "auto";
-    if (preset == "fast" && keeps_first_fast_recipe_) options.overrides = with_first_fast_recipe(options.overrides);
     const auto old = old_runs_.find(preset);
     if (old == old_runs_.end()) return options;
+    if (preset == "fast") options.overrides = with_first_fast_recipe(options.overrides);
     options.overrides.emplace("split", old->second.split);
     if (run.overrides.contains("items")) options.overrides["items"] = with_exact_separator(run.overrides.at("items"));
     return options;
@@ -212,7 +189,7 @@ class Sweep {
 
   /// Takes a run as far as its first step, so that a mistake in the last combination does not wait for all the others.
   void rehearse(const GridRun& run) {
-    const ProcessSettings restored;
+    const AtScopeEnd restored = restore_process_settings();
     const RunOptions options = new_run(run, shared_.folder);
     Settings settings;
     apply_overrides(options.overrides, settings);
@@ -306,7 +283,7 @@ class Sweep {
       observers_.progress.notice("this run has diverged, and is not tried again");
       return true;
     }
-    const ProcessSettings restored;
+    const AtScopeEnd restored = restore_process_settings();
     const RunOptions resumption{.folder = folder,
                                 .data = record_.data,
                                 .val_data = record_.val_data,
@@ -333,11 +310,10 @@ class Sweep {
   SweepRecord record_;
   Inputs inputs_{true};
   std::shared_ptr<const SourceModel> source_;
-  std::map<std::string, Settings>
-      old_runs_;  ///< from before format 3, by preset; new runs cut and split the text as they do
+  /// From before format 3, by preset. New runs take their recipe, and cut and split the text as they do.
+  std::map<std::string, Settings> old_runs_;
   /// The first run's. A large model's own choice follows its steps, and would leave its runs with unlike measurements.
   std::optional<int64_t> eval_windows_;
-  bool keeps_first_fast_recipe_ = false;  ///< so that new runs can be ranked with those that have it
   Grid grid_;
 };
 

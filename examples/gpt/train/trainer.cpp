@@ -2,9 +2,9 @@
 #include "../trainer.h"
 
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include "../data/tokens.h"
+#include "../util/strings.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -32,10 +32,9 @@ Trainer::Trainer(LanguageModel& model, const Settings& settings, const detail::T
   loader_ =
       detail::make_loader(tokens, {settings.batch, model.config().context, stream_seed(settings, 0), model.device()});
   const int processes = distributed::world_size();
-  if (settings.batch < settings.accumulate * processes) {
-    throw Error(fmt::format("--batch {} is too small for {} process(es) with --accumulate {}: it must be at least {}",
-                            settings.batch, processes, settings.accumulate, settings.accumulate * processes));
-  }
+  if (settings.batch < settings.accumulate * processes)
+    fail("--batch {} is too small for {} process(es) with --accumulate {}: it must be at least {}", settings.batch,
+         processes, settings.accumulate, settings.accumulate * processes);
 
   if (!detail::keeps_bfloat16(settings_, model.device())) model.to(dtype_ == float64 ? float64 : float32);
   model.train();

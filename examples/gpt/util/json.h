@@ -2,9 +2,12 @@
 #pragma once
 
 #include <flashgrad/tensor/json_limits.h>
-#include <istream>
+
+#include <filesystem>
+#include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
+
 #include "strings.h"
 
 namespace flashgrad::gpt::detail {
@@ -15,10 +18,33 @@ inline nlohmann::json parse_json(std::string_view text) {
   return nlohmann::json::parse(text);
 }
 
-inline nlohmann::json parse_json(std::istream&& file) {
-  std::ostringstream text;
-  text << file.rdbuf();
-  return parse_json(text.view());
+inline std::string read_text_file(const std::filesystem::path& file) {
+  const std::ifstream stream(file, std::ios::binary);
+  if (!stream || is_directory(file)) throw Error("cannot read " + file.string());
+  return (std::ostringstream() << stream.rdbuf()).str();
+}
+
+/// Does nothing if the object lacks the key, or has null there.
+template <class T>
+void read_field(const nlohmann::json& json, const char* key, T& value) {
+  const auto found = json.find(key);
+  if (found == json.end() || found->is_null()) return;
+  if constexpr (requires { value.has_value(); }) {
+    found->get_to(value.emplace());
+  } else {
+    found->get_to(value);
+  }
+}
+
+/// Leaves out what is empty, or 0.
+template <class Json, class T>
+void write_field(Json& json, const char* key, const T& value) {
+  if (value == T()) return;
+  if constexpr (requires { value.has_value(); }) {
+    json[key] = *value;
+  } else {
+    json[key] = value;
+  }
 }
 
 /// A string, or else the bytes as numbers.

@@ -1,7 +1,5 @@
 #include "setting.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "strings.h"
@@ -12,7 +10,7 @@ namespace {
 void check_choice(const std::string& flag, const std::string& choices, const std::string& text) {
   const bool is_listed = ("|" + choices + "|").find("|" + text + "|") != std::string::npos;
   if (is_listed && text.find('|') == std::string::npos) return;
-  throw Error(fmt::format("{} must be one of {}, not \"{}\"", flag, choices, text));
+  fail("{} must be one of {}, not \"{}\"", flag, choices, text);
 }
 
 std::string describe_range(const Setting& setting, double wrong_value) {
@@ -28,7 +26,7 @@ T parse_in_range(const Setting& setting, const std::string& text) {
   const T value = detail::parse_number<T>(text, "--" + setting.name);
   const auto number = static_cast<double>(value);
   if (number >= setting.least && number <= setting.most) return value;
-  throw Error(fmt::format("--{} must be {}, not {}", setting.name, describe_range(setting, number), value));
+  fail("--{} must be {}, not {}", setting.name, describe_range(setting, number), value);
 }
 
 }  // namespace
@@ -78,20 +76,10 @@ const Setting* detail::find_setting(const std::vector<Setting>& settings, const 
   return found != settings.end() ? &*found : nullptr;
 }
 
-void detail::check_own(const std::vector<Setting>& declared, const Overrides& values, const std::string& owners) {
-  for (const auto& [name, text] : values) {
-    const Setting* setting = find_setting(declared, name);
-    if (setting == nullptr) throw Error(fmt::format("--{} is not a setting of {}", name, owners));
-    setting->parse(text);
-  }
-}
-
 Setting::Value detail::own_value(const std::vector<Setting>& declared, const Overrides& values, const std::string& name,
-                                 const std::string& owners, const Setting::Value& of_type) {
+                                 const std::string& owners) {
   const Setting* setting = find_setting(declared, name);
-  if (setting == nullptr) throw Error(fmt::format("--{} is not a setting of {}", name, owners));
-  if (setting->by_default.index() != of_type.index())
-    throw Error("--" + name + " is read as another type than its default has");
+  if (setting == nullptr) fail("--{} is not a setting of {}", name, owners);
   return values.contains(name) ? setting->parse(values.at(name)) : setting->by_default;
 }
 

@@ -2,7 +2,8 @@
 // kind.
 #pragma once
 
-#include <cstdint>
+#include <flashgrad/kernels/error.h>
+
 #include <functional>
 #include <limits>
 #include <map>
@@ -63,11 +64,14 @@ std::vector<Setting> bind_own(std::vector<Setting> declared, Overrides& values);
 void add_group(std::vector<Setting>& all, const char* group, const std::vector<Setting>& members);
 /// Null if there is none.
 const Setting* find_setting(const std::vector<Setting>& settings, const std::string& name);
-/// Throws unless `declared` has each of `values`, and takes it. `owners` says whose settings those are.
-void check_own(const std::vector<Setting>& declared, const Overrides& values, const std::string& owners);
-/// The value of one of `declared`, or its default.
+/// The value of one of `declared`, or its default. An error calls them the settings of `owners`.
 Setting::Value own_value(const std::vector<Setting>& declared, const Overrides& values, const std::string& name,
-                         const std::string& owners, const Setting::Value& of_type);
+                         const std::string& owners);
+template <class T>
+T value_as(const Setting::Value& value, const std::string& name) {
+  if (!std::holds_alternative<T>(value)) throw Error("--" + name + " is read as another type than its default has");
+  return std::get<T>(value);
+}
 
 }  // namespace detail
 }  // namespace flashgrad::gpt

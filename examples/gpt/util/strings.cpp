@@ -1,6 +1,5 @@
 #include "strings.h"
 
-#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -8,7 +7,6 @@
 #include <cmath>
 
 namespace flashgrad::gpt::detail {
-
 namespace {
 
 constexpr size_t max_utf8_length = 4;
@@ -84,6 +82,11 @@ size_t unfinished_utf8(std::string_view bytes) {
     if (is_incomplete_character(bytes.substr(bytes.size() - count))) return count;
   }
   return 0;
+}
+
+std::string lowercased(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return text;
 }
 
 std::string trimmed(std::string_view text) {

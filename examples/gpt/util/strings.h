@@ -1,12 +1,21 @@
-// Text for people and from people: UTF-8, numbers, durations and error messages.
+// Text for people and from people: UTF-8, numbers and durations; and errors, with what must be undone after one.
 #pragma once
 
 #include <flashgrad/kernels/error.h>
+#include <fmt/format.h>
+
 #include <charconv>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <type_traits>
+#include <functional>
+
+namespace flashgrad::gpt {
+
+/// Throws an Error with this message.
+template <class... Values>
+[[noreturn]] void fail(fmt::format_string<Values...> pattern, Values&&... values) {
+  throw Error(fmt::format(pattern, std::forward<Values>(values)...));
+}
+
+}  // namespace flashgrad::gpt
 
 namespace flashgrad::gpt::detail {
 
@@ -28,6 +37,7 @@ size_t valid_utf8_prefix(std::string_view bytes);
 /// How many bytes at the end start a character without finishing it.
 size_t unfinished_utf8(std::string_view bytes);
 
+std::string lowercased(std::string text);
 /// Without the spaces and tabs at its ends.
 std::string trimmed(std::string_view text);
 /// Valid UTF-8 with no character that would act on a terminal or reorder its neighbours. Tabs and line feeds stay.
@@ -74,6 +84,17 @@ inline std::string unescaped(std::string_view text) {
   }
   return result;
 }
+
+/// Calls a function as its scope ends, however that does.
+class AtScopeEnd {
+ public:
+  explicit AtScopeEnd(std::function<void()> action) : action_(std::move(action)) {}
+  ~AtScopeEnd() { action_(); }
+  AtScopeEnd(const AtScopeEnd&) = delete;
+
+ private:
+  std::function<void()> action_;
+};
 
 /// Runs `work`, and puts `context` before whatever it finds wrong. A lack of memory is no fault of what it reads.
 template <class Work>

@@ -61,6 +61,13 @@ TEST_F(Sweeps, KeepTheRecipeThatThePresetFastHadWhenTheyBegan) {
   succeed(gpt(sweep("old", flags, {{"preset", "fast"}, {"dropout", "0.1"}, {"muon-lr", "0.08"}})));
   const std::filesystem::path record = scratch / "old/sweep.json";
   write_file(record, std::regex_replace(read_file(record), std::regex(R"re("(dropout|muon-lr)":[^,]*,)re"), ""));
+  // A run that began before format 3 has no id.
+  for (const gpt::Which which : {gpt::Which::last, gpt::Which::best}) {
+    const std::filesystem::path file = gpt::checkpoint_path(scratch / "old/lr=0.02,seed=1", which);
+    gpt::CheckpointInfo info = gpt::read_checkpoint_info(file);
+    info.progress.run_id.clear();
+    gpt::save_checkpoint(file, info, gpt::load_model(file).model, gpt::read_optimizer_state(file));
+  }
   EXPECT_EQ(settings_of_second_seed("old"), std::tuple(0.1, 0.1, 0.08));
 }
 

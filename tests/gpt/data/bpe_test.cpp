@@ -79,7 +79,7 @@ TEST(BpeTraining, AnyBytesSurvive) {
     while (bytes.size() < 70'000) bytes += random() % 3 == 0 ? "é \r\n" : std::string(1, static_cast<char>(random()));
     return bytes;
   };
-  const gpt::Tokenizer trained(train_bpe(gpt::Text::from_string(noise(), "noise", gpt::Encoding::bytes), 400));
+  const gpt::Tokenizer trained(train_bpe(gpt::Text::from_string(noise(), "noise", "bytes"), 400));
   const gpt::Tokenizer stored = gpt::Tokenizer::deserialize(trained.serialize());
   const std::string other = noise();
   const std::vector<int64_t> ids = stored.encode(other);

@@ -17,8 +17,7 @@ struct Decoded {
 Decoded decoded(const std::string& bytes, const std::string& encoding) {
   const ScratchFolder folder;
   write_file(folder / "old.txt", bytes);
-  const gpt::Text text =
-      gpt::Text::read({folder / "old.txt"}, {.encoding = gpt::parse_encoding(encoding), .encoding_name = encoding});
+  const gpt::Text text = gpt::Text::read({folder / "old.txt"}, {.encoding = encoding});
   Decoded result{.notices = text.notices()};
   text.for_each_piece([&](std::u32string_view piece) { result.text += gpt::detail::to_utf8(piece); });
   return result;

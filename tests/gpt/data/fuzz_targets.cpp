@@ -46,7 +46,7 @@ std::optional<std::u32string> decode_in_pieces(std::string_view bytes, const cha
   }
 }
 
-std::optional<gpt::Text> try_to_read(std::string_view bytes, gpt::Encoding encoding) {
+std::optional<gpt::Text> try_to_read(std::string_view bytes, const std::string& encoding) {
   try {
     return gpt::Text::from_string(std::string(bytes), "the input", encoding);
   } catch (const Error&) {
@@ -73,7 +73,8 @@ bool fuzz_text(std::string_view input) {
   require(decode_in_pieces(bytes, charset, 1 + choice / 5 % 7) == decode_in_pieces(bytes, charset, input.size()),
           "where the pieces end makes no difference");
 
-  const std::optional<gpt::Text> text = try_to_read(bytes, static_cast<gpt::Encoding>(choice % 5));
+  const std::optional<gpt::Text> text =
+      try_to_read(bytes, std::array{"auto", "utf-8", "utf-16", "windows-1252", "bytes"}[choice % 5]);
   if (!text) return false;
   std::u32string characters;
   text->for_each_piece([&](std::u32string_view piece) { characters += piece; });
@@ -82,7 +83,7 @@ bool fuzz_text(std::string_view input) {
 
   const std::string clean = gpt::detail::to_utf8(characters);
   require(gpt::detail::from_utf8(clean) == characters, "every character is a Unicode scalar value");
-  const std::optional<gpt::Text> again = try_to_read("\xEF\xBB\xBF" + clean, gpt::Encoding::automatic);
+  const std::optional<gpt::Text> again = try_to_read("\xEF\xBB\xBF" + clean, "auto");
   require(again && again->fingerprint() == text->fingerprint(), "saving the text as UTF-8 changes nothing");
   return true;
 }

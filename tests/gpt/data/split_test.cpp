@@ -24,7 +24,7 @@ struct Sides {
   explicit Sides(const fs::path& checkpoint) {
     gpt::CheckpointInfo info = gpt::read_checkpoint_info(checkpoint);
     gpt::RunObserver silent;
-    const auto texts = gpt::detail::Inputs().texts(info.settings, gpt::Encoding::automatic, "run", silent);
+    const auto texts = gpt::detail::Inputs().texts(info.settings, "auto", "run", silent);
     const gpt::detail::Corpus corpus =
         encode_corpus(*texts, choose_split(*texts, info.settings.split, info.settings.split_block, {}), info.tokenizer,
                       gpt::detail::bpe_size(info.settings.tokenizer), {}, [](const std::string&) {});

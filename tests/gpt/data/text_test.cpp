@@ -13,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::string_literals;
-using gpt::Encoding;
 using gpt::Text;
 using gpt::Tokenizer;
 
@@ -44,7 +43,7 @@ class Reading : public testing::Test {
     write_file(folder / name, bytes);
     return folder / name;
   }
-  Text read(const std::string& bytes, Encoding encoding = Encoding::automatic) const {
+  Text read(const std::string& bytes, const std::string& encoding = "auto") const {
     return Text::read({file("my book.txt", bytes)}, {.encoding = encoding});
   }
   void train_on(const fs::path& data) const {
@@ -63,19 +62,19 @@ TEST_F(Reading, GivesTheCleanFilesVocabularyAndLossForEveryResaving) {
   const double loss = gpt::evaluate(model, tokenizer.encode(expected)).loss;
 
   const std::u16string wide = u"It’s a café\r\n\r\nfor 5 €\r\n";
-  const std::vector<std::pair<std::string, Encoding>> resavings = {
-      {"\uFEFF" + clean, Encoding::automatic},
-      {"\uFEFFIt’s a café\n\n\uFEFFfor 5 €\n", Encoding::automatic},
-      {"It’s a café\r\n\r\nfor 5 €\r\n", Encoding::automatic},
-      {"It’s a café\r\rfor 5 €\r", Encoding::automatic},
-      {utf16(u"\uFEFF" + wide), Encoding::automatic},
-      {utf16(u"\uFEFF" + wide, true), Encoding::automatic},
-      {utf16(wide), Encoding::utf16},
-      {utf16(u"\uFEFF" + wide, true), Encoding::utf16},
-      {"It\x92s a caf\xE9\r\n\r\nfor 5 \x80\r\n", Encoding::windows1252},
-      {clean, Encoding::windows1252},
-      {clean, Encoding::utf16},
-      {utf16(u"\uFEFF" + wide), Encoding::utf8}};
+  const std::vector<std::pair<std::string, std::string>> resavings = {
+      {"\uFEFF" + clean, "auto"},
+      {"\uFEFFIt’s a café\n\n\uFEFFfor 5 €\n", "auto"},
+      {"It’s a café\r\n\r\nfor 5 €\r\n", "auto"},
+      {"It’s a café\r\rfor 5 €\r", "auto"},
+      {utf16(u"\uFEFF" + wide), "auto"},
+      {utf16(u"\uFEFF" + wide, true), "auto"},
+      {utf16(wide), "utf-16"},
+      {utf16(u"\uFEFF" + wide, true), "utf-16"},
+      {"It\x92s a caf\xE9\r\n\r\nfor 5 \x80\r\n", "windows-1252"},
+      {clean, "windows-1252"},
+      {clean, "utf-16"},
+      {utf16(u"\uFEFF" + wide), "utf-8"}};
   for (const auto& [bytes, encoding] : resavings) {
     SCOPED_TRACE(testing::PrintToString(bytes) + " as " + testing::PrintToString(encoding));
     const Text text = read(bytes, encoding);
@@ -112,8 +111,8 @@ TEST_F(Reading, NamesTheFileTheOffsetAndTheWayOut) {
     parts.emplace_back("my book.txt");
     EXPECT_TRUE(throws([this, &content = bytes] { read(content); }, parts));
   }
-  EXPECT_EQ(content_of(read(utf16(u"Привет, мир\n"), Encoding::utf16)), "Привет, мир\n");
-  EXPECT_EQ(gpt::parse_encoding("CP1252"), Encoding::windows1252);
+  EXPECT_EQ(content_of(read(utf16(u"Привет, мир\n"), "utf-16")), "Привет, мир\n");
+  EXPECT_EQ(gpt::parse_encoding("CP1252"), gpt::parse_encoding("latin-1"));
   EXPECT_TRUE(throws([] { gpt::parse_encoding("ebcdic"); }, {"ebcdic", "windows-1252"}));
 }
 
@@ -124,9 +123,7 @@ TEST_F(Reading, RefusesUnmarkedUtf16UntilItsByteOrderIsNamed) {
     for (const bool big_endian : {false, true}) {
       const std::string right = big_endian ? "utf-16be" : "utf-16le";
       const fs::path texts = file("texts/wide.txt", utf16(text, big_endian)).parent_path();
-      const auto read_as = [&](const std::string& name) {
-        return content_of(Text::read({texts}, {.encoding = gpt::parse_encoding(name), .encoding_name = name}));
-      };
+      const auto read_as = [&](const std::string& name) { return content_of(Text::read({texts}, {.encoding = name})); };
       EXPECT_EQ(read_as(right), clean);
       for (const char* wrong : {"auto", "utf-8", "windows-1252", "gbk", big_endian ? "utf-16" : "utf-16be"}) {
         EXPECT_TRUE(throws([&] { read_as(wrong); }, {"wide.txt", "--encoding " + right})) << clean << wrong;
@@ -139,7 +136,7 @@ TEST_F(Reading, TakesTextWithAStrayZeroByteForText) {
   const std::string log = repeated("started\n", 10) + '\0' + "stopped\n";
   for (const std::string& text : {log, " " + log}) {
     EXPECT_EQ(content_of(read(text)), text);
-    EXPECT_EQ(content_of(read(text, Encoding::utf16)), text);
+    EXPECT_EQ(content_of(read(text, "utf-16")), text);
   }
 }
 
@@ -210,7 +207,7 @@ TEST_F(Reading, NoticesAFileThatChanges) {
 
 TEST_F(Reading, TakesAnyBytesAsTheyAre) {
   const std::string bytes = "\xFF\xFE\0\r\n\x92"s;
-  const Text text = read(bytes, Encoding::bytes);
+  const Text text = read(bytes, "bytes");
   const Tokenizer tokenizer = Tokenizer::deserialize(Tokenizer(text).serialize());
   const std::vector<int64_t> ids = {255, 254, 0, 13, 10, 146};
   EXPECT_EQ(tokenizer.encode(text).to_vector<int64_t>(), ids);

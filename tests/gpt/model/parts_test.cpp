@@ -1,6 +1,7 @@
 // A part that restates the base's changes nothing, and one that is wrong is refused by name.
 #include <flashgrad/gpt/command_line.h>
 
+#include "../../../examples/restated_parts.h"
 #include "models.h"
 
 namespace flashgrad::test {
@@ -9,92 +10,7 @@ namespace {
 using gpt::Architecture;
 using gpt::Pass;
 
-struct PlainMlp : gpt::Mlp {
-  using Mlp::Mlp;
-  gpt::Linear* gate =
-      config.architecture == Architecture::llama ? &add_input("gate", config.width, config.hidden_width()) : nullptr;
-  gpt::Linear& up = add_input("up", config.width, config.hidden_width());
-  gpt::Linear& down = add_output("down", config.hidden_width(), config.width);
-
-  Tensor forward(const Tensor& x, const Pass& /*pass*/) const override {
-    if (gate != nullptr) return down(silu((*gate)(x)) * up(x));
-    return down(config.architecture == Architecture::gpt2 ? gelu(up(x)) : square(relu(up(x))));
-  }
-};
-
-struct PlainAttention : gpt::Attention {
-  using Attention::Attention;
-  gpt::Linear& q = add_input("q", config.width, config.attention_width());
-  gpt::Linear& k = add_input("k", config.width, config.kv_width());
-  gpt::Linear& v = add_input("v", config.width, config.kv_width());
-  gpt::Heads& heads = add_heads();
-  gpt::Linear& mix = add_output("mix", config.attention_width(), config.width);
-
-  Tensor forward(const Tensor& x, const Pass& pass) const override {
-    return mix(heads(x, cat({q(x), k(x), v(x)}, -1), pass));
-  }
-};
-
-struct PlainBlock : gpt::Block {
-  using Block::Block;
-  void forward(gpt::Residual& stream, const Pass& pass) const override {
-    Tensor x = stream.value();
-    x = x + dropout(attention(norm1(x), pass), config.dropout, training());
-    stream = x + dropout(mlp(norm2(x), pass), config.dropout, training());
-  }
-};
-
-struct PlainStack : gpt::Stack {
-  using Stack::Stack;
-  void forward(gpt::Residual& x, const gpt::Blocks& blocks, const Pass& pass) const override {
-    for (const gpt::Block& block : blocks) {
-      block(x, pass);
-      x = x.value();
-    }
-  }
-};
-
-struct PlainLoss : gpt::Loss {
-  using Loss::Loss;
-  Tensor forward(const Tensor& features, const gpt::OutputLayer& output, const gpt::Batch& batch) const override {
-    return -mean(gather(log_softmax(output.logits(features), -1), -1, unsqueeze(batch.targets, -1)));
-  }
-};
-
-struct PlainAdamW : nn::Optimizer {
-  explicit PlainAdamW(const gpt::OptimizerSite& site)
-      : Optimizer("PlainAdamW", {"mean", "square"}), groups(site.groups) {
-    for (const gpt::ParameterGroup& group : groups) add_group(group.parameters, group.lr);
-  }
-  std::vector<gpt::ParameterGroup> groups;
-
-  void update(const std::vector<std::vector<const Slot*>>& slots) override {
-    for (const auto& group : slots) {
-      for (const Slot* slot : group) {
-        const Tensor &weight = slot->parameter, &m = slot->moments[0], &v = slot->moments[1];
-        const auto steps = static_cast<double>(*slot->updates);
-        copy_(m, 0.9 * m + 0.1 * weight.grad());
-        copy_(v, 0.99 * v + 0.01 * square(weight.grad()));
-        const Tensor step = m / (1 - std::pow(0.9, steps)) / (sqrt(v / (1 - std::pow(0.99, steps))) + 1e-8);
-        sub_(weight, lr_tensor(*slot) * (step + groups[slot->group].weight_decay * weight));
-      }
-    }
-  }
-};
-
-const bool has_restatements = [] {
-  for (const Architecture architecture : architectures) {
-    const std::string base = name(architecture);
-    gpt::register_model({.name = base + "-mlp", .base = base, .mlp = gpt::make_part<PlainMlp>});
-    gpt::register_model({.name = base + "-attention", .base = base, .attention = gpt::make_part<PlainAttention>});
-    gpt::register_model({.name = base + "-block", .base = base, .block = gpt::make_part<PlainBlock>});
-    gpt::register_model({.name = base + "-stack", .base = base, .stack = gpt::make_part<PlainStack>});
-    gpt::register_model({.name = base + "-loss", .base = base, .loss = gpt::make_part<PlainLoss>});
-  }
-  const auto plain = [](const gpt::OptimizerSite& site) { return std::make_unique<PlainAdamW>(site); };
-  gpt::register_optimizer({.name = "plain-adamw", .make = plain});
-  return gpt::register_optimizer({.name = "plain-muon", .make = plain, .make_for_matrices = gpt::make_muon});
-}();
+const bool has_restatements = restated::register_all();
 
 /// The matrices as they start, end to end, and then the losses of some steps.
 std::pair<Tensor, Tensor> start_and_losses(gpt::Overrides changes) {
@@ -153,7 +69,7 @@ TEST(Residual, LosesNoBranch) {
 struct OddMlp : gpt::FeedForward {
   using FeedForward::FeedForward;
   std::string fault = config.setting<std::string>("fault");
-  gpt::Linear& router = add_input("router", config.width, 1);
+  nn::Linear& router = add_input("router", config.width, 1);
 
   Tensor forward(const Tensor& x, const Pass& pass) const override {
     Tensor y = FeedForward::forward(x, pass);
@@ -197,7 +113,7 @@ struct OddLoss : gpt::Loss {
 
 struct Unmasked : gpt::Attention {
   using Attention::Attention;
-  gpt::Linear& mix =
+  nn::Linear& mix =
       add_output(config.setting<std::string>("fault") == "clash" ? "down" : "mix", config.width, config.width);
 
   Tensor forward(const Tensor& x, const Pass& /*pass*/) const override {

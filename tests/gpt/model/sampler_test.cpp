@@ -90,7 +90,7 @@ TEST_F(Sampling, RepeatsWithASeedWithAndWithoutTheCache) {
 }
 
 TEST_F(Sampling, DecodesThePromptAsTheTextWas) {
-  const gpt::Tokenizer western(gpt::Text::from_string("a\xE9\r\n", "the text", gpt::Encoding::windows1252));
+  const gpt::Tokenizer western(gpt::Text::from_string("a\xE9\r\n", "the text", "windows-1252"));
   EXPECT_EQ(western.encode("é\r\n"), (std::vector<int64_t>{2, 0}));
   EXPECT_TRUE(throws([&] { generate("aΩ", {}); }, {"the prompt", "'Ω' (U+03A9)"}));
   EXPECT_TRUE(throws([&] { generate("a\xE9", {}); }, {"the prompt", "UTF-8", "0xE9"}));

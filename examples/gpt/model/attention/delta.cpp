@@ -20,9 +20,8 @@ class Delta : public LayerAttention {
     const Tensors gates =
         chunk(flashgrad::to(transpose(gates_(in.x)), in.x.dtype() == float64 ? float64 : float32), 2, 1);
     Tensor log_decay = logsigmoid(gates[0]);
-    if (const Tensor& positions = in.item_positions(); positions.defined()) {
+    if (const Tensor& positions = in.item_positions(); positions.defined())
       log_decay = masked_fill(log_decay, unsqueeze(positions == 0, 1), -HUGE_VAL);
-    }
     const auto for_each_head = [&](const Tensor& x) {
       return x.size(1) == in.heads ? x : repeat_interleave(x, in.heads / x.size(1), 1);
     };

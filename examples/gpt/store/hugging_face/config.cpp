@@ -1,5 +1,4 @@
 // config.json, to and from our configuration.
-#include <fmt/format.h>
 
 #include <cmath>
 
@@ -47,12 +46,11 @@ void read_rope(const Json& json, ModelConfig& config) {
   config.rope_base = field_or(rope, "rope_theta", field_or(json, "rope_theta", 10000.0));
   const auto kind = field_or(rope, "rope_type", field_or<std::string>(rope, "type", "default"));
   if (kind == "default") return;
-  if (kind != "linear" && kind != "llama3" && kind != "yarn") {
-    throw Error(
-        fmt::format("in {}, the rope_type of rope_scaling or rope_parameters is \"{}\", and flashgrad has only "
-                    "default, linear, llama3 and yarn",
-                    config_file, kind));
-  }
+  if (kind != "linear" && kind != "llama3" && kind != "yarn")
+    fail(
+        "in {}, the rope_type of rope_scaling or rope_parameters is \"{}\", and flashgrad has only "
+        "default, linear, llama3 and yarn",
+        config_file, kind);
   const char* original = "original_max_position_embeddings";
   const auto context = static_cast<double>(config.context);
   rope[original] = field_or(json, original, field_or(rope, original, context));
@@ -169,11 +167,9 @@ Json rotary_to_json(const ModelConfig& config, const std::string& type, const st
 
 ModelConfig config_from_json(const Json& json) {
   const std::string type = json.value("model_type", "gpt2");
-  if (type != "gpt2" && type != "llama" && type != "qwen2" && type != "qwen3" && type != "nanochat") {
-    throw Error(
-        fmt::format("in {}, model_type is \"{}\", and flashgrad has only gpt2, llama, qwen2, qwen3 and nanochat",
-                    config_file, type));
-  }
+  if (type != "gpt2" && type != "llama" && type != "qwen2" && type != "qwen3" && type != "nanochat")
+    fail("in {}, model_type is \"{}\", and flashgrad has only gpt2, llama, qwen2, qwen3 and nanochat", config_file,
+         type);
   require_fields(config_file, json,
                  {{"quantization_config", nullptr},
                   {"is_causal", true},

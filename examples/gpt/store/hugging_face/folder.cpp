@@ -2,10 +2,8 @@
 #include <fcntl.h>
 #include <flashgrad/autograd/grad_mode.h>
 #include <flashgrad/tensor/safetensors.h>
-#include <fmt/format.h>
 #include <fnmatch.h>
 
-#include <cctype>
 #include <fstream>
 #include <set>
 
@@ -13,25 +11,16 @@
 #include "../../data/items.h"
 #include "../../model/model_registry.h"
 #include "../../util/json.h"
-#include "../../util/strings.h"
 #include "internal.h"
 
 namespace flashgrad::gpt::detail {
-
-std::string read_text_file(const std::filesystem::path& file) {
-  const std::ifstream stream(file, std::ios::binary);
-  if (!stream || is_directory(file)) throw Error(fmt::format("cannot read {}", file.string()));
-  std::ostringstream text;
-  text << stream.rdbuf();
-  return std::move(text).str();
-}
 
 Json read_json(const std::filesystem::path& file) {
   const std::string text = read_text_file(file);
   try {
     return explaining(file.string() + " is refused: ", [&] { return parse_json(text); });
   } catch (const Json::exception& error) {
-    throw Error(fmt::format("{} is damaged: {:.200}", file.string(), error.what()));
+    fail("{} is damaged: {:.200}", file.string(), error.what());
   }
 }
 
@@ -41,8 +30,8 @@ void require_fields(const char* file, const Json& actual, const Json& expected) 
   for (const auto& [key, value] : expected.get_ref<const Json::object_t&>()) {
     const auto found = actual.find(key);
     if (found == actual.end() || found->is_null() || *found == value) continue;
-    throw Error(fmt::format("in {}, {} is {}, and flashgrad has only {}", file, key,
-                            found->is_primitive() ? found->dump() : "set", value.dump()));
+    fail("in {}, {} is {}, and flashgrad has only {}", file, key, found->is_primitive() ? found->dump() : "set",
+         value.dump());
   }
 }
 
@@ -105,14 +94,13 @@ std::set<std::string> model_files(const fs::path& folder) {
 
 void check_may_replace(const fs::path& folder, bool overwrite) {
   const std::set<std::string> replaced = model_files(folder);
-  if (!overwrite && !replaced.empty()) {
-    throw Error(fmt::format("{} already holds {}; give --overwrite to replace it", folder.string(), *replaced.begin()));
-  }
+  if (!overwrite && !replaced.empty())
+    fail("{} already holds {}; give --overwrite to replace it", folder.string(), *replaced.begin());
   // This may be someone's backup, so it is not ours to delete.
   for (const std::string& name : names_in(folder)) {
     if (replaced.contains(name) || fnmatch("model*.safetensors", name.c_str(), 0) != 0) continue;
-    throw Error(fmt::format("{} holds {}, which llama.cpp would read as a part of the new model; move or rename it",
-                            folder.string(), name));
+    fail("{} holds {}, which llama.cpp would read as a part of the new model; move or rename it", folder.string(),
+         name);
   }
 }
 
@@ -186,7 +174,7 @@ void replace_model(const fs::path& folder, bool overwrite, const std::function<v
   writer.prepare(write);
   writer.put_in_place();
 } catch (const fs::filesystem_error& error) {
-  throw Error(fmt::format("cannot write into the folder {}: {}", folder.string(), error.code().message()));
+  fail("cannot write into the folder {}: {}", folder.string(), error.code().message());
 }
 
 }  // namespace flashgrad::gpt::detail
@@ -213,22 +201,20 @@ std::string item_rule_of(const fs::path& folder, const Json& config) {
 
 void check_no_adapter(const fs::path& folder) {
   if (!exists(folder / detail::adapter_file)) return;
-  throw Error(fmt::format(
+  fail(
       "it holds a PEFT adapter ({}), which flashgrad does not apply. Merge it with PEFT's merge_and_unload, "
       "and save the result into a new folder",
-      detail::adapter_file));
+      detail::adapter_file);
 }
 
 /// Such a name asks for one file in another format, which is not what would come.
 void check_names_a_folder(const fs::path& folder) {
-  std::string ending = folder.extension();
-  for (char& letter : ending) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string ending = detail::lowercased(folder.extension());
   for (const char* format : {".gguf", ".ggml", ".onnx", ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".npz", ".h5",
                              ".tflite", ".zip", ".tar", ".gz", ".tgz"}) {
     if (ending != format) continue;
-    throw Error(fmt::format("--to {} names a {} file, but export writes a folder for transformers{}", folder.string(),
-                            ending,
-                            ending == ".gguf" ? ". llama.cpp's convert_hf_to_gguf.py takes such a folder" : ""));
+    fail("--to {} names a {} file, but export writes a folder for transformers{}", folder.string(), ending,
+         ending == ".gguf" ? ". llama.cpp's convert_hf_to_gguf.py takes such a folder" : "");
   }
 }
 
@@ -254,11 +240,11 @@ LoadedAnyModel detail::read_hugging_face(const fs::path& folder, const LoadModel
     if (config.architecture != Architecture::gpt2) json["max_position_embeddings"] = config.context;
     const Settings settings{.model = config, .items = item_rule_of(whole, json)};
     const std::vector<fs::path> files = weight_files(whole);
-    auto model = adopt_weights(config, read_weights(files, config), options.device, options.keep_bfloat16);
+    auto model = make_model(config, read_weights(files, config), options.device, options.keep_bfloat16);
     model->eval();
     const Tokenizer tokenizer = read_tokenizer_files(whole, json, config.vocabulary);
     if (settings.items != "none" && !tokenizer.end_of_text())
-      throw Error(fmt::format("{} has {}, but the tokenizer has no token to end an item", config_file, items_field));
+      fail("{} has {}, but the tokenizer has no token to end an item", config_file, items_field);
     return {std::move(model), tokenizer.for_items(settings.items != "none"), settings, {}, files[0]};
   };
   try {

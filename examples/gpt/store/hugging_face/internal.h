@@ -4,10 +4,10 @@
 #include <flashgrad/tensor/state_dict.h>
 
 #include <functional>
-#include <nlohmann/json.hpp>
 
 #include "../../data/tokenizer.h"
 #include "../../model/model_config.h"
+#include "../../util/json.h"
 #include "../files.h"
 
 namespace flashgrad::gpt::detail {
@@ -24,7 +24,6 @@ inline constexpr const char* weights_file = "model.safetensors";
 void replace_model(const std::filesystem::path& folder, bool overwrite,
                    const std::function<void(const std::filesystem::path&)>& write);
 
-std::string read_text_file(const std::filesystem::path& file);
 Json read_json(const std::filesystem::path& file);
 /// An empty object if there is no such file.
 Json read_optional_json(const std::filesystem::path& file);

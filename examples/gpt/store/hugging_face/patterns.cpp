@@ -1,11 +1,8 @@
 // The patterns of a tokenizer.json are written for Oniguruma, and ours are matched by PCRE2.
-#include <flashgrad/kernels/error.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>
 
-#include "../../util/strings.h"
 #include "internal.h"
 
 namespace flashgrad::gpt::detail {
@@ -36,7 +33,7 @@ class PatternTranslator {
   };
 
   [[noreturn]] void refuse(std::string_view part) const {
-    throw Error(fmt::format("the pre_tokenizer's pattern {:.200} has {}, which flashgrad lacks", pattern_, part));
+    fail("the pre_tokenizer's pattern {:.200} has {}, which flashgrad lacks", pattern_, part);
   }
   std::string take(size_t size) {
     std::string taken(rest_.substr(0, size));
@@ -71,8 +68,7 @@ class PatternTranslator {
     if (skip("(")) return group(depth + 1, caseless);
     if (skip("[")) return {character_class(caseless)};
     if (skip("{")) return {"\\{"};
-    std::string pair(rest_.substr(0, 2));
-    for (char& letter : pair) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    const std::string pair = lowercased(std::string(rest_.substr(0, 2)));
     // To Oniguruma, these also match one character, such as ß.
     if (caseless && (pair == "ss" || pair == "st" || pair == "ff" || pair == "fi" || pair == "fl"))
       refuse(pair + " under (?i:");

@@ -1,5 +1,4 @@
 // A tokenizer as transformers 5 reads it from a folder. Up to four files decide which tokens it finds whole.
-#include <fmt/format.h>
 
 #include <set>
 #include <sstream>
@@ -7,7 +6,6 @@
 #include <utility>
 
 #include "../../data/bpe.h"
-#include "../../util/strings.h"
 #include "internal.h"
 
 namespace flashgrad::gpt::detail {
@@ -219,12 +217,10 @@ class TokenizerReader {
       if (id >= bpe_.tokens.size()) ids_.erase(token.content);
     }
     for (const auto& [token, id] : ids_) {
-      if (id >= bpe_.tokens.size()) {
-        throw Error(fmt::format("the tokenizer gives \"{}\" the id {}, but the model has only {} tokens", token, id,
-                                bpe_.tokens.size()));
-      }
+      if (id >= bpe_.tokens.size())
+        fail("the tokenizer gives \"{}\" the id {}, but the model has only {} tokens", token, id, bpe_.tokens.size());
       if (const std::string other = std::exchange(bpe_.tokens[id], token); !other.empty())
-        throw Error(fmt::format(R"(the tokenizer gives both "{}" and "{}" the id {})", other, token, id));
+        fail(R"(the tokenizer gives both "{}" and "{}" the id {})", other, token, id);
     }
   }
 
@@ -236,8 +232,7 @@ class TokenizerReader {
       if (!token.normalized) {
         bpe_.added_first.push_back(token.content);
       } else if (bpe_.nfc && changes_under_nfc(token.content)) {
-        throw Error(
-            fmt::format("the added token \"{}\" is normalized but not in NFC, which flashgrad lacks", token.content));
+        fail("the added token \"{}\" is normalized but not in NFC, which flashgrad lacks", token.content);
       }
     }
   }
@@ -250,11 +245,9 @@ class TokenizerReader {
   void check_is_generic(const std::string& name) const {
     const bool is_generic = name.empty() || name.starts_with("PreTrainedTokenizer") || name == "TokenizersBackend" ||
                             name.starts_with("LlamaTokenizer");
-    if (!is_generic)
-      throw Error(fmt::format("in {}, tokenizer_class is \"{}\", which flashgrad lacks", options_file, name));
+    if (!is_generic) fail("in {}, tokenizer_class is \"{}\", which flashgrad lacks", options_file, name);
     if (file_.empty())
-      throw Error(
-          fmt::format("it has no {}, and {} names no tokenizer_class for its vocab.json", main_file, options_file));
+      fail("it has no {}, and {} names no tokenizer_class for its vocab.json", main_file, options_file);
   }
 
   /// This is how a model of characters is exported.
@@ -277,10 +270,8 @@ class TokenizerReader {
       bpe_.nfc = true;
     }
     const std::vector<Json> steps = steps_of(field_or(file_, "pre_tokenizer", Json()), "pretokenizers");
-    if (steps.empty() || steps.back().at("type") != "ByteLevel") {
-      throw Error(fmt::format(
-          "in {}, the pre_tokenizer does not end with ByteLevel, and flashgrad has only byte-level BPEs", main_file));
-    }
+    if (steps.empty() || steps.back().at("type") != "ByteLevel")
+      fail("in {}, the pre_tokenizer does not end with ByteLevel, and flashgrad has only byte-level BPEs", main_file);
     for (const Json& step : std::span(steps).first(steps.size() - 1)) {
       const bool isolates =
           step.at("type") == "Split" && step.at("behavior") == "Isolated" && !field_or(step, "invert", false);

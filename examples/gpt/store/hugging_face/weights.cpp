@@ -1,6 +1,5 @@
 // The weights under transformers' names and in its layouts, both ways.
 #include <flashgrad/flashgrad.h>
-#include <fmt/format.h>
 
 #include <set>
 
@@ -129,15 +128,15 @@ class StoredWeights {
 
   Tensor take(const std::string& name, const Shape& shape) {
     const auto place = places.extract(name);
-    if (!place) throw Error(fmt::format("{} lacks {}", weights_file, name));
+    if (!place) fail("{} lacks {}", weights_file, name);
     const std::string& stored = place.mapped().second;
     Tensor value =
         load_safetensors(place.mapped().first, {.wanted = [&](const std::string& each) { return each == stored; }})
             .tensors[stored];
     if (!value.defined()) throw Error(place.mapped().first.string() + " changed while it was being read");
     if (value.shape() == shape && is_floating(value.dtype())) return value;
-    throw Error(fmt::format("{} is {} {}, but {} asks for floats {}", name, flashgrad::name(value.dtype()),
-                            to_string(value.shape()), config_file, to_string(shape)));
+    fail("{} is {} {}, but {} asks for floats {}", name, flashgrad::name(value.dtype()), to_string(value.shape()),
+         config_file, to_string(shape));
   }
 
   std::map<std::string, std::pair<fs::path, std::string>> places;
@@ -161,12 +160,11 @@ Tensor with_heads_repeated(const Tensor& qkv, const ModelConfig& config) {
 std::vector<fs::path> weight_files(const fs::path& folder) {
   if (exists(folder / weights_file)) return {folder / weights_file};
   const fs::path index = folder / (weights_file + std::string(".index.json"));
-  if (!exists(index)) {
-    throw Error(
-        fmt::format("it has no {}, and no shards of one. For weights in another format, load them in transformers and "
-                    "call save_pretrained",
-                    weights_file));
-  }
+  if (!exists(index))
+    fail(
+        "it has no {}, and no shards of one. For weights in another format, load them in transformers and "
+        "call save_pretrained",
+        weights_file);
   const Json shards = read_json(index).at("weight_map");
   std::set<fs::path> files;
   for (const Json& shard : shards) {
@@ -179,8 +177,7 @@ std::vector<fs::path> weight_files(const fs::path& folder) {
 
 StateDict read_weights(const std::vector<fs::path>& files, const ModelConfig& config) {
   StoredWeights stored(files, config);
-  if (config.layers > std::ssize(stored.places))
-    throw Error(fmt::format("{} lacks {} layers", weights_file, config.layers));
+  if (config.layers > std::ssize(stored.places)) fail("{} lacks {} layers", weights_file, config.layers);
   const Layout layout(config);
   const std::string& embedding = layout.all[0].theirs[0].name;
   const bool is_tied = config.tied || config.architecture == Architecture::gpt2;
@@ -199,12 +196,10 @@ StateDict read_weights(const std::vector<fs::path>& files, const ModelConfig& co
     weights[parameter.ours] = parts.size() == 1 ? parts[0] : cat(parts);
   }
   const Tensor& tokens = weights["tokens.weight"];
-  if (stored.places.contains(head) && any(tokens != stored.take(head, tokens.shape())).item<bool>()) {
-    throw Error(fmt::format("{} is not tied to {}, as tie_word_embeddings says", head, embedding));
-  }
+  if (stored.places.contains(head) && any(tokens != stored.take(head, tokens.shape())).item<bool>())
+    fail("{} is not tied to {}, as tie_word_embeddings says", head, embedding);
   if (stored.places.empty()) return weights;
-  throw Error(
-      fmt::format("{} has {}, which {} gives no place", weights_file, stored.places.begin()->first, config_file));
+  fail("{} has {}, which {} gives no place", weights_file, stored.places.begin()->first, config_file);
 }
 
 StateDict weights_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported) {
