@@ -45,11 +45,11 @@ class Trainer {
   TrainingLosses forward(const Batch& batch) const;
   void backward(const Tensor& loss, double share, bool is_last);
   void update();
-  Tensor weighted(const Tensor& loss, const Batch& micro_batch, const Batch& batch) const;
+  Tensor corrected_for_padding(const Tensor& loss, const Batch& micro_batch, const Batch& batch) const;
   /// A captured step returns one tensor, so the auxiliary losses travel behind the main one.
-  Tensor pack(const TrainingLosses& losses);
-  Tensor unpack(const Tensor& losses);
-  void align_draws(const Generator::State& before) const;
+  Tensor stack_losses(const TrainingLosses& losses);
+  Tensor unstack_losses(const Tensor& losses);
+  Tensor train_and_align_draws(const Batch& batch);
 
   LanguageModel& model_;
   Settings settings_;
@@ -64,7 +64,7 @@ class Trainer {
   std::optional<nn::DataParallel> data_parallel_;
   CapturedStep captured_;
   std::map<std::string, Tensor> auxiliary_losses_;
-  bool has_packed_ = false;  ///< so that their names are known
+  bool has_stacked_ = false;  ///< so that their names are known
 };
 
 }  // namespace flashgrad::gpt

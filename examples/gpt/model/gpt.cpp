@@ -6,9 +6,16 @@
 //     x += mlp(norm(x))
 //   loss = cross_entropy(output_layer(norm(x)), targets)
 //
-// Our three architectures differ only in their `traits`: the kind of norm, of positions and of MLP, and how large the
-// first weights are. Each `forward` below is what a program overrides to try an idea. Calling a part, as in
-// `mlp(x, pass)`, runs its `forward` and checks the result's shape. A Pass holds the ids and any KV cache.
+// Our three architectures differ only in their `traits`. builder.cpp puts one together, and draws its weights.
+//
+//            norm       positions  MLP      output layer  first weights
+//   gpt2     LayerNorm  learned    GELU     tied          0.02; less for those that write to the residual stream
+//   modern   RMSNorm    RoPE       ReLU^2   its own       0.5 / sqrt(width); those start at 0
+//   llama    RMSNorm    RoPE       SwiGLU   either        as modern
+//
+// Each `forward` below is what a program overrides to try an idea. Calling a part, as in `mlp(x, pass)`, runs its
+// `forward` and checks the result's shape. A Pass holds the ids and, when sampling, the KV cache; `pass.start` is the
+// number of tokens in that. A Site tells a part the config, and which layer it is in.
 #include <flashgrad/flashgrad.h>
 
 #include "../attention_registry.h"
@@ -20,7 +27,7 @@ namespace flashgrad::gpt {
 // The model
 
 Tensor Gpt::embed(const Pass& pass) const {
-  const Fusion off(false);  // Fusing these few ops would gain less than compiling their kernel costs.
+  const Fusion fusion(false);  // Ops fuse by default. For these few, that is not worth compiling a kernel.
   Tensor x = (*tokens_)(pass.ids);
   if (positions_ != nullptr) {
     // A row may be packed with several short texts, or "items". Each then counts its positions from 0.
@@ -33,30 +40,34 @@ Tensor Gpt::embed(const Pass& pass) const {
 
 /// All but the output layer: [batch, time, width].
 Tensor Gpt::features(const Pass& pass) const {
-  // A pretrained model may be kept in 16 bits, with LoRA's float32 factors beside it.
-  std::optional<Autocast> as_the_weights;
-  if (const DType dtype = tokens_->weight.dtype(); element_size(dtype) == 2) as_the_weights.emplace(dtype);
+  // A pretrained model that is kept in 16 bits also computes in them.
+  std::optional<Autocast> autocast;
+  if (const DType dtype = tokens_->weight.dtype(); element_size(dtype) == 2) autocast.emplace(dtype);
 
-  Residual x(embed(pass), training() ? config().dropout : 0);
+  // The residual stream is no plain tensor, so that dropout, the sum and the next norm can be one kernel.
+  Residual x(embed(pass), /*dropout of each branch=*/training() ? config().dropout : 0);
   (*stack_)(x, blocks_, pass);
-  pass.finish();
+  pass.finish();  // The cache now holds these tokens too.
   return (*norm_)(x);
 }
 
+/// With a large vocabulary and little memory, its cross-entropy makes the logits a chunk at a time.
 OutputLayer Gpt::output_layer() const {
   const Tensor& weight = head_ != nullptr ? head_->weight : tokens_->weight;  // GPT-2 ties it to the embedding.
   return {weight, config().vocabulary, checkpoint_activations_};
 }
 
+/// The logits, as for sampling.
 Tensor Gpt::operator()(const Tensor& ids, KvCache* cache) const {
   return output_layer().logits(features(begin_pass(ids, {}, cache)));
 }
 
-Tensor Gpt::loss(const Tensor& ids, const Tensor& targets, Reduction reduction) const {
-  return loss_of(features(begin_pass(ids)), {ids, targets}, reduction);
+/// What training and evaluation call. `positions` is defined only for rows that are packed with items.
+Tensor Gpt::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions, Reduction reduction) const {
+  return loss_of(features(begin_pass(ids, positions)), {ids, targets, positions}, reduction);
 }
 
-/// A program's own Loss serves only in training, so that validation losses stay comparable.
+/// `loss_` is the Loss below, or a program's own. That serves only in training, so validation losses stay comparable.
 Tensor Gpt::loss_of(const Tensor& features, const Batch& batch, Reduction reduction) const {
   if (training() && reduction == Reduction::mean) return (*loss_)(features, output_layer(), batch);
   return output_layer().cross_entropy(features, batch.targets, reduction);
@@ -78,13 +89,14 @@ void Block::forward(Residual& x, const Pass& pass) const {
   x += mlp(norm2(x), pass);
 }
 
-// Attention. `add_input` and `add_output` make linear layers from a name, the inputs and the outputs. Those that write
-// to the residual stream start smaller. A last argument tells Muon how many matrices a layer stacks.
+// Attention. `add_input` and `add_output` make linear layers from a name, the inputs and the outputs. `attention_width`
+// is heads * head_size, and `kv_width` is less if several query heads share a key head. Muon treats a layer as
+// `row_blocks` equal matrices: here 3, for q, k and v, unless q is several times as large as k.
 
 SelfAttention::SelfAttention(const Site& site)
     : Attention(site),
       qkv(add_input("qkv", config.width, config.attention_width() + 2 * config.kv_width(),
-                    config.heads / config.key_heads() + 2)),
+                    /*row_blocks=*/config.heads / config.key_heads() + 2)),
       heads(add_heads()),
       mix(add_output("mix", config.attention_width(), config.width)) {}
 
@@ -93,23 +105,16 @@ Tensor SelfAttention::forward(const Tensor& x, const Pass& pass) const { return 
 /// `x` is passed on only for the kinds of attention that compute a gate from it.
 Tensor Heads::operator()(const Tensor& x, const Tensor& projected, const Pass& pass) const {
   // The heads of the queries, the keys and the values stay side by side, which is how the kernel takes them.
-  const int64_t size = config.head_size();
   checked("query, key and value projections", projected,
           {x.size(0), x.size(1), config.attention_width() + 2 * config.kv_width()});
-  Tensor qkv = unflatten(projected, 2, {-1, size});
-  if (config.qk_norm || pass.value_embedding.defined()) {
-    const Tensors each = split(qkv, {config.heads, config.key_heads(), config.key_heads()}, 2);
-    const Tensor q = config.qk_norm ? (*q_norm_)(each[0]) : each[0];
-    const Tensor k = config.qk_norm ? (*k_norm_)(each[1]) : each[1];
-    Tensor v = each[2];
-    if (pass.value_embedding.defined())
-      v = v + flashgrad::to(unflatten(pass.value_embedding, 2, {-1, size}), v.dtype());
-    qkv = cat({q, k, v}, 2);
-  }
-  qkv = rope(qkv, pass.start, config.heads + config.key_heads());  // It turns q and k, unless positions are learned.
+  Tensor qkv = unflatten(projected, 2, {-1, config.head_size()});  // [batch, time, heads of q + k + v, head_size]
+  qkv = with_qk_norm_and_value_embedding(qkv, pass);               // Both are off by default.
+  // RoPE rotates q and k. Scores then depend only on distances, so packed items need no positions of their own.
+  if (traits().rope) qkv = rope(qkv, pass.start, /*heads=*/config.heads + config.key_heads());
 
-  // By default softmax(q k^T / sqrt(size)) v with a causal mask, as flash attention. --attention chooses another.
-  const Tensor attended = layer_.attend({x, qkv, config.heads, options(pass), pass});
+  // softmax(q k^T / sqrt(head_size)) v as flash attention, unless --attention chooses another kind. The options hold
+  // the causal mask, dropout, and a mask that keeps packed items from seeing each other.
+  const Tensor attended = kind_.attend({x, qkv, config.heads, options(pass), pass});
   return checked("--attention", attended, {x.size(0), x.size(1), config.attention_width()});
 }
 
@@ -117,7 +122,7 @@ Tensor Heads::operator()(const Tensor& x, const Tensor& projected, const Pass& p
 
 FeedForward::FeedForward(const Site& site)
     : Mlp(site),
-      up(traits().gated_mlp ? add_input("up", config.width, 2 * config.hidden_width(), 2)
+      up(traits().gated_mlp ? add_input("up", config.width, 2 * config.hidden_width(), /*row_blocks=*/2)
                             : add_input("up", config.width, config.hidden_width())),
       down(add_output("down", config.hidden_width(), config.width)) {}
 
@@ -128,7 +133,7 @@ Tensor FeedForward::forward(const Tensor& x, const Pass& /*pass*/) const {
   }
   const Activation activation = traits().activation;
   if (config.lora > 0) return down(activation == Activation::gelu ? gelu(up(x)) : relu_squared(up(x)));
-  // The same as the line above, with the activation inside the matmuls' kernels.
+  // The same, with the activation inside the matmuls' kernels, which know nothing of LoRA.
   return feed_forward(x, up.weight, down.weight, {activation, up.bias, down.bias});
 }
 

@@ -29,8 +29,8 @@ Tensor Gpt::next_logits(const Tensor& ids, KvCache* cache) const {
   return output_layer().logits(select(features(begin_pass(ids, {}, cache)), 1, -1));
 }
 
-Tensor Gpt::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions, Reduction reduction) const {
-  return loss_of(features(begin_pass(ids, positions)), {ids, targets, positions}, reduction);
+Tensor Gpt::loss(const Tensor& ids, const Tensor& targets, Reduction reduction) const {
+  return Gpt::packed_loss(ids, targets, {}, reduction);
 }
 
 // Only the features are made apart, so that a program's Loss sees the batch just as it would if that were packed.

@@ -109,13 +109,23 @@ Heads::Heads(const Site& site)
     : Part(site),
       q_norm_(config.qk_norm ? &add("q_norm", builder().make_head_norm()) : nullptr),
       k_norm_(config.qk_norm ? &add("k_norm", builder().make_head_norm()) : nullptr),
-      layer_(static_cast<LayerAttention&>(add_owned("attention", make_attention(config, site.layer)))) {
-  for (const Tensor& parameter : layer_.parameters()) set_role(parameter, layer_.role(parameter));
+      kind_(static_cast<LayerAttention&>(add_owned("attention", make_attention(config, site.layer)))) {
+  for (const Tensor& parameter : kind_.parameters()) set_role(parameter, kind_.role(parameter));
+}
+
+Tensor Heads::with_qk_norm_and_value_embedding(const Tensor& qkv, const Pass& pass) const {
+  if (!config.qk_norm && !pass.value_embedding.defined()) return qkv;
+  const Tensors each = split(qkv, {config.heads, config.key_heads(), config.key_heads()}, 2);
+  const Tensor q = config.qk_norm ? (*q_norm_)(each[0]) : each[0];
+  const Tensor k = config.qk_norm ? (*k_norm_)(each[1]) : each[1];
+  Tensor v = each[2];
+  if (pass.value_embedding.defined()) v = v + flashgrad::to(reshape(pass.value_embedding, v.shape()), v.dtype());
+  return cat({q, k, v}, 2);
 }
 
 AttentionOptions Heads::options(const Pass& pass) const {
   AttentionOptions options = attention_options(pass);
-  options.variant = layer_.variant() & options.variant;
+  options.variant = kind_.variant() & options.variant;
   return options;
 }
 

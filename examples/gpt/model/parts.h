@@ -131,7 +131,7 @@ class Part : public nn::Module {
   /// The causal mask, the mask that keeps packed items apart, dropout, the scale and the kernel.
   AttentionOptions attention_options(const Pass& pass) const;
   /// The base's RoPE on x [batch, time, heads, size] from position `start` on, or x itself if positions are learned.
-  /// Only the first `heads` turn, if that is given.
+  /// Only the first `heads` are rotated, if that is given.
   Tensor rope(const Tensor& x, int64_t start, std::optional<int64_t> heads = {}) const;
 
   // For the library's own parts.
@@ -170,9 +170,11 @@ class Heads : public Part {
   AttentionOptions options(const Pass& pass) const;
 
  private:
+  Tensor with_qk_norm_and_value_embedding(const Tensor& qkv, const Pass& pass) const;
+
   nn::RMSNorm* q_norm_;
   nn::RMSNorm* k_norm_;
-  LayerAttention& layer_;
+  LayerAttention& kind_;
 };
 
 /// The base's attention.

@@ -10,29 +10,12 @@ namespace flashgrad::gpt {
 
 // One step
 
-/// On a GPU, `captured_` records `train_on` as a CUDA graph, and from then on replays that instead of running the C++.
-/// On a CPU it simply calls it.
-Tensor Trainer::step() {
-  if (!has_items_) return unpack(captured_());  // Random sequences are cut on the device, inside the graph.
-  const Batch batch = loader_->next();          // Short texts, or "items", are packed into rows by the host.
-  return unpack(captured_(batch.ids, batch.targets, batch.positions));
-}
-
-CapturedStep Trainer::capture() {
-  const CaptureOptions options{.device = model_.device(), .enabled = !separates_items_};
-  if (!has_items_) return CapturedStep([this] { return train_on(loader_->next()); }, options);
-  const auto on_items = [this](const Tensor& ids, const Tensor& targets, const Tensor& positions) {
-    return train_on({ids, targets, positions});
-  };
-  return CapturedStep(on_items, options);
-}
-
-/// Returns this process's share of the losses.
+/// Each process gets the same batch, of ids and their targets, both [rows, time]. It takes its own rows, and returns
+/// its share of the losses.
 Tensor Trainer::train_on(const Batch& batch) {
-  const Generator::State draws = default_generator().state();
   model_.zero_grad();
 
-  // Gradient accumulation. The batch is the whole job's, and each process takes `accumulate` micro-batches of it.
+  // Gradient accumulation. Unlike in nanoGPT, `accumulate` and more processes split the batch, and do not enlarge it.
   const int64_t micro_batches = distributed::world_size() * settings_.accumulate;
   Tensor total;
   for (int64_t micro_step = 0; micro_step < settings_.accumulate; ++micro_step) {
@@ -41,44 +24,56 @@ Tensor Trainer::train_on(const Batch& batch) {
         batch.slice(batch.rows() * index / micro_batches, batch.rows() * (index + 1) / micro_batches);
     const double share = static_cast<double>(micro_batch.rows()) / static_cast<double>(batch.rows());
 
-    const Tensor losses = weighted(pack(forward(micro_batch)), micro_batch, batch);
+    Tensor losses = stack_losses(forward(micro_batch));
+    losses = corrected_for_padding(losses, micro_batch, batch);  // `share` counts rows, but it is tokens that matter.
     backward(losses, share, /*is_last=*/micro_step + 1 == settings_.accumulate);
 
-    const Fusion off(false);  // Fusing ops on scalars would gain less than compiling their kernel costs.
+    const Fusion fusion(false);  // Ops fuse by default. For a few scalars, that is not worth compiling a kernel.
     const Tensor part = share == 1 ? detach(losses) : detach(losses) * share;
     total = total.defined() ? total + part : part;
   }
 
   update();
-  align_draws(draws);
   return total;
 }
 
-/// The mean cross-entropy, and any auxiliary losses that parts of the model add, as for balancing experts.
+/// Runs `Gpt::packed_loss`, in model/gpt.cpp, and collects any auxiliary losses that parts of the model add meanwhile,
+/// as for balancing experts. The weights stay in float32, and the matmuls take `dtype_`.
 TrainingLosses Trainer::forward(const Batch& batch) const {
   const Autocast mixed_precision(dtype_);
   return model_.training_losses(batch);
 }
 
 void Trainer::backward(const Tensor& losses, double share, bool is_last) {
+  // The processes' gradients will be averaged, not summed. So for equal micro-batches this is 1 / accumulate.
+  const double factor = share * distributed::world_size();
   Tensor loss = losses;
   {
-    const Fusion off(false);
+    const Fusion fusion(false);
     if (loss.dim() > 0) loss = sum(loss);  // the main loss and the auxiliary ones
-    if (scaler_) loss = (*scaler_)(loss);  // In float16, small gradients would underflow.
-    // The processes' gradients will be averaged, not summed, so each scales its own up by their number.
-    if (share != 1) loss = loss * (share * distributed::world_size());
+    if (scaler_) loss = (*scaler_)(loss);  // Only in float16, where small gradients would underflow.
+    if (factor != 1) loss = loss * factor;
   }
   // Gradients add up from one backward to the next. The last also averages them over the processes.
-  is_last ? data_parallel_->backward(loss) : flashgrad::backward(loss);
+  if (is_last) return data_parallel_->backward(loss);
+  flashgrad::backward(loss);
 }
 
-/// The optimizers are AdamW alone, or Muon for the blocks' matrices and AdamW for the rest. Each follows the schedule
-/// of the learning rate by its own count of steps.
+/// The optimizers are AdamW alone, or Muon for the blocks' matrices and AdamW for the rest; config/optimizers.cpp says
+/// what gets weight decay. Each finds its learning rate, a warmup and then a decay, from its own count of steps.
 void Trainer::update() {
-  const Tensor overflowed = scaler_ ? scaler_->unscale(model_.parameters()) : Tensor();
+  const Tensor overflowed = scaler_ ? scaler_->unscale(model_.parameters()) : Tensor();  // It also adapts the scale.
+  // AdamW alone clips by the same global norm inside its own kernel, which saves a pass over the gradients.
   if (settings_.clip > 0 && !optimizers_.clip_themselves) nn::clip_grad_norm(model_.parameters(), settings_.clip);
   for (auto& [name, optimizer] : optimizers_.by_name) scaler_ ? optimizer->step_unless(overflowed) : optimizer->step();
+}
+
+/// `captured_` is `train_on`. On a GPU it is recorded once as a CUDA graph, and from then on replayed without the C++.
+Tensor Trainer::step() {
+  // A long text's batch is cut at random offsets on the device, so `captured_` calls `loader_->next()` itself.
+  if (!has_items_) return unstack_losses(captured_());
+  const Batch batch = loader_->next();  // Short texts, or "items", are packed into rows by the host.
+  return unstack_losses(captured_(batch.ids, batch.targets, batch.positions));
 }
 
 // The loop
@@ -95,20 +90,21 @@ double validation_loss(LanguageModel& model, const Evaluator& evaluator) {
 
 }  // namespace
 
-/// `pace` has the clock and listens for Ctrl-C. `recorder` writes the log and the checkpoints.
+/// `pace` has the clock and listens for Ctrl-C. `recorder` writes the log and the checkpoints, in the first process.
 void train_loop(Plan& run, Trainer& trainer, const Evaluator& evaluator, Pace& pace, Recorder& recorder) {
   const Settings& settings = run.info.settings;
   Progress& progress = run.info.progress;
 
   while (progress.step < settings.steps && !pace.should_stop()) {
-    // Reading a loss waits for the GPU, so a burst of steps is queued first. It ends where anything falls due.
+    // Reading a loss waits for the GPU, so a burst of steps is queued first. Only its last step can be one after which
+    // to evaluate or save.
     std::vector<QueuedStep> burst(pace.begin_burst());
     for (QueuedStep& step : burst) {
-      step.lr = trainer.lr();
+      step.lr = trainer.lr();  // for the log
       step.loss = trainer.step();
       step.auxiliary_losses = trainer.auxiliary_losses();
     }
-    std::vector<Metric> metrics = pace.end_burst(burst);  // each step's loss and time, as numbers
+    std::vector<Metric> metrics = pace.end_burst(burst);  // each step's time, and its loss over all processes
     trainer.set_steps(settings.steps);                    // With --minutes, `pace` moves the end to fit the time.
 
     for (Metric& metric : metrics) {
@@ -118,9 +114,9 @@ void train_loop(Plan& run, Trainer& trainer, const Evaluator& evaluator, Pace& p
         metric.val_loss = validation_loss(*run.model, evaluator);
         check_val_loss(metric, run.info);
       }
-      progress.val_loss = metric.val_loss;
+      progress.val_loss = metric.val_loss;  // A checkpoint records that of its own weights, or none.
       recorder.log(metric);
-      if (metric.val_loss && *metric.val_loss < recorder.best_val_loss()) recorder.save(Which::best);
+      if (metric.val_loss && *metric.val_loss < recorder.saved_best_loss()) recorder.save(Which::best);
     }
 
     check_loss_scale(trainer.loss_scale(), run.info);

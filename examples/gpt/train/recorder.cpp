@@ -178,7 +178,7 @@ void Recorder::tell_of_overfitting() {
   if (found && found->since != overfitting_since_) {
     overfitting_since_ = found->since;
     observers_.progress.notice("the model overfits: " + found->message);
-  } else if (!found && overfitting_since_ != 0 && run_.info.progress.val_loss < best_val_loss()) {
+  } else if (!found && overfitting_since_ != 0 && run_.info.progress.val_loss < saved_best_loss()) {
     overfitting_since_ = 0;
     observers_.progress.notice("the validation loss has reached a new low, so the warning on overfitting is withdrawn");
   }

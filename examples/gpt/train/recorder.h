@@ -27,7 +27,7 @@ class Recorder {
   void save(Which which);
 
   const std::optional<Progress>& best() const { return best_; }
-  double best_val_loss() const { return best_ ? best_->val_loss.value_or(HUGE_VAL) : HUGE_VAL; }
+  double saved_best_loss() const { return best_ ? best_->val_loss.value_or(HUGE_VAL) : HUGE_VAL; }
   /// Whether the folder still holds the run that this one is to replace.
   bool is_replacing() const { return is_replacing_; }
   /// As in "runs/book/last.safetensors still holds step 200; resume it with".

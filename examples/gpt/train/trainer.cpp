@@ -52,28 +52,38 @@ Trainer::Trainer(LanguageModel& model, const Settings& settings, const detail::T
   data_parallel_.emplace(detail::learned_parameters(model));
 }
 
-Tensor Trainer::uncaptured_step() { return unpack(train_on(loader_->next())); }
+CapturedStep Trainer::capture() {
+  // Items that are separated make tensors of other shapes in every step.
+  const CaptureOptions options{.device = model_.device(), .enabled = !separates_items_};
+  if (!has_items_) return CapturedStep([this] { return train_on(loader_->next()); }, options);
+  const auto on_items = [this](const Tensor& ids, const Tensor& targets, const Tensor& positions) {
+    return train_and_align_draws({ids, targets, positions});
+  };
+  return CapturedStep(on_items, options);
+}
 
-Tensor Trainer::pack(const TrainingLosses& losses) {
+Tensor Trainer::uncaptured_step() { return unstack_losses(train_and_align_draws(loader_->next())); }
+
+Tensor Trainer::stack_losses(const TrainingLosses& losses) {
   Tensors all = {losses.main};
   for (const auto& [name, loss] : losses.auxiliary) all.push_back(loss);
   const auto same_name = [](const auto& a, const auto& b) { return a.first == b.first; };
-  if (has_packed_ && !std::ranges::equal(losses.auxiliary, auxiliary_losses_, same_name))
+  if (has_stacked_ && !std::ranges::equal(losses.auxiliary, auxiliary_losses_, same_name))
     throw Error("add_loss must be given the same names in every step; add 0 where there is nothing to add");
-  if (!std::exchange(has_packed_, true)) {
+  if (!std::exchange(has_stacked_, true)) {
     for (const auto& [name, loss] : losses.auxiliary) auxiliary_losses_[name];
   }
   return all.size() == 1 ? losses.main : stack(all);
 }
 
-Tensor Trainer::unpack(const Tensor& losses) {
+Tensor Trainer::unstack_losses(const Tensor& losses) {
   if (auxiliary_losses_.empty()) return losses;
   for (int64_t i = 1; auto& [name, loss] : auxiliary_losses_) loss = select(losses, 0, i++);
   return select(losses, 0, 0);
 }
 
 // Every target weighs the same, though some rows have more padding than others.
-Tensor Trainer::weighted(const Tensor& loss, const Batch& micro_batch, const Batch& batch) const {
+Tensor Trainer::corrected_for_padding(const Tensor& loss, const Batch& micro_batch, const Batch& batch) const {
   if (!is_padded_ || micro_batch.rows() == batch.rows()) return loss;
   const Fusion off(false);
   const auto filled_share = [&](const Batch& rows) { return mean(to(rows.targets >= 0, loss.dtype())); };
@@ -82,9 +92,12 @@ Tensor Trainer::weighted(const Tensor& loss, const Batch& micro_batch, const Bat
 
 // Items that are separated take unlike numbers of forward passes in each process, and so of dropout's draws. But a
 // checkpoint has one count of draws for all, so each such step counts as more draws than it could ever take.
-void Trainer::align_draws(const Generator::State& before) const {
+Tensor Trainer::train_and_align_draws(const Batch& batch) {
   constexpr uint64_t draws_in_a_step = 1 << 24;
+  const Generator::State before = default_generator().state();
+  Tensor losses = train_on(batch);
   if (separates_items_) default_generator().set_state({before.seed, before.draws + draws_in_a_step});
+  return losses;
 }
 
 double Trainer::lr() const { return settings_.lr * schedule_(optimizers_.by_name.begin()->second->steps_taken()); }
