@@ -175,7 +175,8 @@ void add_sample(CLI::App& app, SampleCommand& command) {
       ->transform([](const std::string& text) { return detail::unescaped(text); });
   add_whole<int64_t>(app, "--samples", command.samples, "How many texts or items to write [default: 1]");
   add_whole<uint64_t>(app, "--seed", command.seed, "Makes the text repeatable [default: a new seed each time]");
-  app.add_flag("!--no-cache", command.options.cache, "Read the whole window again for each token");
+  const auto turn_off_cache = [&command](int64_t count) { command.options.cache = count <= 0; };
+  app.add_flag_function("--no-cache", turn_off_cache, "Read the whole sequence again for each token");
   app.add_option("--dtype", command.model.dtype, "auto is float32, but keeps a Llama's bfloat16")
       ->check(CLI::IsMember({"auto", "bfloat16", "float16", "float32", "float64"}))
       ->capture_default_str();

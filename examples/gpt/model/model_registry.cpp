@@ -69,6 +69,10 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, StateDict w
   return model;
 }
 
+bool detail::is_in_a_part(const std::string& weight) {
+  return weight.starts_with("blocks.") || weight.starts_with("stack.") || weight.starts_with("loss.");
+}
+
 std::unique_ptr<LanguageModel> detail::make_tuned_model(const ModelConfig& config, const LanguageModel& source,
                                                         Device device, const TuningOptions& options) {
   StateDict given = source.weights_for(config);
@@ -89,8 +93,8 @@ std::unique_ptr<LanguageModel> detail::make_tuned_model(const ModelConfig& confi
   for (const auto& [name, weight] : model->weights()) {
     if (!given.contains(name)) continue;
     // Another part may use one of the base's names for a matrix of another shape, which then starts afresh.
-    const bool is_in_a_part = !has_same_parts && name.starts_with("blocks.");
-    if (!is_in_a_part || given.at(name).shape() == weight.shape()) copy_overlap(weight, given.at(name));
+    if (has_same_parts || !is_in_a_part(name) || given.at(name).shape() == weight.shape())
+      copy_overlap(weight, given.at(name));
   }
   return model;
 }

@@ -57,6 +57,8 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, StateDict w
 ModelSize model_size(const ModelConfig& config);
 
 namespace detail {
+bool is_in_a_part(const std::string& weight);
+
 struct TuningOptions {
   bool keep_bfloat16 = false;
   bool spare_source = false;  ///< otherwise the new model may take the source's memory, and change it

@@ -87,6 +87,18 @@ void name_sources(std::vector<StoredRun>& runs) {
   }
 }
 
+/// Before format 3, a run could store the dtype "auto". Newer runs that chose as it would have are alike to it.
+void match_stored_auto(std::vector<StoredRun>& runs) {
+  if (std::ranges::none_of(runs, [](const StoredRun& run) { return run.info.settings.dtype == "auto"; })) return;
+  for (StoredRun& run : runs) {
+    const std::string& device = run.info.progress.dtype_chosen_for;
+    for (auto& [name, value] : run.settings.values) {
+      if (name == "dtype" && !device.empty() && (value == "float32" || (device == "cuda" && value == "bfloat16")))
+        value = run.info.settings.dtype = "auto";
+    }
+  }
+}
+
 /// The best of more evaluations is lower by luck alone. So among runs of one length, each counts only its evaluations
 /// that are nearest to those of the run with the fewest.
 void choose_judged_losses(std::vector<StoredRun>& runs) {
@@ -177,7 +189,8 @@ RunSettings::RunSettings(const CheckpointInfo& newest, const std::optional<Check
   // Checkpoints of formats 1 and 2 record no changes, but two of them may still show one.
   for (const Setting& old : older ? compared_settings(older->settings) : now) {
     const auto same = std::ranges::find(now, old.name, &Setting::name);
-    const bool is_known = std::ranges::count(known, old.name, &SettingChange::name) > 0;
+    const bool is_known = std::ranges::count(known, old.name, &SettingChange::name) > 0 ||
+                          (old.name == "dtype" && !newest.progress.dtype_chosen_for.empty());
     if (!older || is_known || same == now.end() || same->value == old.value) continue;
     known.push_back({older->progress.step, old.name, old.value, same->value});
   }
@@ -252,6 +265,7 @@ std::vector<StoredRun> read_runs(const std::vector<fs::path>& folders) {
   if (runs.empty()) throw Error("there are no runs to compare");
   convert_if_tokens_differ(runs);
   name_sources(runs);
+  match_stored_auto(runs);
   choose_judged_losses(runs);
   return runs;
 }

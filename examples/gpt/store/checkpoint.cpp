@@ -13,11 +13,21 @@
 #include "hugging_face/internal.h"
 #include "private_file.h"
 
-namespace flashgrad::gpt::detail {
+namespace flashgrad::gpt {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SettingChange, step, name, before, after)
+
 namespace {
 
+namespace fs = std::filesystem;
 using Metadata = std::map<std::string, std::string>;
 
+constexpr const char* format_name = "flashgrad-gpt";
+constexpr int64_t format_version = 3;
+constexpr const char* model_section = "model";
+constexpr const char* optimizer_section = "optimizer";
+const std::string text_file_key = "text_file:";
+constexpr const char* built_in_key = "replaceable_attention";
 constexpr const char* seal_key = "metadata_crc32";
 
 template <class T>
@@ -47,46 +57,6 @@ std::string checksum_of_metadata(const Metadata& metadata) {
   }
   return fmt::format("{:08x}", crc);
 }
-
-}  // namespace
-
-std::string checksum(const StateDict& tensors) {
-  const NoGrad no_grad;
-  uLong crc = 0;
-  for (const auto& [name, tensor] : tensors) {
-    crc = extend_crc(crc, std::span(name));
-    if (!tensor.defined()) continue;
-    crc = tensor.dtype() == float64     ? extend_crc_as<double>(crc, tensor)
-          : is_floating(tensor.dtype()) ? extend_crc_as<float>(crc, tensor)
-                                        : extend_crc_as<int64_t>(crc, tensor);
-  }
-  return fmt::format("{:08x}", crc);
-}
-
-void seal_metadata(Metadata& metadata) { metadata[seal_key] = checksum_of_metadata(metadata); }
-
-void check_metadata(const Metadata& metadata) {
-  if (metadata.contains(seal_key) && metadata.at(seal_key) == checksum_of_metadata(metadata)) return;
-  throw Error("it is damaged: its metadata does not match its checksum");
-}
-
-}  // namespace flashgrad::gpt::detail
-
-namespace flashgrad::gpt {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SettingChange, step, name, before, after)
-
-namespace {
-
-namespace fs = std::filesystem;
-using Metadata = std::map<std::string, std::string>;
-
-constexpr const char* format_name = "flashgrad-gpt";
-constexpr int64_t format_version = 3;
-constexpr const char* model_section = "model";
-constexpr const char* optimizer_section = "optimizer";
-const std::string text_file_key = "text_file:";
-constexpr const char* built_in_key = "replaceable_attention";
 
 const std::string& entry(const Metadata& metadata, const std::string& key) {
   const auto found = metadata.find(key);
@@ -147,23 +117,11 @@ int64_t version_of(const Metadata& metadata) {
   return version;
 }
 
-/// Two settings meant something else before format 3.
-void upgrade_settings(CheckpointInfo& info) {
-  Settings& settings = info.settings;
-  settings.items = detail::with_exact_separator(settings.items);
-  if (settings.dtype != "auto") return;
-  // It stood for bfloat16 on a GPU that has it, and otherwise for float32. Which device the run had was not stored, so
-  // this is what it would go on with here.
-  const Device device = settings.device == "cpu" ? cpu : best_device();
-  settings.dtype = name(device == cuda && device_info(cuda).fast_bfloat16 ? bfloat16 : float32);
-  info.progress.dtype_chosen_for = name(device);
-}
-
 CheckpointInfo from_metadata(const Metadata& metadata) try {
   const int64_t version = version_of(metadata);
   CheckpointInfo info{detail::stored_settings(entry(metadata, "settings")),
                       Tokenizer::deserialize(entry(metadata, "vocabulary"))};
-  if (version < 3) upgrade_settings(info);
+  if (version < 3) info.settings.items = detail::with_exact_separator(info.settings.items);
   Progress& progress = info.progress;
   for_each_entry(progress, [&]<class T>(const char* key, T& value, bool is_required) {
     if (!is_required && !metadata.contains(key)) return;
@@ -277,6 +235,26 @@ fs::path find_checkpoint(const fs::path& path, std::optional<Which> which) {
 }
 
 }  // namespace
+
+std::string detail::checksum(const StateDict& tensors) {
+  const NoGrad no_grad;
+  uLong crc = 0;
+  for (const auto& [name, tensor] : tensors) {
+    crc = extend_crc(crc, std::span(name));
+    if (!tensor.defined()) continue;
+    crc = tensor.dtype() == float64     ? extend_crc_as<double>(crc, tensor)
+          : is_floating(tensor.dtype()) ? extend_crc_as<float>(crc, tensor)
+                                        : extend_crc_as<int64_t>(crc, tensor);
+  }
+  return fmt::format("{:08x}", crc);
+}
+
+void detail::seal_metadata(Metadata& metadata) { metadata[seal_key] = checksum_of_metadata(metadata); }
+
+void detail::check_metadata(const Metadata& metadata) {
+  if (metadata.contains(seal_key) && metadata.at(seal_key) == checksum_of_metadata(metadata)) return;
+  throw Error("it is damaged: its metadata does not match its checksum");
+}
 
 fs::path checkpoint_path(const fs::path& folder, Which which) {
   return folder / (which == Which::best ? "best.safetensors" : "last.safetensors");

@@ -51,10 +51,14 @@ void check_memory(const Settings& s, Device device) {
       weights / gib, activations / gib, name(device), available / gib, memory_advice(s)));
 }
 
-/// A run stores the dtype that "auto" took, and what kind of device that was for.
-void settle_dtype(CheckpointInfo& run, Device device, RunObserver& observer) {
+/// A run stores the dtype that "auto" took, and what kind of device that was for. Before format 3 it could store "auto"
+/// itself, which meant bfloat16 on a GPU that has it, and otherwise float32.
+void settle_dtype(CheckpointInfo& run, Device device, RunObserver& observer, bool was_stored = false) {
+  // The processes must agree on "auto" before any of them asks the others what that means.
+  check_ranks_agree("--dtype", run.settings.dtype);
   if (run.settings.dtype != "auto") return;
-  const DType fastest = choose_dtype("auto", device);
+  DType fastest = choose_dtype("auto", device);
+  if (was_stored && (device == cpu || fastest != bfloat16)) fastest = float32;
   const auto are_all = [&](DType dtype) { return distributed::all_reduce(fastest == dtype ? 0.0 : 1.0) == 0; };
   const DType dtype = are_all(bfloat16) ? bfloat16 : are_all(float16) ? float16 : float32;
   run.settings.dtype = name(dtype);
@@ -186,8 +190,7 @@ void tell_of_source(const SourceModel& source, const Plan& plan, RunObserver& ob
     const StateDict given = source.model->weights();
     std::set<std::string> fresh;
     for (const auto& [name, weight] : plan.model->weights()) {
-      const bool is_given =
-          given.contains(name) && (given.at(name).shape() == weight.shape() || !name.starts_with("blocks."));
+      const bool is_given = given.contains(name) && (given.at(name).shape() == weight.shape() || !is_in_a_part(name));
       const std::string in_any_block = name.starts_with("blocks.") ? "blocks.N" + name.substr(name.find('.', 7)) : name;
       if (!is_given && name.find(".lora_") == std::string::npos) fresh.insert(in_any_block);
     }
@@ -246,8 +249,6 @@ Plan plan_new_run(const RunOptions& options, Settings given, Inputs& inputs, Dev
                                 settings.tokenizer, tokenizer.size()));
   }
 
-  // The processes must agree on "auto" before any of them asks the others what that means.
-  check_ranks_agree("--dtype", settings.dtype);
   settle_dtype(info, device, observer);
   fill_in_settings(settings, overrides, workload_of(corpus, tokenizer, source.get(), settings, device));
   settings.data = absolute_paths(options.data);
@@ -279,43 +280,49 @@ Plan plan_new_run(const RunOptions& options, Settings given, Inputs& inputs, Dev
   return plan;
 }
 
-CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo stored, RunObserver& observer) {
-  Settings settings = stored.settings;
+CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo run, RunObserver& observer) {
+  const Settings before = run.settings;
+  Settings& settings = run.settings;
   apply_overrides(options.overrides, settings);
   // The command that began the run may be given again.
-  if (settings.dtype == "auto" && !stored.progress.dtype_chosen_for.empty()) settings.dtype = stored.settings.dtype;
-  if (with_exact_separator(settings.items) == stored.settings.items) settings.items = stored.settings.items;
-  const std::vector<Change> changed = changes(stored.settings, settings);
+  if (with_exact_separator(settings.items) == before.items) settings.items = before.items;
+  const bool has_lost_gpu = settings.device == "cuda" && !options.overrides.contains("device") && !cuda_available();
+  const Device device = has_lost_gpu ? cpu : choose_device(settings.device);
+
+  // A dtype that was chosen for one kind of device is chosen again only for another.
+  std::string& chosen_for = run.progress.dtype_chosen_for;
+  if (options.overrides.contains("dtype") && settings.dtype != "auto") chosen_for.clear();
+  const bool is_same_kind = distributed::all_reduce(chosen_for == name(device) ? 1.0 : 0.0) > 0;
+  if (!chosen_for.empty()) settings.dtype = is_same_kind ? before.dtype : "auto";
+  const bool keeps_auto = before.dtype == "auto" && settings.dtype == "auto";
+  settle_dtype(run, device, observer, keeps_auto);
+
+  std::vector<Change> changed = changes(before, settings);
+  std::erase_if(changed, [&](const Change& change) { return keeps_auto && change.before.name == "dtype"; });
   for (const Change& change : changed) {
     if (change.before.fixed == Fixed::never) continue;
     fail("--{} {} differs from the run in {}, which has {}; a resumed run cannot change that", change.before.name,
          change.after, options.folder.string(), change.before.value);
   }
-  const int64_t taken = stored.progress.step;
-  if (settings.steps <= taken && settings.steps != stored.settings.steps)
+  const int64_t taken = run.progress.step;
+  if (settings.steps <= taken && settings.steps != before.steps)
     fail("--steps {} must be more than the {} that the run has taken", settings.steps, taken);
   for (const Change& change : changed) {
     observer.notice(fmt::format("--{} changes from {} to {}", change.before.name, change.before.value, change.after));
-    stored.progress.changes.push_back({taken, change.before.name, change.before.value, change.after});
+    run.progress.changes.push_back({taken, change.before.name, change.before.value, change.after});
   }
-  if (settings.minutes != stored.settings.minutes) settings.steps = steps_in_new_time(settings, stored.progress);
-  if (settings.device == "cuda" && !options.overrides.contains("device") && !cuda_available()) {
+  if (settings.minutes != before.minutes) settings.steps = steps_in_new_time(settings, run.progress);
+  if (has_lost_gpu) {
     observer.notice("the run was on a GPU, and goes on with the CPU: " + cuda_status().reason);
     settings.device = settings.attention_kernel = "auto";
   }
-  // A dtype that was chosen for one kind of device is chosen again for another.
-  std::string& chosen_for = stored.progress.dtype_chosen_for;
-  if (options.overrides.contains("dtype") && options.overrides.at("dtype") != "auto") chosen_for.clear();
-  const bool is_same_kind = chosen_for.empty() || chosen_for == name(choose_device(settings.device));
-  if (distributed::all_reduce(is_same_kind ? 1.0 : 0.0) == 0) settings.dtype = "auto";
-  if (settings.dtype == name(bfloat16) && choose_device(settings.device) == cpu && !device_info(cpu).fast_bfloat16) {
+  if (settings.dtype == name(bfloat16) && device == cpu && !device_info(cpu).fast_bfloat16) {
     observer.notice(
         "the run is in bfloat16, which this processor cannot multiply fast; --dtype float32 would be quicker");
   }
   if (!options.data.empty()) settings.data = absolute_paths(options.data);
   if (!options.val_data.empty()) settings.val_data = absolute_paths(options.val_data);
-  stored.settings = settings;
-  return stored;
+  return run;
 }
 
 Plan plan_resumed_run(const RunOptions& options, CheckpointInfo info, Inputs& inputs, Device device,
@@ -334,7 +341,6 @@ Plan plan_resumed_run(const RunOptions& options, CheckpointInfo info, Inputs& in
            options.folder.string());
     observer.notice(fmt::format("without {}, only the text's length shows that it is the same", private_file_name));
   }
-  settle_dtype(info, device, observer);
   check_length(*texts, corpus, settings.model.context, info.tokenizer);
   check_memory(settings, device);
   info.progress.text_digest = texts->digest();

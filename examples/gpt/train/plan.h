@@ -64,7 +64,7 @@ Device prepare_hardware(const Settings& settings);
 Plan plan_new_run(const RunOptions& options, Settings settings, Inputs& inputs, Device device, RunObserver& observer);
 /// The stored run, with what `options` may change in its settings. If it has nothing left to do, their steps are those
 /// that it has taken.
-CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo stored, RunObserver& observer);
+CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo run, RunObserver& observer);
 Plan plan_resumed_run(const RunOptions& options, CheckpointInfo info, Inputs& inputs, Device device,
                       RunObserver& observer);
 /// Names the flags that lower the need for memory, with their present values.

@@ -39,7 +39,7 @@ SweepRecord requested(const SweepOptions& options, SweepRecord record) {
   return record;
 }
 
-/// Runs that were trained with other flags would pass for these.
+/// Runs that were trained with other flags would pass for these. Another encoding must give the same text.
 void check_same_flags(const fs::path& folder, const Overrides& before, const Overrides& now) {
   for (const Overrides* flags : {&before, &now}) {
     for (const auto& flag : *flags) {
@@ -47,7 +47,7 @@ void check_same_flags(const fs::path& folder, const Overrides& before, const Ove
         return side.contains(flag.first) ? fmt::format("--{} {}", flag.first, side.at(flag.first))
                                          : "no --" + flag.first;
       };
-      if (in(before) == in(now)) continue;
+      if (in(before) == in(now) || (flag.first == "encoding" && flag.second != "bytes")) continue;
       fail(
           "{} holds a sweep with {}, and this one has {}. Only --vary and --seeds may change; choose "
           "another --out, or give --overwrite",
@@ -137,10 +137,15 @@ class Sweep {
     if (lock_) lock_->write([&](const fs::path& folder) { write_sweep_record(folder, record); });
   }
 
+  Overrides encoding_flag() const {
+    return record_.flags.contains("encoding") ? Overrides{*record_.flags.find("encoding")} : Overrides{};
+  }
+
   // Texts and sources are known by their content, so they may have moved, and may not have changed.
   void check_same_text(const fs::path& run, CheckpointInfo info) {
     info.settings.data = record_.data;
     info.settings.val_data = record_.val_data;
+    apply_overrides(encoding_flag(), info.settings);
     RunObserver silent;
     explaining(run.string() + " cannot be ranked with new runs: ",
                [&] { read_same_texts(run, info, inputs_, silent); });
@@ -287,6 +292,7 @@ class Sweep {
     const RunOptions resumption{.folder = folder,
                                 .data = record_.data,
                                 .val_data = record_.val_data,
+                                .overrides = encoding_flag(),
                                 .resume = true,
                                 .stop_after = shared_.stop_after,
                                 .profile = shared_.profile};

@@ -48,6 +48,17 @@ TEST_F(Sweeps, GoOnWhereTheyStoppedAndTakeMoreSeeds) {
   EXPECT_FALSE(exists(scratch / "all/dropout=0,seed=2"));
 }
 
+TEST_F(Sweeps, TakeAnotherEncodingOnlyForTheSameText) {
+  succeed(gpt(sweep("all", "--seeds 2 --stop-after 4")));
+  std::string wide;
+  for (const char ascii : read_file(scratch / "text.txt")) wide += {ascii, '\0'};
+  write_file(scratch / "text.txt", wide);
+  EXPECT_TRUE(mentions(run("sweep --resume all --encoding bytes").err, {"--encoding bytes", "--overwrite"}));
+  EXPECT_TRUE(mentions(run("sweep --resume all --encoding utf-16be").err, {"cannot be ranked"}));
+  EXPECT_TRUE(
+      mentions(succeed(gpt("sweep --resume all --encoding utf-16le")), {"resuming after step 4", "run 2 of 2"}));
+}
+
 TEST_F(Sweeps, KeepTheRecipeThatThePresetFastHadWhenTheyBegan) {
   const auto settings_of_second_seed = [&](const std::string& folder) {
     succeed(gpt("sweep --resume " + folder + " --seeds 2"));

@@ -1,4 +1,5 @@
 #include <flashgrad/gpt/checkpoint.h>
+#include <flashgrad/gpt/report/runs.h>
 
 #include "small_runs.h"
 
@@ -17,6 +18,46 @@ TEST(AutoDtype, ANewRunTakesBfloat16WhereTheProcessorHasItAndSaysSo) {
   EXPECT_EQ(shop.notices.find("takes bfloat16") != std::string::npos, is_able);
   shop.train("named", {{"dtype", is_able ? "bfloat16" : "float32"}});
   EXPECT_TRUE(same_tensors(shop.last("auto"), shop.last("named")));
+}
+
+/// As if another release or another device had written the run's checkpoints.
+void store_dtype(const Workshop& shop, const std::string& run, const std::string& dtype, const std::string& device) {
+  for (const gpt::Which which : {gpt::Which::last, gpt::Which::best}) {
+    const std::filesystem::path file = gpt::checkpoint_path(shop.scratch / run, which);
+    gpt::CheckpointInfo info = gpt::read_checkpoint_info(file);
+    info.settings.dtype = dtype;
+    info.progress.dtype_chosen_for = device;
+    gpt::save_checkpoint(file, info, gpt::load_model(file).model, gpt::read_optimizer_state(file));
+  }
+}
+
+TEST(AutoDtype, AResumedRunRecordsOnlyARealChange) {
+  const std::string chosen = name(gpt::choose_dtype("auto", cpu));
+  struct Case {
+    std::string stored, chosen_for, expected;
+    size_t changes;
+  };
+  for (const Case& test : {Case{"auto", "", "float32", 0}, Case{chosen, "", chosen, 0}, Case{"float16", "", chosen, 1},
+                           Case{"float16", "cpu", "float16", 0}, Case{"float16", "cuda", chosen, 1}}) {
+    SCOPED_TRACE(test.stored + " for " + test.chosen_for);
+    Workshop shop;
+    shop.train("run", {{"eval-every", "2"}}, {.stop_after = 4});
+    store_dtype(shop, "run", test.stored, test.chosen_for);
+    shop.resume("run", {{"dtype", "auto"}});
+    EXPECT_EQ(stored_dtype(shop, "run"), test.expected);
+    EXPECT_EQ(gpt::read_checkpoint_info(shop.last("run")).progress.changes.size(), test.changes);
+  }
+}
+
+TEST(AutoDtype, AStoredAutoIsComparedAlikeOnAnyMachine) {
+  Workshop shop;
+  for (const char* run : {"released", "gpu", "cpu"}) shop.train(run, {});
+  store_dtype(shop, "released", "auto", "");
+  store_dtype(shop, "gpu", "bfloat16", "cuda");
+  store_dtype(shop, "cpu", "bfloat16", "cpu");
+  const auto runs = gpt::detail::read_runs({shop.scratch / "released", shop.scratch / "gpu", shop.scratch / "cpu"});
+  EXPECT_EQ(runs[1].settings.values, runs[0].settings.values);
+  EXPECT_NE(runs[2].settings.values, runs[0].settings.values);
 }
 
 TEST(AutoDtype, ABfloat16RunResumesBitForBit) {
