@@ -31,7 +31,7 @@ class AttentionInput {
   /// What the layer left here for the cached tokens. It is empty at position 0, and so always in training.
   StateDict& state() const;
   /// Caches a value for each token as keys are cached: from [batch, any, time, ...] to [batch, any, start + time, ...].
-  Tensor remember(const std::string& name, const Tensor& values) const { return pass_.remember(name, values, 2); }
+  Tensor remember(const std::string& name, const Tensor& values) const;
 
   /// Whether the report asks for this layer's weights [batch, heads, time, time]. A layer need not give any.
   bool wants_map() const { return pass_.maps_ != nullptr; }

@@ -17,6 +17,7 @@ struct KvCache {
   Tensors layers;
   /// Each layer's own decoding state, which starts afresh whenever the length is 0.
   std::vector<StateDict> states{};
+  StateDict remembered{};  ///< what a Gpt's parts gave to `Pass::remember`
 
   /// Forgets the tokens and keeps the keys' and values' memory.
   void clear() { length = 0; }

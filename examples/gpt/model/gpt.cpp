@@ -40,7 +40,7 @@ Tensor Gpt::embed(const Pass& pass) const {
 
 /// All but the output layer: [batch, time, width].
 Tensor Gpt::features(const Pass& pass) const {
-  // A pretrained model that is kept in 16 bits also computes in them.
+  // A pretrained model that is kept in 16 bits, for sampling or under LoRA, also computes in them.
   std::optional<Autocast> autocast;
   if (const DType dtype = tokens_->weight.dtype(); element_size(dtype) == 2) autocast.emplace(dtype);
 
@@ -114,7 +114,7 @@ Tensor Heads::operator()(const Tensor& x, const Tensor& projected, const Pass& p
 
   // softmax(q k^T / sqrt(head_size)) v as flash attention, unless --attention chooses another kind. The options hold
   // the causal mask, dropout, and a mask that keeps packed items from seeing each other.
-  const Tensor attended = kind_.attend({x, qkv, config.heads, options(pass), pass});
+  const Tensor attended = kind_.attend({x, qkv, config.heads, options(pass), pass.for_next_attention(site.layer)});
   return checked("--attention", attended, {x.size(0), x.size(1), config.attention_width()});
 }
 

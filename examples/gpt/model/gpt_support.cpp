@@ -48,7 +48,7 @@ bool Gpt::packs_items() const {
 
 Tensors Gpt::attention_weights(const Tensor& ids) const {
   const NoGrad no_grad;
-  Tensors maps;
+  Tensors maps(config().layers);
   Pass pass = begin_pass(ids);
   pass.maps_ = &maps;
   features(pass);

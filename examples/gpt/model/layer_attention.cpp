@@ -21,28 +21,27 @@ Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions
   if (cache != nullptr) {
     if (grad_enabled()) throw Error("Gpt: no gradient passes through a cache, so use it under NoGrad");
     if (start == 0) cache->states.clear();
-    if (cache->states.empty()) cache->states.resize(1);  // A Stack may remember something before any block has run.
   }
   if (!positions.defined()) return;
   const Tensor item_starts = to(arange(positions.size(1), {.device = positions.device()}) - positions, int32);
   within_items_.mask = [item_starts](const Position& p) { return p.key >= at(item_starts, p.batch, p.query); };
 }
 
-Pass Pass::for_next_block() const {
+Pass Pass::for_next_attention(int64_t layer) const {
   Pass next = *this;
-  next.place_ = (*blocks_run_)++;
-  if (maps_ != nullptr) maps_->resize(*blocks_run_);
+  next.layer_ = layer;
   if (cache_ == nullptr) return next;
-  if (start > 0 && cache_->layers.size() < *blocks_run_) throw Error("Gpt: the cache was filled by another model");
-  cache_->layers.resize(std::max(cache_->layers.size(), *blocks_run_));
+  next.place_ = (*attended_)++;
+  if (start > 0 && cache_->layers.size() <= next.place_) throw Error("Gpt: the cache was filled by another model");
+  cache_->layers.resize(std::max(cache_->layers.size(), *attended_));
   cache_->states.resize(cache_->layers.size());
   return next;
 }
 
 void Pass::finish() const {
   if (cache_ == nullptr) return;
-  if (start > 0 && cache_->layers.size() != *blocks_run_) throw Error("Gpt: the cache was filled by another model");
-  cache_->layers.resize(*blocks_run_);
+  if (start > 0 && cache_->layers.size() != *attended_) throw Error("Gpt: the cache was filled by another model");
+  cache_->layers.resize(*attended_);
   cache_->length = start + ids.size(1);
 }
 
@@ -69,12 +68,19 @@ Tensor Pass::append(const Tensor& memory, const Tensor& values, int time_dim) co
 
 Tensor Pass::remember(const std::string& name, const Tensor& values, int time_dim) const {
   if (!decoding()) return values;
+  return extend(cache_->remembered[fmt::format("{} {}", name, (*remembered_)++)], name, values, time_dim);
+}
+
+Tensor Pass::extend(Tensor& memory, const std::string& name, const Tensor& values, int time_dim) const {
   if (time_dim < 0 || values.dim() <= time_dim || values.size(time_dim) != ids.size(1))
     fail("remember: \"{}\" must have a time of {} in dimension {}, but is {}", name, ids.size(1), time_dim,
          to_string(values.shape()));
-  Tensor& memory = cache_->states[place_][name];
   make_room(memory, values.shape(), time_dim, values);
   return append(memory, values, time_dim);
+}
+
+Tensor AttentionInput::remember(const std::string& name, const Tensor& values) const {
+  return decoding() ? pass_.extend(state()[name], name, values, 2) : values;
 }
 
 Tensor AttentionInput::q() const { return transpose(narrow(qkv, 2, 0, heads), 1, 2); }
@@ -93,7 +99,7 @@ Tensor AttentionInput::with_cached(int64_t index, const Tensor& values) const {
 StateDict& AttentionInput::state() const { return decoding() ? pass_.cache_->states[pass_.place_] : scratch_; }
 
 void AttentionInput::set_map(const Tensor& weights) const {
-  if (wants_map()) (*pass_.maps_)[pass_.place_] = weights;
+  if (wants_map()) (*pass_.maps_)[pass_.layer_] = weights;
 }
 
 Tensor join_heads(const Tensor& x) { return flatten(transpose(x, 1, 2), 2); }

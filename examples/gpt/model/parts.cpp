@@ -147,7 +147,6 @@ void Block::operator()(Residual& x, const Pass& pass) const {
   const Shape shape = x.sum_.shape();
   if (pass.value_embedding.defined())
     checked("value embedding", pass.value_embedding, {shape[0], shape[1], config.kv_width()});
-  const Pass own = pass.for_next_block();
   if (pass.recomputes_ && grad_enabled()) {
     // Backward makes the block's activations again, so that they need not be kept.
     const auto as_tensors = [](const Residual& r) {
@@ -160,12 +159,12 @@ void Block::operator()(Residual& x, const Pass& pass) const {
     };
     const auto run = [=, this](const Tensors& tensors) {
       Residual r = from_tensors(tensors);
-      forward(r, own);
+      forward(r, pass);
       return as_tensors(r);
     };
     x = from_tensors(checkpoint(run, as_tensors(x)));
   } else {
-    forward(x, own);
+    forward(x, pass);
   }
   checked("block", x.sum_, shape);
 }

@@ -29,27 +29,31 @@ class Pass {
 
   bool decoding() const { return cache_ != nullptr; }
   /// Caches something for each token, as keys are cached: from a `time` in `time_dim` to `start + time` there. Each
-  /// block has its own names.
+  /// call in a pass has its own memory, so every pass must make the same calls.
   Tensor remember(const std::string& name, const Tensor& values, int time_dim = 1) const;
 
  private:
   friend class AttentionInput;
   friend class Block;
   friend class Gpt;
+  friend class Heads;
   friend class Part;
 
-  /// For the next block to run. The cache has a place for each run, so a Stack may run one block several times.
-  Pass for_next_block() const;
+  /// The cache has a place for each call, so a part may run several times.
+  Pass for_next_attention(int64_t layer) const;
   /// Counts this pass's tokens as cached.
   void finish() const;
   /// Grows `memory` until it holds the cached tokens and these, in a tensor that is otherwise of this shape.
   void make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const;
   Tensor append(const Tensor& memory, const Tensor& values, int time_dim) const;
+  Tensor extend(Tensor& memory, const std::string& name, const Tensor& values, int time_dim) const;
 
   int64_t context_;
   KvCache* cache_;
-  std::shared_ptr<size_t> blocks_run_ = std::make_shared<size_t>(0);
-  size_t place_ = 0;  ///< in the cache and among the maps
+  /// How often this pass has attended, and has remembered something.
+  std::shared_ptr<size_t> attended_ = std::make_shared<size_t>(0), remembered_ = std::make_shared<size_t>(0);
+  size_t place_ = 0;  ///< in the cache
+  int64_t layer_ = 0;
   Variant within_items_;
   Tensors* maps_ = nullptr;  ///< takes the attention weights, if they are wanted
   AttentionKernel kernel_ = AttentionKernel::automatic;

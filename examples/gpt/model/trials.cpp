@@ -49,24 +49,41 @@ void check_shapes(LanguageModel& model) {
   model.training_losses({ids, ids});
 }
 
-/// A part that looks back at earlier tokens trains well, and would then write nonsense from the cache.
-void check_cache(LanguageModel& model) {
+/// Code that trains well may yet give other logits once it is saved and loaded, or from the cache.
+void check_same_logits(const ModelConfig& config, Device device) {
   const NoGrad no_grad;
-  model.eval();
-  const TrialWeights weights(model);
-  const int64_t time = std::min<int64_t>(model.config().context, 8);
-  const Tensor ids = randint(0, model.config().vocabulary, {2, time}, {.device = model.device()});
-  const Tensor expected = ordinary_values(model.next_logits(ids));
-  KvCache cache;
-  Tensor found;
-  for (int64_t i = 0; i < time; ++i) found = model.next_logits(narrow(ids, 1, i, 1), &cache);
-  // A part may compute in 16 bits, so the model's own rounding sets the tolerance.
+  const ModelConfig merged = config_for_trials(config);
+  ModelConfig tried = merged;
+  tried.lora = config.lora;
+  const std::unique_ptr<LanguageModel> model = make_model(tried, device);
+  if (config.lora > 0) model->freeze(false);  // so that the base is disturbed too
+  const TrialWeights weights(*model);
+  const int64_t time = std::min<int64_t>(config.context, 40);
+  const Tensor ids = randint(0, tried.vocabulary, {2, time}, {.device = device});
+  const auto logits_of = [&](LanguageModel& each) {
+    each.eval();
+    return ordinary_values(each.logits(ids));
+  };
+  // A part may compute in 16 bits, or draw random numbers, so the model's own noise sets the tolerance.
+  const Tensor before_nudge = logits_of(*model);
   weights.nudge();
-  const double noise = largest_magnitude(ordinary_values(model.next_logits(ids)) - expected);
-  if (largest_magnitude(ordinary_values(found) - expected) <= 1e-4 * largest_magnitude(expected) + 8 * noise) return;
-  throw Error(name_own_code(model.config()) +
-              " gives other logits token by token than in one pass, so sampling would be wrong. Keep what a part needs "
-              "of earlier tokens with pass.remember, and count positions from pass.start");
+  const Tensor expected = logits_of(*model);
+  const double tolerance = 1e-4 * largest_magnitude(expected) + 8 * largest_magnitude(expected - before_nudge);
+
+  if (largest_magnitude(logits_of(*make_model(merged, model->weights_for(merged), device)) - expected) > tolerance) {
+    fail("{} gives other logits once it is saved and loaded. Declare each tensor with add, parameter or buffer{}",
+         name_own_code(config), config.lora > 0 ? ". Under --lora, call a layer instead of reading its weight" : "");
+  }
+  if (!config.is_gpt() || config.registered_name.empty()) return;
+  KvCache cache;
+  for (int64_t start = 0, end = (time + 1) / 2; end <= time; start = end++) {  // a prompt, and then single tokens
+    const Tensor found = ordinary_values(model->next_logits(slice(ids, 1, start, end), &cache));
+    if (largest_magnitude(found - select(expected, 1, end - 1)) <= tolerance) continue;
+    fail(
+        "{} gives other logits token by token than in one pass, so sampling would be wrong. Keep what a part needs of "
+        "earlier tokens with pass.remember, and count positions from pass.start",
+        name_own_code(config));
+  }
 }
 
 }  // namespace
@@ -133,10 +150,9 @@ void try_out(const ModelConfig& config, Device device) {
   if (!has_own_code(config)) return;
   const auto aside = draw_aside();
   try {
-    const std::unique_ptr<LanguageModel> model = make_model(config_for_trials(config), device);
-    check_shapes(*model);
+    check_shapes(*make_model(config_for_trials(config), device));
     check_no_look_ahead(config, device);
-    if (config.is_gpt() && !config.registered_name.empty()) check_cache(*model);
+    check_same_logits(config, device);
   } catch (const OutOfMemory&) {
     throw;
   } catch (const Error& error) {

@@ -70,6 +70,7 @@ struct OddMlp : gpt::FeedForward {
   using FeedForward::FeedForward;
   std::string fault = config.setting<std::string>("fault");
   nn::Linear& router = add_input("router", config.width, 1);
+  Tensor undeclared = randn({config.width});
 
   Tensor forward(const Tensor& x, const Pass& pass) const override {
     Tensor y = FeedForward::forward(x, pass);
@@ -82,9 +83,17 @@ struct OddMlp : gpt::FeedForward {
       return y * (scores >= slice(topk(scores, (time + 1) / 2, 1).values, 1, -1));
     }
     if (fault == "forgetful-shift") return y + slice(pad(x, {0, 0, 1, 0}), 1, 0, time);
+    if (fault == "far-shift") return y + slice(pad(x, {0, 0, 9, 0}), 1, 0, time);
+    if (fault == "undeclared") return y * undeclared;
+    if (fault == "reads-weight") return y + matmul(up(x), up.weight);
+    const auto shifted = [&](const Tensor& values, int64_t count) {
+      return narrow(pad(pass.remember("x", values), {0, 0, 1, 0}), 1, pass.start, count);
+    };
+    if (fault == "one-token-shift") return y + shifted(x, pass.decoding() ? 1 : time);
+    if (fault == "two-shifts") return shifted(y, time) + shifted(x, time);
     if (fault != "shift") return y;
     gpt::add_loss("constant", full({}, 2.0));
-    return y + narrow(pad(pass.remember("x", x), {0, 0, 1, 0}), 1, pass.start, time);
+    return y + shifted(x, time);
   }
 };
 
@@ -97,6 +106,11 @@ struct OddStack : gpt::Stack {
     if (fault == "wide-values") changed.value_embedding = zeros({1, 1, 3});
     Stack::forward(x, blocks, changed);
     if (fault == "twice") Stack::forward(x, blocks, pass);
+    if (fault == "sublayers") {
+      const gpt::Block& first = blocks[0];
+      first.forward(x, pass);
+      x += first.attention(first.norm1(x), pass);
+    }
     if (fault == "pooled") x = mean(x.value(), 1, true);
     if (fault == "mean") x = x.value() + mean(x.value(), 1, true);
   }
@@ -149,6 +163,9 @@ TEST(WrongParts, AreRefusedByNameBeforeAnythingIsWritten) {
       {odd("expert-choice"), {"--architecture odd sees the future"}},
       {odd("mean"), {"--architecture odd sees the future"}},
       {odd("forgetful-shift"), {"--architecture odd gives other logits token by token", "pass.remember"}},
+      {odd("far-shift"), {"--architecture odd gives other logits token by token"}},
+      {odd("one-token-shift"), {"--architecture odd gives other logits token by token"}},
+      {odd("undeclared"), {"--architecture odd gives other logits once it is saved", "parameter or buffer"}},
       {{{"architecture", "unmasked"}}, {"--architecture unmasked sees the future"}},
       {{{"architecture", "unmasked"}, {"attention", "alibi"}}, {"unmasked", "--attention alibi would have no effect"}},
       {{{"architecture", "unmasked"}, {"fault", "clash"}}, {"unmasked", "one set of names", "\"down\""}},
@@ -157,8 +174,34 @@ TEST(WrongParts, AreRefusedByNameBeforeAnythingIsWritten) {
   EXPECT_FALSE(exists(shop.scratch / "run"));
 }
 
-TEST(UnusualParts, MayRunABlockTwiceOrRememberEarlierTokens) {
-  for (const char* fault : {"twice", "shift"}) {
+TEST(WrongParts, ThatReadALayersWeightAreRefusedOnlyUnderLora) {
+  Workshop shop;
+  shop.train("base", odd("reads-weight"));
+  const auto tune = [&] {
+    shop.train("tuned", odd("reads-weight", {{"lora", "2"}}), {.init_from = shop.scratch / "base"});
+  };
+  EXPECT_TRUE(throws(tune, {"--architecture odd", "call a layer instead of reading its weight"}));
+}
+
+/// Its tensor has the name of the other's, and another shape.
+template <int64_t Count>
+struct Gains : gpt::Stack {
+  using Stack::Stack;
+  Tensor& gains = parameter("gains", Count* ones({Count}));
+};
+const bool has_gains = gpt::register_model({.name = "two-gains", .base = "gpt2", .stack = gpt::make_part<Gains<2>>}) &&
+                       gpt::register_model({.name = "four-gains", .base = "gpt2", .stack = gpt::make_part<Gains<4>>});
+
+TEST(UnusualParts, StartAfreshWhereTheSourceHasAnotherShape) {
+  Workshop shop;
+  shop.train("two", {{"architecture", "two-gains"}});
+  shop.train("four", {{"architecture", "four-gains"}}, {.init_from = shop.scratch / "two"});
+  EXPECT_NE(shop.notices.find("start afresh: stack.gains"), std::string::npos);
+  EXPECT_TRUE(same(gpt::load_model(shop.last("four")).model.weights().at("stack.gains"), full({4}, 4.0)));
+}
+
+TEST(UnusualParts, MayRunAnyPartTwiceOrRememberEarlierTokens) {
+  for (const char* fault : {"twice", "sublayers", "shift", "two-shifts"}) {
     const gpt::ModelConfig config = settings_for(odd(fault, {{"context", "8"}, {"layers", "2"}})).model;
     EXPECT_NO_THROW(gpt::detail::try_out(config, cpu)) << fault;
     expect_cache_changes_nothing(noisy_model(config, cpu, float64));
