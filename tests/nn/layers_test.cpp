@@ -17,6 +17,7 @@ TEST_P(PortedLayers, LoraStartsAsItsBaseLearnsAloneAndMerges) {
   nn::init::normal_(layer.lora_b);
   EXPECT_TRUE(close(layer(x), before + 3 * linear(linear(x, layer.lora_a), layer.lora_b), 1e-12));
   EXPECT_TRUE(close(layer(x), linear(x, layer.merged_weight(), layer.bias), 1e-12));
+  EXPECT_TRUE(same(static_cast<const nn::Linear&>(layer)(x), layer(x)));
   backward(sum(layer(x)));
   for (const auto& [name, parameter] : layer.named_parameters())
     EXPECT_EQ(parameter.grad().defined(), name.starts_with("lora_")) << name;

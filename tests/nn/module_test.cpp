@@ -140,6 +140,17 @@ TEST(Module, PrintsItsTree) {
   EXPECT_EQ(keys(list.state_dict()), (std::vector<std::string>{"0.weight", "1.weight"}));
 }
 
+TEST(Module, NamesAnUnnamedChildsMembersAsItsOwn) {
+  struct Wrapper : nn::Module {
+    explicit Wrapper(const std::string& name) {
+      add_unnamed(std::make_unique<nn::Linear>(2, 3));
+      parameter(name, ones({1}));
+    }
+  };
+  EXPECT_EQ(keys(Wrapper("gain").state_dict()), (std::vector<std::string>{"bias", "gain", "weight"}));
+  EXPECT_TRUE(throws([] { Wrapper("bias"); }, {"\"bias\"", "taken"}));
+}
+
 TEST(Module, NamesItsMisuse) {
   struct Twice : nn::Module {
     Tensor& a = parameter("w", ones({1}));

@@ -66,65 +66,6 @@ ul { padding-left: 20px; overflow-wrap: anywhere; }
 }
 )";
 
-}  // namespace
-
-std::string escape(std::string_view text) {
-  std::string escaped;
-  for (const char c : harmless(text)) {
-    const bool is_markup = std::string_view("<>&\"'").find(c) != std::string_view::npos;
-    escaped += is_markup ? fmt::format("&#{};", int{c}) : std::string(1, c);
-  }
-  return escaped;
-}
-
-std::string section(const std::string& heading, const std::string& note, const std::string& content_html) {
-  return fmt::format("<section><h2>{}</h2><p class='note'>{}</p>\n{}</section>\n", escape(heading), escape(note),
-                     content_html);
-}
-
-std::string notice(const std::string& text) { return "<p class='card notice'>" + escape(text) + "</p>\n"; }
-
-std::string html_list(const std::vector<std::string>& items) {
-  std::string html;
-  for (const std::string& item : items) html += "<li>" + escape(item) + "</li>\n";
-  return items.empty() ? "" : "<ul>" + html + "</ul>\n";
-}
-
-std::string html_table(const Rows& rows) {
-  std::string html = "<div class='card scroll'><table>";
-  for (size_t row = 0; row < rows.size(); ++row) {
-    html += "<tr>";
-    for (const std::string& cell : rows[row])
-      html += fmt::format("<{0}>{1}</{0}>", row == 0 ? "th" : "td", escape(cell));
-    html += "</tr>\n";
-  }
-  return html + "</table></div>\n";
-}
-
-bool is_own_page(const std::filesystem::path& file) {
-  if (std::error_code ignored; !is_regular_file(file, ignored)) return false;
-  std::string opening(4096, '\0');
-  std::ifstream(file, std::ios::binary).read(opening.data(), std::ssize(opening));
-  return opening.starts_with("<!DOCTYPE html>") && opening.find(" - flashgrad</title>") != std::string::npos;
-}
-
-void write_html(const std::filesystem::path& file, const std::string& title, const std::string& subtitle,
-                const std::string& body_html) {
-  std::error_code ignored;
-  if (file.has_parent_path()) create_directories(file.parent_path(), ignored);
-  constexpr const char* page = R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{0} - flashgrad</title><style>{1}</style></head>
-<body><h1>{0}</h1><p class="note">{2}</p>
-{3}</body></html>
-)";
-  replace_file(file, fmt::format(page, escape(title), style, escape(subtitle), body_html));
-}
-
-namespace {
-
 constexpr size_t max_points = 200;
 constexpr size_t max_dots = 60;
 constexpr size_t colours = 8;
@@ -232,6 +173,61 @@ std::vector<Point> downsample(const std::vector<Point>& points) {
 }
 
 }  // namespace
+
+std::string escape(std::string_view text) {
+  std::string escaped;
+  for (const char c : harmless(text)) {
+    const bool is_markup = std::string_view("<>&\"'").find(c) != std::string_view::npos;
+    escaped += is_markup ? fmt::format("&#{};", int{c}) : std::string(1, c);
+  }
+  return escaped;
+}
+
+std::string section(const std::string& heading, const std::string& note, const std::string& content_html) {
+  return fmt::format("<section><h2>{}</h2><p class='note'>{}</p>\n{}</section>\n", escape(heading), escape(note),
+                     content_html);
+}
+
+std::string notice(const std::string& text) { return "<p class='card notice'>" + escape(text) + "</p>\n"; }
+
+std::string html_list(const std::vector<std::string>& items) {
+  std::string html;
+  for (const std::string& item : items) html += "<li>" + escape(item) + "</li>\n";
+  return items.empty() ? "" : "<ul>" + html + "</ul>\n";
+}
+
+std::string html_table(const Rows& rows) {
+  std::string html = "<div class='card scroll'><table>";
+  for (size_t row = 0; row < rows.size(); ++row) {
+    html += "<tr>";
+    for (const std::string& cell : rows[row])
+      html += fmt::format("<{0}>{1}</{0}>", row == 0 ? "th" : "td", escape(cell));
+    html += "</tr>\n";
+  }
+  return html + "</table></div>\n";
+}
+
+bool is_own_page(const std::filesystem::path& file) {
+  if (std::error_code ignored; !is_regular_file(file, ignored)) return false;
+  std::string opening(4096, '\0');
+  std::ifstream(file, std::ios::binary).read(opening.data(), std::ssize(opening));
+  return opening.starts_with("<!DOCTYPE html>") && opening.find(" - flashgrad</title>") != std::string::npos;
+}
+
+void write_html(const std::filesystem::path& file, const std::string& title, const std::string& subtitle,
+                const std::string& body_html) {
+  std::error_code ignored;
+  if (file.has_parent_path()) create_directories(file.parent_path(), ignored);
+  constexpr const char* page = R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{0} - flashgrad</title><style>{1}</style></head>
+<body><h1>{0}</h1><p class="note">{2}</p>
+{3}</body></html>
+)";
+  replace_file(file, fmt::format(page, escape(title), style, escape(subtitle), body_html));
+}
 
 Curve step_curve(std::string label, const std::vector<Metric>& metrics, double Metric::*value) {
   std::vector<Point> points;

@@ -11,7 +11,7 @@ namespace flashgrad::gpt {
 // One step
 
 /// Each process gets the same batch, of ids and their targets, both [rows, time]. It takes its own rows, and returns
-/// its share of the losses.
+/// its share of the losses. On a GPU this is recorded once as a CUDA graph, and then replayed without its C++.
 Tensor Trainer::train_on(const Batch& batch) {
   model_.zero_grad();
 
@@ -24,8 +24,8 @@ Tensor Trainer::train_on(const Batch& batch) {
         batch.slice(batch.rows() * index / micro_batches, batch.rows() * (index + 1) / micro_batches);
     const double share = static_cast<double>(micro_batch.rows()) / static_cast<double>(batch.rows());
 
-    Tensor losses = stack_losses(forward(micro_batch));
-    losses = corrected_for_padding(losses, micro_batch, batch);  // `share` counts rows, but it is tokens that matter.
+    Tensor losses = stack_losses(forward(micro_batch));          // the main loss, or [main, auxiliary...]
+    losses = corrected_for_padding(losses, micro_batch, batch);  // times its share of real tokens, over `share`
     backward(losses, share, /*is_last=*/micro_step + 1 == settings_.accumulate);
 
     const Fusion fusion(false);  // Ops fuse by default. For a few scalars, that is not worth compiling a kernel.
@@ -37,8 +37,8 @@ Tensor Trainer::train_on(const Batch& batch) {
   return total;
 }
 
-/// Runs `Gpt::packed_loss`, in model/gpt.cpp, and collects any auxiliary losses that parts of the model add meanwhile,
-/// as for balancing experts. The weights stay in float32, and the matmuls take `dtype_`.
+/// Runs the `packed_loss` of model/gpt.cpp, and collects any auxiliary losses that parts of the model add meanwhile,
+/// as for balancing experts. Weights that learn stay in float32, and the matmuls take `dtype_`.
 TrainingLosses Trainer::forward(const Batch& batch) const {
   const Autocast mixed_precision(dtype_);
   return model_.training_losses(batch);
@@ -60,7 +60,8 @@ void Trainer::backward(const Tensor& losses, double share, bool is_last) {
 }
 
 /// The optimizers are AdamW alone, or Muon for the blocks' matrices and AdamW for the rest; config/optimizers.cpp says
-/// what gets weight decay. Each finds its learning rate, a warmup and then a decay, from its own count of steps.
+/// what gets weight decay. Each finds its learning rate, a warmup and then a decay, from its own count of steps,
+/// which includes any that float16's overflow has skipped.
 void Trainer::update() {
   const Tensor overflowed = scaler_ ? scaler_->unscale(model_.parameters()) : Tensor();  // It also adapts the scale.
   // AdamW alone clips by the same global norm inside its own kernel, which saves a pass over the gradients.
@@ -68,7 +69,7 @@ void Trainer::update() {
   for (auto& [name, optimizer] : optimizers_.by_name) scaler_ ? optimizer->step_unless(overflowed) : optimizer->step();
 }
 
-/// `captured_` is `train_on`. On a GPU it is recorded once as a CUDA graph, and from then on replayed without the C++.
+/// `captured_` wraps `train_on` and its graph. The main loss is returned, and the others go to `auxiliary_losses()`.
 Tensor Trainer::step() {
   // A long text's batch is cut at random offsets on the device, so `captured_` calls `loader_->next()` itself.
   if (!has_items_) return unstack_losses(captured_());
