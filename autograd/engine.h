@@ -39,5 +39,8 @@ HookHandle register_post_accumulate_hook(const Tensor& leaf, std::function<void(
 /// with the same random numbers. What it refers to must live until then, and backward throws if that has
 /// changed the result.
 Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs);
+/// Runs a side effect of the forward pass, such as an update of running statistics, without recording it. A
+/// checkpoint's second run leaves it out.
+void once_per_forward(const std::function<void()>& effect);
 
 }  // namespace flashgrad

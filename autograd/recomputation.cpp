@@ -89,14 +89,14 @@ Live<RandomKey> Recomputation::key(const std::function<Live<RandomKey>()>& draw)
   return keys_[next_key_++];
 }
 
+}  // namespace detail
+
 void once_per_forward(const std::function<void()>& effect) {
-  if (Recomputation::active() && !Recomputation::active()->is_first_run()) return;
+  if (detail::Recomputation::active() && !detail::Recomputation::active()->is_first_run()) return;
   const NoGrad no_grad;
-  const ScopedValue<ReadLog*> unlogged(ReadLog::active(), nullptr);
+  const detail::ScopedValue<detail::ReadLog*> unlogged(detail::ReadLog::active(), nullptr);
   effect();
 }
-
-}  // namespace detail
 
 Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs) {
   // Inside another checkpoint, nothing is being kept anyway.

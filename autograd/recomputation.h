@@ -46,8 +46,4 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
   size_t next_key_ = 0;
 };
 
-/// Runs a side effect of the forward pass, such as an update of running statistics, without recording it. A
-/// checkpoint's second run leaves it out.
-void once_per_forward(const std::function<void()>& effect);
-
 }  // namespace flashgrad::detail

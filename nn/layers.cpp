@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "../autograd/engine.h"
-#include "../autograd/recomputation.h"
 #include "../kernels/check.h"
 #include "../ops/arithmetic.h"
 #include "../ops/in_place.h"
@@ -128,7 +127,7 @@ BatchNorm::BatchNorm(int64_t channels, const BatchNormLayerOptions& options)
 
 Tensor BatchNorm::operator()(const Tensor& x) const {
   Tensor out = batch_norm(x, {weight, bias, running_mean, running_var, training(), options_.momentum, options_.eps});
-  if (training()) detail::once_per_forward([&] { add_(num_batches_tracked, 1); });
+  if (training()) once_per_forward([&] { add_(num_batches_tracked, 1); });
   return out;
 }
 

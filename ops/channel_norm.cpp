@@ -1,5 +1,5 @@
 // Batch and group normalisation. They work on x as [batch, channels, positions], and 0 groups stand for the former.
-#include "../autograd/recomputation.h"
+#include "../autograd/engine.h"
 #include "arithmetic.h"
 #include "creation.h"
 #include "elementwise.h"

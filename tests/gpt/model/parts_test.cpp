@@ -71,10 +71,12 @@ struct OddMlp : gpt::FeedForward {
   std::string fault = config.setting<std::string>("fault");
   nn::Linear& router = add_input("router", config.width, 1);
   Tensor undeclared = randn({config.width});
+  Tensor& passes = buffer("passes", zeros({}));
 
   Tensor forward(const Tensor& x, const Pass& pass) const override {
     Tensor y = FeedForward::forward(x, pass);
     const int64_t time = x.size(1);
+    if (fault == "counts" && training()) once_per_forward([&] { add_(passes, 1); });
     if (fault == "narrow") return slice(y, -1, 1);
     if (fault == "bad-op") return matmul(y, y);
     if (fault == "vector-loss") gpt::add_loss("size", mean(y, 0));
@@ -206,6 +208,14 @@ TEST(UnusualParts, MayRunAnyPartTwiceOrRememberEarlierTokens) {
     EXPECT_NO_THROW(gpt::detail::try_out(config, cpu)) << fault;
     expect_cache_changes_nothing(noisy_model(config, cpu, float64));
   }
+}
+
+TEST(UnusualParts, UpdateABufferOnceThoughBackwardRunsThemAgain) {
+  gpt::Gpt model(settings_for(odd("counts")).model);
+  model.checkpoint_activations(true);
+  const Tensor ids = randint(0, vocabulary, {2, 8});
+  backward(model.loss(ids, ids));
+  EXPECT_EQ(model.weights().at("blocks.0.passes").item(), 1);
 }
 
 TEST(UnusualParts, ThatMixItemsGetThemApartAndAddTheirLossesOnce) {
