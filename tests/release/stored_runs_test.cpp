@@ -105,8 +105,9 @@ TEST_F(Format2, ARunOnUnmarkedUtf16ResumesOnceThatIsNamed) {
     succeed("iconv -f utf-8 -t " + encoding + " text.txt > wide.txt");
     std::filesystem::copy(scratch / "bpe", scratch / encoding);
     const std::string resume = "train --data wide.txt --resume " + encoding;
-    EXPECT_TRUE(mentions(run(resume).err, {"wide.txt", "--encoding " + encoding}));
-    succeed(gpt(resume + " --encoding " + encoding));
+    const std::string flag = " --encoding " + encoding;
+    EXPECT_TRUE(mentions(run(resume).err, {"wide.txt", flag}));
+    succeed(gpt(resume + flag));
     expect_the_losses_of(scratch / "bpe.jsonl", scratch / encoding);
   }
 }

@@ -39,7 +39,7 @@ TEST(Metrics, KeepAuxiliaryLosses) {
   EXPECT_TRUE(read[1].aux_losses.empty());
   EXPECT_TRUE(std::isnan(read[2].aux_losses.at("\uFFFD")));
 
-  for (const std::string damaged : {"[1]", R"({"balance":"high"})"}) {
+  for (const char* damaged : {"[1]", R"({"balance":"high"})"}) {
     write_file(folder / "metrics.jsonl",
                lines + R"({"step":4,"train_loss":1,"step_ms":1,"elapsed_s":1,"aux_losses":)" + damaged + "}\n");
     EXPECT_TRUE(throws([&] { gpt::read_metrics(folder.path()); }, {"line 4"}));
