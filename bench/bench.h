@@ -47,6 +47,10 @@ class Row {
   std::vector<std::pair<std::string, std::string>> entries_;
 };
 
+/// What the PyTorch side computes in.
+inline DType peer_dtype(Device device) {
+  return device == cuda && device_info(cuda).fast_bfloat16 ? bfloat16 : float32;
+}
 /// The wall time of `work` and of all that it leaves the device to do.
 double seconds(Device device, const std::function<void()>& work);
 /// The time of one call: the median of `rounds` rounds of `calls` calls, after one round that is not counted.

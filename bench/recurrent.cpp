@@ -1,6 +1,4 @@
 // The gated delta rule, forward plus backward. A GPU replays a graph, so that the host's time does not count.
-#include <flashgrad/gpt/config/settings.h>
-
 #include "bench.h"
 
 namespace flashgrad::bench {
@@ -8,7 +6,7 @@ namespace {
 
 void time_shape(const Shape& shape, const Arguments& arguments) {
   const Device device = arguments.device;
-  const DType dtype = device == cuda && device_info(cuda).fast_bfloat16 ? bfloat16 : float32;
+  const DType dtype = peer_dtype(device);
   const auto leaf = [&](const Tensor& x, DType as) { return to(to(x, device), as).set_requires_grad(); };
   const Tensor k = randn(shape);
   const Tensors inputs = {leaf(randn(shape), dtype), leaf(k / norm(k, -1, true), dtype), leaf(randn(shape), dtype),

@@ -81,7 +81,7 @@ void time_steps(Row& row, const std::function<void()>& step, const std::function
 
 void measure(const std::string& model, const Arguments& arguments) {
   const Device device = arguments.device;
-  const DType dtype = device == cuda && device_info(cuda).fast_bfloat16 ? bfloat16 : float32;
+  const DType dtype = peer_dtype(device);
   const bool counts = arguments.flags.contains("count");
   Task task = make_task(model, device == cuda && !counts && !arguments.flags.contains("small"));
   task.model.to(device);

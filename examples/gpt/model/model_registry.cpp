@@ -69,8 +69,8 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, StateDict w
   return model;
 }
 
-bool detail::is_in_a_part(const std::string& weight) {
-  return weight.starts_with("blocks.") || weight.starts_with("stack.") || weight.starts_with("loss.");
+bool detail::is_in_a_part(const std::string& weight_name) {
+  return weight_name.starts_with("blocks.") || weight_name.starts_with("stack.") || weight_name.starts_with("loss.");
 }
 
 std::unique_ptr<LanguageModel> detail::make_tuned_model(const ModelConfig& config, const LanguageModel& source,

@@ -57,7 +57,7 @@ std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, StateDict w
 ModelSize model_size(const ModelConfig& config);
 
 namespace detail {
-bool is_in_a_part(const std::string& weight);
+bool is_in_a_part(const std::string& weight_name);
 
 struct TuningOptions {
   bool keep_bfloat16 = false;
@@ -68,7 +68,7 @@ std::unique_ptr<LanguageModel> make_tuned_model(const ModelConfig& config, const
                                                 const TuningOptions& options);
 
 /// Throws, naming the culprit, unless a model of this configuration has something to learn, gives results of the right
-/// shapes and does not see the future. Our own code is known to pass, and is not run.
+/// shapes, does not see the future, and gives the same once saved or from the cache. Our own code is not run.
 void try_out(const ModelConfig& config, Device device);
 /// Whether a trial shows that the two give the same logits from the same seed, in training and in eval mode.
 bool build_same_model(const ModelConfig& config, const ModelConfig& other);
