@@ -1,13 +1,9 @@
 // A safetensors file is the header's length (8 bytes), a JSON header, and then every tensor's bytes with no gaps.
 #include "safetensors.h"
 
-#include <bit>
-#include <cerrno>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "atomic_file.h"
-#include "impl.h"
+#include "binary_file.h"
 
 namespace flashgrad {
 
@@ -15,16 +11,11 @@ using namespace detail;
 
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
-
 using Json = nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
 constexpr int64_t length_bytes = 8;
 constexpr uint64_t max_header_bytes = 100'000'000;  // the format's own limit
-constexpr int64_t max_elements = int64_t{1} << 56;
-/// What must be converted or cross devices does so in pieces of this many elements, so it is never held twice.
-constexpr int64_t piece_elements = 1 << 20;
 
 struct StoredType {
   std::string_view name;
@@ -45,37 +36,7 @@ struct Entry {
   int64_t end;
 };
 
-char* bytes_of(const Tensor& x) { return static_cast<char*>(view_of(x).data); }
-
-/// The piece of contiguous `x` that starts at element `first`.
-Tensor piece_of(const Tensor& x, int64_t first) {
-  return alias(x, {std::min(piece_elements, x.numel() - first)}, {1}, first);
-}
-
-void write_tensor(AtomicFile& file, const Tensor& tensor) {
-  const Tensor x = dense(tensor);
-  for (int64_t first = 0; first < x.numel(); first += piece_elements) {
-    const Tensor piece =
-        x.device() == Device::cpu ? piece_of(x, first) : copy_of(piece_of(x, first), x.dtype(), Device::cpu);
-    file.write({bytes_of(piece), static_cast<size_t>(piece.numel() * element_size(x.dtype()))});
-  }
-}
-
-void read_bytes(std::istream& file, void* bytes, int64_t count) {
-  check(!file.read(static_cast<char*>(bytes), count).fail(), "it is cut short");
-}
-
-/// Fills a piece in the host's memory.
-void read_piece(std::istream& file, const StoredType& type, const Tensor& piece) {
-  char* bytes = bytes_of(piece);
-  read_bytes(file, bytes, piece.numel() * type.bytes);
-  // To C++, a bool with any other bits is undefined.
-  if (type.dtype == boolean)
-    std::replace_if(
-        bytes, bytes + piece.numel(), [](char byte) { return byte != 0; }, 1);
-}
-
-Tensor read_tensor(std::istream& file, const Entry& entry, const LoadOptions& options) {
+Tensor read_tensor(InputFile& file, const Entry& entry, const LoadOptions& options) {
   check(entry.type != nullptr, "tensor \"{}\" has dtype {:.40}, which flashgrad lacks", entry.name, entry.type_name);
   const DType dtype = entry.type->dtype;
   Tensor x = allocate(entry.shape, dtype == float16 && !options.keep_float16 ? float32 : dtype, options.device);
@@ -83,14 +44,14 @@ Tensor read_tensor(std::istream& file, const Entry& entry, const LoadOptions& op
   for (int64_t first = 0; first < x.numel(); first += piece_elements) {
     const Tensor piece = piece_of(x, first);
     const Tensor on_host = is_direct ? piece : allocate(piece.shape(), dtype, Device::cpu);
-    read_piece(file, *entry.type, on_host);
+    file.read_elements(on_host);
     if (!is_direct) copy_values(piece, on_host);
   }
   return x;
 }
 
 int64_t count_from(const Json& value, const std::string& name) {
-  check(value.is_number_unsigned() && value.get<uint64_t>() <= max_elements,
+  check(value.is_number_unsigned() && value.get<uint64_t>() <= max_stored_elements,
         "tensor \"{}\" has a size or an offset that is negative, huge or not a whole number", name);
   return value.get<int64_t>();
 }
@@ -106,13 +67,8 @@ Entry parse_entry(const std::string& name, const Json& fields) {
         "tensor \"{}\" needs two offsets and a shape of at most {} dimensions", name, Shape::max_rank);
 
   Entry entry{name, type_name, type, {}, count_from(offsets[0], name), count_from(offsets[1], name)};
-  int64_t extent = 1;  // leaves out zeros, since an empty tensor's strides must not overflow either
-  for (const Json& size : sizes) {
-    entry.shape.push_back(count_from(size, name));
-    const int64_t factor = std::max<int64_t>(entry.shape.back(), 1);
-    check(factor <= max_elements / extent, "tensor \"{}\" has an impossibly large shape", name);
-    extent *= factor;
-  }
+  for (const Json& size : sizes) entry.shape.push_back(count_from(size, name));
+  check(is_storable(entry.shape), "tensor \"{}\" has an impossibly large shape", name);
   const int64_t bytes = type != nullptr ? entry.shape.numel() * type->bytes : std::abs(entry.end - entry.begin);
   check(entry.end - entry.begin == bytes, "tensor \"{}\", {} {}, takes {} bytes, but its offsets are {} and {}", name,
         type_name, entry.shape, bytes, entry.begin, entry.end);
@@ -120,15 +76,16 @@ Entry parse_entry(const std::string& name, const Json& fields) {
 }
 
 /// Leaves `file` at the first tensor's bytes.
-Json read_header(std::istream& file, int64_t file_bytes) {
+Json read_header(InputFile& file) {
   uint64_t length = 0;
-  read_bytes(file, &length, length_bytes);
+  file.read_bytes(&length, length_bytes);
   check(file.peek() == '{' && length <= max_header_bytes, "it is not a safetensors file, or its header is damaged");
   const int64_t end = length_bytes + static_cast<int64_t>(length);
-  check(end <= file_bytes, "it is cut short or damaged: the header claims {} bytes of {}", length, file_bytes);
+  check(end <= file.total_bytes, "it is cut short or damaged: the header claims {} bytes of {}", length,
+        file.total_bytes);
 
   std::string text(length, '\0');
-  read_bytes(file, text.data(), std::ssize(text));
+  file.read_bytes(text.data(), std::ssize(text));
   check_json_limits(text);
   check(text.find('\0') == std::string::npos, "the header is damaged: it does not take the {} bytes that it claims",
         length);
@@ -155,22 +112,14 @@ std::vector<Entry> parse_entries(const Json& header, int64_t data_bytes) {
 }
 
 Safetensors read_file(const std::filesystem::path& path, const LoadOptions& options) {
-  std::error_code error;
-  const bool is_file = is_regular_file(path, error);
-  check(is_file, "{}", error ? error.message() : "it is not a regular file");
-  std::ifstream file(path, std::ios::binary | std::ios::ate);
-  if (!file) fail("{}", std::generic_category().message(errno));
-  // The size comes from the open file, since a trainer may put another under its name at any moment.
-  const int64_t file_bytes = file.tellg();
-  file.seekg(0);
-
-  const Json header = read_header(file, file_bytes);
+  InputFile file(path);
+  const Json header = read_header(file);
   const int64_t data_start = file.tellg();
   Safetensors content;
   if (const auto found = header.find(metadata_key); found != header.end() && !found->is_null()) {
     found->get_to(content.metadata);
   }
-  for (const Entry& entry : parse_entries(header, file_bytes - data_start)) {
+  for (const Entry& entry : parse_entries(header, file.total_bytes - data_start)) {
     if (options.metadata_only || !entry.name.starts_with(options.prefix)) continue;
     if (options.wanted && !options.wanted(entry.name)) continue;
     file.seekg(data_start + entry.begin);
@@ -220,7 +169,7 @@ void save_safetensors(const std::filesystem::path& path, const Safetensors& cont
   AtomicFile file(path);
   file.write({reinterpret_cast<const char*>(&length), length_bytes});
   file.write(text);
-  for (const Tensor& x : in_order) write_tensor(file, x);
+  for (const Tensor& x : in_order) write_elements(file, x, x.dtype());
   file.commit();
 }
 
