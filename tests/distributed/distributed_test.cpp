@@ -1,5 +1,6 @@
 // Runs alone, and on each rank of a job. Every rank works out for itself what one process would get.
 #include <flashgrad/kernels/runtime/machine.h>
+#include <flashgrad/nn/batches.h>
 #include <unistd.h>
 
 #include "testing.h"
@@ -153,6 +154,36 @@ TEST_P(Ranks, SendABucketBeforeBackwardHasFinished) {
   const int64_t plain = copies_before_the_last_layer([&] { backward(loss, {.retain_graph = true}); });
   const int64_t sending = copies_before_the_last_layer([&] { parallel.backward(loss); });
   EXPECT_EQ(sending > plain, std::getenv("FLASHGRAD_TEST_RANKS") != nullptr);
+}
+
+TEST_P(Ranks, ShareOutAnEpochInEqualNumbersOfBatches) {
+  manual_seed(rank());
+  const int64_t ranks = world_size();
+  // The last batch is full, short, short by different amounts, or has too few examples to go round.
+  for (const int64_t count : {6 * ranks, 4 * ranks, 4 * ranks + 1, 3 * ranks + 1, int64_t{1}}) {
+    for (const bool drop_last : {false, true}) {
+      const auto epoch = batches({eye(count, on())}, 3, {.shuffle = true, .drop_last = drop_last});
+      const Tensor uses = zeros({count}, on());
+      int64_t steps = 0;
+      for (auto [rows] : epoch) {
+        EXPECT_TRUE(rows.size(0) == 3 || (!drop_last && rows.size(0) > 0 && steps == epoch.size() - 1));
+        add_(uses, distributed::all_reduce(sum(rows, 0)));
+        ++steps;
+      }
+      const int64_t whole = count / (3 * ranks), rest = drop_last ? 0 : count % (3 * ranks);
+      EXPECT_EQ(steps, whole + (rest > 0 ? 1 : 0));
+      EXPECT_EQ(sum(uses > 0).item<int64_t>(), 3 * ranks * whole + rest);
+      EXPECT_EQ(sum(uses).item<int64_t>(), 3 * ranks * whole + (rest > 0 ? std::max(rest, ranks) : 0));
+    }
+  }
+
+  const Tensor own = arange(2 + rank(), on());
+  if (rank() == 0) {
+    EXPECT_TRUE(same(*batches(own, 2, {.shard = false}).begin(), own));
+  }
+  if (ranks > 1) {
+    EXPECT_TRUE(throws([&] { batches(own, 2); }, {"batches", "ranks differ", ".shard = false"}));
+  }
 }
 
 TEST_P(Ranks, DrawTheirOwnMasks) {
