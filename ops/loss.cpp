@@ -2,10 +2,12 @@
 
 #include <array>
 
-#include "../autograd/fusion.h"
+#include "../autograd/graph.h"
 #include "arithmetic.h"
 #include "creation.h"
 #include "elementwise.h"
+#include "joining.h"
+#include "large_fusion.h"
 #include "products.h"
 #include "reduction.h"
 #include "support.h"
@@ -18,7 +20,13 @@ using namespace detail;
 
 namespace {
 
-Tensor reduce(const Tensor& losses, Reduction reduction) {
+void check_not_batchmean(const char* op, Reduction reduction) {
+  check(reduction != Reduction::batchmean, "{}: the reduction must be mean, sum or none; only kl_div has batchmean",
+        op);
+}
+
+Tensor reduce(const char* op, const Tensor& losses, Reduction reduction) {
+  check_not_batchmean(op, reduction);
   return reduction == Reduction::mean ? mean(losses) : reduction == Reduction::sum ? sum(losses) : losses;
 }
 
@@ -40,23 +48,52 @@ Tensor rescaled(const Tensor& unit, const Backward& pass) {
   return gradient;
 }
 
+/// Checks the targets and options for logits of this shape, and returns the number of classes.
+int64_t checked_classes(const char* op, const Shape& logits, const Tensor& targets,
+                        const CrossEntropyOptions& options) {
+  check(!logits.empty(), "{}: needs logits [..., classes], not {}", op, logits);
+  const int64_t classes = options.classes.value_or(logits.back());
+  check(classes > 0 && classes <= logits.back(), "{}: the logits {} do not hold {} classes", op, logits, classes);
+  const Shape rows = logits.sub(0, logits.size() - 1), &given = targets.shape();
+  const bool is_soft = is_floating(targets.dtype());
+  check(is_soft ? given == logits || given == appended(rows, {classes}) : given == rows,
+        "{}: logits {} need integer targets {} or floating probabilities {}, not {} {}", op, logits, rows,
+        appended(rows, {classes}), targets.dtype(), given);
+  check(!is_soft || options.ignore_index < 0, "{}: ignore_index needs integer targets, not probabilities", op);
+  check(options.label_smoothing >= 0 && options.label_smoothing <= 1, "{}: label_smoothing must be from 0 to 1, not {}",
+        op, options.label_smoothing);
+  check_not_batchmean(op, options.reduction);
+  return classes;
+}
+
+/// The columns of `x` that are classes and not padding, in `dtype`.
+Tensor class_columns(const Tensor& x, int64_t classes, DType dtype) {
+  return to(x.size(-1) == classes ? x : narrow(x, -1, 0, classes), dtype);
+}
+
+Tensor smoothed(const Tensor& probabilities, double smoothing) {
+  if (smoothing == 0) return probabilities;
+  return multiply_add(probabilities, 1 - smoothing, smoothing / static_cast<double>(probabilities.size(-1)));
+}
+
 /// Checked targets and options, for logits of this shape and dtype.
 struct Classification {
   Classification(const char* op, const Shape& logits, DType dtype, const Tensor& targets,
                  const CrossEntropyOptions& options)
-      : options(options) {
-    const int rank = static_cast<int>(logits.size());
-    check(rank > 0 && logits.sub(0, rank - 1) == targets.shape(),
-          "{}: needs logits [..., classes] and targets [...], not {} and {}", op, logits, targets.shape());
-    classes = options.classes.value_or(logits.back());
-    check(classes > 0 && classes <= logits.back(), "{}: the logits {} do not hold {} classes", op, logits, classes);
-    check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
-          "{}: label_smoothing must be from 0 to 1, not {}", op, options.label_smoothing);
+      : options(options), classes(checked_classes(op, logits, targets, options)) {
     const Fusion off(false);  // a few scalars are not worth a compiler's run
-    ids = dense(as_index(op, targets));
-    const auto count = [&] { return sum_as(ids != options.ignore_index, {}, wide(dtype)); };
+    const TensorOptions exact = {wide(dtype), targets.device()};
+    const Shape shape = logits.sub(0, logits.size() - 1);
+    if (is_floating(targets.dtype())) {
+      probabilities = reshape(alias(targets), rows_of(targets));
+    } else {
+      ids = dense(as_index(op, targets));
+    }
+    const auto count = [&] {
+      return ids.defined() ? sum_as(ids != options.ignore_index, {}, wide(dtype)) : full({}, shape.numel(), exact);
+    };
     if (options.reduction != Reduction::mean) {
-      scale = ones({}, {wide(dtype), ids.device()});
+      scale = ones({}, exact);
     } else if (dtype != float16) {
       scale = 1 / count();
     } else {
@@ -64,7 +101,7 @@ struct Classification {
       late_scale = 1 / maximum(rows, 1);
       scale = 1 / minimum(rows, 1);  // a mean of nothing is still NaN
     }
-    losses = allocate(targets.shape(), wide(dtype), ids.device());
+    losses = allocate(shape, wide(dtype), targets.device());
   }
 
   /// For the losses of the rows from `first` on, and their gradient, which may be undefined or the logits' own memory.
@@ -82,11 +119,36 @@ struct Classification {
   Tensor finish(const Tensor& recorded) const { return late_scale.defined() ? recorded * late_scale : recorded; }
 
   CrossEntropyOptions options;
-  int64_t classes = 0;
-  Tensor ids, scale, losses;
+  int64_t classes;
+  Tensor ids, probabilities;  ///< the targets are one or the other
+  Tensor scale, losses;
   /// A mean's gradient would vanish in float16 before the loss scale reached it, so that is a sum until `finish`.
   Tensor late_scale;
 };
+
+/// The kernel's gradient `unit` as a function of the logits at `edge`, for higher orders. Their values may be gone, but
+/// a row of it is scale * (softmax - target), which gives the softmax back, and the derivative needs nothing else.
+Tensor differentiable_gradient(const Classification& task, const Tensor& unit, const Edge& edge) {
+  const DType dtype = wide(unit.dtype());
+  const Tensor ids = unsqueeze(task.ids, -1), counts = ids != task.options.ignore_index;
+  const Tensor chosen = to(ids == arange(task.classes, like(ids)), dtype);
+  const Tensor target =
+      pad(where(counts, smoothed(chosen, task.options.label_smoothing), 0), {0, unit.size(-1) - task.classes});
+  const auto backward = [](const Backward& pass) {
+    const Tensor &scale = pass.saved(2), weights = pass.saved(0) + scale * pass.saved(1);
+    return Tensors{weights * (pass.grad() - sum(weights * pass.grad(), -1, true) / scale)};
+  };
+  // This has the logits' place in the graph, but not their values.
+  const Tensor logits = edge.node ? alias(unit) : edge.leaf;
+  if (edge.node) {
+    logits.impl().node = edge.node;
+    logits.impl().output_index = edge.output;
+    logits.impl().requires_grad = true;
+  }
+  const Tensor gradient = copy_of(unit, dtype, unit.device());
+  // A mean's scale is infinite if no row counts.
+  return record_plain("cross_entropy", gradient, {logits}, {gradient, target, where(counts, task.scale, 1)}, backward);
+}
 
 /// Fills in the losses of the rows `x`, from `first` on, and with `wants_gradient` leaves their gradient in `logits`.
 /// Returns what each row of that is still to be multiplied by, [rows, 1], if the device has left that out.
@@ -103,20 +165,47 @@ Tensor run_chunk(const Classification& task, const Tensor& x, const Tensor& weig
   return {};
 }
 
-/// Fills in the losses a chunk at a time, and returns the gradients that are `wanted`, of x [rows, in] and the weight.
+/// The same for probabilities. It also fills these rows of their gradient, `by_targets`, if that is defined.
+void run_soft_chunk(const Classification& task, const Tensor& x, const Tensor& weight, const Tensor& logits,
+                    int64_t first, bool wants_gradient, const Tensor& by_targets) {
+  const auto rows = [&](const Tensor& all) { return narrow(all, 0, first, x.size(0)); };
+  const auto fill_classes = [&](const Tensor& padded, const Tensor& values) {
+    fill_values(slice(padded, 1, task.classes), 0);
+    copy_values(slice(padded, 1, 0, task.classes), values);
+  };
+  multiply_into(logits, x, transpose(weight));
+  const DType dtype = task.losses.dtype();
+  const Tensor logs = log_softmax(class_columns(logits, task.classes, dtype));
+  const double smoothing = task.options.label_smoothing;
+  fused_if_large(logits, [&] {
+    const Tensor target = smoothed(class_columns(rows(task.probabilities), task.classes, dtype), smoothing);
+    copy_values(rows(flatten(task.losses)), -sum(target * logs, 1));
+    if (wants_gradient) fill_classes(logits, (exp(logs) * sum(target, 1, true) - target) * task.scale);
+    if (by_targets.defined()) fill_classes(rows(by_targets), logs * (task.scale * (smoothing - 1)));
+  });
+}
+
+/// Fills in the losses a chunk at a time, and returns the gradients that are `wanted`: of x [rows, in], the weight and
+/// the targets.
 /// `upstream` [rows] scales each row's, if it is defined.
 Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor& weight, int64_t chunk,
-                      std::array<bool, 2> wanted, const Tensor& upstream = {}) {
+                      std::array<bool, 3> wanted, const Tensor& upstream = {}) {
   const NoGrad no_grad;
   const Tensor matrix = values_as(weight, x.dtype());
   const Tensor by_x = wanted[0] ? allocate_like(x) : Tensor();
   const Tensor by_weight = wanted[1] ? allocate(weight.shape(), wide(x.dtype()), x.device()) : Tensor();
+  const Tensor by_targets = wanted[2] ? allocate(task.probabilities.shape(), wide(x.dtype()), x.device()) : Tensor();
   if (wanted[1] && x.size(0) == 0) fill_values(by_weight, 0);
   const Tensor room = allocate({std::min(chunk, x.size(0)), weight.size(0)}, x.dtype(), x.device());
   for (int64_t first = 0; first < x.size(0); first += chunk) {
     const auto rows = [&](const Tensor& all) { return slice(all, 0, first, first + chunk); };
     Tensor logits = narrow(room, 0, 0, rows(x).size(0));
-    Tensor factors = run_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1]);
+    Tensor factors;
+    if (task.ids.defined()) {
+      factors = run_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1]);
+    } else {
+      run_soft_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1], by_targets);
+    }
     const auto scaled = [&](const Tensor& from, const Tensor& into) {
       run_formula(Formula::mul, x.dtype(), into, {from, factors});
       return into;
@@ -131,7 +220,7 @@ Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor&
     const Tensor inputs = factors.defined() ? scaled(rows(x), allocate_like(rows(x))) : rows(x);
     multiply_into(by_weight, transpose(logits), inputs, first == 0 ? 0 : 1);
   }
-  return {by_x, by_weight};
+  return {by_x, by_weight, wanted[2] && upstream.defined() ? by_targets * unsqueeze(upstream, 1) : by_targets};
 }
 
 }  // namespace
@@ -139,14 +228,31 @@ Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor&
 // NOLINTNEXTLINE(performance-unnecessary-value-param): only an owner can tell that it is the only one
 Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOptions& options) {
   FG_OP;
-  check_floating("cross_entropy", logits);
-  check_same_device("cross_entropy", {logits, targets});
-  const Classification task("cross_entropy", logits.shape(), logits.dtype(), targets, options);
+  static constexpr const char* op = "cross_entropy";
+  check_floating(op, logits);
+  check_same_device(op, {logits, targets});
+  if (is_floating(targets.dtype())) {
+    const int64_t classes = checked_classes(op, logits.shape(), targets, options);
+    const DType dtype = wide(logits.dtype());
+    const Tensor target = smoothed(class_columns(targets, classes, dtype), options.label_smoothing);
+    return reduce(op, -sum(target * log_softmax(class_columns(logits, classes, dtype)), -1), options.reduction);
+  }
+
+  const Classification task(op, logits.shape(), logits.dtype(), targets, options);
   const bool reusable = is_sole_owner(logits) && logits.is_contiguous();
   const Tensor gradient = !needs_grad({logits}) ? Tensor() : reusable ? alias(logits) : allocate_like(logits);
   backend(logits.device()).cross_entropy(task.arguments(dense(logits), gradient));
-  const auto backward = [](const Backward& pass) { return Tensors{rescaled(pass.saved(0), pass)}; };
-  return task.finish(record(task.loss(), {"cross_entropy", {logits}, {gradient}, backward}));
+  // Only higher orders read the targets again. They are not listed as saved, so that otherwise they may change.
+  const Witness seen = gradient.defined() ? Witness(targets) : Witness();
+  const auto backward = [edge = edge_of(logits), targets, seen, options](const Backward& pass) {
+    const Tensor& unit = pass.saved(0);
+    if (!grad_enabled()) return Tensors{rescaled(unit, pass)};
+    check(Witness(targets) == seen, "backward: {} needs its targets {}, which have since been changed in place", op,
+          targets.shape());
+    const Classification again(op, unit.shape(), unit.dtype(), targets, options);
+    return Tensors{differentiable_gradient(again, unit, edge) * unsqueeze(pass.grad(), -1)};
+  };
+  return task.finish(record_plain(op, task.loss(), {logits}, {gradient}, backward));
 }
 
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
@@ -162,32 +268,64 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const Tensor input = reshape(to(x, dtype), rows_of(x));
   chunk = chunk > 0 ? std::min(chunk, input.size(0) + 1)
                     : std::clamp<int64_t>(ceil_div<int64_t>(input.size(0), 1024) * 64, 256, 4096);
+  const Tensor probabilities = task.ids.defined() ? Tensor() : reshape(targets, rows_of(targets));
 
   if (options.reduction != Reduction::none) {
-    const Tensors units = run_in_chunks(task, input, weight, chunk, {needs_grad({input}), needs_grad({weight})});
+    const Tensors units = run_in_chunks(task, input, weight, chunk,
+                                        {needs_grad({input}), needs_grad({weight}), needs_grad({probabilities})});
     const auto backward = [](const Backward& pass) {
-      return Tensors{rescaled(pass.saved(0), pass), rescaled(pass.saved(1), pass)};
+      return Tensors{rescaled(pass.saved(0), pass), rescaled(pass.saved(1), pass), rescaled(pass.saved(2), pass)};
     };
-    return task.finish(record(task.loss(), {op, {input, weight}, units, backward}));
+    return task.finish(record(task.loss(), {op, {input, weight, probabilities}, units, backward}));
   }
   // Each row's gradient has a factor of its own, which comes only with backward. So that makes the logits again.
-  run_in_chunks(task, input, weight, chunk, {false, false});
+  run_in_chunks(task, input, weight, chunk, {});
   const auto backward = [options, chunk, logits](const Backward& pass) {
     const Classification again(op, logits, pass.saved(0).dtype(), pass.saved(2), options);
-    return run_in_chunks(again, pass.saved(0), pass.saved(1), chunk, {pass.needs(0), pass.needs(1)},
+    return run_in_chunks(again, pass.saved(0), pass.saved(1), chunk, {pass.needs(0), pass.needs(1), pass.needs(2)},
                          flatten(pass.grad()));
   };
-  return record(task.loss(), {op, {input, weight}, {input, weight, targets}, backward});
+  return record(task.loss(), {op, {input, weight, probabilities}, {input, weight, targets}, backward});
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   FG_OP;
-  return reduce(square(checked_input("mse_loss", input, target) - target), reduction);
+  return reduce("mse_loss", square(checked_input("mse_loss", input, target) - target), reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   FG_OP;
-  return reduce(abs(checked_input("l1_loss", input, target) - target), reduction);
+  return reduce("l1_loss", abs(checked_input("l1_loss", input, target) - target), reduction);
+}
+
+Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
+  FG_OP;
+  const Tensor x = checked_input("huber_loss", input, target);
+  const double delta = options.delta;
+  check(delta > 0, "huber_loss: delta must be positive, not {}", delta);
+  const Tensor losses = fused_if_large(x, [&] {
+    const NoGrad no_grad;
+    const Tensor difference = x - target, slope = clamp(difference, -delta, delta);
+    return slope * multiply_add(slope, -0.5, difference);
+  });
+  const auto backward = [delta](const Backward& pass) {
+    return fused_if_large(pass.grad(), [&] {
+      const Tensor gradient = pass.grad() * clamp(pass.saved(0) - pass.saved(1), -delta, delta);
+      return Tensors{gradient, pass.needs(1) ? -gradient : Tensor()};
+    });
+  };
+  return reduce("huber_loss", record_plain("huber_loss", losses, {x, target}, {x, target}, backward),
+                options.reduction);
+}
+
+Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
+  FG_OP;
+  const Tensor x = checked_input("kl_div", input, target);
+  const Tensor y = to(target, promote(x.dtype(), target.dtype()));
+  const Tensor losses =
+      fused_if_large(x, [&] { return options.log_target ? exp(y) * (y - x) : y * (log(where(y == 0, 1, y)) - x); });
+  if (options.reduction != Reduction::batchmean) return reduce("kl_div", losses, options.reduction);
+  return sum(losses) / (x.dim() > 0 ? x.size(0) : 1);
 }
 
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, Reduction reduction) {
@@ -211,13 +349,14 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, R
     return Tensors{pass.grad() * (given - pass.saved(1)) / clamp(given * (1 - given), 1e-12F),
                    pass.needs(1) ? pass.grad() * (log_of(1 - given) - log_of(given)) : Tensor()};
   };
-  return reduce(record_plain("binary_cross_entropy", losses, {p, y}, {p, y}, backward), reduction);
+  return reduce("binary_cross_entropy", record_plain("binary_cross_entropy", losses, {p, y}, {p, y}, backward),
+                reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, Reduction reduction) {
   FG_OP;
   const Tensor x = checked_input("binary_cross_entropy_with_logits", logits, target);
-  return reduce(softplus(-x) + (x - x * target), reduction);
+  return reduce("binary_cross_entropy_with_logits", softplus(-x) + (x - x * target), reduction);
 }
 
 }  // namespace flashgrad

@@ -1,7 +1,10 @@
 #include "normalization.h"
 
+#include "arithmetic.h"
 #include "creation.h"
+#include "reduction.h"
 #include "support.h"
+#include "unary.h"
 #include "views.h"
 
 namespace flashgrad {
@@ -41,8 +44,35 @@ Tensors norm_gradients(const Backward& pass, bool rms, const Dropout& dropout, b
   return {dx, dbranch.defined() ? dbranch : dx, dweight, dbias};
 }
 
+/// What `dropout` multiplies each element of a tensor like `x` by.
+Tensor dropout_factors(const Tensor& x, const Dropout& dropout) {
+  const Tensor before = ones_like(x);
+  Tensor after = allocate_like(x);
+  fusion::submit(fusion::dropout_op(x.shape(), access_of(after, x.shape()), access_of(before, x.shape()), dropout));
+  return after;
+}
+
+/// `norm_gradients` in plain ops, for a backward pass that is itself recorded. The statistics are outside the graph, so
+/// it works them out again.
+Tensors composed_norm_gradients(const Backward& pass, bool rms, double eps, const Dropout& dropout, bool has_sum) {
+  const DType dtype = pass.saved(2).dtype();
+  const Tensor x = to(pass.saved(0), dtype), &weight = pass.saved(1);
+  const auto centered = [&](const Tensor& rows) { return rms ? rows : rows - mean(rows, -1, true); };
+  const Tensor deviations = centered(x);
+  const Tensor inverse = rsqrt(mean(square(deviations), -1, true) + eps);
+  const Tensor normalized = deviations * inverse;
+
+  const Tensor dout = pass.grad(0).defined() ? to(pass.grad(0), dtype) : zeros_like(x);
+  const Tensor weighted = weight.defined() ? dout * weight : dout;
+  Tensor dx = inverse * (centered(weighted) - normalized * mean(weighted * normalized, -1, true));
+  if (has_sum && pass.grad(1).defined()) dx = dx + to(pass.grad(1), dtype);
+  const Shape width = {x.size(-1)};
+  return {dx, dropout.active() ? dx * dropout_factors(x, dropout) : dx,
+          pass.needs(2) ? sum_to(dout * normalized, width) : Tensor(), pass.needs(3) ? sum_to(dout, width) : Tensor()};
+}
+
 /// With no `branch`, the result has no sum.
-AddNormResult normalize(const char* op, const Tensor& x, const Tensor& branch, const AddNormOptions& options) {
+AddNormResult normalize_rows(const char* op, const Tensor& x, const Tensor& branch, const AddNormOptions& options) {
   check_floating(op, x);
   check(x.dim() > 0, "{}: the tensor has no dimensions", op);
   check(options.eps >= 0, "{}: eps cannot be negative: {}", op, options.eps);
@@ -56,9 +86,10 @@ AddNormResult normalize(const char* op, const Tensor& x, const Tensor& branch, c
 
   const Shape rows = rows_of(x);
   const Dropout dropout = draw_dropout(op, options.dropout, options.generator);
-  const Tensor input = dense(x);
+  // What backward reads stays in the graph, for higher orders.
+  const Tensor input = contiguous(x);
+  const Tensor weight = options.weight.defined() ? contiguous(to(options.weight, wide(x.dtype()))) : Tensor();
   const Tensor added = dense(branch);
-  const Tensor weight = dense(options.weight, wide(x.dtype()));
   const Tensor bias = dense(options.bias, wide(x.dtype()));
   const Tensor out = allocate_like(x);
   const Tensor sum = branch.defined() ? allocate_like(x) : Tensor();
@@ -75,12 +106,13 @@ AddNormResult normalize(const char* op, const Tensor& x, const Tensor& branch, c
              .eps = options.eps,
              .dropout = dropout});
 
-  const auto backward = [rms = options.rms, dropout, has_sum = sum.defined()](const Backward& pass) {
-    return norm_gradients(pass, rms, dropout, has_sum);
+  const auto backward = [rms = options.rms, eps = options.eps, dropout, has_sum = sum.defined()](const Backward& pass) {
+    return grad_enabled() ? composed_norm_gradients(pass, rms, eps, dropout, has_sum)
+                          : norm_gradients(pass, rms, dropout, has_sum);
   };
   const Tensors outputs = record_outputs(
       {out, sum},
-      {op, {x, branch, options.weight, options.bias}, {sum.defined() ? sum : input, weight, statistics}, backward});
+      {op, {input, branch, weight, options.bias}, {sum.defined() ? sum : input, weight, statistics}, backward, true});
   return {.sum = outputs[1], .normalized = outputs[0]};
 }
 
@@ -88,12 +120,12 @@ AddNormResult normalize(const char* op, const Tensor& x, const Tensor& branch, c
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps) {
   FG_OP;
-  return normalize("layer_norm", x, {}, {.weight = weight, .bias = bias, .eps = eps}).normalized;
+  return normalize_rows("layer_norm", x, {}, {.weight = weight, .bias = bias, .eps = eps}).normalized;
 }
 
 Tensor rms_norm(const Tensor& x, const Tensor& weight, double eps) {
   FG_OP;
-  return normalize("rms_norm", x, {}, {.weight = weight, .rms = true, .eps = eps}).normalized;
+  return normalize_rows("rms_norm", x, {}, {.weight = weight, .rms = true, .eps = eps}).normalized;
 }
 
 AddNormResult add_norm(const Tensor& x, const Tensor& branch, const AddNormOptions& options) {
@@ -102,7 +134,7 @@ AddNormResult add_norm(const Tensor& x, const Tensor& branch, const AddNormOptio
   check_floating("add_norm", branch);
   check(x.shape() == branch.shape(), "add_norm: the shapes differ: {} and {}", x.shape(), branch.shape());
   const DType dtype = promote(x.dtype(), branch.dtype());
-  return normalize("add_norm", to(x, dtype), to(branch, dtype), options);
+  return normalize_rows("add_norm", to(x, dtype), to(branch, dtype), options);
 }
 
 }  // namespace flashgrad

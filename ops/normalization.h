@@ -1,4 +1,4 @@
-// Normalisation, fused over the last dimension or by channels, and rotary positions.
+// Normalisation, fused over the last dimension, by channels or by a vector's norm, and rotary positions.
 #pragma once
 
 #include "../tensor/generator.h"
@@ -40,6 +40,21 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options = {});
 /// Normalises each sample of x [batch, channels, ...] in `groups` groups of channels.
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {}, const Tensor& bias = {},
                   double eps = 1e-5);
+
+/// sum(|x|^ord)^(1 / ord), for any order. That of 0 counts the elements that are not 0, and the infinite ones give the
+/// largest and the smallest magnitude.
+Tensor vector_norm(const Tensor& x, double ord = 2, const Dims& dims = {}, bool keepdim = false);
+/// The order comes before the dimensions.
+Tensor vector_norm(const Tensor& x, std::initializer_list<int> dims, bool keepdim = false) = delete;
+
+struct NormalizeOptions {
+  double p = 2;
+  Dims dim = 1;
+  double eps = 1e-12;
+};
+
+/// x / max(vector_norm(x, p, dim), eps)
+Tensor normalize(const Tensor& x, const NormalizeOptions& options = {});
 
 struct RotaryOptions {
   int64_t offset = 0;  ///< the position of the first time step
