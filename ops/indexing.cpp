@@ -2,7 +2,9 @@
 
 #include "../autograd/engine.h"
 #include "../autograd/graph.h"
+#include "../kernels/runtime/capture.h"
 #include "arithmetic.h"
+#include "by_index.h"
 #include "creation.h"
 #include "support.h"
 #include "views.h"
@@ -11,12 +13,13 @@ namespace flashgrad {
 
 using namespace detail;
 
-namespace {
+IndexArgs detail::index_args(const char* op, const Tensor& table, int dim, const Tensor& index, const Tensor& items) {
+  // Kernels want at least one dimension.
+  const auto indexable = [](const Tensor& x) { return x.dim() == 0 ? view_as(x, {1}) : view_of(x); };
+  return {op, indexable(table), indexable(index), indexable(items), dim};
+}
 
-/// Kernels want at least one dimension.
-View indexable(const Tensor& x) { return x.dim() == 0 ? view_as(x, {1}) : view_of(x); }
-
-void check_fits(const char* op, const Tensor& x, int dim, const Tensor& index) {
+void detail::check_index_fits(const char* op, const Tensor& x, int dim, const Tensor& index) {
   check_same_device(op, {x, index});
   bool fits = index.dim() == x.dim();
   for (int d = 0; d < x.dim() && fits; ++d) fits = d == dim || index.shape()[d] <= x.shape()[d];
@@ -25,34 +28,44 @@ void check_fits(const char* op, const Tensor& x, int dim, const Tensor& index) {
   check(index.numel() == 0 || x.numel() > 0, "{}: there is nothing to choose from in {}", op, x.shape());
 }
 
-Tensor add_at(const char* op, const Tensor& x, int dim, const Tensor& index, const Tensor& source);
-
-Tensor take_at(const char* op, const Tensor& x, int dim, const Tensor& index) {
-  check_fits(op, x, dim, index);
+Tensor detail::take_at(const char* op, const Tensor& x, int dim, const Tensor& index) {
+  check_index_fits(op, x, dim, index);
   const Tensor out = allocate(index.shape(), x.dtype(), x.device());
-  backend(x.device()).gather({op, indexable(x), indexable(index), indexable(out), dim});
+  backend(x.device()).gather(index_args(op, x, dim, index, out));
   return record_plain(op, out, {x}, {index}, [=, shape = x.shape()](const Backward& pass) {
     return Tensors{add_at(op, expand(zeros({}, like(pass.grad())), shape), dim, pass.saved(0), pass.grad())};
   });
 }
 
-Tensor add_at(const char* op, const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
-  const Tensor total = copy_of(x, wide(x.dtype()), x.device());
-  const Tensor items = source.dtype() == total.dtype() ? source : dense(source, total.dtype());
-  backend(x.device()).scatter_add({op, indexable(total), indexable(index), indexable(items), dim});
-  return record_plain(op, dense(total, x.dtype()), {x, source}, {index}, [=](const Backward& pass) {
+Tensor detail::merged_at(const char* op, Merge merge, const Tensor& x, int dim, const Tensor& index,
+                         const Tensor& source) {
+  const Tensor table = copy_of(x, merge == Merge::replace ? x.dtype() : wide(x.dtype()), x.device());
+  const Tensor items = source.dtype() == table.dtype() ? source : dense(source, table.dtype());
+  IndexArgs args = index_args(op, table, dim, index, items);
+  args.merge = merge;
+  backend(x.device()).scatter(args);
+  return dense(table, x.dtype());
+}
+
+Tensor detail::add_at(const char* op, const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
+  const Tensor out = merged_at(op, Merge::add, x, dim, index, source);
+  return record_plain(op, out, {x, source}, {index}, [=](const Backward& pass) {
     return Tensors{pass.grad(), pass.needs(1) ? take_at(op, pass.grad(), dim, pass.saved(0)) : Tensor()};
   });
 }
 
-/// `values` [n] laid along `dim` of `shape`, and repeated over the rest.
-Tensor along(const Tensor& values, int dim, Shape shape) {
+Tensor detail::index_of_slices(const char* op, const Tensor& index, int dim, Shape shape) {
+  check(index.dim() <= 1, "{}: the index must have one dimension, not {}", op, index.shape());
+  const Tensor values = flatten(as_index(op, index));
+  check(!shape.empty() || values.numel() == 1, "{}: a scalar cannot take {} indices", op, values.numel());
   if (shape.empty()) return reshape(values, {});
   Shape strides = Shape::filled(shape.size(), 0);
   shape[dim] = values.numel();
   strides[dim] = values.strides()[0];
   return alias(values, shape, strides);
 }
+
+namespace {
 
 Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype);
 
@@ -106,6 +119,27 @@ Tensor sorted_positions(const Tensor& x, int dim, bool descending, int64_t neede
   return transpose(needed < shape[1] ? narrow(positions, -1, 0, needed) : positions, dim, -1);
 }
 
+/// Writes the position in `shape` of each flag that is set.
+void list_positions(std::span<const uint8_t> flags, const Shape& shape, int64_t* out) {
+  constexpr int64_t piece = 256;
+  const int last = shape.size() - 1;
+  const int64_t width = shape[last];
+  std::array<int64_t, Shape::max_rank> row = {};
+  std::array<int64_t, piece> columns = {};
+  for (const uint8_t* line = flags.data(); line < flags.data() + flags.size(); line += width) {
+    for (int64_t first = 0; first < width; first += piece) {
+      // Every column is written, and only some are kept, since a branch on a mask is hard to predict.
+      int64_t found = 0;
+      for (int64_t i = first; i < std::min(width, first + piece); found += line[i++]) columns[found] = i;
+      for (int d = 0; d <= last; ++d) {
+        for (int64_t i = 0; i < found; ++i) out[i * (last + 1) + d] = d < last ? row[d] : columns[i];
+      }
+      out += found * (last + 1);
+    }
+    for (int d = last - 1; d >= 0 && ++row[d] == shape[d]; --d) row[d] = 0;
+  }
+}
+
 }  // namespace
 
 Tensor gather(const Tensor& x, int dim, const Tensor& index) {
@@ -113,25 +147,23 @@ Tensor gather(const Tensor& x, int dim, const Tensor& index) {
   return take_at("gather", x, wrap_dim("gather", dim, x.dim()), as_index("gather", index));
 }
 
-Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
-  FG_OP;
-  const int at = wrap_dim("scatter_add", dim, x.dim());
-  check_fits("scatter_add", x, at, index);
-  check_same_device("scatter_add", {x, source});
-  check(x.dtype() == source.dtype(), "scatter_add: the dtypes differ: {} and {}", x.dtype(), source.dtype());
-  bool fits = index.dim() == source.dim();
-  for (int d = 0; d < index.dim() && fits; ++d) fits = index.shape()[d] <= source.shape()[d];
-  check(fits, "scatter_add: the index {} does not fit within the source {}", index.shape(), source.shape());
-  Tensor used = source;
-  for (int d = 0; d < index.dim(); ++d) used = narrow(used, d, 0, index.shape()[d]);
-  return add_at("scatter_add", x, at, as_index("scatter_add", index), used);
-}
-
 Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
   FG_OP;
   const int at = wrap_dim("index_select", dim, x.dim());
-  check(index.dim() <= 1, "index_select: the index must have one dimension, not {}", index.shape());
-  return take_at("index_select", x, at, along(flatten(as_index("index_select", index)), at, x.shape()));
+  return take_at("index_select", x, at, index_of_slices("index_select", index, at, x.shape()));
+}
+
+Tensor nonzero(const Tensor& x) {
+  FG_OP;
+  check_not_capturing("nonzero");
+  // The host has to wait for the count, so it may as well make the list.
+  const Tensor mask = dense(to(x.dtype() == boolean ? x : x != 0, Device::cpu));
+  const std::span<const uint8_t> flags(view_of(mask).as<const uint8_t>(), mask.numel());
+  const int64_t count = std::ranges::count(flags, 1);
+  const int rank = x.dim();
+  const Tensor positions = allocate({count, rank}, int64, Device::cpu);
+  if (positions.numel() > 0) list_positions(flags, x.shape(), view_of(positions).as<int64_t>());
+  return to(positions, x.device());
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& weight) {

@@ -40,10 +40,13 @@ struct ReduceArgs {
   static bool is_short_row(int64_t n, DType dtype) { return n > 1 && n <= longest_fused_row && is_floating(dtype); }
 };
 
-/// Running sums along the middle of [outer, n, inner]. `out` may have any dtype.
+/// Running sums along the middle of [outer, n, inner]. `out` is int64, or has the floating dtype of `in`.
 struct ScanArgs {
   View out, in;
   bool reverse = false;
+  /// Optional, like `out`, and then `in` is too. Element i multiplies the total as it passes between steps i - 1 and i,
+  /// in either direction. With `in` left out, `out` gets the running products of the factors, going forward.
+  View factors;
 };
 
 /// int64 `positions` [rows, n] that order each row of `in`. The sort is stable, and NaN counts as the largest value.
@@ -53,14 +56,21 @@ struct SortArgs {
   int64_t needed = INT64_MAX;  ///< the rest of each row may be left unwritten
 };
 
+/// How `scatter` joins an item to an element of the table. max and min prefer NaN.
+enum class Merge : unsigned char { add, multiply, max, min, replace };
+
 /// Pairs each element of `items` with the element of `table` at the same position, except that along `dim` the int64
 /// `index` chooses. All are strided; `index` has the shape of `items`, which has the table's dtype. `gather` does
-/// items = table[index]. `scatter_add` does table[index] += items, for a wide table, in a fixed order if
-/// `deterministic()`.
+/// items = table[index]. `scatter` merges the items into table[index], which is wide unless they replace it. The last
+/// item along `dim` is the one that replaces. Only additions may change their order, and not if `deterministic()`.
 struct IndexArgs {
   const char* op = "";  ///< for the message about an index out of range
   View table, index, items;
   int dim = 0;
+  Merge merge = Merge::add;
+  /// Makes `gather` the transpose of replacing: an element of a floating table moves to the last item that chooses it,
+  /// and leaves 0 in the table and in the other items.
+  bool moves = false;
 };
 
 /// The same for whole rows: floating `table` [size, width], int64 `index` [n], floating `items` [n, width]. The two

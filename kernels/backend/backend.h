@@ -12,7 +12,7 @@
   X(scan, ScanArgs)                                         \
   X(sort, SortArgs)                                         \
   X(gather, IndexArgs)                                      \
-  X(scatter_add, IndexArgs)                                 \
+  X(scatter, IndexArgs)                                     \
   X(gather_rows, RowsArgs)                                  \
   X(scatter_add_rows, RowsArgs)                             \
   X(matmul, MatmulArgs)                                     \

@@ -1,4 +1,4 @@
-// Reading and adding by index. Adding in a fixed order is a sort by destination, then a sum of each run.
+// Reading and writing by index. Writing in a fixed order is a sort by destination, then a merge of each run.
 #include "entries.h"
 #include "grid.h"
 #include "index_error.h"
@@ -109,13 +109,54 @@ struct ListPairs {
   FG_DEVICE void operator()(int64_t i) const { out[i] = pairing(i); }
 };
 
+/// Writes the last of each run of sorted entries, or moves the table's element back to it.
+struct Replace {
+  const Entry* entries;
+  int64_t count, width;
+  Elements items, table;
+  bool moves_back;
+
+  FG_DEVICE void operator()(int64_t i) const {
+    const int64_t at = i / width;
+    const Entry pair = entries[at];
+    const bool is_last = at + 1 == count || entries[at + 1].key != pair.key;
+    if (pair.key == nowhere) return;
+    with_stored_type(table.dtype, [&](auto type) {
+      using T = decltype(type);
+      T& item = static_cast<T*>(items.data)[pair.payload + i % width];
+      T& element = static_cast<T*>(table.data)[pair.key + i % width];
+      if (moves_back) item = is_last ? element : T{};
+      if (is_last) element = moves_back ? T{} : item;
+    });
+  }
+};
+
+template <Merge How, class T>
+FG_DEVICE T merged(T a, T b) {
+  if (How == Merge::add) return a + b;
+  if (How == Merge::multiply) return a * b;
+  return How == Merge::max ? math::formula_maximum{}(a, b) : math::formula_minimum{}(a, b);
+}
+
+/// The value that changes nothing when it is merged.
+template <Merge How, class T>
+FG_DEVICE T neutral() {
+  if constexpr (How == Merge::add || How == Merge::multiply) {
+    return How == Merge::add ? 0 : 1;
+  } else if constexpr (same_type<T, int64_t>) {
+    return How == Merge::max ? INT64_MIN : INT64_MAX;
+  } else {
+    return How == Merge::max ? -math::infinity<T>() : math::infinity<T>();
+  }
+}
+
 constexpr int chunk_entries = 8;
 
-/// A thread sums one chunk of sorted entries, for one pack of columns. It adds each run of equal keys to the table,
-/// except a run that began in an earlier chunk, whose sum it leaves as an entry for the next pass. So no two threads
-/// touch the same element, and a frequent key is no slower than a rare one.
-template <class Item, int N>
-struct AddRuns {
+/// A thread takes one chunk of sorted entries, for one pack of columns. It merges each run of equal keys into the
+/// table, except a run that began in an earlier chunk, whose total it leaves as an entry for the next pass. So no two
+/// threads touch the same element, and a frequent key is no slower than a rare one.
+template <class Item, int N, Merge How>
+struct MergeRuns {
   using W = Wide<Item>;
   W* table;
   const Item* items;
@@ -141,61 +182,100 @@ struct AddRuns {
     const int64_t continued = first > 0 && entries[first - 1].key == keys[0] ? keys[0] : nowhere;
     const int64_t left_at = chunk * packs * N;
     if (column == 0) left_entries[chunk] = {continued, left_at};
-    Pack<W, N> total{};
-    const auto add = [&](const Pack<W, N>& more) { total = make_pack<N>([&](int j) { return total[j] + more[j]; }); };
+    const Pack<W, N> nothing = make_pack<N>([](int) { return neutral<How, W>(); });
+    Pack<W, N> total = nothing;
+    const auto merge = [&](const Pack<W, N>& more) {
+      total = make_pack<N>([&](int j) { return merged<How>(total[j], more[j]); });
+    };
     FG_UNROLL
     for (int k = 0; k < chunk_entries; ++k) {
       if (keys[k] == nowhere) continue;
-      add(fetched[k].values());
+      merge(fetched[k].values());
       if (keys[k + 1] == keys[k]) continue;
-      if (keys[k] != continued) add(load<N>(table + keys[k] + column));
+      if (keys[k] != continued) merge(load<N>(table + keys[k] + column));
       store(keys[k] == continued ? left_items + left_at + column : table + keys[k] + column, total);
-      total = {};
+      total = nothing;
     }
   }
 };
 
-template <class Item, int N>
-void add_runs(const View& table, const Item* items, Entries& entries, int64_t count, int64_t width) {
+template <class Item, int N, Merge How>
+void merge_runs(const View& table, const Item* items, Entries& entries, int64_t count, int64_t width) {
   using W = Wide<Item>;
   const int64_t chunks = ceil_div<int64_t>(count, chunk_entries);
   const Buffer left(Device::cuda, chunks * width * sizeof(W));
-  for_each("scatter_add", chunks * (width / N),
-           AddRuns<Item, N>{table.as<W>(), items, entries.data(), left.data<W>(), entries.spare(), count, width / N});
+  for_each(
+      "scatter", chunks * (width / N),
+      MergeRuns<Item, N, How>{table.as<W>(), items, entries.data(), left.data<W>(), entries.spare(), count, width / N});
   entries.flip();
-  if (chunks > 1) add_runs<W, N>(table, left.data<W>(), entries, chunks, width);
+  if (chunks > 1) merge_runs<W, N, How>(table, left.data<W>(), entries, chunks, width);
 }
 
-template <class Item, int N>
-void add_in_order(const Pairing& pairing, const View& table, const View& items, int64_t width) {
-  Entries entries(items.numel() / width);
-  for_each("scatter_add", entries.count(), ListPairs{entries.data(), pairing});
+/// The sort is stable, so items with one destination keep their order.
+void list_by_destination(const Pairing& pairing, Entries& entries) {
+  for_each("scatter", entries.count(), ListPairs{entries.data(), pairing});
   entries.sort_rows(entries.count());
-  add_runs<Item, N>(table, items.as<Item>(), entries, entries.count(), width);
+}
+
+template <class Item, int N, Merge How = Merge::add>
+void merge_in_order(const Pairing& pairing, const View& table, const View& items, int64_t width) {
+  Entries entries(items.numel() / width);
+  list_by_destination(pairing, entries);
+  merge_runs<Item, N, How>(table, items.as<Item>(), entries, entries.count(), width);
+}
+
+/// How many neighbours in a row share an index, and so an entry.
+int64_t shared_width(const IndexArgs& args) {
+  const bool whole_rows = args.dim < args.items.shape.size() - 1 && args.index.strides.back() == 0 &&
+                          args.table.strides.back() == 1 && args.items.strides.back() == 1;
+  return whole_rows ? args.items.shape.back() : 1;
+}
+
+Pairing pair_shared(const IndexArgs& args) { return pair_columns(args, args.items.shape.back() / shared_width(args)); }
+
+void replace(const IndexArgs& args) {
+  const int64_t width = shared_width(args);
+  Entries entries(args.items.numel() / width);
+  list_by_destination(pair_shared(args), entries);
+  for_each(args.moves ? "gather" : "scatter", args.items.numel(),
+           Replace{entries.data(), entries.count(), width, elements(args.items), elements(args.table), args.moves});
+}
+
+template <Merge How>
+void merge_sorted(const IndexArgs& args) {
+  with_wide_type(args.table.dtype, [&](auto type) {
+    merge_in_order<decltype(type), 1, How>(pair_shared(args), args.table, args.items, shared_width(args));
+  });
 }
 
 }  // namespace
 
 void CudaBackend::gather(const IndexArgs& args) {
+  if (args.items.numel() == 0) return;
+  if (args.moves) return replace(args);
   if (chooses_packs(args)) return gather_packs(args);
   for_each("gather", args.items.numel(), Gather{pair_elements(args), elements(args.items), elements(args.table)});
 }
 
-void CudaBackend::scatter_add(const IndexArgs& args) {
+void CudaBackend::scatter(const IndexArgs& args) {
   if (args.items.numel() == 0) return;
+  if (args.merge == Merge::replace) return replace(args);
+  if (args.merge == Merge::multiply) return merge_sorted<Merge::multiply>(args);
+  if (args.merge == Merge::max) return merge_sorted<Merge::max>(args);
+  if (args.merge == Merge::min) return merge_sorted<Merge::min>(args);
   if (chooses_packs(args)) {
     constexpr int each = 4;
     const int64_t width = args.items.shape.back();
-    if (deterministic()) return add_in_order<float, pack_size>(pair_columns(args, 1), args.table, args.items, width);
-    return for_each("scatter_add", args.items.numel() / each,
+    if (deterministic()) return merge_in_order<float, pack_size>(pair_columns(args, 1), args.table, args.items, width);
+    return for_each("scatter", args.items.numel() / each,
                     AddAtomically<float, each>{pair_columns(args, width / each), args.table.as<float>(),
                                                args.items.as<float>(), width / each});
   }
   const Pairing pairing = pair_elements(args);
   with_wide_type(args.table.dtype, [&](auto type) {
     using T = decltype(type);
-    if (deterministic()) return add_in_order<T, 1>(pairing, args.table, args.items, 1);
-    for_each("scatter_add", args.items.numel(), AddAtomically<T, 1>{pairing, args.table.as<T>(), args.items.as<T>()});
+    if (deterministic()) return merge_in_order<T, 1>(pairing, args.table, args.items, 1);
+    for_each("scatter", args.items.numel(), AddAtomically<T, 1>{pairing, args.table.as<T>(), args.items.as<T>()});
   });
 }
 
@@ -204,7 +284,7 @@ void CudaBackend::gather_rows(const RowsArgs& args) { gather_packs(by_element(ar
 void CudaBackend::scatter_add_rows(const RowsArgs& args) {
   if (args.items.numel() == 0) return;
   with_packs(args.items.dtype, in_packs({args.table, args.items}), [&](auto type, auto n) {
-    add_in_order<decltype(type), n>(pair_columns(by_element(args), 1), args.table, args.items, args.items.shape[1]);
+    merge_in_order<decltype(type), n>(pair_columns(by_element(args), 1), args.table, args.items, args.items.shape[1]);
   });
 }
 

@@ -210,8 +210,10 @@ AssertionResult replays_or_says_why_not(const OpCase& op) {
     return call();
   };
   const std::string_view code = op.row.code;
-  for (const auto& [needs_host, called] :
-       {std::pair("multinomial(", "multinomial"), {"tensor(", "tensor"}, {"to(to(a, cpu)", "copy"}}) {
+  for (const auto& [needs_host, called] : {std::pair("multinomial(", "multinomial"),
+                                           {"tensor(", "tensor"},
+                                           {"nonzero(", "nonzero"},
+                                           {"to(to(a, cpu)", "copy"}}) {
     if (code.starts_with(needs_host)) return throws([&] { third_result(true); }, {called, "CapturedStep"});
   }
   return close(third_result(true), third_result(false), 1e-6, nan_matches);
