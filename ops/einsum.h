@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "operand.h"
+
+namespace flashgrad {
+
+/// Sums of products in Einstein's notation, as in "bij,bjk->bik". Without "->", the output has the dimensions of "..."
+/// and then the letters that appear once, in ASCII order. Sizes of 1 broadcast, and a letter that is repeated within an
+/// operand takes its diagonal. The result may be a view of a lone operand. A sum over a letter that operands share
+/// needs a floating dtype, as `matmul` does.
+Tensor einsum(std::string_view equation, const Tensors& operands);
+template <class... More>
+Tensor einsum(std::string_view equation, const Tensor& first, const More&... more) {
+  return einsum(equation, Tensors{first, more...});
+}
+
+}  // namespace flashgrad
