@@ -25,8 +25,8 @@ Tensor uniform_for_fan_in(const Shape& shape, int64_t fan_in) {
 
 Tensor new_weight(const Shape& shape) { return uniform_for_fan_in(shape, shape.numel() / shape[0]); }
 
-Tensor new_bias(const Tensor& weight, bool wanted) {
-  return wanted ? uniform_for_fan_in({weight.size(0)}, weight.numel() / weight.size(0)) : Tensor();
+Tensor new_bias(const Tensor& weight, int64_t size, bool wanted) {
+  return wanted ? uniform_for_fan_in({size}, weight.numel() / weight.size(0)) : Tensor();
 }
 
 Shape conv_weight_shape(const char* layer, int64_t in_channels, int64_t out_channels, Shape kernel, int64_t groups) {
@@ -46,7 +46,7 @@ Tensor checked_matrix(const char* layer, Tensor weight) {
 
 Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& options)
     : weight(parameter("weight", new_weight(positive("Linear", {out_features, in_features})))),
-      bias(parameter("bias", new_bias(weight, options.bias))),
+      bias(parameter("bias", new_bias(weight, out_features, options.bias))),
       activation_(options.activation) {}
 
 Linear::Linear(Tensor weight, Tensor bias, Activation activation)
@@ -142,13 +142,21 @@ GroupNorm::GroupNorm(int64_t groups, int64_t channels, const NormOptions& option
 Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, int64_t taps, const Conv1dLayerOptions& options)
     : weight(parameter("weight",
                        new_weight(conv_weight_shape("Conv1d", in_channels, out_channels, {taps}, options.groups)))),
-      bias(parameter("bias", new_bias(weight, options.bias))),
+      bias(parameter("bias", new_bias(weight, out_channels, options.bias))),
       options_{options.stride, options.padding, options.dilation, options.groups, options.causal} {}
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel, const Conv2dLayerOptions& options)
     : weight(parameter("weight", new_weight(conv_weight_shape("Conv2d", in_channels, out_channels,
                                                               {kernel.height, kernel.width}, options.groups)))),
-      bias(parameter("bias", new_bias(weight, options.bias))),
+      bias(parameter("bias", new_bias(weight, out_channels, options.bias))),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
+
+// Its weight is that of the convolution which goes the other way, and PyTorch takes the fan-in from that shape too.
+ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
+                                 const ConvTranspose2dLayerOptions& options)
+    : weight(parameter("weight", new_weight(conv_weight_shape("ConvTranspose2d", out_channels, in_channels,
+                                                              {kernel.height, kernel.width}, options.groups)))),
+      bias(parameter("bias", new_bias(weight, out_channels, options.bias))),
+      options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {}
 
 }  // namespace flashgrad::nn

@@ -162,6 +162,28 @@ class Conv2d : public Module {
   Conv2dOptions options_;
 };
 
+struct ConvTranspose2dLayerOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d output_padding = 0;
+  int64_t groups = 1;
+  bool bias = true;
+  Size2d dilation = 1;
+};
+
+class ConvTranspose2d : public Module {
+ public:
+  ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
+                  const ConvTranspose2dLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options_); }
+
+  Tensor& weight;  ///< [in_channels, out_channels / groups, height, width]
+  Tensor& bias;
+
+ private:
+  ConvTranspose2dOptions options_;
+};
+
 struct Conv1dLayerOptions {
   int64_t stride = 1;
   int64_t padding = 0;
@@ -193,6 +215,37 @@ class MaxPool2d : public Module {
   Pool2dOptions options_;
 };
 
+class AvgPool2d : public Module {
+ public:
+  explicit AvgPool2d(Size2d window, const Pool2dOptions& options = {}) : window_(window), options_(options) {}
+  Tensor operator()(const Tensor& x) const { return avg_pool2d(x, window_, options_); }
+
+ private:
+  Size2d window_;
+  Pool2dOptions options_;
+};
+
+class AdaptiveAvgPool2d : public Module {
+ public:
+  explicit AdaptiveAvgPool2d(Size2d size) : size_(size) {}
+  Tensor operator()(const Tensor& x) const { return adaptive_avg_pool2d(x, size_); }
+
+ private:
+  Size2d size_;
+};
+
+class Upsample : public Module {
+ public:
+  explicit Upsample(const InterpolateOptions& options) : options_(options) {}
+  Tensor operator()(const Tensor& x) const { return interpolate(x, options_); }
+
+ private:
+  InterpolateOptions options_;
+};
+
+struct Identity : Module {
+  Tensor operator()(const Tensor& x) const { return x; }
+};
 /// Keeps the batch dimension.
 struct Flatten : Module {
   Tensor operator()(const Tensor& x) const { return flatten(x, 1); }

@@ -1,14 +1,10 @@
-// Where a device has no kernel for these, windows are views, and the ops come from `unfold`, `matmul` and reductions.
+// A convolution is linear in its input and in its weight, so it and its two gradients are each other's gradients, to
+// any order. Where a device has no kernel for them, each is a matrix product with the columns of `im2col`.
 #include "convolution.h"
 
-#include <cmath>
-
-#include "arithmetic.h"
-#include "creation.h"
-#include "indexing.h"
 #include "joining.h"
-#include "matmul.h"
-#include "reduction.h"
+#include "products.h"
+#include "sliding.h"
 #include "support.h"
 #include "views.h"
 
@@ -18,155 +14,201 @@ using namespace detail;
 
 namespace {
 
-Shape pair(Size2d size) { return {size.height, size.width}; }
-int64_t least(Size2d size) { return std::min(size.height, size.width); }
-int64_t span_of(const Sliding& s, int axis) { return (s.window[axis] - 1) * s.dilation[axis] + 1; }
+/// Images and their gradients have the dtype in which the products are taken. A weight may be wider.
+struct Convolution {
+  Shape x_shape, weight_shape, out_shape;
+  Sliding sliding;
+  int64_t groups;
 
-Sliding checked_sliding(const char* op, const Tensor& x, Size2d window, const Conv2dOptions& options) {
+  Tensor output(const Tensor& x, const Tensor& weight, const Tensor& bias = {}) const {
+    const Tensor out = output_values(dense(x), dense(values_as(weight, x.dtype())), bias);
+    return record_plain("conv2d", out, {x, weight, bias}, factors(x, weight), [*this](const Backward& pass) {
+      const Tensor grad = contiguous(pass.grad());
+      return Tensors{pass.needs(0) ? input_gradient(grad, pass.saved(1)) : Tensor(),
+                     pass.needs(1) ? weight_gradient(pass.saved(0), grad) : Tensor(),
+                     pass.needs(2) ? bias_gradient(grad) : Tensor()};
+    });
+  }
+
+  /// With a bias, as a transposed convolution has.
+  Tensor input_gradient(const Tensor& dout, const Tensor& weight, const Tensor& bias = {}) const {
+    const Tensor dx = input_gradient_values(dense(dout), dense(values_as(weight, dout.dtype())));
+    if (bias.defined()) add_bias(dx, dx, bias);
+    const auto backward = [*this](const Backward& pass) {
+      const Tensor grad = contiguous(pass.grad());
+      return Tensors{pass.needs(0) ? output(grad, pass.saved(1)) : Tensor(),
+                     pass.needs(1) ? weight_gradient(grad, pass.saved(0)) : Tensor(),
+                     pass.needs(2) ? bias_gradient(grad) : Tensor()};
+    };
+    return record_plain("conv_transpose2d", dx, {dout, weight, bias}, factors(dout, weight), backward);
+  }
+
+  /// In the wide dtype.
+  Tensor weight_gradient(const Tensor& x, const Tensor& dout) const {
+    const Tensor dweight = weight_gradient_values(dense(x), dense(dout));
+    return record_plain("conv2d_backward", dweight, {x, dout}, factors(x, dout), [*this](const Backward& pass) {
+      return Tensors{pass.needs(0) ? input_gradient(pass.saved(1), pass.grad()) : Tensor(),
+                     pass.needs(1) ? output(pass.saved(0), pass.grad()) : Tensor()};
+    });
+  }
+
+ private:
+  /// Each one's gradient needs only the other.
+  static Tensors factors(const Tensor& a, const Tensor& b) {
+    return {b.requires_grad() ? a : Tensor(), a.requires_grad() ? b : Tensor()};
+  }
+  static Tensor bias_gradient(const Tensor& grad) { return sum_as(grad, {0, 2, 3}, wide(grad.dtype())); }
+  static void add_bias(const Tensor& to, const Tensor& images, const Tensor& bias) {
+    add_values(to, images, reshape(alias(bias), {bias.size(0), 1, 1}));
+  }
+
+  Tensor output_values(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
+    Tensor out = allocate(out_shape, x.dtype(), x.device());
+    if (at_once(ConvolutionArgs::output, x, weight, out, bias)) return out;
+    const bool by_image = suits_products_by_image();
+    Tensor products = by_image ? out : allocate_channels_first(out_shape, x);
+    if (is_empty()) {
+      fill_values(products, 0);
+    } else {
+      multiply_into(matrices(products, by_image), filters(weight, by_image), matrices(columns(x, by_image), by_image));
+    }
+    if (bias.defined()) {
+      add_bias(out, products, bias);
+    } else if (!by_image) {
+      copy_values(out, products);
+    }
+    return out;
+  }
+
+  Tensor input_gradient_values(const Tensor& dout, const Tensor& weight) const {
+    Tensor dx = allocate(x_shape, dout.dtype(), dout.device());
+    if (is_empty()) return fill_values(dx, 0), dx;
+    if (at_once(ConvolutionArgs::input_gradient, dx, weight, dout)) return dx;
+    const bool by_image = suits_products_by_image();
+    const Tensor terms = by_image && is_pointwise() ? dx : allocate_columns(dout, by_image);
+    multiply_into(matrices(terms, by_image), transpose(filters(weight, by_image)), matrices(dout, by_image));
+    if (!terms.is(dx)) backend(dx.device()).col2im({view_of(dx), view_of(terms), sliding});
+    return dx;
+  }
+
+  Tensor weight_gradient_values(const Tensor& x, const Tensor& dout) const {
+    Tensor dweight = allocate(weight_shape, wide(x.dtype()), x.device());
+    if (is_empty()) return fill_values(dweight, 0), dweight;
+    if (at_once(ConvolutionArgs::weight_gradient, x, dweight, dout)) return dweight;
+    // A gradient for each image must be smaller than the reordered copy of `dout` that it spares.
+    const bool by_image = suits_products_by_image() && positions() >= 2 * weight_shape.sub(1, 4).numel();
+    const Tensor terms =
+        by_image ? allocate(appended({x_shape[0]}, weight_shape), dweight.dtype(), x.device()) : dweight;
+    multiply_into(terms, matrices(dout, by_image), transpose(matrices(columns(x, by_image), by_image)));
+    return by_image ? sum_as(terms, 0, terms.dtype()) : dweight;
+  }
+
+  /// Whether the device's own kernel has filled the target.
+  bool at_once(ConvolutionArgs::Target target, const Tensor& x, const Tensor& weight, const Tensor& out,
+               const Tensor& bias = {}) const {
+    // Only a CPU has one, and asking costs memory for the target.
+    if (x.device() != Device::cpu || is_empty()) return false;
+    const Tensor offsets = dense(bias, wide(x.dtype()));
+    return backend(x.device())
+        .convolution({target, view_of(x), view_of(weight), view_of(out), view_of(offsets), sliding, groups});
+  }
+
+  bool is_empty() const { return x_shape.numel() == 0 || out_shape.numel() == 0; }
+  int64_t positions() const { return out_shape[2] * out_shape[3]; }
+  /// Whether the images are their own columns.
+  bool is_pointwise() const {
+    return sliding.taps() == 1 && sliding.padding == Sliding::Pair{} && sliding.stride == Sliding::Pair{1, 1} &&
+           x_shape.sub(2, 4) == out_shape.sub(2, 4);
+  }
+  /// A product for each image reads and writes images as they lie, but tensor cores need its rows long and aligned.
+  /// Otherwise each group has one product over the whole batch, for which the channels come first in memory.
+  bool suits_products_by_image() const { return groups == 1 && positions() >= 64 && positions() % 8 == 0; }
+
+  static Tensor allocate_channels_first(const Shape& shape, const Tensor& like) {
+    return transpose(allocate({shape[1], shape[0], shape[2], shape[3]}, like.dtype(), like.device()), 0, 1);
+  }
+  Tensor allocate_columns(const Tensor& like, bool by_image) const {
+    const Shape shape = spliced(out_shape, 1, 2, {x_shape[1] * sliding.taps()});
+    return by_image ? allocate(shape, like.dtype(), like.device()) : allocate_channels_first(shape, like);
+  }
+  Tensor columns(const Tensor& x, bool by_image) const {
+    if (is_pointwise()) return x;
+    Tensor columns = allocate_columns(x, by_image);
+    backend(x.device()).im2col({view_of(x), view_of(columns), sliding});
+    return columns;
+  }
+
+  /// Images or columns as [batch, channels, positions], or else as [groups, channels / groups, batch * positions],
+  /// which is a copy unless the channels come first.
+  Tensor matrices(const Tensor& images, bool by_image) const {
+    if (by_image) return flatten(alias(images), 2);
+    return reshape(contiguous(transpose(alias(images), 0, 1)), {groups, images.size(1) / groups, -1});
+  }
+  Tensor filters(const Tensor& weight, bool by_image) const {
+    const Tensor of_groups = reshape(alias(weight), {groups, weight_shape[0] / groups, -1});
+    return by_image ? expand(of_groups, {x_shape[0], -1, -1}) : of_groups;
+  }
+};
+
+/// Checks all but the sizes of x and the weight.
+void check_filter(const char* op, const Tensor& x, const Tensor& weight, const Tensor& bias) {
   check_floating(op, x);
-  check(x.dim() == 3 || x.dim() == 4, "{}: needs [batch, channels, height, width], not {}", op, x.shape());
-  const auto [stride, padding, dilation, groups] = options;
-  check(least(window) > 0 && least(stride) > 0 && least(dilation) > 0 && least(padding) >= 0,
-        "{}: the window {}, stride {} and dilation {} must be positive, and the padding {} not negative", op,
-        pair(window), pair(stride), pair(dilation), pair(padding));
-  const Sliding sliding = {{window.height, window.width},
-                           {stride.height, stride.width},
-                           {padding.height, padding.width},
-                           {dilation.height, dilation.width}};
-  const Size2d span = {span_of(sliding, 0), span_of(sliding, 1)};
-  check(span.height <= x.size(-2) + 2 * padding.height && span.width <= x.size(-1) + 2 * padding.width,
-        "{}: a window that spans {} does not fit {} with padding {}", op, pair(span), x.shape(), pair(padding));
-  return sliding;
+  check_floating(op, weight);
+  if (bias.defined()) check_floating(op, bias);
+  check_same_device(op, {x, weight, bias});
+  check(autocast_dtype(x) == autocast_dtype(weight), "{}: the dtypes differ: {} and {}", op, x.dtype(), weight.dtype());
 }
 
-Sliding pooling(const char* op, const Tensor& x, Size2d window, const Pool2dOptions& options) {
-  check(2 * options.padding.height <= window.height && 2 * options.padding.width <= window.width,
-        "{}: the padding {} is more than half the window {}", op, pair(options.padding), pair(window));
-  return checked_sliding(op, x, window, {options.stride.value_or(window), options.padding});
-}
-
-/// `shape` with the output's height and width.
-Shape slid(Shape shape, const Sliding& s) {
-  for (const int axis : {0, 1}) {
-    int64_t& size = shape[shape.size() - 2 + axis];
-    size = (size + 2 * s.padding[axis] - span_of(s, axis)) / s.stride[axis] + 1;
-  }
-  return shape;
-}
-
-/// [..., height, width] becomes [..., out height, out width, window height, window width].
-Tensor windows(const Tensor& x, const Sliding& s, double padding_value) {
-  const auto [above, beside] = s.padding;
-  Tensor out = above > 0 || beside > 0 ? pad(x, {beside, beside, above, above}, padding_value) : x;
-  for (const int axis : {0, 1}) {
-    out = slice(unfold(out, x.dim() - 2 + axis, span_of(s, axis), s.stride[axis]), -1, 0, to_end, s.dilation[axis]);
-  }
-  return out;
-}
-
-Tensor composed_convolution(const Tensor& x, const Tensor& weight, const Tensor& bias, const Sliding& sliding,
-                            int64_t groups) {
-  const Tensor patches = windows(x, sliding, 0);
-  const Shape grid = {x.size(0), patches.size(2), patches.size(3)};
-  const int64_t channels = weight.size(0);
-  const int64_t patch_size = weight.shape().sub(1, 4).numel();
-  const Tensor columns = reshape(permute(patches, {1, 4, 5, 0, 2, 3}), {groups, patch_size, grid.numel()});
-  Tensor out = matmul(reshape(to(weight, x.dtype()), {groups, channels / groups, patch_size}), columns);
-  out = reshape(out, {channels, grid[0], grid[1], grid[2]});
-  if (bias.defined()) out = out + reshape(to(bias, out.dtype()), {channels, 1, 1, 1});
-  return contiguous(transpose(out, 0, 1));
-}
-
-/// Of the input and the weight. Each needs only the other, so one may not have been saved.
-Tensors convolution_gradients(const Backward& pass, ConvolutionArgs args) {
-  const Tensor dout = dense(pass.grad());
-  const auto saved = [&](int i, const View& view) {
-    return pass.saved(i).defined() ? pass.saved(i) : zeros(view.shape, like(dout));
-  };
-  const Tensor x = saved(0, args.x), weight = saved(1, args.weight);
-  if (!grad_enabled()) {
-    const Tensor dx = pass.needs(0) ? allocate_like(x) : Tensor();
-    const Tensor dweight = pass.needs(1) ? allocate(weight.shape(), wide(x.dtype()), x.device()) : Tensor();
-    const Tensor input = dense(x), filter = dense(values_as(weight, x.dtype()));
-    args = {.x = view_of(input),
-            .weight = view_of(filter),
-            .dout = view_of(dout),
-            .dx = view_of(dx),
-            .dweight = view_of(dweight),
-            .sliding = args.sliding,
-            .groups = args.groups};
-    if (backend(x.device()).convolution(args)) return {dx, dweight};
-  }
-  return composed_gradients(pass, {x, weight}, [&](const Tensors& in) {
-    return composed_convolution(in[0], in[1], {}, args.sliding, args.groups);
-  });
-}
-
-/// Returns whether the device has filled what `kind` says.
-bool pool_at_once(PoolArgs::Kind kind, const Tensor& images, const Tensor& pooled, const Sliding& sliding) {
-  const auto planes = [](const Tensor& x) {
-    return view_as(x, {x.shape().sub(0, x.dim() - 2).numel(), x.size(-2), x.size(-1)});
-  };
-  return images.numel() > 0 && backend(images.device()).pool({kind, planes(images), planes(pooled), sliding});
-}
-
-Tensor window_means(const Tensor& x, const Sliding& sliding);
-
-/// This and `window_means` are each other's gradient.
-Tensor spread_means(const Tensor& means, const Shape& shape, const Sliding& sliding) {
-  const Tensor out = allocate(shape, means.dtype(), means.device());
-  pool_at_once(PoolArgs::spread, out, dense(means), sliding);
-  return record_plain("avg_pool2d_backward", out, {means}, {},
-                      [=](const Backward& pass) { return Tensors{window_means(pass.grad(), sliding)}; });
-}
-
-Tensor window_means(const Tensor& x, const Sliding& sliding) {
-  const Tensor out = allocate(slid(x.shape(), sliding), x.dtype(), x.device());
-  if (!pool_at_once(PoolArgs::mean, dense(x), out, sliding)) return mean(flatten(windows(x, sliding, 0), -2), -1);
-  return record_plain("avg_pool2d", out, {x}, {}, [=, shape = x.shape()](const Backward& pass) {
-    return Tensors{spread_means(pass.grad(), shape, sliding)};
-  });
+void check_bias(const char* op, const Tensor& bias, const Tensor& weight, int64_t channels) {
+  if (!bias.defined()) return;
+  check(bias.shape() == Shape{channels}, "{}: the bias {} does not fit the {} channels that the weight {} gives", op,
+        bias.shape(), channels, weight.shape());
 }
 
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
   FG_OP;
-  check_floating("conv2d", x);
-  check_floating("conv2d", weight);
+  constexpr const char* op = "conv2d";
+  check_filter(op, x, weight, bias);
   if (x.dim() == 3) return squeeze(conv2d(unsqueeze(x, 0), weight, bias, options), 0);
-  check_same_device("conv2d", {x, weight, bias});
-  check(autocast_dtype(x) == autocast_dtype(weight), "conv2d: the dtypes differ: {} and {}", x.dtype(), weight.dtype());
-  const int64_t groups = options.groups;
+  const auto [stride, padding, dilation, groups] = options;
   check(x.dim() == 4 && weight.dim() == 4 && groups > 0 && weight.size(0) % groups == 0 &&
             x.size(1) == weight.size(1) * groups,
-        "conv2d: the input {} does not fit the weight {} in {} groups", x.shape(), weight.shape(), groups);
-  if (bias.defined()) {
-    check(bias.shape() == Shape{weight.size(0)}, "conv2d: the bias {} does not fit the weight {}", bias.shape(),
-          weight.shape());
-  }
-  const Sliding sliding = checked_sliding("conv2d", x, {weight.size(2), weight.size(3)}, options);
-  const DType dtype = autocast_dtype(x);
-  const Tensor input = contiguous(to(x, dtype));
-  // Only a CPU has the kernel, and asking costs a copy of the weight.
-  if (x.device() != Device::cpu || x.numel() == 0 || weight.numel() == 0)
-    return composed_convolution(input, weight, bias, sliding, groups);
+        "{}: the input {} does not fit the weight {} in {} groups", op, x.shape(), weight.shape(), groups);
+  check_bias(op, bias, weight, weight.size(0));
+  const Sliding sliding = checked_sliding(op, {weight.size(2), weight.size(3)}, stride, padding, dilation);
+  const Shape out_shape = spliced(slid(op, x.shape(), sliding), 1, 2, {weight.size(0)});
+  return Convolution{x.shape(), weight.shape(), out_shape, sliding, groups}.output(contiguous(to(x, autocast_dtype(x))),
+                                                                                   weight, bias);
+}
 
-  const Tensor out = allocate(spliced(slid(x.shape(), sliding), 1, 2, {weight.size(0)}), dtype, x.device());
-  const Tensor filter = dense(values_as(weight, dtype)), offsets = dense(bias, wide(dtype));
-  const ConvolutionArgs args = {.x = view_of(input),
-                                .weight = view_of(filter),
-                                .bias = view_of(offsets),
-                                .out = view_of(out),
-                                .sliding = sliding,
-                                .groups = groups};
-  if (!backend(x.device()).convolution(args)) return composed_convolution(input, weight, bias, sliding, groups);
-  const Tensors saved = {weight.requires_grad() ? input : Tensor(), input.requires_grad() ? weight : Tensor()};
-  return record_plain("conv2d", out, {input, weight, bias}, saved, [args](const Backward& pass) {
-    Tensors gradients = convolution_gradients(pass, args);
-    gradients.push_back(pass.needs(2) ? sum_as(pass.grad(), {0, 2, 3}, wide(pass.grad().dtype())) : Tensor());
-    return gradients;
-  });
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTranspose2dOptions& options) {
+  FG_OP;
+  constexpr const char* op = "conv_transpose2d";
+  check_filter(op, x, weight, bias);
+  if (x.dim() == 3) return squeeze(conv_transpose2d(unsqueeze(x, 0), weight, bias, options), 0);
+  const auto [stride, padding, output_padding, groups, dilation] = options;
+  check(x.dim() == 4 && weight.dim() == 4 && groups > 0 && x.size(1) == weight.size(0) && x.size(1) % groups == 0,
+        "{}: the input {} does not fit the weight {} in {} groups; a weight is [in, out / groups, height, width]", op,
+        x.shape(), weight.shape(), groups);
+  Shape shape = spliced(x.shape(), 1, 2, {weight.size(1) * groups});
+  check_bias(op, bias, weight, shape[1]);
+  const Sliding s = checked_sliding(op, {weight.size(2), weight.size(3)}, stride, padding, dilation);
+  const Shape extra = as_shape(output_padding);
+  for (const int axis : {0, 1}) {
+    check(extra[axis] >= 0 && extra[axis] < std::max(s.stride[axis], s.dilation[axis]),
+          "{}: the output padding {} must be less than the stride {} or the dilation {}, and not negative", op, extra,
+          as_shape(stride), as_shape(dilation));
+    shape[2 + axis] = (x.size(2 + axis) - 1) * s.stride[axis] + s.span(axis) - 2 * s.padding[axis] + extra[axis];
+    check(x.size(2 + axis) > 0 && shape[2 + axis] > 0,
+          "{}: the input {}, the weight {} and the padding {} leave no pixels", op, x.shape(), weight.shape(),
+          as_shape(padding));
+  }
+  check_image_size(op, shape);
+  return Convolution{shape, weight.shape(), x.shape(), s, groups}.input_gradient(contiguous(to(x, autocast_dtype(x))),
+                                                                                 weight, bias);
 }
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
@@ -186,22 +228,6 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
         weight.shape(), x.shape());
   return squeeze(
       conv2d(unsqueeze(input, -2), unsqueeze(weight, 2), bias, {{1, stride}, {0, padding}, {1, dilation}, groups}), -2);
-}
-
-Tensor max_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options) {
-  FG_OP;
-  const Sliding sliding = pooling("max_pool2d", x, window, options);
-  const Tensor images = contiguous(x);
-  const Tensor positions = allocate(slid(x.shape(), sliding), int64, x.device());
-  if (!pool_at_once(PoolArgs::largest_position, images, positions, sliding)) {
-    return max(flatten(windows(x, sliding, -HUGE_VAL), -2), -1).values;
-  }
-  return reshape(gather(flatten(images, -2), -1, flatten(positions, -2)), positions.shape());
-}
-
-Tensor avg_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options) {
-  FG_OP;
-  return window_means(x, pooling("avg_pool2d", x, window, options));
 }
 
 }  // namespace flashgrad

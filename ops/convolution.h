@@ -13,6 +13,10 @@ struct Size2d {
 
   Size2d(int64_t both) : height(both), width(both) {}
   Size2d(int64_t rows, int64_t columns) : height(rows), width(columns) {}
+  /// A real is no size.
+  template <class Real>
+  requires std::is_floating_point_v<Real> Size2d(Real)
+  = delete;
 };
 
 struct Conv2dOptions {
@@ -24,6 +28,19 @@ struct Conv2dOptions {
 
 /// `weight` is [out channels, in channels / groups, height, width].
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {});
+
+struct ConvTranspose2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;         ///< cut from each side of the result
+  Size2d output_padding = 0;  ///< added below it and to its right; less than the stride or the dilation
+  int64_t groups = 1;
+  Size2d dilation = 1;
+};
+
+/// The gradient of `conv2d` by its input, which a stride makes larger. `weight` is [in channels, out channels / groups,
+/// height, width].
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTranspose2dOptions& options = {});
 
 struct Conv1dOptions {
   int64_t stride = 1;
@@ -44,5 +61,29 @@ struct Pool2dOptions {
 Tensor max_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options = {});
 /// Padding counts as zeros in the mean.
 Tensor avg_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options = {});
+/// Means over windows that cover the image, and are as many as `size` says.
+Tensor adaptive_avg_pool2d(const Tensor& x, Size2d size);
+
+/// Factors for a height and a width, or one for both.
+struct Scale2d {
+  double height;
+  double width;
+
+  Scale2d(double both) : height(both), width(both) {}
+  Scale2d(double rows, double columns) : height(rows), width(columns) {}
+};
+
+enum class Interpolation : unsigned char { nearest, bilinear };
+
+/// Give either `size` or `scale_factor`.
+struct InterpolateOptions {
+  Size2d size = 0;
+  Scale2d scale_factor = 0;  ///< the sizes that it gives are rounded down
+  Interpolation mode = Interpolation::nearest;
+  bool align_corners = false;  ///< for `bilinear`: the corner pixels' centres stay in place, not the image's edges
+};
+
+/// Resizes images, which here need their batch dimension.
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 }  // namespace flashgrad

@@ -16,6 +16,11 @@
   X(gather_rows, RowsArgs)                                  \
   X(scatter_add_rows, RowsArgs)                             \
   X(matmul, MatmulArgs)                                     \
+  X(im2col, ColumnsArgs)                                    \
+  X(col2im, ColumnsArgs)                                    \
+  X(max_pool, MaxPoolArgs)                                  \
+  X(max_pool_backward, MaxPoolArgs)                         \
+  X(resample, ResampleArgs)                                 \
   X(generate, GenerateArgs)                                 \
   X(dropout, DropoutArgs)                                   \
   X(norm, NormArgs)                                         \
@@ -35,14 +40,10 @@
 
 /// Kernels that a device may lack, wholly or for some arguments. It then returns false, and the op is composed of
 /// others.
-#define FG_CPU_SHORTCUTS(X)       \
-  X(softmax, SoftmaxArgs)         \
-  X(convolution, ConvolutionArgs) \
-  X(pool, PoolArgs)               \
-  X(batch_norm, ChannelNormArgs)  \
-  X(group_norm, ChannelNormArgs)
+#define FG_COMMON_SHORTCUTS(X) X(batch_norm, ChannelNormArgs) X(group_norm, ChannelNormArgs)
+#define FG_CPU_SHORTCUTS(X) X(softmax, SoftmaxArgs) X(convolution, ConvolutionArgs)
 #define FG_CUDA_SHORTCUTS(X) X(linear_cross_entropy, LinearCrossEntropyArgs)
-#define FG_SHORTCUTS(X) FG_CPU_SHORTCUTS(X) FG_CUDA_SHORTCUTS(X)
+#define FG_SHORTCUTS(X) FG_COMMON_SHORTCUTS(X) FG_CPU_SHORTCUTS(X) FG_CUDA_SHORTCUTS(X)
 
 namespace flashgrad::detail {
 
@@ -77,6 +78,7 @@ class Backend {
 namespace cpu {
 struct CpuBackend final : Backend {
   FG_KERNELS(FG_ROW)
+  FG_COMMON_SHORTCUTS(FG_SHORTCUT_ROW)
   FG_CPU_SHORTCUTS(FG_SHORTCUT_ROW)
   AttentionKernel attention_kernel(const AttentionArgs& args) override;
   int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override;
@@ -88,6 +90,7 @@ Backend& backend();
 namespace cuda {
 struct CudaBackend final : Backend {
   FG_KERNELS(FG_ROW)
+  FG_COMMON_SHORTCUTS(FG_SHORTCUT_ROW)
   FG_CUDA_SHORTCUTS(FG_SHORTCUT_ROW)
   AttentionKernel attention_kernel(const AttentionArgs& args) override;
   int64_t linear_attention_kept_bytes(const LinearAttentionArgs& args) override;

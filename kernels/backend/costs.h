@@ -51,8 +51,17 @@ inline Cost cost_of(const char* kernel, const FusedArgs& a) {
 }
 
 inline Cost cost_of(const char* kernel, const SoftmaxArgs& a) { return moving(kernel, {a.in, a.dout, a.out}); }
-inline Cost cost_of(const char* kernel, const PoolArgs& a) { return moving(kernel, {a.images, a.pooled}); }
-inline Cost cost_of(const char* kernel, const ChannelNormArgs& a) { return moving(kernel, {a.x, a.dout, a.out}); }
+inline Cost cost_of(const char* kernel, const ColumnsArgs& a) { return moving(kernel, {a.images, a.columns}); }
+inline Cost cost_of(const char* kernel, const ResampleArgs& a) { return moving(kernel, {a.in, a.out}); }
+
+inline Cost cost_of(const char* kernel, const MaxPoolArgs& a) {
+  return moving(kernel, {a.images, a.pooled, a.positions});
+}
+
+/// The inputs are read once for the sums, and again for the result.
+inline Cost cost_of(const char* kernel, const ChannelNormArgs& a) {
+  return moving(kernel, {a.x, a.dout, a.x, a.dout, a.out});
+}
 
 inline Cost cost_of(const char* kernel, const LinearCrossEntropyArgs& a) {
   Cost cost = moving(kernel, {a.x, a.weight, a.loss.logits});
@@ -61,11 +70,9 @@ inline Cost cost_of(const char* kernel, const LinearCrossEntropyArgs& a) {
 }
 
 inline Cost cost_of(const char* kernel, const ConvolutionArgs& a) {
-  const int passes = (a.out ? 1 : 0) + (a.dx ? 1 : 0) + (a.dweight ? 1 : 0);
-  const int64_t outputs = (a.out ? a.out : a.dout).numel();
   return {message("{} {} {} {}", kernel, a.x.dtype, a.x.shape, a.weight.shape),
-          bytes_of(std::array{a.x, a.weight, a.out, a.dout, a.dx, a.dweight}),
-          2.0 * passes * static_cast<double>(outputs * a.weight.shape.sub(1, 4).numel())};
+          bytes_of(std::array{a.x, a.weight, a.out}),
+          2 * static_cast<double>(a.out.numel() * a.weight.shape.sub(1, 4).numel())};
 }
 
 inline Cost cost_of(const char* /*kernel*/, const MapArgs& a) {

@@ -1,9 +1,8 @@
 // What the kernels of FG_SHORTCUTS take, on the terms of arguments.h. No view is empty, and all are contiguous.
 #pragma once
 
-#include <array>
-
 #include "arguments.h"
+#include "image_arguments.h"
 
 namespace flashgrad::detail {
 
@@ -22,32 +21,18 @@ struct LinearCrossEntropyArgs {
   View x, weight, factors;
 };
 
-/// How a window moves over an image. Each pair is a height and a width.
-struct Sliding {
-  using Pair = std::array<int64_t, 2>;
-  Pair window, stride, padding, dilation;
-};
-
-/// x [batch, channels, height, width] and weight [out channels, channels / groups, height, width] share a floating
-/// dtype. It fills `out`, adding the optional wide `bias`. Given `dout` instead, it fills whichever of `dx` and the
-/// wide `dweight` are there.
+/// x [batch, channels, height, width], weight [out channels, channels / groups, height, width] and `out` are an
+/// input, a filter and their convolution. It reads two of them, of one floating dtype, and fills the third.
 struct ConvolutionArgs {
-  View x, weight, bias, out;
-  View dout, dx, dweight;
+  enum Target : unsigned char {
+    output,           ///< adding the optional wide `bias`
+    input_gradient,   ///< into `x`, from the output's gradient in `out`
+    weight_gradient,  ///< into `weight`, which is then wide
+  };
+  Target target = output;
+  View x, weight, out, bias;
   Sliding sliding;
   int64_t groups = 1;
-};
-
-/// Between floating `images` [planes, height, width] and `pooled` [planes, out height, out width].
-struct PoolArgs {
-  enum Kind : unsigned char {
-    largest_position,  ///< int64 `pooled` gets the place in its plane of each window's first maximum, or first NaN
-    mean,
-    spread,  ///< the mean's gradient: `images` is written, from `pooled`
-  };
-  Kind kind = mean;
-  View images, pooled;
-  Sliding sliding;
 };
 
 /// Normalises x [batch, channels, positions]: each channel over the batch if `groups` is 0, and otherwise each of a

@@ -1,4 +1,4 @@
-// Pooling, a plane at a time. oneDNN would first reorder the images, which costs more than the pooling itself.
+// Max pooling, a plane at a time. oneDNN would first reorder the images, which costs more than the pooling itself.
 #include "../backend/backend.h"
 #include "parallel.h"
 #include "rows.h"
@@ -6,48 +6,44 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-class Pooling {
+class MaxPooling {
  public:
-  explicit Pooling(const PoolArgs& args) : args_(args) {}
+  explicit MaxPooling(const MaxPoolArgs& args) : args_(args) {}
 
   template <class T>
-  void run(int64_t begin, int64_t end) const {
-    const int64_t size = args_.pooled.shape[1] * columns_;
-    Rows<T> images(args_.images, height_ * width_);
-    Rows<T> pooled(args_.pooled, size);
-    const T share = T(1) / static_cast<T>(args_.sliding.window[0] * args_.sliding.window[1]);
-    std::vector<T> best(size);
+  void forward(int64_t begin, int64_t end) const {
+    Rows<T> images(args_.images, height_ * width_), pooled(args_.pooled, outputs_);
     for (int64_t plane = begin; plane < end; ++plane) {
-      if (args_.kind == PoolArgs::largest_position) {
-        find_largest(images.read(plane), best.data(), args_.pooled.as<int64_t>() + plane * size);
-      } else if (args_.kind == PoolArgs::mean) {
-        const T* image = images.read(plane);
-        T* means = pooled.target(plane);
-        average(image, share, means);
-        pooled.write(plane, means);
-      } else {
-        const T* means = pooled.read(plane);
-        T* image = images.target(plane);
-        std::fill_n(image, height_ * width_, 0);
-        for_each_tap([=](int64_t out, int64_t in) { image[in] += share * means[out]; });
-        images.write(plane, image);
-      }
+      T* best = pooled.target(plane);
+      find_largest(images.read(plane), best, positions_of(plane));
+      pooled.write(plane, best);
+    }
+  }
+
+  template <class T>
+  void backward(int64_t begin, int64_t end) const {
+    Rows<T> images(args_.images, height_ * width_), pooled(args_.pooled, outputs_);
+    for (int64_t plane = begin; plane < end; ++plane) {
+      const T* terms = pooled.read(plane);
+      const int32_t* positions = positions_of(plane);
+      T* image = images.target(plane);
+      std::fill_n(image, height_ * width_, 0);
+      for (int64_t i = 0; i < outputs_; ++i) image[positions[i]] += terms[i];
+      images.write(plane, image);
     }
   }
 
  private:
-  template <class T>
-  [[gnu::flatten, gnu::noinline]] void average(const T* __restrict image, T share, T* __restrict means) const {
-    std::fill_n(means, args_.pooled.shape[1] * columns_, 0);
-    for_each_tap([=](int64_t out, int64_t in) { means[out] += share * image[in]; });
-  }
+  int32_t* positions_of(int64_t plane) const { return args_.positions.as<int32_t>() + plane * outputs_; }
 
   template <class T>
-  void find_largest(const T* image, T* best, int64_t* positions) const {
-    std::fill_n(positions, args_.pooled.shape[1] * columns_, -1);
+  [[gnu::flatten, gnu::noinline]] void find_largest(const T* __restrict image, T* __restrict best,
+                                                    int32_t* __restrict positions) const {
+    std::fill_n(positions, outputs_, -1);
+    std::fill_n(best, outputs_, 0);
     for_each_tap([=](int64_t out, int64_t in) {
       const bool wins = (positions[out] < 0) | (!(image[in] <= best[out]) & (best[out] == best[out]));
-      positions[out] = wins ? in : positions[out];
+      positions[out] = wins ? static_cast<int32_t>(in) : positions[out];
       best[out] = wins ? image[in] : best[out];
     });
   }
@@ -80,23 +76,27 @@ class Pooling {
     }
   }
 
-  const PoolArgs& args_;
+  const MaxPoolArgs& args_;
   const int64_t height_ = args_.images.shape[1], width_ = args_.images.shape[2], columns_ = args_.pooled.shape[2];
+  const int64_t outputs_ = args_.pooled.shape[1] * columns_;
 };
 
 }  // namespace
 
-bool CpuBackend::pool(const PoolArgs& args) {
+void CpuBackend::max_pool(const MaxPoolArgs& args) {
   const Shape& shape = args.images.shape;
-  // A float32 sum that takes its terms one at a time drifts when they are many.
-  constexpr int64_t most_float32_terms = 64;
-  const bool is_long =
-      args.kind != PoolArgs::largest_position && args.sliding.window[0] * args.sliding.window[1] > most_float32_terms;
-  with_real_type(is_long ? float64 : args.images.dtype, [&]<class T>(T) {
+  with_real_type(args.images.dtype, [&]<class T>(T) {
     parallel_for(shape[0], 2 * shape[1] * shape[2],
-                 [&](int64_t begin, int64_t end) { Pooling(args).run<T>(begin, end); });
+                 [&](int64_t begin, int64_t end) { MaxPooling(args).forward<T>(begin, end); });
   });
-  return true;
+}
+
+void CpuBackend::max_pool_backward(const MaxPoolArgs& args) {
+  const Shape& shape = args.images.shape;
+  with_real_type(args.images.dtype, [&]<class T>(T) {
+    parallel_for(shape[0], shape[1] * shape[2],
+                 [&](int64_t begin, int64_t end) { MaxPooling(args).backward<T>(begin, end); });
+  });
 }
 
 }  // namespace flashgrad::detail::cpu

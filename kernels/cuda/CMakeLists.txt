@@ -3,7 +3,7 @@ list(REMOVE_ITEM sources ${FLASHGRAD_NVRTC_SOURCES})
 
 # nvcc spends most of a small file's time on the standard headers, once for each architecture. So each folder's kernels
 # are compiled as one unit, and their private names must differ from file to file.
-foreach(folder . attention elementwise hopper recurrent)
+foreach(folder . attention elementwise hopper images recurrent)
   file(GLOB kernels CONFIGURE_DEPENDS ${folder}/*.cu)
   list(TRANSFORM kernels REPLACE ".+" "#include \"\\0\"\n")
   list(JOIN kernels "" includes)

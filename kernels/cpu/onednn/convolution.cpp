@@ -9,6 +9,7 @@ namespace flashgrad::detail::cpu::onednn {
 namespace {
 
 using Dims = dnnl::memory::dims;
+using Target = ConvolutionArgs::Target;
 using Tag = dnnl::memory::format_tag;
 
 /// The way between a plain tensor and the layout that a primitive chose.
@@ -39,18 +40,15 @@ struct Reorder {
   std::optional<Step> step;
 };
 
-enum class Direction : unsigned char { forward, to_input, to_weight };
-
-/// Each direction reads two of the input, the weight and the output, and writes the third.
 struct Convolution {
   Step step;
   Reorder x, weight, out;
 };
 
-std::optional<Convolution> make_convolution(const ConvolutionArgs& args, Direction direction, int64_t images) {
-  const Shape &in = args.x.shape, &w = args.weight.shape, &result = (args.out ? args.out : args.dout).shape;
+std::optional<Convolution> make_convolution(const ConvolutionArgs& args, int64_t images) {
+  const Shape &in = args.x.shape, &w = args.weight.shape, &result = args.out.shape;
   const Type type = type_of(args.x.dtype);
-  const Type weight_type = direction == Direction::to_weight ? Type::f32 : type;
+  const Type weight_type = args.target == Target::weight_gradient ? Type::f32 : type;
   const Dims x_dims = {images, in[1], in[2], in[3]}, out_dims = {images, result[1], result[2], result[3]};
   const Dims weight_dims =
       args.groups > 1 ? Dims{args.groups, w[0] / args.groups, w[1], w[2], w[3]} : Dims{w[0], w[1], w[2], w[3]};
@@ -80,14 +78,14 @@ std::optional<Convolution> make_convolution(const ConvolutionArgs& args, Directi
     const auto chosen = [&](int i) { return description.query_md(dnnl::query::exec_arg_md, arguments[i]); };
     return Convolution{args.bias ? Step(description, {arguments[0], arguments[1], arguments[2], DNNL_ARG_BIAS})
                                  : Step(description, {arguments[0], arguments[1], arguments[2]}),
-                       {Layout(x_dims, type, Tag::nchw), chosen(0), direction != Direction::to_input},
+                       {Layout(x_dims, type, Tag::nchw), chosen(0), args.target != Target::input_gradient},
                        {Layout(weight_dims, weight_type, args.groups > 1 ? Tag::goihw : Tag::oihw), chosen(1),
-                        direction != Direction::to_weight},
-                       {Layout(out_dims, type, Tag::nchw), chosen(2), direction != Direction::forward}};
+                        args.target != Target::weight_gradient},
+                       {Layout(out_dims, type, Tag::nchw), chosen(2), args.target != Target::output}};
   };
   const auto hint = forward(Layout(weight_dims, type, Tag::any));
-  if (direction == Direction::forward) return plan(hint, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
-  if (direction == Direction::to_input) {
+  if (args.target == Target::output) return plan(hint, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
+  if (args.target == Target::input_gradient) {
     return plan(FG_DESCRIBE(convolution_backward_data, (direct, x, weight, out, stride, gaps, padding, padding), hint),
                 {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST});
   }
@@ -97,50 +95,52 @@ std::optional<Convolution> make_convolution(const ConvolutionArgs& args, Directi
 #undef FG_LIST
 }
 
-const Convolution* convolution_for(const ConvolutionArgs& args, Direction direction, int64_t images, int threads) {
+const Convolution* convolution_for(const ConvolutionArgs& args, int64_t images, int threads) {
   const Sliding& s = args.sliding;
-  std::vector<int64_t> key = {static_cast<int64_t>(direction),
+  std::vector<int64_t> key = {static_cast<int64_t>(args.target),
                               static_cast<int64_t>(args.x.dtype),
                               args.bias ? 1 : 0,
                               args.groups,
                               images,
                               threads};
   key.insert(key.end(), args.x.shape.begin() + 1, args.x.shape.end());
+  key.insert(key.end(), args.out.shape.begin() + 2, args.out.shape.end());
   key.insert(key.end(), args.weight.shape.begin(), args.weight.shape.end());
   for (const Sliding::Pair& pair : {s.stride, s.padding, s.dilation}) key.insert(key.end(), pair.begin(), pair.end());
-  return cached<Convolution>(key, [&] { return make_convolution(args, direction, images); });
+  return cached<Convolution>(key, [&] { return make_convolution(args, images); });
 }
 
-/// Takes `count` images from `first` on through one direction, `batch` at a time. `dweight` is added to.
-bool convolve_images(const ConvolutionArgs& args, Direction direction, int64_t first, int64_t count, int64_t batch,
-                     int threads, float* dweight) {
-  const Convolution* plan = convolution_for(args, direction, batch, threads);
+/// Takes `count` images from `first` on through the convolution, `batch` at a time. `dweight` is added to.
+bool convolve_images(const ConvolutionArgs& args, int64_t first, int64_t count, int64_t batch, int threads,
+                     float* dweight) {
+  const Convolution* plan = convolution_for(args, batch, threads);
   if (plan == nullptr) return false;
   std::optional<Buffer> weight_room;
-  const void* weight = direction == Direction::to_weight ? nullptr : plan->weight.in(args.weight.data, weight_room);
-  const size_t weight_bytes = direction == Direction::to_weight ? plan->weight.bytes : 0;
+  const void* weight =
+      args.target == Target::weight_gradient ? nullptr : plan->weight.in(args.weight.data, weight_room);
+  const size_t weight_bytes = args.target == Target::weight_gradient ? plan->weight.bytes : 0;
   const Buffer sums(Device::cpu, weight_bytes), terms(Device::cpu, count > batch ? weight_bytes : 0);
 
   for (int64_t done = 0; done < count; done += batch) {
     const auto at = [&](const View& view) { return sliced(view, first + done, batch).data; };
     std::optional<Buffer> x_room, out_room;
-    const void* x = direction == Direction::to_input ? nullptr : plan->x.in(at(args.x), x_room);
-    const void* dout = direction == Direction::forward ? nullptr : plan->out.in(at(args.dout), out_room);
-    if (direction == Direction::forward) {
+    const void* x = args.target == Target::input_gradient ? nullptr : plan->x.in(at(args.x), x_room);
+    const void* dout = args.target == Target::output ? nullptr : plan->out.in(at(args.out), out_room);
+    if (args.target == Target::output) {
       plan->out.out(at(args.out), [&](void* out) {
         args.bias ? plan->step({x, weight, out, args.bias.data}) : plan->step({x, weight, out});
       });
-    } else if (direction == Direction::to_input) {
-      plan->x.out(at(args.dx), [&](void* dx) { plan->step({dx, weight, dout}); });
+    } else if (args.target == Target::input_gradient) {
+      plan->x.out(at(args.x), [&](void* dx) { plan->step({dx, weight, dout}); });
     } else {
       plan->step({x, (done == 0 ? sums : terms).data(), dout});
       if (done > 0) add_to(sums.data<float>(), terms.data<float>(), static_cast<int64_t>(weight_bytes / sizeof(float)));
     }
   }
-  if (direction != Direction::to_weight) return true;
-  const Buffer plain(Device::cpu, args.dweight.bytes());
+  if (args.target != Target::weight_gradient) return true;
+  const Buffer plain(Device::cpu, args.weight.bytes());
   if (plan->weight.step) (*plan->weight.step)({sums.data(), plain.data()});
-  add_to(dweight, (plan->weight.step ? plain : sums).data<float>(), args.dweight.numel());
+  add_to(dweight, (plan->weight.step ? plain : sums).data<float>(), args.weight.numel());
   return true;
 }
 
@@ -149,33 +149,29 @@ bool convolve_images(const ConvolutionArgs& args, Direction direction, int64_t f
 bool convolve(const ConvolutionArgs& args) {
   if (!is_enabled() || (args.x.dtype != float32 && (args.x.dtype != bfloat16 || !multiplies_bfloat16()))) return false;
   const int64_t images = args.x.shape[0];
-  const int64_t image_bytes = (args.x.bytes() + args.out.bytes() + args.dout.bytes()) / images;
+  const int64_t image_bytes = (args.x.bytes() + args.out.bytes()) / images;
   const int64_t weights = args.weight.numel();
+  const bool fills_weight = args.target == Target::weight_gradient;
   // Large weights want more images to each pass over them.
   const int64_t most_at_once = std::max<int64_t>(std::max<int64_t>(1 << 18, 8 * args.weight.bytes()) / image_bytes, 1);
   const int parts = images < num_threads() ? 1 : part_count(images, image_bytes);
-  const Buffer partials(Device::cpu, args.dweight ? (parts - 1) * weights * sizeof(float) : 0);
+  const Buffer partials(Device::cpu, fills_weight ? (parts - 1) * weights * sizeof(float) : 0);
   std::atomic<bool> done = true;
 
   parallel_parts(parts, [&](int part) {
     // With too few images to share out, oneDNN shares out each.
     const LibraryThreads threads(images < num_threads() ? num_threads() : 1);
     float* dweight =
-        part == 0 || !args.dweight ? args.dweight.as<float>() : partials.data<float>() + (part - 1) * weights;
-    if (args.dweight) std::fill_n(dweight, weights, 0);
+        part == 0 || !fills_weight ? args.weight.as<float>() : partials.data<float>() + (part - 1) * weights;
+    if (fills_weight) std::fill_n(dweight, weights, 0);
     const int64_t first = images * part / parts, count = images * (part + 1) / parts - first;
     const int64_t batch = ceil_div(count, ceil_div(count, most_at_once)), rest = count % batch;
-    const auto run = [&](Direction direction) {
-      return convolve_images(args, direction, first, count - rest, batch, threads.count(), dweight) &&
-             (rest == 0 ||
-              convolve_images(args, direction, first + count - rest, rest, rest, threads.count(), dweight));
-    };
-    if ((args.out && !run(Direction::forward)) || (args.dx && !run(Direction::to_input)) ||
-        (args.dweight && !run(Direction::to_weight)))
+    if (!convolve_images(args, first, count - rest, batch, threads.count(), dweight) ||
+        (rest > 0 && !convolve_images(args, first + count - rest, rest, rest, threads.count(), dweight)))
       done = false;
   });
-  for (int part = 1; part < parts && args.dweight; ++part) {
-    add_to(args.dweight.as<float>(), partials.data<float>() + (part - 1) * weights, weights);
+  for (int part = 1; part < parts && fills_weight; ++part) {
+    add_to(args.weight.as<float>(), partials.data<float>() + (part - 1) * weights, weights);
   }
   return done;
 }
