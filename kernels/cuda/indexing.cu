@@ -156,7 +156,7 @@ constexpr int chunk_entries = 8;
 /// table, except a run that began in an earlier chunk, whose total it leaves as an entry for the next pass. So no two
 /// threads touch the same element, and a frequent key is no slower than a rare one.
 template <class Item, int N, Merge How>
-struct MergeRuns {
+struct ReduceRuns {
   using W = Wide<Item>;
   W* table;
   const Item* items;
@@ -200,15 +200,15 @@ struct MergeRuns {
 };
 
 template <class Item, int N, Merge How>
-void merge_runs(const View& table, const Item* items, Entries& entries, int64_t count, int64_t width) {
+void reduce_runs(const View& table, const Item* items, Entries& entries, int64_t count, int64_t width) {
   using W = Wide<Item>;
   const int64_t chunks = ceil_div<int64_t>(count, chunk_entries);
   const Buffer left(Device::cuda, chunks * width * sizeof(W));
-  for_each(
-      "scatter", chunks * (width / N),
-      MergeRuns<Item, N, How>{table.as<W>(), items, entries.data(), left.data<W>(), entries.spare(), count, width / N});
+  for_each("scatter", chunks * (width / N),
+           ReduceRuns<Item, N, How>{table.as<W>(), items, entries.data(), left.data<W>(), entries.spare(), count,
+                                    width / N});
   entries.flip();
-  if (chunks > 1) merge_runs<W, N, How>(table, left.data<W>(), entries, chunks, width);
+  if (chunks > 1) reduce_runs<W, N, How>(table, left.data<W>(), entries, chunks, width);
 }
 
 /// The sort is stable, so items with one destination keep their order.
@@ -221,7 +221,7 @@ template <class Item, int N, Merge How = Merge::add>
 void merge_in_order(const Pairing& pairing, const View& table, const View& items, int64_t width) {
   Entries entries(items.numel() / width);
   list_by_destination(pairing, entries);
-  merge_runs<Item, N, How>(table, items.as<Item>(), entries, entries.count(), width);
+  reduce_runs<Item, N, How>(table, items.as<Item>(), entries, entries.count(), width);
 }
 
 /// How many neighbours in a row share an index, and so an entry.
