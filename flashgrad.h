@@ -27,6 +27,7 @@
 #include "ops/normalization.h"
 #include "ops/random.h"
 #include "ops/reduction.h"
+#include "ops/subscript.h"
 #include "ops/unary.h"
 #include "ops/variants.h"
 #include "ops/views.h"

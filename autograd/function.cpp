@@ -111,6 +111,7 @@ Tensors record_outputs(Tensors outputs, Derivative derivative) {
   node->name = std::move(derivative.name);
   node->caller = OpScope::name() != nullptr ? OpScope::name() : node->name;
   node->sequence = next_sequence++;
+  node->forward_begin = node->forward_end = Storage::births();
   node->backward = std::move(derivative.backward);
   node->higher_order = derivative.higher_order;
   node->stays_unfused = !fusion::mode().value_or(true);
@@ -134,6 +135,7 @@ Tensor record(Tensor output, Derivative derivative) {
 
 Tensor custom_op(std::string name, const Tensors& inputs, const std::function<Tensor()>& forward,
                  std::function<Tensors(const Backward&)> backward) {
+  const uint64_t forward_begin = detail::Storage::births();
   Tensors saved = inputs;
   {
     const NoGrad no_grad;
@@ -141,7 +143,12 @@ Tensor custom_op(std::string name, const Tensors& inputs, const std::function<Te
     saved.push_back(forward());
   }
   detail::check(saved.back().defined(), "{}: the forward function returned an undefined tensor", name);
-  return record(saved.back(), {std::move(name), inputs, saved, std::move(backward)});
+  Tensor output = record(saved.back(), {std::move(name), inputs, saved, std::move(backward), true});
+  if (!output.is(saved.back())) {
+    output.impl().node->is_custom = true;
+    output.impl().node->forward_begin = forward_begin;
+  }
+  return output;
 }
 
 }  // namespace flashgrad

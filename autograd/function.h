@@ -27,6 +27,7 @@ class Backward {
   // For the engine's use.
   Backward(Tensors grads, Tensors saved, std::vector<bool> needed, bool retains_graph)
       : grads_(std::move(grads)), saved_(std::move(saved)), needed_(std::move(needed)), retains_graph_(retains_graph) {}
+  std::array<const Tensors*, 2> given() const { return {&grads_, &saved_}; }
 
  private:
   Tensors grads_;
@@ -39,8 +40,8 @@ struct Derivative {
   std::string name;
   /// Undefined entries are allowed, for optional arguments.
   Tensors inputs;
-  /// Inputs, outputs or anything else that `backward` reads. List tensors here rather than capture them: the engine
-  /// then frees them early and notices if they change.
+  /// Inputs, outputs or anything else that `backward` reads. List tensors here rather than capture them, so that the
+  /// engine can free them early.
   Tensors saved;
   /// Returns one gradient for each input, with its shape and device, or an undefined tensor for none.
   std::function<Tensors(const Backward&)> backward;
@@ -57,6 +58,7 @@ Tensor record(Tensor output, Derivative derivative);
 Tensors record_outputs(Tensors outputs, Derivative derivative);
 
 /// Runs `forward` under NoGrad and records `backward` for it. `saved(i)` is input i, and after them comes the output.
+/// A backward of plain ops on those can be differentiated again.
 Tensor custom_op(std::string name, const Tensors& inputs, const std::function<Tensor()>& forward,
                  std::function<Tensors(const Backward&)> backward);
 

@@ -49,6 +49,10 @@ struct Node {
   std::string caller;  ///< the op that the program called, of which this may be a part
   /// Grows with each node, so a node's inputs always have smaller ones.
   uint64_t sequence = 0;
+  /// `Storage::births()` before and after its forward. Only a custom op's start is known.
+  uint64_t forward_begin = 0;
+  uint64_t forward_end = 0;
+  bool is_custom = false;
   std::vector<Edge> inputs;
   std::vector<Signature> signatures;
   std::vector<Hooks> outputs;

@@ -12,7 +12,10 @@ class ModuleList : public Module {
   /// `count` modules, each from `make(index)`.
   template <class Make>
   ModuleList(int64_t count, Make make) {
-    for (int64_t index = 0; index < count; ++index) push_back(make(index));
+    for (int64_t index = 0; index < count; ++index) {
+      // Made in its final place, so it may hold its own address.
+      items_.emplace_back(add(std::to_string(index), std::unique_ptr<Child>(new Child(make(index)))));
+    }
   }
 
   Child& push_back(Child child) { return items_.emplace_back(add(std::to_string(size()), std::move(child))); }
@@ -36,20 +39,39 @@ class Sequential : public Module {
 
   template <class Layer>
   void push_back(Layer layer) {
-    if constexpr (std::is_base_of_v<Module, Layer>) {
-      layers_.emplace_back(std::ref(add(std::to_string(layers_.size()), std::move(layer))));
+    if constexpr (!std::is_invocable_r_v<Tensor, Layer&, const Tensor&>) {
+      static_assert(sizeof(Layer) == 0, "a layer of a Sequential needs Tensor operator()(const Tensor& x) const");
+    } else if constexpr (std::is_base_of_v<Module, Layer>) {
+      Layer& child = add(std::to_string(layers_.size()), std::move(layer));
+      layers_.push_back({std::ref(child), &child});
     } else {
-      layers_.emplace_back(std::move(layer));
+      note_closure(&layer, sizeof(layer));
+      layers_.push_back({std::move(layer)});
     }
   }
 
+  int64_t size() const { return static_cast<int64_t>(layers_.size()); }
+  /// Puts a module of any class in the place of the one at `index`. A negative index counts from the end.
+  template <class Layer>
+  void replace(int index, Layer layer) {
+    Entry& entry = module_at(index);
+    Module::replace(entry.module, std::move(layer));
+    entry.call = std::ref(static_cast<Layer&>(*entry.module));
+  }
+
   Tensor operator()(Tensor x) const {
-    for (const auto& layer : layers_) x = layer(x);
+    for (const auto& layer : layers_) x = layer.call(x);
     return x;
   }
 
  private:
-  std::vector<std::function<Tensor(const Tensor&)>> layers_;
+  struct Entry {
+    std::function<Tensor(const Tensor&)> call;
+    Module* module = nullptr;  ///< null for a plain function
+  };
+  Entry& module_at(int index);
+
+  std::vector<Entry> layers_;
 };
 
 }  // namespace flashgrad::nn

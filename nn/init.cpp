@@ -29,27 +29,29 @@ Tensor uniform_with_deviation(const Tensor& x, double deviation) {
 
 }  // namespace
 
-Tensor constant_(const Tensor& x, double value) {
+Tensor constant_(const Destination& x, double value) {
   const NoGrad no_grad;
   return fill_(x, value);
 }
 
-Tensor uniform_(const Tensor& x, double low, double high) {
+Tensor uniform_(const Destination& x, double low, double high) {
   const NoGrad no_grad;
   return add_(fill_(x, low), rand(x.shape(), like(x)), high - low);
 }
 
-Tensor normal_(const Tensor& x, double mean, double deviation) {
+Tensor normal_(const Destination& x, double mean, double deviation) {
   const NoGrad no_grad;
   return add_(fill_(x, mean), randn(x.shape(), like(x)), deviation);
 }
 
-Tensor xavier_uniform_(const Tensor& x, double gain) { return uniform_with_deviation(x, xavier_deviation(x, gain)); }
-Tensor xavier_normal_(const Tensor& x, double gain) { return normal_(x, 0, xavier_deviation(x, gain)); }
-Tensor kaiming_uniform_(const Tensor& x, double negative_slope) {
+Tensor xavier_uniform_(const Destination& x, double gain) {
+  return uniform_with_deviation(x, xavier_deviation(x, gain));
+}
+Tensor xavier_normal_(const Destination& x, double gain) { return normal_(x, 0, xavier_deviation(x, gain)); }
+Tensor kaiming_uniform_(const Destination& x, double negative_slope) {
   return uniform_with_deviation(x, kaiming_deviation(x, negative_slope));
 }
-Tensor kaiming_normal_(const Tensor& x, double negative_slope) {
+Tensor kaiming_normal_(const Destination& x, double negative_slope) {
   return normal_(x, 0, kaiming_deviation(x, negative_slope));
 }
 

@@ -3,12 +3,14 @@
 #include <cxxabi.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <ostream>
 #include <set>
 
 #include "../kernels/runtime/capture.h"
 #include "../ops/in_place.h"
 #include "../tensor/impl.h"
+#include "addresses.h"
 
 namespace flashgrad::nn {
 
@@ -64,6 +66,50 @@ std::string class_name(const Module& module) {
 
 }  // namespace
 
+Module::Module() { detail::note_module_born(*this); }
+
+Module::~Module() { detail::note_module_gone(*this); }
+
+Module::Module(Module&& other)  // NOLINT(performance-noexcept-move-constructor)
+    : names_(std::move(other.checked_for_move().names_)),
+      parameters_(std::move(other.parameters_)),
+      buffers_(std::move(other.buffers_)),
+      children_(std::move(other.children_)),
+      training_(std::move(other.training_)),
+      closure_words_(std::move(other.closure_words_)) {
+  detail::note_module_born(*this);
+}
+
+void Module::note_closure(const void* closure, size_t bytes) {
+  std::vector<uintptr_t> words(bytes / sizeof(uintptr_t));
+  if (!words.empty()) std::memcpy(words.data(), closure, words.size() * sizeof(uintptr_t));
+  closure_words_.insert(closure_words_.end(), words.begin(), words.end());
+}
+
+bool Module::holds_address_in(const Module& module) const {
+  return std::ranges::any_of(closure_words_, [&](uintptr_t word) { return detail::lies_in(word, module); }) ||
+         std::ranges::any_of(children_, [&](const auto& child) { return child.second->holds_address_in(module); });
+}
+
+Module& Module::checked_for_move() {
+  if (holds_address_in(*this)) {
+    detail::fail(
+        "Module: {0} cannot move, as a lambda in its Sequential captures `this`. Capture what it needs, as in "
+        "[k = k, &fc = fc], or declare it with add(\"name\", std::make_unique<{0}>())",
+        class_name(*this));
+  }
+  return *this;
+}
+
+void Module::check_members() const {
+  if (const Module* member = detail::module_inside(*this)) {
+    detail::fail(
+        "Module: {0} has a member of class {1} that it never declared, and so would not train or save. Write "
+        "{1}& name = add(\"name\", {1}(...));",
+        class_name(*this), class_name(*member));
+  }
+}
+
 void Module::check_not_moved() const { check(training_ != nullptr, "Module: it has been moved from"); }
 
 void Module::claim_name(const std::string& name) {
@@ -72,7 +118,7 @@ void Module::claim_name(const std::string& name) {
   check(names_.insert(name).second, "Module: the name \"{}\" is taken", name);
 }
 
-Module& Module::add_owned(const std::string& name, std::unique_ptr<Module> child) {
+Module& Module::add_child(const std::string& name, std::unique_ptr<Module> child) {
   claim_name(name);
   check(child != nullptr, "Module: the child \"{}\" is null", name);
   return *children_.emplace_back(name, std::move(child)).second;
@@ -84,14 +130,38 @@ Module& Module::add_unnamed(std::unique_ptr<Module> child) {
   return *children_.emplace_back("", std::move(child)).second;
 }
 
+std::unique_ptr<Module>* Module::owner_of(const Module& descendant) {
+  for (auto& [name, child] : children_) {
+    if (child.get() == &descendant) return &child;
+    if (auto* owner = child->owner_of(descendant)) return owner;
+  }
+  return nullptr;
+}
+
+std::unique_ptr<Module>& Module::prepare_replacement(const Module& child, Module& next, bool same_class) {
+  std::unique_ptr<Module>* owner = owner_of(child);
+  check(owner != nullptr, "replace: that {} is no part of this {}", class_name(child), class_name(*this));
+  check(!same_class || typeid(child) == typeid(next), "replace: a {} cannot become a {}; keep the child as a pointer",
+        class_name(child), class_name(next));
+  // The old child may have been moved into the new one, as into a LoraLinear.
+  const bool is_whole = child.training_ != nullptr;
+  next.checked_for_move().train(is_whole ? *child.training_ : *training_);
+  for (const Tensor& x : is_whole ? child.parameters() : Tensors()) x.impl().is_replaced = true;
+  for (const Tensor& x : next.parameters()) x.impl().is_replaced = false;
+  return *owner;
+}
+
 Tensor& Module::parameter(const std::string& name, Tensor value) {
   claim_name(name);
   if (value.defined()) {
     check(is_floating(value.dtype()), "Module: the parameter \"{}\" is {}; make it floating, or a buffer", name,
           value.dtype());
     value = detail::dense(value.is_leaf() ? value : detail::alias(value)).set_requires_grad();
+    value.impl().is_parameter = true;
   }
-  return parameters_.emplace_back(name, std::move(value)).second;
+  Tensor& held = parameters_.emplace_back(name, std::move(value)).second;
+  held.hold_parameter();
+  return held;
 }
 
 Tensor& Module::buffer(const std::string& name, Tensor value) {
@@ -101,6 +171,7 @@ Tensor& Module::buffer(const std::string& name, Tensor value) {
 
 void Module::collect(Slots Module::*slots, const std::string& prefix, NamedTensors& found) const {
   check_not_moved();
+  check_members();
   for (const auto& [name, tensor] : this->*slots) {
     if (tensor.defined()) found.emplace_back(prefix + name, tensor);
   }
@@ -151,6 +222,7 @@ void Module::to(DType dtype) {
 
 void Module::train(bool on) {
   check_not_moved();
+  check_members();
   *training_ = on;
   for (const auto& [name, child] : children_) child->train(on);
 }
@@ -217,6 +289,11 @@ LoadReport Module::match_state(const StateDict& state, bool strict, void (*take)
   std::string faults = strict ? joined("missing", report.missing) + joined("unexpected", report.unexpected) : "";
   faults += joined("misshapen", misshapen);
   check(faults.empty(), "load_state_dict: the state does not fit the module:{}", faults);
+  if (copies.empty() && !own.empty()) {
+    detail::fail(
+        "load_state_dict: no name matches, so nothing would be loaded: the module has \"{}\", and the state {}",
+        own.front().first, state.empty() ? "is empty" : detail::message("has \"{}\"", state.begin()->first));
+  }
 
   const NoGrad no_grad;
   for (const auto& [x, value] : copies) take(x, value);

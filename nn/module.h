@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <new>
 #include <set>
 #include <string>
 #include <utility>
@@ -22,13 +23,15 @@ struct LoadReport {
 ///     Linear& up = add("up", Linear(2, 64));
 ///     Tensor& gain = parameter("gain", ones({64}));
 ///
-/// Assigning one parameter to another ties them. Modules move, which keeps those references valid, but do not copy.
+/// Assigning one parameter to another ties them, and any other tensor that is assigned becomes the parameter. Modules
+/// move, which keeps those references valid, but do not copy.
 class Module {
  public:
-  Module() = default;
-  virtual ~Module() = default;
-  Module(Module&&) = default;
-  Module& operator=(Module&&) = delete;
+  Module();
+  virtual ~Module();
+  /// Throws if a lambda in one of its Sequentials holds its address.
+  Module(Module&& other);                // NOLINT(performance-noexcept-move-constructor)
+  Module& operator=(Module&&) = delete;  // To swap a child, write model.replace(model.child, other).
 
   /// In the order of declaration, a module's own before its children's. A tied parameter appears once.
   Tensors parameters() const;
@@ -51,7 +54,7 @@ class Module {
   /// Parameters and buffers under their dotted names, sharing the module's memory. A tied parameter appears once.
   StateDict state_dict() const;
   /// Copies values in. Misshapen entries, and with `strict` missing and unexpected ones, throw one error that names
-  /// them all, before anything has changed.
+  /// them all, before anything has changed. So does a state in which no name matches.
   LoadReport load_state_dict(const StateDict& state, bool strict = true);
   /// The same with no copy: floating entries take the given tensors' dtype, and share their memory if it is contiguous
   /// and on their device. Do so before an optimizer's first step.
@@ -60,12 +63,41 @@ class Module {
   /// The tree, with each parameter's shape and the totals.
   std::string summary() const;
 
+  /// Puts `next` in the place of a module anywhere in the tree, under its name and in its mode. References to the old
+  /// one then refer to the new one, which must be of the same class. Do so before making an optimizer.
+  template <class Child, class Next>
+  void replace(Child& child, Next next) {
+    static_assert(std::is_same_v<Child, Next>, "a reference cannot change its class: declare the child as a pointer");
+    prepare_replacement(child, next, true);
+    if constexpr (std::is_same_v<Child, Next>) {
+      std::destroy_at(&child);
+      std::construct_at(&child, std::move(next));
+    }
+  }
+  /// The same for a child that is kept as a pointer, which `next` need only fit.
+  template <class Child, class Next>
+  void replace(Child*& child, Next next) {
+    std::unique_ptr<Module>& owner = prepare_replacement(*child, next, false);
+    owner = std::make_unique<Next>(std::move(next));
+    child = static_cast<Next*>(owner.get());
+  }
+
+  // These let the library learn a subclass's size: see nn/addresses.cpp.
+  static void operator delete(Module* module, std::destroying_delete_t, size_t size, std::align_val_t alignment);
+  static void operator delete(void* memory) { ::operator delete(memory); }  // NOLINT(misc-new-delete-overloads)
+
  protected:
+  /// Moves the child into the tree.
   template <class Child>
   Child& add(const std::string& name, Child child) {
-    return static_cast<Child&>(add_owned(name, std::make_unique<Child>(std::move(child))));
+    static_assert(std::is_base_of_v<Module, Child>, "add takes a module; a tensor is a parameter or a buffer");
+    return add(name, std::make_unique<Child>(std::move(child)));
   }
-  Module& add_owned(const std::string& name, std::unique_ptr<Module> child);
+  /// Leaves the child where it is, so it may hold its own address.
+  template <class Child>
+  Child& add(const std::string& name, std::unique_ptr<Child> child) {
+    return static_cast<Child&>(add_child(name, std::move(child)));
+  }
   /// A child whose members are named as this module's own, so that splitting a module changes no stored name.
   Module& add_unnamed(std::unique_ptr<Module> child);
   /// An undefined tensor declares a parameter that is absent, such as an optional bias.
@@ -73,10 +105,19 @@ class Module {
   /// A tensor that moves and is stored with the module, but is not trained.
   Tensor& buffer(const std::string& name, Tensor value);
 
+  /// Notes a function object that this module keeps, in case it holds the address of a module that later moves.
+  void note_closure(const void* closure, size_t bytes);
+
  private:
   using Slots = std::list<std::pair<std::string, Tensor>>;
 
+  Module& add_child(const std::string& name, std::unique_ptr<Module> child);
+  std::unique_ptr<Module>* owner_of(const Module& descendant);
+  std::unique_ptr<Module>& prepare_replacement(const Module& child, Module& next, bool same_class);
+  bool holds_address_in(const Module& module) const;
+  Module& checked_for_move();
   void check_not_moved() const;
+  void check_members() const;
   void claim_name(const std::string& name);
   void collect(Slots Module::*slots, const std::string& prefix, NamedTensors& found) const;
   NamedTensors named_state() const;
@@ -89,6 +130,7 @@ class Module {
   Slots buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
+  std::vector<uintptr_t> closure_words_;
 };
 
 std::ostream& operator<<(std::ostream& out, const Module& module);

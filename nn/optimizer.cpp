@@ -138,6 +138,10 @@ void Optimizer::take_step(const Tensor& skip) {
   std::vector<std::vector<const Slot*>> groups(clock().rates.size());
   for (Slot& slot : slots_) {
     const Tensor& parameter = slot.parameter;
+    check(!parameter.impl().is_replaced,
+          "{}: its parameter {} has since been replaced in the module, so the new one would not learn; make the "
+          "optimizer afterwards, or change the values with copy_ under NoGrad",
+          name_, parameter.shape());
     if (!parameter.grad().defined()) continue;
     check(!is_half(parameter.dtype()), "{}: {} parameters lose small updates; keep them in float32, and use Autocast",
           name_, parameter.dtype());

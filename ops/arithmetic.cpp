@@ -110,4 +110,17 @@ Tensor isfinite(const Tensor& x) {
   return abs(x) < INFINITY;
 }
 
+Tensor operator&(const Tensor& a, const Tensor& b) {
+  check(a.dtype() == boolean && b.dtype() == boolean, "&: needs bools, not {} and {}", a.dtype(), b.dtype());
+  return a && b;
+}
+Tensor operator|(const Tensor& a, const Tensor& b) {
+  check(a.dtype() == boolean && b.dtype() == boolean, "|: needs bools, not {} and {}", a.dtype(), b.dtype());
+  return a || b;
+}
+Tensor operator~(const Tensor& x) {
+  check(x.dtype() == boolean, "~: needs bools, not {}", x.dtype());
+  return !x;
+}
+
 }  // namespace flashgrad

@@ -17,6 +17,8 @@ Tensor floor_divide(const Operand& a, const Operand& b);
 Tensor remainder(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
+inline Tensor max(const Tensor& a, const Tensor& b) { return maximum(a, b); }
+inline Tensor min(const Tensor& a, const Tensor& b) { return minimum(a, b); }
 /// Pass `{}` for a bound that is not wanted.
 Tensor clamp(const Tensor& x, std::optional<Number> min, std::optional<Number> max = {});
 Tensor lerp(const Tensor& start, const Operand& end, const Operand& weight);
@@ -51,5 +53,9 @@ inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); 
 inline Tensor operator&&(const Tensor& a, const Tensor& b) { return logical_and(a, b); }
 inline Tensor operator||(const Tensor& a, const Tensor& b) { return logical_or(a, b); }
 inline Tensor operator!(const Tensor& x) { return logical_not(x); }
+/// As in PyTorch, for bools. There are no operations on the bits of integers.
+Tensor operator&(const Tensor& a, const Tensor& b);
+Tensor operator|(const Tensor& a, const Tensor& b);
+Tensor operator~(const Tensor& x);
 
 }  // namespace flashgrad

@@ -83,6 +83,27 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
   return sequence(start, steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0.0, steps, float64, options);
 }
 
+Literal::Literal(std::initializer_list<Literal> rows) {
+  for (const Literal& row : rows) {
+    shape = rows.begin()->shape;
+    check(row.shape == shape, "tensor: the rows of the literal differ in shape: {} and {}", shape, row.shape);
+    values.insert(values.end(), row.values.begin(), row.values.end());
+  }
+  shape.insert(0, static_cast<int64_t>(rows.size()));
+}
+
+Tensor tensor(const Literal& values, const Shape& shape, const TensorOptions& options) {
+  DType widest = values.values.empty() ? float64 : boolean;
+  std::vector<double> reals;
+  std::vector<int64_t> integers;
+  for (const Number& value : values.values) widest = promote(widest, value.dtype());
+  for (const Number& value : values.values) {
+    is_floating(widest) ? reals.push_back(value.as<double>()) : integers.push_back(value.as<int64_t>());
+  }
+  const TensorOptions typed = {options.dtype.value_or(default_dtype(widest)), options.device, options.requires_grad};
+  return is_floating(widest) ? tensor(reals, shape, typed) : tensor(integers, shape, typed);
+}
+
 Tensor detail::from_memory(const void* values, DType dtype, int64_t count, const Shape& shape,
                            const TensorOptions& options) {
   check_not_capturing("tensor");

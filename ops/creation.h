@@ -48,11 +48,25 @@ Tensor tensor(const std::vector<T>& values, const Shape& shape = {-1}, TensorOpt
     return tensor(std::span(values), shape, options);
   }
 }
-/// From literals: as in PyTorch, reals become float32 and integers int64.
-template <class T>
-Tensor tensor(std::initializer_list<T> values, const Shape& shape = {-1}, TensorOptions options = {}) {
-  options.dtype = options.dtype.value_or(std::is_floating_point_v<T> ? float32 : Number(T{}).dtype());
-  return tensor(std::span(values.begin(), values.size()), shape, options);
+
+/// A number, or braces of them to any depth, as in {{1, 2}, {3, 4}}.
+struct Literal {
+  template <detail::Scalar T>
+  Literal(T value) : values{Number(value)} {}
+  template <detail::Scalar T>
+  Literal(std::initializer_list<T> row) : values(row.begin(), row.end()), shape{std::ssize(row)} {}
+  Literal(std::initializer_list<Literal> rows);
+
+  std::vector<Number> values;
+  Shape shape;
+};
+
+/// As in PyTorch, reals become float32 and integers int64.
+Tensor tensor(const Literal& values, const Shape& shape, const TensorOptions& options = {});
+/// In the literal's own shape. Being a template, it loses to the one above where both fit, as with {}.
+template <class = void>
+Tensor tensor(const Literal& values, const TensorOptions& options = {}) {
+  return tensor(values, values.shape, options);
 }
 
 }  // namespace flashgrad

@@ -1,6 +1,5 @@
 #include "in_place.h"
 
-#include "../kernels/fusion/strides.h"
 #include "elementwise.h"
 
 namespace flashgrad {
@@ -18,8 +17,7 @@ void check_writable(const char* op, const Tensor& x, Operands operands) {
     check(broadcast_shapes(op, x.shape(), operand.tensor.shape()) == x.shape(), "{}: {} does not broadcast to {}", op,
           operand.tensor.shape(), x.shape());
   }
-  check(x.is_contiguous() || fusion::is_one_to_one({.strides = x.strides()}, x.shape()),
-        "{}: elements of the tensor {} share memory (strides {}); clone it first", op, x.shape(), x.strides());
+  check_distinct_elements(op, x);
 }
 
 /// An operand that overlaps `x` in another layout would be read after it was overwritten, so it is copied.
@@ -47,7 +45,13 @@ Tensor update(const char* op, Formula formula, const Tensor& x, const Operand& a
 
 }  // namespace
 
-Tensor copy_(const Tensor& to, const Tensor& from) {
+Destination::Destination(Tensor&& x) : Tensor(std::move(x)) {
+  check(
+      !defined() || !impl().is_selection || shared_impl().use_count() > 1,
+      "an op in place was given a temporary copy of chosen elements, and would change nothing; write x[ids] = values");
+}
+
+Tensor copy_(const Destination& to, const Tensor& from) {
   FG_OP;
   check_writable("copy_", to, {to, from});
   copy_values(to, apart_from(to, from).tensor);
@@ -55,7 +59,7 @@ Tensor copy_(const Tensor& to, const Tensor& from) {
   return to;
 }
 
-Tensor fill_(const Tensor& x, Number value) {
+Tensor fill_(const Destination& x, Number value) {
   FG_OP;
   check_writable("fill_", x, {x});
   check_holds("fill_", x.dtype(), value);
@@ -64,23 +68,23 @@ Tensor fill_(const Tensor& x, Number value) {
   return x;
 }
 
-Tensor add_(const Tensor& x, const Operand& other, const Operand& alpha) {
+Tensor add_(const Destination& x, const Operand& other, const Operand& alpha) {
   FG_OP;
   return update("add_", Formula::multiply_add, x, other, alpha, x);
 }
-Tensor sub_(const Tensor& x, const Operand& other) {
+Tensor sub_(const Destination& x, const Operand& other) {
   FG_OP;
   return update("sub_", Formula::sub, x, x, other);
 }
-Tensor mul_(const Tensor& x, const Operand& other) {
+Tensor mul_(const Destination& x, const Operand& other) {
   FG_OP;
   return update("mul_", Formula::mul, x, x, other);
 }
-Tensor div_(const Tensor& x, const Operand& other) {
+Tensor div_(const Destination& x, const Operand& other) {
   FG_OP;
   return update("div_", Formula::div, x, x, other);
 }
-Tensor lerp_(const Tensor& x, const Operand& end, const Operand& weight) {
+Tensor lerp_(const Destination& x, const Operand& end, const Operand& weight) {
   FG_OP;
   return update("lerp_", Formula::lerp, x, x, end, weight);
 }

@@ -6,15 +6,40 @@
 
 namespace flashgrad {
 
+/// The tensor that an op overwrites. It cannot be a temporary copy such as x[ids], where the write would be lost.
+class Destination : public Tensor {
+ public:
+  Destination(const Tensor& x) : Tensor(x) {}
+  Destination(Tensor&& x);
+};
+
 /// Broadcasts, converts and crosses devices as needed.
-Tensor copy_(const Tensor& to, const Tensor& from);
-Tensor fill_(const Tensor& x, Number value);
-inline Tensor zero_(const Tensor& x) { return fill_(x, 0); }
+Tensor copy_(const Destination& to, const Tensor& from);
+Tensor fill_(const Destination& x, Number value);
+inline Tensor zero_(const Destination& x) { return fill_(x, 0); }
 /// x += alpha * other
-Tensor add_(const Tensor& x, const Operand& other, const Operand& alpha = 1);
-Tensor sub_(const Tensor& x, const Operand& other);
-Tensor mul_(const Tensor& x, const Operand& other);
-Tensor div_(const Tensor& x, const Operand& other);
-Tensor lerp_(const Tensor& x, const Operand& end, const Operand& weight);
+Tensor add_(const Destination& x, const Operand& other, const Operand& alpha = 1);
+Tensor sub_(const Destination& x, const Operand& other);
+Tensor mul_(const Destination& x, const Operand& other);
+Tensor div_(const Destination& x, const Operand& other);
+Tensor lerp_(const Destination& x, const Operand& end, const Operand& weight);
+
+/// `x += y` is left out: whichever of the two it meant, it would silently do the wrong thing for some PyTorch user.
+template <class T>
+void operator+=(const Tensor&, const T&) {
+  static_assert(sizeof(T) == 0, "write x = x + y, or add_(x, y) to change x in place");
+}
+template <class T>
+void operator-=(const Tensor&, const T&) {
+  static_assert(sizeof(T) == 0, "write x = x - y, or sub_(x, y) to change x in place");
+}
+template <class T>
+void operator*=(const Tensor&, const T&) {
+  static_assert(sizeof(T) == 0, "write x = x * y, or mul_(x, y) to change x in place");
+}
+template <class T>
+void operator/=(const Tensor&, const T&) {
+  static_assert(sizeof(T) == 0, "write x = x / y, or div_(x, y) to change x in place");
+}
 
 }  // namespace flashgrad

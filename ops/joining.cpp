@@ -27,7 +27,7 @@ Tensors parts_of(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
 
 }  // namespace
 
-Tensor cat(const Tensors& parts, int dim) {
+Tensor cat(const Tensors& parts, Dim dim) {
   FG_OP;
   check(!parts.empty(), "cat: needs at least one tensor");
   const Tensor& first = parts.front();
@@ -52,7 +52,7 @@ Tensor cat(const Tensors& parts, int dim) {
                       [sizes, at](const Backward& pass) { return split(pass.grad(), sizes, at); });
 }
 
-Tensor stack(const Tensors& parts, int dim) {
+Tensor stack(const Tensors& parts, Dim dim) {
   FG_OP;
   check(!parts.empty(), "stack: needs at least one tensor");
   const int at = wrap_dim("stack", dim, parts.front().dim() + 1);
@@ -65,7 +65,7 @@ Tensor stack(const Tensors& parts, int dim) {
   return cat(lifted, at);
 }
 
-Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
+Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, Dim dim) {
   FG_OP;
   const int at = existing_dim("split", x, dim);
   int64_t rest = x.shape()[at];
@@ -87,7 +87,7 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
   return record_outputs(parts_of(x, sizes, at), {"split", {x}, {}, backward, true});
 }
 
-Tensors split(const Tensor& x, int64_t size, int dim) {
+Tensors split(const Tensor& x, int64_t size, Dim dim) {
   FG_OP;
   check(size > 0, "split: the size must be positive, not {}", size);
   const int64_t whole = x.shape()[existing_dim("split", x, dim)];
@@ -96,14 +96,14 @@ Tensors split(const Tensor& x, int64_t size, int dim) {
   return split(x, sizes, dim);
 }
 
-Tensors chunk(const Tensor& x, int64_t chunks, int dim) {
+Tensors chunk(const Tensor& x, int64_t chunks, Dim dim) {
   FG_OP;
   check(chunks > 0, "chunk: the number of chunks must be positive, not {}", chunks);
   const int64_t whole = x.shape()[existing_dim("chunk", x, dim)];
   return whole == 0 ? split(x, std::vector<int64_t>(chunks, 0), dim) : split(x, (whole - 1) / chunks + 1, dim);
 }
 
-Tensors unbind(const Tensor& x, int dim) {
+Tensors unbind(const Tensor& x, Dim dim) {
   FG_OP;
   Tensors parts = split(x, std::vector<int64_t>(x.shape()[existing_dim("unbind", x, dim)], 1), dim);
   for (Tensor& part : parts) part = squeeze(part, dim);
@@ -160,7 +160,7 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
   return out;
 }
 
-Tensor repeat_interleave(const Tensor& x, int64_t repeats, int dim) {
+Tensor repeat_interleave(const Tensor& x, int64_t repeats, Dim dim) {
   FG_OP;
   check(repeats >= 0 && x.dim() > 0, "repeat_interleave: cannot repeat {} {} times", x.shape(), repeats);
   const int at = wrap_dim("repeat_interleave", dim, x.dim());

@@ -19,19 +19,10 @@ struct Operand {
   Operand(Number value) : number(value) {}
 };
 
-/// One dimension, or a list of them. Where an op allows it, none means all.
-struct Dims {
-  Shape list;
-
-  Dims() = default;
-  Dims(int dim) : list{dim} {}
-  Dims(std::initializer_list<int64_t> dims) : list(dims) {}
-  Dims(const Shape& dims) : list(dims) {}
-};
-
 struct ValuesAndIndices {
   Tensor values;
   Tensor indices;
 };
+std::ostream& operator<<(std::ostream& out, const ValuesAndIndices& result);
 
 }  // namespace flashgrad

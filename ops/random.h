@@ -8,6 +8,12 @@ namespace flashgrad {
 /// Uniform in [0, 1). A generator's state gives the same numbers on every device.
 Tensor rand(const Shape& shape, const TensorOptions& options = {}, const Generator& generator = default_generator());
 Tensor randn(const Shape& shape, const TensorOptions& options = {}, const Generator& generator = default_generator());
+inline Tensor rand_like(const Tensor& x, const Generator& generator = default_generator()) {
+  return rand(x.shape(), like(x), generator);
+}
+inline Tensor randn_like(const Tensor& x, const Generator& generator = default_generator()) {
+  return randn(x.shape(), like(x), generator);
+}
 /// Uniform in [low, high); int64 by default.
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options = {},
                const Generator& generator = default_generator());

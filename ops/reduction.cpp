@@ -112,7 +112,7 @@ Tensor extreme(const char* op, Combine combine, const Tensor& x, const Dims& dim
   });
 }
 
-Tensor extreme_position(const char* op, Combine combine, const Tensor& x, std::optional<int> dim, bool keepdim) {
+Tensor extreme_position(const char* op, Combine combine, const Tensor& x, std::optional<Dim> dim, bool keepdim) {
   const Plan plan = extreme_plan(op, x, dim ? Dims(*dim) : Dims(), keepdim);
   Tensor positions = allocate(plan.result, int64, x.device());
   run_reduction(combine, x, plan, allocate(plan.result, x.dtype(), x.device()), positions);
@@ -215,12 +215,12 @@ Tensor detail::sum_as(const Tensor& x, const Dims& dims, DType dtype, bool keepd
   });
 }
 
-Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor sum(const Tensor& x, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   return sum_as(x, dims, sum_dtype(x), keepdim);
 }
 
-Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor mean(const Tensor& x, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   check_floating("mean", x);
   const int64_t count = Plan("mean", x, dims, keepdim).count;
@@ -237,51 +237,51 @@ Tensor stddev(const Tensor& x, const Dims& dims, const VarianceOptions& options)
   return to(root_of_squares(wide_variance("stddev", x, dims, options)), sum_dtype(x));
 }
 
-Tensor norm(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor norm(const Tensor& x, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   chosen_dims("norm", dims, x.dim());
   return to(root_of_squares(sum_of_squares(widened("norm", x), dims, keepdim)), sum_dtype(x));
 }
 
-Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor amax(const Tensor& x, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   return extreme("amax", Combine::max, x, dims, keepdim);
 }
-Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor amin(const Tensor& x, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   return extreme("amin", Combine::min, x, dims, keepdim);
 }
-ValuesAndIndices max(const Tensor& x, int dim, bool keepdim) {
+ValuesAndIndices max(const Tensor& x, Dim dim, KeepDim keepdim) {
   FG_OP;
   return extreme_along("max", Combine::max, x, dim, keepdim);
 }
-ValuesAndIndices min(const Tensor& x, int dim, bool keepdim) {
+ValuesAndIndices min(const Tensor& x, Dim dim, KeepDim keepdim) {
   FG_OP;
   return extreme_along("min", Combine::min, x, dim, keepdim);
 }
-Tensor argmax(const Tensor& x, std::optional<int> dim, bool keepdim) {
+Tensor argmax(const Tensor& x, std::optional<Dim> dim, KeepDim keepdim) {
   FG_OP;
   return extreme_position("argmax", Combine::max, x, dim, keepdim);
 }
-Tensor argmin(const Tensor& x, std::optional<int> dim, bool keepdim) {
+Tensor argmin(const Tensor& x, std::optional<Dim> dim, KeepDim keepdim) {
   FG_OP;
   return extreme_position("argmin", Combine::min, x, dim, keepdim);
 }
-Tensor any(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor any(const Tensor& x, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   return truth_of("any", Combine::max, x, dims, keepdim);
 }
-Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor all(const Tensor& x, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   return truth_of("all", Combine::min, x, dims, keepdim);
 }
 
-Tensor cumsum(const Tensor& x, int dim) {
+Tensor cumsum(const Tensor& x, Dim dim) {
   FG_OP;
   return running_sum(is_half(x.dtype()) ? to(x, sum_dtype(x)) : x, wrap_dim("cumsum", dim, x.dim()), false);
 }
 
-Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor logsumexp(const Tensor& x, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   const DType dtype = is_floating(x.dtype()) ? x.dtype() : float32;
   const Tensor values = to(x, wide(dtype));
@@ -291,11 +291,11 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
   return to(log(total) + reshape(shift, total.shape()), dtype);
 }
 
-Tensor softmax(const Tensor& x, int dim) {
+Tensor softmax(const Tensor& x, Dim dim) {
   FG_OP;
   return normalized_exponentials("softmax", with_full_range(x), dim, false);
 }
-Tensor log_softmax(const Tensor& x, int dim) {
+Tensor log_softmax(const Tensor& x, Dim dim) {
   FG_OP;
   return normalized_exponentials("log_softmax", x, dim, true);
 }

@@ -1,9 +1,11 @@
 #include "support.h"
 
 #include <cmath>
+#include <ostream>
 
 #include "../autograd/engine.h"
 #include "../autograd/recomputation.h"
+#include "../kernels/fusion/strides.h"
 #include "../kernels/runtime/capture.h"
 #include "reduction.h"
 #include "views.h"
@@ -107,6 +109,11 @@ Shape spliced(const Shape& shape, int first, int last, const Shape& sizes) {
   return result;
 }
 
+void check_distinct_elements(const char* op, const Tensor& x) {
+  check(x.is_contiguous() || fusion::is_one_to_one({.strides = x.strides()}, x.shape()),
+        "{}: elements of the tensor {} share memory (strides {}); clone it first", op, x.shape(), x.strides());
+}
+
 void check_holds(const char* op, DType dtype, Number value) {
   if (is_floating(dtype) || dtype == boolean || (dtype == int64 && value.dtype() != float64)) return;
   const double end = std::ldexp(1, traits(dtype).digits);
@@ -156,3 +163,7 @@ Dropout draw_dropout(const char* op, double rate, const Generator& generator) {
 }
 
 }  // namespace flashgrad::detail
+
+std::ostream& flashgrad::operator<<(std::ostream& out, const ValuesAndIndices& result) {
+  return out << "values: " << result.values << "\nindices: " << result.indices;
+}

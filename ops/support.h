@@ -38,6 +38,8 @@ inline Shape appended(const Shape& shape, const Shape& sizes) {
 /// x's shape as [rows, last dimension].
 inline Shape rows_of(const Tensor& x) { return around(x.shape(), std::max(x.dim() - 1, 0), x.dim()).sub(0, 2); }
 
+/// For a tensor that is about to be written: throws if it has been expanded, say.
+void check_distinct_elements(const char* op, const Tensor& x);
 /// Throws if `value` lies outside an integer dtype's range.
 void check_holds(const char* op, DType dtype, Number value);
 /// What C++'s numbers become: a real is float32.

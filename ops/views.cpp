@@ -121,19 +121,19 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
                       [from = x.shape()](const Backward& pass) { return Tensors{reshape(pass.grad(), from)}; });
 }
 
-Tensor flatten(const Tensor& x, int first, int last) {
+Tensor flatten(const Tensor& x, Dim first, Dim last) {
   const int begin = wrap_dim("flatten", first, x.dim());
   const int end = std::min(wrap_dim("flatten", last, x.dim()) + 1, x.dim());
   check(begin < end || x.dim() == 0, "flatten: dimension {} comes after dimension {} in {}", first, last, x.shape());
   return reshape(x, spliced(x.shape(), begin, end, {x.shape().sub(begin, end).numel()}));
 }
 
-Tensor unflatten(const Tensor& x, int dim, const Shape& sizes) {
+Tensor unflatten(const Tensor& x, Dim dim, const Shape& sizes) {
   const int at = existing_dim("unflatten", x, dim);
   return reshape(x, spliced(x.shape(), at, at + 1, resolve_shape("unflatten", sizes, x.shape()[at])));
 }
 
-Tensor unsqueeze(const Tensor& x, int dim) {
+Tensor unsqueeze(const Tensor& x, Dim dim) {
   Shape shape = x.shape();
   shape.insert(wrap_dim("unsqueeze", dim, x.dim() + 1), 1);
   return reshape(x, shape);
@@ -164,7 +164,7 @@ Tensor permute(const Tensor& x, const Dims& order) {
                       [inverse](const Backward& pass) { return Tensors{permute(pass.grad(), inverse)}; });
 }
 
-Tensor transpose(const Tensor& x, int first, int second) {
+Tensor transpose(const Tensor& x, Dim first, Dim second) {
   Shape order;
   for (int d = 0; d < x.dim(); ++d) order.push_back(d);
   std::swap(order[wrap_dim("transpose", first, x.dim())], order[wrap_dim("transpose", second, x.dim())]);
@@ -188,7 +188,7 @@ Tensor expand(const Tensor& x, const Shape& shape) {
                       [from = x.shape()](const Backward& pass) { return Tensors{sum_to(pass.grad(), from)}; });
 }
 
-Tensor slice(const Tensor& x, int dim, int64_t start, int64_t end, int64_t step) {
+Tensor slice(const Tensor& x, Dim dim, int64_t start, int64_t end, int64_t step) {
   const int at = existing_dim("slice", x, dim);
   check(step > 0, "slice: the step must be positive, not {}; use flip to reverse", step);
   const int64_t size = x.shape()[at];
@@ -197,7 +197,7 @@ Tensor slice(const Tensor& x, int dim, int64_t start, int64_t end, int64_t step)
   return take_stretch(x, {at, bound(start), length > 0 ? (length - 1) / step + 1 : 0, step});
 }
 
-Tensor narrow(const Tensor& x, int dim, int64_t start, int64_t length) {
+Tensor narrow(const Tensor& x, Dim dim, int64_t start, int64_t length) {
   const int at = existing_dim("narrow", x, dim);
   const int64_t size = x.shape()[at];
   const int64_t first = start < 0 ? start + size : start;
@@ -206,14 +206,14 @@ Tensor narrow(const Tensor& x, int dim, int64_t start, int64_t length) {
   return take_stretch(x, {at, first, length, 1});
 }
 
-Tensor select(const Tensor& x, int dim, int64_t index) {
+Tensor select(const Tensor& x, Dim dim, int64_t index) {
   const int64_t size = x.shape()[existing_dim("select", x, dim)];
   check(index >= -size && index < size, "select: index {} is out of range for dimension {} of {}", index, dim,
         x.shape());
   return squeeze(narrow(x, dim, index, 1), dim);
 }
 
-Tensor unfold(const Tensor& x, int dim, int64_t size, int64_t step) {
+Tensor unfold(const Tensor& x, Dim dim, int64_t size, int64_t step) {
   FG_OP;
   const int at = existing_dim("unfold", x, dim);
   check(size > 0 && step > 0 && size <= x.shape()[at],

@@ -15,6 +15,7 @@ const TensorImpl& note_use(const Tensor& x) {
   Capture* capture = active_capture();
   if (capture != nullptr && impl.storage->capture != capture->id) capture->keep(impl.storage);
   if (ReadLog* log = ReadLog::active()) log->note(impl.storage);
+  if (BackwardWatch* watch = BackwardWatch::active()) watch->note(x);
   return impl;
 }
 
@@ -82,7 +83,10 @@ View broadcast_view(const Tensor& x, const Shape& shape) {
 
 void mark_changed(const Tensor& x) {
   now_and_on_replay([weak = std::weak_ptr(x.impl().storage)] {
-    if (const auto storage = weak.lock()) ++storage->version;
+    if (const auto storage = weak.lock()) {
+      ++storage->version;
+      storage->changed_at = storages_born++;
+    }
   });
 }
 

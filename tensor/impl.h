@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 
 #include "../kernels/backend/backend.h"
@@ -32,6 +33,8 @@ struct Storage {
   /// Its place among all storages, of which there have been `births()`.
   uint64_t birth;
   static uint64_t births();
+  /// When it was last changed in place, on the same clock.
+  std::atomic<uint64_t> changed_at = 0;
   /// Whether a writable span was handed out, through which it may change at any time.
   std::atomic<bool> exposed = false;
   /// Whether it only holds what the library could work out again.
@@ -52,6 +55,14 @@ struct TensorImpl {
   std::shared_ptr<Node> node;  ///< the op that made it; null for a leaf
   int output_index = 0;
   std::shared_ptr<Hooks> hooks;  ///< a leaf's; other tensors keep theirs in the node
+
+  bool is_parameter = false;  ///< a module holds it, or once did
+  bool is_replaced = false;   ///< the module has put another in its place
+
+  /// Whether it is a copy of chosen elements, which people mistake for a view when they write to it.
+  bool is_selection = false;
+  /// For x[ids] and x[mask]: writes values to where those elements came from.
+  std::unique_ptr<std::function<void(const Tensor&)>> write_back;
 
   std::mutex mutex;      ///< for threads that share a leaf: it guards additions to `grad`, and the copy below
   Tensor low_precision;  ///< a parameter's 16-bit copy, current while the two versions agree
@@ -114,3 +125,6 @@ void check_same_device(const char* op, std::initializer_list<Tensor> tensors);
 void check_floating(const char* op, const Tensor& x);
 
 }  // namespace flashgrad::detail
+
+template <>
+struct fmt::formatter<flashgrad::Dim> : fmt::formatter<int> {};

@@ -1,7 +1,7 @@
 #include "tensor.h"
 
 #include "../kernels/runtime/capture.h"
-#include "impl.h"
+#include "witness.h"
 
 namespace flashgrad {
 
@@ -21,6 +21,24 @@ bool Tensor::is_contiguous() const { return detail::is_contiguous(shape(), strid
 int64_t Tensor::size(int dim) const {
   check(dim >= -this->dim() && dim < this->dim(), "size: dimension {} is out of range for {}", dim, shape());
   return shape()[dim < 0 ? dim + this->dim() : dim];
+}
+
+const Shape& Tensor::shape_of_rank(int rank) const {
+  check(dim() == rank, "sizes<{}>: the tensor {} has {} dimensions", rank, shape(), dim());
+  return shape();
+}
+
+Tensor Tensor::as_next_parameter(Tensor value) const {
+  // A computed value stays in the graph, so that a model can be run with other weights and then get its own back.
+  if (!value.defined() || !value.is_leaf()) return value;
+  if (!value.impl().is_parameter) {
+    check(is_floating(value.dtype()), "Module: a parameter cannot become {}; make it floating", value.dtype());
+    value = detail::dense(value).set_requires_grad(value.requires_grad() || !defined() || requires_grad());
+    value.impl().is_parameter = true;
+    if (defined()) impl().is_replaced = true;
+  }
+  value.impl().is_replaced = false;
+  return value;
 }
 
 bool Tensor::requires_grad() const { return impl().requires_grad; }
@@ -46,6 +64,7 @@ void Tensor::set_grad(const Tensor& grad) const {
 void Tensor::read(const char* op, void* values, DType dtype, int64_t count) const {
   check(numel() == count, "{}: the tensor {} has {} elements, not {}", op, shape(), numel(), count);
   detail::check_not_capturing(op);
+  if (auto* watch = detail::BackwardWatch::active()) watch->note_host_read(*this);
   if (count == 0) return;
   const Tensor here = device() == Device::cpu ? *this : detail::copy_of(*this, this->dtype(), Device::cpu);
   detail::backend(Device::cpu).copy(detail::reshaped({values, dtype}, shape()), detail::view_of(here));
@@ -55,6 +74,7 @@ void* Tensor::host_data(DType dtype, bool writable) const {
   check(device() == Device::cpu, "span: the tensor is on {}; use to_vector, or move it to the cpu", device());
   check(dtype == this->dtype(), "span: the tensor holds {}, not {}", this->dtype(), dtype);
   check(is_contiguous(), "span: the tensor {} has strides {}; make it contiguous first", shape(), strides());
+  if (auto* watch = detail::BackwardWatch::active()) watch->note_host_read(*this);
   if (writable) {
     detail::mark_changed(*this);
     impl().storage->exposed = true;

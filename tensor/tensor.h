@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -10,9 +12,20 @@
 #include "../kernels/device.h"
 #include "../kernels/dtype.h"
 #include "../kernels/error.h"
-#include "../kernels/shape.h"
+#include "../kernels/number.h"
+#include "dims.h"
+
+// In C++20, x[i, j] means x[j]. The language has deprecated that, and here it would be a silently wrong result.
+#ifdef __clang__
+#pragma clang diagnostic error "-Wdeprecated-comma-subscript"
+#else
+#pragma GCC diagnostic error "-Wcomma-subscript"
+#endif
 
 namespace flashgrad {
+
+struct BackwardOptions;
+class Indices;
 
 namespace detail {
 struct TensorImpl;
@@ -38,14 +51,13 @@ class Tensor {
  public:
   /// An undefined tensor, which stands for "none".
   Tensor() = default;
-  Tensor(const Tensor&) = default;
-  Tensor(Tensor&&) noexcept = default;
+  Tensor(const Tensor& other) : impl_(other.impl_) {}
+  Tensor(Tensor&& other) noexcept : impl_(std::move(other.impl_)) {}
   ~Tensor() = default;
-  Tensor& operator=(const Tensor&) & = default;
-  Tensor& operator=(Tensor&&) & noexcept = default;
-  [[deprecated("this changes only a temporary handle: write copy_(view, values), or x.set_grad(gradient)")]] Tensor&
-  operator=(const Tensor& other) && {  // NOLINT(bugprone-unhandled-self-assignment)
-    impl_ = other.impl_;
+  /// Points this handle to another tensor. What is assigned to a module's parameter becomes that parameter.
+  Tensor& operator=(Tensor other) & {
+    if (holds_parameter_) other = as_next_parameter(std::move(other));
+    impl_ = std::move(other.impl_);
     return *this;
   }
 
@@ -57,6 +69,13 @@ class Tensor {
   int dim() const { return shape().size(); }
   /// A negative `dim` counts from the end, here and in every op.
   int64_t size(int dim) const;
+  /// For `auto [batch, time] = x.sizes<2>()`. It throws unless there are that many dimensions.
+  template <int Rank>
+  std::array<int64_t, Rank> sizes() const {
+    std::array<int64_t, Rank> all{};
+    std::copy_n(shape_of_rank(Rank).begin(), Rank, all.begin());
+    return all;
+  }
   int64_t numel() const { return shape().numel(); }
   DType dtype() const;
   Device device() const;
@@ -104,20 +123,58 @@ class Tensor {
     return {static_cast<T*>(data), static_cast<size_t>(numel())};
   }
 
+  // The members from here on are spellings of ops. They are defined in ops/, and no layer below it may call them.
+
+  /// PyTorch's indexing, as in x[0], x[ids], x[mask] and x[{range(), range(1, -1), none}]: see ops/subscript.h.
+  Tensor operator[](const Indices& indices) const&;
+  Tensor operator[](const Indices& indices) &&;
+  /// Writes in place to a part of another tensor, as in x[0] = y, x[ids] = y or x[mask] = 0.
+  Tensor& operator=(const Tensor& values) &&;  // NOLINT(bugprone-unhandled-self-assignment)
+  template <detail::Scalar T>
+  Tensor& operator=(T value) && {
+    return assign_number(value);  // NOLINT(misc-unconventional-assign-operator)
+  }
+
+  [[nodiscard]] Tensor reshape(const Shape& shape) const;
+  [[nodiscard]] Tensor flatten(Dim first = 0, Dim last = -1) const;
+  [[nodiscard]] Tensor unsqueeze(Dim dim) const;
+  [[nodiscard]] Tensor squeeze(const Dims& dims = {}) const;
+  [[nodiscard]] Tensor transpose(Dim first = -2, Dim second = -1) const;
+  [[nodiscard]] Tensor permute(const Dims& order) const;
+  [[nodiscard]] Tensor expand(const Shape& shape) const;
+  [[nodiscard]] Tensor contiguous() const;
+  [[nodiscard]] Tensor clone() const;
+  [[nodiscard]] Tensor detach() const;
+  [[nodiscard]] Tensor to(DType dtype) const;
+  [[nodiscard]] Tensor to(Device device) const;
+  [[nodiscard]] Tensor sum(const Dims& dims = {}, KeepDim keepdim = false) const;
+  [[nodiscard]] Tensor mean(const Dims& dims = {}, KeepDim keepdim = false) const;
+  [[nodiscard]] Tensor argmax(std::optional<Dim> dim = {}, KeepDim keepdim = false) const;
+  void backward() const;
+  void backward(const BackwardOptions& options) const;
+
   // For the library's own use.
   explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
   detail::TensorImpl& impl() const;
   const std::shared_ptr<detail::TensorImpl>& shared_impl() const { return impl_; }
+  /// Makes this very handle, and no copy of it, the place where a module keeps a parameter.
+  void hold_parameter() { holds_parameter_ = true; }
 
  private:
+  Tensor as_next_parameter(Tensor value) const;
+  const Shape& shape_of_rank(int rank) const;
+  Tensor& assign_number(Number value);
   void read(const char* op, void* values, DType dtype, int64_t count) const;
   void* host_data(DType dtype, bool writable) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
+  bool holds_parameter_ = false;
 };
 
 /// Prints the values, shortened if there are many, then the shape, dtype and device.
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+std::ostream& operator<<(std::ostream& out, DType dtype);
+std::ostream& operator<<(std::ostream& out, Device device);
 
 }  // namespace flashgrad

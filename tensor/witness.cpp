@@ -46,4 +46,28 @@ bool ReadLog::repeated_by(const ReadLog& later) const {
   return numbers_ == later.numbers_ && std::all_of(later.reads_.begin(), later.reads_.end(), is_same);
 }
 
+BackwardWatch*& BackwardWatch::active() {
+  thread_local BackwardWatch* current = nullptr;
+  return current;
+}
+
+void BackwardWatch::note(const Tensor& x) {
+  const Storage& storage = *x.impl().storage;
+  if (storage.birth >= forward_end_ || storage.is_cache) return;
+  const bool is_changed = storage.changed_at >= forward_end_;
+  const bool is_from_forward = storage.birth >= forward_begin_ && is_floating(x.dtype());
+  if (!is_changed && !is_from_forward) return;
+  const auto shares_memory = [&](const Tensor& y) { return y.defined() && y.impl().storage.get() == &storage; };
+  if (std::ranges::any_of(*given_[0], shares_memory) || std::ranges::any_of(*given_[1], shares_memory)) return;
+  if (is_changed) changed_.push_back(x);
+  left_the_graph_ = left_the_graph_ || is_from_forward;
+}
+
+Tensor BackwardWatch::changed_tensor() const {
+  // What the function itself writes, such as a running total, is meant to change.
+  const auto found =
+      std::ranges::find_if(changed_, [&](const Tensor& x) { return x.impl().storage->changed_at < backward_begin_; });
+  return found == changed_.end() ? Tensor() : *found;
+}
+
 }  // namespace flashgrad::detail

@@ -49,6 +49,34 @@ class ReadLog {
   uint64_t numbers_ = 0;
 };
 
+/// Watches a backward function for what it reads besides its saved tensors, such as those that its closure holds.
+class BackwardWatch {
+ public:
+  /// The one that this thread reports to, or null.
+  static BackwardWatch*& active();
+
+  /// The op's forward ran between these two values of `Storage::births()`. `given` are its saved tensors and the
+  /// gradients of its outputs, which are in order.
+  BackwardWatch(uint64_t forward_begin, uint64_t forward_end, std::array<const std::vector<Tensor>*, 2> given)
+      : forward_begin_(forward_begin), forward_end_(forward_end), given_(given) {}
+
+  void note(const Tensor& x);
+  void note_host_read(const Tensor& x) { left_the_graph_ = left_the_graph_ || x.requires_grad(); }
+
+  /// A tensor that was read, and that something else has changed since the forward. Undefined if there is none.
+  Tensor changed_tensor() const;
+  /// Whether it used values that depend on the inputs but are outside the graph, so that it cannot be differentiated.
+  bool left_the_graph() const { return left_the_graph_; }
+
+ private:
+  uint64_t forward_begin_;
+  uint64_t forward_end_;
+  uint64_t backward_begin_ = Storage::births();
+  std::array<const std::vector<Tensor>*, 2> given_;
+  std::vector<Tensor> changed_;
+  bool left_the_graph_ = false;
+};
+
 inline void note_number(double number) {
   if (ReadLog* log = ReadLog::active()) log->note(number);
 }

@@ -29,6 +29,12 @@ foreach(layer kernels tensor autograd ops nn)
   endif()
 endforeach()
 
+foreach(layer tensor autograd)
+  forbid_lines(${layer}
+    "^[^/]*\\.(reshape|flatten|unsqueeze|squeeze|transpose|permute|expand|contiguous|clone|detach|to|sum|mean|argmax)\\("
+    "these methods of Tensor are ops")
+endforeach()
+
 forbid(kernels/portable "<" "NVRTC has no standard headers")
 
 foreach(folder backend runtime distributed expr fusion portable)

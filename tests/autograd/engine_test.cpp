@@ -184,7 +184,9 @@ TEST(CustomOp, IsHeldToItsContract) {
   };
   EXPECT_TRUE(throws([&] { returning({}); }, {"mine", "0 gradients for 1 inputs"}));
   EXPECT_TRUE(throws([&] { returning({ones({3})}); }, {"mine", "[3]", "[2]"}));
-  EXPECT_TRUE(throws([&] { grad({sum(cube(x, 3))}, {x}, {.create_graph = true}); }, {"cube", "higher-order"}));
+  const Tensor by_hand =
+      record(detach(x), {"by_hand", {x}, {}, [](const Backward& pass) { return Tensors{pass.grad()}; }});
+  EXPECT_TRUE(throws([&] { grad({sum(by_hand)}, {x}, {.create_graph = true}); }, {"by_hand", "higher-order"}));
 }
 
 FG_DEVICE_SUITE(Checkpoint);

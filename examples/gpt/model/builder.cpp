@@ -20,8 +20,7 @@ uint64_t drawn_tables(const Traits& traits) { return traits.rope ? 1 : 2; }
 struct BlockList : nn::Module {
   BlockList(Builder& builder, Blocks& blocks) {
     for (int64_t layer = 0; layer < builder.config.layers; ++layer)
-      blocks.emplace_back(
-          static_cast<Block&>(add_owned(std::to_string(layer), builder.make<Block>(&ModelKind::block, layer))));
+      blocks.emplace_back(add(std::to_string(layer), builder.make<Block>(&ModelKind::block, layer)));
   }
 };
 
@@ -143,8 +142,8 @@ Gpt::Gpt(const std::shared_ptr<detail::Builder>& builder) : LanguageModel(builde
   // It starts at 0, and wants small steps.
   if (!traits.tied)
     head_ = add_table("head", builder->make_table(rows, 0, 0), {.kind = Role::embedding, .lr_factor = 1.0 / 3});
-  stack_ = &static_cast<Stack&>(add_owned("stack", builder->make<Stack>(&ModelKind::stack)));
-  loss_ = &static_cast<Loss&>(add_owned("loss", builder->make<Loss>(&ModelKind::loss)));
+  stack_ = &add("stack", builder->make<Stack>(&ModelKind::stack));
+  loss_ = &add("loss", builder->make<Loss>(&ModelKind::loss));
 
   if (builder->first_heads == nullptr && (m.attention != "causal" || m.qk_norm))
     fail("--architecture {} attends without add_heads, so {} would have no effect", m.architecture_name(),

@@ -109,7 +109,7 @@ Heads::Heads(const Site& site)
     : Part(site),
       q_norm_(config.qk_norm ? &add("q_norm", builder().make_head_norm()) : nullptr),
       k_norm_(config.qk_norm ? &add("k_norm", builder().make_head_norm()) : nullptr),
-      kind_(static_cast<LayerAttention&>(add_owned("attention", make_attention(config, site.layer)))) {
+      kind_(add("attention", make_attention(config, site.layer))) {
   for (const Tensor& parameter : kind_.parameters()) set_role(parameter, kind_.role(parameter));
 }
 
