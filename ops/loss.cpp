@@ -268,11 +268,11 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const Tensor input = reshape(to(x, dtype), rows_of(x));
   chunk = chunk > 0 ? std::min(chunk, input.size(0) + 1)
                     : std::clamp<int64_t>(ceil_div<int64_t>(input.size(0), 1024) * 64, 256, 4096);
-  const Tensor probabilities = task.ids.defined() ? Tensor() : reshape(targets, rows_of(targets));
+  const Tensor probabilities = needs_grad({targets}) ? reshape(targets, rows_of(targets)) : Tensor();
 
   if (options.reduction != Reduction::none) {
-    const Tensors units = run_in_chunks(task, input, weight, chunk,
-                                        {needs_grad({input}), needs_grad({weight}), needs_grad({probabilities})});
+    const Tensors units =
+        run_in_chunks(task, input, weight, chunk, {needs_grad({input}), needs_grad({weight}), probabilities.defined()});
     const auto backward = [](const Backward& pass) {
       return Tensors{rescaled(pass.saved(0), pass), rescaled(pass.saved(1), pass), rescaled(pass.saved(2), pass)};
     };
@@ -303,19 +303,14 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
   const Tensor x = checked_input("huber_loss", input, target);
   const double delta = options.delta;
   check(delta > 0, "huber_loss: delta must be positive, not {}", delta);
-  const Tensor losses = fused_if_large(x, [&] {
-    const NoGrad no_grad;
-    const Tensor difference = x - target, slope = clamp(difference, -delta, delta);
-    return slope * multiply_add(slope, -0.5, difference);
-  });
   const auto backward = [delta](const Backward& pass) {
-    return fused_if_large(pass.grad(), [&] {
-      const Tensor gradient = pass.grad() * clamp(pass.saved(0) - pass.saved(1), -delta, delta);
-      return Tensors{gradient, pass.needs(1) ? -gradient : Tensor()};
-    });
+    return Tensors{fused_if_large(pass.grad(), [&] { return pass.grad() * clamp(pass.saved(0), -delta, delta); })};
   };
-  return reduce("huber_loss", record_plain("huber_loss", losses, {x, target}, {x, target}, backward),
-                options.reduction);
+  const Tensor losses = fused_if_large(x, [&] {
+    const Tensor difference = x - target, values = alias(difference), slope = clamp(values, -delta, delta);
+    return record_plain("huber_loss", slope * multiply_add(slope, -0.5, values), {difference}, {difference}, backward);
+  });
+  return reduce("huber_loss", losses, options.reduction);
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
