@@ -186,8 +186,7 @@ void run_soft_chunk(const Classification& task, const Tensor& x, const Tensor& w
 }
 
 /// Fills in the losses a chunk at a time, and returns the gradients that are `wanted`: of x [rows, in], the weight and
-/// the targets.
-/// `upstream` [rows] scales each row's, if it is defined.
+/// the targets. `upstream` [rows] scales each row's, if it is defined.
 Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor& weight, int64_t chunk,
                       std::array<bool, 3> wanted, const Tensor& upstream = {}) {
   const NoGrad no_grad;

@@ -24,7 +24,7 @@ Tensor norm_values(const Tensor& x, double ord, const Dims& dims) {
   if (ord == 2 && x.dtype() == float32) return norm(x, dims, true);  // it squares in float64
   if (std::abs(ord) < 1) return pow(sum(pow(abs(x), ord), dims, true), 1 / ord);
 
-  const Tensor leading = ord > 0 ? amax(abs(x), dims, true) : amin(abs(x), dims, true);
+  Tensor leading = ord > 0 ? amax(abs(x), dims, true) : amin(abs(x), dims, true);
   if (std::isinf(ord)) return leading;
   // In units of the element that counts most, no power is above 1, and their sum is at least 1.
   const Tensor unit = where(leading > 0 && isfinite(leading), leading, 1);
@@ -69,8 +69,7 @@ Tensor wide_norms(const char* op, const Tensor& x, double ord, const Dims& dims)
 Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim) {
   FG_OP;
   const Tensor norms = wide_norms("vector_norm", x, ord, dims);
-  const Tensor kept = to(norms, sum_dtype(x));
-  return keepdim ? kept : dims.list.empty() ? reshape(kept, {}) : squeeze(kept, dims);
+  return to(keepdim ? norms : dims.list.empty() ? reshape(norms, {}) : squeeze(norms, dims), sum_dtype(x));
 }
 
 Tensor normalize(const Tensor& x, const NormalizeOptions& options) {

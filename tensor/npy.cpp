@@ -10,9 +10,7 @@
 #include "binary_file.h"
 
 namespace flashgrad {
-
-using namespace detail;
-
+namespace detail {
 namespace {
 
 constexpr std::string_view npy_magic = "\x93NUMPY";
@@ -225,8 +223,10 @@ Tensor read_npy(const std::filesystem::path& path) {
 }
 
 }  // namespace
+}  // namespace detail
 
 Tensor load_npy(const std::filesystem::path& path) {
+  using namespace detail;
   try {
     return read_npy(path);
   } catch (const OutOfMemory& error) {
@@ -237,6 +237,7 @@ Tensor load_npy(const std::filesystem::path& path) {
 }
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  using namespace detail;
   check(tensor.defined(), "cannot write {}: the tensor is undefined", path.string());
   const DType dtype = tensor.dtype() == bfloat16 ? float32 : tensor.dtype();
   const NpyType& type = *std::ranges::find(npy_types, dtype, &NpyType::dtype);

@@ -68,10 +68,10 @@ FG_DEVICE_SUITE(VectorNormOn);
 // A norm grows in step with its vector, and its gradient stays the same.
 TEST_P(VectorNormOn, OverflowsOnlyIfItsResultDoes) {
   for (const auto& [dtype, large] : {std::pair(float32, 0x1p120), {float64, 0x1p1000}}) {
-    const Tensor x = to(tensor({3.0, -4.0, 2.5}), device());
+    const Tensor x = to(to(tensor({3.0, -4.0, 2.5}), dtype), device());
     for (const double ord : {2.0, 1.5, 50.0, 0.5, -3.0}) {
       const auto results = [&](double scale) {
-        const Tensor scaled = (to(x, dtype) * scale).set_requires_grad(), length = vector_norm(scaled, ord);
+        const Tensor scaled = (x * scale).set_requires_grad(), length = vector_norm(scaled, ord);
         return cat({flatten(length) / scale, grad({length}, {scaled})[0]});
       };
       for (const double scale : {large, 1 / large}) EXPECT_TRUE(close(results(scale), results(1), 1e-5)) << ord;
