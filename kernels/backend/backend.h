@@ -41,7 +41,7 @@
 /// Kernels that a device may lack, wholly or for some arguments. It then returns false, and the op is composed of
 /// others.
 #define FG_COMMON_SHORTCUTS(X) X(batch_norm, ChannelNormArgs) X(group_norm, ChannelNormArgs)
-#define FG_CPU_SHORTCUTS(X) X(softmax, SoftmaxArgs) X(convolution, ConvolutionArgs)
+#define FG_CPU_SHORTCUTS(X) X(softmax, SoftmaxArgs) X(convolution, ConvolutionArgs) X(recurrence, RecurrenceArgs)
 #define FG_CUDA_SHORTCUTS(X) X(linear_cross_entropy, LinearCrossEntropyArgs)
 #define FG_SHORTCUTS(X) FG_COMMON_SHORTCUTS(X) FG_CPU_SHORTCUTS(X) FG_CUDA_SHORTCUTS(X)
 

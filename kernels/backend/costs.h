@@ -63,6 +63,15 @@ inline Cost cost_of(const char* kernel, const ChannelNormArgs& a) {
   return moving(kernel, {a.x, a.dout, a.x, a.dout, a.out});
 }
 
+inline Cost cost_of(const char* kernel, const RecurrenceArgs& a) {
+  Cost cost = moving(kernel, {a.output});
+  for (const RecurrenceArgs::Direction& d : a.directions) {
+    cost.bytes += bytes_of(std::array{d.weight, d.gates, d.h_before, d.kept, d.dgates, d.dstate_share});
+    cost.flops += 2 * static_cast<double>(d.gates.numel() * d.weight.shape[1]);
+  }
+  return cost;
+}
+
 inline Cost cost_of(const char* kernel, const LinearCrossEntropyArgs& a) {
   Cost cost = moving(kernel, {a.x, a.weight, a.loss.logits});
   cost.flops = 2 * static_cast<double>(a.loss.logits.numel() * a.x.shape[1]);

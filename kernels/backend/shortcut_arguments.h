@@ -49,4 +49,24 @@ struct ChannelNormArgs {
   double eps = 0;
 };
 
+/// The steps of one layer of an LSTM or a GRU, in float32 or float64. A token is a step that lies within its row's
+/// length, and the tokens are numbered row by row. With `dgates`, it runs backward.
+struct RecurrenceArgs {
+  struct Direction {
+    View weight, bias;  ///< for the state's share of the gates: [gates * hidden, hidden], and an optional vector
+    View gates;         ///< [tokens, gates * hidden]: the input's share, which forward turns into the gates' values
+    /// [tokens, hidden] each, and left out if no backward will follow: the h that a token starts from, and an LSTM's c
+    /// or the state's share of a GRU's new gate.
+    View h_before, kept;
+    View dgates;        ///< the gradient of the input's share
+    View dstate_share;  ///< and of the state's, which differs only in a GRU
+  };
+  std::vector<Direction> directions;  ///< the second runs from each row's end to its start
+  View starts;                        ///< int64 [batch + 1]: each row's first token, and then their number
+  View output;                        ///< [batch, time, directions * hidden]; backward reads its gradient here
+  /// [directions, batch, hidden], and a GRU has no c. Forward turns the first states into the last, and backward the
+  /// last ones' gradients into those of the first.
+  View h, c;
+};
+
 }  // namespace flashgrad::detail

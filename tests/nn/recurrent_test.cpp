@@ -157,6 +157,59 @@ TEST_P(RecurrentLayers, TakeAnEmptyBatch) {
   EXPECT_EQ(norm(joined_flat(grad({sum(output)}, lstm.parameters()))).item(), 0);
 }
 
+// A backward pass that is itself recorded takes the composed form.
+TEST(Recurrent, TheCpuKernelAgreesWithTheComposedFormAtAnySizeAndThreadCount) {
+  const int threads_before = num_threads();
+  for_both_layers([&]<class Layer>() {
+    for (const auto& [batch, steps, hidden, threads] :
+         {std::array{101, 3, 5, 1}, {7, 6, 37, 3}, {9, 3, 80, 4}, {2, 3, 210, 3}}) {
+      set_num_threads(threads);
+      const Layer layer(3, hidden, {.bidirectional = true});
+      const Tensor x = randn({batch, steps, 3}, {.requires_grad = true}), lengths = randint(1, steps + 1, {batch});
+      const Tensors results = results_of(layer, x, {.lengths = lengths});
+      Tensors leaves = layer.parameters(), incoming;
+      leaves.push_back(x);
+      for (const Tensor& result : results) incoming.push_back(randn(result.shape()));
+      const Tensor composed = joined_flat(grad(results, leaves, {.grad_outputs = incoming, .create_graph = true}));
+      for (const bool retain_graph : {true, false}) {
+        EXPECT_TRUE(close(joined_flat(grad(results, leaves, {.grad_outputs = incoming, .retain_graph = retain_graph})),
+                          composed, 1e-5));
+      }
+      const NoGrad no_grad;
+      EXPECT_TRUE(same(joined_flat(results_of(layer, x, {.lengths = lengths})), joined_flat(results)));
+    }
+  });
+  set_num_threads(threads_before);
+}
+
+TEST(Recurrent, GivesTheGradientsOfOneResultForSomeInputsUnderCheckpoint) {
+  for_both_layers([&]<class Layer>() {
+    Layer layer(2, 3, {.bidirectional = true});
+    layer.to(float64);
+    for (const int frozen : {0, 2, 5, 7}) layer.parameters()[frozen].set_requires_grad(false);
+    const auto last_h = [&](const Tensors& in) {
+      return Tensors{results_of(layer, in[0], {.lengths = tensor({3, 1})})[1]};
+    };
+    const GradcheckResult result =
+        gradcheck(layer, [&](const Tensors& in) { return checkpoint(last_h, in)[0]; }, {randn({2, 3, 2}, {float64})});
+    EXPECT_TRUE(result) << result.message;
+  });
+}
+
+TEST(Recurrent, GoesOnFromItsStatesAStepAtATime) {
+  for_both_layers([&]<class Layer>() {
+    const Layer layer(3, 37, {.num_layers = 2});
+    const Tensor x = randn({5, 4, 3});
+    const Tensors whole = results_of(layer, x, {});
+    Tensors step(3);
+    for (int t = 0; t < 4; ++t) {
+      step = results_of(layer, narrow(x, 1, t, 1), {.h = step[1], .c = step.back()});
+      EXPECT_TRUE(close(step[0], narrow(whole[0], 1, t, 1), 1e-6));
+    }
+    EXPECT_TRUE(close(step.back(), whole.back(), 1e-6));
+  });
+}
+
 TEST(Recurrent, StartsUniformWithinTheInverseRootOfItsHiddenSize) {
   const nn::LSTM lstm(100, 64, two_ways);
   for (const auto& [key, value] : lstm.named_parameters()) {
