@@ -38,12 +38,16 @@ class Sampler {
   bool shuffle_;
 };
 
+template <class T>
+concept TensorOrTensors = std::is_same_v<T, Tensor> || std::is_same_v<T, Tensors>;
+
 }  // namespace detail
 
 /// A range of batches, each an `Item` of new tensors. Every pass over it is an epoch, and shuffles anew.
 template <class Item>
 class Batches {
  public:
+  struct End {};
   class Iterator {
    public:
     using value_type = Item;
@@ -59,9 +63,12 @@ class Batches {
       }
       return item_;
     }
-    Iterator& operator++() { return ++step_, *this; }
+    Iterator& operator++() {
+      ++step_;
+      return *this;
+    }
     void operator++(int) { ++step_; }
-    bool operator==(std::default_sentinel_t /*end*/) const { return step_ >= epoch_.size(); }
+    bool operator==(End /*end*/) const { return step_ >= epoch_.size(); }
 
    private:
     detail::Sampler epoch_;
@@ -71,7 +78,7 @@ class Batches {
 
   explicit Batches(detail::Sampler sampler) : sampler_(std::move(sampler)) {}
   Iterator begin() const { return Iterator(sampler_.epoch()); }
-  std::default_sentinel_t end() const { return {}; }
+  End end() const { return {}; }
   /// The number of batches, which is the same on every rank.
   int64_t size() const { return sampler_.size(); }
 
@@ -89,9 +96,8 @@ Batches<std::array<Tensor, Count>> batches(const Tensor (&tensors)[Count], int64
   return Batches<std::array<Tensor, Count>>({Tensors(tensors, tensors + Count), batch_size, options});
 }
 /// The same for one Tensor, or for Tensors, whose batches are of that type too.
-template <class Item>
-requires std::is_same_v<Item, Tensor> || std::is_same_v<Item, Tensors> Batches<Item> batches(
-    const Item& tensors, int64_t batch_size, const BatchOptions& options = {}) {
+template <detail::TensorOrTensors Item>
+Batches<Item> batches(const Item& tensors, int64_t batch_size, const BatchOptions& options = {}) {
   return Batches<Item>({Tensors{tensors}, batch_size, options});
 }
 

@@ -35,8 +35,8 @@ Tensor checked_lengths(bool is_lstm, const Tensor& lengths, const Tensor& x) {
   }
   check_same_device(op, {x, lengths});
   // To look at them here would make the GPU wait. A gather flags a bad one, for the next synchronisation to throw.
-  const Tensor last = to(lengths, int64) - 1, checked = allocate_like(last);
-  const Tensor allowed = arange(1, steps + 1, 1, like(last));
+  const Tensor last = to(lengths, int64) - 1, allowed = arange(1, steps + 1, 1, like(last));
+  Tensor checked = allocate_like(last);
   backend(x.device())
       .gather({is_lstm ? "LSTM, at a length minus 1" : "GRU, at a length minus 1", view_of(allowed), view_of(last),
                view_of(checked)});

@@ -72,12 +72,12 @@ Recurrence composed_recurrence(const Tensor& x, const std::vector<RecurrentWeigh
 }
 
 /// The steps that lie within their rows' lengths.
-struct Tokens {
+struct TokenLayout {
   Tensor starts;  ///< as RecurrenceArgs has them
   Tensor places;  ///< of each token among all the steps; undefined if there is no padding
 };
 
-Tokens tokens_within(const Tensor& lengths, int64_t batch, int64_t steps) {
+TokenLayout tokens_within(const Tensor& lengths, int64_t batch, int64_t steps) {
   std::vector<int64_t> starts = {0}, places;
   for (const int64_t length : lengths.defined() ? lengths.to_vector<int64_t>() : std::vector(batch, steps)) {
     for (int64_t t = 0; t < length; ++t) places.push_back((std::ssize(starts) - 1) * steps + t);
@@ -125,7 +125,7 @@ Tensors recurrence_gradients(const Backward& pass, int direction_count) {
                             is_lstm ? given(2, h.shape()) : Tensor()};
   if (grad_enabled()) return differentiable_gradients(pass, incoming, input_count);
 
-  const Tokens tokens = tokens_within(lengths, x.size(0), x.size(1));
+  const TokenLayout tokens = tokens_within(lengths, x.size(0), x.size(1));
   const Tensor dout = dense(incoming[0]);
   Tensors gradients = {{}, copy_of(incoming[1]), copy_of(incoming[2])};
   RecurrenceArgs args = {{}, view_of(tokens.starts), view_of(dout), view_of(gradients[1]), view_of(gradients[2])};
@@ -185,7 +185,7 @@ Recurrence recurrence_at_once(const char* op, const Tensor& x, const std::vector
   Tensors saved = inputs;
   {
     const NoGrad no_grad;
-    const Tokens tokens = tokens_within(lengths, x.size(0), x.size(1));
+    const TokenLayout tokens = tokens_within(lengths, x.size(0), x.size(1));
     const Tensor steps = flatten(inputs[0], 0, 1);
     const Tensor token_inputs = tokens.places.defined() ? embedding(tokens.places, steps) : steps;
     saved.insert(saved.end(), {lengths, token_inputs});

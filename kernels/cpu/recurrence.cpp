@@ -61,10 +61,10 @@ class Panels {
 
 /// A group of sequences in one direction. They come longest first, so that those with a step left are the first rows.
 template <class T>
-class Sequences {
+class SequenceGroup {
  public:
-  Sequences(const RecurrenceArgs& args, int64_t direction, const Panels<T>& weight, std::vector<int64_t> members,
-            int threads)
+  SequenceGroup(const RecurrenceArgs& args, int64_t direction, const Panels<T>& weight, std::vector<int64_t> members,
+                int threads)
       : args_(args),
         own_(args.directions[direction]),
         weight_(weight),
@@ -269,7 +269,8 @@ void run_recurrence(const RecurrenceArgs& args) {
     for (int64_t task = tasks * part / threads; task < tasks * (part + 1) / threads; ++task) {
       std::vector<int64_t> members;
       for (int64_t i = task % groups; i < batch; i += groups) members.push_back(order[i]);
-      const Sequences<T> sequences(args, task / groups, weights[task / groups], std::move(members), product_threads);
+      const SequenceGroup<T> sequences(args, task / groups, weights[task / groups], std::move(members),
+                                       product_threads);
       is_backward ? sequences.backward() : sequences.forward();
     }
   });
