@@ -68,17 +68,19 @@ Tensors channel_norm_gradients(const Backward& pass, int64_t groups, double eps)
     return gradients;
   }
   const Tensor dout = dense(pass.grad()), weight = dense(pass.saved(1), statistics.dtype());
-  const Tensor dx = allocate_like(x), plane_sums = empty({groups == 0 ? 1 : x.size(0), x.size(1), 2}, like(statistics));
+  const Shape terms = x.shape().sub(groups == 0 ? 1 : 0, 2);
+  const Tensor dx = allocate_like(x), dweight = empty(terms, like(statistics)), dbias = allocate_like(dweight);
   normalize_at_once(x.device(), {.out = view_of(dx),
                                  .x = view_of(x),
                                  .dout = view_of(dout),
                                  .weight = view_of(weight),
                                  .statistics = view_of(statistics),
-                                 .plane_sums = view_of(plane_sums),
+                                 .dweight = view_of(dweight),
+                                 .dbias = view_of(dbias),
                                  .groups = groups,
                                  .eps = eps});
-  const Tensor sums = sum(plane_sums, 0);
-  return {dx, select(sums, 1, 0), select(sums, 1, 1)};
+  if (groups == 0) return {dx, dweight, dbias};
+  return {dx, pass.needs(1) ? sum(dweight, 0) : Tensor(), pass.needs(2) ? sum(dbias, 0) : Tensor()};
 }
 
 Normalized normalize_channels(const char* op, const Tensor& x, const Tensor& weight, const Tensor& bias, int64_t groups,

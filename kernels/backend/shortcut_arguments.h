@@ -42,9 +42,9 @@ struct ChannelNormArgs {
   View weight, bias;  ///< optional, [channels], wide
   /// [sets, 2], wide: the mean and the biased variance of each channel, or of each sample's group. Backward reads them.
   View statistics;
-  /// Backward's [batch, channels, 2], wide: the terms of the weight's and the bias's gradients. Without groups they are
-  /// summed, into a batch of 1.
-  View plane_sums;
+  /// Backward's, wide: the gradients [channels] of the weight and the bias. With groups they are [batch, channels], and
+  /// still to be summed over the batch.
+  View dweight, dbias;
   int64_t groups = 0;
   double eps = 0;
 };

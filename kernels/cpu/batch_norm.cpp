@@ -37,15 +37,15 @@ class Band {
   void backward() {
     spread(mean_, [&](int64_t c) { return statistic(c, 0); });
     const auto totals = sums<2>([](L distance, L dout) { return std::array{dout * distance, dout}; });
-    T* results = args_.plane_sums.as<T>() + 2 * first_;
+    T *dweight = args_.dweight.as<T>() + first_, *dbias = args_.dbias.as<T>() + first_;
     for (int64_t c = 0; c < channels_; ++c) {
-      results[2 * c] = static_cast<T>(totals[0][c] * inverse(c));
-      results[2 * c + 1] = static_cast<T>(totals[1][c]);
+      dweight[c] = static_cast<T>(totals[0][c] * inverse(c));
+      dbias[c] = static_cast<T>(totals[1][c]);
     }
     const auto scale = [&](int64_t c) { return inverse(c) * of_channel(args_.weight, c, 1); };
     spread(dout_scale_, scale);
-    spread(slope_, [&](int64_t c) { return -scale(c) * inverse(c) * results[2 * c] / count_; });
-    spread(offset_, [&](int64_t c) { return -scale(c) * results[2 * c + 1] / count_; });
+    spread(slope_, [&](int64_t c) { return -scale(c) * inverse(c) * dweight[c] / count_; });
+    spread(offset_, [&](int64_t c) { return -scale(c) * dbias[c] / count_; });
     fill();
   }
 

@@ -17,76 +17,72 @@ class GroupNorm {
   explicit GroupNorm(const ChannelNormArgs& args) : args_(args) {}
 
   void forward(int64_t set) {
+    const T* x = xs_.read(set);
     // Measured from one of its own values, a set far from 0 keeps the digits of its spread.
-    const T origin = xs_.read(plane(set, 0))[0];
-    const auto mean = static_cast<T>(origin + mean_of(set, origin, [](L distance) { return distance; }));
-    const auto variance = static_cast<T>(mean_of(set, mean, [](L distance) { return distance * distance; }));
+    const T mean = x[0] + mean_of(x, x[0], [](L distance) { return distance; });
+    const T variance = mean_of(x, mean, [](L distance) { return distance * distance; });
     args_.statistics.as<T>()[2 * set] = mean;
     args_.statistics.as<T>()[2 * set + 1] = variance;
     const T inverse = 1 / std::sqrt(variance + static_cast<T>(args_.eps));
+    const int64_t first = first_channel(set);
+    T* out = outs_.target(set);
     for (int64_t i = 0; i < planes_; ++i) {
-      const int64_t at = plane(set, i);
-      const L scale = L::broadcast(inverse * of_channel(args_.weight, at, 1));
-      const L shift = L::broadcast(of_channel(args_.bias, at, 0));
-      const T* x = xs_.read(at);
-      fill(at, [&](auto load) { return (load(x) - L::broadcast(mean)) * scale + shift; });
+      const L scale = L::broadcast(inverse * of_channel(args_.weight, first + i, 1));
+      const L shift = L::broadcast(of_channel(args_.bias, first + i, 0));
+      fill(out, i, [=](auto load) { return (load(x) - L::broadcast(mean)) * scale + shift; });
     }
+    outs_.write(set, out);
   }
 
   /// With n the normalised values and g = dout * weight: dx = (g - mean(g) - n * mean(g * n)) / deviation.
   void backward(int64_t set) {
+    const T *x = xs_.read(set), *dout = douts_.read(set);
     const L mean = L::broadcast(args_.statistics.as<T>()[2 * set]);
     const T inverse = 1 / std::sqrt(args_.statistics.as<T>()[2 * set + 1] + static_cast<T>(args_.eps));
+    const int64_t first = first_channel(set);
+    T *dweight = args_.dweight.as<T>() + set * planes_, *dbias = args_.dbias.as<T>() + set * planes_;
     double along_values = 0;
     double along_ones = 0;
     for (int64_t i = 0; i < planes_; ++i) {
-      const int64_t at = plane(set, i);
-      const T *x = xs_.read(at), *dout = douts_.read(at);
-      T* sums = args_.plane_sums.as<T>() + 2 * at;
-      sums[0] = inverse * sum_of<T>(positions_, [&](auto load) { return load(dout) * (load(x) - mean); });
-      sums[1] = sum_of<T>(positions_, [&](auto load) { return load(dout); });
-      along_values += sums[0] * of_channel(args_.weight, at, 1);
-      along_ones += sums[1] * of_channel(args_.weight, at, 1);
+      const T *values = x + i * positions_, *slopes = dout + i * positions_;
+      dweight[i] = inverse * sum_of<T>(positions_, [&](auto load) { return load(slopes) * (load(values) - mean); });
+      dbias[i] = sum_of<T>(positions_, [&](auto load) { return load(slopes); });
+      along_values += dweight[i] * of_channel(args_.weight, first + i, 1);
+      along_ones += dbias[i] * of_channel(args_.weight, first + i, 1);
     }
-    const L slope(along_values * inverse * inverse / count_), offset(along_ones * inverse / count_);
+    const double share = inverse / static_cast<double>(size_);
+    const L slope(along_values * inverse * share), offset(along_ones * share);
+    T* out = outs_.target(set);
     for (int64_t i = 0; i < planes_; ++i) {
-      const int64_t at = plane(set, i);
-      const T *x = xs_.read(at), *dout = douts_.read(at);
-      const L scale = L::broadcast(inverse * of_channel(args_.weight, at, 1));
-      fill(at, [&](auto load) { return load(dout) * scale - offset - (load(x) - mean) * slope; });
+      const L scale = L::broadcast(inverse * of_channel(args_.weight, first + i, 1));
+      fill(out, i, [=](auto load) { return load(dout) * scale - offset - (load(x) - mean) * slope; });
     }
+    outs_.write(set, out);
   }
 
  private:
-  int64_t plane(int64_t set, int64_t i) const { return set * planes_ + i; }
-  T of_channel(const View& values, int64_t plane, T neutral) const {
-    return values ? values.as<T>()[plane % channels_] : neutral;
+  int64_t first_channel(int64_t set) const { return set % args_.groups * planes_; }
+  static T of_channel(const View& values, int64_t channel, T neutral) {
+    return values ? values.as<T>()[channel] : neutral;
   }
 
   template <class Term>
-  double mean_of(int64_t set, T centre, Term term) {
-    double total = 0;
-    for (int64_t i = 0; i < planes_; ++i) {
-      const T* x = xs_.read(plane(set, i));
-      total += sum_of<T>(positions_, [&](auto load) { return term(load(x, centre) - L::broadcast(centre)); });
-    }
-    return total / count_;
+  T mean_of(const T* x, T centre, Term term) const {
+    return sum_of<T>(size_, [&](auto load) { return term(load(x, centre) - L::broadcast(centre)); }) /
+           static_cast<T>(size_);
   }
 
+  /// Fills one plane of a set. `value` gets a function that loads the same stretch of any other set.
   template <class Value>
-  void fill(int64_t plane, Value value) {
-    T* out = outs_.target(plane);
-    for_lanes<T>(positions_, [&](int64_t at, auto n) {
-      value([&](const T* row) { return L::load(row + at, n); }).store(out + at, n);
+  void fill(T* out, int64_t plane, Value value) const {
+    for_lanes<T>(positions_, [=, start = plane * positions_](int64_t at, auto n) {
+      value([&](const T* set) { return L::load(set + start + at, n); }).store(out + start + at, n);
     });
-    outs_.write(plane, out);
   }
 
   const ChannelNormArgs& args_;
-  const int64_t channels_ = args_.x.shape[1], positions_ = args_.x.shape[2];
-  const int64_t planes_ = channels_ / args_.groups;
-  const double count_ = static_cast<double>(planes_ * positions_);
-  Rows<T> xs_{args_.x, positions_}, douts_{args_.dout, positions_}, outs_{args_.out, positions_};
+  const int64_t positions_ = args_.x.shape[2], planes_ = args_.x.shape[1] / args_.groups, size_ = planes_ * positions_;
+  Rows<T> xs_{args_.x, size_}, douts_{args_.dout, size_}, outs_{args_.out, size_};
 };
 
 }  // namespace

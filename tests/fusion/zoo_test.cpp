@@ -51,8 +51,9 @@ TEST(ZooOn_cuda, MakesFewPassesInKernelsThatCompileWell) {
   FG_SKIP_WITHOUT_CUDA();
 #ifdef FLASHGRAD_BENCH
   if (!device_info(cuda).fast_bfloat16) GTEST_SKIP() << "the limits are for bfloat16";
-  const std::vector<std::pair<std::string, Counts>> limits = {
-      {"llama", {80, 49}}, {"speedrun", {95, 53}}, {"experts", {95, 64}}, {"gru", {150, 40}}, {"vit", {60, 39}}};
+  const std::vector<std::pair<std::string, Counts>> limits = {{"llama", {80, 49}},   {"speedrun", {95, 53}},
+                                                              {"experts", {95, 64}}, {"gru", {150, 40}},
+                                                              {"vit", {60, 39}},     {"resnet", {95, 100}}};
   const CompiledKernels compiled;
   std::vector<std::string> sources;
   for (const auto& [model, most] : limits) {
@@ -62,7 +63,7 @@ TEST(ZooOn_cuda, MakesFewPassesInKernelsThatCompileWell) {
     if (sources.empty()) sources = compiled.sources();
   }
   if (std::getenv("FLASHGRAD_TEST_THOROUGHLY") != nullptr) {
-    for (const char* model : {"resnet", "mamba", "kan"}) count_passes(model);
+    for (const char* model : {"mamba", "kan"}) count_passes(model);
     sources = compiled.sources();
   }
   EXPECT_GE(sources.size(), 8);

@@ -79,7 +79,8 @@ struct ChannelNorm : KernelOf<block_threads> {
   T* out;
   const T *x, *dout;
   const W *weight, *bias;
-  Pair *statistics, *plane_sums;
+  W *dweight, *dbias;
+  Pair* statistics;
   Pair* partials;  ///< one for each team of the first launch
   W eps;
   PlaneSets<N> sets;
@@ -191,7 +192,7 @@ struct SetGradients : ChannelNorm<T, N> {
         });
   }
 
-  /// The set's sums of g * n and of g. On the way, its first team leaves each channel's sums in `plane_sums`. The
+  /// The set's sums of g * n and of g. On the way, its first team writes each channel's unweighted sums. The
   /// members share out the channels, or the pieces of a lone channel.
   FG_DEVICE Pack<W, 2> weighted_sums(int64_t first_channel) const {
     const PlaneSets<N>& sets = this->sets;
@@ -205,7 +206,10 @@ struct SetGradients : ChannelNorm<T, N> {
         sums = make_pack<2>([&](int j) { return sums[j] + this->partials[index * channel_pieces + piece][j]; });
       }
       if (is_lone) sums = {{team.sum(sums[0]), team.sum(sums[1])}};
-      if (sets.has_work() && sets.piece() == 0 && (!is_lone || team.member() == 0)) this->plane_sums[index] = sums;
+      if (sets.has_work() && sets.piece() == 0 && (!is_lone || team.member() == 0)) {
+        this->dweight[index] = sums[0];
+        this->dbias[index] = sums[1];
+      }
       const W gain = this->of_channel(this->weight, first_channel + i, 1);
       totals = make_pack<2>([&](int j) { return totals[j] + gain * sums[j]; });
     }
@@ -229,8 +233,9 @@ void normalize_sets(const char* name, const ChannelNormArgs& args) {
                                     args.dout.as<T>(),
                                     args.weight.as<W>(),
                                     args.bias.as<W>(),
+                                    args.dweight.as<W>(),
+                                    args.dbias.as<W>(),
                                     args.statistics.as<Pair>(),
-                                    args.plane_sums.as<Pair>(),
                                     partials.data<Pair>(),
                                     static_cast<W>(args.eps),
                                     sets,

@@ -45,6 +45,7 @@ struct Im2col {
     const int64_t first_tap = thread / threads_per_share * taps_per_thread;
     int64_t offset = first_tap * layout.tap_stride + positions.place(position);
     auto tap_y = static_cast<int>(first_tap / window_width), tap_x = static_cast<int>(first_tap % window_width);
+    FG_UNROLL_BY(1)
     for (int done = 0; done < taps_per_thread && tap_y < down.window; ++done, offset += layout.tap_stride) {
       const int y = down.first_input(position.y) + tap_y * down.dilation;
       const int x = across.first_input(position.x) + tap_x * across.dilation;
@@ -91,10 +92,12 @@ struct Col2im {
     const Sightings first_column(across, pixel.x);
     PerPlane<Wide<T>> sums{};
     Sightings row(down, pixel.y);
+    FG_UNROLL_BY(1)
     for (int tap_y = 0; tap_y < down.window; ++tap_y, row.next_tap(down)) {
       if (!row.exists(down)) continue;
       int64_t offset = layout.tap_stride * tap_y * across.window + int64_t{row.output()} * across.outputs;
       Sightings column = first_column;
+      FG_UNROLL_BY(1)
       for (int tap_x = 0; tap_x < across.window; ++tap_x, column.next_tap(across), offset += layout.tap_stride) {
         if (!column.exists(across)) continue;
         const auto terms = read_planes(from, offset + column.output());

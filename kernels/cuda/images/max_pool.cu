@@ -29,7 +29,9 @@ struct MaxPool {
     const IndexRun rows = inputs_under(down, pixel.y), columns = inputs_under(across, pixel.x);
     PerPlane<Wide<T>> best{};
     auto places = per_plane([](int) { return -1; });
+    FG_UNROLL_BY(1)
     for (int y = rows.first; y < rows.end; ++y) {
+      FG_UNROLL_BY(1)
       for (int place = y * across.inputs + columns.first; place < y * across.inputs + columns.end; ++place) {
         const auto values = read_planes(from, place);
         FG_UNROLL
@@ -58,7 +60,9 @@ struct MaxPoolBackward {
     const IndexRun rows = outputs_over(down, pixel.y), columns = outputs_over(across, pixel.x);
     const int place = pixels.place(pixel);
     PerPlane<Wide<T>> sums{};
+    FG_UNROLL_BY(1)
     for (int y = rows.first; y < rows.end; ++y) {
+      FG_UNROLL_BY(1)
       for (int at = y * across.outputs + columns.first; at < y * across.outputs + columns.end; ++at) {
         const auto terms = read_planes(from, at);
         sums = per_plane([&](int i) { return winners[i][at] == place ? sums[i] + terms[i] : sums[i]; });

@@ -45,8 +45,10 @@ struct Resample {
     const auto from = pixel.in(in, int64_t{in_height} * in_width);
     const IndexRun rows = down.sources_of(pixel.y), columns = across.sources_of(pixel.x);
     PerPlane<W> sums{};
+    FG_UNROLL_BY(1)
     for (int y = rows.first; y < rows.end; ++y) {
       PerPlane<W> of_row{};
+      FG_UNROLL_BY(1)
       for (int x = columns.first; x < columns.end; ++x) {
         const W weight = across.weight(pixel.x, x);
         const auto values = read_planes(from, y * in_width + x);
