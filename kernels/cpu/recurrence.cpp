@@ -90,7 +90,7 @@ class SequenceGroup {
     }
   }
 
-  /// h's gradient is what `args.h` holds, plus what has come through the product in `state_`.
+  /// h's gradient is what the arguments hold for it, plus what has come through the product in `state_`.
   void backward() const {
     state_.clear(rows_);
     for (int64_t step = length(0) - 1; step >= 0; --step) {

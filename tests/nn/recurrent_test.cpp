@@ -1,5 +1,6 @@
 #include <flashgrad/nn/recurrent.h>
 
+#include <cmath>
 #include <limits>
 
 #include "testing.h"
