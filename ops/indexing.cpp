@@ -2,7 +2,6 @@
 
 #include "../autograd/engine.h"
 #include "../autograd/graph.h"
-#include "../kernels/runtime/capture.h"
 #include "arithmetic.h"
 #include "by_index.h"
 #include "creation.h"
@@ -119,27 +118,6 @@ Tensor sorted_positions(const Tensor& x, int dim, bool descending, int64_t neede
   return transpose(needed < shape[1] ? narrow(positions, -1, 0, needed) : positions, dim, -1);
 }
 
-/// Writes the position in `shape` of each flag that is set.
-void list_positions(std::span<const uint8_t> flags, const Shape& shape, int64_t* out) {
-  constexpr int64_t piece = 256;
-  const int last = shape.size() - 1;
-  const int64_t width = shape[last];
-  std::array<int64_t, Shape::max_rank> row = {};
-  std::array<int64_t, piece> columns = {};
-  for (const uint8_t* line = flags.data(); line < flags.data() + flags.size(); line += width) {
-    for (int64_t first = 0; first < width; first += piece) {
-      // Every column is written, and only some are kept, since a branch on a mask is hard to predict.
-      int64_t found = 0;
-      for (int64_t i = first; i < std::min(width, first + piece); found += line[i++]) columns[found] = i;
-      for (int d = 0; d <= last; ++d) {
-        for (int64_t i = 0; i < found; ++i) out[i * (last + 1) + d] = d < last ? row[d] : columns[i];
-      }
-      out += found * (last + 1);
-    }
-    for (int d = last - 1; d >= 0 && ++row[d] == shape[d]; --d) row[d] = 0;
-  }
-}
-
 }  // namespace
 
 Tensor gather(const Tensor& x, int dim, const Tensor& index) {
@@ -151,19 +129,6 @@ Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
   FG_OP;
   const int at = wrap_dim("index_select", dim, x.dim());
   return take_at("index_select", x, at, index_of_slices("index_select", index, at, x.shape()));
-}
-
-Tensor nonzero(const Tensor& x) {
-  FG_OP;
-  check_not_capturing("nonzero");
-  // The host has to wait for the count, so it may as well make the list.
-  const Tensor mask = dense(to(x.dtype() == boolean ? x : x != 0, Device::cpu));
-  const std::span<const uint8_t> flags(view_of(mask).as<const uint8_t>(), mask.numel());
-  const int64_t count = std::ranges::count(flags, 1);
-  const int rank = x.dim();
-  const Tensor positions = allocate({count, rank}, int64, Device::cpu);
-  if (positions.numel() > 0) list_positions(flags, x.shape(), view_of(positions).as<int64_t>());
-  return to(positions, x.device());
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& weight) {

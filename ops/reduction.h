@@ -42,6 +42,7 @@ Tensor any(const Tensor& x, const Dims& dims = {}, KeepDim keepdim = false);
 Tensor all(const Tensor& x, const Dims& dims = {}, KeepDim keepdim = false);
 
 Tensor cumsum(const Tensor& x, Dim dim);
+Tensor cumprod(const Tensor& x, Dim dim);
 Tensor logsumexp(const Tensor& x, const Dims& dims = {}, KeepDim keepdim = false);
 Tensor softmax(const Tensor& x, Dim dim = -1);
 Tensor log_softmax(const Tensor& x, Dim dim = -1);

@@ -1,4 +1,4 @@
-// Sums, running sums and extremes along the middle of [outer, n, inner].
+// Sums, scans and extremes along the middle of [outer, n, inner].
 #include <numeric>
 
 #include "../backend/backend.h"
@@ -224,29 +224,61 @@ class Reducer {
   const int64_t outer_ = args_.in.shape[0], n_ = args_.in.shape[1], inner_ = args_.in.shape[2];
 };
 
-template <class In>
-void scan_as(const ScanArgs& args) {
-  using Out = std::conditional_t<std::is_integral_v<In>, int64_t, In>;
+/// `next(total, at, step)` takes a line's total on to the element at offset `at`, which is its `step`th.
+template <class Out, class Next>
+void scan_lines(const ScanArgs& args, Total<Out> initial, Next next) {
   constexpr int64_t width = 256;
-  const int64_t n = args.in.shape[1], inner = args.in.shape[2], runs = ceil_div(inner, width);
+  const int64_t n = args.out.shape[1], inner = args.out.shape[2], runs = ceil_div(inner, width);
   const int64_t start = args.reverse ? (n - 1) * inner : 0, stride = args.reverse ? -inner : inner;
-  const In* in = args.in.as<In>();
   Out* out = args.out.as<Out>();
-  const auto add = [=](Total<In>& total, int64_t at) { out[at] = convert<Out>(total += convert<Total<In>>(in[at])); };
-  parallel_for(args.in.shape[0] * runs, n * std::min(width, inner), [=](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end && inner == 1; ++row) {
-      Total<In> total = 0;
-      for (int64_t step = 0; step < n; ++step) add(total, row * n + start + step * stride);
+  const auto advance = [=](Total<Out>& total, int64_t at, int64_t step) {
+    out[at] = convert<Out>(total = next(total, at, step));
+  };
+  parallel_for(args.out.shape[0] * runs, n * std::min(width, inner), [=](int64_t begin, int64_t end) {
+    if (inner == 1) {
+      // Each step waits for the one before it, so several rows take turns.
+      const auto scan_rows = [=](int64_t first, auto rows) {
+        constexpr int count = decltype(rows)::value;
+        Total<Out> totals[count];
+        std::fill_n(totals, count, initial);
+        for (int64_t step = 0, at = first * n + start; step < n; ++step, at += stride) {
+#pragma GCC unroll 4
+          for (int row = 0; row < count; ++row) advance(totals[row], at + row * n, step);
+        }
+      };
+      for (; begin + 4 <= end; begin += 4) scan_rows(begin, std::integral_constant<int, 4>());
+      for (; begin < end; ++begin) scan_rows(begin, std::integral_constant<int, 1>());
+      return;
     }
-    for (int64_t item = begin; item < end && inner > 1; ++item) {
+    for (int64_t item = begin; item < end; ++item) {
       const int64_t first = item % runs * width, count = std::min(width, inner - first);
-      Total<In> totals[width];
-      std::fill_n(totals, count, 0);
+      Total<Out> totals[width];
+      std::fill_n(totals, count, initial);
       for (int64_t step = 0, at = item / runs * n * inner + first + start; step < n; ++step, at += stride) {
-        for (int64_t i = 0; i < count; ++i) add(totals[i], at + i);
+        for (int64_t i = 0; i < count; ++i) advance(totals[i], at + i, step);
       }
     }
   });
+}
+
+template <class In>
+void scan_as(const ScanArgs& args) {
+  using Out = std::conditional_t<std::is_integral_v<In>, int64_t, In>;
+  using T = Total<Out>;
+  const In* in = args.in.as<In>();
+  const Out* factors = args.factors.as<Out>();
+  if (factors == nullptr) {
+    return scan_lines<Out>(args, 0, [=](T total, int64_t at, int64_t) { return total + convert<T>(in[at]); });
+  }
+  if constexpr (std::is_same_v<In, Out>) {
+    if (in == nullptr) {
+      return scan_lines<Out>(args, 1, [=](T total, int64_t at, int64_t) { return total * convert<T>(factors[at]); });
+    }
+    const int64_t behind = args.reverse ? args.out.shape[2] : 0;
+    scan_lines<Out>(args, 0, [=](T total, int64_t at, int64_t step) {
+      return (step == 0 ? total : total * convert<T>(factors[at + behind])) + convert<T>(in[at]);
+    });
+  }
 }
 
 /// Calls `visit` with a null pointer to the accumulators, and a value of the type that they are given.
@@ -290,7 +322,8 @@ void CpuBackend::reduce(const ReduceArgs& args) {
 }
 
 void CpuBackend::scan(const ScanArgs& args) {
-  with_stored_type(args.in.dtype, [&]<class In>(In) { scan_as<In>(args); });
+  if (args.out.numel() == 0) return;
+  with_stored_type((args.in ? args.in : args.out).dtype, [&]<class In>(In) { scan_as<In>(args); });
 }
 
 }  // namespace flashgrad::detail::cpu

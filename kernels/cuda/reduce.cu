@@ -1,4 +1,4 @@
-// Reductions and running sums along the middle of [outer, n, inner]. Both combine in a fixed order.
+// Reductions and scans along the middle of [outer, n, inner]. Both combine in a fixed order.
 #include <optional>
 
 #include "elementwise/row_reduction.h"
@@ -164,29 +164,39 @@ void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) 
     reduce_in_passes({sums ? Combine::sum : args.combine, args.out, args.positions, out}, positions.as<int64_t>());
 }
 
-/// A team walks along one line, and scans a piece of its own size at each step.
-template <class T>
+/// A team walks along one line, and scans a piece of its own size at each step. With factors, a stretch of the line
+/// turns the total before it into factor * before + total, and two such stretches make one more.
+template <class T, bool HasFactors>
 struct Scan : KernelOf<block_threads> {
   Elements out, in;
   int64_t lines, n, inner;
   bool reverse;
   Team<block_threads> team;
+  Elements factors;
 
   FG_DEVICE void operator()() const {
     const int64_t line = team.in_grid();
     const int64_t origin = line / inner * n * inner + line % inner;
     const int lane = thread_index() % warp_size;
-    T carried = 0;
+    const bool adds = !HasFactors || in.data != nullptr;
+    T carried = adds ? 0 : 1;
     for (int64_t start = 0; start < n; start += team.size) {
       const int64_t i = start + team.member();
       const bool active = line < lines && i < n;
       const int64_t offset = origin + (reverse ? n - 1 - i : i) * inner;
-      T total = active ? in.read<T>(offset) : T(0);
+      T total = active && adds ? in.read<T>(offset) : T(0);
+      T factor = HasFactors && active && (i > 0 || !adds) ? factors.read<T>(offset + (reverse ? inner : 0)) : T(1);
       for (int step = 1; step < team.size; step *= 2) {
-        const T before = shuffle(total, (lane - step) & (warp_size - 1));
-        if (team.member() >= step) total += before;
+        const int from = (lane - step) & (warp_size - 1);
+        const T before = shuffle(total, from);
+        const T earlier_factor = HasFactors ? shuffle(factor, from) : T(1);
+        if (team.member() < step) continue;
+        total += factor * before;
+        factor *= earlier_factor;
       }
-      total += carried;
+      // Zero times an infinite factor would be NaN, so what is known to be zero is left out.
+      if (!HasFactors || (adds && start > 0)) total += factor * carried;
+      if (!adds) total = factor * carried;
       if (active) out.write(offset, total);
       carried = team.size == 1 ? total : shuffle(total, lane | (team.size - 1));
     }
@@ -201,17 +211,19 @@ void CudaBackend::reduce(const ReduceArgs& args) {
 }
 
 void CudaBackend::scan(const ScanArgs& args) {
-  if (args.in.numel() == 0) return;
-  const int64_t n = args.in.shape[1];
-  const int64_t inner = args.in.shape[2];
-  const int64_t lines = args.in.shape[0] * inner;
+  if (args.out.numel() == 0) return;
+  const int64_t n = args.out.shape[1];
+  const int64_t inner = args.out.shape[2];
+  const int64_t lines = args.out.shape[0] * inner;
   const Team<block_threads> team{inner == 1 ? threads_for(n, warp_size) : 1};
-  const auto run = [&](auto type) {
+  const auto run = [&](auto type, auto has_factors) {
     launch("scan", team.blocks_for(lines),
-           Scan<decltype(type)>{{}, elements(args.out), elements(args.in), lines, n, inner, args.reverse, team});
+           Scan<decltype(type), decltype(has_factors)::value>{
+               {}, elements(args.out), elements(args.in), lines, n, inner, args.reverse, team, elements(args.factors)});
   };
+  const auto run_in = [&](auto type) { args.factors ? run(type, std::true_type()) : run(type, std::false_type()); };
   // In float64, so that a long float32 sum does not stall.
-  is_floating(args.in.dtype) ? run(double{}) : run(int64_t{});
+  is_floating(args.out.dtype) ? run_in(double{}) : run_in(int64_t{});
 }
 
 }  // namespace flashgrad::detail::cuda
