@@ -302,12 +302,15 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
   const Tensor x = checked_input("huber_loss", input, target);
   const double delta = options.delta;
   check(delta > 0, "huber_loss: delta must be positive, not {}", delta);
-  const auto backward = [delta](const Backward& pass) {
-    return Tensors{fused_if_large(pass.grad(), [&] { return pass.grad() * clamp(pass.saved(0), -delta, delta); })};
+  // Backward needs only the slope, which also shows where its own derivative is 1.
+  const auto by_slope = [](const Backward& pass) { return Tensors{pass.grad() * pass.saved(0)}; };
+  const auto by_curvature = [delta](const Backward& pass) {
+    return Tensors{where(abs(pass.saved(0)) < delta, pass.grad(), 0)};
   };
   const Tensor losses = fused_if_large(x, [&] {
-    const Tensor difference = x - target, values = alias(difference), slope = clamp(values, -delta, delta);
-    return record_plain("huber_loss", slope * multiply_add(slope, -0.5, values), {difference}, {difference}, backward);
+    const Tensor difference = x - target, values = alias(difference), clamped = clamp(values, -delta, delta);
+    const Tensor slope = record_plain("huber_loss", clamped, {difference}, {clamped}, by_curvature);
+    return record_plain("huber_loss", clamped * multiply_add(clamped, -0.5, values), {difference}, {slope}, by_slope);
   });
   return reduce("huber_loss", losses, options.reduction);
 }

@@ -43,9 +43,9 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {}, co
 
 /// sum(|x|^ord)^(1 / ord), for any order. That of 0 counts the elements that are not 0, and the infinite ones give the
 /// largest and the smallest magnitude.
-Tensor vector_norm(const Tensor& x, double ord = 2, const Dims& dims = {}, bool keepdim = false);
+Tensor vector_norm(const Tensor& x, double ord = 2, const Dims& dims = {}, KeepDim keepdim = false);
 /// The order comes before the dimensions.
-Tensor vector_norm(const Tensor& x, std::initializer_list<int> dims, bool keepdim = false) = delete;
+Tensor vector_norm(const Tensor& x, std::initializer_list<int> dims, KeepDim keepdim = false) = delete;
 
 struct NormalizeOptions {
   double p = 2;

@@ -66,7 +66,7 @@ Tensor wide_norms(const char* op, const Tensor& x, double ord, const Dims& dims)
 
 }  // namespace
 
-Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim) {
+Tensor vector_norm(const Tensor& x, double ord, const Dims& dims, KeepDim keepdim) {
   FG_OP;
   const Tensor norms = wide_norms("vector_norm", x, ord, dims);
   return to(keepdim ? norms : dims.list.empty() ? reshape(norms, {}) : squeeze(norms, dims), sum_dtype(x));
