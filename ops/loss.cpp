@@ -1,6 +1,7 @@
 #include "loss.h"
 
 #include <array>
+#include <numeric>
 
 #include "../autograd/graph.h"
 #include "arithmetic.h"
@@ -28,6 +29,13 @@ void check_not_batchmean(const char* op, Reduction reduction) {
 Tensor reduce(const char* op, const Tensor& losses, Reduction reduction) {
   check_not_batchmean(op, reduction);
   return reduction == Reduction::mean ? mean(losses) : reduction == Reduction::sum ? sum(losses) : losses;
+}
+
+/// The same by way of rows, if the losses divide into them. A fused kernel can sum those, and then writes no loss.
+Tensor reduce_by_rows(const char* op, const Tensor& losses, Reduction reduction) {
+  const int64_t width = std::gcd<int64_t>(losses.numel(), 1024);
+  if (reduction == Reduction::none || width < 64) return reduce(op, losses, reduction);
+  return reduce(op, sum(reshape(losses, {-1, width}), 1), reduction) / (reduction == Reduction::mean ? width : 1);
 }
 
 /// Checks a pair, and returns the input in the dtype that its loss is computed in.
@@ -307,12 +315,13 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
   const auto by_curvature = [delta](const Backward& pass) {
     return Tensors{where(abs(pass.saved(0)) < delta, pass.grad(), 0)};
   };
-  const Tensor losses = fused_if_large(x, [&] {
+  return fused_if_large(x, [&] {
     const Tensor difference = x - target, values = alias(difference), clamped = clamp(values, -delta, delta);
     const Tensor slope = record_plain("huber_loss", clamped, {difference}, {clamped}, by_curvature);
-    return record_plain("huber_loss", clamped * multiply_add(clamped, -0.5, values), {difference}, {slope}, by_slope);
+    const Tensor losses = clamped * multiply_add(clamped, -0.5, values);
+    return reduce_by_rows("huber_loss", record_plain("huber_loss", losses, {difference}, {slope}, by_slope),
+                          options.reduction);
   });
-  return reduce("huber_loss", losses, options.reduction);
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
