@@ -13,7 +13,8 @@ namespace {
 
 /// The scan that ScanArgs describes. `terms` may be undefined.
 Tensor scan_with_factors(const Tensor& terms, const Tensor& factors, int dim, bool reverse) {
-  const Tensor in = dense(terms), links = dense(factors), out = allocate_like(factors);
+  const Tensor in = dense(terms), links = dense(factors);
+  Tensor out = allocate_like(factors);
   const Shape shape = around(out.shape(), dim, dim + 1);
   backend(out.device()).scan({view_as(out, shape), view_as(in, shape), reverse, view_as(links, shape)});
   return out;

@@ -44,8 +44,8 @@ struct ReduceArgs {
 struct ScanArgs {
   View out, in;
   bool reverse = false;
-  /// Optional, like `out`, and then `in` is too. Element i multiplies the total as it passes between steps i - 1 and i,
-  /// in either direction. With `in` left out, `out` gets the running products of the factors, going forward.
+  /// Optional; all three then share a dtype. Element i multiplies the total as it passes between steps i - 1 and i, in
+  /// either direction. With `in` left out, `out` gets the running products of the factors, going forward.
   View factors;
 };
 
