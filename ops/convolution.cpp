@@ -206,7 +206,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
           "{}: the input {}, the weight {} and the padding {} leave no pixels", op, x.shape(), weight.shape(),
           as_shape(padding));
   }
-  check_image_size(op, shape);
+  for (const Shape& images : {x.shape(), shape}) check_image_size(op, images);
   return Convolution{shape, weight.shape(), x.shape(), s, groups}.input_gradient(contiguous(to(x, autocast_dtype(x))),
                                                                                  weight, bias);
 }

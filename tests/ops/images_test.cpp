@@ -66,7 +66,26 @@ TEST(ImagesOn_cuda, NormalizeAsTheCpuDoes) {
   }
 }
 
+TEST(ImagesOn_cuda, HaveTheSecondOrdersOfTheCpu) {
+  FG_SKIP_WITHOUT_CUDA();
+  const ImageOp gradients = [](const Tensors& in) {
+    Tensor x = max_pool2d(batch_norm(conv2d(in[0], in[1], {}, {.padding = 1})), 2);
+    x = conv_transpose2d(group_norm(x, 2), in[1], {}, {.stride = 2});
+    const Tensors first = grad({sum(sin(interpolate(x, {.size = 5})))}, in, {.create_graph = true});
+    return cat({flatten(first[0]), flatten(first[1])});
+  };
+  const std::vector<Shape> shapes = {{2, 3, 8, 8}, {4, 3, 3, 3}};
+  const Tensors expected = results_on({float64, cpu}, gradients, shapes);
+  const Tensors actual = results_on({float64, cuda}, gradients, shapes);
+  for (size_t i = 0; i < actual.size(); ++i) EXPECT_LE(relative_error(actual[i], expected[i]), 1e-12) << i;
+}
+
 FG_DEVICE_SUITE(Images);
+
+TEST_P(Images, AverageMoreThanFloat16CanSum) {
+  const Tensor x = full({1, 1, 200, 200}, 100.0, on(float16));
+  for (const int size : {1, 2}) EXPECT_TRUE(same(adaptive_avg_pool2d(x, size), full({1, 1, size, size}, 100.0)));
+}
 
 TEST_P(Images, KeepAnInfinityOrANanWithinItsWindows) {
   const double nan = std::numeric_limits<double>::quiet_NaN(), inf = std::numeric_limits<double>::infinity();
