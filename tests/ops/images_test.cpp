@@ -1,4 +1,6 @@
 // The ops on images, beyond their rows in the op table.
+#include <cmath>
+
 #include "testing.h"
 
 namespace flashgrad::test {
