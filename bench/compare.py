@@ -19,6 +19,7 @@ from sides import Row, median_runs, prepared_together, print_table, rows_of
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
 ZOO = ["llama", "speedrun", "experts", "gru", "vit", "resnet", "mamba", "kan"]
+PORTED = ["unet", "tagger", "gat"]
 
 
 def compare_step(args: argparse.Namespace) -> None:
@@ -128,8 +129,8 @@ def compare_ops(args: argparse.Namespace) -> None:
 def compare_zoo(args: argparse.Namespace) -> None:
     mode = args.mode or ("graph" if args.device == "cuda" else "compile")
     models = args.cases or ZOO
-    if unknown := set(models) - set(ZOO):
-        sys.exit(f"the models are {', '.join(ZOO)}, not {min(unknown)}")
+    if unknown := set(models) - set(ZOO + PORTED):
+        sys.exit(f"the models are {', '.join(ZOO + PORTED)}, not {min(unknown)}")
     flags = ["--device", args.device]
     peer = [sys.executable, HERE / "peers/zoo.py", "--mode", mode, "--on-request", *flags]
     pairs: list[tuple[Row, Row]] = []

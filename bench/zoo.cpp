@@ -3,6 +3,7 @@
 #include <flashgrad/kernels/profiler.h>
 
 #include "bench.h"
+#include "ported_models.h"
 #include "zoo_models.h"
 
 namespace flashgrad::bench {
@@ -10,8 +11,34 @@ namespace {
 
 struct Task {
   nn::Sequential model;
-  Tensor inputs, targets;
+  Tensor inputs, targets;  ///< real targets take the mean squared error, and classes the cross-entropy
 };
+
+/// For a model that takes a second tensor, such as a graph's edges.
+template <class Model>
+struct WithFixedInput : nn::Module {
+  WithFixedInput(Model inner, Tensor value) : model(add("model", std::move(inner))), second(buffer("second", value)) {}
+  Model& model;
+  Tensor& second;
+  Tensor operator()(const Tensor& x) const { return model(x, second); }
+};
+
+Task denoising(int64_t width, int64_t batch, int64_t side) {
+  return {nn::Sequential(WithFixedInput(ported::UNet(width), randint(0, 1000, {batch}))), randn({batch, 3, side, side}),
+          randn({batch, 3, side, side})};
+}
+
+/// The sentences' lengths are spread evenly from a quarter of the longest.
+Task tagging(int64_t width, int64_t batch, int64_t time) {
+  const Tensor is_word = arange(time) < linspace(time / 4., time, batch)[{range(), none}];
+  return {nn::Sequential(ported::Tagger(5000, width, 17)), randint(1, 5000, {batch, time}) * is_word,
+          where(is_word, randint(0, 17, {batch, time}), -100)};
+}
+
+Task on_graph(int64_t nodes) {
+  return {nn::Sequential(WithFixedInput(ported::Gat(128, 8, 8, 7), randint(0, nodes, {2, 5 * nodes}))),
+          randn({nodes, 128}), randint(0, 7, {nodes})};
+}
 
 template <class Block>
 Task on_text(int64_t layers, int64_t width, int64_t batch, int64_t time, int64_t vocabulary, double cap = 0) {
@@ -35,7 +62,11 @@ Task make_task(const std::string& name, bool is_large) {
   if (name == "resnet") return on_images(zoo::resnet(size(64, 16)), size(256, 16));
   if (name == "mamba") return on_text<zoo::MambaBlock>(layers, width, batch, time, vocabulary);
   if (name == "kan") return on_images(zoo::kan(layers, size(384, 128)), size(256, 16));
-  throw Error("the models are llama, speedrun, experts, gru, vit, resnet, mamba and kan, not " + name);
+  if (name == "unet") return denoising(size(64, 32), size(128, 16), size(32, 16));
+  if (name == "tagger") return tagging(size(256, 64), size(128, 32), 40);
+  if (name == "gat") return on_graph(size(200000, 3000));
+  throw Error("the models are llama, speedrun, experts, gru, vit, resnet, mamba, kan, unet, tagger and gat, not " +
+              name);
 }
 
 /// The passes are the kernels that fusion could save: all but products, attention and the optimizer.
@@ -90,7 +121,7 @@ void measure(const std::string& model, const Arguments& arguments) {
   CapturedStep captured([&](const Tensor& x, const Tensor& y) {
     const Autocast autocast(dtype);
     optimizer.zero_grad();
-    Tensor loss = cross_entropy(task.model(x), y);
+    Tensor loss = is_floating(y.dtype()) ? mse_loss(task.model(x), y) : cross_entropy(task.model(x), y);
     backward(loss);
     optimizer.step();
     return loss;
@@ -129,7 +160,7 @@ void run(const Arguments& arguments) {
 const bool registered = register_benchmark({
     .name = "zoo",
     .help = "A training step of models in plain ops: large on a GPU, and small on the CPU",
-    .cases_help = "llama, speedrun, experts, gru, vit, resnet, mamba or kan [default: all]",
+    .cases_help = "llama, speedrun, experts, gru, vit, resnet, mamba or kan [default: these]; or unet, tagger or gat",
     .flags = {{"steps", "Steps in each timed round", "3"},
               {"rounds", "Timed rounds with fusion, and as many without", "9"},
               {"small", "Take the CPU's sizes on a GPU too"},

@@ -24,7 +24,7 @@ inline fg::Tensor forgetting_attention(const fg::Tensor& q, const fg::Tensor& k,
 inline fg::Tensor sink_attention(const fg::Tensor& q, const fg::Tensor& k, const fg::Tensor& v, const fg::Tensor& sinks,
                                  fg::AttentionKernel kernel = {}) {
   const auto [output, lse] = fg::attention_with_lse(q, k, v, {.causal = true, .kernel = kernel});
-  return output * fg::unsqueeze(fg::sigmoid(lse - fg::unsqueeze(sinks, 1)), -1);
+  return output * fg::sigmoid(lse - sinks.unsqueeze(1)).unsqueeze(-1);
 }
 
 /// Sigmoid attention (Ramapuram et al., 2024): the weights are sigmoid(score + bias [heads]), with no normalisation. A
@@ -33,7 +33,7 @@ inline fg::Tensor sigmoid_attention(const fg::Tensor& q, const fg::Tensor& k, co
                                     const fg::Tensor& bias, fg::AttentionKernel kernel = {}) {
   const auto score = [&](const fg::Expr& s, const fg::Position& p) { return fg::logsigmoid(s + fg::at(bias, p.head)); };
   const auto [output, lse] = fg::attention_with_lse(q, k, v, {.score = score, .causal = true, .kernel = kernel});
-  return output * fg::unsqueeze(fg::exp(lse), -1);
+  return output * fg::exp(lse).unsqueeze(-1);
 }
 
 /// Differential attention (Ye et al., 2024): the two halves of q and k give two maps, and the second, times `lambda`
@@ -43,7 +43,7 @@ inline fg::Tensor differential_attention(const fg::Tensor& q, const fg::Tensor& 
   const fg::Tensors queries = fg::chunk(q, 2, -1);
   const fg::Tensors keys = fg::chunk(k, 2, -1);
   const auto half = [&](int i) { return fg::attention(queries[i], keys[i], v, {.causal = true, .kernel = kernel}); };
-  return half(0) - fg::reshape(lambda, {-1, 1, 1}) * half(1);
+  return half(0) - lambda.reshape({-1, 1, 1}) * half(1);
 }
 
 }  // namespace ideas

@@ -35,10 +35,10 @@ int main() {
   fg::Tensor loss;
   for (int step = 0; step < 300; ++step) {
     const fg::Tensor ids = fg::randint(0, 8, {16, 19}, {.device = device});
-    const fg::Tensor logits = fg::slice(model(ids), 1, 3);
-    loss = fg::cross_entropy(fg::flatten(logits, 0, 1), fg::flatten(fg::slice(ids, 1, 0, 16)));
+    const fg::Tensor logits = model(ids)[{fg::range(), fg::range(3, fg::none)}];
+    loss = fg::cross_entropy(logits, ids[{fg::range(), fg::range(16)}]);
     optimizer.zero_grad();
-    fg::backward(loss);
+    loss.backward();
     optimizer.step();
   }
   std::cout << "loss " << loss.item() << ", lags " << model.lags << '\n';

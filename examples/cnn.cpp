@@ -20,7 +20,7 @@ Batch draw_shapes(int64_t count, fg::Device device) {
   const fg::TensorOptions there = {.device = device};
   const auto centres = [&] { return fg::randint(2, side - 2, {count, 1, 1, 1}, there); };
   // Each pixel's distance from the shape's centre, down and across.
-  const fg::Tensor down = fg::abs(fg::unsqueeze(fg::arange(side, there), 1) - centres());
+  const fg::Tensor down = fg::abs(fg::arange(side, there).unsqueeze(1) - centres());
   const fg::Tensor across = fg::abs(fg::arange(side, there) - centres());
 
   const fg::Tensor reach = fg::maximum(down, across);
@@ -30,8 +30,8 @@ Batch draw_shapes(int64_t count, fg::Device device) {
   const fg::Tensor cross = reach <= 2 && down == across;
 
   const fg::Tensor labels = fg::randint(0, classes, {count}, there);
-  const fg::Tensor choice = fg::reshape(fg::one_hot(labels, classes), {count, classes, 1, 1});
-  const fg::Tensor images = fg::sum(fg::cat({square, diamond, plus, cross}, 1) * choice, 1, /*keepdim=*/true);
+  const fg::Tensor choice = fg::one_hot(labels, classes).reshape({count, classes, 1, 1});
+  const fg::Tensor images = (fg::cat({square, diamond, plus, cross}, 1) * choice).sum(1, /*keepdim=*/true);
   return {images + 0.2 * fg::randn(images.shape(), there), labels};
 }
 
@@ -50,14 +50,14 @@ int main() {
     const auto [images, labels] = draw_shapes(16, device);
     optimizer.zero_grad();
     const fg::Tensor loss = fg::cross_entropy(model(images), labels);
-    fg::backward(loss);
+    loss.backward();
     optimizer.step();
     if (step % 40 == 0) std::cout << "step " << step << ": loss " << loss.item() << '\n';
   }
 
   const fg::NoGrad no_grad;
   const auto [images, labels] = draw_shapes(500, device);
-  const double accuracy = fg::sum(fg::argmax(model(images), -1) == labels).item() / 500;
+  const double accuracy = (model(images).argmax(-1) == labels).sum().item() / 500;
   std::cout << "accuracy on new images: " << accuracy << '\n';
   return accuracy > 0.95 ? 0 : 1;
 }

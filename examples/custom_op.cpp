@@ -28,15 +28,15 @@ fg::Tensor solve_cubic(const fg::Tensor& a, const fg::Tensor& b) {
 }
 
 // What a slip looks like: this treats `a` as a constant.
-fg::Tensor solve_cubic_wrongly(const fg::Tensor& a, const fg::Tensor& b) { return solve_cubic(fg::detach(a), b); }
+fg::Tensor solve_cubic_wrongly(const fg::Tensor& a, const fg::Tensor& b) { return solve_cubic(a.detach(), b); }
 
 }  // namespace
 
 int main() {
   // Finite differences need float64.
   const fg::TensorOptions options = {.dtype = fg::float64, .device = fg::best_device(), .requires_grad = true};
-  const fg::Tensor a = fg::tensor({0.5, 1.0, 2.0}, {3}, options);
-  const fg::Tensor b = fg::tensor({1.0, -2.0, 0.5}, {3}, options);
+  const fg::Tensor a = fg::tensor({0.5, 1.0, 2.0}, options);
+  const fg::Tensor b = fg::tensor({1.0, -2.0, 0.5}, options);
 
   const auto right = fg::gradcheck([](const fg::Tensors& x) { return solve_cubic(x[0], x[1]); }, {a, b});
   const auto wrong = fg::gradcheck([](const fg::Tensors& x) { return solve_cubic_wrongly(x[0], x[1]); }, {a, b});
@@ -47,7 +47,7 @@ int main() {
   fg::nn::SGD optimizer({b}, {.lr = 1, .momentum = 0.8});
   for (int step = 0; step < 150; ++step) {
     optimizer.zero_grad();
-    fg::backward(fg::sum(fg::square(solve_cubic(a, b) - 1)));
+    fg::square(solve_cubic(a, b) - 1).sum().backward();
     optimizer.step();
   }
   std::cout << "b = " << b << '\n';

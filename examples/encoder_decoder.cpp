@@ -5,6 +5,7 @@
 
 namespace fg = flashgrad;
 namespace nn = fg::nn;
+using fg::none, fg::range;
 
 namespace {
 
@@ -39,7 +40,7 @@ struct Transformer : nn::Module {
   Block& decoder = add("decoder", Block(true));
   nn::Linear& head = add("head", nn::Linear(width, vocabulary));
 
-  fg::Tensor embed(const fg::Tensor& ids) const { return letters(ids) + fg::slice(positions, 0, 0, ids.size(1)); }
+  fg::Tensor embed(const fg::Tensor& ids) const { return letters(ids) + positions[range(ids.size(1))]; }
 
   // The logits of the letter that follows each position of `written`.
   fg::Tensor operator()(const fg::Tensor& source, const fg::Tensor& written) const {
@@ -67,14 +68,14 @@ fg::Tensor translate(const Transformer& model, const fg::Tensor& source) {
   const fg::NoGrad no_grad;
   fg::Tensor written = fg::full({source.size(0), 1}, blank, fg::like(source));
   for (int64_t i = 0; i < longest; ++i) {
-    written = fg::cat({written, fg::argmax(fg::slice(model(source, written), 1, -1), -1)}, 1);
+    written = fg::cat({written, model(source, written)[{range(), -1, none}].argmax(-1)}, 1);
   }
-  return fg::slice(written, 1, 1);
+  return written[{range(), range(1, none)}];
 }
 
 std::string spell(const fg::Tensor& strings, int64_t row) {
   std::string text;
-  for (const int id : fg::select(strings, 0, row).to_vector<int>()) {
+  for (const int id : strings[row].to_vector<int>()) {
     if (id != blank) text += static_cast<char>('a' + id - 1);
   }
   return text;
@@ -95,7 +96,7 @@ int main() {
     const fg::Tensor shifted = fg::pad(target, {1, -1}, blank);
     optimizer.zero_grad();
     const fg::Tensor loss = fg::cross_entropy(model(source, shifted), target);
-    fg::backward(loss);
+    loss.backward();
     optimizer.step();
     if (step % 100 == 0) std::cout << "step " << step << ": loss " << loss.item() << '\n';
   }
@@ -103,7 +104,7 @@ int main() {
   const auto [source, target] = draw_strings(200, device);
   const fg::Tensor answers = translate(model, source);
   for (int64_t row = 0; row < 4; ++row) std::cout << spell(source, row) << " -> " << spell(answers, row) << '\n';
-  const double accuracy = fg::sum(fg::all(answers == target, 1)).item() / 200;
+  const double accuracy = fg::all(answers == target, 1).sum().item() / 200;
   std::cout << "new strings reversed exactly: " << accuracy << '\n';
   return accuracy > 0.95 ? 0 : 1;
 }

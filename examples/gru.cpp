@@ -1,4 +1,4 @@
-// A recurrent character model, a GRU written in plain ops, learns a text and recites it.
+// A recurrent character model learns a text and recites it.
 #include <flashgrad/flashgrad.h>
 
 #include <iostream>
@@ -6,6 +6,7 @@
 
 namespace fg = flashgrad;
 namespace nn = fg::nn;
+using fg::none, fg::range;
 
 namespace {
 
@@ -13,34 +14,16 @@ constexpr std::string_view text = "one gate keeps the past, and another gate let
 constexpr int64_t vocabulary = 128;
 constexpr int64_t width = 48;
 
-struct GruCell : nn::Module {
-  // Each gives three parts: for the reset gate, the update gate and the candidate state.
-  nn::Linear& from_input = add("from_input", nn::Linear(width, 3 * width));
-  nn::Linear& from_state = add("from_state", nn::Linear(width, 3 * width));
-
-  fg::Tensor operator()(const fg::Tensor& input, const fg::Tensor& state) const {
-    const fg::Tensors x = fg::chunk(from_input(input), 3, -1);
-    const fg::Tensors h = fg::chunk(from_state(state), 3, -1);
-    const fg::Tensor reset = fg::sigmoid(x[0] + h[0]);
-    const fg::Tensor update = fg::sigmoid(x[1] + h[1]);
-    const fg::Tensor candidate = fg::tanh(x[2] + reset * h[2]);
-    return fg::lerp(candidate, state, update);
-  }
-};
-
 struct CharacterModel : nn::Module {
   nn::Embedding& characters = add("characters", nn::Embedding(vocabulary, width));
-  GruCell& cell = add("cell", GruCell());
+  nn::GRU& gru = add("gru", nn::GRU(width, width));
   nn::Linear& head = add("head", nn::Linear(width, vocabulary));
 
   // From ids [batch, time] to logits [batch, time, vocabulary]. An undefined `state` starts from zeros.
   fg::Tensor operator()(const fg::Tensor& ids, fg::Tensor& state) const {
-    fg::Tensors states;
-    for (const fg::Tensor& input : fg::unbind(characters(ids), 1)) {
-      state = cell(input, state.defined() ? state : fg::zeros_like(input));
-      states.push_back(state);
-    }
-    return head(fg::stack(states, 1));
+    const auto [output, last] = gru(characters(ids), {.h = state});
+    state = last;
+    return head(output);
   }
 };
 
@@ -54,7 +37,7 @@ std::string recite(const CharacterModel& model, std::string written, fg::Device 
   fg::Tensor state;
   fg::Tensor ids = encode(written, device);
   while (written.size() < text.size()) {
-    ids = fg::argmax(fg::slice(model(ids, state), 1, -1), -1);
+    ids = model(ids, state)[{range(), range(-1, none)}].argmax(-1);
     written += static_cast<char>(ids.item<int>());
   }
   return written;
@@ -72,8 +55,9 @@ int main() {
   for (int step = 1; step <= 160; ++step) {
     fg::Tensor state;
     optimizer.zero_grad();
-    const fg::Tensor loss = fg::cross_entropy(model(fg::slice(ids, 1, 0, -1), state), fg::slice(ids, 1, 1));
-    fg::backward(loss);
+    const fg::Tensor loss =
+        fg::cross_entropy(model(ids[{range(), range(0, -1)}], state), ids[{range(), range(1, none)}]);
+    loss.backward();
     optimizer.step();
     if (step % 20 == 0) std::cout << "step " << step << ": loss " << loss.item() << '\n';
   }

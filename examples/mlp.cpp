@@ -18,12 +18,12 @@ struct Mlp : fg::nn::Module {
   fg::Tensor operator()(const fg::Tensor& x) const { return output(fg::gelu(hidden(fg::gelu(input(x))))); }
 };
 
-struct Batch {
+struct Dataset {
   fg::Tensor points;  // [count, 2]
   fg::Tensor labels;  // [count]
 };
 
-Batch spirals(int64_t count, fg::Device device) {
+Dataset spirals(int64_t count, fg::Device device) {
   const fg::TensorOptions there = {.device = device};
   const fg::Tensor labels = fg::randint(0, classes, {count}, there);
   const fg::Tensor radius = 0.2 + 2 * fg::rand({count}, there);
@@ -40,18 +40,21 @@ int main() {
   std::cout << model << '\n';
 
   fg::nn::AdamW optimizer(model.parameters(), {.lr = 0.01});
-  for (int step = 1; step <= 300; ++step) {
-    const auto [points, labels] = spirals(64, device);
-    optimizer.zero_grad();
-    const fg::Tensor loss = fg::cross_entropy(model(points), labels);
-    fg::backward(loss);
-    optimizer.step();
-    if (step % 50 == 0) std::cout << "step " << step << ": loss " << loss.item() << '\n';
+  const Dataset train = spirals(3200, device);
+  for (int epoch = 1; epoch <= 6; ++epoch) {
+    fg::Tensor loss;
+    for (auto [points, labels] : fg::batches({train.points, train.labels}, 64, {.shuffle = true})) {
+      optimizer.zero_grad();
+      loss = fg::cross_entropy(model(points), labels);
+      loss.backward();
+      optimizer.step();
+    }
+    std::cout << "epoch " << epoch << ": loss " << loss.item() << '\n';
   }
 
   const fg::NoGrad no_grad;
   const auto [points, labels] = spirals(1000, device);
-  const double accuracy = fg::sum(fg::argmax(model(points), -1) == labels).item() / 1000;
+  const double accuracy = (model(points).argmax(-1) == labels).sum().item() / 1000;
   std::cout << "accuracy on new points: " << accuracy << '\n';
   return accuracy > 0.95 ? 0 : 1;
 }

@@ -30,9 +30,9 @@ int main() {
   fg::Tensor loss;
   for (int step = 0; step < 300; ++step) {
     const fg::Tensor x = fg::randn({64, 2}, {.device = device});
-    loss = fg::mse_loss(model(x), fg::slice(x, 1, 0, 1) * fg::slice(x, 1, 1, 2));
+    loss = fg::mse_loss(model(x).squeeze(1), x[{fg::range(), 0}] * x[{fg::range(), 1}]);
     optimizer.zero_grad();
-    fg::backward(loss);
+    loss.backward();
     optimizer.step();
   }
   std::cout << "loss " << loss.item() << '\n';

@@ -99,6 +99,11 @@ Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype) {
   return taken;
 }
 
+Tensor as_selection(Tensor copy) {
+  copy.impl().is_selection = true;
+  return copy;
+}
+
 /// Zeros on one side of a diagonal.
 Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
   check(x.dim() >= 2, "{}: needs at least two dimensions, not {}", op, x.shape());
@@ -120,15 +125,15 @@ Tensor sorted_positions(const Tensor& x, int dim, bool descending, int64_t neede
 
 }  // namespace
 
-Tensor gather(const Tensor& x, int dim, const Tensor& index) {
+Tensor gather(const Tensor& x, Dim dim, const Tensor& index) {
   FG_OP;
-  return take_at("gather", x, wrap_dim("gather", dim, x.dim()), as_index("gather", index));
+  return as_selection(take_at("gather", x, wrap_dim("gather", dim, x.dim()), as_index("gather", index)));
 }
 
-Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
+Tensor index_select(const Tensor& x, Dim dim, const Tensor& index) {
   FG_OP;
   const int at = wrap_dim("index_select", dim, x.dim());
-  return take_at("index_select", x, at, index_of_slices("index_select", index, at, x.shape()));
+  return as_selection(take_at("index_select", x, at, index_of_slices("index_select", index, at, x.shape())));
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& weight) {
@@ -137,7 +142,7 @@ Tensor embedding(const Tensor& ids, const Tensor& weight) {
   check_same_device("embedding", {ids, weight});
   check(weight.dim() == 2 && (weight.size(0) > 0 || ids.numel() == 0),
         "embedding: the weight must be [count, width], not {}", weight.shape());
-  return take_rows(weight, dense(as_index("embedding", ids)), autocast_dtype(weight));
+  return as_selection(take_rows(weight, dense(as_index("embedding", ids)), autocast_dtype(weight)));
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& weight, const EmbeddingOptions& options) {
@@ -179,18 +184,18 @@ Tensor triu(const Tensor& x, int64_t diagonal) {
   return triangle("triu", x, diagonal, false);
 }
 
-Tensor argsort(const Tensor& x, int dim, bool descending) {
+Tensor argsort(const Tensor& x, Dim dim, bool descending) {
   FG_OP;
   return sorted_positions(x, wrap_dim("sort", dim, x.dim()), descending, INT64_MAX);
 }
 
-ValuesAndIndices sort(const Tensor& x, int dim, bool descending) {
+ValuesAndIndices sort(const Tensor& x, Dim dim, bool descending) {
   FG_OP;
   const Tensor indices = contiguous(argsort(x, dim, descending));
   return {gather(x, dim, indices), indices};
 }
 
-ValuesAndIndices topk(const Tensor& x, int64_t k, int dim, bool largest) {
+ValuesAndIndices topk(const Tensor& x, int64_t k, Dim dim, bool largest) {
   FG_OP;
   const int at = wrap_dim("topk", dim, x.dim());
   if (x.dim() == 0 && k == 1) return sort(x, dim);

@@ -180,7 +180,7 @@ Tensor reduce_at(const Destinations& into, const Tensor& x, const Tensor& source
 
 }  // namespace
 
-Tensor scatter(const Tensor& x, int dim, const Tensor& index, const Operand& source) {
+Tensor scatter(const Tensor& x, Dim dim, const Tensor& index, const Operand& source) {
   FG_OP;
   const Destinations into = destinations_in("scatter", x, dim, index);
   if (!source.number) return replace_at(into, x, sent_part(into, x, source.tensor));
@@ -188,13 +188,13 @@ Tensor scatter(const Tensor& x, int dim, const Tensor& index, const Operand& sou
   return replace_at(into, x, repeated(*source.number, index.shape(), like(x)));
 }
 
-Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
+Tensor scatter_add(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source) {
   FG_OP;
   const Destinations into = destinations_in("scatter_add", x, dim, index);
   return into.add(x, sent_part(into, x, source));
 }
 
-Tensor scatter_reduce(const Tensor& x, int dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+Tensor scatter_reduce(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                       const ScatterReduceOptions& options) {
   FG_OP;
   const Destinations into = destinations_in("scatter_reduce", x, dim, index);
@@ -204,7 +204,7 @@ Tensor scatter_reduce(const Tensor& x, int dim, const Tensor& index, const Tenso
   return to(reduce_at(into, to(x, compute), sent, reduce, options.include_self), x.dtype());
 }
 
-Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source, Number alpha) {
+Tensor index_add(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source, Number alpha) {
   FG_OP;
   const int at = wrap_dim("index_add", dim, x.dim());
   check_alike("index_add", x, source);

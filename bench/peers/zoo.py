@@ -12,11 +12,13 @@ import time
 
 import torch
 import torch.nn.functional as F
+from ported_models import Gat, Tagger, UNet
 from timing import captured, default_device, median_ms, peak_memory, wait
 from torch import Tensor, nn
 from zoo_models import ExpertsBlock, GruBlock, Kan, Language, LlamaBlock, MambaBlock, SpeedrunBlock, Vit, resnet
 
 MODELS = ["llama", "speedrun", "experts", "gru", "vit", "resnet", "mamba", "kan"]
+PORTED = ["unet", "tagger", "gat"]
 Task = tuple[nn.Module, Tensor, Tensor]  # a model, its inputs and its targets
 
 
@@ -28,6 +30,33 @@ def on_text(block: type, layers: int, width: int, batch: int, length: int, vocab
 def on_images(model: nn.Module, batch: int) -> Task:
     images = torch.randn(batch, 3, 32, 32).contiguous(memory_format=torch.channels_last)
     return model.to(memory_format=torch.channels_last), images, torch.randint(10, (batch,))
+
+
+class WithFixedInput(nn.Module):
+    def __init__(self, model: nn.Module, second: Tensor) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("second", second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x, self.second)
+
+
+def denoising(width: int, batch: int, side: int) -> Task:
+    images, noise = (torch.randn(batch, 3, side, side).contiguous(memory_format=torch.channels_last) for _ in range(2))
+    model = WithFixedInput(UNet(width), torch.randint(1000, (batch,)))
+    return model.to(memory_format=torch.channels_last), images, noise
+
+
+def tagging(width: int, batch: int, length: int) -> Task:
+    is_word = torch.arange(length) < torch.linspace(length / 4, length, batch)[:, None]
+    ids, tags = torch.randint(1, 5000, (batch, length)), torch.randint(17, (batch, length))
+    return Tagger(5000, width, 17), ids * is_word, torch.where(is_word, tags, -100)
+
+
+def on_graph(nodes: int) -> Task:
+    model = WithFixedInput(Gat(128, 8, 8, 7), torch.randint(nodes, (2, 5 * nodes)))
+    return model, torch.randn(nodes, 128), torch.randint(7, (nodes,))
 
 
 def make_task(name: str, is_large: bool) -> Task:
@@ -48,6 +77,9 @@ def make_task(name: str, is_large: bool) -> Task:
             torch.randn(size(256, 16), 3, 32, 32),
             torch.randint(10, (size(256, 16),)),
         ),
+        "unet": lambda: denoising(size(64, 32), size(128, 16), size(32, 16)),
+        "tagger": lambda: tagging(size(256, 64), size(128, 32), 40),
+        "gat": lambda: on_graph(size(200000, 3000)),
     }[name]()
 
 
@@ -57,6 +89,8 @@ def time_model(name: str, args: argparse.Namespace) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=args.mode == "graph")
 
     def plain_loss() -> Tensor:
+        if targets.is_floating_point():
+            return F.mse_loss(model(inputs), targets)
         return F.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
 
     torch.compiler.reset()
@@ -94,14 +128,14 @@ def time_model(name: str, args: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"by default all: {', '.join(MODELS)}")
+    parser.add_argument("models", nargs="*", help=f"by default {', '.join(MODELS)}; or {', '.join(PORTED)}")
     parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device())
     parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="by default graph on a GPU, else compile")
     parser.add_argument("--on-request", action="store_true", help="say when ready, then time for each line of input")
     args = parser.parse_args()
     args.mode = args.mode or ("graph" if args.device == "cuda" else "compile")
-    if unknown := set(args.models) - set(MODELS):
-        parser.error(f"the models are {', '.join(MODELS)}, not {min(unknown)}")
+    if unknown := set(args.models) - set(MODELS + PORTED):
+        parser.error(f"the models are {', '.join(MODELS + PORTED)}, not {min(unknown)}")
     if args.mode == "graph" and args.device == "cpu":
         parser.error("--mode graph needs a GPU")
     torch.backends.cudnn.benchmark = True

@@ -12,7 +12,7 @@ int main() {
   }
   const auto draw = [] { return fg::randn({1, 2, 70, 4}, {fg::float64, fg::cuda, true}); };
   const fg::Tensor q = draw(), k = draw(), v = draw();
-  const fg::Tensor weights = fg::sigmoid(fg::matmul(q, fg::transpose(k)) / 2 - std::log(70));
+  const fg::Tensor weights = fg::sigmoid(fg::matmul(q, k.transpose()) / 2 - std::log(70));
   const bool agrees =
       fg::allclose(sigmoid_attention::attention(q, k, v), fg::matmul(fg::tril(weights), v), 1e-10, 1e-12);
 

@@ -14,14 +14,13 @@ struct Experts : gpt::Mlp {
 
   fg::Tensor forward(const fg::Tensor& x, const gpt::Pass& pass) const override {
     const fg::Tensor shares = fg::softmax(router(x), -1);
-    const fg::Tensor chosen = shares >= fg::narrow(fg::topk(fg::detach(shares), 2, -1).values, -1, 1, 1);
-    const fg::Tensor load = fg::mean(fg::to(fg::flatten(chosen, 0, 1), shares.dtype()), 0);
-    gpt::add_loss("balance",
-                  0.005 * static_cast<double>(count) * fg::sum(load * fg::mean(fg::flatten(shares, 0, 1), 0)));
+    const fg::Tensor chosen = shares >= fg::topk(shares.detach(), 2).values[{fg::ellipsis, 1, fg::none}];
+    const fg::Tensor load = chosen.flatten(0, 1).to(shares.dtype()).mean(0);
+    gpt::add_loss("balance", 0.005 * static_cast<double>(count) * (load * shares.flatten(0, 1).mean(0)).sum());
 
     // Every expert runs on every token, which keeps all shapes fixed, and so the step one CUDA graph.
     const fg::Tensor kept = fg::where(chosen, shares, 0);
-    const fg::Tensors gates = fg::chunk(kept / fg::sum(kept, -1, true), count, -1);
+    const fg::Tensors gates = fg::chunk(kept / kept.sum(-1, true), count, -1);
     fg::Tensor y = gates[0] * experts[0](x, pass);
     for (int64_t i = 1; i < count; ++i) y = y + gates[i] * experts[i](x, pass);
     return y;

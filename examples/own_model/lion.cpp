@@ -22,7 +22,7 @@ struct Lion : fg::nn::Optimizer {
         const fg::Tensor &weight = slot->parameter, &momentum = slot->moments[0];
         const fg::Tensor direction = fg::sign(0.9 * momentum + 0.1 * weight.grad());
         // The rate comes as a tensor, so that a captured step follows the schedule.
-        const fg::Tensor lr = fg::to(lr_tensor(*slot), weight.dtype());
+        const fg::Tensor lr = lr_tensor(*slot).to(weight.dtype());
         fg::sub_(weight, lr * (direction + decays[slot->group] * weight));
         fg::copy_(momentum, 0.99 * momentum + 0.01 * weight.grad());
       }

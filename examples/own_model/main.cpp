@@ -57,7 +57,7 @@ struct Own : gpt::LanguageModel {
   }
   // With this one too, sampling carries the state on, instead of reading the whole window for each token.
   fg::Tensor next_logits(const fg::Tensor& ids, gpt::KvCache* cache) const override {
-    return fg::select(cache != nullptr ? run(ids, *cache) : logits(ids), 1, -1);
+    return (cache != nullptr ? run(ids, *cache) : logits(ids))[{fg::range(), -1}];
   }
 };
 

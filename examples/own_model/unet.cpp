@@ -18,9 +18,9 @@ struct UNet : gpt::Stack {
     fg::Tensors early;
     for (int64_t i = 0; i < config.layers; ++i) {
       const int64_t mirrored = config.layers - 1 - i;
-      if (mirrored < skips) x = x.value() + fg::select(skip_gains, 0, mirrored) * early[mirrored];
+      if (mirrored < skips) x = x.value() + skip_gains[mirrored] * early[mirrored];
       gpt::Pass with_values = pass;
-      with_values.value_embedding = fg::select(value_gains, 0, i) * embedded;
+      with_values.value_embedding = value_gains[i] * embedded;
       blocks[i](x, with_values);
       if (i < skips) early.push_back(x.value());
     }

@@ -105,6 +105,9 @@ TEST_P(Subscripts, AssignFromTheTensorItself) {
 
 TEST(SubscriptErrors, NeverLoseAWrite) {
   const Tensor x = zeros({3, 2}), y = ones({2, 2}), ids = tensor({0, 2});
+  EXPECT_TRUE(throws([&] { copy_(index_select(x, 0, ids), y); }, {"temporary copy", "x[ids] = values"}));
+  EXPECT_TRUE(throws([&] { fill_(gather(x, 0, zeros({1, 2}, {int64})), 1); }, {"temporary copy"}));
+  EXPECT_TRUE(throws([&] { zero_(embedding(ids, x)); }, {"temporary copy"}));
   EXPECT_TRUE(throws([&] { add_(x[ids], y); }, {"temporary copy"}));
   EXPECT_TRUE(throws([&] { nn::init::ones_(x[x == 0]); }, {"temporary copy"}));
   EXPECT_TRUE(throws([&] { index_select(x, 0, ids) = y; }, {"temporary copy"}));

@@ -213,6 +213,7 @@ AssertionResult replays_or_says_why_not(const OpCase& op) {
   for (const auto& [needs_host, called] : {std::pair("multinomial(", "multinomial"),
                                            {"tensor(", "tensor"},
                                            {"nonzero(", "nonzero"},
+                                           {"clone(a)[b]", "nonzero"},
                                            {"to(to(a, cpu)", "copy"}}) {
     if (code.starts_with(needs_host)) return throws([&] { third_result(true); }, {called, "CapturedStep"});
   }
@@ -354,7 +355,7 @@ std::set<std::string> public_ops() {
     bool internal = false;
     for (std::string line; std::getline(header, line);) {
       internal = line.ends_with("detail {") || (internal && !line.starts_with('}'));
-      if (line.starts_with("inline ")) line.erase(0, line.find(' ') + 1);
+      if (line.starts_with("inline ") || line.starts_with("[[")) line.erase(0, line.find(' ') + 1);
       const size_t space = line.find(' ');
       const size_t parenthesis = line.find('(');
       if (internal || parenthesis == std::string::npos || !results.contains(line.substr(0, space))) continue;

@@ -113,6 +113,7 @@ Tensor LanguageModel::packed_loss(const Tensor& ids, const Tensor& targets, cons
 }
 
 Tensor LanguageModel::unpacked_loss(const Batch& batch, Reduction reduction) const {
+  if (reduction == Reduction::batchmean) throw Error("packed_loss: only kl_div has the reduction batchmean");
   const Tensor is_padding = batch.targets == Batch::padding;
   const auto row_losses = [&](const Batch& rows) {
     return reshape(loss(rows.ids, rows.targets, Reduction::none), rows.ids.shape());

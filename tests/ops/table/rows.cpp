@@ -24,16 +24,27 @@ constexpr const char* chosen =
 constexpr const char* whole = "[2,3] | [] | ties[9] | nonfinite[7] | int[4] | [131,259]";
 constexpr const char* scores = "[2,3] | [] | [0,3] | [2,0] | extreme[3,4] | nonfinite[5,2] | [131,259] | [1031,5]";
 constexpr const char* images = "[2,2,5,4] | [2,4,5] | [0,2,4,4] | ties[1,1,4,4] | [3,5,47,49]";
+constexpr const char* batched_images = "[2,2,5,4] | [1,1,1,3] | [0,2,4,4] | [3,5,47,49]";
 constexpr const char* channels =
     "[2,4,3,3] [4] [4] | [5,6] [6] [6] | [9,4,2] [4] [4] | [2,4,9] fixed[4] [4] | [7,6,31,29] [6] [6]";
 constexpr const char* classified = "[3,5] below5[3] | [5] below5[] | extreme[3,4] below4[3] | [131,259] below256[131]";
 constexpr const char* targeted = "[2,3] [2,3] | [] [] | [0,3] [0,3] | ties[9] ties[9] | [131,259] [131,259]";
 constexpr const char* updated = "fixed[2,3] fixed[3] | fixed[] fixed[] | fixed[0,3] fixed[3] | fixed[3] int[3]";
+constexpr const char* scattered =
+    "[3,2] below3[5,2] [5,2] | [3,3] below3[2,2] [2,2] | [3,2] below3[0,2] [0,2] | [] below1[] [] | "
+    "int[3] below3[5] int[5] | [131,67] below131[259,67] [259,67]";
+constexpr const char* scattered_rows =
+    "[4,2] below3[5,1] [5,2] | int[4,2] below3[5,1] int[5,2] | [259,23] below256[731,1] [731,23]";
 constexpr const char* attended =
     "[1,2,2,3] [1,2,3,3] [1,2,3,3] | [2,2,1,2] [2,1,3,2] [2,1,3,3] | [0,1,2,2] [0,1,2,2] [0,1,2,2] | "
     "[2,2,35,24] [2,2,67,24] [2,2,67,24]";
 
 Expr swiglu(const Expr& gate, const Expr& up) { return silu(gate) * up; }
+Tensor assigned(const Tensor& x, const Tensor& index, const Tensor& values) {
+  Tensor copy = clone(x);
+  copy[index] = values;
+  return copy;
+}
 Tensor both(const AddNormResult& result) { return stack({result.sum, result.normalized}); }
 
 // clang-format off
@@ -48,6 +59,7 @@ const OpRow rows[] = {
     {pairs, OP(minimum(a, b)), alike},
     {compared, OP(maximum(b, a)), alike},
     {compared, OP(minimum(b, a)), alike},
+    {pair, OP(max(a, b) - 2 * min(a, b)), alike},
     {"fixed[2,3] fixed[3] | fixed[] fixed[] | int[12] int[12] | fixed[3] int[3]", OP(floor_divide(a, b)), alike},
     {"[2,3] [3] | [] [] | [0,3] [3] | int[12] int[12] | [3] int[3]", OP(remainder(a, b)), alike},
     {"positive[2,3] [3] | positive[] [] | [0,3] [3] | int[6] below4[6] | ties[12] below4[12]", OP(pow(a, b)), alike},
@@ -78,6 +90,7 @@ const OpRow rows[] = {
     {"ties[4]", OP(stack({a == 0.5, a != 0, a < 0.5, a <= 0, 0 > a, a >= 1})), alike},
     {truths, OP(stack({logical_and(a, b), logical_or(a, b)})), alike},
     {"mask[8] mask[8]", OP((a && !b) || (b && !a)), "a ^ b"},
+    {"mask[8] mask[8]", OP((a & ~b) | (b & ~a)), alike},
     {"mask[4] | ties[6]", OP(logical_not(a)), alike},
     {"nonfinite[7] | int[2] | []", OP(isnan(a)), alike},
     {"nonfinite[7] | int[2] | []", OP(isfinite(a)), alike},
@@ -123,6 +136,7 @@ const OpRow rows[] = {
     {"[2,3] | [0] | [131,259]", OP(var(a)), alike},
     {summed, OP(var(a, 1, {.correction = 0, .keepdim = true})), "var(a, 1, correction=0, keepdim=True)"},
     {"[2,3,2] | [2,0,2] | ties[2,9,1] | [7,131,37]", OP(stddev(a, {0, 2})), "std(a, [0, 2])"},
+    {"[2,3]", OP(var(a, {.correction = 0}) + stddev(a, {.keepdim = true})), "var(a, correction=0) + std(a, keepdim=True)"},
     {"[2,3] | [] | [0,3] | [131,259]", OP(norm(a)), alike},
     {"[2,3] | ties[9,1]", OP(norm(a, 1, true)), "linalg.vector_norm(a, 2, 1, True)"},
     {chosen, OP(amax(a, 1)), alike},
@@ -140,6 +154,8 @@ const OpRow rows[] = {
     {"mask[5] | mask[] | mask[0]", OP(stack({any(a), all(a)})), alike},
     {summed, OP(cumsum(a, 1)), alike},
     {"[] | int[2,3] | mask[5] | [3,11003]", OP(cumsum(a, -1)), alike},
+    {"[2,3,2] | [2,1,1] | [0,3,2] | [2,0,2] | ties[3,5,2] | [131,3,259]", OP(cumprod(a, 1)), alike},
+    {"[] | [2,5] | ties[4,6] | int[2,3] | mask[5] | nonfinite[2,7] | [11003,3]", OP(cumprod(a, -1)), alike},
     {scores, OP(logsumexp(a, -1)), alike},
     {summed, OP(logsumexp(a, {0, 2}, true)), alike},
     {scores, OP(softmax(a)), "softmax(a, -1)"},
@@ -154,6 +170,13 @@ const OpRow rows[] = {
      "[19,531] [531,3] | [531,4] [4,7]", OP(matmul(a, b)), alike},
     {"[3,2] [4,3] | [2,3,2] [2,4,3]", OP(matmul(transpose(a), transpose(b))), "a.mT @ b.mT"},
     {"[1,3] [3,1]", OP(matmul(expand(a, {2, 3}), expand(b, {3, 4}))), "a.expand(2, 3) @ b.expand(3, 4)"},
+    // tests/ops/einsum_test.cpp has many more equations.
+    {"[2,3,2] [2,2,4] | [1,3,2] [2,2,1] | [0,3,2] [0,2,4] | [2,3,0] [2,0,4]", OP(einsum("bij,bjk->bik", {a, b})), alike},
+    {"[2,2,17] [3,2]", OP(einsum("bcp,oc->bop", a, b)), alike},
+    {"[2,3] [2,3] | [2,2,3] [3]", OP(einsum("...d,...d", a, b)), alike},
+    {"[3] [2] | int[3] int[2] | [3] mask[2]", OP(einsum("i,j->ji", a, b)), alike},
+    {"[3,2,3] | int[3,2,3] | [0,2,0]", OP(einsum("iji->i", a)), alike},
+    {"[2,3] [2,3,2] [2,2]", OP(einsum("bi,oij,bj->bo", a, b, c)), alike},
     {"[2,2,4] [2,2,3] [2,3,4] | [4] [2,2,3] [2,3,4] | [2,2,4] [2,2,0] [2,0,4]", OP(baddbmm(a, b, c, 0.5, -2)),
      "baddbmm(a, b, c, beta=0.5, alpha=-2)"},
     {"nonfinite[1,2,4] [1,2,3] [1,3,4]", OP(baddbmm(a, b, c, 0)), "baddbmm(a, b, c, beta=0)"},
@@ -210,7 +233,13 @@ const OpRow rows[] = {
     {few, OP(repeat(a, {2, 1, 2})), "a.repeat(2, 1, 2)"},
     {block, OP(repeat_interleave(a, 2, 1)), alike},
 
-    // Indexing
+    // Indexing. tests/ops/subscript_test.cpp has many more subscripts.
+    {block, OP(a[{range(), range(1, -1), none, -1}]), "a[:, 1:-1, None, -1]"},
+    {"[3,2] below3[2,2] | [10] int[4] | [3,2] below3[0] | int[3] below3[2] | [131,259] below131[259]", OP(a[b]), alike},
+    {"[2,3,4] below2[3] below4[2,1]", OP(a[{b, range(), c}]), "a[b, :, c]"},
+    {"[4,2] mask[4] | [2,3] mask[2,3] | [131,259] mask[131,259]", OP(clone(a)[b]), "a[b]"},
+    {"fixed[4,2] below4[5] fixed[5,2] | int[4,2] below4[3] int[2] | fixed[131,259] below131[67] fixed[259]",
+     OP(assigned(a, b, c)), "a.index_put((b,), c)"},
     {"[2,4] below4[2,5] | [3,4] below4[2,1] | [2,4] below4[2,0] | int[2,4] below4[2,3] | [] below1[] | "
      "[131,259] below256[131,259]", OP(gather(a, -1, b)), alike},
     {"[3,2,2] below3[4,2,1]", OP(gather(a, 0, b)), alike},
@@ -220,6 +249,33 @@ const OpRow rows[] = {
     {"[2,3,2] below3[4] | [2,3] below3[0] | [2,3] below3[] | int[2,3] below3[2] | [131,259] below256[259]",
      OP(index_select(a, 1, b)), alike},
     {"[3,2] below3[5] | [3] below3[2] | [] below1[]", OP(index_select(a, 0, b)), alike},
+    {"[2,4] fixed[2,3] [2,3] | [2,4] fixed[1,3] fixed[2,5] | [0,3] fixed[0,3] [0,3] | int[2,3] fixed[2,2] int[2,2] | mask[2,3] fixed[2,2] mask[2,2] | "
+     "[131,259] fixed[131,200] [131,200]", OP(scatter(a, 1, argsort(b), c)), "scatter(a, 1, b.argsort(stable=True), c)"},
+    // Where indices repeat, PyTorch gives a gradient to the elements that were overwritten too.
+    {scattered, OP(scatter(a, 0, b, c)), nullptr},
+    {"[3,2] below3[5,2] fixed[5,2] | [131,37] below131[259,37] fixed[259,37]", OP(scatter(a, 0, b, c)), alike},
+    {scattered_rows, OP(scatter(a, 0, expand(b, c.shape()), c)), nullptr},
+    {"[2,4] below4[2,3] | [] below1[] | int[2,4] below4[1,3] | [131,259] below256[131,9]", OP(scatter(a, -1, b, 3)), alike},
+    {scattered, OP(scatter_reduce(a, 0, b, c, "sum", {.include_self = false})),
+     "scatter_reduce(a, 0, b, c, 'sum', include_self=False)"},
+    {scattered, OP(scatter_reduce(a, 0, b, c, "prod")), alike},
+    {"ties[6,2] below6[9,2] ties[9,2]", OP(scatter_reduce(a, 0, b, c, "prod")), alike},
+    {scattered, OP(scatter_reduce(a, 0, b, c, "mean")), alike},
+    {scattered, OP(scatter_reduce(a, 0, b, c, "amin")), alike},
+    {"ties[2,3] below3[2,9] ties[2,9] | nonfinite[2,5] below5[2,4] nonfinite[2,4] | mask[2,5] below5[2,4] mask[2,4]",
+     OP(scatter_reduce(a, 1, b, c, "amax")), alike},
+    {scattered_rows, OP(scatter_reduce(a, 0, expand(b, c.shape()), c, "prod", {.include_self = false})),
+     "scatter_reduce(a, 0, b.expand_as(c), c, 'prod', include_self=False)"},
+    {scattered_rows, OP(scatter_reduce(a, 0, expand(b, c.shape()), c, "mean", {.include_self = false})),
+     "scatter_reduce(a, 0, b.expand_as(c), c, 'mean', include_self=False)"},
+    // The 5 keeps `a` from ties, in which PyTorch counts it although it is left out.
+    {scattered_rows, OP(scatter_reduce(a + 5, 0, expand(b, c.shape()), c, "amax", {.include_self = false})),
+     "scatter_reduce(a + 5, 0, b.expand_as(c), c, 'amax', include_self=False)"},
+    {"[3,2,2] below3[5] [5,2,2] | [3] below3[0] [0] | [] below1[] [] | int[3,2] below3[4] int[4,2] | "
+     "[131,3,7] below131[1031] [1031,3,7]", OP(index_add(a, 0, b, c)), alike},
+    {"[2,3] below3[4] [2,4] | int[2,3] below3[4] int[2,4] | [7,37,21] below37[259] [7,259,21]",
+     OP(index_add(a, 1, b, c, -2)), "index_add(a, 1, b, c, alpha=-2)"},
+    {"ties[2,3,4] | mask[9] | mask[] | [] | [0,3] | nonfinite[7] | mask[131,259]", OP(nonzero(a)), alike},
     {"below4[2,3] [4,2] | below4[] [4,2] | below4[0] [4,2] | below4[3] [4,0] | below65[131] [65,259]",
      OP(embedding(a, b)), alike},
     {"below4[2,3] | below4[] | below4[0]", OP(one_hot(a, 4)), alike},
@@ -246,24 +302,45 @@ const OpRow rows[] = {
      "conv1d(a, b, None, 2, 1, 2, 2)"},
     {"[2,4,5] [4,1,3] [4] | [2,4,1] [4,1,4] [4]", OP(conv1d(a, b, c, {.groups = 4, .causal = true})),
      "conv1d(pad(a, (b.size(2) - 1, 0)), b, c, groups=4)"},
+    {"[2,2,8,8] [3,2,3,3] [3] | [2,4,4,16] [2,4,3,3] [2]", OP(conv2d(a, b, c, {.padding = 1})),
+     "conv2d(a, b, c, 1, 1)"},
+    {"[2,2,8,8] [3,2,1,1] | [2,2,3,2] [3,2,1,1]", OP(conv2d(a, b)), alike},
+    {"[2,2,3,2] [2,3,2,2] [3] | [2,2,3] [2,1,3,2] [1] | [0,2,3,3] [2,2,1,1] [2] | [1,2,8,8] [2,2,1,1] [2] | "
+     "[3,5,23,19] [5,7,3,3] [7]", OP(conv_transpose2d(a, b, c)), alike},
+    {"[1,2,8,8] [2,1,4,4] [1] | [5,17,16,24] [17,18,4,4] [18] | [1,3,2,2] fixed[3,2,2,3] [2] | fixed[2,1,2,3] [1,2,3,3] [2]",
+     OP(conv_transpose2d(a, b, c, {.stride = 2, .padding = 1})), "conv_transpose2d(a, b, c, 2, 1)"},
+    {"[2,4,3,2] [4,1,2,3]",
+     OP(conv_transpose2d(a, b, {}, {.stride = {3, 1}, .padding = {0, 1}, .output_padding = {2, 1}, .groups = 2, .dilation = 2})),
+     "conv_transpose2d(a, b, None, (3, 1), (0, 1), (2, 1), 2, 2)"},
     {images, OP(max_pool2d(a, 2)), alike},
     {images, OP(max_pool2d(a, {3, 2}, {.stride = {{2, 1}}, .padding = 1})), "max_pool2d(a, (3, 2), (2, 1), 1)"},
     {images, OP(avg_pool2d(a, 2)), alike},
     {"[2,2,5,7] | ties[1,1,4,6]", OP(max_pool2d(a, {3, 5}, {.stride = 3, .padding = 1})), "max_pool2d(a, (3, 5), 3, 1)"},
     {"[2,2,5,7]", OP(avg_pool2d(a, {3, 5}, {.stride = 3, .padding = 1})), "avg_pool2d(a, (3, 5), 3, 1)"},
     {images, OP(avg_pool2d(a, 3, {.stride = 2, .padding = 1})), "avg_pool2d(a, 3, 2, 1)"},
+    {"[2,2,3,3] | [2,3,3]", OP(max_pool2d(a, 3) + avg_pool2d(a, 3)), alike},
+    {images, OP(adaptive_avg_pool2d(a, 1)), alike},
+    {images, OP(adaptive_avg_pool2d(a, {3, 7})), alike},
+    {batched_images, OP(interpolate(a, {.scale_factor = 2})), "interpolate(a, scale_factor=2)"},
+    {"[1,2,7,4] | [1,1,13,9]", OP(interpolate(a, {.scale_factor = {1.1, 2.2}})), "interpolate(a, None, (1.1, 2.2))"},
+    {batched_images, OP(interpolate(a, {.size = {7, 3}})), "interpolate(a, (7, 3))"},
+    {batched_images, OP(interpolate(a, {.size = {3, 9}, .mode = Interpolation::bilinear})), "interpolate(a, (3, 9), mode='bilinear')"},
+    {batched_images, OP(interpolate(a, {.scale_factor = {1.7, 1.4}, .mode = Interpolation::bilinear})),
+     "interpolate(a, None, (1.7, 1.4), 'bilinear')"},
+    {batched_images, OP(interpolate(a, {.size = {1, 6}, .mode = Interpolation::bilinear, .align_corners = true})),
+     "interpolate(a, (1, 6), None, 'bilinear', True)"},
 
     // Normalisation
     {"[2,4] [4] [4] | [3] [3] [3] | [0,4] [4] [4] | [2,1] [1] [1] | [2,2,3] fixed[3] [3] | [131,259] [259] [259]",
-     OP(layer_norm(a, b, c)), "layer_norm(a, a.shape[-1:], b, c)", fused},
-    {"[2,4] | [2,0]", OP(layer_norm(a, {}, {}, 0.1)), "layer_norm(a, a.shape[-1:], eps=0.1)", fused},
+     OP(layer_norm(a, b, c)), "layer_norm(a, a.shape[-1:], b, c)"},
+    {"[2,4] | [2,0]", OP(layer_norm(a, {}, {}, 0.1)), "layer_norm(a, a.shape[-1:], eps=0.1)"},
     {"[2,4] [4] | [3] [3] | [0,4] [4] | fixed[2,4] [4] | [131,259] [259]", OP(rms_norm(a, b)),
-     "rms_norm(a, a.shape[-1:], b, 1e-6)", fused},
+     "rms_norm(a, a.shape[-1:], b, 1e-6)"},
     {"[2,4] [2,4] [4] [4] | [0,4] [0,4] [4] [4] | fixed[3] [3] [3] [3] | [131,259] [131,259] [259] [259]",
-     OP(both(add_norm(a, b, {.weight = c, .bias = d}))), "stack([a + b, layer_norm(a + b, c.shape, c, d)])", fused},
-    {"[2,4] [2,4]", OP(add_norm(a, b, {.rms = true}).normalized), "rms_norm(a + b, [4], None, 1e-5)", fused},
-    {"[2,4] [2,4]", OP(add_norm(a, b).sum), "a + b", fused},
-    {"[3,5] [3,5] | [131,259] [131,259]", OP(both(add_norm(a, b, {.dropout = 0.25}))), nullptr, fused},
+     OP(both(add_norm(a, b, {.weight = c, .bias = d}))), "stack([a + b, layer_norm(a + b, c.shape, c, d)])"},
+    {"[2,4] [2,4]", OP(add_norm(a, b, {.rms = true}).normalized), "rms_norm(a + b, [4], None, 1e-5)"},
+    {"[2,4] [2,4]", OP(add_norm(a, b).sum), "a + b"},
+    {"[3,5] [3,5] | [131,259] [131,259]", OP(both(add_norm(a, b, {.dropout = 0.25}))), nullptr},
     {channels, OP(batch_norm(a, {.weight = b, .bias = c})), "batch_norm(a, None, None, b, c, True)"},
     {"[3,2,9] | [4,2]", OP(batch_norm(a, {.eps = 0.1})), "batch_norm(a, None, None, training=True, eps=0.1)"},
     {"[2,2,9] [2] fixed[2] fixed[2] | [1,2] [2] fixed[2] fixed[2]",
@@ -274,6 +351,16 @@ const OpRow rows[] = {
      "(batch_norm(a, b, c, training=True, momentum=0.25), stack([b, c]))[-1]"},
     {channels, OP(group_norm(a, 2, b, c)), alike},
     {"[2,3,9] | [0,3,9]", OP(group_norm(a, 3)), alike},
+    {"[2,3] | [] | [0,3] | ties[9] | [131,259]", OP(vector_norm(a)), "linalg.vector_norm(a)"},
+    {"[2,3] | [0,3] | ties[9,2] | [131,259]",
+     OP(stack({vector_norm(a, 1, 1), vector_norm(a, 2, 1), vector_norm(a, 3, 1), vector_norm(a, 0, 1)})),
+     "norms(a, [1, 2, 3, 0], 1)"},
+    {"[2,3] | [] | ties[9,2]", OP(stack({vector_norm(a, 0.5, -1), vector_norm(a, -0.5, -1), vector_norm(a, -2, -1)})),
+     "norms(a, [0.5, -0.5, -2], -1)"},
+    {"[2,2,2] | ties[2,5,2]", OP(stack({vector_norm(a, INFINITY, {0, 2}, true), vector_norm(a, -INFINITY, {0, 2}, true)})),
+     "norms(a, [inf, -inf], [0, 2], True)"},
+    {"[2,3] | [2,3,2] | [0,3] | [2,0] | [131,259]", OP(normalize(a)), alike},
+    {"[4,2] | ties[9,2]", OP(normalize(a, {.p = 1, .dim = -1, .eps = 0.75})), "normalize(a, 1, -1, 0.75)"},
     {"[2,3,2,4] | [0,3,2,4] | [1,0,2,4] | [3,67,5,38]", OP(rotary(a)), alike, fused},
     {"[1,3,3,4] | [3,67,5,38]", OP(rotary(a, {.offset = 5, .base = 100, .normalize = true, .heads = 2})),
      "cat([rotary(rms_norm(a[:, :, :2], a.shape[-1:], eps=1e-6), 5, 100), a[:, :, 2:]], 2)", fused},
@@ -290,17 +377,17 @@ const OpRow rows[] = {
     {"fixed[1,2,2,4] fixed[1,2,3,4]", OP(attention_weights(a, b)), "softmax(wide(a @ b.mT) / 2, -1)"},
 
     // Losses
-    {classified, OP(cross_entropy(a, b)), "cross_entropy(wide(a), b)", fused},
+    {classified, OP(cross_entropy(a, b)), "cross_entropy(wide(a), b)"},
     {classified, OP(cross_entropy(a, b, {.label_smoothing = 0.1, .reduction = Reduction::sum})),
-     "cross_entropy(wide(a), b, label_smoothing=0.1, reduction='sum')", fused},
+     "cross_entropy(wide(a), b, label_smoothing=0.1, reduction='sum')"},
     {"[9,3] below3[9] | [2,3] below1[2] | [0,3] below3[0]",
      OP(cross_entropy(a, b, {.ignore_index = 0, .label_smoothing = 0.2})),
-     "cross_entropy(wide(a), b, ignore_index=0, label_smoothing=0.2)", fused},
+     "cross_entropy(wide(a), b, ignore_index=0, label_smoothing=0.2)"},
     {"[2,3,4] below4[2,3] | [0,3,4] below4[0,3]",
      OP(cross_entropy(a, b, {.ignore_index = 1, .reduction = Reduction::none})),
-     "cross_entropy(wide(a).mT, b, ignore_index=1, reduction='none')", fused},
+     "cross_entropy(wide(a).mT, b, ignore_index=1, reduction='none')"},
     {"[3,8] below5[3]", OP(cross_entropy(a, b, {.label_smoothing = 0.1, .classes = 5})),
-     "cross_entropy(wide(a)[:, :5], b, label_smoothing=0.1)", fused},
+     "cross_entropy(wide(a)[:, :5], b, label_smoothing=0.1)"},
     {"[5,3] [4,3] below4[5] | [3] [4,3] below4[] | [131,24] [259,24] below256[131]",
      OP(linear_cross_entropy(a, b, c, {}, 2)), "cross_entropy(wide(linear(a, b)), c)", fused},
     {"[5,3] [6,3] below4[5] | [0,3] [6,3] below4[0]",
@@ -308,6 +395,26 @@ const OpRow rows[] = {
      "cross_entropy(wide(linear(a, b[:4])), c, ignore_index=1, label_smoothing=0.1, reduction='sum')", fused},
     {"[2,4,3] [5,3] below4[2,4]", OP(linear_cross_entropy(a, b, c, {.ignore_index = 1, .reduction = Reduction::none}, 3)),
      "cross_entropy(wide(linear(a, b)).mT, c, ignore_index=1, reduction='none')", fused},
+    {"[3,5] unit[3,5] | [5] unit[5] | [0,3] [0,3] | extreme[3,4] unit[3,4] | [131,259] unit[131,259]",
+     OP(cross_entropy(a, b)), "cross_entropy(wide(a), wide(b))"},
+    {"[2,2,5] unit[2,2,5] | [2,2,5] unit[2,2,4]",
+     OP(cross_entropy(a, b, {.label_smoothing = 0.1, .reduction = Reduction::none, .classes = 4})),
+     "cross_entropy(wide(a)[..., :4].mT, wide(b)[..., :4].mT, label_smoothing=0.1, reduction='none')"},
+    {"[5,3] [4,3] unit[5,4] | [3] [4,3] unit[4] | fixed[5,3] fixed[4,3] unit[5,4]",
+     OP(linear_cross_entropy(a, b, c, {}, 2)), "cross_entropy(wide(linear(a, b)), wide(c))", fused},
+    {"[2,2,3] [5,3] unit[2,2,5] | [2,2,3] [5,3] unit[2,2,4] | [0,2,3] [5,3] unit[0,2,4]",
+     OP(linear_cross_entropy(a, b, c, {.label_smoothing = 0.1, .reduction = Reduction::none, .classes = 4}, 3)),
+     "cross_entropy(wide(linear(a, b[:4])).mT, wide(c)[..., :4].mT, label_smoothing=0.1, reduction='none')", fused},
+    {targeted, OP(huber_loss(a, b)), "huber_loss(wide(a), wide(b))"},
+    {"[8,48] [8,48]", OP(stack({huber_loss(a, b), huber_loss(a, b, {.reduction = Reduction::sum}) / 64})),
+     "stack([huber_loss(wide(a), wide(b)), huber_loss(wide(a), wide(b), reduction='sum') / 64])"},
+    {"[2,3] [2,3] | ties[9] ties[9] | extreme[12] fixed[12]", OP(huber_loss(a, b, {.reduction = Reduction::none, .delta = 0.5})),
+     "huber_loss(wide(a), wide(b), reduction='none', delta=0.5)"},
+    {"[2,3] unit[2,3] | [] unit[] | [0,3] [0,3] | [131,259] unit[131,259]",
+     OP(kl_div(a, b, {.reduction = Reduction::batchmean})), "kl_div(wide(a), wide(b), reduction='batchmean')"},
+    {"[9] ties[9]", OP(kl_div(a, abs(detach(b)), {.reduction = Reduction::none})),
+     "kl_div(wide(a), wide(abs(detach(b))), reduction='none')"},
+    {"[2,3] [2,3]", OP(kl_div(a, b, {.log_target = true})), "kl_div(wide(a), wide(b), log_target=True)"},
     {targeted, OP(mse_loss(a, b)), "mse_loss(wide(a), wide(b))"},
     {targeted, OP(l1_loss(a, b, Reduction::sum)), "l1_loss(wide(a), wide(b), reduction='sum')"},
     {"unit[2,3] unit[2,3] | unit[] unit[] | [0] [0]", OP(binary_cross_entropy(a, b)),
@@ -344,8 +451,9 @@ const OpRow rows[] = {
 
     // Random numbers differ from PyTorch's, but not between dtypes or devices.
     {few, OP(rand(a.shape(), {float64, a.device()})), nullptr},
-    {"[] | [0] | [131,259]", OP(rand(a.shape(), like(a))), nullptr},
+    {"[] | [0] | [131,259]", OP(rand_like(a)), nullptr},
     {"[] | [0] | [131,259]", OP(randn(a.shape(), like(a))), nullptr},
+    {"[2,3]", OP(randn_like(a)), nullptr},
     {"int[] | int[0] | int[131,259]", OP(randint(-5, 1000, a.shape(), like(a))), nullptr},
     {"int[0] | int[1] | int[1031]", OP(randperm(a.numel(), like(a))), nullptr},
     {"unit[9] | unit[4,9]", OP(multinomial(a, 5)), nullptr},
