@@ -84,7 +84,9 @@ class Module {
 
   // These let the library learn a subclass's size: see nn/addresses.cpp.
   static void operator delete(Module* module, std::destroying_delete_t, size_t size, std::align_val_t alignment);
-  static void operator delete(void* memory) { ::operator delete(memory); }  // NOLINT(misc-new-delete-overloads)
+  [[gnu::always_inline]] static void operator delete(void* memory) {
+    ::operator delete(memory);
+  }  // NOLINT(misc-new-delete-overloads)
 
  protected:
   /// Moves the child into the tree.

@@ -86,7 +86,7 @@ class Subscript {
             dim += choose_by_mask(index.tensor, dim, x, source_dim);
             source_dim += index.tensor.dim();
           } else {
-            choices_.push_back({dim++, from_the_start(index.tensor, x, source_dim++)});
+            choices_.push_back({dim++, 1, from_the_start(index.tensor, x, source_dim++)});
           }
       }
     }
@@ -120,8 +120,10 @@ class Subscript {
   }
 
  private:
+  /// An index into `dims` dimensions of the view, flattened.
   struct Choice {
-    int dim;
+    int first_dim;
+    int dims;
     Tensor index;
   };
 
@@ -130,24 +132,28 @@ class Subscript {
     return is_whole ? x : slice(x, dim, range.start.index.value_or(0), range.stop.index.value_or(to_end), range.step);
   }
 
-  /// Joins the mask's dimensions, and returns how many of the view's they are.
+  /// Returns how many of the view's dimensions the mask covers.
   int choose_by_mask(const Tensor& mask, int dim, const Tensor& x, int source_dim) {
     if (mask.device() != Device::cpu) check_same_device("index", {x, mask});
     check(mask.shape() == x.shape().sub(source_dim, source_dim + mask.dim()),
           "index: the mask {} does not match the tensor {} from dimension {} on", mask.shape(), x.shape(), source_dim);
     if (mask.dim() == 0) view_ = unsqueeze(view_, dim);
-    const Tensor found = to(nonzero(mask.dim() == 0 ? flatten(mask) : mask), x.device());
-    for (const Tensor& column : unbind(found, 1)) choices_.push_back({dim++, column});
-    return static_cast<int>(found.size(1));
+    const int dims = std::max(mask.dim(), 1);
+    choices_.push_back({dim, dims, to(flatten(nonzero(flatten(mask))), x.device())});
+    return dims;
   }
 
   /// Puts the chosen dimensions side by side, where the result has the indices' shape, and makes one index for them
   /// all.
   void join_choices() {
     Shape order, chosen;
-    for (int d = 0; d < view_.dim(); ++d) {
-      (std::ranges::count(choices_, d, &Choice::dim) > 0 ? chosen : order).push_back(d);
+    for (const Choice& choice : choices_) {
+      for (int d = 0; d < choice.dims; ++d) chosen.push_back(choice.first_dim + d);
     }
+    for (int d = 0; d < view_.dim(); ++d) {
+      if (std::ranges::count(chosen, d) == 0) order.push_back(d);
+    }
+    chosen_dims_ = chosen.size();
     place_ = place_of_result();
     positions_ = joined_positions();
     check(positions_.numel() == 0 || std::ranges::all_of(chosen, [&](int64_t d) { return view_.size(d) > 0; }),
@@ -160,9 +166,11 @@ class Subscript {
   /// as an integer.
   int place_of_result() const {
     std::optional<int> place;
-    for (int i = 0; i < std::ssize(choices_); ++i) {
-      if (choices_[i].index.dim() == 0) continue;
-      const int kept_before = choices_[i].dim - i;
+    int chosen_before = 0;
+    for (const auto& [first_dim, dims, index] : choices_) {
+      const int kept_before = first_dim - chosen_before;
+      chosen_before += dims;
+      if (index.dim() == 0) continue;
       if (place.value_or(kept_before) != kept_before) return 0;
       place = kept_before;
     }
@@ -171,9 +179,9 @@ class Subscript {
 
   Tensor joined_positions() const {
     Tensor positions = choices_[0].index;
-    for (const auto& [dim, index] : std::span(choices_).subspan(1)) {
+    for (const auto& [first_dim, dims, index] : std::span(choices_).subspan(1)) {
       broadcast_shapes("index", positions.shape(), index.shape());
-      const int64_t size = view_.size(dim);
+      const int64_t size = view_.shape().sub(first_dim, first_dim + dims).numel();
       positions = positions * size + index;
       // Otherwise an index past its dimension would land in the next row.
       if (index.device() != Device::cpu) positions = where(index >= 0 && index < size, positions, -1);
@@ -181,18 +189,23 @@ class Subscript {
     return positions;
   }
 
-  Tensor table() const {
-    return choices_.size() == 1 ? view_ : flatten(view_, place_, place_ + std::ssize(choices_) - 1);
-  }
-  Shape result_shape() const {
-    return spliced(view_.shape(), place_, place_ + static_cast<int>(choices_.size()), positions_.shape());
-  }
+  Tensor table() const { return chosen_dims_ == 1 ? view_ : flatten(view_, place_, place_ + chosen_dims_ - 1); }
+  Shape result_shape() const { return spliced(view_.shape(), place_, place_ + chosen_dims_, positions_.shape()); }
 
   Tensor view_;
   std::vector<Choice> choices_;
   int place_ = 0;
+  int chosen_dims_ = 0;
   Tensor positions_;  ///< into the chosen dimensions, flattened
 };
+
+void assign_chosen(const Tensor& x, const std::vector<Index>& indices, const Tensor& values) {
+  const Tensor& mask = indices[0].tensor;
+  const bool is_fill = indices.size() == 1 && is_mask(indices[0]) && mask.shape() == x.shape() && values.dim() == 0;
+  if (!is_fill) return Subscript(x, indices).write(values);
+  // One value under a mask needs no list of positions.
+  copy_(x, where(to(mask, x.device()), to(to(values, x.dtype()), x.device()), x));
+}
 
 }  // namespace
 
@@ -205,7 +218,7 @@ Tensor Tensor::operator[](const Indices& indices) const& {
   // The source is not kept alive, but it does outlast a statement such as x[ids] = y.
   part.impl().write_back = std::make_unique<std::function<void(const Tensor&)>>(
       [source = std::weak_ptr(impl_), list = indices.list](const Tensor& values) {
-        Subscript(Tensor(source.lock()), list).write(values);
+        assign_chosen(Tensor(source.lock()), list, values);
       });
   return part;
 }

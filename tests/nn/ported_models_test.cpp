@@ -10,11 +10,12 @@ using Data = std::function<Tensor(const char* name)>;
 
 void expect_pytorchs_losses(const std::string& name, nn::Module& model, Device device,
                             const std::function<Tensor(const Data&)>& loss_of) {
-  const auto path = fixture("ported_models.safetensors");
-  StateDict stored = load_safetensors(path, {.device = device, .prefix = name + "."}).tensors;
-  StateDict weights;
-  for (auto& [key, value] : stored) {
-    if (is_floating(value.dtype())) value = value.to(float64);
+  const std::string prefix = name + ".";
+  StateDict stored, weights;
+  for (const auto& [full_name, value] :
+       load_safetensors(fixture("ported_models.safetensors"), {.device = device, .prefix = prefix}).tensors) {
+    const std::string key = full_name.substr(prefix.size());
+    stored[key] = is_floating(value.dtype()) ? value.to(float64) : value;
     if (key.starts_with("weights.")) weights[key.substr(key.find('.') + 1)] = value;
   }
   model.to(device);
@@ -22,8 +23,7 @@ void expect_pytorchs_losses(const std::string& name, nn::Module& model, Device d
   model.load_state_dict(weights);
 
   nn::AdamW optimizer(model.parameters(), {.lr = 0.01});
-  const int steps = device == cuda && emulated() ? 3 : 20;
-  for (int step = 0; step < steps; ++step) {
+  for (int step = 0; step < 20; ++step) {
     optimizer.zero_grad();
     const Tensor loss = loss_of([&](const char* key) { return stored.at(key); });
     loss.backward();
