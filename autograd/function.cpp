@@ -95,6 +95,10 @@ bool makes_nan(const Tensors& inputs, const Tensors& outputs) {
 
 }  // namespace detail
 
+GradMode::GradMode(bool enabled) : ScopedValue(detail::modes().grad, enabled) {
+  if (!enabled) detail::BackwardWatch::note_cut();
+}
+
 bool needs_grad(const Tensors& inputs) {
   const auto requires_grad = [](const Tensor& x) { return x.defined() && x.requires_grad(); };
   return grad_enabled() && std::any_of(inputs.begin(), inputs.end(), requires_grad);
@@ -138,6 +142,8 @@ Tensor custom_op(std::string name, const Tensors& inputs, const std::function<Te
   const uint64_t forward_begin = detail::Storage::births();
   Tensors saved = inputs;
   {
+    // Within another op's backward, this cuts nothing, since the op is linked to its inputs below.
+    const detail::ScopedValue<detail::BackwardWatch*> unwatched(detail::BackwardWatch::active(), nullptr);
     const NoGrad no_grad;
     const detail::OpScope scope(name.c_str());
     saved.push_back(forward());

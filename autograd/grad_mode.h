@@ -33,7 +33,7 @@ inline bool grad_enabled() { return detail::modes().grad; }
 
 /// While it lives, ops record how to differentiate themselves, or do not.
 struct GradMode : private detail::ScopedValue<bool> {
-  FG_SCOPE explicit GradMode(bool enabled) : ScopedValue(detail::modes().grad, enabled) {}
+  FG_SCOPE explicit GradMode(bool enabled);
 };
 
 struct NoGrad : GradMode {

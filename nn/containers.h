@@ -2,9 +2,14 @@
 
 #include "module.h"
 
+namespace flashgrad::detail {
+/// A negative index counts from the end.
+size_t checked_position(const char* container, int64_t index, int64_t size);
+}  // namespace flashgrad::detail
+
 namespace flashgrad::nn {
 
-/// Modules of one type, named "0", "1" and so on.
+/// Modules of one class or of its subclasses, named "0", "1" and so on.
 template <class Child>
 class ModuleList : public Module {
  public:
@@ -14,13 +19,19 @@ class ModuleList : public Module {
   ModuleList(int64_t count, Make make) {
     for (int64_t index = 0; index < count; ++index) {
       // Made in its final place, so it may hold its own address.
-      items_.emplace_back(add(std::to_string(index), std::unique_ptr<Child>(new Child(make(index)))));
+      items_.emplace_back(add(std::to_string(index), std::unique_ptr<decltype(make(index))>(new auto(make(index)))));
     }
   }
 
-  Child& push_back(Child child) { return items_.emplace_back(add(std::to_string(size()), std::move(child))); }
+  template <class Item = Child>
+  Item& push_back(Item item) {
+    Item& added = add(std::to_string(size()), std::move(item));
+    items_.emplace_back(added);
+    return added;
+  }
   int64_t size() const { return static_cast<int64_t>(items_.size()); }
-  Child& operator[](int64_t index) const { return items_.at(index); }
+  /// A negative index counts from the end.
+  Child& operator[](int64_t index) const { return items_[detail::checked_position("ModuleList", index, size())]; }
   /// Iterate with `for (Child& child : list)`.
   auto begin() const { return items_.begin(); }
   auto end() const { return items_.end(); }

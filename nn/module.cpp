@@ -7,10 +7,10 @@
 #include <ostream>
 #include <set>
 
+#include "../autograd/strays.h"
 #include "../kernels/runtime/capture.h"
 #include "../ops/in_place.h"
 #include "../tensor/impl.h"
-#include "addresses.h"
 
 namespace flashgrad::nn {
 
@@ -66,9 +66,7 @@ std::string class_name(const Module& module) {
 
 }  // namespace
 
-Module::Module() { detail::note_module_born(*this); }
-
-Module::~Module() { detail::note_module_gone(*this); }
+Module::Module() : record_(std::make_shared<detail::ModuleRecord>()) {}
 
 Module::Module(Module&& other)  // NOLINT(performance-noexcept-move-constructor)
     : names_(std::move(other.checked_for_move().names_)),
@@ -76,23 +74,31 @@ Module::Module(Module&& other)  // NOLINT(performance-noexcept-move-constructor)
       buffers_(std::move(other.buffers_)),
       children_(std::move(other.children_)),
       training_(std::move(other.training_)),
-      closure_words_(std::move(other.closure_words_)) {
-  detail::note_module_born(*this);
-}
+      record_(std::move(other.record_)),
+      captured_(std::move(other.captured_)) {}
 
 void Module::note_closure(const void* closure, size_t bytes) {
-  std::vector<uintptr_t> words(bytes / sizeof(uintptr_t));
-  if (!words.empty()) std::memcpy(words.data(), closure, words.size() * sizeof(uintptr_t));
-  closure_words_.insert(closure_words_.end(), words.begin(), words.end());
+  const uint64_t now = detail::ModuleRecord::next_birth();
+  for (size_t at = 0; at + sizeof(void*) <= bytes; at += sizeof(void*)) {
+    const void* word = nullptr;
+    std::memcpy(static_cast<void*>(&word), static_cast<const char*>(closure) + at, sizeof word);
+    // A short string points into itself.
+    if (reinterpret_cast<uintptr_t>(word) - reinterpret_cast<uintptr_t>(closure) >= bytes)
+      captured_.emplace_back(word, now);
+  }
 }
 
-bool Module::holds_address_in(const Module& module) const {
-  return std::ranges::any_of(closure_words_, [&](uintptr_t word) { return detail::lies_in(word, module); }) ||
-         std::ranges::any_of(children_, [&](const auto& child) { return child.second->holds_address_in(module); });
+bool Module::holds_address_of(const Module& module) const {
+  const auto is_its_this = [&](const auto& entry) {
+    const auto& [word, noted] = entry;
+    return module.record_->birth < noted && (word == &module || word == dynamic_cast<const void*>(&module));
+  };
+  return std::ranges::any_of(captured_, is_its_this) ||
+         std::ranges::any_of(children_, [&](const auto& child) { return child.second->holds_address_of(module); });
 }
 
 Module& Module::checked_for_move() {
-  if (holds_address_in(*this)) {
+  if (holds_address_of(*this)) {
     detail::fail(
         "Module: {0} cannot move, as a lambda in its Sequential captures `this`. Capture what it needs, as in "
         "[k = k, &fc = fc], or declare it with add(\"name\", std::make_unique<{0}>())",
@@ -101,13 +107,11 @@ Module& Module::checked_for_move() {
   return *this;
 }
 
-void Module::check_members() const {
-  if (const Module* member = detail::module_inside(*this)) {
-    detail::fail(
-        "Module: {0} has a member of class {1} that it never declared, and so would not train or save. Write "
-        "{1}& name = add(\"name\", {1}(...));",
-        class_name(*this), class_name(*member));
-  }
+void Module::note_known() const {
+  check_not_moved();
+  detail::ModuleRecord& root = record_->root();
+  root.is_known = true;
+  if (!std::string_view(typeid(*this).name()).starts_with("N9flashgrad2nn")) root.has_users_class = true;
 }
 
 void Module::check_not_moved() const { check(training_ != nullptr, "Module: it has been moved from"); }
@@ -121,11 +125,15 @@ void Module::claim_name(const std::string& name) {
 Module& Module::add_child(const std::string& name, std::unique_ptr<Module> child) {
   claim_name(name);
   check(child != nullptr, "Module: the child \"{}\" is null", name);
+  child->check_not_moved();
+  child->record_->parent = record_;
   return *children_.emplace_back(name, std::move(child)).second;
 }
 
 Module& Module::add_unnamed(std::unique_ptr<Module> child) {
   check(child != nullptr, "Module: an unnamed child is null");
+  child->check_not_moved();
+  child->record_->parent = record_;
   for (const std::string& name : child->names_) claim_name(name);
   return *children_.emplace_back("", std::move(child)).second;
 }
@@ -138,16 +146,17 @@ std::unique_ptr<Module>* Module::owner_of(const Module& descendant) {
   return nullptr;
 }
 
-std::unique_ptr<Module>& Module::prepare_replacement(const Module& child, Module& next, bool same_class) {
-  std::unique_ptr<Module>* owner = owner_of(child);
-  check(owner != nullptr, "replace: that {} is no part of this {}", class_name(child), class_name(*this));
-  check(!same_class || typeid(child) == typeid(next), "replace: a {} cannot become a {}; keep the child as a pointer",
-        class_name(child), class_name(next));
+std::unique_ptr<Module>& Module::prepare_replacement(const Module* child, Module& next, bool same_class) {
+  check(child != nullptr, "replace: the child is null; only one that was added has a name and a place");
+  std::unique_ptr<Module>* owner = owner_of(*child);
+  check(owner != nullptr, "replace: that {} is no part of this {}", class_name(*child), class_name(*this));
+  check(!same_class || typeid(*child) == typeid(next), "replace: a {} cannot become a {}; keep the child as a pointer",
+        class_name(*child), class_name(next));
   // The old child may have been moved into the new one, as into a LoraLinear.
-  const bool is_whole = child.training_ != nullptr;
-  next.checked_for_move().train(is_whole ? *child.training_ : *training_);
-  for (const Tensor& x : is_whole ? child.parameters() : Tensors()) x.impl().is_replaced = true;
-  for (const Tensor& x : next.parameters()) x.impl().is_replaced = false;
+  const bool is_whole = child->training_ != nullptr;
+  next.checked_for_move().train(is_whole ? *child->training_ : *training_);
+  for (const auto& [name, x] : (is_whole ? *child : next).named_state()) ++x.impl().times_replaced;
+  next.record_->parent = record_;
   return *owner;
 }
 
@@ -158,20 +167,22 @@ Tensor& Module::parameter(const std::string& name, Tensor value) {
           value.dtype());
     value = detail::dense(value.is_leaf() ? value : detail::alias(value)).set_requires_grad();
     value.impl().is_parameter = true;
+    if (!value.impl().module) value.impl().module = record_;
   }
   Tensor& held = parameters_.emplace_back(name, std::move(value)).second;
-  held.hold_parameter();
+  held.set_role(Tensor::Role::parameter);
   return held;
 }
 
 Tensor& Module::buffer(const std::string& name, Tensor value) {
   claim_name(name);
-  return buffers_.emplace_back(name, std::move(value)).second;
+  Tensor& held = buffers_.emplace_back(name, std::move(value)).second;
+  held.set_role(Tensor::Role::buffer);
+  return held;
 }
 
 void Module::collect(Slots Module::*slots, const std::string& prefix, NamedTensors& found) const {
-  check_not_moved();
-  check_members();
+  note_known();
   for (const auto& [name, tensor] : this->*slots) {
     if (tensor.defined()) found.emplace_back(prefix + name, tensor);
   }
@@ -221,8 +232,7 @@ void Module::to(DType dtype) {
 }
 
 void Module::train(bool on) {
-  check_not_moved();
-  check_members();
+  note_known();
   *training_ = on;
   for (const auto& [name, child] : children_) child->train(on);
 }

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <list>
-#include <new>
 #include <set>
 #include <string>
+#include <typeinfo>
 #include <utility>
 
 #include "../autograd/function.h"
 #include "../tensor/state_dict.h"
+
+namespace flashgrad::detail {
+struct ModuleRecord;
+}
 
 namespace flashgrad::nn {
 
@@ -28,7 +32,7 @@ struct LoadReport {
 class Module {
  public:
   Module();
-  virtual ~Module();
+  virtual ~Module() = default;
   /// Throws if a lambda in one of its Sequentials holds its address.
   Module(Module&& other);                // NOLINT(performance-noexcept-move-constructor)
   Module& operator=(Module&&) = delete;  // To swap a child, write model.replace(model.child, other).
@@ -68,25 +72,20 @@ class Module {
   template <class Child, class Next>
   void replace(Child& child, Next next) {
     static_assert(std::is_same_v<Child, Next>, "a reference cannot change its class: declare the child as a pointer");
-    prepare_replacement(child, next, true);
+    prepare_replacement(&child, next, true);
     if constexpr (std::is_same_v<Child, Next>) {
       std::destroy_at(&child);
       std::construct_at(&child, std::move(next));
     }
   }
-  /// The same for a child that is kept as a pointer, which `next` need only fit.
+  /// The same through the member that points to the child, which `next` need only fit.
   template <class Child, class Next>
   void replace(Child*& child, Next next) {
-    std::unique_ptr<Module>& owner = prepare_replacement(*child, next, false);
+    if (child != nullptr && typeid(*child) == typeid(Next)) return replace(static_cast<Next&>(*child), std::move(next));
+    std::unique_ptr<Module>& owner = prepare_replacement(child, next, false);
     owner = std::make_unique<Next>(std::move(next));
     child = static_cast<Next*>(owner.get());
   }
-
-  // These let the library learn a subclass's size: see nn/addresses.cpp.
-  static void operator delete(Module* module, std::destroying_delete_t, size_t size, std::align_val_t alignment);
-  [[gnu::always_inline]] static void operator delete(void* memory) {
-    ::operator delete(memory);
-  }  // NOLINT(misc-new-delete-overloads)
 
  protected:
   /// Moves the child into the tree.
@@ -115,11 +114,11 @@ class Module {
 
   Module& add_child(const std::string& name, std::unique_ptr<Module> child);
   std::unique_ptr<Module>* owner_of(const Module& descendant);
-  std::unique_ptr<Module>& prepare_replacement(const Module& child, Module& next, bool same_class);
-  bool holds_address_in(const Module& module) const;
+  std::unique_ptr<Module>& prepare_replacement(const Module* child, Module& next, bool same_class);
+  bool holds_address_of(const Module& module) const;
   Module& checked_for_move();
   void check_not_moved() const;
-  void check_members() const;
+  void note_known() const;
   void claim_name(const std::string& name);
   void collect(Slots Module::*slots, const std::string& prefix, NamedTensors& found) const;
   NamedTensors named_state() const;
@@ -132,7 +131,9 @@ class Module {
   Slots buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
-  std::vector<uintptr_t> closure_words_;
+  std::shared_ptr<detail::ModuleRecord> record_;
+  /// What its closures hold that may be an address, and the birth of modules too young to be meant.
+  std::vector<std::pair<const void*, uint64_t>> captured_;
 };
 
 std::ostream& operator<<(std::ostream& out, const Module& module);

@@ -13,6 +13,7 @@ struct MovingAverage::State {
     std::string name;
     Tensor source, average;
     bool is_parameter;
+    int times_replaced = source.impl().times_replaced;
   };
   std::vector<Entry> entries;
   double decay = 0;
@@ -21,7 +22,10 @@ struct MovingAverage::State {
 
   /// Gives each average the device and the precision that its source has now.
   void follow_model() {
-    for (auto& [name, source, average, is_parameter] : entries) {
+    for (auto& [name, source, average, is_parameter, times_replaced] : entries) {
+      check(source.impl().times_replaced <= times_replaced,
+            "MovingAverage: the model's {} has been replaced; make the average afterwards, or change it with copy_",
+            name);
       const DType dtype = is_parameter ? wide(source.dtype()) : source.dtype();
       if (average.defined() && average.dtype() == dtype && average.device() == source.device()) continue;
       average = copy_of(average.defined() ? average : source, dtype, source.device());
@@ -54,8 +58,12 @@ void MovingAverage::update() {
     capture->valid_while([] { return false; });
   }
   own.follow_model();
-  for (const auto& [name, source, average, is_parameter] : own.entries) {
-    own.started&& is_parameter ? lerp_(average, source, 1 - own.decay) : copy_(average, source);
+  for (const State::Entry& entry : own.entries) {
+    if (own.started && entry.is_parameter) {
+      lerp_(entry.average, entry.source, 1 - own.decay);
+    } else {
+      copy_(entry.average, entry.source);
+    }
   }
   own.started = true;
 }

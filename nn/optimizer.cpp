@@ -1,6 +1,7 @@
 #include "optimizer.h"
 
 #include "../autograd/fusion.h"
+#include "../autograd/strays.h"
 #include "../kernels/runtime/capture.h"
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
@@ -56,8 +57,12 @@ Optimizer::Clock& Optimizer::clock() const {
 void Optimizer::add_group(const Tensors& parameters, double lr) {
   check_not_negative(name_.c_str(), "lr", lr);
   for (const Tensor& parameter : parameters) {
-    check(parameter.is_leaf(), "{}: the parameter {} is not a leaf, so it gets no gradient", name_, parameter.shape());
-    check(members_.insert(&parameter.impl()).second, "{}: the parameter {} is given twice", name_, parameter.shape());
+    check(parameter.is_leaf(),
+          "{}: the parameter {} is not a leaf, so it gets no gradient; detach what it was made from", name_,
+          parameter.shape());
+    check(members_.emplace(&parameter.impl(), parameter.impl().times_replaced).second,
+          "{}: the parameter {} is given twice", name_, parameter.shape());
+    if (const auto& module = parameter.impl().module) module->root().is_known = true;
     slots_.push_back({.parameter = parameter, .group = static_cast<int>(clock().rates.size())});
   }
   clock().rates.push_back(lr);
@@ -135,12 +140,19 @@ void Optimizer::take_step(const Tensor& skip) {
   const OpScope scope(name_.c_str());
   const NoGrad no_grad;
   const Autocast full_precision(float32);
+  if (const Tensor stray = stray_beside(slots_.empty() ? Tensor() : slots_.front().parameter); stray.defined()) {
+    fail(
+        "{}: a parameter {} gets gradients, but its layer was never added to the model, and so would not learn. "
+        "Declare "
+        "it as in Linear& fc = add(\"fc\", Linear(2, 8)), or in a ModuleList; if it is not meant to learn, freeze() it",
+        name_, stray.shape());
+  }
   std::vector<std::vector<const Slot*>> groups(clock().rates.size());
   for (Slot& slot : slots_) {
     const Tensor& parameter = slot.parameter;
-    check(!parameter.impl().is_replaced,
+    check(parameter.impl().times_replaced <= members_.at(&parameter.impl()),
           "{}: its parameter {} has since been replaced in the module, so the new one would not learn; make the "
-          "optimizer afterwards, or change the values with copy_ under NoGrad",
+          "optimizer afterwards, put the old one back, or change the values with copy_ under NoGrad",
           name_, parameter.shape());
     if (!parameter.grad().defined()) continue;
     check(!is_half(parameter.dtype()), "{}: {} parameters lose small updates; keep them in float32, and use Autocast",

@@ -87,7 +87,7 @@ class Optimizer {
   std::string name_;
   std::vector<std::string> moment_names_;
   std::vector<Slot> slots_;
-  std::set<const void*> members_;
+  std::map<const void*, int> members_;  ///< each parameter, and its `times_replaced` when it joined
   std::shared_ptr<Clock> clock_;
 };
 

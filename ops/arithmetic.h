@@ -24,7 +24,7 @@ Tensor clamp(const Tensor& x, std::optional<Number> min, std::optional<Number> m
 Tensor lerp(const Tensor& start, const Operand& end, const Operand& weight);
 
 Tensor where(const Tensor& condition, const Operand& chosen, const Operand& otherwise);
-Tensor masked_fill(const Tensor& x, const Tensor& mask, Number value);
+[[nodiscard]] Tensor masked_fill(const Tensor& x, const Tensor& mask, Number value);
 
 Tensor eq(const Operand& a, const Operand& b);
 Tensor ne(const Operand& a, const Operand& b);

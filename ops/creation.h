@@ -56,6 +56,10 @@ struct Literal {
   template <detail::Scalar T>
   Literal(std::initializer_list<T> row) : values(row.begin(), row.end()), shape{std::ssize(row)} {}
   Literal(std::initializer_list<Literal> rows);
+  template <std::same_as<Tensor> T>
+  Literal(const T& /*tensor*/) {
+    static_assert(sizeof(T) == 0, "tensor takes numbers; to join tensors, write stack({a, b}), and to copy one, clone");
+  }
 
   std::vector<Number> values;
   Shape shape;
@@ -64,7 +68,7 @@ struct Literal {
 /// As in PyTorch, reals become float32 and integers int64.
 Tensor tensor(const Literal& values, const Shape& shape, const TensorOptions& options = {});
 /// In the literal's own shape. Being a template, it loses to the one above where both fit, as with {}.
-template <class = void>
+template <int = 0>
 Tensor tensor(const Literal& values, const TensorOptions& options = {}) {
   return tensor(values, values.shape, options);
 }

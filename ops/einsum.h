@@ -11,7 +11,7 @@ namespace flashgrad {
 /// operand takes its diagonal. The result may be a view of a lone operand. A sum over a letter that operands share
 /// needs a floating dtype, as `matmul` does.
 Tensor einsum(std::string_view equation, const Tensors& operands);
-template <class... More>
+template <std::convertible_to<Tensor>... More>
 Tensor einsum(std::string_view equation, const Tensor& first, const More&... more) {
   return einsum(equation, Tensors{first, more...});
 }

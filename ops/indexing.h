@@ -12,17 +12,17 @@ Tensor gather(const Tensor& x, Dim dim, const Tensor& index);
 Tensor index_select(const Tensor& x, Dim dim, const Tensor& index);
 
 /// A copy of `x` with `source` written at `index`. Where indices repeat, the last wins, and it alone gets a gradient.
-Tensor scatter(const Tensor& x, Dim dim, const Tensor& index, const Operand& source);
+[[nodiscard]] Tensor scatter(const Tensor& x, Dim dim, const Tensor& index, const Operand& source);
 /// A copy of `x` with `source` added at `index`.
-Tensor scatter_add(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source);
+[[nodiscard]] Tensor scatter_add(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source);
 struct ScatterReduceOptions {
   bool include_self = true;  ///< whether an element of `x` counts among the values that are sent to it
 };
 /// `reduce` is "sum", "prod", "mean", "amax" or "amin". Tied elements share the gradient.
-Tensor scatter_reduce(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source, std::string_view reduce,
-                      const ScatterReduceOptions& options = {});
+[[nodiscard]] Tensor scatter_reduce(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source,
+                                    std::string_view reduce, const ScatterReduceOptions& options = {});
 /// A copy of `x` with `alpha` times slice i of `source` added to slice `index[i]`.
-Tensor index_add(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source, Number alpha = 1);
+[[nodiscard]] Tensor index_add(const Tensor& x, Dim dim, const Tensor& index, const Tensor& source, Number alpha = 1);
 /// The int64 positions [count, rank] of the elements that are not 0, in order. It waits for a GPU.
 Tensor nonzero(const Tensor& x);
 

@@ -42,7 +42,8 @@ struct KlDivOptions {
   bool log_target = false;
 };
 
-/// target * (log(target) - input), for an `input` of log-probabilities. A target of 0 adds nothing.
+/// target * (log(target) - input), for an `input` of log-probabilities. A target of 0 adds nothing, if the input
+/// is finite there.
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options = {});
 
 /// Logarithms are kept above -100, as in PyTorch.

@@ -112,7 +112,7 @@ class Subscript {
     const Shape shape = spliced(target.shape(), place_, place_ + 1, {positions_.numel()});
     Shape strides = Shape::filled(shape.size(), 0);
     strides[place_] = 1;
-    const Tensor index = alias(dense(positions_), shape, strides);
+    const Tensor index = alias(copy_of(positions_), shape, strides);  // the index may be the tensor itself
     backend(target.device())
         .scatter({"index", view_of(target), view_of(index), view_as(items, shape), place_, Merge::replace});
     if (target.impl().storage != view_.impl().storage) copy_values(view_, reshape(target, view_.shape()));
@@ -209,6 +209,8 @@ void assign_chosen(const Tensor& x, const std::vector<Index>& indices, const Ten
 
 }  // namespace
 
+Index::Index(const std::vector<int64_t>& list) : Index(flashgrad::tensor(list)) {}
+
 Tensor Tensor::operator[](const Indices& indices) const& {
   const OpScope scope("index");
   const Subscript subscript(*this, indices.list);
@@ -234,7 +236,8 @@ Tensor Tensor::operator[](const Indices& indices) && {
   return part;
 }
 
-Tensor& Tensor::operator=(const Tensor& values) && {  // NOLINT(bugprone-unhandled-self-assignment)
+// NOLINTNEXTLINE(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment)
+void Tensor::operator=(const Tensor& values) && {
   const OpScope scope("index assignment");
   check(defined() && values.defined(),
         "=: a tensor is undefined; to give or take a gradient, write x.set_grad(gradient) or x.set_grad({{}})");
@@ -254,9 +257,8 @@ Tensor& Tensor::operator=(const Tensor& values) && {  // NOLINT(bugprone-unhandl
           "brackets");
     copy_(*this, fitted);
   }
-  return *this;
 }
 
-Tensor& Tensor::assign_number(Number value) { return std::move(*this) = full({}, value, like(*this)); }
+void Tensor::assign_number(Number value) { std::move(*this) = full({}, value, like(*this)); }
 
 }  // namespace flashgrad

@@ -46,6 +46,9 @@ struct Index {
   Index(Ellipsis) : kind(Kind::ellipsis) {}
   /// Integers of any dtype, of which a negative one counts from the end, or a mask of bools. A mask waits for a GPU.
   Index(Tensor chosen) : kind(Kind::tensor), tensor(std::move(chosen)) {}
+  /// As a tensor of these, so that x[{{0, 2}}] is Python's x[[0, 2]].
+  Index(const std::vector<int64_t>& list);
+  Index(std::initializer_list<int64_t> list) : Index(std::vector<int64_t>(list)) {}
 
   Kind kind;
   int64_t integer = 0;

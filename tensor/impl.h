@@ -15,6 +15,7 @@ namespace flashgrad::detail {
 
 struct Node;
 struct Hooks;
+struct ModuleRecord;
 class KeptResult;
 
 struct Storage {
@@ -57,7 +58,9 @@ struct TensorImpl {
   std::shared_ptr<Hooks> hooks;  ///< a leaf's; other tensors keep theirs in the node
 
   bool is_parameter = false;  ///< a module holds it, or once did
-  bool is_replaced = false;   ///< the module has put another in its place
+  std::shared_ptr<ModuleRecord> module;
+  /// How often a module has put another tensor in its place, less how often it was put back.
+  int times_replaced = 0;
 
   /// Whether it is a copy of chosen elements, which people mistake for a view when they write to it.
   bool is_selection = false;

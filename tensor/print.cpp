@@ -87,6 +87,10 @@ std::string to_string(const Tensor& tensor) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) { return out << to_string(tensor); }
+std::ostream& operator<<(std::ostream& out, const std::vector<Tensor>& tensors) {
+  for (const Tensor& tensor : tensors) out << tensor << '\n';
+  return out;
+}
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name(dtype); }
 std::ostream& operator<<(std::ostream& out, Device device) { return out << name(device); }
 

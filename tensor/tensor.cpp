@@ -28,16 +28,17 @@ const Shape& Tensor::shape_of_rank(int rank) const {
   return shape();
 }
 
-Tensor Tensor::as_next_parameter(Tensor value) const {
+Tensor Tensor::as_successor(Tensor value) const {
+  if (value.is(*this)) return value;
   // A computed value stays in the graph, so that a model can be run with other weights and then get its own back.
-  if (!value.defined() || !value.is_leaf()) return value;
-  if (!value.impl().is_parameter) {
+  if (role_ == Role::parameter && value.defined() && value.is_leaf() && !value.impl().is_parameter) {
     check(is_floating(value.dtype()), "Module: a parameter cannot become {}; make it floating", value.dtype());
     value = detail::dense(value).set_requires_grad(value.requires_grad() || !defined() || requires_grad());
     value.impl().is_parameter = true;
-    if (defined()) impl().is_replaced = true;
+    if (defined()) value.impl().module = impl().module;
   }
-  value.impl().is_replaced = false;
+  if (defined()) ++impl().times_replaced;
+  if (value.defined() && value.impl().times_replaced > 0) --value.impl().times_replaced;
   return value;
 }
 
@@ -64,7 +65,7 @@ void Tensor::set_grad(const Tensor& grad) const {
 void Tensor::read(const char* op, void* values, DType dtype, int64_t count) const {
   check(numel() == count, "{}: the tensor {} has {} elements, not {}", op, shape(), numel(), count);
   detail::check_not_capturing(op);
-  if (auto* watch = detail::BackwardWatch::active()) watch->note_host_read(*this);
+  if (is_floating(this->dtype())) detail::BackwardWatch::note_cut();
   if (count == 0) return;
   const Tensor here = device() == Device::cpu ? *this : detail::copy_of(*this, this->dtype(), Device::cpu);
   detail::backend(Device::cpu).copy(detail::reshaped({values, dtype}, shape()), detail::view_of(here));
@@ -74,7 +75,7 @@ void* Tensor::host_data(DType dtype, bool writable) const {
   check(device() == Device::cpu, "span: the tensor is on {}; use to_vector, or move it to the cpu", device());
   check(dtype == this->dtype(), "span: the tensor holds {}, not {}", this->dtype(), dtype);
   check(is_contiguous(), "span: the tensor {} has strides {}; make it contiguous first", shape(), strides());
-  if (auto* watch = detail::BackwardWatch::active()) watch->note_host_read(*this);
+  if (is_floating(this->dtype())) detail::BackwardWatch::note_cut();
   if (writable) {
     detail::mark_changed(*this);
     impl().storage->exposed = true;

@@ -56,7 +56,7 @@ class Tensor {
   ~Tensor() = default;
   /// Points this handle to another tensor. What is assigned to a module's parameter becomes that parameter.
   Tensor& operator=(Tensor other) & {
-    if (holds_parameter_) other = as_next_parameter(std::move(other));
+    if (role_ != Role::handle) other = as_successor(std::move(other));
     impl_ = std::move(other.impl_);
     return *this;
   }
@@ -129,11 +129,14 @@ class Tensor {
   Tensor operator[](const Indices& indices) const&;
   Tensor operator[](const Indices& indices) &&;
   /// Writes in place to a part of another tensor, as in x[0] = y, x[ids] = y or x[mask] = 0.
-  Tensor& operator=(const Tensor& values) &&;  // NOLINT(bugprone-unhandled-self-assignment)
+  // NOLINTBEGIN(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment): a chain would read a stale
+  // copy
+  void operator=(const Tensor& values) &&;
   template <detail::Scalar T>
-  Tensor& operator=(T value) && {
-    return assign_number(value);  // NOLINT(misc-unconventional-assign-operator)
+  void operator=(T value) && {
+    assign_number(value);
   }
+  // NOLINTEND(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment)
 
   [[nodiscard]] Tensor reshape(const Shape& shape) const;
   [[nodiscard]] Tensor flatten(Dim first = 0, Dim last = -1) const;
@@ -157,23 +160,25 @@ class Tensor {
   explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
   detail::TensorImpl& impl() const;
   const std::shared_ptr<detail::TensorImpl>& shared_impl() const { return impl_; }
-  /// Makes this very handle, and no copy of it, the place where a module keeps a parameter.
-  void hold_parameter() { holds_parameter_ = true; }
+  /// Whether this very handle, and no copy of it, is the place where a module keeps a tensor.
+  enum class Role : unsigned char { handle, parameter, buffer };
+  void set_role(Role role) { role_ = role; }
 
  private:
-  Tensor as_next_parameter(Tensor value) const;
+  Tensor as_successor(Tensor value) const;
   const Shape& shape_of_rank(int rank) const;
-  Tensor& assign_number(Number value);
+  void assign_number(Number value);
   void read(const char* op, void* values, DType dtype, int64_t count) const;
   void* host_data(DType dtype, bool writable) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
-  bool holds_parameter_ = false;
+  Role role_ = Role::handle;
 };
 
 /// Prints the values, shortened if there are many, then the shape, dtype and device.
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+std::ostream& operator<<(std::ostream& out, const std::vector<Tensor>& tensors);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 std::ostream& operator<<(std::ostream& out, Device device);
 

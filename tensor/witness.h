@@ -61,11 +61,14 @@ class BackwardWatch {
       : forward_begin_(forward_begin), forward_end_(forward_end), given_(given) {}
 
   void note(const Tensor& x);
-  void note_host_read(const Tensor& x) { left_the_graph_ = left_the_graph_ || x.requires_grad(); }
+  /// Values leave the graph on this thread.
+  static void note_cut() {
+    if (active() != nullptr) active()->left_the_graph_ = true;
+  }
 
   /// A tensor that was read, and that something else has changed since the forward. Undefined if there is none.
   Tensor changed_tensor() const;
-  /// Whether it used values that depend on the inputs but are outside the graph, so that it cannot be differentiated.
+  /// Whether it may have used values that depend on the inputs outside the graph, so that it cannot be differentiated.
   bool left_the_graph() const { return left_the_graph_; }
 
  private:

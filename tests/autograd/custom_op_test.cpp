@@ -57,6 +57,11 @@ TEST(CustomOp, RefuseSecondOrderGradientsThatWouldBeWrong) {
   expect_refused(forward, [&](const Tensor&) { return 3 * squared; });
   expect_refused(forward, [](const Tensor& input) { return 3 * input * input.item(); });
   expect_refused(forward, [](const Tensor& input) { return 3 * input * input.span<const double>()[0]; });
+  expect_refused(forward, [](const Tensor& input) { return 3 * input * input.detach(); });
+  expect_refused(forward, [](const Tensor& input) {
+    const NoGrad no_grad;
+    return 3 * input * input;
+  });
 }
 
 }  // namespace

@@ -4,29 +4,51 @@
 namespace flashgrad::test {
 namespace {
 
-struct Undeclared : nn::Module {
-  nn::Linear& declared = add("declared", nn::Linear(2, 2));
-  std::array<double, 40> between{};
-  nn::Dropout plain{0.5};
-};
-
-TEST(ModuleTraps, AMemberThatWasNeverAddedIsAnError) {
-  Undeclared model;
-  EXPECT_TRUE(throws([&] { model.parameters(); }, {"Undeclared", "Dropout", "add("}));
-  EXPECT_TRUE(throws([&] { model.eval(); }, {"Undeclared"}));
-  const nn::ModuleList<Undeclared> parent(1, [](int64_t) { return Undeclared(); });
-  EXPECT_TRUE(throws([&] { parent.state_dict(); }, {"Undeclared"}));
+void take_a_step(nn::Module& model, const Tensor& output) {
+  output.sum().backward();
+  nn::SGD(model.parameters(), {}).step();
 }
 
-struct alignas(128) Aligned : nn::Module {
-  Tensor& gain = parameter("gain", ones({1}));
+struct PlainMember : nn::Module {
+  nn::Linear a{2, 2};
 };
 
-TEST(ModuleTraps, NeighboursInMemoryAreNoMembers) {
-  const std::array<nn::Linear, 2> side_by_side = {nn::Linear(1, 1), nn::Linear(1, 1)};
-  EXPECT_EQ(side_by_side[0].parameter_count(), 2);
-  const std::unique_ptr<nn::Module> aligned = std::make_unique<Aligned>();
-  EXPECT_EQ(aligned->parameter_count(), 1);
+struct InAVector : nn::Module {
+  InAVector() { layers.emplace_back(2, 3); }
+  nn::Linear& declared = add("declared", nn::Linear(2, 2));
+  std::vector<nn::Linear> layers;
+};
+
+TEST(ModuleTraps, ALayerThatWasNeverAddedIsAnError) {
+  PlainMember plain;
+  EXPECT_TRUE(throws([&] { take_a_step(plain, plain.a(ones({2}))); }, {"never added", "add(", "freeze()"}));
+  nn::ModuleList<InAVector> parent(1, [](int64_t) { return InAVector(); });
+  const auto train = [&] { take_a_step(parent, parent[0].layers[0](parent[0].declared(ones({2})))); };
+  EXPECT_TRUE(throws(train, {"never added"}));
+  parent[0].layers[0].freeze();
+  train();
+}
+
+struct Abstract : nn::Module {
+  Abstract() { eval(); }
+  nn::Linear& body = add("body", nn::Linear(2, 2));
+  nn::Linear& head = add("head", nn::Linear(2, 2));
+  virtual Tensor operator()(const Tensor& x) const = 0;
+};
+
+struct Student : Abstract {
+  Tensor operator()(const Tensor& x) const override { return head(body(x)); }
+};
+
+TEST(ModuleTraps, OtherModulesNeedNoOptimizer) {
+  const nn::Linear earlier(2, 2);
+  Student student;
+  nn::Linear in_eval_mode(2, 2), by_hand(2, 2), of_our_class(2, 2), later(2, 2);
+  in_eval_mode.eval();
+  const nn::SGD other({by_hand.bias}, {});
+  EXPECT_NO_THROW(take_a_step(student, student(earlier(in_eval_mode(by_hand(ones({2})))))));
+  EXPECT_NO_THROW(take_a_step(student.head, student(ones({2}))));
+  EXPECT_NO_THROW(take_a_step(of_our_class, of_our_class(later(ones({2})))));
 }
 
 struct CapturesThis : nn::Module {
@@ -52,6 +74,10 @@ TEST(ModuleTraps, ALambdaNeverHoldsAMovedModule) {
   EXPECT_TRUE(throws([] { nn::Sequential{CapturesThis()}; }, {"CapturesThis", "`this`", "make_unique"}));
   EXPECT_EQ(CapturesThis()(ones({})).item(), 3);
   EXPECT_EQ(nn::Sequential(CapturesValues())(ones({})).item(), 3);
+  const auto named = [] {
+    return nn::Sequential([name = std::string("a")](const Tensor& x) { return x * name.size(); });
+  };
+  EXPECT_EQ(nn::Sequential(nn::Sequential(named(), nn::ReLU()), nn::ReLU())(ones({})).item(), 1);
   KeepsInPlace first;
   const KeepsInPlace moved = std::move(first);
   EXPECT_EQ(moved.list[0](moved.child(ones({}))).item(), 9);
@@ -84,6 +110,55 @@ TEST(ModuleTraps, WhatIsAssignedToAParameterLearns) {
   fc.weight = ones({10, 2});
   EXPECT_FALSE(fc.weight.requires_grad());
   EXPECT_TRUE(throws([&] { fc.weight = arange(3); }, {"int64", "floating"}));
+}
+
+struct TiedHead : nn::Module {
+  nn::Embedding& tokens = add("tokens", nn::Embedding(3, 2));
+  nn::Linear& head = add("head", nn::Linear(tokens.weight, {}));
+  nn::Linear* absent = nullptr;
+  Tensor& mean = buffer("mean", zeros({2}));
+};
+
+TEST(ModuleTraps, OnlyWhatHoldsAReplacedTensorRefuses) {
+  const nn::Linear other(2, 3);
+  const std::vector<std::function<void(TiedHead&)>> changes = {
+      [&](TiedHead& model) { model.head.weight = other.weight; },
+      [&](TiedHead& model) {
+        model.head.weight = zeros({3, 2});
+      },
+      [&](TiedHead& model) { model.replace(model.head, nn::Linear(2, 5)); },
+      [&](TiedHead& model) { model.replace(model.tokens, nn::Embedding(4, 2)); }};
+  for (const auto& change : changes) {
+    TiedHead model;
+    nn::SGD early(model.parameters(), {});
+    nn::MovingAverage average(model);
+    change(model);
+    EXPECT_TRUE(throws([&] { early.step(); }, {"replaced"}));
+    EXPECT_TRUE(throws([&] { average.update(); }, {"tokens.weight", "replaced"}));
+    nn::SGD(model.parameters(), {}).step();
+    nn::MovingAverage(model).update();
+  }
+
+  TiedHead model;
+  nn::SGD optimizer(model.parameters(), {});
+  nn::MovingAverage average(model);
+  model.mean = model.mean + 1;
+  EXPECT_TRUE(throws([&] { average.update(); }, {"mean", "copy_"}));
+  model.head.weight = other.weight.clone();
+  EXPECT_TRUE(throws([&] { optimizer.step(); }, {"replaced"}));
+  EXPECT_TRUE(throws([&] { model.replace(model.absent, nn::Linear(1, 1)); }, {"null"}));
+}
+
+TEST(ModuleTraps, AListKeepsASubclass) {
+  const auto lora = [](int64_t) { return nn::LoraLinear(nn::Linear(1, 1), 1); };
+  nn::ModuleList<nn::Linear> list(1, lora);
+  list.push_back(lora(1));
+  list.push_back({1, 1});
+  EXPECT_TRUE(dynamic_cast<nn::LoraLinear*>(&list[0]) && dynamic_cast<nn::LoraLinear*>(&list[-2]));
+  nn::Linear* last = &list[2];
+  list.replace(last, nn::Linear(1, 4));
+  EXPECT_EQ(list[2].weight.size(0), 4);
+  EXPECT_TRUE(throws([&] { list[3]; }, {"ModuleList", "no layer 3 among 3"}));
 }
 
 TEST(ModuleTraps, LoadingNothingIsAnError) {

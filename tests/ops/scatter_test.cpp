@@ -101,26 +101,28 @@ TEST_P(Scatter, NamesAnIndexOutOfRange) {
   for (const int64_t bad : {-1, 3}) {
     const Tensor rows = tensor({int64_t{0}, bad}, {2}, on(int64)), index = expand(unsqueeze(rows, 1), {2, 8});
     const std::string cause = "index " + std::to_string(bad) + " is out of range";
-    EXPECT_TRUE(throws([&] { scatter(x, 0, index, source).to_vector(); }, {"scatter:", cause}));
-    EXPECT_TRUE(throws([&] { index_add(x, 0, rows, source).to_vector(); }, {"index_add:", cause}));
-    EXPECT_TRUE(throws([&] { scatter_reduce(x, 0, index, source, "amax").to_vector(); }, {"scatter_reduce:", cause}));
+    EXPECT_TRUE(throws([&] { return scatter(x, 0, index, source).to_vector(); }, {"scatter:", cause}));
+    EXPECT_TRUE(throws([&] { return index_add(x, 0, rows, source).to_vector(); }, {"index_add:", cause}));
+    EXPECT_TRUE(
+        throws([&] { return scatter_reduce(x, 0, index, source, "amax").to_vector(); }, {"scatter_reduce:", cause}));
   }
 }
 
 TEST(ScatterErrors, NameTheCause) {
   const Tensor x = zeros({3, 2}), index = zeros({4, 2}, {int64}), source = ones({4, 2}), rows = zeros({4}, {int64});
-  EXPECT_TRUE(throws([&] { scatter(x, 0, rows, 1); }, {"scatter:", "[4]", "rank of [3, 2]"}));
-  EXPECT_TRUE(throws([&] { scatter(x, 0, source, 1); }, {"scatter:", "float32"}));
-  EXPECT_TRUE(throws([&] { scatter(x, 0, index, x); }, {"scatter:", "does not fit within the source [3, 2]"}));
-  EXPECT_TRUE(throws([&] { scatter(x, 0, index, index); }, {"scatter:", "dtypes differ"}));
-  EXPECT_TRUE(throws([&] { scatter(to(x, uint8), 0, index, 256); }, {"scatter:", "uint8 cannot hold 256"}));
+  EXPECT_TRUE(throws([&] { return scatter(x, 0, rows, 1); }, {"scatter:", "[4]", "rank of [3, 2]"}));
+  EXPECT_TRUE(throws([&] { return scatter(x, 0, source, 1); }, {"scatter:", "float32"}));
+  EXPECT_TRUE(throws([&] { return scatter(x, 0, index, x); }, {"scatter:", "does not fit within the source [3, 2]"}));
+  EXPECT_TRUE(throws([&] { return scatter(x, 0, index, index); }, {"scatter:", "dtypes differ"}));
+  EXPECT_TRUE(throws([&] { return scatter(to(x, uint8), 0, index, 256); }, {"scatter:", "uint8 cannot hold 256"}));
+  EXPECT_TRUE(throws([&] { return scatter_reduce(x, 0, index, source, "max"); },
+                     {"scatter_reduce:", "\"amax\"", "not \"max\""}));
   EXPECT_TRUE(
-      throws([&] { scatter_reduce(x, 0, index, source, "max"); }, {"scatter_reduce:", "\"amax\"", "not \"max\""}));
-  EXPECT_TRUE(throws([&] { scatter_reduce(x > 0, 0, index, source > 0, "mean"); }, {"scatter_reduce:", "bools"}));
-  EXPECT_TRUE(throws([&] { index_add(x, 0, index, source); }, {"index_add:", "one dimension"}));
-  EXPECT_TRUE(throws([&] { index_add(x, 0, rows, x); }, {"index_add:", "a source [4, 2], not [3, 2]"}));
-  EXPECT_TRUE(throws([&] { index_add(index, 0, rows, index, 0.5); }, {"index_add:", "alpha", "int64"}));
-  EXPECT_TRUE(throws([&] { index_add(full({}, 1.0), 0, rows, full({}, 1.0)); }, {"index_add:", "4 indices"}));
+      throws([&] { return scatter_reduce(x > 0, 0, index, source > 0, "mean"); }, {"scatter_reduce:", "bools"}));
+  EXPECT_TRUE(throws([&] { return index_add(x, 0, index, source); }, {"index_add:", "one dimension"}));
+  EXPECT_TRUE(throws([&] { return index_add(x, 0, rows, x); }, {"index_add:", "a source [4, 2], not [3, 2]"}));
+  EXPECT_TRUE(throws([&] { return index_add(index, 0, rows, index, 0.5); }, {"index_add:", "alpha", "int64"}));
+  EXPECT_TRUE(throws([&] { return index_add(full({}, 1.0), 0, rows, full({}, 1.0)); }, {"index_add:", "4 indices"}));
 }
 
 }  // namespace

@@ -101,6 +101,11 @@ TEST_P(Subscripts, AssignFromTheTensorItself) {
   x[tensor({1, 0}, on(int32))] = x[range(3, 5)];
   x[2][none][tensor({0})] = 8;
   EXPECT_TRUE(same(x, tensor({3, 2, 8, 2, 3})));
+  EXPECT_TRUE(same(x[{{0, 2}}], tensor({3, 8})) && same(x[{none, {-3}}], tensor({{8}})));
+
+  const Tensor order = tensor({2, 0, 1}, on(int64));
+  order[order] = arange(3, like(order));
+  EXPECT_TRUE(same(order, tensor({1, 2, 0})));
 }
 
 TEST(SubscriptErrors, NeverLoseAWrite) {

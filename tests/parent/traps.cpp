@@ -12,7 +12,8 @@ struct Forward : fg::nn::Module {
 };
 
 void traps(fg::Tensor x, Forward& model) {
-  std::cout << x.dtype() << x.device() << x.shape() << fg::max(x, 0) << fg::var(x, {.correction = 0});
+  std::cout << x.dtype() << x.device() << x.shape() << fg::max(x, 0) << model.parameters()
+            << fg::var(x, {.correction = 0});
 #ifdef TRAPS
   // clang-format off
   fg::NoGrad();                                                       // give it a name
@@ -27,6 +28,7 @@ void traps(fg::Tensor x, Forward& model) {
   fg::sort(x, true);                                                  // a dimension comes before
   x[0, 1];                                                            // comma
   x[0.5];                                                             // an index is an integer
+  fg::tensor({x, x});                                                 // write stack
   x += 1;                                                             // write x = x + y
   fg::nn::Sequential{Forward()};                                      // needs Tensor operator()
   model.fc = fg::nn::Linear(2, 3);                                    // model.replace(model.child, other)
