@@ -106,15 +106,17 @@ class Subscript {
   void write(const Tensor& values) const {
     check_distinct_elements("index assignment", view_);
     const Tensor target = table();
-    const Tensor items = allocate(result_shape(), target.dtype(), target.device());
-    copy_(items, values);
-    if (items.numel() == 0) return;
     const Shape shape = spliced(target.shape(), place_, place_ + 1, {positions_.numel()});
+    if (shape.numel() == 0) return;
+    const bool is_usable = values.dtype() == target.dtype() && values.device() == target.device() &&
+                           values.impl().storage != target.impl().storage;
+    const Tensor own = is_usable ? values : copy_of(values, target.dtype(), target.device());
+    const Tensor items = reshape(expand(own, result_shape()), shape);
     Shape strides = Shape::filled(shape.size(), 0);
     strides[place_] = 1;
     const Tensor index = alias(copy_of(positions_), shape, strides);  // the index may be the tensor itself
     backend(target.device())
-        .scatter({"index", view_of(target), view_of(index), view_as(items, shape), place_, Merge::replace});
+        .scatter({"index", view_of(target), view_of(index), view_of(items), place_, Merge::replace});
     if (target.impl().storage != view_.impl().storage) copy_values(view_, reshape(target, view_.shape()));
     mark_changed(view_);
   }
