@@ -6,6 +6,12 @@ namespace flashgrad::detail {
 namespace {
 
 thread_local std::vector<std::weak_ptr<TensorImpl>> strays;
+thread_local std::weak_ptr<ModuleRecord> evaluated;
+
+/// A member is constructed after its class's base.
+bool could_be_member(const ModuleRecord& root, const ModuleRecord& model) {
+  return !root.is_known && model.has_users_class && root.birth > model.birth;
+}
 
 }  // namespace
 
@@ -23,16 +29,22 @@ void note_if_stray(const Tensor& leaf) {
 
 Tensor stray_beside(const Tensor& trained) {
   if (strays.empty()) return {};
-  const ModuleRecord* model = trained.defined() && trained.impl().module ? &trained.impl().module->root() : nullptr;
-  if (trained.defined() && (model == nullptr || !model->has_users_class)) return {};
+  if (trained.defined() && !trained.impl().module) return {};
   for (const auto& weak : strays) {
     Tensor leaf(weak.lock());
     if (!leaf.defined()) continue;
-    // A member is constructed after its class's base.
-    const ModuleRecord& stray = leaf.impl().module->root();
-    if (!stray.is_known && (model == nullptr || stray.birth > model->birth)) return leaf;
+    const ModuleRecord& root = leaf.impl().module->root();
+    if (trained.defined() ? could_be_member(root, trained.impl().module->root()) : !root.is_known) return leaf;
   }
   return {};
+}
+
+void note_mode(const std::shared_ptr<ModuleRecord>& module, bool training) { evaluated = training ? nullptr : module; }
+
+bool has_missed_eval(const ModuleRecord& layer) {
+  if (layer.parent || grad_enabled()) return false;
+  const auto model = evaluated.lock();
+  return model && could_be_member(layer, model->root());
 }
 
 }  // namespace flashgrad::detail

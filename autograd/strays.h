@@ -29,4 +29,9 @@ void note_if_stray(const Tensor& leaf);
 /// `trained`. With an undefined `trained`, of any unknown module. Undefined if there is none.
 Tensor stray_beside(const Tensor& trained);
 
+/// A layer such as Dropout gets no gradients. Its sign is that it runs under NoGrad, unknown and on its own, while the
+/// model that this thread last put in eval mode is one that it could be a member of.
+void note_mode(const std::shared_ptr<ModuleRecord>& module, bool training);
+bool has_missed_eval(const ModuleRecord& layer);
+
 }  // namespace flashgrad::detail

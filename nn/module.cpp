@@ -235,10 +235,17 @@ void Module::train(bool on) {
   note_known();
   *training_ = on;
   for (const auto& [name, child] : children_) child->train(on);
+  detail::note_mode(record_, on);
 }
 
 bool Module::training() const {
   check_not_moved();
+  if (detail::has_missed_eval(*record_)) {
+    detail::fail(
+        "Module: a {0} is in training mode while a model is evaluated, since it was never added to it. Declare it as "
+        "{0}& name = add(\"name\", {0}(...)); if it stands alone, call its train() or eval()",
+        class_name(*this));
+  }
   if (detail::Capture* capture = detail::active_capture()) {
     capture->valid_while([flag = training_, recorded = *training_] { return *flag == recorded; });
   }

@@ -29,6 +29,22 @@ TEST(ModuleTraps, ALayerThatWasNeverAddedIsAnError) {
   train();
 }
 
+struct PlainDropout : nn::Module {
+  nn::Dropout drop{0.5};
+};
+
+TEST(ModuleTraps, ADropoutThatEvalMissesIsAnError) {
+  const NoGrad no_grad;
+  const nn::Dropout earlier;
+  PlainDropout model;
+  EXPECT_NO_THROW(model.drop(ones({4})));
+  model.eval();
+  EXPECT_TRUE(throws([&] { model.drop(ones({4})); }, {"Dropout", "never added", "train() or eval()"}));
+  EXPECT_NO_THROW(nn::Sequential(nn::Dropout())(earlier(ones({4}))));
+  model.drop.eval();
+  EXPECT_TRUE(same(model.drop(ones({4})), ones({4})));
+}
+
 struct Abstract : nn::Module {
   Abstract() { eval(); }
   nn::Linear& body = add("body", nn::Linear(2, 2));
