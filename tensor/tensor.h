@@ -129,8 +129,8 @@ class Tensor {
   Tensor operator[](const Indices& indices) const&;
   Tensor operator[](const Indices& indices) &&;
   /// Writes in place to a part of another tensor, as in x[0] = y, x[ids] = y or x[mask] = 0.
-  // NOLINTBEGIN(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment): a chain would read a stale
-  // copy
+  /// It returns nothing, because a chain of assignments would read a stale copy.
+  // NOLINTBEGIN(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment)
   void operator=(const Tensor& values) &&;
   template <detail::Scalar T>
   void operator=(T value) && {
