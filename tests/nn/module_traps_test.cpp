@@ -40,7 +40,7 @@ TEST(ModuleTraps, ADropoutThatEvalMissesIsAnError) {
   EXPECT_NO_THROW(model.drop(ones({4})));
   model.eval();
   EXPECT_TRUE(throws([&] { model.drop(ones({4})); }, {"Dropout", "never added", "train() or eval()"}));
-  EXPECT_NO_THROW(nn::Sequential(nn::Dropout())(earlier(ones({4}))));
+  EXPECT_NO_THROW(nn::Sequential{nn::Dropout()}(earlier(ones({4}))));
   model.drop.eval();
   EXPECT_TRUE(same(model.drop(ones({4})), ones({4})));
 }
