@@ -14,6 +14,8 @@ struct SampleOptions {
   std::vector<std::string> stop;  ///< the text ends just before the first of these
   uint64_t seed = 0;
   bool cache = true;  ///< without the cache, each token takes a pass over the whole window
+  /// Divides the logit of each token that the prompt or the text already has, or multiplies it if it is negative.
+  double repetition_penalty = 1;
 
   /// Throws, naming the option and its value, unless each is in range.
   void check() const;

@@ -74,15 +74,27 @@ class TextStream {
 std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tokenizer, std::string_view prompt);
 
 struct RowsToGenerate {
-  std::vector<int64_t> prompt;
-  std::vector<uint64_t> seeds;  ///< one for each row
+  std::vector<std::vector<int64_t>> prompts;  ///< one for each row; rows of like lengths waste the least work
+  std::vector<uint64_t> seeds;                ///< likewise
   std::optional<int64_t> never_first{};
-  std::vector<float> first_logits{};  ///< what the first token is drawn from, if the prompt is empty
+  std::vector<float> first_logits{};  ///< what the first token is drawn from, if the prompts are empty
 };
 
-/// `sink` gets each new token, and returns whether that row goes on. The options' seed and stops are not used.
-void generate_rows(const LanguageModel& model, RowsToGenerate request, const SampleOptions& options,
-                   const std::function<bool(size_t row, int64_t id)>& sink);
+/// Gets each new token, and returns whether that row goes on.
+using RowSink = std::function<bool(size_t row, int64_t id)>;
+
+/// The one sampler. It keeps its cache between calls, so a single prompt that starts with the last one and its
+/// continuation, as a conversation's next turn does, is read only from where it is new.
+class RowSampler {
+ public:
+  explicit RowSampler(const LanguageModel& model) : model_(model) {}
+
+  /// The options' seed and stops are not used.
+  void generate(RowsToGenerate request, const SampleOptions& options, const RowSink& sink);
+
+ private:
+  const LanguageModel& model_;
+};
 
 struct SampledItem {
   std::string text;          ///< with the prompt

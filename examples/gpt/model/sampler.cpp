@@ -45,21 +45,28 @@ std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tok
   return ids;
 }
 
-void generate_rows(const LanguageModel& model, RowsToGenerate request, const SampleOptions& options,
-                   const std::function<bool(size_t, int64_t)>& sink) {
+void RowSampler::generate(RowsToGenerate request, const SampleOptions& options, const RowSink& sink) {
+  const LanguageModel& model = model_;
   options.check();
-  if (request.prompt.empty() && request.first_logits.empty())
+  if (request.prompts[0].empty() && request.first_logits.empty())
     throw Error("generate_ids: the prompt needs at least one token");
   if (model.training()) throw Error("generate: the model is in training mode; call its eval() first");
 
   const NoGrad no_grad;
   const int64_t context = model.config().context;
-  keep_latest(request.prompt, context);
+  size_t shortest = context;
+  for (std::vector<int64_t>& prompt : request.prompts) {
+    keep_latest(prompt, context);
+    shortest = std::min(shortest, prompt.size());
+  }
   std::vector<GrowingRow> rows;
   rows.reserve(request.seeds.size());
-  for (const uint64_t seed : request.seeds) rows.push_back({rows.size(), std::mt19937_64(seed), request.prompt});
+  for (const uint64_t seed : request.seeds) {
+    const std::vector<int64_t>& prompt = request.prompts[rows.size()];
+    rows.push_back({rows.size(), std::mt19937_64(seed), {prompt.begin(), prompt.begin() + shortest}});
+  }
   KvCache cache;
-  for (int64_t made = 0; made < options.tokens && !rows.empty(); ++made) {
+  for (size_t place = shortest; options.tokens > 0 && !rows.empty(); ++place) {
     if (std::ssize(rows[0].window) > context) {
       // Sliding by one would move every position, and so cost a whole pass for each token.
       for (GrowingRow& row : rows) keep_latest(row.window, (context + 1) / 2);
@@ -79,9 +86,15 @@ void generate_rows(const LanguageModel& model, RowsToGenerate request, const Sam
       GrowingRow& row = rows[i];
       const std::span logits =
           unseen.empty() ? std::span(request.first_logits) : std::span(all_logits).subspan(i * vocabulary, vocabulary);
+      const std::vector<int64_t>& prompt = request.prompts[row.index];
+      if (place < prompt.size()) {
+        row.window.push_back(prompt[place]);
+        continue;
+      }
+      const auto made = static_cast<int64_t>(place - prompt.size());
       if (made == 0 && request.never_first) logits[*request.never_first] = -INFINITY;
       row.window.push_back(row.ended ? 0 : choose_token(logits, options, row.uniform()));
-      row.ended = row.ended || !sink(row.index, row.window.back());
+      row.ended = row.ended || !sink(row.index, row.window.back()) || made + 1 == options.tokens;
     }
     // Only the model knows its cache's layout, so the rows that go on are read again, once most have ended.
     if (4 * std::ranges::count(rows, false, &GrowingRow::ended) <= std::ssize(rows)) {
@@ -101,6 +114,8 @@ void SampleOptions::check() const {
     fail("--temperature must be 0 or more, and finite, not {}", temperature);
   if (top_k < 0) fail("--top-k must be 0 (for all tokens) or more, not {}", top_k);
   if (std::isnan(top_p) || top_p <= 0 || top_p > 1) fail("--top-p must be above 0 and at most 1, not {}", top_p);
+  if (!std::isfinite(repetition_penalty) || repetition_penalty <= 0)
+    fail("--repetition-penalty must be above 0, and finite, not {}", repetition_penalty);
   if (std::find(stop.begin(), stop.end(), "") != stop.end()) throw Error("--stop must not be empty");
 }
 
@@ -135,7 +150,7 @@ int64_t choose_token(std::span<const float> logits, const SampleOptions& options
 std::vector<int64_t> generate_ids(const LanguageModel& model, std::vector<int64_t> prompt, const SampleOptions& options,
                                   const std::function<bool(int64_t)>& sink) {
   std::vector<int64_t> generated;
-  detail::generate_rows(model, {std::move(prompt), {options.seed}}, options, [&](size_t /*row*/, int64_t id) {
+  detail::RowSampler(model).generate({{std::move(prompt)}, {options.seed}}, options, [&](size_t /*row*/, int64_t id) {
     generated.push_back(id);
     return !sink || sink(id);
   });
@@ -173,7 +188,7 @@ std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bo
   const int64_t batch = std::clamp<int64_t>((1 << 25) / (m.layers * m.width * length + m.vocabulary), 1, 512);
   std::vector<SampledItem> items(std::min(count, batch), {.whole = false});
 
-  RowsToGenerate request{.prompt = prompt_ids_,
+  RowsToGenerate request{.prompts = std::vector(items.size(), prompt_ids_),
                          .never_first = prompt_.empty() ? tokenizer_.end_of_text() : std::nullopt,
                          .first_logits = first_logits_};
   std::vector<TextStream> streams;
@@ -181,7 +196,7 @@ std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bo
     request.seeds.push_back(scrambled(scrambled(options_.seed) + drawn_++));
     streams.emplace_back(tokenizer_.reads_bytes(), options_.stop, nullptr);
   }
-  generate_rows(model_, std::move(request), options_, [&](size_t row, int64_t id) {
+  RowSampler(model_).generate(std::move(request), options_, [&](size_t row, int64_t id) {
     if (prompt_ids_.empty() && items[row].counted_bytes == 0) items[row].counted_bytes = tokenizer_.token(id).size();
     items[row].whole = tokenizer_.is_end(id) || !streams[row].add(tokenizer_.token(id));
     return !items[row].whole && !(interrupted && interrupted());
