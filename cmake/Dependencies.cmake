@@ -137,6 +137,23 @@ elseif(FLASHGRAD_PROGRAMS)
   target_link_libraries(flashgrad_utf8proc INTERFACE utf8proc::static)
 endif()
 
+# libcsv parses tables. It is under the LGPL, so it stays a shared library of its own, also where it is fetched.
+add_library(flashgrad_csv INTERFACE)
+find_path(FLASHGRAD_CSV_INCLUDE_DIR csv.h)
+find_library(FLASHGRAD_CSV_LIBRARY ${CMAKE_SHARED_LIBRARY_PREFIX}csv${CMAKE_SHARED_LIBRARY_SUFFIX})
+if(FLASHGRAD_CSV_INCLUDE_DIR AND FLASHGRAD_CSV_LIBRARY)
+  target_include_directories(flashgrad_csv SYSTEM INTERFACE ${FLASHGRAD_CSV_INCLUDE_DIR})
+  target_link_libraries(flashgrad_csv INTERFACE ${FLASHGRAD_CSV_LIBRARY})
+elseif(FLASHGRAD_PROGRAMS)
+  enable_language(C)
+  flashgrad_unpack(csv https://downloads.sourceforge.net/project/libcsv/libcsv/libcsv-3.0.3/libcsv-3.0.3.tar.gz
+    d9c0431cb803ceb9896ce74f683e6e5a0954e96ae1d9e4028d6e0f967bebd7e4)
+  add_library(flashgrad_fetched_csv SHARED ${source}/libcsv.c)
+  set_target_properties(flashgrad_fetched_csv PROPERTIES OUTPUT_NAME csv SOVERSION 3 C_VISIBILITY_PRESET default)
+  target_include_directories(flashgrad_fetched_csv SYSTEM PUBLIC ${source})
+  target_link_libraries(flashgrad_csv INTERFACE flashgrad_fetched_csv)
+endif()
+
 # zlib's CRC-32 is the checkpoints' checksum.
 find_package(ZLIB 1.2.9 QUIET)
 if(NOT TARGET ZLIB::ZLIB)

@@ -3,7 +3,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS util/*.cpp data/*.cpp model/*.cpp co
 add_library(flashgrad_gpt SHARED run.cpp ${sources})
 add_library(flashgrad::gpt ALIAS flashgrad_gpt)
 target_link_libraries(flashgrad_gpt PUBLIC flashgrad)
-foreach(library flashgrad_flags fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2 flashgrad_utf8proc flashgrad_iconv ZLIB::ZLIB)
+foreach(library flashgrad_flags fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2 flashgrad_utf8proc flashgrad_csv flashgrad_iconv
+    ZLIB::ZLIB)
   target_link_libraries(flashgrad_gpt PRIVATE $<BUILD_INTERFACE:${library}>)
 endforeach()
 set_target_properties(flashgrad_gpt PROPERTIES EXPORT_NAME gpt VERSION ${PROJECT_VERSION} SOVERSION 0)

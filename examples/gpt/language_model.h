@@ -61,8 +61,8 @@ class LanguageModel : public nn::Module {
   virtual Tensor loss(const Tensor& ids, const Tensor& targets, Reduction reduction = Reduction::mean) const;
   /// The same for rows that are packed with items. `positions` [batch, time] count from 0 in each row and again in each
   /// item, which must not see the others. The default gives `loss` the items as rows of their own, which pads them, and
-  /// reads the positions on the host. It serves unless `packs_items`. A target of -100 is padding, as for
-  /// `cross_entropy`.
+  /// reads the positions on the host. It serves unless `packs_items`. A target of -100 does not count, as for
+  /// `cross_entropy`: it is padding, or within the input of a pair.
   virtual Tensor packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions,
                              Reduction reduction = Reduction::mean) const;
   /// Whether this model's own `packed_loss` keeps items apart, and does so on the device.

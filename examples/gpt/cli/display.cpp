@@ -83,6 +83,23 @@ std::string describe_plan(const RunOutline& run) {
 
 }  // namespace
 
+std::string on_one_line(std::string_view text, bool tabs) {
+  std::string line;
+  for (const char& byte : text)
+    line += byte == '\n' ? "\\n" : byte == '\t' && tabs ? "\\t" : std::string_view(&byte, 1);
+  return line;
+}
+
+std::string list_answers(std::span<const Answered> answers) {
+  std::string lines;
+  for (const auto& [input, answer, truth] : answers.first(std::min(answers.size(), detail::shown_answers))) {
+    lines += fmt::format("input   {}\n{:<7} {}\n", on_one_line(input), answer == truth ? " right" : " model",
+                         on_one_line(answer));
+    if (answer != truth) lines += fmt::format(" truth  {}\n", on_one_line(truth));
+  }
+  return lines;
+}
+
 Display::Display() : silent_(distributed::rank() != 0), terminal_(isatty(STDOUT_FILENO) != 0) {
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
 }
@@ -126,6 +143,7 @@ void Display::stepped(const Metric& metric, int64_t steps) {
   losses_ += metric.train_loss;
   token_rates_ += metric.tokens_per_s;
   ++count_;
+  if (!metric.answers.empty()) answers_ = metric.answers;
   const double pause = terminal_ ? seconds_between_bars : seconds_between_lines;
   if (has_shown_step_ && !metric.val_loss && metric.elapsed_s < shown_at_s_ + pause) return;
 
@@ -135,6 +153,10 @@ void Display::stepped(const Metric& metric, int64_t steps) {
   if (metric.val_bits_per_byte && has_long_tokens_)
     status += fmt::format(" ({:.3f} bits a byte)", *metric.val_bits_per_byte);
   if (metric.sampled_items > 0) status += "  copies " + detail::copied_share(metric);
+  if (metric.answered_items > 0) {
+    status += fmt::format("  right {} of {}", detail::right_share(metric.right_answers, metric.answered_items),
+                          with_commas(metric.answered_items));
+  }
   status += fmt::format("  {} tokens/s", with_commas(std::llround(token_rates_ / count)));
   if (metric.seconds_left && metric.step < steps)
     status += fmt::format("  {} left", detail::short_duration(*metric.seconds_left));

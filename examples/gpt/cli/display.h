@@ -5,6 +5,11 @@
 
 namespace flashgrad::gpt::cli {
 
+/// For a line of its own: with \n for a line end, and \t for a tab if `tabs` says so.
+std::string on_one_line(std::string_view text, bool tabs = true);
+/// The first few, each on three lines.
+std::string list_answers(std::span<const Answered> answers);
+
 /// A progress bar on a terminal, and plain lines otherwise. In a job of several processes, only the first speaks.
 ///
 /// It turns a closed pipe and a limit on file sizes into failed writes. Once a run has started, SIGINT, SIGTERM and
@@ -24,6 +29,8 @@ class Display : public RunObserver {
   /// What a shell expects of a program that a signal has stopped, or 0 if none came.
   static int exit_status();
   void say(const std::string& line);
+  /// Those of the latest evaluation that had any.
+  const std::vector<Answered>& answers() const { return answers_; }
 
  private:
   void erase_bar();
@@ -35,6 +42,7 @@ class Display : public RunObserver {
   bool bar_shown_ = false;
   bool has_shown_step_ = false;
   double shown_at_s_ = 0;
+  std::vector<Answered> answers_;
   // Sums over the steps since the last line, for its means.
   double losses_ = 0;
   double token_rates_ = 0;

@@ -4,9 +4,12 @@
 
 #include "../data/corpus.h"
 #include "../data/items.h"
+#include "../model/answers.h"
 #include "../train/evaluator.h"
+#include "../train/findings.h"
 #include "../util/json.h"
 #include "commands.h"
+#include "display.h"
 
 namespace flashgrad::gpt::cli {
 namespace {
@@ -58,14 +61,41 @@ struct Measurement {
 
   detail::Tokens encode(const EvalCommand& command) const {
     const Tokenizer& tokenizer = loaded.tokenizer;
-    const detail::Tokens parts = detail::encode_parts(tokenizer, text, {}, {.replacement = command.replace_unseen});
+    const EncodeOptions options{.replacement = command.replace_unseen};
+    detail::Tokens parts = text.item_count() > 0 ? detail::encode_items(tokenizer, text, options)
+                                                 : detail::encode_parts(tokenizer, text, {}, options);
     if (const auto unseen = tokenizer.unseen(text); !unseen.empty())
       tell("note: replaced characters that the model has not seen: " + describe_characters(unseen));
-    if (text.item_count() > 0) return parts.as_items(detail::marks_of(tokenizer));
+    if (parts.has_answers()) detail::check_dialogues_fit(text, parts, context(command));
+    if (parts.are_items()) return parts;
     if (parts.size() >= 2) return detail::Tokens(parts.ids());
     fail("{} has {} {}(s), and a loss needs at least 2", text.name(), parts.size(), tokenizer.unit());
   }
 };
+
+/// Has the model answer every pair. Other items get no marks.
+detail::Marks mark_pairs(const Measurement& measured, const EvalCommand& command) {
+  constexpr size_t most_in_a_round = 8192;
+  const detail::ItemRule rule(measured.text.items());
+  detail::Marks marks;
+  if (rule.kind != detail::ItemRule::pairs) return marks;
+  detail::Answerer answerer(*measured.loaded.model, measured.loaded.tokenizer, rule,
+                            {.replacement = command.replace_unseen});
+  std::vector<detail::Dialogue> pairs;
+  measured.text.for_each_piece([&](std::u32string_view item) {
+    pairs.push_back(detail::dialogue_of(item, rule, measured.text.is_bytes()));
+    if (pairs.size() == most_in_a_round) answerer.mark(std::exchange(pairs, {}), marks);
+  });
+  answerer.mark(pairs, marks);
+  return marks;
+}
+
+/// What `score` prints of an item: its text, or the last answer of a pair or a chat and what that replies to.
+nlohmann::ordered_json scored_texts(std::u32string_view item, const detail::ItemRule& rule, bool is_bytes) {
+  if (!rule.has_answers()) return {{"text", detail::bytes_of(item, is_bytes)}};
+  const Answered turn = detail::last_turn(detail::dialogue_of(item, rule, is_bytes));
+  return {{"input", turn.input}, {"answer", turn.truth}};
+}
 
 }  // namespace
 
@@ -78,10 +108,18 @@ int run(const EvalCommand& command) {
   const char* unit = measured.loaded.tokenizer.unit();
   const int64_t windows = measured.evaluator.windows();
   const int64_t items = measured.text.item_count();
+  const detail::Marks marks = mark_pairs(measured, command);
   if (command.json) {
     nlohmann::ordered_json json = {{"loss", loss}, {"bits", bits},       {"bits_per_byte", bits_per_byte},
                                    {"unit", unit}, {"windows", windows}, {"tokens", tokens}};
     if (items > 0) json["items"] = items;
+    if (marks.answered > 0) {
+      json["right_answers"] = marks.right;
+      json["right_share"] = static_cast<double>(marks.right) / static_cast<double>(marks.answered);
+      json["wrong"] = nlohmann::ordered_json::array();
+      for (const auto& [input, answer, truth] : marks.wrong_examples)
+        json["wrong"].push_back({{"input", input}, {"answer", answer}, {"truth", truth}});
+    }
     print(detail::json_line(json));
   } else {
     const std::string over = items > 0
@@ -89,6 +127,11 @@ int run(const EvalCommand& command) {
                                  : fmt::format("{} windows of {}", detail::with_commas(windows), tokens / windows);
     print(fmt::format("loss {:.4f} nats a {} ({:.4f} bits, {:.4f} a byte, perplexity {:.2f}) over {}\n", loss, unit,
                       bits, bits_per_byte, std::exp(loss), over));
+    if (marks.answered > 0) {
+      print(fmt::format("{} of {} answers ({}) are exactly right\n{}", detail::with_commas(marks.right),
+                        detail::with_commas(marks.answered), detail::right_share(marks.right, marks.answered),
+                        list_answers(marks.wrong_examples)));
+    }
   }
   return 0;
 }
@@ -100,17 +143,20 @@ int run(const ScoreCommand& command) {
   measured.evaluator.measure(*measured.loaded.model, 0, 1,
                              [&](const detail::Piece& piece, double loss) { sums[piece.part] += loss; });
 
+  const detail::ItemRule rule(measured.text.items());
+  const detail::Tokens& items = measured.evaluator.tokens();
   std::string lines;
   int64_t item = 0;
   measured.text.for_each_piece([&](std::u32string_view characters) {
-    const std::string text = detail::bytes_of(characters, measured.text.is_bytes());
-    const int64_t tokens = measured.evaluator.tokens().targets(item);
+    nlohmann::ordered_json json = scored_texts(characters, rule, measured.text.is_bytes());
+    const int64_t tokens = items.learned({item, 0, items.targets(item)});
     const double loss = measured.mean(sums.at(item++), tokens);
     if (command.json) {
-      lines += detail::json_line({{"text", text}, {"tokens", tokens}, {"loss", loss}});
+      json.update({{"tokens", tokens}, {"loss", loss}});
+      lines += detail::json_line(json);
     } else {
-      lines += fmt::format("{:.4f}\t", loss);
-      for (const char byte : text) lines += byte == '\n' ? std::string_view("\\n") : std::string_view(&byte, 1);
+      lines += fmt::format("{:.4f}", loss);
+      for (const auto& text : json) lines += '\t' + on_one_line(text.get_ref<const std::string&>(), json.size() > 1);
       lines += '\n';
     }
     if (lines.size() > output_buffer_bytes) print(std::exchange(lines, {}));

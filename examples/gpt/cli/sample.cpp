@@ -3,6 +3,7 @@
 #include <random>
 #include <unordered_set>
 
+#include "../model/answers.h"
 #include "../model/generation.h"
 #include "../store/private_file.h"
 #include "../util/json.h"
@@ -103,9 +104,46 @@ void write_items(const SampleCommand& command, const LoadedAnyModel& loaded, con
       with_commas(written), with_commas(command.samples), with_commas(drawn));
 }
 
+/// The answers alone, each with a line end.
+void write_answers(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& first, Show show,
+                   const IsLate& is_late) {
+  detail::Answerer answerer(*loaded.model, loaded.tokenizer, detail::ItemRule(loaded.settings.items));
+  const detail::Dialogue question = answerer.question(command.prompt);
+  detail::ItemJoiner joiner;
+  // One answer is shown as it comes. Several need to be whole, to know what to put between them.
+  const bool streams = command.samples == 1 && !command.json && !loaded.tokenizer.reads_bytes();
+  SampleOptions options = first;
+  for (int64_t sample = 0; sample < command.samples; ++sample, ++options.seed) {
+    const SampledItem answer = answerer.answer(question, options, [&](std::string_view piece) {
+      if (streams) show(piece);
+      return !is_late();
+    });
+    if (command.json) {
+      show(detail::json_line({{"input", command.prompt}, {"answer", answer.text}, {"whole", answer.whole}}));
+    } else {
+      show(streams ? "\n" : joiner.join({&answer, 1}));
+    }
+    if (!answer.whole && !command.model.quiet)
+      tell(fmt::format("note: the answer had not ended at --tokens {}, and was cut there", options.tokens));
+  }
+}
+
 /// Most tokens of a BPE begin with their space, so a model has seldom seen one that ends a text.
 bool ends_with_loose_space(const std::string& prompt, const Tokenizer& tokenizer) {
   return tokenizer.kind() == Tokenizer::Kind::bpe && prompt.ends_with(' ');
+}
+
+void advise_on_prompt(const std::string& prompt, const LoadedAnyModel& loaded) {
+  const int64_t tokens = std::ssize(loaded.tokenizer.encode(prompt, "the prompt"));
+  if (const int64_t context = loaded.model->config().context; tokens > context) {
+    tell(fmt::format("The prompt has {} {}s, of which the model sees the last {}.", tokens, loaded.tokenizer.unit(),
+                     context));
+  }
+  if (ends_with_loose_space(prompt, loaded.tokenizer)) {
+    tell(
+        "note: the prompt ends with a space, which this model expects at the start of the next word; without that "
+        "space it may answer better");
+  }
 }
 
 }  // namespace
@@ -119,22 +157,21 @@ int run(const SampleCommand& command, Show show) {
 
   const LoadedAnyModel loaded = open_model(command.model);
   if (!command.tokens) options.tokens = std::max(options.tokens, 2 * loaded.progress.longest_item);
-  const int64_t prompt_tokens = std::ssize(loaded.tokenizer.encode(command.prompt, "the prompt"));
-  if (const int64_t context = loaded.model->config().context; prompt_tokens > context) {
-    tell(fmt::format("The prompt has {} {}s, of which the model sees the last {}.", prompt_tokens,
-                     loaded.tokenizer.unit(), context));
-  }
-  if (ends_with_loose_space(command.prompt, loaded.tokenizer)) {
-    tell(
-        "note: the prompt ends with a space, which this model expects at the start of the next word; without that "
-        "space it may answer better");
-  }
+  const detail::ItemRule rule(loaded.settings.items);
+  if (rule.has_answers() && command.prompt.empty())
+    fail("{} was trained with --items {}, so it needs a --prompt to answer", command.model.path, loaded.settings.items);
+  if (rule.has_answers() && command.only_new) throw Error("--new is for a model of a list, and this one answers");
+  if (rule.kind == detail::ItemRule::pairs && options.temperature == SampleOptions().temperature)
+    options.temperature = 0;
+  if (!rule.has_answers()) advise_on_prompt(command.prompt, loaded);
   if (!command.seed && options.temperature > 0) tell(fmt::format("--seed {} repeats this text.", options.seed));
   const auto is_late = [&, start = std::chrono::steady_clock::now()] {
     return command.seconds > 0 &&
            std::chrono::steady_clock::now() - start > std::chrono::duration<double>(command.seconds);
   };
-  const auto write = loaded.tokenizer.is_for_items() || command.only_new ? write_items : write_texts;
+  const auto write = rule.has_answers()                                    ? write_answers
+                     : loaded.tokenizer.is_for_items() || command.only_new ? write_items
+                                                                           : write_texts;
   write(command, loaded, options, show, is_late);
   return 0;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 
+#include "../data/items.h"
 #include "../train/findings.h"
 #include "../train/pace.h"
 #include "../util/strings.h"
@@ -14,13 +15,15 @@ namespace {
 
 const auto launched = std::chrono::steady_clock::now();
 
-void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info, double run_s) {
+void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info, const std::string& prompt,
+                 double run_s) {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   const int64_t longest = info.progress.longest_item;
   run(SampleCommand{.model = {.path = folder, .device = info.settings.device, .quiet = true, .dtype = "auto"},
+                    .prompt = prompt,
                     .tokens = 500,
                     .seed = info.settings.seed,
-                    .samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
+                    .samples = longest > 0 && prompt.empty() ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
                     .seconds = detail::sample_allowance_s(run_s)},
       print_progress);
 }
@@ -68,8 +71,9 @@ int run(const TrainCommand& command) {
   if (distributed::rank() != 0) return 0;
   const CheckpointInfo info = read_checkpoint_info(checkpoint_path(result.folder, Which::last));
   std::vector<int64_t> damaged;
-  const std::string copying =
-      detail::describe_copying(detail::comparable(detail::salvage_metrics(result.folder, damaged)), info.tokenizer);
+  const std::vector<Metric> metrics = detail::comparable(detail::salvage_metrics(result.folder, damaged));
+  if (const std::string share = detail::describe_answers(metrics); !share.empty()) display.say(share);
+  const std::string copying = detail::describe_copying(metrics, info.tokenizer);
   if (!copying.empty())
     display.say(copying + (info.tokenizer.is_for_items() ? " sample --new leaves copies out." : ""));
   if (best.step != result.last.step) {
@@ -78,9 +82,21 @@ int run(const TrainCommand& command) {
         "text better: give them --checkpoint last, or give --init-from {}.",
         best.step, result.last.step, detail::shell_word(checkpoint_path(result.folder, Which::last).string())));
   }
-  display.say(
-      fmt::format("The report is {}. A sample from the best checkpoint:", (result.folder / "report.html").string()));
-  if (!display.stop_requested()) show_sample(result.folder, info, since_launch_s);
+  const std::string report = (result.folder / "report.html").string();
+  const std::vector<Answered>& answers = display.answers();
+  const detail::ItemRule rule(info.settings.items);
+  if (rule.kind == detail::ItemRule::pairs) {
+    display.say(fmt::format("The report is {}{}. Ask the model with: {} sample {} --prompt INPUT", report,
+                            info.settings.report_answers > 0 ? ", and quotes a few validation pairs" : "",
+                            program_name(), detail::shell_word(folder)));
+    print_progress(list_answers(answers));
+    return 0;
+  }
+  display.say(fmt::format("The report is {}. A sample from the best checkpoint:", report));
+  if (display.stop_requested() || (rule.has_answers() && (answers.empty() || answers[0].input.empty()))) return 0;
+  const std::string question = rule.has_answers() ? answers[0].input : "";
+  if (!question.empty()) display.say("> " + on_one_line(question));
+  show_sample(result.folder, info, question, since_launch_s);
   return 0;
 }
 

@@ -57,6 +57,7 @@ constexpr double default_minutes = 5;
 constexpr double most_epochs = 10;
 constexpr double epochs_without_dropout = 4;
 constexpr int64_t fewest_steps = 100;
+constexpr int64_t most_chosen_context = 2048;
 
 double tokens_per_step(const Settings& s) {
   return static_cast<double>(s.batch) * static_cast<double>(s.model.context);
@@ -82,12 +83,18 @@ int64_t steps_for(double tokens, const Settings& s) {
   return static_cast<int64_t>(std::clamp(tokens / tokens_per_step(s), 1.0, 1e12));
 }
 
+/// What holds the longest of the items that are not to be cut.
+int64_t whole_item_context(const Workload& workload) {
+  return std::min((workload.whole_item_tokens + 31) / 32 * 32, most_chosen_context);
+}
+
 /// A context that cuts few items, with as many tokens in a step as before. A short list gets fewer.
 Size for_items(Size size, const Workload& workload) {
   if (workload.item_tokens == 0) return size;
   const int64_t tokens = std::min(size.batch * size.context, workload.train_tokens / 8);
   const auto wanted = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(4 * workload.item_tokens)));
-  size.context = std::clamp<int64_t>(wanted, 32, workload.device == cpu ? 512 : 2048);
+  const int64_t suited = std::clamp<int64_t>(wanted, 32, workload.device == cpu ? 512 : most_chosen_context);
+  size.context = std::max(suited, whole_item_context(workload));
   size.batch = std::max<int64_t>(tokens / size.context, 1);
   return size;
 }
@@ -145,8 +152,8 @@ void fit_tuning(Settings& s, const Overrides& overrides, const Workload& workloa
     const auto validated =
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(workload.val_tokens - 2, 8))));
     const int64_t suited = workload.item_tokens > 0 ? for_items({}, workload).context : validated;
-    const int64_t longest = (workload.whole_item_tokens + 31) / 32 * 32;
-    s.model.context = std::min({s.model.context, std::max(std::min(suited, step_tokens), longest), int64_t{2048}});
+    s.model.context = std::min(
+        {s.model.context, std::max(std::min(suited, step_tokens), whole_item_context(workload)), most_chosen_context});
   }
   if (!overrides.contains("batch")) s.batch = std::max<int64_t>(step_tokens / s.model.context, 1);
 

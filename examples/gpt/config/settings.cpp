@@ -23,22 +23,23 @@ std::vector<Setting> bind_built_in(Settings& s) {
   const Fixed run = Fixed::with_the_run;
   const Fixed never = Fixed::never;
   std::vector<Setting> all;
-  add_group(all, "Run",
-            {
-                bind("preset", s.preset, run, "A model and a recipe, which other flags change; see the list below"),
-                bind("encoding", s.encoding, never, "How to read the text: auto, bytes, or a name that iconv knows"),
-                bind("items", s.items, run, "Learn a list or documents, each on its own; see the list below"),
-                bind_choice("split", s.split, run, "content|blocks|last",
-                            "Which tenth of one text to validate on: passages that their own text chooses, evenly "
-                            "spaced blocks, or its end"),
-                bind("split-block", s.split_block, run,
-                     "Characters in each passage of --split content; 0 to suit the text", 0, 1e9),
-                bind("tokenizer", s.tokenizer, run, "characters, or bpe:N to learn N tokens of bytes from the text"),
-                bind("steps", s.steps, never, "Updates in the whole run; the schedule scales to fit", 1, most_steps),
-                bind("minutes", s.minutes, never, "Fit the schedule to this time instead of to --steps", 0, 1e7),
-                bind("batch", s.batch, never, "Sequences in each update, over all processes", 1, 1 << 24),
-                bind("seed", s.seed, run, "Decides the weights, the batches and dropout", 0, 9e18),
-            });
+  add_group(
+      all, "Run",
+      {
+          bind("preset", s.preset, run, "A model and a recipe, which other flags change; see the list below"),
+          bind("encoding", s.encoding, never, "How to read the text: auto, bytes, or a name that iconv knows"),
+          bind("items", s.items, run, "Learn a list, documents, pairs or chats, each on its own; see the list below"),
+          bind_choice("split", s.split, run, "content|blocks|last",
+                      "Which tenth of one text to validate on: passages that their own text chooses, evenly "
+                      "spaced blocks, or its end"),
+          bind("split-block", s.split_block, run, "Characters in each passage of --split content; 0 to suit the text",
+               0, 1e9),
+          bind("tokenizer", s.tokenizer, run, "characters, or bpe:N to learn N tokens of bytes from the text"),
+          bind("steps", s.steps, never, "Updates in the whole run; the schedule scales to fit", 1, most_steps),
+          bind("minutes", s.minutes, never, "Fit the schedule to this time instead of to --steps", 0, 1e7),
+          bind("batch", s.batch, never, "Sequences in each update, over all processes", 1, 1 << 24),
+          bind("seed", s.seed, run, "Decides the weights, the batches and dropout", 0, 9e18),
+      });
   for (const Setting& setting : detail::bind_model_settings(s.model)) all.push_back(setting);
   add_group(all, "Optimizer",
             {
@@ -53,14 +54,17 @@ std::vector<Setting> bind_built_in(Settings& s) {
                 bind_choice("schedule", s.schedule, never, "cosine|linear",
                             "cosine falls to a tenth; linear holds, then falls to 0 over the last 70%"),
             });
-  add_group(all, "Evaluation and saving",
-            {
-                bind("eval-every", s.eval_every, never, "Steps between evaluations; the last step always has one", 1,
-                     most_steps),
-                bind("eval-windows", s.eval_windows, never,
-                     "Most validation sequences to use; 0 for up to 524,288 tokens", 0, 1e15),
-                bind("save-every", s.save_every, never, "Steps between saves; 0 for every 3 minutes", 0, most_steps),
-            });
+  add_group(
+      all, "Evaluation and saving",
+      {
+          bind("eval-every", s.eval_every, never, "Steps between evaluations; the last step always has one", 1,
+               most_steps),
+          bind("eval-windows", s.eval_windows, never, "Most validation sequences to use; 0 for up to 524,288 tokens", 0,
+               1e15),
+          bind("report-answers", s.report_answers, never,
+               "Validation inputs that the report quotes with their answers; 0 keeps your text out of it", 0, 1000),
+          bind("save-every", s.save_every, never, "Steps between saves; 0 for every 3 minutes", 0, most_steps),
+      });
   add_group(
       all, "Hardware",
       {

@@ -52,6 +52,7 @@ struct Settings {
   std::string tokenizer = "characters";
   int64_t split_block = 0;
   Overrides optimizer_settings{};  ///< of a registered optimizer; `setting` reads them
+  int64_t report_answers = 5;
 
   /// Throws, naming the flag and its value, unless a run can have these settings.
   void check() const;

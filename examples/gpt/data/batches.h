@@ -10,7 +10,7 @@ struct Batch {
   static constexpr int64_t padding = -100;  ///< a target that does not count
 
   Tensor ids;
-  Tensor targets;  ///< the token that follows each id
+  Tensor targets;  ///< the token that follows each id, or `padding`, as within the input of a pair
   /// Where rows are packed with items, each token's position in its own item. Otherwise undefined.
   Tensor positions{};
 

@@ -194,7 +194,10 @@ WordCounts count_words(const Text& text, const std::vector<int64_t>& cuts, const
   };
   size_t part = 0;
   for_each_part(text, cuts, [&](std::u32string_view characters, bool ends_part) {
-    if (held_out.empty() || !held_out[part]) stream.add(bytes_of(characters, text.is_bytes()), ends_part, count);
+    if (held_out.empty() || !held_out[part]) {
+      for (const std::u32string_view field : fields_of(characters))
+        stream.add(bytes_of(field, text.is_bytes()), ends_part, count);
+    }
     part += ends_part ? 1 : 0;
   });
   return counts;

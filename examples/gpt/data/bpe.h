@@ -13,6 +13,8 @@ namespace flashgrad::gpt::detail {
 inline constexpr const char* gpt2_words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}{1,65535}| ?\p{N}{1,65535})"
                                           R"(| ?[^\s\p{L}\p{N}]{1,65535}|\s{1,65535}(?!\S)|\s)";
 
+/// Bytes that are not UTF-8 stay as they are.
+std::string in_nfc(std::string_view text);
 bool changes_under_nfc(std::string_view text);
 
 /// Finds any of many tokens in one pass.

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "../util/strings.h"
+#include "hash.h"
 #include "items.h"
 #include "token_encoder.h"
 
@@ -48,6 +49,7 @@ KnownItems known_items(const Split& split, const Tokens& encoded, const Tokenize
                        const KnownItems& earlier) {
   const Tensor trained = hash_set(hashes_of_side(split, false), earlier.trained);
   std::vector<int64_t> all = split.item_hashes;
+  if (encoded.has_answers()) return {hash_set(std::move(all), earlier.all), trained};
   std::vector<int64_t> first_tokens(tokenizer.size());
   const BpeVocabulary* bpe = tokenizer.bpe_vocabulary();
   with_ids(encoded.ids(), [&](auto ids) {
@@ -63,24 +65,46 @@ KnownItems known_items(const Split& split, const Tokens& encoded, const Tokenize
   return {hash_set(std::move(all), earlier.all), trained, tokenizer.start_of_text() ? Tensor() : tensor(first_tokens)};
 }
 
-Corpus encode_items(const Texts& texts, const Split& split, const Tokenizer& tokenizer, const KnownItems& earlier,
-                    const Notify& notify) {
-  const ItemMarks marks = marks_of(tokenizer);
-  const Tokens items = encode_parts(tokenizer, texts.main).as_items(marks);
+/// Enough to know the share of right answers to a percent or two.
+constexpr size_t most_questions = 2000;
+
+/// Of the text's items at these places, in an order that has nothing to do with the file's.
+std::vector<Dialogue> choose_questions(const Text& text, std::vector<uint32_t> places) {
+  const ItemRule rule(text.items());
+  std::ranges::sort(places, {}, scrambled);
+  // A chat has no one right reply, so it gives only a sample.
+  places.resize(std::min(places.size(), rule.kind == ItemRule::chat ? 1 : most_questions));
+  std::map<uint32_t, size_t> ranks;
+  for (const uint32_t place : places) ranks.emplace(place, ranks.size());
+  std::vector<Dialogue> questions(places.size());
+  uint32_t place = 0;
+  text.for_each_piece([&](std::u32string_view item) {
+    if (const auto rank = ranks.find(place++); rank != ranks.end())
+      questions[rank->second] = dialogue_of(item, rule, text.is_bytes());
+  });
+  return questions;
+}
+
+Corpus split_items(const Texts& texts, const Split& split, const Tokenizer& tokenizer, const KnownItems& earlier,
+                   const Notify& notify) {
+  const Tokens items = encode_items(tokenizer, texts.main);
   Tokens train = items.select(split.side(false));
   if (train.parts() == 0) {
-    throw Error(texts.main.name() +
-                " has only one different item, and a run needs another to validate on. Is --items right?");
+    fail("{} has only one different {}, and a run needs another to validate on. Is --items right?", texts.main.name(),
+         items.has_answers() ? "input" : "item");
   }
-  Corpus corpus{std::move(train),
-                texts.val ? encode_parts(tokenizer, *texts.val).as_items(marks) : items.select(split.side(true)),
+  Corpus corpus{std::move(train), texts.val ? encode_items(tokenizer, *texts.val) : items.select(split.side(true)),
                 known_items(split, items, tokenizer, earlier)};
+  if (items.has_answers()) {
+    const Split all{.held_out = std::vector<bool>(corpus.val.parts(), true)};
+    corpus.questions = choose_questions(texts.val.value_or(texts.main), (texts.val ? all : split).side(true));
+  }
   if (!texts.val && !earlier.trained.defined()) return corpus;
 
   const std::vector<int64_t> validated = texts.val ? hash_items(*texts.val) : hashes_of_side(split, true);
   if (const int64_t shared = count_among(validated, corpus.items.trained); shared > 0) {
-    notify(fmt::format("{} of the {} validation items are also training items{}", with_commas(shared),
-                       with_commas(std::ssize(validated)),
+    notify(fmt::format("{0} of the {1} validation {2} are also training {2}{3}", with_commas(shared),
+                       with_commas(std::ssize(validated)), items.has_answers() ? "inputs" : "items",
                        earlier.trained.defined() ? ", of this run or of one that it started from" : ""));
   }
   return corpus;
@@ -122,6 +146,11 @@ Split choose_split(const Texts& texts, const std::string& rule, int64_t block_le
 
 Tokenizer choose_tokenizer(const Texts& texts, const Split& split, int64_t bpe_tokens, const Tokenizer* pretrained) {
   const bool items = texts.main.item_count() > 0;
+  if (ItemRule(texts.main.items()).kind == ItemRule::chat && pretrained == nullptr) {
+    throw Error(
+        "--items chat needs --init-from a chat model, whose template lays out the messages. From scratch, --items "
+        "pairs:INPUT,ANSWER learns single turns");
+  }
   if (bpe_tokens > 0 && pretrained == nullptr)
     return Tokenizer(train_bpe(texts.main, bpe_tokens - (items ? 1 : 0), split.cuts, split.held_out)).for_items(items);
   const Tokenizer tokenizer = pretrained != nullptr ? pretrained->extended(texts.main) : Tokenizer(texts.main);
@@ -130,7 +159,7 @@ Tokenizer choose_tokenizer(const Texts& texts, const Split& split, int64_t bpe_t
 
 Corpus encode_corpus(const Texts& texts, const Split& split, const Tokenizer& tokenizer, int64_t bpe_tokens,
                      const KnownItems& earlier, const Notify& notify) {
-  if (texts.main.item_count() > 0) return encode_items(texts, split, tokenizer, earlier, notify);
+  if (texts.main.item_count() > 0) return split_items(texts, split, tokenizer, earlier, notify);
   Corpus corpus = encode_text(texts, split, tokenizer, bpe_tokens);
   corpus.items = {earlier.all, earlier.trained};  // A model that now learns one text still knows the items that it met.
   return corpus;
@@ -146,6 +175,17 @@ int64_t Corpus::item_length(double share) const {
     if (static_cast<double>(within) >= share * static_cast<double>(train.parts())) return length;
   }
   return 0;
+}
+
+int64_t Corpus::whole_item_length() const {
+  if (!train.stay_whole()) return 0;
+  // Validation may cut an item that has no answer.
+  return std::max(item_length(1), val.has_answers() ? Corpus{val, val}.item_length(1) : 0);
+}
+
+Tokens encode_items(const Tokenizer& tokenizer, const Text& text, const EncodeOptions& options) {
+  if (ItemRule(text.items()).has_answers()) return encode_dialogues(tokenizer, text, options);
+  return encode_parts(tokenizer, text, {}, options).as_items(marks_of(tokenizer));
 }
 
 ItemMarks marks_of(const Tokenizer& tokenizer) {
@@ -165,6 +205,10 @@ void check_length(const Texts& texts, const Corpus& corpus, int64_t context, con
     fail("{} has {} {}s, but --context {} needs at least {}{}", text.name(), found, tokenizer.unit(), context, needed,
          reason);
   };
+  if (corpus.train.has_answers()) {
+    check_dialogues_fit(main, corpus.train.unselected(), context);
+    if (val) check_dialogues_fit(*val, corpus.val, context);
+  }
   if (corpus.train.are_items()) return;
   if (val) {
     require(main, corpus.train.size(), context + 1, "");

@@ -6,6 +6,7 @@
 
 #include <optional>
 
+#include "dialogues.h"
 #include "text.h"
 #include "token_encoder.h"
 
@@ -33,7 +34,8 @@ struct Split {
   std::vector<uint32_t> side(bool validation) const;
 };
 
-/// Each item's `item_hash`, in the text's order.
+/// Each item's `item_hash`, in the text's order. That of a pair or a chat leaves out its last answer, so equal inputs
+/// stay on one side of a split.
 std::vector<int64_t> hash_items(const Text& text);
 /// These and any `more`, sorted and each once.
 Tensor hash_set(std::vector<int64_t> hashes, const Tensor& more = {});
@@ -64,10 +66,14 @@ struct Corpus {
   Tokens train;
   Tokens val;
   KnownItems items{};
+  /// Some of the validation pairs or chats, for the model to answer. Any first few are a fair sample of them.
+  std::vector<Dialogue> questions{};
 
   int64_t size() const { return train.size() + val.size(); }
   /// The tokens that this share of the training items do not exceed; 0 for one text.
   int64_t item_length(double share) const;
+  /// The context that would cut none of the items that are to stay whole; 0 if there are none.
+  int64_t whole_item_length() const;
 };
 
 /// Without a validation text, a tenth of the main one serves: of its items, or as `rule` and `block_length` say, which
@@ -80,9 +86,12 @@ double repeated_share(const Texts& texts, const Split& split);
 Tokenizer choose_tokenizer(const Texts& texts, const Split& split, int64_t bpe_tokens, const Tokenizer* pretrained);
 Corpus encode_corpus(const Texts& texts, const Split& split, const Tokenizer& tokenizer, int64_t bpe_tokens,
                      const KnownItems& earlier, const Notify& notify);
-/// Throws, with the size found and the size needed, unless each side fills the context.
+/// Throws, with the size found and the size needed, unless each side fills the context, and that holds each pair or
+/// chat.
 void check_length(const Texts& texts, const Corpus& corpus, int64_t context, const Tokenizer& tokenizer);
 
+/// The text's items in their order, each between the marks that the tokenizer calls for.
+Tokens encode_items(const Tokenizer& tokenizer, const Text& text, const EncodeOptions& options = {});
 /// The tokenizer's own, or for a model of one text, the start and the end of a line.
 ItemMarks marks_of(const Tokenizer& tokenizer);
 /// An item as its tokens spell it, without the space that some tokenizers put before every text.

@@ -3,76 +3,13 @@
 #include <flashgrad/kernels/device.h>
 
 #include <algorithm>
-#include <charconv>
 
-#include "../util/json.h"
+#include "../util/strings.h"
 #include "hash.h"
+#include "json_lines.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
-
-constexpr size_t escape_length = 6;  // of \ud83d
-
-enum class Surrogate : unsigned char { neither, high, low };
-
-/// Which half of a pair the escape at the start of `text` is.
-Surrogate surrogate_at(std::string_view text) {
-  if (text.size() < escape_length || !text.starts_with("\\u")) return Surrogate::neither;
-  unsigned unit = 0;
-  std::from_chars(text.data() + 2, text.data() + escape_length, unit, 16);
-  return unit < 0xD800 || unit > 0xDFFF ? Surrogate::neither : unit < 0xDC00 ? Surrogate::high : Surrogate::low;
-}
-
-/// Overwrites what the parser would refuse with JSON of the same length, so that its errors keep their places.
-void make_strict(std::string& line) {
-  const std::string_view text = line;
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const std::string_view rest = text.substr(at);
-    if (rest[0] == '"') {
-      in_string = !in_string;
-    } else if (!in_string) {
-      if (rest.starts_with("NaN")) line.replace(at, 3, "0.0");
-      if (rest.starts_with("Infinity")) line.replace(at, 8, "0.000000");
-    } else if (rest[0] == '\\') {
-      const Surrogate half = surrogate_at(rest);
-      const bool is_pair = half == Surrogate::high && surrogate_at(rest.substr(escape_length)) == Surrogate::low;
-      if (half != Surrogate::neither && !is_pair) line.replace(at, escape_length, "\\ufffd");
-      at += is_pair ? escape_length + 1 : 1;
-    }
-  }
-}
-
-/// The parser's reason, without its preamble and without its quotation of the line, which may be long.
-std::string_view cause_of(const nlohmann::json::parse_error& error) {
-  std::string_view message = error.what();
-  message = message.substr(0, message.find("; last read"));
-  return message.substr(message.find(": ") + 2);
-}
-
-/// The string in that field of the line's object. It also takes what Python writes beyond JSON: NaN, Infinity, and half
-/// of a surrogate pair, which becomes U+FFFD. An error's message goes on from the line's name, as in "is not JSON".
-std::string json_field(std::string line, const std::string& field) {
-  make_strict(line);
-  nlohmann::json json;
-  try {
-    json = parse_json(line);
-  } catch (const nlohmann::json::parse_error& error) {
-    fail("is not JSON, from its byte {} on ({}). Each line must be one whole object", error.byte, cause_of(error));
-  } catch (const std::exception& error) {
-    fail("is refused: {:.200}", error.what());
-  }
-  if (!json.is_object()) fail("is a JSON {}, not an object", json.type_name());
-  const auto found = json.find(field);
-  if (found == json.end()) {
-    std::string names;
-    for (const auto& [name, value] : json.items())
-      names += fmt::format("{}\"{}\"", names.empty() ? "; it has " : ", ", name);
-    fail("lacks the field \"{}\"{}", field, repair_utf8(names.substr(0, 200)));
-  }
-  if (found->is_string()) return std::move(found->get_ref<std::string&>());
-  fail("has a JSON {}{} in \"{}\", not a string", found->type_name(), found->is_number() ? " or NaN" : "", field);
-}
 
 constexpr std::u32string_view white_space = U" \t\n\v\f\r";
 /// How many blanks may end a line of a separator. A bound keeps the search linear.
@@ -97,17 +34,26 @@ std::u32string with_line_feeds(std::u32string text) {
 
 ItemRule::ItemRule(std::string_view text) {
   const std::pair<std::string_view, Kind> names[] = {
-      {"none", none},        {"lines", lines}, {"paragraphs", paragraphs}, {"files", files}, {"separator:", separator},
-      {"exactly:", exactly}, {"jsonl:", jsonl}};
+      {"none", none},        {"lines", lines},  {"paragraphs", paragraphs}, {"files", files}, {"separator:", separator},
+      {"exactly:", exactly}, {"jsonl:", jsonl}, {"pairs:", pairs},          {"chat", chat}};
   for (const auto& [name, named] : names) {
     if (name.ends_with(':') ? !text.starts_with(name) || text == name : text != name) continue;
     kind = named;
     text.remove_prefix(name.size());
     argument = kind == separator ? unescaped(text) : std::string(text);
     if (repair_utf8(argument) != argument) throw Error("--items must be UTF-8");
+    if (kind == pairs) columns();
     return;
   }
   fail("--items must be one of {}, not \"{}\"", item_choices, text);
+}
+
+std::array<std::string, 2> ItemRule::columns() const {
+  const size_t comma = argument.find(',');
+  std::array<std::string, 2> names = {trimmed(argument.substr(0, comma)), trimmed(argument.substr(comma + 1))};
+  if (std::ranges::count(argument, ',') == 1 && !names[0].empty() && !names[1].empty() && names[0] != names[1])
+    return names;
+  fail("--items pairs:INPUT,ANSWER takes two different names with a comma between them, not \"{}\"", argument);
 }
 
 std::string with_exact_separator(const std::string& items) {
@@ -129,14 +75,14 @@ ItemSplitter::ItemSplitter(ItemRule rule, std::string file, bool is_bytes, Visit
     : rule_(std::move(rule)), file_(std::move(file)), is_bytes_(is_bytes), visit_(std::move(visit)), longest_(longest) {
   margin_ = U"\n";
   if (rule_.kind == ItemRule::separator) {
-    const std::u32string given = characters_of(rule_.argument);
+    const std::u32string given = characters_of(rule_.argument, is_bytes_);
     const std::u32string delimiter = is_bytes_ ? given : with_line_feeds(given);
     head_ = delimiter.substr(0, delimiter.find(U'\n', 1));
     tail_ = delimiter.substr(head_.size());
     margin_.assign(std::ranges::count(delimiter, U'\n'), U'\n');
     pending_ = margin_;
   } else if (rule_.kind == ItemRule::exactly) {
-    head_ = characters_of(rule_.argument);
+    head_ = characters_of(rule_.argument, is_bytes_);
     if (head_.starts_with(U'\n')) pending_ = margin_;
   } else if (rule_.kind != ItemRule::files) {
     head_ = U"\n";
@@ -202,13 +148,13 @@ void ItemSplitter::end_paragraph() {
 }
 
 std::u32string ItemSplitter::field_of(std::u32string_view line) const try {
-  return characters_of(json_field(bytes_of(line, is_bytes_), rule_.argument));
+  return characters_of(json_field(bytes_of(line, is_bytes_), rule_.argument), is_bytes_);
 } catch (const Error& error) {
   fail("{}: line {} {}", file_, chunks_, error.what());
 }
 
-std::u32string ItemSplitter::characters_of(std::string_view bytes) const {
-  if (!is_bytes_) return from_utf8(bytes);
+std::u32string characters_of(std::string_view bytes, bool is_bytes) {
+  if (!is_bytes) return from_utf8(bytes);
   std::u32string characters;
   for (const unsigned char byte : bytes) characters += byte;
   return characters;
@@ -216,6 +162,14 @@ std::u32string ItemSplitter::characters_of(std::string_view bytes) const {
 
 std::string bytes_of(std::u32string_view characters, bool is_bytes) {
   return is_bytes ? std::string(characters.begin(), characters.end()) : to_utf8(characters);
+}
+
+std::vector<std::u32string_view> fields_of(std::u32string_view item) {
+  std::vector<std::u32string_view> fields;
+  for (size_t end = 0; (end = item.find(field_end)) != std::u32string_view::npos; item.remove_prefix(end + 1))
+    fields.push_back(item.substr(0, end));
+  fields.push_back(item);
+  return fields;
 }
 
 int64_t item_hash(std::string_view bytes) {

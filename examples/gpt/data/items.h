@@ -1,21 +1,29 @@
 // --items: cutting a file into names, paragraphs or documents.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace flashgrad::gpt::detail {
 
-inline constexpr const char* item_choices = "none|lines|paragraphs|files|separator:TEXT|exactly:TEXT|jsonl:FIELD";
+inline constexpr const char* item_choices =
+    "none|lines|paragraphs|files|separator:TEXT|exactly:TEXT|jsonl:FIELD|pairs:INPUT,ANSWER|chat";
 
 struct ItemRule {
-  enum Kind : unsigned char { none, lines, paragraphs, files, separator, exactly, jsonl };
+  enum Kind : unsigned char { none, lines, paragraphs, files, separator, exactly, jsonl, pairs, chat };
 
   ItemRule() = default;
   /// From what --items takes. Throws with the choices.
   explicit ItemRule(std::string_view text);
+
+  /// Whether only the answers in its items are learned. dialogues.h reads these.
+  bool has_answers() const { return kind == pairs || kind == chat; }
+  /// The names of a pair's input and answer.
+  std::array<std::string, 2> columns() const;
 
   Kind kind = none;
   std::string argument;  ///< a separator's has its escapes read
@@ -38,6 +46,8 @@ class ItemSplitter {
 
   void add(std::u32string_view piece);
   void finish();
+  /// While an item of lines is visited, its line's number.
+  int64_t line() const { return chunks_; }
 
  private:
   /// Takes the chunks whose delimiter starts before the last `held_back` characters.
@@ -47,7 +57,6 @@ class ItemSplitter {
   void take(std::u32string_view chunk);
   void end_paragraph();
   std::u32string field_of(std::u32string_view line) const;
-  std::u32string characters_of(std::string_view bytes) const;
 
   ItemRule rule_;
   std::string file_;
@@ -66,6 +75,13 @@ class ItemSplitter {
 
 /// In UTF-8, or as they are if the characters are bytes.
 std::string bytes_of(std::u32string_view characters, bool is_bytes);
+std::u32string characters_of(std::string_view bytes, bool is_bytes);
+
+/// Stands between the fields of a pair or a chat. It is no character, so any text may be in them.
+inline constexpr char32_t field_end = 0x110001;
+/// Any other item is one field.
+std::vector<std::u32string_view> fields_of(std::u32string_view item);
+
 /// Checkpoints store these, so the function is part of their format.
 int64_t item_hash(std::string_view bytes);
 

@@ -69,7 +69,8 @@ std::string normalised(std::string_view text) {
   return composed;
 }
 
-/// Bytes that are not UTF-8 stay as they are.
+}  // namespace
+
 std::string in_nfc(std::string_view text) {
   if (std::ranges::all_of(text, is_ascii_byte) || valid_utf8_prefix(text) < text.size()) return std::string(text);
   // Of a run of ASCII, only the last character can join what follows.
@@ -83,8 +84,6 @@ std::string in_nfc(std::string_view text) {
   }
   return result;
 }
-
-}  // namespace
 
 bool changes_under_nfc(std::string_view text) { return in_nfc(text) != text; }
 

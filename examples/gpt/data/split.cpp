@@ -271,7 +271,13 @@ double repeated_share(const Texts& texts, const Split& split) {
 std::vector<int64_t> hash_items(const Text& text) {
   std::vector<int64_t> hashes;
   hashes.reserve(text.item_count());
-  text.for_each_piece([&](std::u32string_view item) { hashes.push_back(item_hash(bytes_of(item, text.is_bytes()))); });
+  text.for_each_piece([&](std::u32string_view item) {
+    std::vector<std::u32string_view> fields = fields_of(item);
+    if (fields.size() > 1) fields.pop_back();
+    std::string bytes = bytes_of(fields[0], text.is_bytes());
+    for (size_t i = 1; i < fields.size(); ++i) (bytes += '\0') += bytes_of(fields[i], text.is_bytes());
+    hashes.push_back(item_hash(bytes));
+  });
   return hashes;
 }
 

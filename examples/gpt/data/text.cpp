@@ -11,6 +11,7 @@
 
 #include "../util/strings.h"
 #include "decoder.h"
+#include "dialogues.h"
 #include "hash.h"
 #include "items.h"
 
@@ -124,12 +125,12 @@ class SizeLimit {
 /// What a model would learn beside the text if the file's name tells of a format that `items` does not read, or null.
 const char* format_warning(const fs::path& path, const detail::ItemRule& items) {
   const std::string extension = detail::lowercased(path.extension());
-  if (items.kind == detail::ItemRule::jsonl) return nullptr;
+  if (items.kind == detail::ItemRule::jsonl || items.has_answers()) return nullptr;
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
     return "its braces and escapes; --items jsonl:FIELD takes one field of each line";
   if (extension == ".csv" || extension == ".tsv") {
-    return "its header, its quotes and every column; to learn one column, save it alone for --items lines, or as JSON "
-           "lines for --items jsonl:FIELD";
+    return "its header, its quotes and every column; --items pairs:INPUT,ANSWER learns one column from another. To "
+           "learn one alone, save it for --items lines, or as JSON lines for --items jsonl:FIELD";
   }
   return nullptr;
 }
@@ -146,6 +147,7 @@ struct Text::Source {
   Hash hash;
   detail::ItemRule items;
   int64_t item_count = 0;
+  detail::LeftOutRows left_out{};
 
   bool has_items() const { return items.kind != detail::ItemRule::none; }
 
@@ -158,18 +160,27 @@ struct Text::Source {
     };
   }
 
-  /// Visits the decoded pieces, or the items if there is a rule for them.
-  void for_each_piece(const std::function<void(std::u32string_view)>& visit) const {
+  /// Hands over the decoded pieces until `visit` returns false.
+  void decode(const std::function<bool(std::u32string_view)>& visit) const {
     detail::Decoder decoder(format.charset, path.string());
+    bool goes_on = true;
+    reader()([&](std::string_view bytes) { return goes_on = visit(decoder.decode(bytes)); });
+    if (goes_on) visit(decoder.finish());
+  }
+
+  /// Visits the decoded pieces, or the items if there is a rule for them.
+  detail::LeftOutRows for_each_piece(const std::function<void(std::u32string_view)>& visit) const {
+    const bool is_bytes = format.charset == detail::raw_bytes;
+    if (items.has_answers())
+      return detail::read_dialogues([this](const auto& take) { decode(take); }, path, items, is_bytes, visit);
     std::optional<detail::ItemSplitter> splitter;
-    if (has_items()) splitter.emplace(items, path.string(), format.charset == detail::raw_bytes, visit);
-    const auto take = [&](std::u32string_view piece) { splitter ? splitter->add(piece) : visit(piece); };
-    reader()([&](std::string_view bytes) {
-      take(decoder.decode(bytes));
+    if (has_items()) splitter.emplace(items, path.string(), is_bytes, visit);
+    decode([&](std::u32string_view piece) {
+      splitter ? splitter->add(piece) : visit(piece);
       return true;
     });
-    take(decoder.finish());
     if (splitter) splitter->finish();
+    return {};
   }
 
   void detect_format(const std::string& encoding) { format = detail::detect_format(reader(), encoding, path.string()); }
@@ -193,6 +204,7 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
   const detail::ItemRule items(options.items);
   Text text;
   text.name_ = paths[0].string() + (paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
+  text.items_ = options.items;
   text.is_bytes_ = encoding == detail::raw_bytes;
 
   std::vector<Candidate> candidates;
@@ -244,6 +256,8 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
     fail("there is no text file in {}{}", text.name_, note);
   }
   text.scan();
+  if (items.kind == detail::ItemRule::pairs && text.item_count_ == 0)
+    fail("{} has no row with both an input and an answer, under --items {}", text.name_, options.items);
   if (items.kind != detail::ItemRule::none && text.item_count_ == 0)
     fail("{} has no items: under --items {}, all of it is blank", text.name_, options.items);
   if (text.item_count_ >= UINT32_MAX)
@@ -266,7 +280,7 @@ void Text::scan() {
   Hash whole;
   for (const auto& source : sources_) {
     detail::prefer_utf8(source->reader(), source->format);
-    source->for_each_piece([&](std::u32string_view piece) {
+    source->left_out = source->for_each_piece([&](std::u32string_view piece) {
       Hash text_hash = whole;  // local copies can stay in registers
       Hash file_hash = source->hash;
       for (const char32_t character : piece) {
@@ -288,7 +302,7 @@ void Text::scan() {
     item_count_ += source->item_count;
   }
   for (char32_t character = 0; character < counts.size(); ++character) {
-    if (counts[character] > 0) counts_[character] = counts[character];
+    if (counts[character] > 0 && character != detail::field_end) counts_[character] = counts[character];
   }
   fingerprint_ = fmt::format("{:016x}", whole.value);
 }
@@ -305,6 +319,10 @@ std::vector<std::string> Text::notices() const {
   for (const SkippedFile& file : skipped_) lines.push_back("skipped " + file.path.string() + ": " + file.reason);
   for (const auto& source : sources_) {
     if (!source->format.note.empty()) lines.push_back(source->path.string() + " " + source->format.note);
+    if (const auto [rows, first_line] = source->left_out; rows > 0) {
+      lines.push_back(fmt::format("{}: left out {} row(s) with an empty input or answer, the first on line {}",
+                                  source->path.string(), detail::with_commas(rows), first_line));
+    }
   }
   std::set<std::string_view> formats;
   for (const auto& source : sources_) {

@@ -48,6 +48,8 @@ class Text {
   bool is_bytes() const { return is_bytes_; }
   /// 0 for a text that was not read as items.
   int64_t item_count() const { return item_count_; }
+  /// What it was read by, as in "lines".
+  const std::string& items() const { return items_; }
   /// How often each character occurs.
   const std::map<char32_t, int64_t>& counts() const { return counts_; }
   /// 16 hexadecimal digits that depend on the characters alone, not on file names, encodings or line ends.
@@ -73,6 +75,7 @@ class Text {
   std::vector<SkippedFile> skipped_;
   std::map<char32_t, int64_t> counts_;
   std::string name_;
+  std::string items_ = "none";
   std::string fingerprint_;
   int64_t size_ = 0;
   int64_t item_count_ = 0;

@@ -6,56 +6,44 @@
 #include <algorithm>
 
 #include "../util/strings.h"
-#include "bpe.h"
 #include "items.h"
 
 namespace flashgrad::gpt::detail {
 
-/// One pass over a text.
-class TokenEncoder {
- public:
-  TokenEncoder(const Tokenizer& tokenizer, const Text& text, const EncodeOptions& options)
-      : is_bytes_(text.is_bytes()) {
-    if (tokenizer.bpe_) bpe_stream_.emplace(*tokenizer.bpe_);
-    if (tokenizer.characters_) fill_table(*tokenizer.characters_, options.replacement);
-  }
+TokenEncoder::TokenEncoder(const Tokenizer& tokenizer, bool is_bytes, const EncodeOptions& options)
+    : is_bytes_(is_bytes) {
+  if (tokenizer.bpe_) bpe_stream_.emplace(*tokenizer.bpe_);
+  if (tokenizer.characters_) fill_table(*tokenizer.characters_, options.replacement);
+}
 
-  /// Valid until the next call.
-  std::span<const int32_t> ids_of(std::u32string_view characters, bool ends_part) {
-    ids_.clear();
-    if (bpe_stream_) {
-      bpe_stream_->add(bytes_of(characters, is_bytes_), ends_part, ids_);
-    } else if (table_.empty()) {
-      for (const unsigned char byte : bytes_of(characters, is_bytes_)) ids_.push_back(byte);
-    } else {
-      const auto beyond = static_cast<char32_t>(table_.size() - 1);
-      ids_.resize(characters.size());
-      std::ranges::transform(characters, ids_.begin(), [&](char32_t c) { return table_[std::min(c, beyond)]; });
-    }
-    return ids_;
+std::span<const int32_t> TokenEncoder::ids_of(std::u32string_view characters, bool ends_part) {
+  ids_.clear();
+  if (bpe_stream_) {
+    bpe_stream_->add(bytes_of(characters, is_bytes_), ends_part, ids_);
+  } else if (table_.empty()) {
+    for (const unsigned char byte : bytes_of(characters, is_bytes_)) ids_.push_back(byte);
+  } else {
+    const auto beyond = static_cast<char32_t>(table_.size() - 1);
+    ids_.resize(characters.size());
+    std::ranges::transform(characters, ids_.begin(), [&](char32_t c) { return table_[std::min(c, beyond)]; });
   }
+  return ids_;
+}
 
- private:
-  void fill_table(const std::u32string& vocabulary, const std::string& replacement) {
-    const std::u32string replacement_characters = from_utf8(replacement);
-    const size_t unseen = replacement_characters.empty()       ? 0
-                          : replacement_characters.size() == 1 ? vocabulary.find(replacement_characters)
-                                                               : std::u32string::npos;
-    if (unseen == std::u32string::npos)
-      fail("--replace-unseen must be one character of the model's vocabulary, not \"{}\"", replacement);
-    table_ = {static_cast<int32_t>(unseen)};
-    for (size_t id = 0; id < vocabulary.size(); ++id) {
-      if (vocabulary[id] == no_character) continue;
-      table_.resize(std::max(table_.size(), size_t{vocabulary[id]} + 2), static_cast<int32_t>(unseen));
-      table_[vocabulary[id]] = static_cast<int32_t>(id);
-    }
+void TokenEncoder::fill_table(const std::u32string& vocabulary, const std::string& replacement) {
+  const std::u32string replacement_characters = from_utf8(replacement);
+  const size_t unseen = replacement_characters.empty()       ? 0
+                        : replacement_characters.size() == 1 ? vocabulary.find(replacement_characters)
+                                                             : std::u32string::npos;
+  if (unseen == std::u32string::npos)
+    fail("--replace-unseen must be one character of the model's vocabulary, not \"{}\"", replacement);
+  table_ = {static_cast<int32_t>(unseen)};
+  for (size_t id = 0; id < vocabulary.size(); ++id) {
+    if (vocabulary[id] == no_character) continue;
+    table_.resize(std::max(table_.size(), size_t{vocabulary[id]} + 2), static_cast<int32_t>(unseen));
+    table_[vocabulary[id]] = static_cast<int32_t>(id);
   }
-
-  bool is_bytes_;
-  std::vector<int32_t> table_;  ///< by character; its last entry serves all beyond it
-  std::optional<BpeEncoder::Stream> bpe_stream_;
-  std::vector<int32_t> ids_;
-};
+}
 
 namespace {
 
@@ -110,11 +98,15 @@ void for_each_part(const Text& text, const std::vector<int64_t>& cuts, const Par
   visit({}, true);
 }
 
-Tokens encode_parts(const Tokenizer& tokenizer, const Text& text, const std::vector<int64_t>& cuts,
-                    const EncodeOptions& options) {
+void check_seen(const Tokenizer& tokenizer, const Text& text, const EncodeOptions& options) {
   if (const auto missing = tokenizer.unseen(text); !missing.empty() && options.replacement.empty())
     throw Error(unseen_message(text, missing) + ". --replace-unseen CHARACTER puts a known one in their place");
-  TokenEncoder encoder(tokenizer, text, options);
+}
+
+Tokens encode_parts(const Tokenizer& tokenizer, const Text& text, const std::vector<int64_t>& cuts,
+                    const EncodeOptions& options) {
+  check_seen(tokenizer, text, options);
+  TokenEncoder encoder(tokenizer, text.is_bytes(), options);
   const auto memory = [&](DType dtype) { return empty({max_token_count(tokenizer, text)}, {.dtype = dtype}); };
   if (tokenizer.size() <= 1 << 8)
     return collect<uint8_t>(memory(uint8), encoder, tokenizer.bpe_vocabulary(), text, cuts);

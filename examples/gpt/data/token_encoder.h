@@ -1,6 +1,7 @@
 // From a text to its ids, in parts that no token spans: its items, or the blocks between cuts.
 #pragma once
 
+#include "bpe.h"
 #include "tokenizer.h"
 #include "tokens.h"
 
@@ -9,6 +10,26 @@ namespace flashgrad::gpt::detail {
 /// Where a vocabulary of characters has its end-of-text token.
 inline constexpr char32_t no_character = 0xFFFFFFFF;
 inline constexpr const char* end_of_text_name = "<|endoftext|>";
+
+/// One pass over a text. The tokenizer must outlive it.
+class TokenEncoder {
+ public:
+  TokenEncoder(const Tokenizer& tokenizer, bool is_bytes, const EncodeOptions& options);
+
+  /// Valid until the next call.
+  std::span<const int32_t> ids_of(std::u32string_view characters, bool ends_part);
+
+ private:
+  void fill_table(const std::u32string& vocabulary, const std::string& replacement);
+
+  bool is_bytes_;
+  std::vector<int32_t> table_;  ///< by character; its last entry serves all beyond it
+  std::optional<BpeEncoder::Stream> bpe_stream_;
+  std::vector<int32_t> ids_;
+};
+
+/// Throws if the text has characters that the tokenizer lacks, unless the options replace them.
+void check_seen(const Tokenizer& tokenizer, const Text& text, const EncodeOptions& options);
 
 /// Gets the next characters of a part, and whether they are its last.
 using PartVisitor = std::function<void(std::u32string_view characters, bool ends_part)>;

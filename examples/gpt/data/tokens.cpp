@@ -2,6 +2,7 @@
 
 #include <flashgrad/ops/creation.h>
 
+#include <algorithm>
 #include <numeric>
 
 namespace flashgrad::gpt::detail {
@@ -25,10 +26,24 @@ Tokens Tokens::select(const std::vector<uint32_t>& parts) const {
   return selected;
 }
 
+Tokens Tokens::unselected() const {
+  Tokens all = *this;
+  all.parts_.resize(bounds_->size() - 1);
+  std::iota(all.parts_.begin(), all.parts_.end(), 0);
+  all.count_tokens();
+  return all;
+}
+
 Tokens Tokens::as_items(const ItemMarks& marks) const {
   Tokens items = *this;
   items.marks_ = marks;
   items.count_tokens();
+  return items;
+}
+
+Tokens Tokens::as_dialogues(std::vector<bool> learned) const {
+  Tokens items = as_items({.whole = true});
+  items.learned_ = std::make_shared<const std::vector<bool>>(std::move(learned));
   return items;
 }
 
@@ -53,6 +68,12 @@ void Tokens::read(int64_t i, int64_t from, std::span<int64_t> out) const {
   });
 }
 
+int64_t Tokens::learned(const Piece& piece) const {
+  if (!learned_) return piece.count;
+  const auto first = learned_->begin() + begin(piece.part) + piece.from + 1;
+  return std::count(first, first + piece.count, true);
+}
+
 RowWriter::RowWriter(int64_t rows, int64_t context)
     : ids_(rows * context), targets_(rows * context), positions_(rows * context), context_(context) {}
 
@@ -61,7 +82,7 @@ int64_t RowWriter::add(const Tokens& tokens, const Piece& piece) {
   tokens.read(piece.part, piece.from, piece_);
   for (int64_t i = 0; i < piece.count; ++i, ++size_) {
     ids_[size_] = piece_[i];
-    targets_[size_] = piece_[i + 1];
+    targets_[size_] = tokens.is_learned(piece.part, piece.from + i + 1) ? piece_[i + 1] : Batch::padding;
     positions_[size_] = i;
   }
   return size_ - piece.count;

@@ -116,22 +116,28 @@ Tensor LanguageModel::unpacked_loss(const Batch& batch, Reduction reduction) con
   if (reduction == Reduction::batchmean) throw Error("packed_loss: only kl_div has the reduction batchmean");
   const Tensor is_padding = batch.targets == Batch::padding;
   const auto row_losses = [&](const Batch& rows) {
-    return reshape(loss(rows.ids, rows.targets, Reduction::none), rows.ids.shape());
+    // A model's own `loss` need not know of targets that do not count.
+    const Tensor targets = masked_fill(rows.targets, rows.targets == Batch::padding, 0);
+    return reshape(loss(rows.ids, targets, Reduction::none), rows.ids.shape());
   };
   Tensor each = masked_fill(on_separate_items(batch, row_losses), is_padding, 0);
   if (reduction == Reduction::none) return each;
   if (reduction == Reduction::sum) return sum(each);
-  return sum(each) / (batch.ids.numel() - sum(is_padding).item<int64_t>());
+  return sum(each) / std::max<int64_t>(batch.ids.numel() - sum(is_padding).item<int64_t>(), 1);
 }
 
 Tensor LanguageModel::on_separate_items(const Batch& batch, const std::function<Tensor(const Batch&)>& function) const {
   const TensorOptions on_device{.device = batch.ids.device()};
   const std::vector<int64_t> targets = batch.targets.to_vector<int64_t>();
-  const int64_t real_tokens = std::max<int64_t>(std::ssize(targets) - std::ranges::count(targets, Batch::padding), 1);
+  auto groups = group_by_length(batch.positions.to_vector<int64_t>(), targets);
+  int64_t real_tokens = 0;
+  for (const auto& [bound, items] : groups) {
+    for (const Stretch& item : items) real_tokens += item.length;
+  }
   Tensors results;
   std::vector<int64_t> places(targets.size());  // of each token among the results
   int64_t place = 0;
-  for (auto& [bound, items] : group_by_length(batch.positions.to_vector<int64_t>(), targets)) {
+  for (auto& [bound, items] : groups) {
     int64_t time = std::ranges::max(items, {}, &Stretch::length).length;
     // An item's score must not depend on the others, even if the model looks at the length of its rows.
     if (!training()) time = std::max(time, std::min(static_cast<int64_t>(bound), config().context));

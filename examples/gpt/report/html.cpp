@@ -37,6 +37,7 @@ table { width: 100%; border-collapse: collapse; font-size: 14px; }
 th, td { padding: 5px 14px 5px 0; text-align: left; vertical-align: top; }
 td { border-top: 1px solid var(--rule); white-space: nowrap; }
 .settings td + td { white-space: normal; overflow-wrap: anywhere; }
+.answers td { white-space: pre-wrap; overflow-wrap: anywhere; }
 pre { margin: 0; font: 13px/1.45 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere; }
 svg { display: block; width: 100%; }
 svg text { fill: var(--faint); font-size: 12px; }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "../config/settings.h"
+#include "../data/dialogues.h"
 #include "../train/findings.h"
 #include "../util/strings.h"
 #include "html.h"
@@ -150,6 +151,34 @@ std::string findings_section(const std::vector<Metric>& metrics, const Checkpoin
          (copying.empty() ? "" : section("Memorising", copying, ""));
 }
 
+/// The only text of the user's that a page holds.
+std::span<const Answered> quoted_answers(const std::vector<Metric>& metrics, const Settings& settings) {
+  const auto latest =
+      std::find_if(metrics.rbegin(), metrics.rend(), [](const Metric& m) { return !m.answers.empty(); });
+  if (latest == metrics.rend()) return {};
+  return std::span(latest->answers).first(std::min<int64_t>(std::ssize(latest->answers), settings.report_answers));
+}
+
+std::string answers_section(const std::vector<Metric>& metrics, const Settings& settings) {
+  const std::string share = describe_answers(metrics);
+  Rows rows = {{"input", "the model's answer", "the true answer", ""}};
+  for (const auto& [input, answer, truth] : quoted_answers(metrics, settings))
+    rows.push_back({input, answer, truth, answer == truth ? "right" : share.empty() ? "" : "wrong"});
+  if (rows.size() == 1) return share.empty() ? "" : section("Answers", share, "");
+  return section("Answers", share + " These latest ones quote the validation text; --report-answers 0 leaves them out.",
+                 "<div class='answers'>" + html_table(rows) + "</div>");
+}
+
+Curve right_answers_curve(const std::vector<Metric>& metrics) {
+  Curve curve{.dots = true};
+  for (const Metric& metric : metrics) {
+    if (metric.answered_items == 0) continue;
+    const double share = static_cast<double>(metric.right_answers) / static_cast<double>(metric.answered_items);
+    curve.points.push_back({static_cast<double>(metric.step), 100 * share});
+  }
+  return curve;
+}
+
 std::string curves_section(const Tokenizer& tokenizer, const std::vector<Metric>& metrics) {
   std::string charts =
       chart("Loss", {step_curve("training", metrics, &Metric::train_loss), validation_curve("validation", metrics)},
@@ -158,6 +187,8 @@ std::string curves_section(const Tokenizer& tokenizer, const std::vector<Metric>
             Along::seconds) +
       chart("Tokens a second", {step_curve("", metrics, &Metric::tokens_per_s)}, Range::from_zero) +
       chart("Learning rate", {step_curve("", metrics, &Metric::lr)}, Range::from_zero);
+  if (const Curve right = right_answers_curve(metrics); !right.points.empty())
+    charts += chart("Exactly right answers, in %", {right}, Range::from_zero);
   if (const std::vector<Curve> aux_losses = aux_loss_curves(metrics); !aux_losses.empty())
     charts += chart("Auxiliary losses", aux_losses, Range::from_zero);
   return section("Curves", fmt::format("Losses are in nats a {}; lower is better.", tokenizer.unit()),
@@ -197,6 +228,14 @@ std::vector<int64_t> latest_sample(const std::vector<Metric>& metrics, const Tok
   return tokenizer.encode(sample.substr(0, end));
 }
 
+/// What the attention maps show: a pair that the page quotes anyway, or else the latest sample.
+std::vector<int64_t> mapped_tokens(const std::vector<Metric>& metrics, const CheckpointInfo& run) {
+  const ItemRule rule(run.settings.items);
+  const std::span<const Answered> quoted = quoted_answers(metrics, run.settings);
+  if (rule.kind != ItemRule::pairs || quoted.empty()) return latest_sample(metrics, run.tokenizer);
+  return DialogueEncoder(run.tokenizer, rule).encode(pair_of(quoted[0].input, quoted[0].answer), false).ids;
+}
+
 std::string settings_section(const Settings& settings) {
   std::vector<Rows> groups;
   for (const Setting& setting : list_settings(settings)) {
@@ -234,9 +273,9 @@ void write_report(const std::filesystem::path& folder, const LanguageModel& mode
                   model.config().vocabulary, device_info(model.device()).name);
   write_html(
       folder / "report.html", weakly_canonical(absolute(folder / "report.html")).parent_path().filename(), subtitle,
-      headline_figures(model, metrics) + findings_section(metrics, run) + curves_section(run.tokenizer, metrics) +
-          samples_section(metrics) + attention_section(model, run.tokenizer, latest_sample(metrics, run.tokenizer)) +
-          settings_section(run.settings));
+      headline_figures(model, metrics) + findings_section(metrics, run) + answers_section(metrics, run.settings) +
+          curves_section(run.tokenizer, metrics) + samples_section(metrics) +
+          attention_section(model, run.tokenizer, mapped_tokens(metrics, run)) + settings_section(run.settings));
 }
 
 }  // namespace flashgrad::gpt

@@ -8,7 +8,8 @@
 namespace flashgrad::gpt {
 
 /// Replaces report.html in `folder`. The attention maps are those of the model, which must be in eval mode, for the
-/// first few tokens of the latest sample. People pass the page on, so it holds no path and none of their text.
+/// first few tokens of the latest sample. People pass the page on, so it holds no path, and of their text only
+/// the answers that --report-answers allows.
 void write_report(const std::filesystem::path& folder, const LanguageModel& model, const CheckpointInfo& run,
                   const std::vector<Metric>& all_metrics);
 

@@ -24,7 +24,7 @@ std::vector<Setting> compared_settings(Settings settings) {
 /// The others change where and how the same steps are computed. A run cannot resume on a text that reads differently.
 bool can_change_result(const Setting& setting) {
   if (setting.group == "Hardware") return setting.name == "dtype";
-  return setting.name != "save-every" && setting.name != "encoding";
+  return setting.name != "save-every" && setting.name != "report-answers" && setting.name != "encoding";
 }
 
 /// A setting's values, by the steps that had been taken before each. No two neighbours are equal.

@@ -16,6 +16,8 @@ void for_each_result(AnyMetric& metric, Visit visit) {
   visit("val_windows", metric.val_windows);
   visit("sampled_items", metric.sampled_items);
   visit("copied_items", metric.copied_items);
+  visit("answered_items", metric.answered_items);
+  visit("right_answers", metric.right_answers);
   visit("longest_copy", metric.longest_copy);
   visit("sample", metric.sample);
 }
@@ -43,6 +45,7 @@ std::string to_json_line(const Metric& metric) {
                                  {"elapsed_s", to_4_places(metric.elapsed_s)}};
   for_each_result(metric, [&](std::string_view key, const auto& value) {
     if (key == "copied_items" && metric.sampled_items > 0) json["copied_items"] = 0;  // None is a result too.
+    if (key == "right_answers" && metric.answered_items > 0) json["right_answers"] = 0;
     detail::write_field(json, key.data(), value);
   });
   detail::write_field(json, "aux_losses", metric.aux_losses);

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "../data/answered.h"
+
 namespace flashgrad::gpt {
 
 struct Metric {
@@ -32,6 +34,11 @@ struct Metric {
   std::optional<double> seconds_left{};
   /// What parts of the model added to this step's loss, by name. `train_loss` leaves them out.
   std::map<std::string, double> aux_losses{};
+  /// For pairs: how many validation inputs the model answered, and how many of them exactly right.
+  int64_t answered_items = 0;
+  int64_t right_answers = 0;
+  /// A few of those, the wrong ones first. They quote the validation text, so they are not stored.
+  std::vector<Answered> answers{};
 };
 
 /// One line, with its line end.

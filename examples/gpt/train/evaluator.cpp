@@ -54,9 +54,11 @@ double Evaluator::bytes_per_token(const Tokenizer& tokenizer) const {
     for (const Piece& piece : pieces_of(i)) {
       ids.resize(piece.count);
       tokens_.read(piece.part, piece.from + 1, ids);
-      tokens += piece.count;
-      for (const int64_t id : ids)
+      tokens += tokens_.learned(piece);
+      for (int64_t token = piece.from; const int64_t id : ids) {
+        if (!tokens_.is_learned(piece.part, ++token)) continue;
         bytes += tokens_.are_items() && tokenizer.is_end(id) ? 1 : std::ssize(tokenizer.token(id));
+      }
     }
   }
   return static_cast<double>(std::max<int64_t>(bytes, 1)) / static_cast<double>(tokens);
@@ -105,7 +107,7 @@ Evaluator::Sum Evaluator::measure(const LanguageModel& model, int64_t part, int6
     for (const auto& [piece, start] : placed) {
       const double loss = std::accumulate(losses.begin() + start, losses.begin() + start + piece.count, 0.0);
       if (visit) visit(piece, loss);
-      sum = {sum.loss + loss, sum.tokens + piece.count};
+      sum = {sum.loss + loss, sum.tokens + tokens_.learned(piece)};
     }
   }
   return sum;

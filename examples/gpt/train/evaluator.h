@@ -7,8 +7,8 @@
 
 namespace flashgrad::gpt::detail {
 
-/// An unbroken text has its full windows alone, unless it fills none. Otherwise every target counts: a window holds
-/// part of one block, or whole items, and only an item that is longer than the context is cut.
+/// An unbroken text has its full windows alone, unless it fills none. Otherwise every target that is learned
+/// counts: a window holds part of one block, or whole items, and only an item that is longer than the context is cut.
 class Evaluator {
  public:
   struct Sum {

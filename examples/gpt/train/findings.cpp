@@ -5,6 +5,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "../model/answers.h"
 #include "../model/generation.h"
 #include "../run.h"
 #include "../util/strings.h"
@@ -44,6 +45,29 @@ void sample_items(Metric& metric, const LanguageModel& model, const CheckpointIn
   }
 }
 
+void answer_questions(Metric& metric, const LanguageModel& model, const CheckpointInfo& run,
+                      std::span<const Dialogue> questions, const std::function<bool()>& interrupted) {
+  const ItemRule rule(run.settings.items);
+  Answerer answerer(model, run.tokenizer, rule);
+  if (rule.kind == ItemRule::chat) {
+    const SampleOptions greedy{.tokens = sample_tokens, .temperature = 0};
+    Answered& turn = metric.answers.emplace_back(last_turn(questions[0]));
+    turn.answer = answerer.answer(before_last_reply(questions[0]), greedy, [&](auto) { return !interrupted(); }).text;
+    if (run.settings.report_answers > 0) metric.sample = turn.answer;
+    return;
+  }
+  Marks marks{.most_examples = std::max(static_cast<size_t>(run.settings.report_answers), shown_answers)};
+  // Rounds grow, so that a slow model finishes some.
+  for (size_t count = shown_answers; !questions.empty(); count = std::min<size_t>(3 * count, 1000)) {
+    count = std::min(count, questions.size());
+    if (!answerer.mark(questions.first(count), marks, interrupted)) break;
+    questions = questions.subspan(count);
+  }
+  metric.answered_items = marks.answered;
+  metric.right_answers = marks.right;
+  metric.answers = marks.examples();
+}
+
 double guessing_loss(const CheckpointInfo& run) { return std::log(static_cast<double>(run.settings.model.vocabulary)); }
 double loss_at_start(const CheckpointInfo& run) { return std::max({run.progress.first_loss, guessing_loss(run), 1.0}); }
 
@@ -58,6 +82,21 @@ void check_number(const char* what, double value, bool is_too_high, int64_t step
   }
   if (is_too_high)
     diverge(step, fmt::format("{} is {:.4g}, where guessing gives {:.2f}", what, value, guessing_loss(run)));
+}
+
+/// Among the evaluations of which `describe` has something to say.
+std::string describe_best_and_latest(const std::vector<Metric>& metrics,
+                                     const std::function<std::string(const Metric&)>& describe) {
+  const Metric* best = nullptr;
+  const Metric* latest = nullptr;
+  for (const Metric& metric : metrics) {
+    if (!metric.val_loss || describe(metric).empty()) continue;
+    if (best == nullptr || metric.val_loss < best->val_loss) best = &metric;
+    latest = &metric;
+  }
+  if (best == nullptr) return "";
+  const std::string text = fmt::format("At the best step, {}, {}.", best->step, describe(*best));
+  return best == latest ? text : fmt::format("{} At step {}, {}.", text, latest->step, describe(*latest));
 }
 
 }  // namespace
@@ -98,6 +137,7 @@ void check_finite(const StateDict& tensors, const CheckpointInfo& run) {
 void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
                  const std::function<bool()>& interrupted) {
   const Tokens& train = corpus.train;
+  if (train.has_answers()) return answer_questions(metric, model, run, corpus.questions, interrupted);
   if (train.are_items() && train.size() <= longest_mean_item * train.parts())
     return sample_items(metric, model, run, corpus, interrupted);
   const auto goes_on = [&](int64_t id) {
@@ -174,25 +214,31 @@ std::string copied_share(const Metric& metric) {
                      100 * static_cast<double>(metric.copied_items) / static_cast<double>(metric.sampled_items));
 }
 
+std::string right_share(int64_t right, int64_t answered) {
+  // Rounded down, so that 100% means all.
+  const int64_t thousandths = 1000 * right / answered;
+  return fmt::format("{}.{}%", thousandths / 10, thousandths % 10);
+}
+
+std::string describe_answers(const std::vector<Metric>& metrics) {
+  return describe_best_and_latest(metrics, [](const Metric& metric) -> std::string {
+    if (metric.answered_items == 0) return "";
+    return fmt::format("{} of {} answers to validation inputs ({}) were exactly right",
+                       with_commas(metric.right_answers), with_commas(metric.answered_items),
+                       right_share(metric.right_answers, metric.answered_items));
+  });
+}
+
 std::string describe_copying(const std::vector<Metric>& metrics, const Tokenizer& tokenizer) {
-  const Metric* best = nullptr;
-  const Metric* latest = nullptr;
-  for (const Metric& metric : metrics) {
-    if (!metric.val_loss || (metric.sampled_items == 0 && !metric.longest_copy)) continue;
-    if (best == nullptr || metric.val_loss < best->val_loss) best = &metric;
-    latest = &metric;
-  }
-  if (best == nullptr) return "";
-  const auto describe = [&](const Metric& metric) {
+  return describe_best_and_latest(metrics, [&](const Metric& metric) -> std::string {
     if (metric.longest_copy) {
       return fmt::format("the longest passage that its sample copied from the training text had {} {}s",
                          *metric.longest_copy, tokenizer.unit());
     }
+    if (metric.sampled_items == 0) return "";
     return fmt::format("{} of {} sampled items ({}) were copies of training items", with_commas(metric.copied_items),
                        with_commas(metric.sampled_items), copied_share(metric));
-  };
-  const std::string text = fmt::format("At the best step, {}, {}.", best->step, describe(*best));
-  return best == latest ? text : fmt::format("{} At step {}, {}.", text, latest->step, describe(*latest));
+  });
 }
 
 }  // namespace flashgrad::gpt::detail

@@ -13,8 +13,8 @@ void check_val_loss(const Metric& metric, const CheckpointInfo& run);
 void check_loss_scale(double scale, const CheckpointInfo& run);
 void check_finite(const StateDict& tensors, const CheckpointInfo& run);
 
-/// Fills in the metric's sample and what it copies. Items are those that `sample --seed 0` writes. It ends early
-/// once `interrupted` returns true.
+/// Fills in the metric's sample and what it copies. Items are those that `sample --seed 0` writes. A model of
+/// pairs or chats answers validation inputs instead. It ends early once `interrupted` returns true.
 void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
                  const std::function<bool()>& interrupted);
 
@@ -34,5 +34,10 @@ std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, 
 std::string describe_copying(const std::vector<Metric>& metrics, const Tokenizer& tokenizer);
 /// As in "2%".
 std::string copied_share(const Metric& metric);
+
+/// The same for the share of right answers.
+std::string describe_answers(const std::vector<Metric>& metrics);
+/// As in "97.3%".
+std::string right_share(int64_t right, int64_t answered);
 
 }  // namespace flashgrad::gpt::detail

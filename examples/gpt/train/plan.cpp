@@ -164,7 +164,7 @@ Workload workload_of(const Corpus& corpus, const Tokenizer& tokenizer, const Sou
   Workload workload{device, distributed::all_reduce(nominal_flops_per_s(device)),
                     std::max<int64_t>(tokenizer.size(), 1), corpus.train.size(), corpus.val.size()};
   workload.item_tokens = corpus.item_length(0.9);
-  if (corpus.train.stay_whole()) workload.whole_item_tokens = corpus.item_length(1);
+  workload.whole_item_tokens = corpus.whole_item_length();
   workload.processes = distributed::world_size();
   // Processes must choose alike, so they take their mean.
   workload.memory_bytes =

@@ -1,0 +1,212 @@
+#include "table.h"
+
+#include <csv.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "../util/strings.h"
+#include "items.h"
+
+namespace flashgrad::gpt::detail {
+namespace {
+
+/// How far down a header is looked for, so that a large file without one is refused quickly.
+constexpr int64_t last_header_line = 1000;
+
+struct Dialect {
+  char delimiter;
+  unsigned char quote = '"';
+};
+/// No UTF-8 has this byte.
+constexpr unsigned char no_quote = 0xFF;
+
+struct TableRow {
+  int64_t line = 0;  ///< where it begins
+  std::vector<std::string> cells{};
+  bool has_stray_quote = false;  ///< so that its cells are not known
+};
+/// Returns whether to go on.
+using RowVisitor = std::function<bool(TableRow&)>;
+
+/// libcsv, which is given a line at a time so that each row knows its own.
+class RowParser {
+ public:
+  explicit RowParser(Dialect dialect) : dialect_(dialect) { start(); }
+  ~RowParser() { csv_free(&parser_); }
+  RowParser(const RowParser&) = delete;
+  RowParser& operator=(const RowParser&) = delete;
+
+  /// The rows that these bytes complete. Only the last of them may be a line end.
+  std::vector<TableRow> add(std::string_view bytes) {
+    if (row_.line == 0 && bytes != "\n") row_.line = line_;
+    if (bytes.ends_with('\n')) ++line_;
+    while (!(bytes = bytes.substr(parse(bytes))).empty()) {
+      if (csv_error(&parser_) != CSV_EPARSE) throw std::bad_alloc();
+      if (parser_.quoted != 0) {
+        give_up_row();
+        break;
+      }
+      // Within a cell that no quote has opened, one is a character like any other, as in 5" disk.
+      csv_set_opts(&parser_, 0);
+      bytes.remove_prefix(parse(bytes.substr(0, 1)));
+      csv_set_opts(&parser_, strict);
+    }
+    return std::exchange(rows_, {});
+  }
+
+  std::vector<TableRow> finish() {
+    if (csv_fini(&parser_, end_cell, end_row, this) != 0) give_up_row();
+    return std::move(rows_);
+  }
+
+  int64_t cell_bytes() { return static_cast<int64_t>(csv_get_buffer_size(&parser_)); }
+
+ private:
+  static constexpr unsigned char strict = CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL;
+
+  void start() {
+    csv_init(&parser_, strict);
+    csv_set_delim(&parser_, dialect_.delimiter);
+    csv_set_quote(&parser_, dialect_.quote);
+    csv_set_blk_size(&parser_, 1 << 16);
+    if (dialect_.delimiter == '\t') csv_set_space_func(&parser_, [](unsigned char c) { return c == ' ' ? 1 : 0; });
+  }
+
+  size_t parse(std::string_view bytes) {
+    return csv_parse(&parser_, bytes.data(), bytes.size(), end_cell, end_row, this);
+  }
+
+  void give_up_row() {
+    rows_.push_back({.line = std::exchange(row_, {}).line, .has_stray_quote = true});
+    csv_free(&parser_);
+    start();
+  }
+
+  static void end_cell(void* bytes, size_t size, void* self) {
+    static_cast<RowParser*>(self)->row_.cells.emplace_back(static_cast<const char*>(bytes), size);
+  }
+  static void end_row(int /*terminator*/, void* self) {
+    auto& parser = *static_cast<RowParser*>(self);
+    parser.rows_.push_back(std::exchange(parser.row_, {}));
+  }
+
+  Dialect dialect_;
+  csv_parser parser_{};
+  int64_t line_ = 1;
+  TableRow row_;
+  std::vector<TableRow> rows_;
+};
+
+/// Returns whether the visitor took them all.
+bool for_each_row(const TextReader& read, const std::string& file, Dialect dialect, const RowVisitor& visit) {
+  const int64_t longest = longest_item_allowed();
+  RowParser parser(dialect);
+  bool goes_on = true;
+  const auto take = [&](std::vector<TableRow> rows) {
+    for (TableRow& row : rows) goes_on = goes_on && visit(row);
+  };
+  read([&](std::string_view piece) {
+    while (goes_on && !piece.empty()) {
+      const std::string_view line = piece.substr(0, std::min(piece.find('\n'), piece.size() - 1) + 1);
+      piece.remove_prefix(line.size());
+      take(parser.add(line));
+    }
+    if (parser.cell_bytes() > longest) refuse_long_item("a cell of " + file, longest);
+    return goes_on;
+  });
+  take(parser.finish());
+  return goes_on;
+}
+
+/// Without its letter case, and with its accents composed.
+std::string folded_name(std::string_view name) {
+  const std::string text = repair_utf8(trimmed(name));
+  utf8proc_uint8_t* bytes = nullptr;
+  const auto size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
+                                 static_cast<utf8proc_option_t>(UTF8PROC_CASEFOLD | UTF8PROC_COMPOSE));
+  const AtScopeEnd release([bytes] { std::free(bytes); });
+  return size < 0 ? text : std::string(bytes, bytes + size);
+}
+
+bool is_filled(const std::string& cell) { return !cell.empty(); }
+
+struct TableHeader {
+  Dialect dialect;
+  TableRow row;
+  std::array<size_t, 2> places;
+};
+
+TableHeader find_header(const TextReader& read, const std::string& file, const TwoCells& columns) {
+  // For the error, the row that is most like a header: by the names that it has, and then by its cells.
+  TableRow likeliest;
+  std::pair<int, int64_t> likeness;
+  for (const char delimiter : {',', ';', '\t', '|'}) {
+    std::optional<TableHeader> header;
+    for_each_row(read, file, {delimiter}, [&](TableRow& row) {
+      const auto [first, second] = explaining(fmt::format("{}: line {} ", file, row.line), [&] {
+        return std::pair(find_name(row.cells, columns[0]), find_name(row.cells, columns[1]));
+      });
+      if (first && second && first != second) header = {{delimiter}, row, {*first, *second}};
+      const std::pair<int, int64_t> own(first || second ? 1 : 0, std::ranges::count_if(row.cells, is_filled));
+      if (own > likeness) std::tie(likeness, likeliest) = std::pair(own, row);
+      return !header && row.line < last_header_line;
+    });
+    if (header) return *header;
+  }
+  if (likeliest.cells.empty()) fail("{} has no rows", file);
+  const bool has_first = find_name(likeliest.cells, columns[0]).has_value();
+  fail("{} has no column \"{}\"; its line {} has {}. --items pairs:INPUT,ANSWER takes two names from the header", file,
+       columns[has_first ? 1 : 0], likeliest.line, quoted_names(likeliest.cells));
+}
+
+}  // namespace
+
+std::optional<size_t> find_name(std::span<const std::string> names, const std::string& wanted) {
+  const auto only = [&](const auto& fits) -> std::optional<size_t> {
+    const auto found = std::ranges::find_if(names, fits);
+    if (found == names.end()) return {};
+    if (std::any_of(found + 1, names.end(), fits)) fail("has the name \"{}\" twice; rename one", wanted);
+    return found - names.begin();
+  };
+  if (const auto exact = only([&](const std::string& name) { return name == wanted; })) return exact;
+  return only([folded = folded_name(wanted)](const std::string& name) { return folded_name(name) == folded; });
+}
+
+std::string quoted_names(std::span<const std::string> names) {
+  constexpr size_t most_bytes = 400;
+  std::string text;
+  for (const std::string& name : names) text += fmt::format("{}\"{}\"", text.empty() ? "" : ", ", name);
+  return repair_utf8(text.size() > most_bytes ? text.substr(0, most_bytes) + "..." : text);
+}
+
+void read_table(const TextReader& read, const std::string& file, const TwoCells& columns,
+                const std::function<void(int64_t, TwoCells)>& visit) {
+  TableHeader header = find_header(read, file, columns);
+  const auto is_well_quoted = [&](const TableRow& row) { return row.line <= header.row.line || !row.has_stray_quote; };
+  // Spreadsheets quote the cells of a TSV file, but most programs write them as they are.
+  if (header.dialect.delimiter == '\t' && !for_each_row(read, file, header.dialect, is_well_quoted))
+    header.dialect.quote = no_quote;
+
+  const std::vector<std::string>& names = header.row.cells;
+  for_each_row(read, file, header.dialect, [&](TableRow& row) {
+    if (!is_well_quoted(row)) {
+      fail("{}: line {} opens a quote that does not close at the end of its cell. Within quotes, write one as \"\"",
+           file, row.line);
+    }
+    std::vector<std::string>& cells = row.cells;
+    // Files that were joined repeat their header.
+    if (row.line <= header.row.line || cells == names || std::ranges::none_of(cells, is_filled)) return true;
+    if (cells.size() > names.size() && std::any_of(cells.begin() + std::ssize(names), cells.end(), is_filled)) {
+      fail("{}: line {} has {} cells, but the header has {}. A cell that holds the delimiter must stand in quotes",
+           file, row.line, cells.size(), names.size());
+    }
+    cells.resize(names.size());
+    visit(row.line, {std::move(cells[header.places[0]]), std::move(cells[header.places[1]])});
+    return true;
+  });
+}
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,124 @@
+#include "answers.h"
+
+#include <algorithm>
+
+#include "../data/corpus.h"
+
+namespace flashgrad::gpt::detail {
+namespace {
+
+/// How far a wrong answer that is shown may run beyond twice the true one's length, in bytes.
+constexpr size_t spare_answer_bytes = 40;
+
+}  // namespace
+
+std::vector<Answered> Marks::examples() const {
+  std::vector<Answered> all = wrong_examples;
+  all.insert(all.end(), right_examples.begin(), right_examples.end());
+  all.resize(std::min(all.size(), most_examples));
+  return all;
+}
+
+Answerer::Answerer(const LanguageModel& model, const Tokenizer& tokenizer, const ItemRule& rule,
+                   const EncodeOptions& options)
+    : model_(model), tokenizer_(tokenizer), is_chat_(rule.kind == ItemRule::chat), encoder_(tokenizer, rule, options) {}
+
+Dialogue Answerer::question(const std::string& prompt) const {
+  const std::string input = is_chat_ || tokenizer_.reads_bytes() ? prompt : in_nfc(prompt);
+  const std::vector<int64_t> ids = tokenizer_.encode(input, "the prompt");
+  // Only the characters that were checked may reach the model, and that check has changed any CR LF.
+  return {{"user", tokenizer_.kind() == Tokenizer::Kind::characters ? tokenizer_.decode(ids) : input}};
+}
+
+std::string Answerer::text_of(int64_t id, bool is_first) const {
+  return is_first ? without_prefix_space(tokenizer_, tokenizer_.token(id)) : tokenizer_.token(id);
+}
+
+SampledItem Answerer::answer(std::span<const Message> messages, const SampleOptions& options, const TextSink& sink) {
+  std::vector<int64_t> prompt = encoder_.encode(messages, true).ids;
+  if (const int64_t context = model_.config().context; std::ssize(prompt) > context)
+    fail("with its marks the prompt has {} tokens, and the model's context is {}", prompt.size(), context);
+  TextStream stream(tokenizer_.reads_bytes(), options.stop, sink);
+  bool is_first = true;
+  bool has_ended = false;
+  generate_ids(model_, std::move(prompt), options, [&](int64_t id) {
+    has_ended = encoder_.ends_reply(id) || !stream.add(text_of(id, std::exchange(is_first, false)));
+    return !has_ended;
+  });
+  return {.text = stream.finish(), .whole = has_ended};
+}
+
+bool Answerer::mark(std::span<const Dialogue> pairs, Marks& marks, const std::function<bool()>& interrupted) {
+  std::vector<Question> questions;
+  for (const Dialogue& pair : pairs) questions.push_back({&pair, encoder_.encode({pair.data(), 1}, true).ids});
+  std::ranges::stable_sort(questions, std::greater(), [](const Question& question) { return question.prompt.size(); });
+
+  const ModelConfig& m = model_.config();
+  Marks with_these = marks;
+  for (std::span<const Question> left = questions; !left.empty();) {
+    // As many rows at once as keep the cache and the logits within some hundred megabytes, and of like lengths.
+    const size_t longest = left[0].prompt.size();
+    size_t count = 0;
+    for (int64_t length = 0; count < std::min<size_t>(left.size(), 512); ++count) {
+      const auto& [pair, prompt] = left[count];
+      length = std::max(length, std::min(m.context, std::ssize(prompt) + std::ssize(pair->back().content)));
+      const bool is_full = static_cast<int64_t>(count) * (m.layers * m.width * length + m.vocabulary) > 1 << 25;
+      if (is_full || 2 * prompt.size() < longest) break;
+    }
+    if (!mark_batch(left.first(count), with_these, interrupted)) return false;
+    left = left.subspan(count);
+  }
+  marks = std::move(with_these);
+  return true;
+}
+
+bool Answerer::mark_batch(std::span<const Question> questions, Marks& marks, const std::function<bool()>& interrupted) {
+  struct Row {
+    std::string text;
+    bool has_begun = false;
+    bool is_wrong = false;
+    bool is_example = false;
+    bool has_ended = false;
+  };
+  std::vector<Row> rows(questions.size());
+  RowsToGenerate request{.seeds = std::vector<uint64_t>(rows.size())};
+  size_t longest = 0;
+  for (const auto& [pair, prompt] : questions) {
+    request.prompts.push_back(prompt);
+    longest = std::max(longest, pair->back().content.size());
+  }
+
+  size_t examples = marks.wrong_examples.size();
+  bool is_late = false;
+  const SampleOptions greedy{.tokens = static_cast<int64_t>(2 * longest + spare_answer_bytes), .temperature = 0};
+  RowSampler(model_).generate(std::move(request), greedy, [&](size_t index, int64_t id) {
+    Row& row = rows[index];
+    const std::string& truth = questions[index].pair->back().content;
+    row.has_ended = encoder_.ends_reply(id);
+    if (!row.has_ended) row.text += text_of(id, !std::exchange(row.has_begun, true));
+    // A wrong answer is given up at its first wrong token, unless it is to be shown.
+    if (!row.is_wrong && (row.has_ended ? truth != row.text : !truth.starts_with(row.text))) {
+      row.is_wrong = true;
+      row.is_example = examples++ < marks.most_examples;
+    }
+    if (row.has_ended || (row.is_wrong && !row.is_example)) return false;
+    is_late = is_late || (interrupted && interrupted());
+    return !is_late && row.text.size() < 2 * truth.size() + spare_answer_bytes;
+  });
+  if (is_late) return false;
+
+  for (size_t index = 0; index < rows.size(); ++index) {
+    const Row& row = rows[index];
+    const Dialogue& pair = *questions[index].pair;
+    const bool is_right = row.has_ended && !row.is_wrong;
+    ++marks.answered;
+    if (is_right) ++marks.right;
+    if (is_right ? marks.right_examples.size() == marks.most_examples : !row.is_example) continue;
+    const std::string text =
+        (tokenizer_.reads_bytes() ? row.text : repair_utf8(row.text)) + (row.has_ended ? "" : "...");
+    (is_right ? marks.right_examples : marks.wrong_examples).push_back({pair[0].content, text, pair[1].content});
+  }
+  return true;
+}
+
+}  // namespace flashgrad::gpt::detail

@@ -1,0 +1,52 @@
+// A model of pairs or chats at work: one answer, or the share of many that are exactly right.
+#pragma once
+
+#include "../data/answered.h"
+#include "../data/dialogues.h"
+#include "generation.h"
+
+namespace flashgrad::gpt::detail {
+
+struct Marks {
+  size_t most_examples = shown_answers;
+  int64_t answered = 0;
+  int64_t right = 0;
+  std::vector<Answered> wrong_examples{};
+  std::vector<Answered> right_examples{};
+
+  /// At most `most_examples`, the wrong ones first.
+  std::vector<Answered> examples() const;
+};
+
+/// The model must be in eval mode, and outlive this, as must the tokenizer.
+class Answerer {
+ public:
+  Answerer(const LanguageModel& model, const Tokenizer& tokenizer, const ItemRule& rule,
+           const EncodeOptions& options = {});
+
+  /// What a user has typed, as a pair's input or a chat's first message. Throws if the model cannot read it.
+  Dialogue question(const std::string& prompt) const;
+  /// The reply to these messages. Throws rather than cut them to the context.
+  SampledItem answer(std::span<const Message> messages, const SampleOptions& options, const TextSink& sink);
+
+  /// Adds the greedy answers to these pairs' inputs. If `interrupted` returns true first, it adds none and returns
+  /// false, since the short ones end sooner and are easier.
+  bool mark(std::span<const Dialogue> pairs, Marks& marks, const std::function<bool()>& interrupted = {});
+
+ private:
+  struct Question {
+    const Dialogue* pair;
+    std::vector<int64_t> prompt;
+  };
+
+  bool mark_batch(std::span<const Question> questions, Marks& marks, const std::function<bool()>& interrupted);
+  /// A token's part of an answer, which lacks the space that some tokenizers put before every text.
+  std::string text_of(int64_t id, bool is_first) const;
+
+  const LanguageModel& model_;
+  const Tokenizer& tokenizer_;
+  bool is_chat_;
+  DialogueEncoder encoder_;
+};
+
+}  // namespace flashgrad::gpt::detail
