@@ -159,9 +159,10 @@ void add_sweep(CLI::App& app, SweepCommand& command) {
   });
 }
 
-void add_sample(CLI::App& app, SampleCommand& command) {
+/// The model and the flags that `sample` and `chat` share.
+template <class Command>
+void add_sampling(CLI::App& app, Command& command) {
   add_model_choice(app, command.model);
-  app.add_option("--prompt", command.prompt, "The text to continue [default: none]");
   add_whole<int64_t>(app, "--tokens", command.tokens,
                      "The most tokens to generate [default: 500, or twice the longest training item]");
   app.add_option("--temperature", command.options.temperature, "Higher is more varied; 0 is greedy")
@@ -169,22 +170,40 @@ void add_sample(CLI::App& app, SampleCommand& command) {
   add_whole<int64_t>(app, "--top-k", command.options.top_k, "Draw among the K likeliest tokens [default: 0, for all]");
   app.add_option("--top-p", command.options.top_p, "Draw among the fewest tokens with this total probability")
       ->capture_default_str();
+  app.add_option("--repetition-penalty", command.options.repetition_penalty,
+                 "Above 1, makes tokens that have already occurred less likely")
+      ->capture_default_str();
   app.add_option("--stop", command.options.stop,
                  R"(End just before this text, in which \n is a line end; may be repeated)")
       ->allow_extra_args(false)
       ->transform([](const std::string& text) { return detail::unescaped(text); });
-  add_whole<int64_t>(app, "--samples", command.samples, "How many texts or items to write [default: 1]");
   add_whole<uint64_t>(app, "--seed", command.seed, "Makes the text repeatable [default: a new seed each time]");
   const auto turn_off_cache = [&command](int64_t count) { command.options.cache = count <= 0; };
   app.add_flag_function("--no-cache", turn_off_cache, "Read the whole sequence again for each token");
   app.add_option("--dtype", command.model.dtype, "auto is float32, but keeps a Llama's bfloat16")
       ->check(CLI::IsMember({"auto", "bfloat16", "float16", "float32", "float64"}))
       ->capture_default_str();
+}
+
+void add_sample(CLI::App& app, SampleCommand& command) {
+  app.add_option("--prompt", command.prompt, "The text to continue [default: none]");
+  add_whole<int64_t>(app, "--samples", command.samples, "How many texts or items to write [default: 1]");
+  add_sampling(app, command);
   app.add_flag("--new", command.only_new, "Leave out repeats, and copies of the training items");
   app.add_flag("--json", command.json, "Print a JSON object for each text or item");
   app.footer(
       examples({"{} sample runs/book --prompt \"Once upon\" --tokens 300", "{} sample runs/names --samples 20 --new",
                 "{} sample runs/book --top-p 0.9 --stop . --samples 5 --seed 1"}));
+}
+
+void add_chat(CLI::App& app, ChatCommand& command) {
+  app.add_option_function<std::string>(
+      "--system", [&command](const std::string& text) { command.system = text; },
+      "The system message [default: the chat template's]");
+  add_sampling(app, command);
+  app.add_flag("--json", command.json, "Print each reply as a JSON object on one line");
+  app.footer(examples({"{} chat SmolLM2-135M-Instruct --system \"Answer briefly.\"",
+                       "{} chat runs/tuned --temperature 0 --json < questions.txt"}));
 }
 
 void add_eval(CLI::App& app, EvalCommand& command) {
@@ -210,7 +229,10 @@ void add_export(CLI::App& app, ExportCommand& command) {
   add_model_choice(app, command.model);
   app.add_option("--to", command.to, "The folder to write")->required()->type_name("FOLDER");
   app.add_flag("--overwrite", command.overwrite, "Replace a model that the folder holds");
-  app.footer(examples({"{} export runs/book --to book-model"}));
+  app.add_flag("--adapter", command.adapter, "Write only what --lora has learned, for PEFT");
+  app.add_option("--base", command.base, "The model that the adapter is for [default: the run's --init-from]")
+      ->type_name("FOLDER");
+  app.footer(examples({"{} export runs/book --to book-model", "{} export runs/tuned --adapter --to tuned-adapter"}));
 }
 
 void add_compare(CLI::App& app, CompareCommand& command) {
@@ -260,6 +282,7 @@ int run_program(int argc, char** argv) {
   add_command(program, "sweep", "Train each combination of some settings with several seeds, and compare them",
               add_sweep, status);
   add_command(program, "sample", "Write text with a model", add_sample, status);
+  add_command(program, "chat", "Talk with a chat model, a message on each line", add_chat, status);
   add_command(program, "eval", "Measure a model's loss on a text", add_eval, status);
   add_command(program, "score", "Give each item's or line's loss", add_score, status);
   add_command(program, "compare", "Put runs side by side, and say which differences are noise", add_compare, status);

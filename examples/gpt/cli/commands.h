@@ -87,10 +87,22 @@ struct SampleCommand {
 };
 int run(const SampleCommand& command, void (*show)(std::string_view) = print);
 
+struct ChatCommand {
+  ModelChoice model{.dtype = "auto"};
+  std::optional<std::string> system;
+  SampleOptions options{};  ///< but for the next two, as in SampleCommand
+  std::optional<int64_t> tokens;
+  std::optional<uint64_t> seed;
+  bool json = false;
+};
+int run(const ChatCommand& command);
+
 struct ExportCommand {
   ModelChoice model;
   std::string to;
   bool overwrite = false;
+  bool adapter = false;
+  std::string base;  ///< of the adapter; empty for the folder that the run started from
 };
 int run(const ExportCommand& command);
 

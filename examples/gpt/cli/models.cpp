@@ -3,6 +3,7 @@
 
 #include "../checkpoint.h"
 #include "../config/settings.h"
+#include "../store/hugging_face/adapter.h"
 #include "commands.h"
 
 namespace flashgrad::gpt::cli {
@@ -23,7 +24,13 @@ LoadedAnyModel open_model(const ModelChoice& choice) {
 }
 
 int run(const ExportCommand& command) {
+  if (!command.base.empty() && !command.adapter) throw Error("--base is only for --adapter");
   const LoadedAnyModel loaded = open_model(command.model);
+  if (command.adapter) {
+    const std::filesystem::path base = detail::export_adapter(loaded, command.base, command.to, command.overwrite);
+    tell(fmt::format("Wrote {}, which PeftModel loads onto the model in {}.", command.to, base.string()));
+    return 0;
+  }
   export_hugging_face(*loaded.model, loaded.tokenizer, command.to,
                       {.overwrite = command.overwrite, .items = loaded.settings.items});
   tell(fmt::format("Wrote {}, which AutoModelForCausalLM and AutoTokenizer load.", command.to));

@@ -35,11 +35,20 @@ void require_fields(const char* file, const Json& actual, const Json& expected) 
   }
 }
 
+void check_names_a_folder(const std::filesystem::path& folder) {
+  const std::string ending = lowercased(folder.extension());
+  for (const char* format : {".gguf", ".ggml", ".onnx", ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".npz", ".h5",
+                             ".tflite", ".zip", ".tar", ".gz", ".tgz"}) {
+    if (ending != format) continue;
+    fail("--to {} names a {} file, but export writes a folder for transformers{}", folder.string(), ending,
+         ending == ".gguf" ? ". llama.cpp's convert_hf_to_gguf.py takes such a folder" : "");
+  }
+}
+
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* adapter_file = "adapter_config.json";
 /// Inside the folder, so that it is on the same file system, wherever that is mounted.
 constexpr const char* workspace_name = ".export";
 
@@ -54,17 +63,25 @@ constexpr std::array model_file_patterns = {config_file,
                                             "tf_model.h5",
                                             "flax_model.msgpack",
                                             adapter_file,
-                                            "adapter_model.safetensors",
+                                            adapter_weights_file,
                                             "adapter_model.bin",
                                             "tokenizer.model",
                                             "tiktoken.model",
                                             chat_templates_folder};
 
+/// The file without which nothing reads the model or the adapter in this folder.
+const char* key_file_in(const fs::path& folder) {
+  std::error_code ignored;
+  return exists(folder / adapter_file, ignored) ? adapter_file : config_file;
+}
+
 /// The folder itself, or the new model's whole copy if its writer stopped while the files changed places.
 fs::path whole_model_in(const fs::path& folder) {
   std::error_code ignored;
   const fs::path whole = folder / workspace_name / "whole";
-  return !exists(folder / config_file, ignored) && exists(whole / config_file, ignored) ? whole : folder;
+  const char* key = key_file_in(whole);
+  const bool is_in_place = exists(folder / config_file, ignored) || exists(folder / key, ignored);
+  return !is_in_place && exists(whole / key, ignored) ? whole : folder;
 }
 
 std::set<std::string> names_in(const fs::path& folder) {
@@ -126,8 +143,8 @@ class ModelWriter {
     rename(workspace_ / "partial", workspace_ / "whole");
   }
 
-  /// A model needs all of its files, unlike a run, whose checkpoint is enough. Nothing reads a folder with no
-  /// config.json, so that leaves first and comes last. In between there are only renames, and the whole copy stays.
+  /// A model needs all of its files, unlike a run, whose checkpoint is enough. The key file leaves first and comes
+  /// last. In between there are only renames, and the whole copy stays.
   void put_in_place() const {
     const fs::path coming = workspace_ / "coming";
     const fs::path leaving = workspace_ / "leaving";
@@ -143,11 +160,14 @@ class ModelWriter {
       permissions(coming / name, status(folder_ / name).permissions() | fs::perms::owner_write, ignored);
     }
 
-    if (old_names.erase(config_file) > 0) rename(folder_ / config_file, leaving / config_file);
+    for (const char* key : {config_file, adapter_file}) {
+      if (old_names.erase(key) > 0) rename(folder_ / key, leaving / key);
+    }
     for (const std::string& name : old_names) rename(folder_ / name, leaving / name);
-    new_names.erase(config_file);
+    const char* key = key_file_in(coming);
+    new_names.erase(key);
     for (const std::string& name : new_names) rename(coming / name, folder_ / name);
-    rename(coming / config_file, folder_ / config_file);
+    rename(coming / key, folder_ / key);
     handle_.flush(folder_);
   }
 
@@ -207,23 +227,12 @@ void check_no_adapter(const fs::path& folder) {
       detail::adapter_file);
 }
 
-/// Such a name asks for one file in another format, which is not what would come.
-void check_names_a_folder(const fs::path& folder) {
-  const std::string ending = detail::lowercased(folder.extension());
-  for (const char* format : {".gguf", ".ggml", ".onnx", ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".npz", ".h5",
-                             ".tflite", ".zip", ".tar", ".gz", ".tgz"}) {
-    if (ending != format) continue;
-    fail("--to {} names a {} file, but export writes a folder for transformers{}", folder.string(), ending,
-         ending == ".gguf" ? ". llama.cpp's convert_hf_to_gguf.py takes such a folder" : "");
-  }
-}
-
 }  // namespace
 
 bool is_hugging_face_folder(const fs::path& path) {
   std::error_code ignored;
-  const bool has_model =
-      exists(detail::whole_model_in(path) / config_file, ignored) || exists(path / detail::adapter_file, ignored);
+  const fs::path whole = detail::whole_model_in(path);
+  const bool has_model = exists(whole / detail::key_file_in(whole), ignored);
   return has_model && !exists(checkpoint_path(path, Which::last), ignored) &&
          !exists(checkpoint_path(path, Which::best), ignored);
 }
@@ -256,7 +265,7 @@ LoadedAnyModel detail::read_hugging_face(const fs::path& folder, const LoadModel
 
 void export_hugging_face(const LanguageModel& model, const Tokenizer& tokenizer, const fs::path& folder,
                          const ExportOptions& options) {
-  check_names_a_folder(folder);
+  detail::check_names_a_folder(folder);
   const Json kept = detail::kept_config(tokenizer);
   ModelConfig config;
   Json json;

@@ -16,6 +16,8 @@ using Json = nlohmann::json;
 
 inline constexpr const char* config_file = "config.json";
 inline constexpr const char* weights_file = "model.safetensors";
+inline constexpr const char* adapter_file = "adapter_config.json";
+inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 
 // folder.cpp
 
@@ -23,6 +25,9 @@ inline constexpr const char* weights_file = "model.safetensors";
 /// are no part of a model stay.
 void replace_model(const std::filesystem::path& folder, bool overwrite,
                    const std::function<void(const std::filesystem::path&)>& write);
+
+/// A name such as x.gguf asks for one file in another format, which is not what would come.
+void check_names_a_folder(const std::filesystem::path& folder);
 
 Json read_json(const std::filesystem::path& file);
 /// An empty object if there is no such file.
@@ -57,6 +62,11 @@ StateDict read_weights(const std::vector<std::filesystem::path>& files, const Mo
 
 /// In float32, for the `exported` configuration of a model that has `own`.
 StateDict weights_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported);
+/// Likewise LoRA's factors alone, under PEFT's names. Matrices that are one to us each get a copy of their shared `A`.
+StateDict factors_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported);
+/// transformers' name for the first of `base`'s weights that is not also among `weights`, if there is one.
+std::optional<std::string> first_other_weight(const StateDict& weights, const StateDict& base, const ModelConfig& own,
+                                              const ModelConfig& exported);
 
 // tokenizer_reading.cpp, tokenizer_writing.cpp and patterns.cpp
 

@@ -155,6 +155,28 @@ Tensor with_heads_repeated(const Tensor& qkv, const ModelConfig& config) {
       {slice(qkv, 0, 0, config.width), flatten(repeat_interleave(shared, config.heads / config.key_heads(), 0), 0, 1)});
 }
 
+/// One of our tensors that has the parameter's rows, cut into transformers' ranges, in float32.
+Tensors exported_ranges(const StateDict& weights, const std::string& name, const ParameterMapping& parameter,
+                        const ModelConfig& own, const ModelConfig& exported) {
+  const auto found = weights.find(name);
+  // A model without biases is one whose biases are zero.
+  Tensor whole = found != weights.end() ? to(to(found->second, cpu), float32) : Tensor();
+  if (whole.defined() && own.key_heads() != exported.key_heads() && name.find(".qkv.") != std::string::npos)
+    whole = with_heads_repeated(whole, own);
+  Tensors ranges;
+  int64_t first = 0;
+  for (const RowRange& range : parameter.theirs) {
+    const Tensor value = whole.defined() ? narrow(whole, 0, first, range.rows) : zeros({range.rows});
+    first += range.rows;
+    ranges.push_back(range.reverses_rope ? with_halves_swapped(value, own) : value);
+  }
+  return ranges;
+}
+
+std::string exported_name(const RowRange& range, const ModelConfig& config) {
+  return (range.name.starts_with("lm_head.") ? "" : body_prefix(config)) + range.name;
+}
+
 }  // namespace
 
 std::vector<fs::path> weight_files(const fs::path& folder) {
@@ -206,22 +228,47 @@ StateDict weights_for_export(const StateDict& weights, const ModelConfig& own, c
   const Layout layout(exported);
   StateDict theirs;
   for (const ParameterMapping& parameter : layout.all) {
-    const auto found = weights.find(parameter.ours);
-    // A model without biases is one whose biases are zero.
-    Tensor whole = found != weights.end() ? to(to(found->second, cpu), float32) : Tensor();
-    if (whole.defined() && own.key_heads() != exported.key_heads() && parameter.ours.find(".qkv.") != std::string::npos)
-      whole = with_heads_repeated(whole, own);
-    int64_t first = 0;
-    for (const RowRange& range : parameter.theirs) {
-      const Tensor value = whole.defined() ? narrow(whole, 0, first, range.rows) : zeros({range.rows});
-      first += range.rows;
-      theirs[(range.name.starts_with("lm_head.") ? "" : body_prefix(exported)) + range.name] =
-          parameter.transposed  ? transpose(value)
-          : range.reverses_rope ? with_halves_swapped(value, own)
-                                : value;
+    const Tensors ranges = exported_ranges(weights, parameter.ours, parameter, own, exported);
+    for (size_t i = 0; i < ranges.size(); ++i)
+      theirs[exported_name(parameter.theirs[i], exported)] = parameter.transposed ? transpose(ranges[i]) : ranges[i];
+  }
+  return theirs;
+}
+
+StateDict factors_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported) {
+  const auto layer_of = [](const std::string& name) { return name.substr(0, name.rfind('.')); };
+  const Layout layout(exported);
+  StateDict theirs;
+  for (const ParameterMapping& parameter : layout.all) {
+    const std::string layer = layer_of(parameter.ours);
+    if (parameter.columns.empty() || !weights.contains(layer + ".lora_a")) continue;
+    // PEFT's factors are [out, in] even where the layer's own weight is not.
+    const Tensor a = to(to(weights.at(layer + ".lora_a"), cpu), float32);
+    const Tensors b = exported_ranges(weights, layer + ".lora_b", parameter, own, exported);
+    for (size_t i = 0; i < b.size(); ++i) {
+      const std::string name = "base_model.model." + layer_of(exported_name(parameter.theirs[i], exported));
+      theirs[name + ".lora_A.weight"] = a;
+      theirs[name + ".lora_B.weight"] = b[i];
     }
   }
   return theirs;
+}
+
+std::optional<std::string> first_other_weight(const StateDict& weights, const StateDict& base, const ModelConfig& own,
+                                              const ModelConfig& exported) {
+  const Layout layout(exported);
+  for (const ParameterMapping& parameter : layout.all) {
+    // A GPT-2 may have been tuned on fewer positions than its base has, but not on more.
+    const bool is_too_short =
+        base.contains(parameter.ours) && base.at(parameter.ours).size(0) < parameter.theirs[0].rows;
+    if (is_too_short) return exported_name(parameter.theirs[0], exported);
+    const Tensors ours = exported_ranges(weights, parameter.ours, parameter, own, exported);
+    const Tensors theirs = exported_ranges(base, parameter.ours, parameter, exported, exported);
+    for (size_t i = 0; i < ours.size(); ++i) {
+      if (any(ours[i] != theirs[i]).item<bool>()) return exported_name(parameter.theirs[i], exported);
+    }
+  }
+  return {};
 }
 
 }  // namespace flashgrad::gpt::detail
