@@ -1,6 +1,7 @@
 // A conversation as data sets store it.
 #include "../util/json.h"
 #include "chat.h"
+#include "json_lines.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 nlohmann::json conversation_object(std::string_view line) {
   nlohmann::json json;
   try {
-    json = parse_json(line);
+    json = parse_json(as_strict_json(std::string(line)));
   } catch (const nlohmann::json::parse_error& error) {
     fail("is not JSON, from its byte {} on. Each line must be one whole object", error.byte);
   } catch (const std::exception& error) {
@@ -20,10 +21,9 @@ nlohmann::json conversation_object(std::string_view line) {
 
 const nlohmann::json& chat_field(const nlohmann::json& object, const char* field) {
   if (object.contains(field)) return object[field];
-  std::string names;
-  for (const auto& [name, value] : object.items())
-    names += fmt::format("{}\"{}\"", names.empty() ? "; it has " : ", ", name);
-  fail("lacks the field \"{}\"{}", field, repair_utf8(names.substr(0, 200)));
+  std::vector<std::string> names;
+  for (const auto& [name, value] : object.items()) names.push_back(name);
+  fail("lacks the field \"{}\"{}{}", field, names.empty() ? "" : "; it has ", quoted_names(names));
 }
 
 std::string chat_string(const nlohmann::json& object, const char* field) {
@@ -32,10 +32,13 @@ std::string chat_string(const nlohmann::json& object, const char* field) {
   return value;
 }
 
-/// Exports of tables give every message every field, and fill the unused ones with null or an empty list.
-bool has_value_in(const nlohmann::json& object, const char* field) {
-  const auto found = object.find(field);
-  return found != object.end() && !found->empty() && *found != "";
+/// Exports of tables give every message every field, and fill the unused ones with null, NaN or an empty list.
+void refuse_tools(const nlohmann::json& object, std::initializer_list<const char*> fields) {
+  for (const char* field : fields) {
+    const auto found = object.find(field);
+    if (found == object.end() || found->empty() || found->is_number() || *found == "" || *found == "[]") continue;
+    fail("has \"{}\", and flashgrad has no layout for tools", field);
+  }
 }
 
 /// A string, or OpenAI's list of parts, whose texts are joined.
@@ -59,15 +62,15 @@ Message message_from(const nlohmann::json& json) {
   message.role = chat_string(json, "role");
   if (message.role != "system" && message.role != "user" && message.role != "assistant")
     fail("has the role {:.40}, not \"system\", \"user\" or \"assistant\"", json["role"].dump(-1, ' ', true));
-  for (const char* field : {"tool_calls", "function_call"}) {
-    if (has_value_in(json, field)) fail("has \"{}\", and flashgrad has no layout for tools", field);
-  }
+  refuse_tools(json, {"tool_calls", "function_call"});
   message.content = text_of_content(chat_field(json, "content"));
   if (json.contains("reasoning_content") && json["reasoning_content"].is_string())
     message.reasoning = json["reasoning_content"].get<std::string>();
-  if (has_value_in(json, "weight") && message.role == "assistant") {
-    if (json["weight"] != 0 && json["weight"] != 1) throw Error("has a \"weight\" that is neither 0 nor 1");
-    message.is_context = json["weight"] == 0;
+  if (const nlohmann::json weight = json.value("weight", nlohmann::json());
+      !weight.is_null() && message.role == "assistant") {
+    // A NaN has become 0.0 by now.
+    message.is_context = weight.is_number_integer() && weight == 0;
+    if (!message.is_context && weight != 1) throw Error("has a \"weight\" that is not written as 0 or 1");
   }
   return message;
 }
@@ -78,9 +81,7 @@ std::vector<Message> read_messages(std::string_view json_line) {
   const nlohmann::json line = conversation_object(json_line);
   const nlohmann::json& list = chat_field(line, "messages");
   if (!list.is_array()) fail("has a JSON {} in \"messages\", not an array", list.type_name());
-  for (const char* field : {"tools", "functions"}) {
-    if (has_value_in(line, field)) fail("has \"{}\", and flashgrad has no layout for tools", field);
-  }
+  refuse_tools(line, {"tools", "functions"});
   std::vector<Message> messages;
   for (const nlohmann::json& json : list) {
     const std::string place = fmt::format("is refused: its message {} ", messages.size() + 1);

@@ -68,7 +68,7 @@ TEST_F(ChatLayouts, AMessageCannotForgeATurn) {
 
 TEST(ChatMessages, AreReadAsDataSetsStoreThem) {
   const std::vector<Message> messages = read_messages(
-      R"({"id": 3, "tools": null, "messages": [{"role": "user", "name": "Al", "tool_calls": [], "weight": 0,)"
+      R"({"id": NaN, "tools": NaN, "messages": [{"role": "user", "name": "Al", "tool_calls": [], "weight": 0,)"
       R"( "content": [{"type": "text", "text": "a\r\n"}, {"type": "text", "text": "b"}]},)"
       R"( {"role": "assistant", "content": "", "weight": 0}, {"role": "assistant", "content": "c", "weight": 1.0}]})");
   ASSERT_EQ(messages.size(), 3);
@@ -95,7 +95,7 @@ TEST(ChatMessages, WhatCannotBeLaidOutIsRefusedWithItsCause) {
       {second(R"({"role": "assistant", "content": null, "tool_calls": [{}]})"), "\"tool_calls\""},
       {second(R"({"role": "user", "content": null})"), "a JSON null in \"content\""},
       {second(R"({"role": "user", "content": [{"type": "image_url"}]})"), "the type \"image_url\""},
-      {second(R"({"role": "assistant", "content": "a", "weight": 0.5})"), "neither 0 nor 1"}};
+      {second(R"({"role": "assistant", "content": "a", "weight": NaN})"), "not written as 0 or 1"}};
   for (const auto& each : cases) EXPECT_TRUE(throws([&] { read_messages(each.first); }, {each.second})) << each.first;
 }
 
