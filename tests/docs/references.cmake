@@ -7,7 +7,8 @@ foreach(folder kernels tensor autograd ops nn examples bench tests docs cmake)
   list(APPEND files ${below})
 endforeach()
 # Files of a user's project, of the toolkit, or that a command makes, and a peer's name.
-set(foreign nccl.h runs/card/report.md samples.svg llama.cpp model.py train.py)
+set(foreign nccl.h runs/card/report.md samples.svg llama.cpp model.py train.py convert_hf_to_gguf.py
+  convert_lora_to_gguf.py)
 list(TRANSFORM foreign PREPEND /)
 string(REPLACE /examples/gpt/ /flashgrad/gpt/ installed "${files}")
 set(known "${files};${installed};${foreign};/flashgrad/flashgrad.h;/flashgrad/eigen.h;")

@@ -32,11 +32,11 @@ std::string chat_string(const nlohmann::json& object, const char* field) {
   return value;
 }
 
-/// Exports of tables give every message every field, and fill the unused ones with null, NaN or an empty list.
+/// Exports of tables give every message every field, and fill the unused ones with null, NaN or nothing.
 void refuse_tools(const nlohmann::json& object, std::initializer_list<const char*> fields) {
   for (const char* field : fields) {
-    const auto found = object.find(field);
-    if (found == object.end() || found->empty() || found->is_number() || *found == "" || *found == "[]") continue;
+    const nlohmann::json value = object.value(field, nlohmann::json());
+    if (value.empty() || value.is_number() || value.dump() == R"("")") continue;
     fail("has \"{}\", and flashgrad has no layout for tools", field);
   }
 }

@@ -146,7 +146,8 @@ class TemplateSpeller {
 }  // namespace
 
 std::optional<std::string> canonical_template(std::string_view source) {
-  if (source.find(code_start) != source.npos) return {};
+  constexpr size_t longest = 1 << 17;  // known templates have a few thousand bytes
+  if (source.size() > longest || source.find(code_start) != source.npos) return {};
   // Jinja reads every kind of line end as a line feed, and drops the last one.
   std::string text;
   for (size_t at = 0; at < source.size(); ++at) {

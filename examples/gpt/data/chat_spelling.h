@@ -12,7 +12,7 @@ inline constexpr std::string_view code_end = "⟧";
 
 /// Text stands as it is written out, be it from a string or from between the tags. A statement becomes ⟦%if a.b=='c'⟧,
 /// and each other term of an output's sum ⟦a.b|trim⟧. Comments, the white space that transformers' settings drop, and
-/// its `generation` tags are gone. Empty if a tag is left open, or a string has an escape beyond the common ones.
+/// its `generation` tags are gone. Empty if it is very long, leaves a tag open, or has a rare escape in a string.
 std::optional<std::string> canonical_template(std::string_view source);
 
 }  // namespace flashgrad::gpt::detail
