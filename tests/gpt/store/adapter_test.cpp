@@ -62,7 +62,7 @@ TEST_F(Adapter, MergesToTheExportForEachFamily) {
 }
 
 TEST_F(Adapter, OfARunThatStartedFromARunNeedsThatOnesExport) {
-  succeed(gpt(train("first", {{"kv-heads", "1"}, {"steps", "2"}})));
+  succeed(gpt(train("first", {{"architecture", "gpt2"}, {"kv-heads", "1"}, {"steps", "2"}})));
   EXPECT_TRUE(is_refused("first", {"needs a run of train --lora"}));
   tune("first", "run");
   EXPECT_TRUE(is_refused("run", {"PEFT cannot load", "--base"}));
