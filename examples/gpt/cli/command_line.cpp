@@ -50,7 +50,9 @@ std::string train_choices() {
           fmt::format(choice, "files", "each file") +
           fmt::format(choice, "separator:TEXT", R"(what lies between occurrences of TEXT, in which \n is a line end)") +
           fmt::format(choice, "exactly:TEXT", "the same, with every character of TEXT as it is") +
-          fmt::format(choice, "jsonl:FIELD", "that string of each line's JSON object");
+          fmt::format(choice, "jsonl:FIELD", "that string of each line's JSON object") +
+          fmt::format(choice, "pairs:A,B", "columns A and B of a table, or fields of JSON Lines; B is learned from A") +
+          fmt::format(choice, "chat", "each line's messages, of which the assistant's are learned");
   text += "\nAttention:\n";
   for (const AttentionKind& kind : attention_kinds()) text += fmt::format(choice, kind.usage(), kind.help);
   text += "\nOptimizers:\n";
@@ -133,6 +135,7 @@ void add_train(CLI::App& app, TrainCommand& command) {
     return train_choices() +
            examples({"{} train --data book.txt --out runs/book",
                      "{} train --data names.txt --items lines --out runs/names",
+                     "{} train --data sums.csv --items pairs:question,answer --out runs/sums",
                      "{} train --data notes/ letters/ --out runs/mine --minutes 10",
                      "{} train --data book.txt --out runs/alibi --preset tiny --attention alibi",
                      "{} train --resume runs/book --steps 8000",
@@ -186,14 +189,17 @@ void add_sampling(CLI::App& app, Command& command) {
 }
 
 void add_sample(CLI::App& app, SampleCommand& command) {
-  app.add_option("--prompt", command.prompt, "The text to continue [default: none]");
+  app.add_option("--prompt", command.prompt, "The text to continue, or the input to answer [default: none]");
   add_whole<int64_t>(app, "--samples", command.samples, "How many texts or items to write [default: 1]");
   add_sampling(app, command);
+  app.get_option("--temperature")
+      ->description("Higher is more varied; 0 is greedy, and the default for a model of pairs")
+      ->each([&command](const std::string& /*value*/) { command.has_temperature = true; });
   app.add_flag("--new", command.only_new, "Leave out repeats, and copies of the training items");
   app.add_flag("--json", command.json, "Print a JSON object for each text or item");
-  app.footer(
-      examples({"{} sample runs/book --prompt \"Once upon\" --tokens 300", "{} sample runs/names --samples 20 --new",
-                "{} sample runs/book --top-p 0.9 --stop . --samples 5 --seed 1"}));
+  app.footer(examples({"{} sample runs/book --prompt \"Once upon\" --tokens 300",
+                       "{} sample runs/names --samples 20 --new", "{} sample runs/sums --prompt 123+456",
+                       "{} sample runs/book --top-p 0.9 --stop . --samples 5 --seed 1"}));
 }
 
 void add_chat(CLI::App& app, ChatCommand& command) {
@@ -283,7 +289,7 @@ int run_program(int argc, char** argv) {
               add_sweep, status);
   add_command(program, "sample", "Write text with a model", add_sample, status);
   add_command(program, "chat", "Talk with a chat model, a message on each line", add_chat, status);
-  add_command(program, "eval", "Measure a model's loss on a text", add_eval, status);
+  add_command(program, "eval", "Measure a model's loss on a text, and its right answers to pairs", add_eval, status);
   add_command(program, "score", "Give each item's or line's loss", add_score, status);
   add_command(program, "compare", "Put runs side by side, and say which differences are noise", add_compare, status);
   add_command(program, "export", "Write a model for Hugging Face transformers", add_export, status);

@@ -83,7 +83,8 @@ struct SampleCommand {
   int64_t samples = 1;
   bool only_new = false;
   bool json = false;
-  double seconds = 0;  ///< if positive, the text is cut after this time
+  bool has_temperature = false;  ///< without one, a model of pairs is greedy
+  double seconds = 0;            ///< if positive, the text is cut after this time
 };
 int run(const SampleCommand& command, void (*show)(std::string_view) = print);
 

@@ -161,8 +161,7 @@ int run(const SampleCommand& command, Show show) {
   if (rule.has_answers() && command.prompt.empty())
     fail("{} was trained with --items {}, so it needs a --prompt to answer", command.model.path, loaded.settings.items);
   if (rule.has_answers() && command.only_new) throw Error("--new is for a model of a list, and this one answers");
-  if (rule.kind == detail::ItemRule::pairs && options.temperature == SampleOptions().temperature)
-    options.temperature = 0;
+  if (rule.kind == detail::ItemRule::pairs && !command.has_temperature) options.temperature = 0;
   if (!rule.has_answers()) advise_on_prompt(command.prompt, loaded);
   if (!command.seed && options.temperature > 0) tell(fmt::format("--seed {} repeats this text.", options.seed));
   const auto is_late = [&, start = std::chrono::steady_clock::now()] {

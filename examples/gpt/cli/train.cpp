@@ -82,13 +82,13 @@ int run(const TrainCommand& command) {
         "text better: give them --checkpoint last, or give --init-from {}.",
         best.step, result.last.step, detail::shell_word(checkpoint_path(result.folder, Which::last).string())));
   }
-  const std::string report = (result.folder / "report.html").string();
   const std::vector<Answered>& answers = display.answers();
   const detail::ItemRule rule(info.settings.items);
+  const bool quotes = !answers.empty() && info.settings.report_answers > 0;
+  const std::string report = (result.folder / "report.html").string() + (quotes ? ", and quotes validation text" : "");
   if (rule.kind == detail::ItemRule::pairs) {
-    display.say(fmt::format("The report is {}{}. Ask the model with: {} sample {} --prompt INPUT", report,
-                            info.settings.report_answers > 0 ? ", and quotes a few validation pairs" : "",
-                            program_name(), detail::shell_word(folder)));
+    display.say(fmt::format("The report is {}. Ask the model with: {} sample {} --prompt INPUT", report, program_name(),
+                            detail::shell_word(folder)));
     print_progress(list_answers(answers));
     return 0;
   }

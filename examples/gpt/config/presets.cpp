@@ -58,6 +58,10 @@ constexpr double most_epochs = 10;
 constexpr double epochs_without_dropout = 4;
 constexpr int64_t fewest_steps = 100;
 constexpr int64_t most_chosen_context = 2048;
+// From scratch, the rule behind some pairs takes many steps to find, however few they are, and they bear repeating.
+constexpr int64_t steps_for_a_rule = 1200;
+constexpr double most_epochs_for_a_rule = 50;
+constexpr double rule_epochs_without_dropout = 20;
 
 double tokens_per_step(const Settings& s) {
   return static_cast<double>(s.batch) * static_cast<double>(s.model.context);
@@ -174,12 +178,16 @@ int64_t validation_windows(const Settings& s, int64_t val_tokens) {
 /// Sets the steps, dropout and evaluations of the automatic choice, now that the size is final.
 void fit_to_text(Settings& s, const Overrides& overrides, const Workload& workload) {
   const auto text = static_cast<double>(workload.train_tokens);
+  const bool seeks_rule = workload.has_answers && !workload.pretrained;
   if (!overrides.contains("steps") && s.minutes == 0) {
     const double affordable = affordable_tokens(s, model_size(s.model), workload);
-    s.steps = std::max(steps_for(std::min(affordable, most_epochs * text), s),
+    const double wanted = std::clamp(seeks_rule ? steps_for_a_rule * tokens_per_step(s) : 0, most_epochs * text,
+                                     most_epochs_for_a_rule * text);
+    s.steps = std::max(steps_for(std::min(affordable, wanted), s),
                        fewest_steps / (workload.pretrained && affordable < fewest_steps * tokens_per_step(s) ? 2 : 1));
   }
-  const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) > epochs_without_dropout * text;
+  const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) >
+                       (seeks_rule ? rule_epochs_without_dropout : epochs_without_dropout) * text;
   if (repeats && !overrides.contains("dropout")) {
     // A model that has never met dropout is thrown far off by it.
     const ModelConfig most = workload.pretrained.value_or(ModelConfig{.dropout = 0.1, .attention_dropout = 0.1});

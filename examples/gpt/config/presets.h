@@ -30,6 +30,7 @@ struct Workload {
   int64_t memory_bytes = 0;       ///< the device's; 0 if unknown
   int64_t whole_item_tokens = 0;  ///< of the longest item, if items are not to be cut
   int64_t processes = 1;
+  bool has_answers = false;  ///< the items are pairs or chats
 };
 
 double nominal_flops_per_s(Device device);

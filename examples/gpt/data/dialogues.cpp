@@ -118,7 +118,7 @@ ChatTemplate::Encoded DialogueEncoder::encode(std::span<const Message> messages,
   const std::optional<int64_t> start = tokenizer_.start_of_text();
   const int64_t end = tokenizer_.end_of_text().value_or(0);
   if (start) ids.push_back(*start);
-  // Where the end token also starts items, as in our own models, it ends the input too: no text can be mistaken for it.
+  // Where the end token also starts items, as in our own models, it ends the input too, whatever that holds.
   add(start == end ? messages[0].content : messages[0].content + answer_cue);
   if (start == end) ids.push_back(end);
   std::vector<bool> learned(ids.size(), false);

@@ -4,6 +4,8 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -139,27 +141,51 @@ struct TableHeader {
   std::array<size_t, 2> places;
 };
 
+/// For an error, the row that is most like a header: one that has either name, or else the fullest of those with the
+/// commonest delimiter and width.
+class HeaderGuess {
+ public:
+  void add(char delimiter, const TableRow& row, bool has_a_name) {
+    const int64_t filled = std::ranges::count_if(row.cells, is_filled);
+    if (filled == 0) return;
+    Kind& kind = kinds_[{delimiter, row.cells.size(), has_a_name}];
+    kind.rank = {has_a_name, row.cells.size() > 1, std::get<2>(kind.rank) + 1};
+    if (filled > std::ranges::count_if(kind.fullest.cells, is_filled)) kind.fullest = row;
+  }
+
+  /// Null if every row was blank.
+  const TableRow* row() const {
+    const auto best = std::ranges::max_element(kinds_, {}, [](const auto& kind) { return kind.second.rank; });
+    return best == kinds_.end() ? nullptr : &best->second.fullest;
+  }
+
+ private:
+  struct Kind {
+    std::tuple<bool, bool, int64_t> rank;
+    TableRow fullest;
+  };
+
+  std::map<std::tuple<char, size_t, bool>, Kind> kinds_;
+};
+
 TableHeader find_header(const TextReader& read, const std::string& file, const TwoCells& columns) {
-  // For the error, the row that is most like a header: by the names that it has, and then by its cells.
-  TableRow likeliest;
-  std::pair<int, int64_t> likeness;
+  HeaderGuess guess;
   for (const char delimiter : {',', ';', '\t', '|'}) {
     std::optional<TableHeader> header;
-    for_each_row(read, file, {delimiter}, [&](TableRow& row) {
+    for_each_row(read, file, {delimiter}, [&](const TableRow& row) {
       const auto [first, second] = explaining(fmt::format("{}: line {} ", file, row.line), [&] {
         return std::pair(find_name(row.cells, columns[0]), find_name(row.cells, columns[1]));
       });
       if (first && second && first != second) header = {{delimiter}, row, {*first, *second}};
-      const std::pair<int, int64_t> own(first || second ? 1 : 0, std::ranges::count_if(row.cells, is_filled));
-      if (own > likeness) std::tie(likeness, likeliest) = std::pair(own, row);
+      guess.add(delimiter, row, first || second);
       return !header && row.line < last_header_line;
     });
     if (header) return *header;
   }
-  if (likeliest.cells.empty()) fail("{} has no rows", file);
-  const bool has_first = find_name(likeliest.cells, columns[0]).has_value();
+  const TableRow* row = guess.row();
+  if (row == nullptr) fail("{} has no rows", file);
   fail("{} has no column \"{}\"; its line {} has {}. --items pairs:INPUT,ANSWER takes two names from the header", file,
-       columns[has_first ? 1 : 0], likeliest.line, quoted_names(likeliest.cells));
+       columns[find_name(row->cells, columns[0]) ? 1 : 0], row->line, quoted_names(row->cells));
 }
 
 }  // namespace
@@ -191,6 +217,7 @@ void read_table(const TextReader& read, const std::string& file, const TwoCells&
     header.dialect.quote = no_quote;
 
   const std::vector<std::string>& names = header.row.cells;
+  size_t first_width = 0;
   for_each_row(read, file, header.dialect, [&](TableRow& row) {
     if (!is_well_quoted(row)) {
       fail("{}: line {} opens a quote that does not close at the end of its cell. Within quotes, write one as \"\"",
@@ -199,7 +226,11 @@ void read_table(const TextReader& read, const std::string& file, const TwoCells&
     std::vector<std::string>& cells = row.cells;
     // Files that were joined repeat their header.
     if (row.line <= header.row.line || cells == names || std::ranges::none_of(cells, is_filled)) return true;
-    if (cells.size() > names.size() && std::any_of(cells.begin() + std::ssize(names), cells.end(), is_filled)) {
+    if (first_width == 0) first_width = cells.size();
+    // Empty cells at the end are harmless, unless an unquoted delimiter may have pushed an unused one there.
+    const bool may_be_shifted = cells.size() > first_width && std::ranges::max(header.places) + 1 < names.size();
+    if (cells.size() > names.size() &&
+        (may_be_shifted || std::any_of(cells.begin() + std::ssize(names), cells.end(), is_filled))) {
       fail("{}: line {} has {} cells, but the header has {}. A cell that holds the delimiter must stand in quotes",
            file, row.line, cells.size(), names.size());
     }

@@ -100,25 +100,28 @@ std::map<uintmax_t, std::set<uint64_t>> hashes_by_size(const std::vector<fs::pat
   return hashes;
 }
 
-/// What the files may hold together. Two bytes a token then fit in memory.
+/// What the files may hold together. Two bytes a token then fit in memory, or the twelve that a pair's or a chat's
+/// take while they are collected.
 class SizeLimit {
  public:
-  explicit SizeLimit(int64_t max_bytes)
-      : limit_(max_bytes > 0 ? max_bytes : device_info(Device::cpu).memory_bytes / 2), by_memory_(max_bytes <= 0) {}
+  SizeLimit(int64_t max_bytes, bool has_answers) : max_bytes_(max_bytes), has_answers_(has_answers) {}
 
   /// Bytes that are kept take memory beside their tokens, and twice over while their buffer grows.
   void add(const fs::path& path, uintmax_t bytes, bool kept = false) {
     total_ += bytes;
-    const uintmax_t limit = kept && by_memory_ ? limit_ / 2 : limit_;
+    const auto [share, note] = has_answers_ ? std::pair(16, " (for pairs and chats, a 16th of the memory at hand)")
+                               : kept       ? std::pair(4, " (for a pipe, a quarter of the memory at hand)")
+                                            : std::pair(2, " (half of the memory at hand)");
+    const uintmax_t limit = max_bytes_ > 0 ? max_bytes_ : memory_ / share;
     if (total_ <= limit) return;
-    const char* note = kept ? " (for a pipe, a quarter of the memory at hand)" : " (half of the memory at hand)";
     fail("the text is too large: with {} it reaches {} bytes, and the limit is {}{}", path.string(), total_, limit,
-         by_memory_ ? note : "");
+         max_bytes_ > 0 ? "" : note);
   }
 
  private:
-  uintmax_t limit_;
-  bool by_memory_;
+  int64_t max_bytes_;
+  bool has_answers_;
+  int64_t memory_ = device_info(Device::cpu).memory_bytes;
   uintmax_t total_ = 0;
 };
 
@@ -220,7 +223,7 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
   }
 
   // Every file's kind and size is checked before any is read through, so that a refusal comes at once.
-  SizeLimit limit(options.max_bytes);
+  SizeLimit limit(options.max_bytes, items.has_answers());
   const auto held_out = hashes_by_size(options.held_out);
   const int64_t longest_item = detail::longest_item_allowed();
   for (const auto& [path, in_folder] : candidates) {

@@ -135,6 +135,10 @@ Rows run_rows(const std::vector<StoredRun>& runs) {
                     results.steps, results.tokens_per_s, results.time});
     all.push_back(&run);
   }
+  if (std::ranges::any_of(runs, [](const StoredRun& run) { return run.results.right_share != "-"; })) {
+    rows[0].emplace_back("right");
+    for (size_t run = 0; run < runs.size(); ++run) rows[run + 1].push_back(runs[run].results.right_share);
+  }
   for (const auto& [name, values] : differing_settings(all)) {
     rows[0].push_back("--" + name);
     for (size_t run = 0; run < runs.size(); ++run) rows[run + 1].push_back(values[run]);

@@ -233,7 +233,7 @@ std::vector<int64_t> mapped_tokens(const std::vector<Metric>& metrics, const Che
   const ItemRule rule(run.settings.items);
   const std::span<const Answered> quoted = quoted_answers(metrics, run.settings);
   if (rule.kind != ItemRule::pairs || quoted.empty()) return latest_sample(metrics, run.tokenizer);
-  return DialogueEncoder(run.tokenizer, rule).encode(pair_of(quoted[0].input, quoted[0].answer), false).ids;
+  return DialogueEncoder(run.tokenizer, rule).encode(pair_of(quoted[0].input, quoted[0].truth), false).ids;
 }
 
 std::string settings_section(const Settings& settings) {

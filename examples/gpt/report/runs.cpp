@@ -7,6 +7,7 @@
 
 #include "../store/run_folder.h"
 #include "../store/sweep_record.h"
+#include "../train/findings.h"
 #include "../util/strings.h"
 
 namespace flashgrad::gpt::detail {
@@ -170,6 +171,7 @@ Results::Results(const std::vector<Metric>& metrics) {
       lowest_val_loss = best;
       best_val_loss = val_loss;
       best_step = std::to_string(metric.step);
+      right_share = metric.answered_items > 0 ? detail::right_share(metric.right_answers, metric.answered_items) : "-";
     }
   }
   const auto median = speeds.begin() + std::ssize(speeds) / 2;

@@ -17,6 +17,7 @@ struct Results {
   std::string val_loss = "-";      ///< the latest
   std::string best_val_loss = "-";
   std::string best_step = "-";
+  std::string right_share = "-";  ///< of a model of pairs' answers, at that step
 
   // Two of them as numbers.
   std::optional<double> lowest_val_loss;

@@ -84,19 +84,21 @@ void check_number(const char* what, double value, bool is_too_high, int64_t step
     diverge(step, fmt::format("{} is {:.4g}, where guessing gives {:.2f}", what, value, guessing_loss(run)));
 }
 
-/// Among the evaluations of which `describe` has something to say.
+/// Of the best evaluation, and of the latest of which `describe` has something to say.
 std::string describe_best_and_latest(const std::vector<Metric>& metrics,
                                      const std::function<std::string(const Metric&)>& describe) {
   const Metric* best = nullptr;
   const Metric* latest = nullptr;
   for (const Metric& metric : metrics) {
-    if (!metric.val_loss || describe(metric).empty()) continue;
+    if (!metric.val_loss) continue;
     if (best == nullptr || metric.val_loss < best->val_loss) best = &metric;
-    latest = &metric;
+    if (!describe(metric).empty()) latest = &metric;
   }
-  if (best == nullptr) return "";
-  const std::string text = fmt::format("At the best step, {}, {}.", best->step, describe(*best));
-  return best == latest ? text : fmt::format("{} At step {}, {}.", text, latest->step, describe(*latest));
+  if (latest == nullptr) return "";
+  const std::string at_best = describe(*best);
+  const std::string text = at_best.empty() ? "" : fmt::format("At the best step, {}, {}.", best->step, at_best);
+  if (best == latest) return text;
+  return fmt::format("{}{}At step {}, {}.", text, text.empty() ? "" : " ", latest->step, describe(*latest));
 }
 
 }  // namespace
@@ -193,11 +195,14 @@ std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, 
   if (latest == nullptr) return {};
   const double val_loss = latest->val_loss.value_or(0);
   const double train_loss = recent_train_loss(metrics, latest - metrics.data());
-  if (val_loss > 1.01 * best->val_loss.value_or(0) && train_loss < recent_train_loss(metrics, best - metrics.data())) {
+  // A loss near 0, as of answers that are all right, wavers by many times its size.
+  const double lowest = best->val_loss.value_or(0);
+  if (val_loss > lowest + 0.01 * std::max(lowest, 1.0) &&
+      train_loss < recent_train_loss(metrics, best - metrics.data())) {
     return Overfitting{best->step,
                        fmt::format("the training loss falls, but the validation loss has risen from {:.4f} at step {} "
                                    "to {:.4f}. best.safetensors keeps the best model; {}",
-                                   best->val_loss.value_or(0), best->step, val_loss, advice)};
+                                   lowest, best->step, val_loss, advice)};
   }
   // Before the text has repeated, a gap only shows that the validation text is unlike it.
   const double epochs = static_cast<double>(latest->step) *

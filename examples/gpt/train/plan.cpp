@@ -165,6 +165,7 @@ Workload workload_of(const Corpus& corpus, const Tokenizer& tokenizer, const Sou
                     std::max<int64_t>(tokenizer.size(), 1), corpus.train.size(), corpus.val.size()};
   workload.item_tokens = corpus.item_length(0.9);
   workload.whole_item_tokens = corpus.whole_item_length();
+  workload.has_answers = corpus.train.has_answers();
   workload.processes = distributed::world_size();
   // Processes must choose alike, so they take their mean.
   workload.memory_bytes =
