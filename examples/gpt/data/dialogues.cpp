@@ -44,11 +44,10 @@ void for_each_line(const CharacterReader& read, const std::string& file, bool is
 }
 
 std::u32string item_of_chat(const std::string& line, bool is_bytes) {
-  const std::string json = as_strict_json(line);
-  const Dialogue chat = read_messages(json);
+  const Dialogue chat = read_messages(line);
   std::u32string item;
   for (const Message& message : before_last_reply(chat)) item += characters_of(message.content, is_bytes) + field_end;
-  return item + characters_of(json, is_bytes);
+  return item + characters_of(line, is_bytes);
 }
 
 }  // namespace
