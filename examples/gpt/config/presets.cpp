@@ -63,6 +63,8 @@ constexpr int64_t steps_for_a_rule = 1200;
 constexpr double most_epochs_for_a_rule = 50;
 constexpr double rule_epochs_without_dropout = 20;
 
+bool seeks_rule(const Workload& workload) { return workload.has_answers && !workload.pretrained; }
+
 double tokens_per_step(const Settings& s) {
   return static_cast<double>(s.batch) * static_cast<double>(s.model.context);
 }
@@ -95,6 +97,8 @@ int64_t whole_item_context(const Workload& workload) {
 /// A context that cuts few items, with as many tokens in a step as before. A short list gets fewer.
 Size for_items(Size size, const Workload& workload) {
   if (workload.item_tokens == 0) return size;
+  // A rule looks at several places of its input at once. With too few heads, it often settles on the commonest layout.
+  if (seeks_rule(workload)) size.heads *= 2;
   const int64_t tokens = std::min(size.batch * size.context, workload.train_tokens / 8);
   const auto wanted = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(4 * workload.item_tokens)));
   const int64_t suited = std::clamp<int64_t>(wanted, 32, workload.device == cpu ? 512 : most_chosen_context);
@@ -111,13 +115,15 @@ Size choose_size(Settings s, const Workload& workload) {
                                      {6, 6, 384, 256, 64}, {8, 8, 512, 512, 32}, {12, 12, 768, 1024, 32}};
   const std::vector<Size>& sizes = workload.device == cpu ? for_cpu : for_gpu;
   Size chosen = for_items(sizes.front(), workload);
-  for (Size size : sizes) {
-    size = for_items(size, workload);
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const Size size = for_items(sizes[i], workload);
     resize(s, size);
     const std::optional<ModelSize> model = size_if_possible(s.model);
     if (!model) continue;
     const bool trainable = affordable_tokens(s, *model, workload) >= 4 * model->parameters;
-    const bool filled = 3.5 * static_cast<double>(workload.train_tokens) >= model->parameters;
+    // A rule also needs more than the smallest size's two layers.
+    const bool filled =
+        3.5 * static_cast<double>(workload.train_tokens) >= model->parameters || (seeks_rule(workload) && i <= 1);
     if (!trainable || !filled || (workload.item_tokens == 0 && workload.val_tokens <= size.context)) break;
     chosen = size;
   }
@@ -178,16 +184,15 @@ int64_t validation_windows(const Settings& s, int64_t val_tokens) {
 /// Sets the steps, dropout and evaluations of the automatic choice, now that the size is final.
 void fit_to_text(Settings& s, const Overrides& overrides, const Workload& workload) {
   const auto text = static_cast<double>(workload.train_tokens);
-  const bool seeks_rule = workload.has_answers && !workload.pretrained;
   if (!overrides.contains("steps") && s.minutes == 0) {
     const double affordable = affordable_tokens(s, model_size(s.model), workload);
-    const double wanted = std::clamp(seeks_rule ? steps_for_a_rule * tokens_per_step(s) : 0, most_epochs * text,
-                                     most_epochs_for_a_rule * text);
+    const double wanted = std::clamp(seeks_rule(workload) ? steps_for_a_rule * tokens_per_step(s) : 0,
+                                     most_epochs * text, most_epochs_for_a_rule * text);
     s.steps = std::max(steps_for(std::min(affordable, wanted), s),
                        fewest_steps / (workload.pretrained && affordable < fewest_steps * tokens_per_step(s) ? 2 : 1));
   }
   const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) >
-                       (seeks_rule ? rule_epochs_without_dropout : epochs_without_dropout) * text;
+                       (seeks_rule(workload) ? rule_epochs_without_dropout : epochs_without_dropout) * text;
   if (repeats && !overrides.contains("dropout")) {
     // A model that has never met dropout is thrown far off by it.
     const ModelConfig most = workload.pretrained.value_or(ModelConfig{.dropout = 0.1, .attention_dropout = 0.1});
@@ -284,6 +289,10 @@ void fill_in_settings(Settings& s, const Overrides& overrides, const Workload& w
                   : ModelConfig{.dropout = recipe.model.dropout, .attention_dropout = recipe.model.attention_dropout};
   }
   take_defaults(s, recipe, overrides);
+  // Six heads do not divide the widths that people give.
+  while (automatic && seeks_rule(workload) && !overrides.contains("heads") && s.model.heads > 1 &&
+         s.model.width % (2 * s.model.heads) != 0)
+    --s.model.heads;
   if (overrides.contains("lr") && !overrides.contains("muon-lr")) s.muon_lr = recipe.muon_lr * (s.lr / recipe.lr);
   s.check();
   if (automatic && workload.pretrained) fit_tuning(s, overrides, workload);

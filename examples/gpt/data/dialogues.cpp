@@ -14,7 +14,7 @@ namespace {
 constexpr const char* answering_role = "assistant";
 /// Ends an input for a pretrained model, which has learned to forget what comes before its end token.
 constexpr const char* answer_cue = "\nAnswer:\n";
-constexpr const char* blanks = " \t\n\v\f\r";
+constexpr const char* blank_bytes = " \t\n\v\f\r";
 
 /// By its name, or else by its first character, as for a pipe.
 bool holds_json(const TextReader& read, const std::filesystem::path& file) {
@@ -22,7 +22,7 @@ bool holds_json(const TextReader& read, const std::filesystem::path& file) {
   if (extension == ".csv" || extension == ".tsv") return false;
   bool is_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
   read([&](std::string_view piece) {
-    const size_t first = piece.find_first_not_of(blanks);
+    const size_t first = piece.find_first_not_of(blank_bytes);
     if (first == std::string_view::npos) return true;
     is_json = is_json || piece[first] == '{';
     return false;
@@ -82,7 +82,9 @@ LeftOutRows read_dialogues(const CharacterReader& read, const std::filesystem::p
   }
 
   const auto take = [&](int64_t line, const TwoCells& cells) {
-    const auto is_empty = [](const std::string& cell) { return cell.find_first_not_of(blanks) == std::string::npos; };
+    const auto is_empty = [](const std::string& cell) {
+      return cell.find_first_not_of(blank_bytes) == std::string::npos;
+    };
     // An answer is right or wrong however a program has stored its accents.
     const auto field = [&](const std::string& cell) { return characters_of(is_bytes ? cell : in_nfc(cell), is_bytes); };
     if (std::ranges::none_of(cells, is_empty)) return visit(field(cells[0]) + field_end + field(cells[1]));

@@ -195,10 +195,10 @@ std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, 
   if (latest == nullptr) return {};
   const double val_loss = latest->val_loss.value_or(0);
   const double train_loss = recent_train_loss(metrics, latest - metrics.data());
-  // A loss near 0, as of answers that are all right, wavers by many times its size.
+  // The loss of answers comes near 0, and wavers by far more than a hundredth of itself.
   const double lowest = best->val_loss.value_or(0);
-  if (val_loss > lowest + 0.01 * std::max(lowest, 1.0) &&
-      train_loss < recent_train_loss(metrics, best - metrics.data())) {
+  const double margin = std::max(0.01 * lowest, ItemRule(run.settings.items).has_answers() ? 0.03 : 0);
+  if (val_loss > lowest + margin && train_loss < recent_train_loss(metrics, best - metrics.data())) {
     return Overfitting{best->step,
                        fmt::format("the training loss falls, but the validation loss has risen from {:.4f} at step {} "
                                    "to {:.4f}. best.safetensors keeps the best model; {}",

@@ -123,7 +123,7 @@ TEST(PairRuns, NeverCutAPair) {
   EXPECT_EQ(shop.outline.settings.model.context, 640);
 }
 
-TEST(PairRuns, FromScratchTakeMoreStepsAndLessDropoutThanAList) {
+TEST(PairRuns, FromScratchTakeMoreStepsAndHeadsThanAList) {
   const auto chosen = [](int64_t tokens, bool has_answers) {
     return gpt::choose_settings({}, {.flops_per_s = 7e10,
                                      .vocabulary = 12,
@@ -134,12 +134,16 @@ TEST(PairRuns, FromScratchTakeMoreStepsAndLessDropoutThanAList) {
   };
   EXPECT_EQ(std::pair(chosen(220'000, true).steps, chosen(220'000, true).model.dropout), std::pair(1200L, 0.0));
   EXPECT_EQ(std::pair(chosen(60'000, true).steps, chosen(60'000, true).model.dropout), std::pair(1200L, 0.1));
+  EXPECT_EQ(std::pair(chosen(60'000, true).model.layers, chosen(60'000, true).model.heads), std::pair(3L, 6L));
+  const gpt::Workload few{
+      .flops_per_s = 7e10, .vocabulary = 12, .train_tokens = 900, .item_tokens = 9, .has_answers = true};
+  EXPECT_EQ(gpt::choose_settings({{"width", "64"}}, few).model.heads, 4);
   EXPECT_LT(chosen(60'000, false).steps, 300);
   EXPECT_EQ(chosen(1'000'000, true).steps, chosen(1'000'000, false).steps);
 
   const std::vector<gpt::Metric> wavering = {{.step = 1, .train_loss = 0.01, .val_loss = 0.001},
                                              {.step = 2, .train_loss = 0.001, .val_loss = 0.003}};
-  EXPECT_FALSE(gpt::detail::find_overfitting(wavering, {}));
+  EXPECT_FALSE(gpt::detail::find_overfitting(wavering, {.settings = {.items = "pairs:a,b"}}));
 }
 
 TEST(Marks, CountWhatSingleGreedyAnswersGetRight) {
