@@ -96,7 +96,7 @@ std::string describe_best_and_latest(const std::vector<Metric>& metrics,
   }
   if (latest == nullptr) return "";
   const std::string at_best = describe(*best);
-  const std::string text = at_best.empty() ? "" : fmt::format("At the best step, {}, {}.", best->step, at_best);
+  std::string text = at_best.empty() ? "" : fmt::format("At the best step, {}, {}.", best->step, at_best);
   if (best == latest) return text;
   return fmt::format("{}{}At step {}, {}.", text, text.empty() ? "" : " ", latest->step, describe(*latest));
 }
