@@ -100,7 +100,7 @@ TEST(PairRuns, ValidateOnInputsThatTheyHaveNotTrainedOn) {
   const std::string table = table_of_names(40);
   std::string more = table;
   std::istringstream names(made_up_names(40));
-  for (std::string name; std::getline(names, name);) more += name + ",a\n" + name + ",b\n";
+  for (std::string name; std::getline(names, name);) more.append(name).append(",a\n").append(name).append(",b\n");
   Workshop shop(more);
   shop.train("run", on_pairs({{"tokenizer", "bpe:270"}}));
   EXPECT_EQ(shop.outline.val_items, 12);
