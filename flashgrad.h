@@ -20,6 +20,7 @@
 #include "ops/convolution.h"
 #include "ops/creation.h"
 #include "ops/cuda_kernel.h"
+#include "ops/decoding.h"
 #include "ops/einsum.h"
 #include "ops/fuse.h"
 #include "ops/in_place.h"
@@ -37,4 +38,5 @@
 #include "ops/views.h"
 #include "tensor/atomic_file.h"
 #include "tensor/npy.h"
+#include "tensor/pending_copy.h"
 #include "tensor/safetensors.h"

@@ -82,6 +82,12 @@ struct CapturedStep::State {
     const auto found = std::find_if(cases.begin(), cases.end(), [&](const Case& c) { return c.serves(signature); });
     if (found == cases.end()) return rehearse(signature, arguments);
 
+    // A first call may need the host only to fill a table, so the next is watched too.
+    if (options.falls_back && found->rehearsal.needed_host) {
+      cases.erase(found);
+      return rehearse(signature, arguments);
+    }
+
     cases.splice(cases.begin(), cases, found);
     if (!found->recording) {
       return found->recording.emplace(function.run, own_copies(arguments, Device::cuda), found->rehearsal).result();
@@ -103,6 +109,8 @@ struct CapturedStep::State {
     return result;
   }
 };
+
+void needs_host(const char* what) { check_not_capturing(what); }
 
 CapturedStep::CapturedStep(Function function, const CaptureOptions& options)
     : state_(new State{State::fused(std::move(function)), options}) {}

@@ -13,7 +13,13 @@ struct CaptureOptions {
   bool enabled = true;  ///< off, every call is a plain call
   /// Runs the step itself beside each replay, and throws if the two differ. It is slow, and finds frozen host values.
   bool check = false;
+  /// A step that needs the host, as for `item()`, stays a plain call. Otherwise that is an error.
+  bool falls_back = false;
 };
+
+/// For code that a replay would get wrong, since it reads a C++ value that changes from call to call. To a
+/// CapturedStep, `what` then needs the host, as `item()` does.
+void needs_host(const char* what);
 
 /// A step that runs as one CUDA graph on a GPU, and as a plain call on the CPU.
 ///

@@ -27,6 +27,7 @@ class Tracer final : public Capture {
       throw;
     }
     fusion::flush();
+    trace_.needed_host = host_calls > 0;
     return result.defined() ? alias(result) : result;
   }
 

@@ -18,6 +18,7 @@ struct HostTrace {
   std::vector<std::function<bool()>> conditions;
   std::vector<std::function<void()>> effects;  ///< these also refill `live`
   std::vector<char> live;                      ///< the values of its live slots
+  bool needed_host = false;
 
   bool conditions_hold() const;
 };

@@ -19,7 +19,6 @@ namespace {
 
 using namespace detail;
 
-constexpr int64_t max_head_size = 256;
 /// Kernels count positions in 32 bits.
 constexpr int64_t max_length = int64_t{1} << 30;
 
@@ -40,12 +39,6 @@ void check_inputs(const char* op, const Tensor& q, const Tensor& k, const Tensor
   require(std::min(q.size(3), v.size(3)) >= 1 && std::max(q.size(3), v.size(3)) <= max_head_size,
           "head sizes must be from 1 to 256");
   require(std::max({q.size(0), q.size(1), q.size(2), k.size(2)}) <= max_length, "no size may exceed 2^30");
-}
-
-double scale_of(const char* op, const AttentionOptions& options, const Tensor& q) {
-  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3))));
-  check(std::isfinite(scale), "{}: the scale must be finite, not {}", op, scale);
-  return scale;
 }
 
 Shape score_shape(const Tensor& q, const Tensor& k) { return {q.size(0), q.size(1), q.size(2), k.size(2)}; }
@@ -152,7 +145,8 @@ struct Attention {
     check_inputs("attention", q, k, v);
     const DType dtype = autocast_dtype(q);
     const Shape sizes = score_shape(q, k);
-    call.args = {.scale = scale_of("attention", options, q), .causal = options.causal, .kernel = options.kernel};
+    call.args = {
+        .scale = score_scale("attention", options, q.size(3)), .causal = options.causal, .kernel = options.kernel};
     for (const Tensor& source : sources) inputs.push_back(kernel_form(source, dtype));
 
     const TracedVariant traced(options, sizes);
@@ -235,13 +229,12 @@ Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOption
   const Autocast full_precision(float32);
   const Tensor keys = repeat_interleave(to(k, dtype), q.size(1) / std::max<int64_t>(k.size(1), 1), 1);
 
-  const Tensor products = matmul(to(q, dtype) * scale_of(op, options, q), transpose(keys));
-  const bool has_variant = options.score || options.mask || options.variant.score || options.variant.mask;
-  if (!has_variant && !options.causal) return softmax(products);
+  const Tensor products = matmul(to(q, dtype) * score_scale(op, options, q.size(3)), transpose(keys));
+  if (!has_variant(options) && !options.causal) return softmax(products);
 
   Tensors inputs = position_tensors(score_shape(q, k), q.device());
   Tensor scores;
-  if (has_variant) {
+  if (has_variant(options)) {
     const TracedVariant traced(options, score_shape(q, k));
     inputs.push_back(products);
     scores = to(run_fused(op, traced.masked_score(), traced.inputs, inputs), dtype);

@@ -10,7 +10,8 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 /// beta * input + alpha * matmul(a, b), for a [batch, m, k] and b [batch, k, n].
 Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, double beta = 1, double alpha = 1);
 
-enum class Activation : unsigned char { none, gelu, relu_squared };
+/// `swiglu` gives silu(first half) * second half, and so half as many outputs.
+enum class Activation : unsigned char { none, gelu, relu_squared, swiglu };
 
 /// activation(x weight^T + bias), for x [..., in], weight [out, in] and an optional bias [out].
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, Activation activation = Activation::none);
@@ -20,7 +21,7 @@ struct FeedForwardOptions {
   Tensor up_bias, down_bias;
 };
 
-/// linear(linear(x, up, up_bias, activation), down, down_bias), with the activation fused in the backward pass too.
+/// linear(linear(x, up, up_bias, activation), down, down_bias), with GELU or the squared ReLU fused in backward too.
 Tensor feed_forward(const Tensor& x, const Tensor& up, const Tensor& down, const FeedForwardOptions& options = {});
 
 }  // namespace flashgrad

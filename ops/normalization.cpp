@@ -88,9 +88,13 @@ AddNormResult normalize_rows(const char* op, const Tensor& x, const Tensor& bran
   const Dropout dropout = draw_dropout(op, options.dropout, options.generator);
   // What backward reads stays in the graph, for higher orders.
   const Tensor input = contiguous(x);
-  const Tensor weight = options.weight.defined() ? contiguous(to(options.weight, wide(x.dtype()))) : Tensor();
+  const auto widened = [dtype = wide(x.dtype())](const Tensor& affine) {
+    if (!affine.defined()) return affine;
+    return contiguous(affine.dtype() == dtype || needs_grad({affine}) ? to(affine, dtype) : values_as(affine, dtype));
+  };
+  const Tensor weight = widened(options.weight);
   const Tensor added = dense(branch);
-  const Tensor bias = dense(options.bias, wide(x.dtype()));
+  const Tensor bias = options.bias.defined() ? dense(values_as(options.bias, wide(x.dtype()))) : Tensor();
   const Tensor out = allocate_like(x);
   const Tensor sum = branch.defined() ? allocate_like(x) : Tensor();
   const Tensor statistics = allocate({rows[0], 2}, wide(x.dtype()), x.device());

@@ -6,6 +6,7 @@
 #include "creation.h"
 #include "joining.h"
 #include "normalization.h"
+#include "rotary_table.h"
 #include "support.h"
 #include "unary.h"
 #include "views.h"
@@ -81,8 +82,11 @@ Tensor run_rotary(const Tensor& x, const Tensor& dout, const Tensor& turns, cons
 
 }  // namespace
 
-Tensor rotary(const Tensor& x, const RotaryOptions& options) {
-  FG_OP;
+Tensor detail::rotary_table(const Tensor& x, int64_t positions, const RotaryOptions& options) {
+  return turn_table(x, positions, options).turns;
+}
+
+void detail::check_rotary(const Tensor& x, const RotaryOptions& options) {
   check_floating("rotary", x);
   check(x.dim() == 4 && x.size(3) % 2 == 0, "rotary: needs [batch, time, heads, size] with an even size, not {}",
         x.shape());
@@ -92,6 +96,11 @@ Tensor rotary(const Tensor& x, const RotaryOptions& options) {
   check(heads >= 0 && heads <= x.size(2), "rotary: cannot turn {} of the heads of {}", heads, x.shape());
   check(options.frequencies.empty() || std::ssize(options.frequencies) == x.size(3) / 2,
         "rotary: heads of size {} need {} frequencies, not {}", x.size(3), x.size(3) / 2, options.frequencies.size());
+}
+
+Tensor rotary(const Tensor& x, const RotaryOptions& options) {
+  FG_OP;
+  check_rotary(x, options);
   const Tensor& positions = options.positions;
   check_same_device("rotary", {x, positions});
   const bool by_row = positions.defined() && positions.shape() == x.shape().sub(0, 2);

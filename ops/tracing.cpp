@@ -1,5 +1,6 @@
 #include "tracing.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "../kernels/expr/fused.h"
@@ -71,18 +72,28 @@ std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
   return narrow;
 }
 
+/// Equal for results that are computed alike, from the same numbers and the same unchanged tensors.
+std::string identity_of(const Program& program, const std::vector<Value>& results, const Tensors& captured) {
+  std::string identity = program.key(results);
+  for (const Value value : program.needed_for(results)) {
+    const Instruction& each = program[value];
+    identity +=
+        message(" {}", each.integer() ? each.number.as<int64_t>() : bit_cast<int64_t>(each.number.as<double>()));
+    if (each.kind != Instruction::Kind::read) continue;
+    const TensorImpl& read = captured[each.slot].impl();
+    identity += message(" {} {} {}", read.storage->birth, read.storage->version.load(), read.offset);
+  }
+  return identity;
+}
+
 /// Layers that have the same mask of the same unchanged tensors have one tile map. The first such tensor holds it.
 void share_mask_map(BoundVariant& variant, const Tensors& captured, std::string key) {
   const Program& program = variant.program;
+  key += identity_of(program, {variant.mask}, captured);
   Storage* holder = nullptr;
-  key += program.key({variant.mask});
   for (const Value value : program.needed_for({variant.mask})) {
-    const Instruction& each = program[value];
-    key += message(" {}", each.integer() ? each.number.as<int64_t>() : bit_cast<int64_t>(each.number.as<double>()));
-    if (each.kind != Instruction::Kind::read) continue;
-    const TensorImpl& read = captured[each.slot].impl();
-    key += message(" {} {} {}", read.storage->birth, read.storage->version.load(), read.offset);
-    if (holder == nullptr) holder = read.storage.get();
+    if (holder == nullptr && program[value].kind == Instruction::Kind::read)
+      holder = captured[program[value].slot].impl().storage.get();
   }
   if (holder == nullptr) return;
   static std::mutex mutex;
@@ -94,7 +105,41 @@ void share_mask_map(BoundVariant& variant, const Tensors& captured, std::string 
   variant.mask_map = holder->mask_map;
 }
 
+/// A variant as a program, which is still to be checked.
+struct LoweredVariant {
+  LoweredVariant(const TracedVariant& traced, const Shape& sizes, DType real, Device device) : variant{Program(real)} {
+    Program& program = variant.program;
+    Lowering lowering("attention", program, device);
+    for (int input = 0; input <= score_input; ++input) {
+      lowering.bind(traced.inputs[input], program.input(input, input != score_input));
+    }
+    if (traced.mask) {
+      variant.mask = program.as_truth(lowering.lower(*traced.mask));
+      check((program[variant.mask].depends & on_score) == 0, "attention: a mask cannot depend on the score");
+    }
+    if (traced.score) {
+      variant.score = program.as_real(lowering.lower(*traced.score));
+      differentiate_score(variant, lowering.lower(traced.inputs[score_input]), lowering.captured());
+    }
+    variant.narrow = narrow_integers(program, sizes);
+    masked_score = lowering.lower(traced.masked_score());
+    captured = lowering.captured();
+  }
+
+  std::string identity() const { return identity_of(variant.program, {variant.score, variant.mask}, captured); }
+
+  BoundVariant variant;
+  Value masked_score = no_value;
+  Tensors captured;
+};
+
 }  // namespace
+
+double score_scale(const char* op, const AttentionOptions& options, int64_t size) {
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(size)));
+  check(std::isfinite(scale), "{}: the scale must be finite, not {}", op, scale);
+  return scale;
+}
 
 TracedVariant::TracedVariant(const AttentionOptions& options, const Shape& sizes) : causal(options.causal) {
   const Variant variant = Variant{options.score, options.mask} & options.variant;
@@ -128,26 +173,27 @@ Tensors position_tensors(const Shape& sizes, Device device) {
 }
 
 VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, DType real, Device device) {
-  BoundVariant variant{Program(real)};
-  Program& program = variant.program;
-  Lowering lowering("attention", program, device);
-  for (int input = 0; input <= score_input; ++input) {
-    lowering.bind(traced.inputs[input], program.input(input, input != score_input));
+  auto [variant, masked_score, captured] = LoweredVariant(traced, sizes, real, device);
+  if (std::count(sizes.begin(), sizes.end(), 0) == 0) check_indices(variant.program, masked_score, sizes, device);
+  if (traced.mask && device == Device::cuda) share_mask_map(variant, captured, message("{} {}", sizes, traced.causal));
+  return {std::move(variant), std::move(captured)};
+}
+
+std::optional<VariantAndTensors> bind_variant_for_any_position(const AttentionOptions& options, const Shape& sizes,
+                                                               DType real, Device device) {
+  const Shape every_position = {sizes[0], sizes[1], sizes[key_input], sizes[key_input]};
+  const auto lowered_for = [&](int64_t keys) {
+    return LoweredVariant(TracedVariant(options, {sizes[0], sizes[1], 1, keys}), every_position, real, device);
+  };
+  try {
+    LoweredVariant lowered = lowered_for(sizes[key_input]);
+    if (lowered.identity() != lowered_for(1).identity()) return {};
+    if (!index_checks(lowered.variant.program, lowered.masked_score, input_bounds(every_position), on_score).empty())
+      return {};
+    return VariantAndTensors{std::move(lowered.variant), std::move(lowered.captured)};
+  } catch (const Error&) {
+    return {};  // It refuses these numbers of keys, and may yet take the true one.
   }
-  if (traced.mask) {
-    variant.mask = program.as_truth(lowering.lower(*traced.mask));
-    check((program[variant.mask].depends & on_score) == 0, "attention: a mask cannot depend on the score");
-  }
-  if (traced.score) {
-    variant.score = program.as_real(lowering.lower(*traced.score));
-    differentiate_score(variant, lowering.lower(traced.inputs[score_input]), lowering.captured());
-  }
-  variant.narrow = narrow_integers(program, sizes);
-  if (std::count(sizes.begin(), sizes.end(), 0) == 0)
-    check_indices(program, lowering.lower(traced.masked_score()), sizes, device);
-  if (traced.mask && device == Device::cuda)
-    share_mask_map(variant, lowering.captured(), message("{} {}", sizes, traced.causal));
-  return {std::move(variant), lowering.captured()};
 }
 
 }  // namespace flashgrad::detail

@@ -6,6 +6,12 @@
 
 namespace flashgrad::detail {
 
+/// What the product of a query and a key of this size is multiplied by.
+double score_scale(const char* op, const AttentionOptions& options, int64_t size);
+inline bool has_variant(const AttentionOptions& options) {
+  return options.score || options.mask || options.variant.score || options.variant.mask;
+}
+
 /// The variant of an attention's options, applied to placeholders. `sizes` is always [batch, heads, queries, keys].
 struct TracedVariant {
   TracedVariant(const AttentionOptions& options, const Shape& sizes);
@@ -29,5 +35,9 @@ struct VariantAndTensors {
 
 /// Lowers and differentiates the variant, and checks its indices.
 VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, DType real, Device device);
+/// The same for one query that may stand at any of the keys. Empty if the variant depends on their number, or has an
+/// index that intervals cannot prove in range.
+std::optional<VariantAndTensors> bind_variant_for_any_position(const AttentionOptions& options, const Shape& sizes,
+                                                               DType real, Device device);
 
 }  // namespace flashgrad::detail

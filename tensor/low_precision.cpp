@@ -1,4 +1,4 @@
-// The 16-bit copy that a float32 parameter keeps for mixed precision.
+// The 16-bit copy that a float32 parameter keeps for mixed precision. A 16-bit norm's gains keep a float32 one.
 #include "../kernels/runtime/capture.h"
 #include "witness.h"
 
@@ -30,7 +30,9 @@ void mark_current(const Tensor& x) {
 
 Tensor values_as(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return alias(x);
-  const bool may_keep = is_half(dtype) && x.dtype() == float32 && x.is_leaf() && !x.impl().storage->exposed;
+  const bool narrows = is_half(dtype) && x.dtype() == float32;
+  const bool widens_gains = dtype == float32 && is_half(x.dtype()) && x.dim() == 1 && x.impl().is_parameter;
+  const bool may_keep = (narrows || widens_gains) && x.is_leaf() && !x.impl().storage->exposed;
   if (!may_keep) return copy_of(x, dtype, x.device());
 
   TensorImpl& impl = x.impl();

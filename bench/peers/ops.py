@@ -22,6 +22,13 @@ def rotary(x: Tensor) -> Tensor:
     return torch.cat([first * COSINES - second * SINES, first * SINES + second * COSINES], -1)
 
 
+def cached_attention(qkv: Tensor, heads: int, stored: Tensor, position: int) -> Tensor:
+    q, k, v = qkv.transpose(1, 2).split([heads, stored.size(2), stored.size(2)], 1)
+    stored[0, :, :, position : position + 1], stored[1, :, :, position : position + 1] = k, v
+    keys, values = stored[:, :, :, : position + 1]
+    return F.scaled_dot_product_attention(q, keys, values, enable_gqa=True).transpose(1, 2)
+
+
 @cache
 def layer_of(kind: str, size: int, hidden: int, directions: int) -> nn.Module:
     return getattr(nn, kind)(size, hidden, batch_first=True, bidirectional=directions == 2)
@@ -65,7 +72,7 @@ def cells_pass(kind: str, directions: int, x: Tensor, incoming: Tensor, last_ste
 
 
 NAMES = vars(torch) | vars(F) | {"true": True, "rotary": rotary}
-NAMES |= {"layer_pass": layer_pass, "cells_pass": cells_pass}
+NAMES |= {"layer_pass": layer_pass, "cells_pass": cells_pass, "cached_attention": cached_attention}
 
 
 def make_input(description: str) -> Tensor:

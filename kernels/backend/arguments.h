@@ -201,6 +201,8 @@ struct MuonArgs {
 
 struct BoundVariant;
 
+inline constexpr int64_t max_head_size = 256;
+
 /// q [batch, heads, queries, size], k [batch, kv_heads, keys, size], v [batch, kv_heads, keys, value_size] and out
 /// [batch, heads, queries, value_size] share a floating dtype. They are strided, with a last stride of 1, and none has
 /// a size of 0. Head h reads key head h / (heads / kv_heads).

@@ -3,6 +3,7 @@
 
 #include "../runtime/runtime.h"
 #include "arguments.h"
+#include "decoding_arguments.h"
 #include "shortcut_arguments.h"
 
 /// Every kernel that a device provides, with its arguments, whose comments say what it does.
@@ -33,6 +34,8 @@
   X(muon, MuonArgs)                                         \
   X(attention, AttentionArgs)                               \
   X(attention_backward, AttentionBackwardArgs)              \
+  X(cached_attention, CachedAttentionArgs)                  \
+  X(sample, SampleArgs)                                     \
   X(linear_attention, LinearAttentionArgs)                  \
   X(linear_attention_backward, LinearAttentionBackwardArgs) \
   X(fused, FusedArgs)                                       \
@@ -40,7 +43,7 @@
 
 /// Kernels that a device may lack, wholly or for some arguments. It then returns false, and the op is composed of
 /// others.
-#define FG_COMMON_SHORTCUTS(X) X(batch_norm, ChannelNormArgs) X(group_norm, ChannelNormArgs)
+#define FG_COMMON_SHORTCUTS(X) X(batch_norm, ChannelNormArgs) X(group_norm, ChannelNormArgs) X(swiglu, SwigluArgs)
 #define FG_CPU_SHORTCUTS(X) X(softmax, SoftmaxArgs) X(convolution, ConvolutionArgs) X(recurrence, RecurrenceArgs)
 #define FG_CUDA_SHORTCUTS(X) X(linear_cross_entropy, LinearCrossEntropyArgs)
 #define FG_SHORTCUTS(X) FG_COMMON_SHORTCUTS(X) FG_CPU_SHORTCUTS(X) FG_CUDA_SHORTCUTS(X)

@@ -145,6 +145,16 @@ inline Cost cost_of(const char* kernel, const AttentionArgs& a) {
           2 * scores * static_cast<double>(a.q.shape[0] * a.q.shape[1] * (a.q.shape[3] + a.v.shape[3]))};
 }
 
+/// The position is not known here, so the whole cache counts.
+inline Cost cost_of(const char* kernel, const CachedAttentionArgs& a) { return cost_of(kernel, a.attention); }
+
+inline Cost cost_of(const char* kernel, const SampleArgs& a) { return moving(kernel, {a.logits}); }
+
+inline Cost cost_of(const char* kernel, const SwigluArgs& a) {
+  return {message("{} {} {} {}", kernel, a.x.dtype, a.x.shape, a.weight.shape),
+          bytes_of(std::array{a.out, a.x, a.weight, a.bias}), 2 * static_cast<double>(a.x.shape[0] * a.weight.numel())};
+}
+
 /// Five products, to the forward's two.
 inline Cost cost_of(const char* kernel, const AttentionBackwardArgs& a) {
   const Cost forward = cost_of(kernel, a.forward);

@@ -1,20 +1,44 @@
 // Products of a few rows, as in decoding. b is read once, in the order of its memory, and never packed.
-#include "../runtime/runtime.h"
+#include <bit>
+
 #include "gemm.h"
 #include "lanes.h"
+#include "parallel.h"
+#include "resident_team.h"
+#include "stealable_shares.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// How many of b's lines are read side by side. They lie far apart, since the memory serves several streams faster than
-/// one.
-constexpr int lines_at_once = 4;
+/// How many of b's lines are read side by side.
+constexpr int lines_at_once = streams_per_thread;
 
 /// How many elements ahead to prefetch. The processor's own prefetching stops at the end of each page.
 template <class T>
 int64_t lead_for(int64_t length, int64_t stride) {
-  constexpr int64_t lead = 1024 / sizeof(T);
-  return length == stride || length >= 4 * lead ? lead : stride;
+  constexpr int64_t lead = 2048 / sizeof(T);
+  return length == stride || length >= 2 * lead ? lead : stride;
+}
+
+/// A register of bfloat16 widens fastest into its even and its odd elements, with a shift and a mask. This is how many
+/// of a line's elements are read that way.
+template <class T>
+int64_t paired_length(int64_t depth) {
+  constexpr int64_t pair = 2 * math::Floats::count;
+  return same_type<T, BFloat16> && std::endian::native == std::endian::little ? depth / pair * pair : 0;
+}
+
+/// Widens a row of a, and puts its first `paired` elements in that order.
+template <class W, class T>
+FG_PORTABLE void widen_row(W* to, const T* from, int64_t step, int64_t depth, int64_t paired) {
+  constexpr int lanes = Lanes<W>::count;
+  for (int64_t at = 0; at < paired; at += 2 * lanes) {
+    for (int i = 0; i < lanes; ++i) {
+      to[at + i] = convert<W>(from[(at + 2 * i) * step]);
+      to[at + lanes + i] = convert<W>(from[(at + 2 * i + 1) * step]);
+    }
+  }
+  for (int64_t i = paired; i < depth; ++i) to[i] = convert<W>(from[i * step]);
 }
 
 /// sums[row][line] = a[row] . b[line], for b's contiguous columns.
@@ -25,7 +49,26 @@ void dot_lines(const W* a, int64_t depth, const T* const* lines, int64_t ahead, 
   L totals[Rows][lines_at_once];
 #pragma GCC unroll 16
   for (int i = 0; i < Rows * lines_at_once; ++i) totals[i / lines_at_once][i % lines_at_once] = L(0);
-  for_lanes<W>(depth, [&](int64_t at, auto n) {
+  const int64_t paired = paired_length<T>(depth);
+  if constexpr (same_type<T, BFloat16>) {
+    for (int64_t at = 0; at < paired; at += 2 * L::count) {
+#pragma GCC unroll 4
+      for (int line = 0; line < lines_at_once; ++line) {
+        __builtin_prefetch(lines[line] + at + ahead);
+        math::Words words;
+        std::memcpy(&words, lines[line] + at, sizeof words);
+        const L even = reinterpret_cast<typename L::Vector>(words << 16);
+        const L odd = reinterpret_cast<typename L::Vector>(words & 0xFFFF0000U);
+#pragma GCC unroll 4
+        for (int row = 0; row < Rows; ++row) {
+          const W* left = a + row * depth + at;
+          totals[row][line] = totals[row][line] + L::load(left) * even + L::load(left + L::count) * odd;
+        }
+      }
+    }
+  }
+  for_lanes<W>(depth - paired, [&](int64_t past_pairs, auto n) {
+    const int64_t at = paired + past_pairs;
 #pragma GCC unroll 4
     for (int line = 0; line < lines_at_once; ++line) {
       __builtin_prefetch(lines[line] + at + ahead);
@@ -42,25 +85,47 @@ void dot_lines(const W* a, int64_t depth, const T* const* lines, int64_t ahead, 
   }
 }
 
-template <class W, class T>
-void by_columns(const W* a, int64_t rows, const Block<const T>& b, W* sums) {
-  constexpr int most_rows = math::register_bytes == 64 ? 4 : 2;
-  const int64_t depth = b.rows;
-  const int64_t ahead = lead_for<T>(depth, b.stride), apart = ceil_div<int64_t>(b.columns, lines_at_once);
-  for (int64_t first = 0; first < apart; ++first) {
-    int64_t columns[lines_at_once];
-    const T* lines[lines_at_once];
-    for (int i = 0; i < lines_at_once; ++i) {
-      columns[i] = std::min(first + i * apart, b.columns - 1);
-      lines[i] = b.data + columns[i] * b.stride;
+/// a's rows, side by side and widened.
+template <class T>
+class WideRows : public Workspace<Wide<T>> {
+ public:
+  WideRows(const Block<const T>& a, int64_t paired) : Workspace<Wide<T>>(a.rows * a.columns) {
+    for (int64_t row = 0; row < a.rows; ++row) {
+      const T* from = a.part(row, 1, 0, a.columns).data;
+      Wide<T>* to = this->data() + row * a.columns;
+      // A constant step lets the compiler vectorise the usual case.
+      a.by_columns ? widen_row(to, from, a.stride, a.columns, paired) : widen_row(to, from, 1, a.columns, paired);
     }
-    int64_t row = 0;
-    for (; row + most_rows <= rows; row += most_rows) {
-      dot_lines<most_rows>(a + row * depth, depth, lines, ahead, sums + row * b.columns, b.columns, columns);
-    }
-    for (; row < rows; ++row)
-      dot_lines<1>(a + row * depth, depth, lines, ahead, sums + row * b.columns, b.columns, columns);
   }
+};
+
+template <class W, class T>
+void by_columns(const Block<const T>& a, const Block<const T>& b, W* sums, int threads) {
+  constexpr int most_rows = math::register_bytes == 64 ? 4 : 2;
+  const int64_t rows = a.rows, depth = b.rows;
+  const int64_t ahead = lead_for<T>(depth, b.stride), apart = ceil_div<int64_t>(b.columns, lines_at_once);
+  if (ResidentTeam* team = ResidentTeam::current(); team != nullptr && threads > 1)
+    team->will_read(b.data, b.columns * b.stride * sizeof(T));
+  // Pieces of about 32 KiB take a microsecond.
+  const StealableShares shares(apart, threads, ceil_div<int64_t>(32768 / sizeof(T) / lines_at_once, depth));
+  parallel_parts(threads, [=, &shares](int part) {
+    const WideRows left(a, paired_length<T>(depth));
+    shares.take(part, [&](int64_t first) {
+      int64_t columns[lines_at_once];
+      const T* lines[lines_at_once];
+      for (int i = 0; i < lines_at_once; ++i) {
+        // Past the last column, the first of these is done again.
+        columns[i] = first + i * apart < b.columns ? first + i * apart : first;
+        lines[i] = b.data + columns[i] * b.stride;
+      }
+      int64_t row = 0;
+      for (; row + most_rows <= rows; row += most_rows)
+        dot_lines<most_rows>(left.data() + row * depth, depth, lines, ahead, sums + row * b.columns, b.columns,
+                             columns);
+      for (; row < rows; ++row)
+        dot_lines<1>(left.data() + row * depth, depth, lines, ahead, sums + row * b.columns, b.columns, columns);
+    });
+  });
 }
 
 template <class W, class T>
@@ -95,17 +160,11 @@ void by_rows(const W* a, int64_t rows, const Block<const T>& b, W* sums) {
 
 template <class T>
 void multiply_few_rows(Wide<T> alpha, const Block<const T>& a, const Block<const T>& b, Wide<T> beta,
-                       const Block<Wide<T>>& out) {
+                       const Block<Wide<T>>& out, int threads) {
   using W = Wide<T>;
-  const Buffer scratch(Device::cpu, a.rows * (a.columns + b.columns) * sizeof(W));
-  W* left = scratch.data<W>();
-  W* sums = left + a.rows * a.columns;
-  for (int64_t row = 0; row < a.rows; ++row) {
-    const T* from = a.part(row, 1, 0, a.columns).data;
-    const int64_t step = a.by_columns ? a.stride : 1;
-    for (int64_t i = 0; i < a.columns; ++i) left[row * a.columns + i] = convert<W>(from[i * step]);
-  }
-  b.by_columns ? by_columns(left, a.rows, b, sums) : by_rows(left, a.rows, b, sums);
+  const Workspace<W> scratch(a.rows * b.columns);
+  W* sums = scratch.data();
+  b.by_columns ? by_columns(a, b, sums, threads) : by_rows(WideRows(a, 0).data(), a.rows, b, sums);
   for (int64_t row = 0; row < a.rows; ++row) {
     W* to = out.part(row, 1, 0, out.columns).data;
     const W* from = sums + row * b.columns;
@@ -116,7 +175,7 @@ void multiply_few_rows(Wide<T> alpha, const Block<const T>& a, const Block<const
 
 #define FG_INSTANTIATE_FEW_ROWS(T)                                                                \
   template void multiply_few_rows(Wide<T>, const Block<const T>&, const Block<const T>&, Wide<T>, \
-                                  const Block<Wide<T>>&);
+                                  const Block<Wide<T>>&, int);
 FG_INSTANTIATE_FEW_ROWS(BFloat16)
 FG_INSTANTIATE_FEW_ROWS(Float16)
 FG_INSTANTIATE_FEW_ROWS(float)

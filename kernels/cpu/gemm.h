@@ -30,11 +30,11 @@ template <class Half>
 requires is_half_type<Half>
 void gemm(float alpha, const Block<const Half>& a, const Block<const Half>& b, float beta, const Block<float>& out);
 
-/// The same for at most `few_rows` rows, at the speed at which b can be read.
+/// The same for at most `few_rows` rows, at the speed at which b can be read. Only a b by columns, as a linear
+/// layer has, may be shared among threads.
 template <class T>
 void multiply_few_rows(Wide<T> alpha, const Block<const T>& a, const Block<const T>& b, Wide<T> beta,
-                       const Block<Wide<T>>& out);
-inline constexpr int64_t few_rows = 8;
+                       const Block<Wide<T>>& out, int threads = 1);
 
 /// The same if a row of `out` fits one register. Returns false if it does not, or there are too few rows to gain.
 template <class T>

@@ -1,12 +1,11 @@
 // Each thread multiplies a share of the output on its own, which beats a threaded BLAS at a small model's sizes and
 // leaves that share in the thread's cache for the bias and the activation.
-#include <optional>
-
 #include "../backend/backend.h"
 #include "gemm.h"
 #include "onednn/onednn.h"
 #include "parallel.h"
 #include "rows.h"
+#include "workspace.h"
 
 namespace flashgrad::detail::cpu {
 namespace {
@@ -32,7 +31,8 @@ bool has_epilogue(const MatmulArgs& args) { return args.bias || args.activated |
 
 template <class T>
 void multiply_blocks(Wide<T> alpha, const Block<const T>& a, const Block<const T>& b, Wide<T> beta,
-                     const Block<Wide<T>>& out) {
+                     const Block<Wide<T>>& out, int threads) {
+  if (threads > 1) return multiply_few_rows<T>(alpha, a, b, beta, out, threads);
   if constexpr (same_type<T, Wide<T>>) {
     if (b.columns > 1 && multiply_few_columns(alpha, a, b, beta, out)) return;
   }
@@ -41,16 +41,16 @@ void multiply_blocks(Wide<T> alpha, const Block<const T>& a, const Block<const T
   gemm(alpha, a, b, beta, out);
 }
 
-/// Sums are wide. An output in 16 bits is rounded once, as each row leaves the cache.
+/// Sums are wide. An output in 16 bits is rounded once, as each row leaves the cache. Several threads
+/// are only for `multiply_few_rows`.
 template <class T>
-void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
+void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range columns, int threads = 1) {
   using W = Wide<T>;
   const int64_t n = args.out.shape[2], width = columns.count;
   const int64_t start = (batch * args.out.shape[1] + rows.first) * n + columns.first;
   const bool is_narrow = is_half(args.out.dtype);
-  std::optional<Buffer> scratch;
-  W* const spare =
-      is_narrow ? scratch.emplace(Device::cpu, (rows.count + 2) * width * sizeof(W)).template data<W>() : nullptr;
+  const Workspace<W> scratch(is_narrow ? (rows.count + 2) * width : 0);
+  W* const spare = scratch.data();
   const Block<W> out = is_narrow ? Block<W>{spare + 2 * width, rows.count, width, width}
                                  : Block<W>{args.out.as<W>() + start, rows.count, width, n};
   for (int64_t row = 0; row < rows.count && is_narrow && args.beta != 0; ++row) {
@@ -58,7 +58,7 @@ void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range col
   }
   const Range inner = {0, args.a.shape[2]};
   multiply_blocks<T>(static_cast<W>(args.alpha), block_of<T>(args.a, batch, rows, inner),
-                     block_of<T>(args.b, batch, inner, columns), static_cast<W>(args.beta), out);
+                     block_of<T>(args.b, batch, inner, columns), static_cast<W>(args.beta), out, threads);
 
   const W* bias = args.bias ? read_row(args.bias, columns.first, 1, width, is_narrow ? spare + width : spare) : nullptr;
   for (int64_t row = 0; row < rows.count && (is_narrow || has_epilogue(args)); ++row) {
@@ -133,6 +133,8 @@ void multiply(const MatmulArgs& args) {
   // A multiply-add costs far less than an elementwise kernel's element.
   const int threads = part_count(batches * std::max(m, n), std::min(m, n) * args.a.shape[2] / 8);
   const int64_t depth = args.a.shape[2];
+  const bool is_linear_layer = batches == 1 && block_of<T>(args.b, 0, {0, depth}, {0, n}).by_columns;
+  if (is_linear_layer && m <= few_rows && n >= 16 * threads) return multiply_block<T>(args, 0, {0, m}, {0, n}, threads);
   const bool is_deep = depth > std::max(m, n) && depth >= 64 * threads && threads * m * n < depth * (m + n);
   if (is_deep && threads > 1 && batches == 1 && !has_epilogue(args)) return multiply_by_depth<T>(args, threads);
 
@@ -150,9 +152,35 @@ void multiply(const MatmulArgs& args) {
   });
 }
 
+template <class T>
+void multiply_and_gate(const SwigluArgs& args) {
+  using W = Wide<T>;
+  const int64_t rows = args.x.shape[0], depth = args.x.shape[1], n = args.out.shape[1];
+  const Workspace<T> stored(rows * 2 * n);
+  const View both = reshaped({stored.data(), args.out.dtype}, {1, rows, 2 * n});
+  multiply<T>({.out = both,
+               .a = reshaped(args.x, {1, rows, depth}),
+               .b = {args.weight.data, args.weight.dtype, {1, depth, 2 * n}, {0, 1, depth}},
+               .bias = args.bias});
+  const Workspace<W> spare(2 * n);
+  W *result = spare.data(), *values = result + n;
+  for (int64_t row = 0; row < rows; ++row) {
+    apply_formula<W>(Formula::silu, n, result, read_row(both, row * 2 * n, 1, n, result));
+    write_row(args.out, row * n, 1, n, result);  // which rounds it
+    apply_formula<W>(Formula::mul, n, result, read_row(args.out, row * n, 1, n, result),
+                     read_row(both, row * 2 * n + n, 1, n, values));
+    write_row(args.out, row * n, 1, n, result);
+  }
+}
+
 }  // namespace
 
 bool CpuBackend::convolution(const ConvolutionArgs& args) { return onednn::convolve(args); }
+
+bool CpuBackend::swiglu(const SwigluArgs& args) {
+  with_floating_type(args.x.dtype, [&]<class T>(T) { multiply_and_gate<T>(args); });
+  return true;
+}
 
 void CpuBackend::matmul(const MatmulArgs& args) {
   if (args.addend) copy(args.out, args.addend);

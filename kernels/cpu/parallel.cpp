@@ -7,11 +7,13 @@
 #include <chrono>
 #include <cstdlib>
 #include <exception>
-#include <vector>
+#include <mutex>
 
 #include "../check.h"
 #include "../runtime/machine.h"
+#include "../runtime/runtime.h"
 #include "../runtime/subnormals.h"
+#include "resident_team.h"
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -81,6 +83,28 @@ class TeamAccount {
   Clock::time_point alone_until_;
 };
 
+thread_local TeamAccount account;
+
+/// What the parts of one call report.
+struct Outcome {
+  void took(Clock::duration time) {
+    for (Clock::duration least = quickest; time < least && !quickest.compare_exchange_weak(least, time);) {
+    }
+  }
+  /// The first part's error counts, whichever came first.
+  void fail(int part) {
+    const std::lock_guard lock(mutex);
+    if (error && failed_part < part) return;
+    error = std::current_exception();
+    failed_part = part;
+  }
+
+  std::atomic<Clock::duration> quickest = Clock::duration::max();
+  std::mutex mutex;
+  std::exception_ptr error;
+  int failed_part = 0;
+};
+
 }  // namespace
 
 void set_num_threads(int count) {
@@ -90,6 +114,11 @@ void set_num_threads(int count) {
 }
 
 int num_threads() { return thread_count(); }
+
+void detail::cpu::with_resident_team(const std::function<void()>& step) {
+  const bool has_team = !team_was_lost() && account.allows_team(Clock::now());
+  ResidentTeam::run(has_team ? std::min(num_threads(), largest_team()) : 1, step);
+}
 
 detail::cpu::LibraryThreads::LibraryThreads(int count) : count_(team_was_lost() ? 1 : std::min(count, largest_team())) {
 #ifdef _OPENMP
@@ -105,34 +134,34 @@ detail::cpu::LibraryThreads::~LibraryThreads() {
 }
 
 void detail::cpu::run_parts(int parts, void (*task)(const void*, int), const void* context) {
-  thread_local TeamAccount account;
   const Clock::time_point start = Clock::now();
   if (team_was_lost() || !account.allows_team(start)) {
     for (int part = 0; part < parts; ++part) task(context, part);
     return;
   }
 
-  std::vector<std::exception_ptr> errors(parts);
-  std::vector<Clock::duration> times(parts);
-  // The team keeps one size, because OpenMP ends and restarts threads whenever it changes.
-#pragma omp parallel for num_threads(std::min(num_threads(), largest_team())) schedule(static, 1)
-  for (int part = 0; part < parts; ++part) {
+  Outcome outcome;
+  const auto run = [&outcome, task, context](int part) {
     const Clock::time_point begun = Clock::now();
     try {
       const KeepSubnormals exact;
       task(context, part);
     } catch (...) {
-      errors[part] = std::current_exception();
+      outcome.fail(part);
     }
-    times[part] = Clock::now() - begun;
+    outcome.took(Clock::now() - begun);
+  };
+  if (ResidentTeam* team = ResidentTeam::current()) {
+    team->run_parts(parts, call_part<decltype(run)>, &run);
+  } else {
+    // The team keeps one size, because OpenMP ends and restarts threads whenever it changes.
+#pragma omp parallel for num_threads(std::min(num_threads(), largest_team())) schedule(static, 1)
+    for (int part = 0; part < parts; ++part) run(part);
   }
   // Parts are about equal, and the quickest is the least likely to have been interrupted.
   const Clock::time_point end = Clock::now();
-  account.settle(parts * *std::min_element(times.begin(), times.end()), end - start, end);
-
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  account.settle(parts * outcome.quickest.load(), end - start, end);
+  if (outcome.error) std::rethrow_exception(outcome.error);
 }
 
 }  // namespace flashgrad

@@ -14,10 +14,13 @@ inline constexpr int64_t elements_per_task = 8192;
 void run_parts(int parts, void (*task)(const void*, int), const void* context);
 
 template <class Task>
+void call_part(const void* task, int part) {
+  (*static_cast<const Task*>(task))(part);
+}
+
+template <class Task>
 void parallel_parts(int parts, const Task& task) {
-  if (parts == 1) return task(0);
-  run_parts(
-      parts, [](const void* context, int part) { (*static_cast<const Task*>(context))(part); }, &task);
+  parts == 1 ? task(0) : run_parts(parts, call_part<Task>, &task);
 }
 
 /// While it lives, a library that the calling thread calls starts at most so many OpenMP threads.

@@ -1,4 +1,6 @@
 // The host as a device.
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -27,6 +29,15 @@ std::string processor_name() {
   return "CPU";
 }
 
+/// A sweep through a large tensor then misses the TLB far less often. It is only advice, so a refusal is no error.
+void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t huge_page = 2 << 20;
+  if (std::align(huge_page, huge_page, memory, bytes) != nullptr)
+    madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+}
+
 class CpuRuntime final : public Runtime {
  public:
   CpuRuntime() : Runtime({.caches = caching, .smallest_step = alignment, .sizes_per_doubling = 8}) {}
@@ -49,7 +60,9 @@ class CpuRuntime final : public Runtime {
     const int64_t needed = std::max(stats.peak_bytes, stats.used_bytes + size);
     if (stats.reserved_bytes + size > std::min(limit_, needed + needed / 2 + (int64_t{64} << 20))) return nullptr;
     void* memory = nullptr;
-    return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
+    if (posix_memalign(&memory, alignment, bytes) != 0) return nullptr;
+    ask_for_huge_pages(memory, bytes);
+    return memory;
   }
   void give_back(void* memory) noexcept override { std::free(memory); }
   std::string refusal(const std::string& asked, const MemoryStats& stats) override {

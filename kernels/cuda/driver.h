@@ -12,6 +12,7 @@
 #include "../backend/arguments.h"
 #include "../device.h"
 #include "../runtime/graph.h"
+#include "../runtime/runtime.h"
 
 namespace flashgrad::detail::cuda {
 struct TensorMap;
@@ -39,6 +40,7 @@ void* allocate(size_t bytes);
 void release(void* memory) noexcept;
 void upload(void* device, const void* host, size_t bytes);
 void download(void* host, const void* device, size_t bytes);
+std::unique_ptr<Download> start_download(const void* device, size_t bytes);
 void fill_zero(void* device, size_t bytes);
 void synchronize();
 

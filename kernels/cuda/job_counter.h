@@ -2,7 +2,10 @@
 
 namespace flashgrad::detail::cuda {
 
-/// A word on the device that a kernel finds at 0, and must leave at 0. Kernels run one after another, so they share it.
+inline constexpr int job_counters = 2048;
+
+/// The first of so many words on the device, which a kernel finds at 0 and must leave at 0. Kernels run one after
+/// another, so they share them.
 unsigned* job_counter();
 
 }  // namespace flashgrad::detail::cuda

@@ -1,6 +1,7 @@
 // Sends each product to the kernel that serves it.
 #include "../backend/matmul_fallbacks.h"
 #include "driver.h"
+#include "few_rows.h"
 #include "hopper/activated_matmul.h"
 
 namespace flashgrad::detail::cuda {
@@ -8,7 +9,7 @@ namespace flashgrad::detail::cuda {
 void CudaBackend::matmul(const MatmulArgs& args) {
   // A grid holds no more along the dimension that cuBLASLt uses for the batch.
   constexpr int64_t max_batch = 65535;
-  if (multiply_and_activate(args)) return;
+  if (multiply_few_rows(args) || multiply_and_activate(args)) return;
 
   const int64_t batch = args.out.shape[0];
   for (int64_t first = 0; first < batch; first += max_batch) {

@@ -68,6 +68,8 @@ FG_DEVICE int64_t atomic_add(int64_t* to, int64_t value) {
 /// Adds 1, but goes from `last` to 0.
 FG_DEVICE unsigned atomic_increment(unsigned* to, unsigned last) { return atomicInc(to, last); }
 FG_DEVICE int atomic_compare_swap(int* to, int expected, int value) { return atomicCAS(to, expected, value); }
+/// Other blocks see this thread's earlier accesses to memory before its later ones.
+FG_DEVICE void fence_device() { __threadfence(); }
 
 FG_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

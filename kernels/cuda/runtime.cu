@@ -11,10 +11,10 @@ namespace flashgrad::detail::cuda {
 namespace {
 
 template <class T>
-T* lasting_zeros() {
-  void* memory = driver::allocate(sizeof(T));
+T* lasting_zeros(int count = 1) {
+  void* memory = driver::allocate(count * sizeof(T));
   if (memory == nullptr) throw OutOfMemory("cuda: out of memory: other processes have filled the GPU");
-  driver::fill_zero(memory, sizeof(T));
+  driver::fill_zero(memory, count * sizeof(T));
   return static_cast<T*>(memory);
 }
 
@@ -23,7 +23,7 @@ class CudaRuntime final : public Runtime {
   CudaRuntime()
       : Runtime({.caches = driver::properties().cache_memory, .smallest_step = 512, .sizes_per_doubling = 16}) {}
 
-  unsigned* const counter = lasting_zeros<unsigned>();
+  unsigned* const counter = lasting_zeros<unsigned>(job_counters);
 
   DeviceInfo info() override {
     const driver::Properties& card = driver::properties();
@@ -104,6 +104,9 @@ class PooledGraph final : public Graph {
 CudaStatus probe() { return driver::probe(); }
 void select_device(int index) { driver::select_device(index); }
 Runtime& runtime() { return the_runtime(); }
+std::unique_ptr<Download> start_download(const void* device, size_t bytes) {
+  return driver::start_download(device, bytes);
+}
 
 Backend& backend() {
   static CudaBackend instance;

@@ -19,6 +19,7 @@ CudaStatus probe() {
 
 void select_device(int /*index*/) { fail("{}", probe().reason); }
 Runtime& runtime() { fail("{}", probe().reason); }
+std::unique_ptr<Download> start_download(const void* /*device*/, size_t /*bytes*/) { fail("{}", probe().reason); }
 Backend& backend() { fail("{}", probe().reason); }
 std::unique_ptr<Graph> record_graph(const std::function<void()>& /*enqueue*/) { fail("{}", probe().reason); }
 std::unique_ptr<Stopwatch> stopwatch(const char* /*name*/) { fail("{}", probe().reason); }

@@ -1,6 +1,8 @@
 // A device's memory and queue.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <utility>
 
 #include "../backend/view.h"
@@ -23,14 +25,25 @@ class Runtime : public Allocator {
 /// Throws, with the reason, for a GPU that is not available.
 Runtime& runtime(Device device);
 
+/// A copy from a GPU that has been queued.
+class Download {
+ public:
+  virtual ~Download() = default;
+  /// Waits for it, and for no later work, and then writes the bytes to `host`.
+  virtual void finish(void* host) = 0;
+};
+
 namespace cpu {
 Runtime& runtime();
-}
+/// See cpu/resident_team.h.
+void with_resident_team(const std::function<void()>& step);
+}  // namespace cpu
 // Defined in cuda/, or in no_cuda/ for a build without the toolkit.
 namespace cuda {
 CudaStatus probe();
 void select_device(int index);
 Runtime& runtime();
+std::unique_ptr<Download> start_download(const void* device, size_t bytes);
 }  // namespace cuda
 
 /// Memory from a device's allocator, released on destruction. Kernels that were started until then may still use it.

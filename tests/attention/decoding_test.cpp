@@ -40,6 +40,76 @@ TEST_P(OneQuery, ServesVariantsAndRowsWithNoKey) {
   });
 }
 
+FG_DEVICE_SUITE(CachedAttention);
+
+/// The output and the cache's keys and values up to the position, from separate ops on the CPU.
+Tensors by_separate_ops(const Tensor& qkv, int64_t heads, const Tensor& cache, int64_t position,
+                        const AttentionOptions& options, std::optional<RotaryOptions> rope) {
+  const int64_t kv_heads = cache.size(2);
+  Tensor rotated = to(qkv, cpu);
+  if (rope) {
+    rope->offset = position;
+    rope->heads = heads + kv_heads;
+    rotated = rotary(rotated, *rope);
+  }
+  const Tensors given = split(transpose(to(rotated, float64), 1, 2), {heads, kv_heads, kv_heads}, 1);
+  const Tensor filled = cat({to(to(narrow(cache, 3, 0, position), cpu), float64), stack({given[1], given[2]})}, 3);
+  const Tensor weights = attention_weights(given[0], filled[0], options);
+  return {transpose(matmul(weights, repeat_interleave(filled[1], heads / kv_heads, 1)), 1, 2), filled};
+}
+
+TEST_P(CachedAttention, MatchesSeparateOpsAndTouchesOnlyItsPosition) {
+  manual_seed(0);
+  const std::vector<std::tuple<int64_t, int64_t, std::optional<RotaryOptions>>> cases = {
+      {64, 0, RotaryOptions{}}, {19, 127, {}}, {256, 128, RotaryOptions{.normalize = true}}, {6, 299, RotaryOptions{}}};
+  for (const DType dtype : {bfloat16, float16, float32, float64}) {
+    const double tolerance = dtype == float64 ? 1e-12 : dtype == float32 ? 1e-5 : 0x1p-7;
+    for (const auto& [size, position, rope] : cases) {
+      SCOPED_TRACE(testing::Message() << dtype << " at " << position);
+      const Tensor qkv = randn({2, 1, 4, size}, on(dtype)), cache = randn({2, 2, 1, 300, size}, on(dtype));
+      fill_(slice(cache, 3, position), NAN);
+      const Tensors expected = by_separate_ops(qkv, 2, cache, position, {}, rope);
+      const Tensor output = cached_attention(qkv, 2, cache, full({}, position, on(int64)), {}, rope);
+      EXPECT_TRUE(close(output, expected[0], tolerance));
+      EXPECT_TRUE(close(narrow(cache, 3, 0, position + 1), expected[1], tolerance));
+      EXPECT_TRUE(all(isnan(slice(cache, 3, position + 1))).item<bool>());
+    }
+  }
+}
+
+TEST_P(CachedAttention, FollowsThePositionInACapturedStepWithAnyVariant) {
+  const Tensor qkv = randn({1, 1, 4, 8}, on(float64)), cache = randn({2, 1, 1, 200, 8}, on(float64));
+  const Tensor table = randn({140}, {float64}), table_here = to(table, device());
+  const auto all_variants = [](const Tensor& biases) {
+    const auto by_length = [](const Expr& s, const Position& p) { return s * static_cast<double>(p.sizes[3]) / 50; };
+    const auto by_table = [biases](const Expr& s, const Position& p) { return s + at(biases, p.query - p.key); };
+    return std::vector<Variant>{variants::alibi(2) & variants::sliding_window(40), {by_length}, {by_table}};
+  };
+  for (size_t i = 0; i < 3; ++i) {
+    int calls = 0;
+    const auto attend = [&](const Tensor& position) {
+      ++calls;
+      return cached_attention(qkv, 2, cache, position, {.variant = all_variants(table_here)[i]});
+    };
+    CapturedStep step(attend, {.falls_back = true});
+    for (const int64_t position : {3, 50, 139, 0}) {
+      const Tensor expected = by_separate_ops(qkv, 2, cache, position, {.variant = all_variants(table)[i]}, {})[0];
+      EXPECT_TRUE(close(step(full({1}, position, on(int64))), expected, 1e-12)) << i << " at " << position;
+    }
+    EXPECT_EQ(calls, device() == cuda && i == 0 ? 2 : 4);
+  }
+}
+
+TEST_P(CachedAttention, RefusesWhatDoesNotFit) {
+  const Tensor qkv = zeros({1, 1, 4, 8}, on()), cache = zeros({2, 1, 1, 5, 8}, on()), first = zeros({1}, on(int64));
+  EXPECT_TRUE(throws([&] { cached_attention(qkv, 2, cache, first + 5).to_vector(); }, {"index 5", "size 5"}));
+  EXPECT_TRUE(throws([&] { cached_attention(qkv, 3, cache, first); }, {"[1, 1, 4, 8] with 3 heads"}));
+  EXPECT_TRUE(throws([&] { cached_attention(qkv, 2, cache[0], first); }, {"[1, 1, 5, 8]"}));
+  EXPECT_TRUE(throws([&] { cached_attention(qkv, 2, cache, zeros({2}, on(int64))); }, {"one integer"}));
+  EXPECT_TRUE(throws([&] { cached_attention(qkv, 2, cache, first, {}, RotaryOptions{.offset = 1}); }, {"offset"}));
+  EXPECT_TRUE(throws([&] { cached_attention(clone(qkv).set_requires_grad(), 2, cache, first); }, {"NoGrad"}));
+}
+
 std::shared_ptr<detail::KeptResult> map_of(const Variant& variant, bool causal = false) {
   const Shape sizes = {1, 1, 130, 130};
   return bind_variant(detail::TracedVariant({.variant = variant, .causal = causal}, sizes), sizes, float32, cuda)

@@ -8,6 +8,7 @@
 #include "backend/matmul_fallbacks.h"
 #include "block.h"
 #include "check.h"
+#include "counts.h"
 #include "enqueue.h"
 #include "memory.h"
 #include "runtime/emulator_fault.h"
@@ -18,6 +19,12 @@ namespace {
 
 std::recursive_mutex device_mutex;
 thread_local std::vector<Work>* recording = nullptr;
+emulator::Counts counts;
+
+void count(int64_t& counter, int64_t more = 1) {
+  const std::lock_guard lock(device_mutex);
+  if (recording == nullptr) counter += more;
+}
 
 void check_not_recording(const char* call) {
   check(recording == nullptr, "emulator: {} waits for the device, which a graph cannot record", call);
@@ -40,8 +47,16 @@ class RecordedGraph final : public Graph {
   std::vector<Work> nodes;
 
   void launch() override {
+    count(counts.replays);
+    count(counts.replayed_launches, std::ssize(nodes));
     for (const Work& node : nodes) enqueue(node);
   }
+};
+
+struct FinishedDownload final : Download {
+  std::vector<char> bytes;
+
+  void finish(void* host) override { std::memcpy(host, bytes.data(), bytes.size()); }
 };
 
 }  // namespace
@@ -70,28 +85,40 @@ void release(void* memory) noexcept {
 
 void upload(void* device, const void* host, size_t bytes) {
   check_not_recording("upload");
+  count(counts.uploads);
   enqueue([=] {
     check_on_device("upload", device, bytes);
     std::memcpy(device, host, bytes);
   });
 }
 
-void download(void* host, const void* device, size_t bytes) {
+std::unique_ptr<Download> start_download(const void* device, size_t bytes) {
   check_not_recording("download");
-  enqueue([=] {
+  auto download = std::make_unique<FinishedDownload>();
+  enqueue([&] {
     check_on_device("download", device, bytes);
-    std::memcpy(host, device, bytes);
+    download->bytes.assign(static_cast<const char*>(device), static_cast<const char*>(device) + bytes);
   });
+  return download;
+}
+
+void download(void* host, const void* device, size_t bytes) {
+  driver::start_download(device, bytes)->finish(host);
+  synchronize();
 }
 
 void fill_zero(void* device, size_t bytes) {
+  count(counts.launches);
   enqueue([=] {
     check_on_device("fill_zero", device, bytes);
     std::memset(device, 0, bytes);
   });
 }
 
-void synchronize() { check_not_recording("synchronize"); }
+void synchronize() {
+  check_not_recording("synchronize");
+  count(counts.synchronizations);
+}
 
 void launch(Function function, const Launch& launch, const void* kernel, size_t kernel_bytes) {
   struct alignas(64) Arguments {
@@ -106,6 +133,7 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
   limit(static_cast<int64_t>(launch.shared_bytes), 0, properties().shared_bytes, "bytes of shared memory");
   limit(static_cast<int64_t>(kernel_bytes), 1, sizeof(Arguments), "bytes of arguments");
 
+  count(counts.launches);
   const auto arguments = std::make_shared<Arguments>();
   std::memcpy(arguments->bytes.data(), kernel, kernel_bytes);
   enqueue([=, name = std::string(launch.name)] {
@@ -127,6 +155,7 @@ void matmul(const MatmulArgs& args) {
   check(has_epilogue || !args.bias, "emulator: a product of {} and width {} has a bias", args.a.dtype,
         args.out.shape.back());
   if (!has_epilogue) product.activated = product.slope_at = {};
+  count(counts.launches);
   enqueue([product] {
     for (const View& view :
          {product.out, product.a, product.b, product.bias, product.activated, product.slope_at, product.addend}) {
@@ -150,5 +179,7 @@ std::unique_ptr<Graph> record(const std::function<void()>& enqueue) {
   recording = nullptr;
   return graph;
 }
+
+extern "C" const emulator::Counts* flashgrad_emulator_counts() { return &counts; }
 
 }  // namespace flashgrad::detail::cuda::driver

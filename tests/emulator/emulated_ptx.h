@@ -66,6 +66,7 @@ inline int atomic_compare_swap(int* to, int expected, int value) {
   if (old == expected) *to = value;
   return old;
 }
+inline void fence_device() {}
 
 inline float flush_to_zero(float x) { return __builtin_fabsf(x) < __FLT_MIN__ ? __builtin_copysignf(0, x) : x; }
 inline float fast_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }

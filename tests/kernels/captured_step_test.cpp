@@ -233,5 +233,37 @@ TEST(CapturedGraph, ReplayReportsABadIndex_cuda) {
   EXPECT_TRUE(throws([&] { step(tensor({9})).item(); }, {"embedding: index 9"}));
 }
 
+TEST_P(Captured, MayFallBackToPlainCallsWhileItNeedsTheHost) {
+  int calls = 0;
+  const auto add_calls = [&](const Tensor& x) {
+    if (++calls <= 3) needs_host("the count");
+    return x + std::min(calls, 3);
+  };
+  CapturedStep step(add_calls, {.falls_back = true});
+  for (const int expected : {1, 2, 3, 3, 3, 3, 3}) EXPECT_EQ(step(zeros({}, on())).item(), expected);
+  EXPECT_EQ(calls, device() == cuda ? 5 : 7);
+
+  if (device() == cpu) return;
+  calls = 0;
+  CapturedStep strict(add_calls);
+  strict(zeros({}, on()));
+  EXPECT_TRUE(throws([&] { strict(zeros({}, on())); }, {"the count", "needs the host"}));
+}
+
+TEST_P(Captured, LeavesItsResultsToPendingCopies) {
+  const Tensor counts = zeros({2, 3}, on(int32));
+  CapturedStep step([&] { add_(counts, arange(3, on(int32))); }, {.device = device()});
+  std::vector<PendingCopy> copies;
+  for (int i = 0; i < 4; ++i) {
+    step();
+    copies.emplace_back(transpose(counts));
+  }
+  for (int i = 0; i < 4; ++i) {
+    EXPECT_EQ(copies[i].get().device(), cpu);
+    EXPECT_TRUE(same(copies[i].get(), tensor({0, 0, 1, 1, 2, 2}, {3, 2}) * (i + 1)));
+  }
+  EXPECT_EQ(PendingCopy(zeros({0, 2}, on())).get().shape(), (Shape{0, 2}));
+}
+
 }  // namespace
 }  // namespace flashgrad::test

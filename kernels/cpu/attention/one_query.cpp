@@ -4,7 +4,9 @@
 #include <cmath>
 #include <utility>
 
+#include "../../check.h"
 #include "../parallel.h"
+#include "../stealable_shares.h"
 #include "worker.h"
 
 namespace flashgrad::detail::cpu {
@@ -14,10 +16,10 @@ namespace {
 struct Partials {
   Partials(const Sizes& n, int64_t stretches)
       : count(stretches), pitch(n.value_size + 2), values(n.batch * n.heads * count * pitch) {}
-  double* of(int64_t head, int64_t stretch) { return &values[(head * count + stretch) * pitch]; }
+  double* of(int64_t head, int64_t stretch) const { return values.data() + (head * count + stretch) * pitch; }
 
   int64_t count, pitch;
-  std::vector<double> values;
+  Workspace<double> values;
 };
 
 /// S is the stored type.
@@ -31,8 +33,11 @@ class OneQuery {
 
   /// For the heads that share one head of keys, from `first_head` on.
   void run(int64_t first_head, int64_t begin, int64_t end, Partials& partials, int64_t stretch) {
-    for (int64_t member = 0; member < n_.group(); ++member)
-      partials.of(first_head + member, stretch)[n_.value_size] = -HUGE_VAL;
+    for (int64_t member = 0; member < n_.group(); ++member) {
+      double* sums = partials.of(first_head + member, stretch);
+      std::fill_n(sums, partials.pitch, 0);
+      sums[n_.value_size] = -HUGE_VAL;
+    }
     // A few tiles of keys and values stay in the cache while each head takes them.
     for (int64_t first = begin; first < end; first += keys_at_once) {
       for (int64_t head = first_head; head < first_head + n_.group(); ++head) {
@@ -42,10 +47,15 @@ class OneQuery {
   }
 
  private:
-  static constexpr int64_t keys_at_once = 4 * tile_keys;
+  static constexpr int64_t keys_at_once = 2 * tile_keys;
+  static constexpr int64_t keys_together = 4, keys_ahead = 32;
+
+  static void prefetch(const S* row, int64_t size) {
+    for (int64_t at = 0; at < size; at += 64 / sizeof(S)) __builtin_prefetch(row + at);
+  }
 
   void add_keys(int64_t head, int64_t first, int64_t count, double* sums) {
-    T* weights = scores_[0];
+    T* weights = scores_;
     double& top = sums[n_.value_size];
     const double old_top = std::exchange(top, std::max<double>(top, find_scores(head, first, count)));
     const T shift = top == -HUGE_VAL ? T(0) : static_cast<T>(top);
@@ -58,43 +68,60 @@ class OneQuery {
     for (; column < n_.value_size; column += L::count) weigh<1>(values, count, column, n_.value_size - column);
 
     const double decay = std::exp(old_top - shift);
-    for (int64_t i = 0; i < n_.value_size; ++i) sums[i] = sums[i] * decay + out_[0][i];
+    for (int64_t i = 0; i < n_.value_size; ++i) sums[i] = sums[i] * decay + out_[i];
     sums[n_.value_size + 1] = sums[n_.value_size + 1] * decay + sum_of<T>(count, [&](auto at) { return at(weights); });
   }
 
   /// Some registers' worth of the columns, which stay in them for all the keys.
   template <int Vectors>
-  void weigh(const S* values, int64_t count, int64_t column, int64_t lanes) const {
+  void weigh(const S* values, int64_t count, int64_t column, int64_t lanes) {
     L sums[Vectors];
     for (L& sum : sums) sum = L(0);
-    const T* weights = scores_[0];
+    const T* weights = scores_;
     for (int64_t key = 0; key < count; ++key, values += args_.v.strides[2]) {
       if (weights[key] == 0) continue;
       for (int i = 0; i < Vectors; ++i)
         sums[i] = sums[i] + L::broadcast(weights[key]) *
                                 load_floats(values + column + i * L::count, Vectors > 1 ? L::count : lanes);
     }
-    for (int i = 0; i < Vectors; ++i) sums[i].store(out_[0] + column + i * L::count);
+    for (int i = 0; i < Vectors; ++i) sums[i].store(out_ + column + i * L::count);
+  }
+
+  /// The query times up to `keys_together` keys, whose sums overlap.
+  void multiply_keys(T* scores, const S* rows, int64_t count) const {
+    const int64_t stride = args_.k.strides[2];
+    L sums[keys_together];
+    for (L& sum : sums) sum = L(0);
+    for_lanes<T>(n_.size, [&](int64_t at, auto n) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < keys_together; ++i)
+        sums[i] = sums[i] + L::load(q_ + at) * load_floats(rows + std::min(i, count - 1) * stride + at, n);
+    });
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < keys_together; ++i) scores[std::min(i, count - 1)] = sums[i].sum();
   }
 
   /// Returns the largest.
   T find_scores(int64_t head, int64_t begin, int64_t keys) {
     const QueryBlock block{head / n_.heads, head % n_.heads, 0, 1};
-    q_.load(args_.q, block.offset_in(args_.q), 1);
-    q_.scale_row(0, static_cast<T>(args_.scale));
+    const S* stored = args_.q.as<S>() + block.offset_in(args_.q);
+    for_lanes<T>(n_.size, [&](int64_t at, auto n) { (load_floats(stored + at, n) * L(args_.scale)).store(q_ + at); });
     scorer_.set_queries(block);
-    T* scores = scores_[0];
-    const T* query = q_[0];
-    const int64_t size = n_.size, stride = args_.k.strides[2];
+    T* scores = scores_;
+    const int64_t stride = args_.k.strides[2];
+    const S* rows = args_.k.as<S>() + n_.kv_offset(args_.k, head) + begin * stride;
+    const S* values = args_.v.as<S>() + n_.kv_offset(args_.v, head);
     std::fill_n(scores, keys_at_once, -math::infinity<T>());
     for (int64_t first = 0; first < keys; first += tile_keys) {
       const int64_t count = std::min(tile_keys, keys - first);
       if (!scorer_.set_keys(begin + first, count)) continue;
-      const S* row = args_.k.as<S>() + n_.kv_offset(args_.k, head) + (begin + first) * stride;
-      for (int64_t key = first; key < first + count; ++key, row += stride) {
-        L sum(0);
-        for_lanes<T>(size, [&](int64_t at, auto n) { sum = sum + L::load(query + at) * load_floats(row + at, n); });
-        scores[key] = sum.sum();
+      for (int64_t key = first; key < first + count; key += keys_together) {
+        // A model's weights have pushed its keys and values out of the caches since the last token.
+        for (int64_t i = 0; i < keys_together && head % n_.group() == 0; ++i) {
+          prefetch(rows + (key + i + keys_ahead) * stride, n_.size);
+          prefetch(values + (begin + key + i) * args_.v.strides[2], n_.value_size);
+        }
+        multiply_keys(scores + key, rows + key * stride, std::min(keys_together, first + count - key));
       }
       scorer_.score(scores + first, scores + first);
     }
@@ -107,7 +134,7 @@ class OneQuery {
   const AttentionArgs& args_;
   const Sizes n_;
   Scorer<T> scorer_{args_, 1};
-  Tile<T> q_{1, n_.size}, scores_{1, keys_at_once}, out_{1, n_.value_size};
+  alignas(64) T q_[max_head_size], scores_[keys_at_once], out_[max_head_size];
 };
 
 template <class T>
@@ -124,6 +151,7 @@ void join_stretches(const AttentionArgs& args, Partials& partials, int64_t head)
   const double total = sums[size + 1];
   for (int64_t c = 0; c < size; ++c) sums[c] = total == 0 ? 0 : sums[c] / total;
   write_row(args.out, offset_of(args.out, head, 2), 1, size, sums);
+  if (!args.lse) return;
   const T lse = args.lse.as<T>()[head] = static_cast<T>(top + std::log(total));
   if (args.correction) args.correction.as<T>()[head] = total == 0 ? 0 : static_cast<T>(std::exp(lse - top) / total);
 }
@@ -137,18 +165,41 @@ void attend_with_one_query(const AttentionArgs& args) {
   Partials partials(n, is_uneven ? std::clamp<int64_t>(n.keys / tile_keys, 1, num_threads()) : 1);
   with_floating_type(args.q.dtype, [&]<class S>(S) {
     const int64_t cost = n.group() * n.keys * (n.size + n.value_size) / (2 * partials.count);
-    parallel_for(groups * partials.count, cost, [&](int64_t begin, int64_t end) {
+    const int64_t jobs = groups * partials.count;
+    const int threads = part_count(jobs, cost);
+    const StealableShares shares(jobs, threads, ceil_div<int64_t>(elements_per_task, cost + 1));
+    parallel_parts(threads, [&](int part) {
       OneQuery<S> worker(args);
-      for (int64_t job = begin; job < end; ++job) {
+      shares.take(part, [&](int64_t job) {
         const int64_t stretch = job % partials.count;
         worker.run(job / partials.count * n.group(), n.keys * stretch / partials.count,
                    n.keys * (stretch + 1) / partials.count, partials, stretch);
-      }
+      });
     });
     parallel_for(n.batch * n.heads, partials.count * n.value_size, [&](int64_t begin, int64_t end) {
       for (int64_t head = begin; head < end; ++head) join_stretches<Wide<S>>(args, partials, head);
     });
   });
+}
+
+void CpuBackend::cached_attention(const CachedAttentionArgs& args) {
+  AttentionArgs call = args.attention;
+  const int64_t position = *args.position.as<int64_t>(), room = call.k.shape[2];
+  check(position >= 0 && position < room, "cached_attention: index {} is out of range for size {}", position, room);
+  // The rotary kernel takes [batch, time, heads, size], and copies the heads that it does not turn.
+  const auto place = [&](View to, int64_t row, View from, bool turns) {
+    to.data = to.as<char>() + row * to.strides[2] * element_size(to.dtype);
+    to.shape = from.shape = {from.shape[0], 1, from.shape[1], from.shape[3]};
+    for (View* view : {&to, &from}) std::swap(view->strides[1], view->strides[2]);
+    rotary({to, from, {}, sliced(args.turns, position, 1), turns ? to.shape[2] : 0, args.normalize, args.eps});
+  };
+  const Scratch query(Device::cpu, call.q.shape, call.q.dtype);
+  place(query.view, 0, call.q, bool(args.turns));
+  place(call.k, position, args.k, bool(args.turns));
+  place(call.v, position, args.v, false);
+  call.q = query.view;
+  call.k.shape[2] = call.v.shape[2] = position + 1;
+  attend_with_one_query(call);
 }
 
 }  // namespace flashgrad::detail::cpu

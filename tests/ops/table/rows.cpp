@@ -187,6 +187,10 @@ const OpRow rows[] = {
     {"[2,3] [4,3] [4] | [0,3] [4,3] [4] | [2,0] [4,0] [4] | [131,7] [259,7] [259]",
      OP(linear(a, b, c, Activation::gelu)), "gelu(linear(a, b, c), approximate='tanh')"},
     {"[2,3] [4,3] | [131,7] [259,7]", OP(linear(a, b, {}, Activation::relu_squared)), "relu(linear(a, b)).square()"},
+    {"[2,3] [4,3] [4] | [0,3] [4,3] [4] | fixed[3,8] fixed[6,8] fixed[6] | [131,7] [258,7] [258]",
+     OP(linear(a, b, c, Activation::swiglu)), "swiglu(linear(a, b, c))"},
+    {"[2,3] [4,3] [5,2] [5]", OP(feed_forward(a, b, c, {.activation = Activation::swiglu, .down_bias = d})),
+     "linear(swiglu(linear(a, b)), c, d)"},
     {"[2,2,3] [4,3] [2,4] [4] | [3] [4,3] [2,4] [4] | [0,3] [4,3] [2,4] [4] | [2,3] [4,3] [0,4] [4]",
      OP(feed_forward(a, b, c, {.up_bias = d})), "linear(gelu(linear(a, b, d), approximate='tanh'), c)", fused},
     {"[2,3] [4,3] [2,4] [2]", OP(feed_forward(a, b, c, {.activation = Activation::relu_squared, .down_bias = d})),
@@ -374,6 +378,8 @@ const OpRow rows[] = {
      "attention(*a.transpose(1, 2).split([2, 1, 1], 1), True).transpose(1, 2)", fused},
     {"[1,1,3,2] [1,1,5,2] [1,1,5,2]", OP(attention(a, b, c, {.dropout = 0.25})), nullptr, fused},
     {"[1,2,2,4] [1,2,3,4] [1,2,3,4]", OP(attention_with_lse(a, b, c).lse), "logsumexp(wide(a @ b.mT) / 2, -1)", fused},
+    {"fixed[2,1,4,4] fixed[2,2,1,5,4]", OP(cached_attention(a, 2, clone(b), full({1}, 3, {int64, a.device()}), {}, RotaryOptions{})),
+     "cached_attention(a, 2, b, 3)"},
     {"fixed[1,2,2,4] fixed[1,2,3,4]", OP(attention_weights(a, b)), "softmax(wide(a @ b.mT) / 2, -1)"},
 
     // Losses
@@ -456,6 +462,8 @@ const OpRow rows[] = {
     {"[2,3]", OP(randn_like(a)), nullptr},
     {"int[] | int[0] | int[131,259]", OP(randint(-5, 1000, a.shape(), like(a))), nullptr},
     {"int[0] | int[1] | int[1031]", OP(randperm(a.numel(), like(a))), nullptr},
+    {"fixed[4,9] int[4] | fixed[0,9] int[0]", OP(sample_logits(a, b, {.temperature = 0})), "a.argmax(1)"},
+    {"fixed[4,9] int[4]", OP(sample_logits(a, b, {.temperature = 2, .top_k = 6, .top_p = 0.9})), nullptr},
     {"unit[9] | unit[4,9]", OP(multinomial(a, 5)), nullptr},
     {"unit[9] | unit[4,9]", OP(multinomial(a, 20, true)), nullptr},
     {"[3,5] | [] | [0,3] | [131,259]", OP(dropout(a, 0.25)), nullptr},
