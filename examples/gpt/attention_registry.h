@@ -6,6 +6,8 @@
 namespace flashgrad::gpt {
 
 /// What a layer attends with. In training it is a whole sequence; in decoding, the tokens after those in the cache.
+/// `k`, `v`, `start`, `state` and `remember` need the host, so a GPU cannot replay the tokens of a layer that calls
+/// one.
 class AttentionInput {
  public:
   Tensor x;    ///< the layer's normalised input, [batch, time, width]
@@ -25,7 +27,7 @@ class AttentionInput {
 
   bool decoding() const { return pass_.decoding(); }
   /// The first token's position.
-  int64_t start() const { return pass_.start; }
+  int64_t start() const { return pass_.start(); }
   /// Where rows are packed with items, [batch, time], counting from 0 in each item. Otherwise undefined.
   const Tensor& item_positions() const { return pass_.positions; }
   /// What the layer left here for the cached tokens. It is empty at position 0, and so always in training.
@@ -42,7 +44,14 @@ class AttentionInput {
       : x(std::move(x)), qkv(std::move(qkv)), heads(heads), options(std::move(options)), pass_(std::move(pass)) {}
 
  private:
+  friend class Heads;
+  friend class LayerAttention;
+
   int64_t kv_heads() const { return (qkv.size(2) - heads) / 2; }
+  /// This layer's keys and values, with room for the new tokens.
+  const Tensor& cache() const;
+  /// In decoding a single token: caches its key and value, and attends. `rope` is for a `qkv` that still lacks it.
+  Tensor attend_with_cache(const std::optional<RotaryOptions>& rope = {}) const;
   Tensor with_cached(int64_t index, const Tensor& values) const;
 
   Pass pass_;
@@ -61,6 +70,12 @@ class LayerAttention : public nn::Module {
   virtual Tensor attend(const AttentionInput& in) const;
   /// Asked for each of this layer's parameters.
   virtual Role role(const Tensor& /*parameter*/) const { return {Role::other}; }
+};
+
+/// A layer that only has a `variant`. Nothing else sees its queries and keys, so in sampling, RoPE joins its kernel.
+class VariantAttention : public LayerAttention {
+ public:
+  Tensor attend(const AttentionInput& in) const final { return LayerAttention::attend(in); }
 };
 
 /// A LayerAttention with nothing to learn.

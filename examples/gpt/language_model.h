@@ -13,11 +13,14 @@ namespace flashgrad::gpt {
 /// What a model remembers of the tokens that it has seen. It starts empty, and holds at most the model's context.
 struct KvCache {
   int64_t length = 0;
-  /// In a Gpt, keys and values: each [2, batch, kv heads, room, head size], where the room doubles as it fills.
+  /// In a Gpt, keys and values: each [2, batch, kv heads, room, head size].
   Tensors layers;
   /// Each layer's own decoding state, which starts afresh whenever the length is 0.
   std::vector<StateDict> states{};
   StateDict remembered{};  ///< what a Gpt's parts gave to `Pass::remember`
+  int64_t room = 0;        ///< the tokens that a Gpt makes memory for, up to its context; it doubles as it fills
+  /// The length again, on the device. The sampler sets it for a pass over one token, which can then be replayed.
+  Tensor position{};
 
   /// Forgets the tokens and keeps the keys' and values' memory.
   void clear() { length = 0; }

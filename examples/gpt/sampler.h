@@ -35,7 +35,4 @@ std::string generate(const LanguageModel& model, const Tokenizer& tokenizer, std
 std::vector<int64_t> generate_ids(const LanguageModel& model, std::vector<int64_t> prompt,
                                   const SampleOptions& options = {}, const std::function<bool(int64_t)>& sink = {});
 
-/// The token that the options choose from these logits, given a uniform random number in [0, 1).
-int64_t choose_token(std::span<const float> logits, const SampleOptions& options, double uniform);
-
 }  // namespace flashgrad::gpt

@@ -17,7 +17,7 @@ struct LatentAttention : gpt::Attention {
     const auto as_heads = [&](const fg::Tensor& t) { return fg::unflatten(t, 2, {-1, config.head_size()}); };
     const fg::Tensor latents = pass.remember("latents", fg::rms_norm(compress(x)));  // the cached tokens' too
     const fg::Tensors keys_and_values = fg::chunk(as_heads(expand(latents)), 2, 2);
-    const fg::Tensor q = rope(as_heads(query(x)), pass.start).transpose(1, 2);
+    const fg::Tensor q = rope(as_heads(query(x)), pass).transpose(1, 2);
     const fg::Tensor k = rope(keys_and_values[0], 0).transpose(1, 2);
     const fg::Tensor v = keys_and_values[1].transpose(1, 2);
     return mix(gpt::join_heads(fg::attention(q, k, v, attention_options(pass))));

@@ -39,7 +39,7 @@ Traits llama_traits(const ModelConfig& config) {
   const RopeScaling scaling(config.rope_scaling);
   return {.rms_norm = true,
           .norm = {.eps = config.norm_eps},
-          .gated_mlp = true,
+          .activation = Activation::swiglu,
           .rope = RotaryOptions{.base = config.rope_base,
                                 .frequencies = scaling.frequencies(config.rope_base, config.head_size())},
           .score_scale = std::pow(scaling.attention_factor(), 2) / std::sqrt(config.head_size()),
@@ -68,7 +68,7 @@ ModelSize size_of_gpt(const ModelConfig& m) {
   const Traits traits = traits_of(m);
   const int64_t queries = m.head_width > 0 ? m.attention_width() : m.width;
   const int64_t keys = m.kv_heads > 0 ? m.kv_width() : queries;
-  const int64_t hidden = (traits.gated_mlp ? 3 : 2) * m.hidden_width();
+  const int64_t hidden = (traits.has_gated_mlp() ? 3 : 2) * m.hidden_width();
   const int64_t logits = std::min(m.vocabulary, largest_small_vocabulary);
   const int64_t rows = m.layers * (2 * queries + 2 * keys + hidden) + (traits.tied ? 1 : 2) * m.vocabulary +
                        (traits.rope ? 0 : m.context);

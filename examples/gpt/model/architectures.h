@@ -13,9 +13,8 @@ inline constexpr int64_t largest_small_vocabulary = 1024;
 struct Traits {
   bool rms_norm = false;  ///< otherwise LayerNorm
   nn::NormOptions norm;
-  bool gated_mlp = false;                    ///< SwiGLU
-  Activation activation = Activation::gelu;  ///< of an MLP that is not gated
-  std::optional<RotaryOptions> rope;         ///< without it, positions are learned
+  Activation activation = Activation::gelu;
+  std::optional<RotaryOptions> rope;  ///< without it, positions are learned
   std::optional<double> score_scale;
   bool normalizes_embeddings = false;
   bool tied = true;  ///< whether the embedding is also the output layer
@@ -25,6 +24,8 @@ struct Traits {
   double input_deviation = 0;
   double output_deviation = 0;  ///< of the matrices that write to the residual stream
   Role embedding_role;
+
+  bool has_gated_mlp() const { return activation == Activation::swiglu; }
 };
 
 Traits traits_of(const ModelConfig& config);

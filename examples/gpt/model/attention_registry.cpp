@@ -17,7 +17,7 @@ AttentionKind hybrid_attention();
 
 namespace {
 
-class FixedAttention : public LayerAttention {
+class FixedAttention : public VariantAttention {
  public:
   explicit FixedAttention(Variant variant) : variant_(std::move(variant)) {}
   Variant variant() const override { return variant_; }

@@ -66,7 +66,7 @@ Tensor Builder::draw_for(const Site& site, Direction direction, const Shape& sha
   const TensorOptions on_device{.device = drawn_on.value_or(cpu)};
   if (site.place_ == Site::elsewhere) return randn(shape, on_device);
   const int64_t base_rows[2][2] = {{config.attention_width() + 2 * config.kv_width(), config.attention_width()},
-                                   {(traits.gated_mlp ? 2 : 1) * config.hidden_width(), config.hidden_width()}};
+                                   {(traits.has_gated_mlp() ? 2 : 1) * config.hidden_width(), config.hidden_width()}};
   const uint64_t number =
       drawn_tables(traits) + matrices_in_a_block * site.layer + 2 * uint64_t{site.place_} + direction;
   if (!unused_.contains(number))

@@ -1,4 +1,4 @@
-// What lies under every way of sampling: one prompt that is continued in several rows at once, and whole items.
+// What lies under every way of sampling: prompts that are continued side by side, and whole items.
 #pragma once
 
 #include <functional>
@@ -76,8 +76,8 @@ std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tok
 struct RowsToGenerate {
   std::vector<std::vector<int64_t>> prompts;  ///< one for each row; rows of like lengths waste the least work
   std::vector<uint64_t> seeds;                ///< likewise
-  std::optional<int64_t> never_first{};
-  std::vector<float> first_logits{};  ///< what the first token is drawn from, if the prompts are empty
+  std::optional<int64_t> never_first{};       ///< for prompts of one length
+  std::vector<float> first_logits{};          ///< what the first token is drawn from, if the prompts are empty
 };
 
 /// Gets each new token, and returns whether that row goes on.
@@ -93,7 +93,12 @@ class RowSampler {
   void generate(RowsToGenerate request, const SampleOptions& options, const RowSink& sink);
 
  private:
+  /// Sets the cache's length to what serves these prompts.
+  void keep_cached_start_of(const std::vector<std::vector<int64_t>>& prompts, const SampleOptions& options);
+
   const LanguageModel& model_;
+  KvCache cache_;
+  std::vector<int64_t> cached_;  ///< its tokens, if it has one row
 };
 
 struct SampledItem {

@@ -14,8 +14,8 @@
 //   llama    RMSNorm    RoPE       SwiGLU   either        as modern
 //
 // Each `forward` below is what a program overrides to try an idea. Calling a part, as in `mlp(x, pass)`, runs its
-// `forward` and checks the result's shape. A Pass holds the ids and, when sampling, the KV cache; `pass.start` is the
-// number of tokens in that. A Site tells a part the config, and which layer it is in.
+// `forward` and checks the result's shape. A Pass holds the ids and, when sampling, the KV cache. A Site tells a part
+// the config, and which layer it is in.
 #include <flashgrad/flashgrad.h>
 
 #include "../attention_registry.h"
@@ -29,11 +29,8 @@ namespace flashgrad::gpt {
 Tensor Gpt::embed(const Pass& pass) const {
   const Fusion fusion(false);  // Ops fuse by default. For these few, that is not worth compiling a kernel.
   Tensor x = (*tokens_)(pass.ids);
-  if (positions_ != nullptr) {
-    // A row may be packed with several short texts, or "items". Each then counts its positions from 0.
-    const int64_t end = pass.start + pass.ids.size(1);
-    x = x + (*positions_)(pass.positions.defined() ? pass.positions : arange(pass.start, end, 1, {.device = device()}));
-  }
+  // A row may be packed with several short texts, or "items". Each then counts its positions from 0.
+  if (positions_ != nullptr) x = x + (*positions_)(pass.token_positions());
   if (builder_->traits.normalizes_embeddings) x = rms_norm(x);
   return dropout(x, config().dropout, training());
 }
@@ -109,12 +106,15 @@ Tensor Heads::operator()(const Tensor& x, const Tensor& projected, const Pass& p
           {x.size(0), x.size(1), config.attention_width() + 2 * config.kv_width()});
   Tensor qkv = unflatten(projected, 2, {-1, config.head_size()});  // [batch, time, heads of q + k + v, head_size]
   qkv = with_qk_norm_and_value_embedding(qkv, pass);               // Both are off by default.
-  // RoPE rotates q and k. Scores then depend only on distances, so packed items need no positions of their own.
-  if (traits().rope) qkv = rope(qkv, pass.start, /*heads=*/config.heads + config.key_heads());
+  // The options hold the causal mask, dropout, and a mask that keeps packed items from seeing each other.
+  AttentionInput in{x, qkv, config.heads, options(pass), pass.for_next_attention(site.layer)};
+  // For a token that is being sampled, all that follows is one kernel.
+  if (pass.new_position_.defined() && is_only_variant_) return in.attend_with_cache(traits().rope);
 
-  // softmax(q k^T / sqrt(head_size)) v as flash attention, unless --attention chooses another kind. The options hold
-  // the causal mask, dropout, and a mask that keeps packed items from seeing each other.
-  const Tensor attended = kind_.attend({x, qkv, config.heads, options(pass), pass.for_next_attention(site.layer)});
+  // RoPE rotates q and k. Scores then depend only on distances, so packed items need no positions of their own.
+  if (traits().rope) in.qkv = rope(qkv, pass, /*heads=*/config.heads + config.key_heads());
+  // softmax(q k^T / sqrt(head_size)) v as flash attention, unless --attention chooses another kind.
+  const Tensor attended = kind_.attend(in);
   return checked("--attention", attended, {x.size(0), x.size(1), config.attention_width()});
 }
 
@@ -122,19 +122,18 @@ Tensor Heads::operator()(const Tensor& x, const Tensor& projected, const Pass& p
 
 FeedForward::FeedForward(const Site& site)
     : Mlp(site),
-      up(traits().gated_mlp ? add_input("up", config.width, 2 * config.hidden_width(), /*row_blocks=*/2)
-                            : add_input("up", config.width, config.hidden_width())),
+      up(traits().has_gated_mlp() ? add_input("up", config.width, 2 * config.hidden_width(), /*row_blocks=*/2)
+                                  : add_input("up", config.width, config.hidden_width())),
       down(add_output("down", config.hidden_width(), config.width)) {}
 
 Tensor FeedForward::forward(const Tensor& x, const Pass& /*pass*/) const {
-  if (traits().gated_mlp) {  // SwiGLU
-    const Tensors halves = chunk(up(x), 2, -1);
-    return down(silu(halves[0]) * halves[1]);
-  }
   const Activation activation = traits().activation;
-  if (config.lora > 0) return down(activation == Activation::gelu ? gelu(up(x)) : relu_squared(up(x)));
-  // The same, with the activation inside the matmuls' kernels, which know nothing of LoRA.
-  return feed_forward(x, up.weight, down.weight, {activation, up.bias, down.bias});
+  // The same as below, with the activation inside the matmuls' kernels, which know nothing of LoRA.
+  if (config.lora == 0) return feed_forward(x, up.weight, down.weight, {activation, up.bias, down.bias});
+  if (activation == Activation::gelu) return down(gelu(up(x)));
+  if (activation == Activation::relu_squared) return down(relu_squared(up(x)));
+  const Tensors halves = chunk(up(x), 2, -1);  // SwiGLU
+  return down(silu(halves[0]) * halves[1]);
 }
 
 }  // namespace flashgrad::gpt

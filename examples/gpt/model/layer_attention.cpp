@@ -11,20 +11,37 @@ namespace flashgrad::gpt {
 Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions, KvCache* cache)
     : ids(ids),
       positions(positions),
-      start(cache != nullptr ? cache->length : 0),
+      start_(cache != nullptr ? cache->length : 0),
       context_(config.context),
       cache_(cache) {
   if (ids.dim() != 2 || ids.numel() == 0)
     throw Error("Gpt: ids must be [batch, time] and not empty, but are " + to_string(ids.shape()));
-  if (start + ids.size(1) > context_)
-    fail("Gpt: {} tokens, {} of them cached, do not fit a context of {}", start + ids.size(1), start, context_);
+  if (start_ + ids.size(1) > context_)
+    fail("Gpt: {} tokens, {} of them cached, do not fit a context of {}", start_ + ids.size(1), start_, context_);
   if (cache != nullptr) {
     if (grad_enabled()) throw Error("Gpt: no gradient passes through a cache, so use it under NoGrad");
-    if (start == 0) cache->states.clear();
+    if (start_ == 0) cache->states.clear();
+    const int64_t needed = start_ + ids.size(1);
+    if (needed > cache->room) cache->room = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(needed) + 1));
+    if (!cache->position.defined()) needs_host("a pass with a KvCache");
+    if (ids.size(1) == 1) {
+      const Fusion off(false);
+      new_position_ = cache->position.defined() ? cache->position : full({1}, start_, {int64, ids.device()});
+    }
   }
   if (!positions.defined()) return;
   const Tensor item_starts = to(arange(positions.size(1), {.device = positions.device()}) - positions, int32);
   within_items_.mask = [item_starts](const Position& p) { return p.key >= at(item_starts, p.batch, p.query); };
+}
+
+int64_t Pass::start() const {
+  if (decoding()) needs_host("start");
+  return start_;
+}
+
+Tensor Pass::token_positions() const {
+  if (positions.defined()) return positions;
+  return new_position_.defined() ? new_position_ : arange(start_, start_ + ids.size(1), 1, {.device = ids.device()});
 }
 
 Pass Pass::for_next_attention(int64_t layer) const {
@@ -32,7 +49,7 @@ Pass Pass::for_next_attention(int64_t layer) const {
   next.layer_ = layer;
   if (cache_ == nullptr) return next;
   next.place_ = (*attended_)++;
-  if (start > 0 && cache_->layers.size() <= next.place_) throw Error("Gpt: the cache was filled by another model");
+  if (start_ > 0 && cache_->layers.size() <= next.place_) throw Error("Gpt: the cache was filled by another model");
   cache_->layers.resize(std::max(cache_->layers.size(), *attended_));
   cache_->states.resize(cache_->layers.size());
   return next;
@@ -40,9 +57,9 @@ Pass Pass::for_next_attention(int64_t layer) const {
 
 void Pass::finish() const {
   if (cache_ == nullptr) return;
-  if (start > 0 && cache_->layers.size() != *attended_) throw Error("Gpt: the cache was filled by another model");
+  if (start_ > 0 && cache_->layers.size() != *attended_) throw Error("Gpt: the cache was filled by another model");
   cache_->layers.resize(*attended_);
-  cache_->length = start + ids.size(1);
+  cache_->length = start_ + ids.size(1);
 }
 
 // At position 0 any memory will do that has the right form. After that it must be what the earlier tokens filled.
@@ -50,20 +67,19 @@ void Pass::make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& va
   const bool has_rank = memory.defined() && memory.dim() == std::ssize(shape);
   if (has_rank) shape[time_dim] = memory.size(time_dim);
   const bool fits = has_rank && memory.shape() == shape && memory.device() == values.device();
-  if (start > 0 && !fits) fail("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0));
-  const int64_t needed = start + ids.size(1);
-  if (fits && needed <= shape[time_dim] && (start > 0 || memory.dtype() == values.dtype())) return;
+  if (start_ > 0 && !fits) fail("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0));
+  const int64_t room = std::min(cache_->room, context_);
+  if (fits && room <= shape[time_dim] && (start_ > 0 || memory.dtype() == values.dtype())) return;
   const Fusion off(false);  // so that sampling needs no compiler
-  const auto doubled = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(needed) + 1));
-  shape[time_dim] = std::min(doubled, context_);
+  shape[time_dim] = room;
   const Tensor old = std::exchange(memory, empty(shape, like(values)));
-  if (start > 0) copy_(narrow(memory, time_dim, 0, start), narrow(old, time_dim, 0, start));
+  if (start_ > 0) copy_(narrow(memory, time_dim, 0, start_), narrow(old, time_dim, 0, start_));
 }
 
 Tensor Pass::append(const Tensor& memory, const Tensor& values, int time_dim) const {
   const Fusion off(false);
-  copy_(narrow(memory, time_dim, start, ids.size(1)), values);
-  return narrow(memory, time_dim, 0, start + ids.size(1));
+  copy_(narrow(memory, time_dim, start(), ids.size(1)), values);
+  return narrow(memory, time_dim, 0, start_ + ids.size(1));
 }
 
 Tensor Pass::remember(const std::string& name, const Tensor& values, int time_dim) const {
@@ -89,14 +105,25 @@ Tensor AttentionInput::new_v() const { return transpose(narrow(qkv, 2, heads + k
 Tensor AttentionInput::k() const { return with_cached(0, new_k()); }
 Tensor AttentionInput::v() const { return with_cached(1, new_v()); }
 
-Tensor AttentionInput::with_cached(int64_t index, const Tensor& values) const {
-  if (!decoding()) return values;
+const Tensor& AttentionInput::cache() const {
   Tensor& keys_and_values = pass_.cache_->layers[pass_.place_];
-  pass_.make_room(keys_and_values, {2, values.size(0), values.size(1), 0, values.size(3)}, 3, values);
-  return pass_.append(select(keys_and_values, 0, index), values, 2);
+  pass_.make_room(keys_and_values, {2, qkv.size(0), kv_heads(), 0, qkv.size(3)}, 3, qkv);
+  return keys_and_values;
 }
 
-StateDict& AttentionInput::state() const { return decoding() ? pass_.cache_->states[pass_.place_] : scratch_; }
+Tensor AttentionInput::with_cached(int64_t index, const Tensor& values) const {
+  return decoding() ? pass_.append(select(cache(), 0, index), values, 2) : values;
+}
+
+Tensor AttentionInput::attend_with_cache(const std::optional<RotaryOptions>& rope) const {
+  return flatten(cached_attention(qkv, heads, cache(), pass_.new_position_, options, rope), 2);
+}
+
+StateDict& AttentionInput::state() const {
+  if (!decoding()) return scratch_;
+  needs_host("state");
+  return pass_.cache_->states[pass_.place_];
+}
 
 void AttentionInput::set_map(const Tensor& weights) const {
   if (wants_map()) (*pass_.maps_)[pass_.layer_] = weights;
@@ -106,6 +133,7 @@ Tensor join_heads(const Tensor& x) { return flatten(transpose(x, 1, 2), 2); }
 
 Tensor LayerAttention::attend(const AttentionInput& in) const {
   if (in.wants_map()) in.set_map(attention_weights(in.q(), in.k(), in.options));
+  if (in.decoding() && in.qkv.size(1) == 1) return in.attend_with_cache();
   if (in.decoding()) return join_heads(attention(in.q(), in.k(), in.v(), in.options));
   return flatten(attention(in.qkv, in.heads, in.options), 2);
 }

@@ -82,6 +82,14 @@ AttentionOptions Part::attention_options(const Pass& pass) const {
           .kernel = pass.kernel_};
 }
 
+Tensor Part::rope(const Tensor& x, const Pass& pass, std::optional<int64_t> heads) const {
+  std::optional<RotaryOptions> options = traits().rope;
+  if (!options || !pass.new_position_.defined() || x.device() == cpu) return rope(x, pass.start_, heads);
+  options->positions = pass.new_position_;  // A replay would freeze a number.
+  options->heads = heads;
+  return rotary(x, *options);
+}
+
 Tensor Part::rope(const Tensor& x, int64_t start, std::optional<int64_t> heads) const {
   std::optional<RotaryOptions> options = traits().rope;
   if (!options) return x;
@@ -109,7 +117,8 @@ Heads::Heads(const Site& site)
     : Part(site),
       q_norm_(config.qk_norm ? &add("q_norm", builder().make_head_norm()) : nullptr),
       k_norm_(config.qk_norm ? &add("k_norm", builder().make_head_norm()) : nullptr),
-      kind_(add("attention", make_attention(config, site.layer))) {
+      kind_(add("attention", make_attention(config, site.layer))),
+      is_only_variant_(dynamic_cast<const VariantAttention*>(&kind_) != nullptr) {
   for (const Tensor& parameter : kind_.parameters()) set_role(parameter, kind_.role(parameter));
 }
 

@@ -21,13 +21,18 @@ class Pass {
  public:
   Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions = {}, KvCache* cache = nullptr);
 
-  Tensor ids;         ///< [batch, time]
-  Tensor positions;   ///< where rows are packed with items, [batch, time], counting from 0 in each; otherwise undefined
-  int64_t start = 0;  ///< the first token's position, which is the number of cached tokens
+  Tensor ids;        ///< [batch, time]
+  Tensor positions;  ///< where rows are packed with items, [batch, time], counting from 0 in each; otherwise undefined
   /// If a Stack sets it for a block, [batch, time, kv_width] to add to the values of that block's attention.
   Tensor value_embedding;
 
   bool decoding() const { return cache_ != nullptr; }
+  /// Each token's position, on the device: `positions` if there are any, and otherwise [time].
+  Tensor token_positions() const;
+
+  // A model that calls one of these two while sampling needs the host, so a GPU cannot replay its tokens.
+  /// The first token's position, which is the number of cached tokens.
+  int64_t start() const;
   /// Caches something for each token, as keys are cached: from a `time` in `time_dim` to `start + time` there. Each
   /// call in a pass has its own memory, so every pass must make the same calls.
   Tensor remember(const std::string& name, const Tensor& values, int time_dim = 1) const;
@@ -48,6 +53,8 @@ class Pass {
   Tensor append(const Tensor& memory, const Tensor& values, int time_dim) const;
   Tensor extend(Tensor& memory, const std::string& name, const Tensor& values, int time_dim) const;
 
+  int64_t start_;
+  Tensor new_position_;  ///< in decoding a single token, `start_` on the device
   int64_t context_;
   KvCache* cache_;
   /// How often this pass has attended, and has remembered something.
@@ -134,8 +141,10 @@ class Part : public nn::Module {
   // For an attention that does without `Heads`.
   /// The causal mask, the mask that keeps packed items apart, dropout, the scale and the kernel.
   AttentionOptions attention_options(const Pass& pass) const;
-  /// The base's RoPE on x [batch, time, heads, size] from position `start` on, or x itself if positions are learned.
-  /// Only the first `heads` are rotated, if that is given.
+  /// The base's RoPE on the pass's tokens x [batch, time, heads, size], or x itself if positions are learned. Only the
+  /// first `heads` are rotated, if that is given.
+  Tensor rope(const Tensor& x, const Pass& pass, std::optional<int64_t> heads = {}) const;
+  /// The same for tokens from position `start` on.
   Tensor rope(const Tensor& x, int64_t start, std::optional<int64_t> heads = {}) const;
 
   // For the library's own parts.
@@ -179,6 +188,7 @@ class Heads : public Part {
   nn::RMSNorm* q_norm_;
   nn::RMSNorm* k_norm_;
   LayerAttention& kind_;
+  bool is_only_variant_;
 };
 
 /// The base's attention.

@@ -1,12 +1,6 @@
 #include "../sampler.h"
 
-#include <flashgrad/autograd/fusion.h>
-#include <flashgrad/autograd/grad_mode.h>
-#include <flashgrad/ops/creation.h>
-
 #include <cmath>
-#include <numeric>
-#include <random>
 
 #include "../data/corpus.h"
 #include "../data/hash.h"
@@ -16,23 +10,6 @@
 #include "generation.h"
 
 namespace flashgrad::gpt::detail {
-namespace {
-
-struct GrowingRow {
-  size_t index;
-  std::mt19937_64 random;
-  std::vector<int64_t> window;
-  bool ended = false;
-
-  /// The standard fixes the engine's numbers but not a distribution's, so the top 53 bits are scaled here.
-  double uniform() { return static_cast<double>(random() >> 11) * 0x1p-53; }
-};
-
-void keep_latest(std::vector<int64_t>& window, int64_t count) {
-  if (std::ssize(window) > count) window.erase(window.begin(), window.end() - count);
-}
-
-}  // namespace
 
 std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tokenizer, std::string_view prompt) {
   if (tokenizer.size() != model.config().vocabulary)
@@ -43,65 +20,6 @@ std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tok
   const bool has_start = bpe != nullptr && bpe->first;
   if (ids.empty() || (tokenizer.start_of_text() && !has_start)) ids.insert(ids.begin(), opening_token(tokenizer));
   return ids;
-}
-
-void RowSampler::generate(RowsToGenerate request, const SampleOptions& options, const RowSink& sink) {
-  const LanguageModel& model = model_;
-  options.check();
-  if (request.prompts[0].empty() && request.first_logits.empty())
-    throw Error("generate_ids: the prompt needs at least one token");
-  if (model.training()) throw Error("generate: the model is in training mode; call its eval() first");
-
-  const NoGrad no_grad;
-  const int64_t context = model.config().context;
-  size_t shortest = context;
-  for (std::vector<int64_t>& prompt : request.prompts) {
-    keep_latest(prompt, context);
-    shortest = std::min(shortest, prompt.size());
-  }
-  std::vector<GrowingRow> rows;
-  rows.reserve(request.seeds.size());
-  for (const uint64_t seed : request.seeds) {
-    const std::vector<int64_t>& prompt = request.prompts[rows.size()];
-    rows.push_back({rows.size(), std::mt19937_64(seed), {prompt.begin(), prompt.begin() + shortest}});
-  }
-  KvCache cache;
-  for (size_t place = shortest; options.tokens > 0 && !rows.empty(); ++place) {
-    if (std::ssize(rows[0].window) > context) {
-      // Sliding by one would move every position, and so cost a whole pass for each token.
-      for (GrowingRow& row : rows) keep_latest(row.window, (context + 1) / 2);
-      cache.clear();
-    }
-    std::vector<int64_t> unseen;
-    for (const GrowingRow& row : rows) unseen.insert(unseen.end(), row.window.begin() + cache.length, row.window.end());
-    std::vector<float> all_logits;
-    if (!unseen.empty()) {
-      const Tensor ids = tensor(unseen, {std::ssize(rows), -1}, {.device = model.device()});
-      const Fusion fusion;
-      all_logits = model.next_logits(ids, options.cache ? &cache : nullptr).to_vector<float>();
-    }
-
-    const size_t vocabulary = all_logits.size() / rows.size();
-    for (size_t i = 0; i < rows.size(); ++i) {
-      GrowingRow& row = rows[i];
-      const std::span logits =
-          unseen.empty() ? std::span(request.first_logits) : std::span(all_logits).subspan(i * vocabulary, vocabulary);
-      const std::vector<int64_t>& prompt = request.prompts[row.index];
-      if (place < prompt.size()) {
-        row.window.push_back(prompt[place]);
-        continue;
-      }
-      const auto made = static_cast<int64_t>(place - prompt.size());
-      if (made == 0 && request.never_first) logits[*request.never_first] = -INFINITY;
-      row.window.push_back(row.ended ? 0 : choose_token(logits, options, row.uniform()));
-      row.ended = row.ended || !sink(row.index, row.window.back()) || made + 1 == options.tokens;
-    }
-    // Only the model knows its cache's layout, so the rows that go on are read again, once most have ended.
-    if (4 * std::ranges::count(rows, false, &GrowingRow::ended) <= std::ssize(rows)) {
-      std::erase_if(rows, [](const GrowingRow& row) { return row.ended; });
-      cache = {};
-    }
-  }
 }
 
 }  // namespace flashgrad::gpt::detail
@@ -117,34 +35,6 @@ void SampleOptions::check() const {
   if (!std::isfinite(repetition_penalty) || repetition_penalty <= 0)
     fail("--repetition-penalty must be above 0, and finite, not {}", repetition_penalty);
   if (std::find(stop.begin(), stop.end(), "") != stop.end()) throw Error("--stop must not be empty");
-}
-
-int64_t choose_token(std::span<const float> logits, const SampleOptions& options, double uniform) {
-  const auto best = std::max_element(logits.begin(), logits.end());
-  const bool has_nan = std::any_of(logits.begin(), logits.end(), [](float logit) { return std::isnan(logit); });
-  if (logits.empty() || has_nan || std::isinf(*best)) {
-    throw Error(
-        "cannot sample: the model's logits are not finite, so its weights are damaged or its training diverged");
-  }
-  if (options.temperature == 0) return best - logits.begin();
-
-  std::vector<int64_t> ids(logits.size());
-  std::iota(ids.begin(), ids.end(), 0);
-  if (options.top_k > 0 || options.top_p < 1) {
-    const int64_t count = options.top_k > 0 ? std::min<int64_t>(options.top_k, std::ssize(ids)) : std::ssize(ids);
-    std::partial_sort(ids.begin(), ids.begin() + count, ids.end(),
-                      [&](int64_t a, int64_t b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
-    ids.resize(count);
-  }
-
-  std::vector<double> sums(ids.size());
-  double total = 0;
-  for (size_t i = 0; i < ids.size(); ++i) {
-    total += std::exp((double{logits[ids[i]]} - *best) / options.temperature);
-    sums[i] = total;
-  }
-  const auto last = std::lower_bound(sums.begin(), sums.end(), options.top_p * total);
-  return ids[std::upper_bound(sums.begin(), last, uniform * *last) - sums.begin()];
 }
 
 std::vector<int64_t> generate_ids(const LanguageModel& model, std::vector<int64_t> prompt, const SampleOptions& options,

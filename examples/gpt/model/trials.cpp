@@ -81,7 +81,7 @@ void check_same_logits(const ModelConfig& config, Device device) {
     if (largest_magnitude(found - select(expected, 1, end - 1)) <= tolerance) continue;
     fail(
         "{} gives other logits token by token than in one pass, so sampling would be wrong. Keep what a part needs of "
-        "earlier tokens with pass.remember, and count positions from pass.start",
+        "earlier tokens with pass.remember, and count positions from pass.start()",
         name_own_code(config));
   }
 }

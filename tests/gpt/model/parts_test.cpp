@@ -89,7 +89,7 @@ struct OddMlp : gpt::FeedForward {
     if (fault == "undeclared") return y * undeclared;
     if (fault == "reads-weight") return y + matmul(up(x), up.weight);
     const auto shifted = [&](const Tensor& values, int64_t count) {
-      return narrow(pad(pass.remember("x", values), {0, 0, 1, 0}), 1, pass.start, count);
+      return narrow(pad(pass.remember("x", values), {0, 0, 1, 0}), 1, pass.start(), count);
     };
     if (fault == "one-token-shift") return y + shifted(x, pass.decoding() ? 1 : time);
     if (fault == "two-shifts") return shifted(y, time) + shifted(x, time);

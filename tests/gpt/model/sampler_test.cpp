@@ -33,30 +33,6 @@ TEST_P(Cache, GivesTheUncachedLogits) {
   }
 }
 
-/// The share of draws that each token gets.
-std::vector<double> shares(const SampleOptions& options) {
-  constexpr int draws = 1000;
-  const std::vector<float> logits = {std::log(0.1F), std::log(0.4F), std::log(0.2F), std::log(0.3F), -INFINITY};
-  std::vector<double> found(logits.size());
-  for (int i = 0; i < draws; ++i) found[gpt::choose_token(logits, options, (i + 0.5) / draws)] += 1.0 / draws;
-  return found;
-}
-
-TEST(ChooseToken, FollowsTheDistributionThatTheOptionsLeave) {
-  const std::vector<std::pair<SampleOptions, std::vector<double>>> cases = {
-      {{.temperature = 1}, {0.1, 0.4, 0.2, 0.3, 0}},
-      {{.temperature = 0.5}, {1 / 30.0, 16 / 30.0, 4 / 30.0, 9 / 30.0, 0}},
-      {{.temperature = 0}, {0, 1, 0, 0, 0}},
-      {{.temperature = 1e-320}, {0, 1, 0, 0, 0}},
-      {{.temperature = 1, .top_k = 2}, {0, 4 / 7.0, 0, 3 / 7.0, 0}},
-      {{.temperature = 1, .top_k = 99}, {0.1, 0.4, 0.2, 0.3, 0}},
-      {{.temperature = 1, .top_p = 0.75}, {0, 4 / 9.0, 2 / 9.0, 3 / 9.0, 0}},
-      {{.temperature = 1, .top_p = 1e-9}, {0, 1, 0, 0, 0}},
-      {{.temperature = 1, .top_k = 3, .top_p = 0.75}, {0, 4 / 7.0, 0, 3 / 7.0, 0}}};
-  for (const auto& [options, expected] : cases) EXPECT_TRUE(close(tensor(shares(options)), tensor(expected), 1e-3));
-  EXPECT_TRUE(throws([] { gpt::choose_token(std::vector<float>{0, NAN}, {}, 0.5); }, {"not finite"}));
-}
-
 class Sampling : public testing::Test {
  protected:
   std::string generate(const std::string& prompt, const SampleOptions& options, const gpt::TextSink& sink = {}) const {
@@ -126,6 +102,7 @@ TEST_F(Sampling, RefusesOptionsOutOfRange) {
                                                                     {{.top_k = -1}, "--top-k"},
                                                                     {{.top_p = 0}, "--top-p"},
                                                                     {{.top_p = 1.5}, "--top-p"},
+                                                                    {{.repetition_penalty = 0}, "--repetition-penalty"},
                                                                     {{.stop = {""}}, "--stop"}};
   for (const auto& refused : cases) EXPECT_TRUE(throws([&] { generate("a", refused.first); }, {refused.second}));
   EXPECT_TRUE(throws([&] { gpt::generate(model, gpt::Tokenizer(), "a"); }, {"256", "7"}));

@@ -6,7 +6,7 @@
 namespace flashgrad::gpt {
 namespace {
 
-class RelativeBias : public LayerAttention {
+class RelativeBias : public VariantAttention {
  public:
   RelativeBias(int64_t heads, int64_t distances) : bias_(parameter("bias", zeros({heads, distances}))) {}
 
