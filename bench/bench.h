@@ -55,6 +55,9 @@ inline DType peer_dtype(Device device) {
 double seconds(Device device, const std::function<void()>& work);
 /// The time of one call: the median of `rounds` rounds of `calls` calls, after one round that is not counted.
 double median_ms(Device device, const std::function<void()>& work, int calls, int rounds);
+/// About all that the device's memory can give: on the CPU, what the threads read of so many bytes; on a GPU, what a
+/// plain copy of them reads and writes together.
+double memory_gb_per_s(Device device, int64_t bytes);
 /// Under --profile, calls `work` that many times and prints each op's time in one call.
 void print_profile(const Arguments& arguments, const std::function<void()>& work, int calls = 1);
 

@@ -179,7 +179,7 @@ def compare_sample(args: argparse.Namespace) -> None:
         print(f"{folder} on {a['device']}\n")
         print_table(table)
         reading = f"{a['weights_mb']} MB of weights a token at {a['weights_gb_per_s']} GB/s"
-        print(f"\nflashgrad reads {reading}; a copy moves {a['copy_gb_per_s']} GB/s\n")
+        print(f"\nflashgrad reads {reading}; that is {a['share']} of the memory's {a['memory_gb_per_s']} GB/s\n")
 
 
 def compare_bpe(args: argparse.Namespace) -> None:

@@ -13,15 +13,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// What a plain copy reads and writes together, which is about all that the device's memory can give.
-double copy_gb_per_s(const Arguments& arguments) {
-  const int64_t bytes = arguments.count("copy-mb") * int64_t{1'000'000};
-  const Tensor source = ones({bytes / element_size(float32)}, {float32, arguments.device});
-  const Tensor destination = zeros_like(source);
-  const auto copy = [&] { copy_(destination, source); };
-  return 2e-6 * static_cast<double>(bytes) / median_ms(arguments.device, copy, arguments.device == cuda ? 10 : 1, 5);
-}
-
 /// The weights that each new token reads. Of the embeddings, only the output layer is read whole.
 double gb_per_token(const gpt::LanguageModel& model) {
   int64_t layers = 0, output = 0;
@@ -36,10 +27,27 @@ double gb_per_token(const gpt::LanguageModel& model) {
   return 1e-9 * static_cast<double>(layers + output);
 }
 
-void print_with_bandwidth(Row row, const gpt::LanguageModel& model, double tokens_per_s, const Arguments& arguments) {
-  row.number("weights_mb", 1e3 * gb_per_token(model), 1)
-      .number("weights_gb_per_s", gb_per_token(model) * tokens_per_s, 1)
-      .number("copy_gb_per_s", copy_gb_per_s(arguments), 1)
+/// One timing of new tokens, and the memory's speed just after it, since on a shared machine that changes.
+struct Turn {
+  Turn(const gpt::LanguageModel& model, double tokens_per_s, const Arguments& arguments)
+      : tokens_per_s(tokens_per_s),
+        weights_gb(gb_per_token(model)),
+        memory_gb_per_s(bench::memory_gb_per_s(arguments.device, arguments.count("memory-mb") * int64_t{1'000'000})) {}
+
+  double share() const { return weights_gb * tokens_per_s / memory_gb_per_s; }
+
+  double tokens_per_s, weights_gb, memory_gb_per_s;
+};
+
+/// Prints the turn whose share of the memory's speed is the median.
+void print_median(Row row, std::vector<Turn> turns, const Arguments& arguments) {
+  std::ranges::sort(turns, {}, &Turn::share);
+  const Turn& turn = turns[turns.size() / 2];
+  row.number("tokens_per_s", turn.tokens_per_s, 1)
+      .number("weights_mb", 1e3 * turn.weights_gb, 1)
+      .number("weights_gb_per_s", turn.weights_gb * turn.tokens_per_s, 1)
+      .number("memory_gb_per_s", turn.memory_gb_per_s, 1)
+      .number("share", turn.share(), 2)
       .print(arguments);
 }
 
@@ -57,6 +65,7 @@ void time_preset(const std::string& preset, const Arguments& arguments) {
     return 1e3 * taken / static_cast<double>(tokens);
   };
   const double cached = ms_per_token(true);
+  const Turn turn(model, 1e3 / cached, arguments);
   const double uncached = ms_per_token(false);
   Row row;
   row.text("preset", preset)
@@ -65,7 +74,7 @@ void time_preset(const std::string& preset, const Arguments& arguments) {
       .number("cached_ms_per_token", cached, 3)
       .number("uncached_ms_per_token", uncached, 3)
       .number("speedup", uncached / cached, 1);
-  print_with_bandwidth(row, model, 1e3 / cached, arguments);
+  print_median(row, {turn}, arguments);
 }
 
 void time_folder(const std::string& folder, const Arguments& arguments) {
@@ -78,7 +87,7 @@ void time_folder(const std::string& folder, const Arguments& arguments) {
 
   // The prompt has been read when the first token comes.
   std::vector<double> prompt_s;
-  std::vector<double> tokens_s;
+  std::vector<Turn> turns;
   for (int round = 0; round < 5; ++round) {
     std::vector<Clock::time_point> times = {Clock::now()};
     gpt::generate_ids(*loaded.model, ids, {.tokens = 1 + tokens, .temperature = 0}, [&](int64_t /*id*/) {
@@ -86,18 +95,16 @@ void time_folder(const std::string& folder, const Arguments& arguments) {
       return true;
     });
     prompt_s.push_back(std::chrono::duration<double>(times[1] - times[0]).count());
-    tokens_s.push_back(std::chrono::duration<double>(times.back() - times[1]).count());
+    const double tokens_s = std::chrono::duration<double>(times.back() - times[1]).count();
+    turns.emplace_back(*loaded.model, static_cast<double>(tokens) / tokens_s, arguments);
   }
   std::ranges::sort(prompt_s);
-  std::ranges::sort(tokens_s);
-  const double tokens_per_s = static_cast<double>(tokens) / tokens_s[2];
   Row row;
   row.text("model", folder)
       .text("device", gpt::describe_device(device))
       .text("dtype", name(loaded.model->parameters()[0].dtype()))
-      .number("prompt_tokens_per_s", static_cast<double>(prompt) / prompt_s[2])
-      .number("tokens_per_s", tokens_per_s, 1);
-  print_with_bandwidth(row, *loaded.model, tokens_per_s, arguments);
+      .number("prompt_tokens_per_s", static_cast<double>(prompt) / prompt_s[2]);
+  print_median(row, turns, arguments);
 }
 
 void run(const Arguments& arguments) {
@@ -114,7 +121,7 @@ const bool registered = register_benchmark({
     .cases_help = "Presets or models' folders [default: baby]",
     .flags = {{"prompt", "Tokens in a stored model's prompt", "256"},
               {"tokens", "New tokens to time after it", "64"},
-              {"copy-mb", "The size of the copy that measures the memory's bandwidth", "256"}},
+              {"memory-mb", "How much memory to measure its bandwidth on; `rows` takes 100", "256"}},
     .run = run,
 });
 
