@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "../config/optimizers.h"
+#include "../data/items.h"
 #include "../report/report.h"
 #include "../train/findings.h"
 #include "../util/strings.h"
@@ -83,14 +84,8 @@ std::string describe_plan(const RunOutline& run) {
 
 }  // namespace
 
-std::string on_one_line(std::string_view text, bool tabs) {
-  std::string line;
-  for (const char& byte : text)
-    line += byte == '\n' ? "\\n" : byte == '\t' && tabs ? "\\t" : std::string_view(&byte, 1);
-  return line;
-}
-
 std::string list_answers(std::span<const Answered> answers) {
+  using detail::on_one_line;
   std::string lines;
   for (const auto& [input, answer, truth] : answers.first(std::min(answers.size(), detail::shown_answers))) {
     lines += fmt::format("input   {}\n{:<7} {}\n", on_one_line(input), answer == truth ? " right" : " model",

@@ -5,8 +5,6 @@
 
 namespace flashgrad::gpt::cli {
 
-/// For a line of its own: with \n for a line end, and \t for a tab if `tabs` says so.
-std::string on_one_line(std::string_view text, bool tabs = true);
 /// The first few, each on three lines.
 std::string list_answers(std::span<const Answered> answers);
 

@@ -156,7 +156,8 @@ int run(const ScoreCommand& command) {
       lines += detail::json_line(json);
     } else {
       lines += fmt::format("{:.4f}", loss);
-      for (const auto& text : json) lines += '\t' + on_one_line(text.get_ref<const std::string&>(), json.size() > 1);
+      for (const auto& text : json)
+        lines += '\t' + detail::on_one_line(text.get_ref<const std::string&>(), json.size() > 1);
       lines += '\n';
     }
     if (lines.size() > output_buffer_bytes) print(std::exchange(lines, {}));

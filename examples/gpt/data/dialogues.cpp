@@ -167,7 +167,7 @@ void check_dialogues_fit(const Text& text, const Tokens& items, int64_t context)
   text.for_each_piece([&](std::u32string_view item) {
     if (place++ == longest) input = last_turn(dialogue_of(item, rule, text.is_bytes())).input;
   });
-  const std::string start = to_utf8(from_utf8(input).substr(0, quoted_characters));
+  const std::string start = on_one_line(to_utf8(from_utf8(input).substr(0, quoted_characters)));
   fail(
       "{0} {1}(s) of {2} are longer than the context of {3} tokens, and a {1} is never cut. The longest, number {4}, "
       "needs {5}, and its input begins with \"{6}\". Take such {1}s out, or train with --context {5}",

@@ -49,11 +49,12 @@ ItemRule::ItemRule(std::string_view text) {
 }
 
 std::array<std::string, 2> ItemRule::columns() const {
-  const size_t comma = argument.find(',');
-  std::array<std::string, 2> names = {trimmed(argument.substr(0, comma)), trimmed(argument.substr(comma + 1))};
-  if (std::ranges::count(argument, ',') == 1 && !names[0].empty() && !names[1].empty() && names[0] != names[1])
-    return names;
-  fail("--items pairs:INPUT,ANSWER takes two different names with a comma between them, not \"{}\"", argument);
+  const std::vector<std::string> names = cells_of(argument);
+  if (names.size() == 2 && !names[0].empty() && !names[1].empty() && names[0] != names[1]) return {names[0], names[1]};
+  fail(
+      "--items pairs:INPUT,ANSWER takes two different names with a comma between them, not \"{}\". A name that holds a "
+      "comma goes in quotes, as in 'pairs:\"last, first\",initials'",
+      argument);
 }
 
 std::string with_exact_separator(const std::string& items) {
@@ -148,7 +149,7 @@ void ItemSplitter::end_paragraph() {
 }
 
 std::u32string ItemSplitter::field_of(std::u32string_view line) const try {
-  return characters_of(json_field(bytes_of(line, is_bytes_), rule_.argument), is_bytes_);
+  return characters_of(json_string(json_object(bytes_of(line, is_bytes_)), rule_.argument), is_bytes_);
 } catch (const Error& error) {
   fail("{}: line {} {}", file_, chunks_, error.what());
 }
@@ -162,6 +163,13 @@ std::u32string characters_of(std::string_view bytes, bool is_bytes) {
 
 std::string bytes_of(std::u32string_view characters, bool is_bytes) {
   return is_bytes ? std::string(characters.begin(), characters.end()) : to_utf8(characters);
+}
+
+std::string on_one_line(std::string_view text, bool tabs) {
+  std::string line;
+  for (const char& byte : text)
+    line += byte == '\n' ? "\\n" : byte == '\t' && tabs ? "\\t" : std::string_view(&byte, 1);
+  return line;
 }
 
 std::vector<std::u32string_view> fields_of(std::u32string_view item) {

@@ -22,6 +22,8 @@ struct ItemRule {
 
   /// Whether only the answers in its items are learned. dialogues.h reads these.
   bool has_answers() const { return kind == pairs || kind == chat; }
+  /// Whether the files are tables or JSON Lines, rather than the text itself.
+  bool reads_fields() const { return kind == jsonl || has_answers(); }
   /// The names of a pair's input and answer.
   std::array<std::string, 2> columns() const;
 
@@ -76,6 +78,9 @@ class ItemSplitter {
 /// In UTF-8, or as they are if the characters are bytes.
 std::string bytes_of(std::u32string_view characters, bool is_bytes);
 std::u32string characters_of(std::string_view bytes, bool is_bytes);
+
+/// For a line of its own: with \n for a line end, and \t for a tab if `tabs` says so.
+std::string on_one_line(std::string_view text, bool tabs = true);
 
 /// Stands between the fields of a pair or a chat. It is no character, so any text may be in them.
 inline constexpr char32_t field_end = 0x110001;

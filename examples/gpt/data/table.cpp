@@ -28,6 +28,7 @@ constexpr unsigned char no_quote = 0xFF;
 struct TableRow {
   int64_t line = 0;  ///< where it begins
   std::vector<std::string> cells{};
+  bool has_quote = false;
   bool has_stray_quote = false;  ///< so that its cells are not known
 };
 /// Returns whether to go on.
@@ -45,6 +46,7 @@ class RowParser {
   std::vector<TableRow> add(std::string_view bytes) {
     if (row_.line == 0 && bytes != "\n") row_.line = line_;
     if (bytes.ends_with('\n')) ++line_;
+    if (bytes.find('"') != bytes.npos) row_.has_quote = true;
     while (!(bytes = bytes.substr(parse(bytes))).empty()) {
       if (csv_error(&parser_) != CSV_EPARSE) throw std::bad_alloc();
       if (parser_.quoted != 0) {
@@ -123,14 +125,33 @@ bool for_each_row(const TextReader& read, const std::string& file, Dialect diale
   return goes_on;
 }
 
-/// Without its letter case, and with its accents composed.
+/// As it looks: without its letter case, its white space of any kind, and the characters that do not show.
 std::string folded_name(std::string_view name) {
-  const std::string text = repair_utf8(trimmed(name));
+  std::string text = repair_utf8(name);
   utf8proc_uint8_t* bytes = nullptr;
   const auto size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
-                                 static_cast<utf8proc_option_t>(UTF8PROC_CASEFOLD | UTF8PROC_COMPOSE));
+                                 static_cast<utf8proc_option_t>(UTF8PROC_CASEFOLD | UTF8PROC_COMPOSE | UTF8PROC_COMPAT |
+                                                                UTF8PROC_IGNORE | UTF8PROC_STRIPCC));
   const AtScopeEnd release([bytes] { std::free(bytes); });
-  return size < 0 ? text : std::string(bytes, bytes + size);
+  if (size >= 0) text.assign(bytes, bytes + size);
+  std::erase(text, ' ');
+  return text;
+}
+
+/// The places of the names that are spelled as `wanted[which]`, or else of those that look like it.
+std::vector<size_t> places_of(std::span<const std::string> names, const TwoCells& wanted, size_t which) {
+  std::vector<size_t> places;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names[i] == wanted[which]) places.push_back(i);
+  }
+  if (!places.empty()) return places;
+  const std::string folded = folded_name(wanted[which]);
+  // Two wanted names that look alike would find the same one.
+  if (folded == folded_name(wanted[1 - which])) return {};
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (folded_name(names[i]) == folded) places.push_back(i);
+  }
+  return places;
 }
 
 bool is_filled(const std::string& cell) { return !cell.empty(); }
@@ -138,7 +159,6 @@ bool is_filled(const std::string& cell) { return !cell.empty(); }
 struct TableHeader {
   Dialect dialect;
   TableRow row;
-  std::array<size_t, 2> places;
 };
 
 /// For an error, the row that is most like a header: one that has either name, or else the fullest of those with the
@@ -153,7 +173,7 @@ class HeaderGuess {
     if (filled > std::ranges::count_if(kind.fullest.cells, is_filled)) kind.fullest = row;
   }
 
-  /// Null if every row was blank.
+  /// Null if no row had a cell.
   const TableRow* row() const {
     const auto best = std::ranges::max_element(kinds_, {}, [](const auto& kind) { return kind.second.rank; });
     return best == kinds_.end() ? nullptr : &best->second.fullest;
@@ -168,55 +188,64 @@ class HeaderGuess {
   std::map<std::tuple<char, size_t, bool>, Kind> kinds_;
 };
 
+/// The first row with both names, under any delimiter: a later one is data, whatever it would be under another.
 TableHeader find_header(const TextReader& read, const std::string& file, const TwoCells& columns) {
+  const auto has = [&](const TableRow& row, size_t which) { return !places_of(row.cells, columns, which).empty(); };
+  std::optional<TableHeader> header;
   HeaderGuess guess;
   for (const char delimiter : {',', ';', '\t', '|'}) {
-    std::optional<TableHeader> header;
     for_each_row(read, file, {delimiter}, [&](const TableRow& row) {
-      const auto [first, second] = explaining(fmt::format("{}: line {} ", file, row.line), [&] {
-        return std::pair(find_name(row.cells, columns[0]), find_name(row.cells, columns[1]));
-      });
-      if (first && second && first != second) header = {{delimiter}, row, {*first, *second}};
-      guess.add(delimiter, row, first || second);
-      return !header && row.line < last_header_line;
+      if (header && row.line >= header->row.line) return false;
+      if (has(row, 0) && has(row, 1)) header = {{delimiter}, row};
+      guess.add(delimiter, row, has(row, 0) || has(row, 1));
+      return row.line < last_header_line;
     });
-    if (header) return *header;
   }
+  if (header) return *header;
   const TableRow* row = guess.row();
-  if (row == nullptr) fail("{} has no rows", file);
+  if (row == nullptr)
+    fail("{} has no rows: it is blank, or its quotes do not close before a comma, a semicolon, a tab or a |", file);
   fail("{} has no column \"{}\"; its line {} has {}. --items pairs:INPUT,ANSWER takes two names from the header", file,
-       columns[find_name(row->cells, columns[0]) ? 1 : 0], row->line, quoted_names(row->cells));
+       columns[has(*row, 0) ? 1 : 0], row->line, quoted_names(row->cells));
 }
 
 }  // namespace
 
-std::optional<size_t> find_name(std::span<const std::string> names, const std::string& wanted) {
-  const auto only = [&](const auto& fits) -> std::optional<size_t> {
-    const auto found = std::ranges::find_if(names, fits);
-    if (found == names.end()) return {};
-    if (std::any_of(found + 1, names.end(), fits)) fail("has the name \"{}\" twice; rename one", wanted);
-    return found - names.begin();
-  };
-  if (const auto exact = only([&](const std::string& name) { return name == wanted; })) return exact;
-  return only([folded = folded_name(wanted)](const std::string& name) { return folded_name(name) == folded; });
+std::vector<std::string> cells_of(std::string_view row) {
+  std::vector<std::string> cells;
+  for_each_row([&](const auto& take) { take(row); }, "", {','},
+               [&](const TableRow& each) {
+                 std::ranges::copy(each.cells, std::back_inserter(cells));
+                 return true;
+               });
+  return cells;
+}
+
+std::optional<size_t> find_name(std::span<const std::string> names, const TwoCells& wanted, size_t which) {
+  const std::vector<size_t> places = places_of(names, wanted, which);
+  if (places.size() > 1) fail("has the name \"{}\" twice; rename one", wanted[which]);
+  return places.empty() ? std::nullopt : std::optional(places[0]);
 }
 
 std::string quoted_names(std::span<const std::string> names) {
   constexpr size_t most_bytes = 400;
-  std::string text;
-  for (const std::string& name : names) text += fmt::format("{}\"{}\"", text.empty() ? "" : ", ", name);
-  return repair_utf8(text.size() > most_bytes ? text.substr(0, most_bytes) + "..." : text);
+  std::string line;
+  for (const std::string& name : names) line += fmt::format("{}\"{}\"", line.empty() ? "" : ", ", on_one_line(name));
+  return repair_utf8(line.size() > most_bytes ? line.substr(0, most_bytes) + "..." : line);
 }
 
 void read_table(const TextReader& read, const std::string& file, const TwoCells& columns,
                 const std::function<void(int64_t, TwoCells)>& visit) {
   TableHeader header = find_header(read, file, columns);
   const auto is_well_quoted = [&](const TableRow& row) { return row.line <= header.row.line || !row.has_stray_quote; };
-  // Spreadsheets quote the cells of a TSV file, but most programs write them as they are.
-  if (header.dialect.delimiter == '\t' && !for_each_row(read, file, header.dialect, is_well_quoted))
-    header.dialect.quote = no_quote;
+  // Spreadsheets quote the cells of a TSV file, but most programs write them as they are, and the names too.
+  const bool may_be_plain = header.dialect.delimiter == '\t' && !header.row.has_quote;
+  if (may_be_plain && !for_each_row(read, file, header.dialect, is_well_quoted)) header.dialect.quote = no_quote;
 
   const std::vector<std::string>& names = header.row.cells;
+  const std::array places = explaining(fmt::format("{}: line {} ", file, header.row.line), [&] {
+    return std::array{find_name(names, columns, 0).value_or(0), find_name(names, columns, 1).value_or(0)};
+  });
   size_t first_width = 0;
   for_each_row(read, file, header.dialect, [&](TableRow& row) {
     if (!is_well_quoted(row)) {
@@ -226,16 +255,22 @@ void read_table(const TextReader& read, const std::string& file, const TwoCells&
     std::vector<std::string>& cells = row.cells;
     // Files that were joined repeat their header.
     if (row.line <= header.row.line || cells == names || std::ranges::none_of(cells, is_filled)) return true;
+    if (std::ranges::is_permutation(cells, names)) {
+      fail(
+          "{}: line {} has the header's names in another order. If files were joined there, give them to --data "
+          "apart; if it is a pair, rename the columns",
+          file, row.line);
+    }
     if (first_width == 0) first_width = cells.size();
     // Empty cells at the end are harmless, unless an unquoted delimiter may have pushed an unused one there.
-    const bool may_be_shifted = cells.size() > first_width && std::ranges::max(header.places) + 1 < names.size();
+    const bool may_be_shifted = cells.size() > first_width && std::ranges::max(places) + 1 < names.size();
     if (cells.size() > names.size() &&
         (may_be_shifted || std::any_of(cells.begin() + std::ssize(names), cells.end(), is_filled))) {
       fail("{}: line {} has {} cells, but the header has {}. A cell that holds the delimiter must stand in quotes",
            file, row.line, cells.size(), names.size());
     }
     cells.resize(names.size());
-    visit(row.line, {std::move(cells[header.places[0]]), std::move(cells[header.places[1]])});
+    visit(row.line, {std::move(cells[places[0]]), std::move(cells[places[1]])});
     return true;
   });
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace flashgrad::gpt::detail {
 
@@ -21,9 +22,12 @@ using TextReader = std::function<void(const std::function<bool(std::string_view)
 void read_table(const TextReader& read, const std::string& file, const TwoCells& columns,
                 const std::function<void(int64_t line, TwoCells cells)>& visit);
 
-/// Where `wanted` is among the names: as it is spelled, or else in another letter case and between blanks. Throws if
-/// several fit equally well, with a message that goes on from their place, as in "has two".
-std::optional<size_t> find_name(std::span<const std::string> names, const std::string& wanted);
+/// Of one row with commas. Empty if it has a stray quote.
+std::vector<std::string> cells_of(std::string_view row);
+
+/// Where `wanted[which]` is among the names: as it is spelled, or else apart from its letter case and white space.
+/// Throws if several fit equally well, with a message that goes on from their place, as in "has two".
+std::optional<size_t> find_name(std::span<const std::string> names, const TwoCells& wanted, size_t which);
 
 /// As in `"id", "question"`, shortened if they are many.
 std::string quoted_names(std::span<const std::string> names);

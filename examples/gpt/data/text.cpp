@@ -128,7 +128,7 @@ class SizeLimit {
 /// What a model would learn beside the text if the file's name tells of a format that `items` does not read, or null.
 const char* format_warning(const fs::path& path, const detail::ItemRule& items) {
   const std::string extension = detail::lowercased(path.extension());
-  if (items.kind == detail::ItemRule::jsonl || items.has_answers()) return nullptr;
+  if (items.reads_fields()) return nullptr;
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
     return "its braces and escapes; --items jsonl:FIELD takes one field of each line";
   if (extension == ".csv" || extension == ".tsv") {
@@ -241,9 +241,12 @@ Text Text::read(const std::vector<fs::path>& paths, const TextOptions& options) 
       text.skipped_.push_back({path, binary});
       continue;
     }
-    if (!binary.empty() && encoding == "auto")
-      fail("{} is not plain text: it is {}. To learn its bytes as they are, give --encoding bytes", path.string(),
-           binary);
+    if (!binary.empty() && encoding == "auto") {
+      fail("{} is not plain text: it is {}. {}", path.string(), binary,
+           items.kind == detail::ItemRule::pairs ? "Save its table as CSV or as JSON Lines"
+           : items.reads_fields()                ? "Save it as JSON Lines"
+                                                 : "To learn its bytes as they are, give --encoding bytes");
+    }
     if (!binary.empty()) source->format.note = "seems to be " + binary + ", but is read as " + source->format.charset;
     if (!not_regular) limit.add(path, bytes);
     if (!not_regular && items.kind == detail::ItemRule::files && std::cmp_greater(bytes, longest_item)) {

@@ -68,7 +68,7 @@ TEST_F(ChatLayouts, AMessageCannotForgeATurn) {
 
 TEST(ChatMessages, AreReadAsDataSetsStoreThem) {
   const std::vector<Message> messages = read_messages(
-      R"({"id": NaN, "tools": NaN, "messages": [{"role": "user", "name": "Al", "tool_calls": [], "weight": 0,)"
+      R"({"id": NaN, "tools": NaN, "functions": "[]", "messages": [{"role": "user", "name": "Al", "tool_calls": [], "weight": 0,)"
       R"( "content": [{"type": "text", "text": "a\r\n"}, {"type": "text", "text": "b"}]},)"
       R"( {"role": "assistant", "content": "", "weight": 0}, {"role": "assistant", "content": "c", "weight": 1.0}]})");
   ASSERT_EQ(messages.size(), 3);

@@ -46,6 +46,7 @@ TEST_F(PairFiles, GiveTheCleanFilesPairsHoweverTheyAreSaved) {
                        {"titled.csv", "\"Sums\" of a, and q\nq only,a\n\n" + clean},
                        {"gaps.csv", "q,a,\n\n1+2,3,\n  \n,,\n" + last + ",,\n"},
                        {"spaced.csv", " Q , \"A\"\n 1+2 , 3,\n" + replaced(last, "\",\"", "\" , \"")},
+                       {"wrapped.csv", "q\u00A0,\"\u200Ba\n\"\n1+2,3\n" + last},
                        {"reordered.CSV", "id,a,q\n1,3,1+2\n2," + swapped},
                        {"joined.csv", "q,a\n1+2,3\nq,a\n" + last},
                        {"decomposed.csv", replaced(clean, "é", "e\u0301")},
@@ -65,6 +66,10 @@ TEST_F(PairFiles, KeepWhatTheirCellsSpell) {
   EXPECT_EQ(pairs_of(read("q,a\n\" x \",007\n")), (Pairs{{" x ", "007"}}));
   EXPECT_EQ(pairs_of(read("a,A\n1,2\n", "cases.csv", "pairs:A,a")), (Pairs{{"2", "1"}}));
   EXPECT_EQ(pairs_of(read("ВОПРОС,Réponse\n1,2\n", "names.csv", "pairs:вопрос, RÉPONSE")), (Pairs{{"1", "2"}}));
+  EXPECT_EQ(pairs_of(read("\"x, y\";Q: \"z\"\n1;2\n", "marks.csv", "pairs:\"x, y\",q: \"z\"")), (Pairs{{"1", "2"}}));
+  // Under a comma, each of these rows would be a header.
+  EXPECT_EQ(pairs_of(read("q;a\nb,q,a,c;1\nq,a,a,b;2\n")), (Pairs{{"b,q,a,c", "1"}, {"q,a,a,b", "2"}}));
+  EXPECT_EQ(pairs_of(read("a,a\nq,a\n1,2\n")), (Pairs{{"1", "2"}}));
   EXPECT_EQ(pairs_of(read(R"({"x": "\\\" 1.0", "q": 2.50, "a": 123456789012345678901234})"
                           "\n"
                           R"({"q": -1e3, "a": false})",
@@ -92,6 +97,13 @@ TEST_F(PairFiles, AreRefusedWithTheCause) {
   EXPECT_TRUE(refuses("q,a,note\n1,2,\nx, y,3,\n", {"line 3 has 4 cells"}));
   EXPECT_TRUE(refuses("q,a\n1,2\n\"3,4\n5,6\n", {"line 3 opens a quote"}));
   EXPECT_TRUE(refuses("q,a\n\"Go\" on,2\n\"3\",4\n", {"line 2 opens a quote"}));
+  // As R writes a quote, and as it parts cells by default.
+  EXPECT_TRUE(refuses("\"q\"\t\"a\"\n\"\\\"Go\\\" on\"\t\"1\"\n", {"line 2 opens a quote"}));
+  EXPECT_TRUE(refuses("\"q\" \"a\"\n\"1\" \"2\"\n", {"quotes do not close before a comma"}));
+  EXPECT_TRUE(refuses("q,a\n1,2\na,q\n4,3\n", {"line 3 has the header's names in another order"}));
+  EXPECT_TRUE(refuses("\"x\ny\",a\n", {R"(has "x\ny", "a")"}));
+  EXPECT_TRUE(refuses(std::string("PK\3\4\0\0", 6), {"Save its table as CSV"}, "pairs.xlsx"));
+  EXPECT_TRUE(throws([&] { read(R"({"q": 1})", "x.jsonl", "pairs:q,Q"); }, {"lacks the field \"Q\""}));
   EXPECT_TRUE(refuses("q,a\n", {"no row with both"}));
   EXPECT_TRUE(refuses("", {"no rows"}));
   EXPECT_TRUE(refuses("\n{\"q\": 1, \"b\": 2}", {"line 2 lacks the field \"a\"", R"("b", "q")"}, "x.jsonl"));
