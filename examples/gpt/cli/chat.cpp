@@ -8,6 +8,7 @@
 #include <ctime>
 #include <random>
 
+#include "../data/items.h"
 #include "../model/generation.h"
 #include "../util/json.h"
 #include "commands.h"
@@ -163,6 +164,8 @@ int run(const ChatCommand& command) {
   check_message_text(command.system.value_or(""), "--system", longest_piped_line);
 
   const LoadedAnyModel loaded = open_model(command.model);
+  if (detail::ItemRule(loaded.settings.items).kind == detail::ItemRule::pairs)
+    tell("note: this model has learned pairs, and only sample --prompt asks it in their layout");
   if (!command.tokens) options.tokens = std::max(options.tokens, 2 * loaded.progress.longest_item);
   Conversation conversation = detail::explaining(fmt::format("cannot chat with {}: ", command.model.path),
                                                  [&] { return Conversation(command, loaded, options); });

@@ -114,17 +114,21 @@ void write_answers(const SampleCommand& command, const LoadedAnyModel& loaded, c
   const bool streams = command.samples == 1 && !command.json && !loaded.tokenizer.reads_bytes();
   SampleOptions options = first;
   for (int64_t sample = 0; sample < command.samples; ++sample, ++options.seed) {
-    const SampledItem answer = answerer.answer(question, options, [&](std::string_view piece) {
-      if (streams) show(piece);
-      return !is_late();
-    });
+    const SampledItem answer = answerer.answer(
+        question, options,
+        [&](std::string_view piece) {
+          if (streams) show(piece);
+          return true;
+        },
+        is_late);
     if (command.json) {
       show(detail::json_line({{"input", command.prompt}, {"answer", answer.text}, {"whole", answer.whole}}));
     } else {
       show(streams ? "\n" : joiner.join({&answer, 1}));
     }
-    if (!answer.whole && !command.model.quiet)
-      tell(fmt::format("note: the answer had not ended at --tokens {}, and was cut there", options.tokens));
+    if (answer.whole) continue;
+    tell(fmt::format("note: the answer was cut, as it had not ended within --tokens {} and the context of {}",
+                     options.tokens, loaded.model->config().context));
   }
 }
 

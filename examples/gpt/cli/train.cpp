@@ -15,15 +15,13 @@ namespace {
 
 const auto launched = std::chrono::steady_clock::now();
 
-void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info, const std::string& prompt,
-                 double run_s) {
+void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info, double run_s) {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   const int64_t longest = info.progress.longest_item;
   run(SampleCommand{.model = {.path = folder, .device = info.settings.device, .quiet = true, .dtype = "auto"},
-                    .prompt = prompt,
                     .tokens = 500,
                     .seed = info.settings.seed,
-                    .samples = longest > 0 && prompt.empty() ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
+                    .samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
                     .seconds = detail::sample_allowance_s(run_s)},
       print_progress);
 }
@@ -50,8 +48,9 @@ int run(const TrainCommand& command) {
   const std::string folder = result.folder.string();
 
   if (result.outcome == RunResult::was_finished) {
-    display.say(fmt::format("{} has finished its {} steps. A larger --steps or --minutes extends it.", folder,
-                            result.last.step));
+    display.say(
+        fmt::format("{} has finished its {} steps, and stays as it is. A larger --steps or --minutes extends it.",
+                    folder, result.last.step));
     return 0;
   }
   if (result.kept_earlier_run) {
@@ -86,17 +85,15 @@ int run(const TrainCommand& command) {
   const detail::ItemRule rule(info.settings.items);
   const bool quotes = !answers.empty() && info.settings.report_answers > 0;
   const std::string report = (result.folder / "report.html").string() + (quotes ? ", and quotes validation text" : "");
-  if (rule.kind == detail::ItemRule::pairs) {
-    display.say(fmt::format("The report is {}. Ask the model with: {} sample {} --prompt INPUT", report, program_name(),
-                            detail::shell_word(folder)));
+  if (rule.has_answers()) {
+    const bool chats = rule.kind == detail::ItemRule::chat;
+    display.say(fmt::format("The report is {}. Ask the model with: {} {} {}{}", report, program_name(),
+                            chats ? "chat" : "sample", detail::shell_word(folder), chats ? "" : " --prompt INPUT"));
     print_progress(list_answers(answers));
     return 0;
   }
   display.say(fmt::format("The report is {}. A sample from the best checkpoint:", report));
-  if (display.stop_requested() || (rule.has_answers() && (answers.empty() || answers[0].input.empty()))) return 0;
-  const std::string question = rule.has_answers() ? answers[0].input : "";
-  if (!question.empty()) display.say("> " + on_one_line(question));
-  show_sample(result.folder, info, question, since_launch_s);
+  if (!display.stop_requested()) show_sample(result.folder, info, since_launch_s);
   return 0;
 }
 

@@ -34,16 +34,19 @@ std::string Answerer::text_of(int64_t id, bool is_first) const {
   return is_first ? without_prefix_space(tokenizer_, tokenizer_.token(id)) : tokenizer_.token(id);
 }
 
-SampledItem Answerer::answer(std::span<const Message> messages, const SampleOptions& options, const TextSink& sink) {
+SampledItem Answerer::answer(std::span<const Message> messages, SampleOptions options, const TextSink& sink,
+                             const std::function<bool()>& interrupted) {
   std::vector<int64_t> prompt = encoder_.encode(messages, true).ids;
-  if (const int64_t context = model_.config().context; std::ssize(prompt) > context)
+  const int64_t context = model_.config().context;
+  if (std::ssize(prompt) > context)
     fail("with its marks the prompt has {} tokens, and the model's context is {}", prompt.size(), context);
+  options.tokens = std::min(options.tokens, context + 1 - std::ssize(prompt));
   TextStream stream(tokenizer_.reads_bytes(), options.stop, sink);
   bool is_first = true;
   bool has_ended = false;
   generate_ids(model_, std::move(prompt), options, [&](int64_t id) {
     has_ended = encoder_.ends_reply(id) || !stream.add(text_of(id, std::exchange(is_first, false)));
-    return !has_ended;
+    return !has_ended && !(interrupted && interrupted());
   });
   return {.text = stream.finish(), .whole = has_ended};
 }

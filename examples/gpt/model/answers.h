@@ -26,8 +26,10 @@ class Answerer {
 
   /// What a user has typed, as a pair's input or a chat's first message. Throws if the model cannot read it.
   Dialogue question(const std::string& prompt) const;
-  /// The reply to these messages. Throws rather than cut them to the context.
-  SampledItem answer(std::span<const Message> messages, const SampleOptions& options, const TextSink& sink);
+  /// The reply to these messages. The model never loses sight of them: it throws if the context cannot hold them, and
+  /// cuts the reply where that is full, or once `interrupted` returns true.
+  SampledItem answer(std::span<const Message> messages, SampleOptions options, const TextSink& sink,
+                     const std::function<bool()>& interrupted = {});
 
   /// Adds the greedy answers to these pairs' inputs. If `interrupted` returns true first, it adds none and returns
   /// false, since the short ones end sooner and are easier.

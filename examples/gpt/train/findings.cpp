@@ -52,7 +52,8 @@ void answer_questions(Metric& metric, const LanguageModel& model, const Checkpoi
   if (rule.kind == ItemRule::chat) {
     const SampleOptions greedy{.tokens = sample_tokens, .temperature = 0};
     Answered& turn = metric.answers.emplace_back(last_turn(questions[0]));
-    turn.answer = answerer.answer(before_last_reply(questions[0]), greedy, [&](auto) { return !interrupted(); }).text;
+    const SampledItem reply = answerer.answer(before_last_reply(questions[0]), greedy, {}, interrupted);
+    turn.answer = reply.text + (reply.whole ? "" : "...");
     if (run.settings.report_answers > 0) metric.sample = turn.answer;
     return;
   }

@@ -107,7 +107,7 @@ bool Pace::is_interrupted() { return is_interrupted_ = is_interrupted_ || observ
 void Pace::time_sample(const std::function<void(const std::function<bool()>&)>& sample) {
   const Clock::time_point start = Clock::now();
   const double whole_s = sample_allowance_s(seconds_since(began_));
-  const bool closes = progress_.step == settings_.steps && ItemRule(settings_.items).kind == ItemRule::pairs;
+  const bool closes = progress_.step == settings_.steps && ItemRule(settings_.items).has_answers();
   const double allowed_s = closes ? std::max(whole_s, closing_answers_s) : whole_s - sampled_s_;
   sample([&] { return seconds_since(start) > allowed_s || is_interrupted(); });
   latest_sample_s_ = seconds_since(start);

@@ -13,7 +13,8 @@ namespace flashgrad::gpt::detail {
 /// What the evaluations' samples may take together in a run of this length, and the closing sample again.
 inline double sample_allowance_s(double run_s) { return std::max(run_s / 20, 1.0); }
 
-/// The least that the last evaluation of pairs may take for its answers, which stand in for the closing sample.
+/// The least that the last evaluation of pairs or chats may take for its answers, which stand in for the closing
+/// sample.
 inline constexpr double closing_answers_s = 10;
 
 /// How long a run will take, from how fast it has gone so far: to fit its steps to --minutes, and to tell what is left.

@@ -82,6 +82,26 @@ TEST_F(Chat, WhatCannotBeSentEndsAPipeWithItsCause) {
   EXPECT_TRUE(mentions(say("hi\n").err, {"cannot chat with model", "no chat template"}));
 }
 
+TEST_F(Chat, ARunEndsWithAReplyInItsOwnConversation) {
+  const auto chat = [](const std::string& system) {
+    return R"({"messages": [{"role": "system", "content": ")" + system +
+           R"("}, {"role": "user", "content": "hi"}, {"role": "assistant", "content": "x"}]})";
+  };
+  write_file(scratch / "chats.jsonl", chat("S"));
+  write_file(scratch / "french.jsonl", chat("Speak French."));
+  write_file(scratch / "poem.jsonl",
+             replaced(replaced(chat("S"), "hi", "poem"), R"({"role": "system", "content": "S"}, )", ""));
+  const auto tune = [&](const std::string& flags) {
+    return succeed(
+        gpt("train --init-from model --items chat --data chats.jsonl --out run --overwrite --steps 1 --lr 1e-9 "
+            "--device cpu --dtype float32 " +
+            flags));
+  };
+  EXPECT_TRUE(
+      mentions(tune("--val-data french.jsonl"), {"chat run", "input   hi\n model  Bonjour à toi\n truth  x\n"}));
+  EXPECT_TRUE(mentions(tune("--val-data poem.jsonl --context 24"), {" model  Roses", "...\n truth  x\n"}));
+}
+
 TEST_F(Chat, InATerminalABadLineIsSkippedAndEscapesAreShownAsText) {
   const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
   ASSERT_TRUE(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);

@@ -35,6 +35,10 @@ TEST_F(PairModels, LearnToAnswerAndShowWhatTheyGetWrong) {
   EXPECT_TRUE(mentions(run("sample run").err, {"needs a --prompt"}));
   EXPECT_TRUE(mentions(run("sample run --prompt kiz").err, {"'z'"}));
   EXPECT_TRUE(mentions(run("sample run --prompt " + repeated("an", 16)).err, {"34 tokens", "context is 32"}));
+  // Beyond the context, the model would lose sight of its input.
+  const Outcome cut = run("sample run --prompt " + repeated("ki", 15));
+  EXPECT_EQ(cut.out.size(), 2);
+  EXPECT_TRUE(mentions(cut.err, {"was cut", "context of 32"}));
 
   write_file(scratch / "test.jsonl",
              "{\"name\": \"kiboda\", \"start\": \"ki\"}\n{\"name\": \"fuanel\", \"start\": \"fun\"}");
@@ -77,6 +81,7 @@ TEST_F(PairModels, ThatWerePretrainedAnswerAsTheirExportDoes) {
       fixture("chat/model").string()));
   succeed(gpt("export run --to exported"));
   EXPECT_EQ(succeed(gpt("eval exported --data one.csv")), succeed(gpt("eval run --data one.csv")));
+  EXPECT_TRUE(mentions(run("chat run </dev/null").err, {"has learned pairs", "sample --prompt"}));
 }
 
 TEST_F(Job, RanksWeighEveryAnswerAlike) {
