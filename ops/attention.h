@@ -7,14 +7,31 @@
 
 namespace flashgrad {
 
+namespace detail {
+/// A Shape that notes when the number of keys is read, since a replay in decoding would freeze that.
+class ScoreSizes : public Shape {
+ public:
+  ScoreSizes(const Shape& sizes, bool* keys_were_read = nullptr) : Shape(sizes), keys_were_read_(keys_were_read) {}
+
+  int64_t operator[](int i) const {
+    if (i == 3 && keys_were_read_ != nullptr) *keys_were_read_ = true;
+    return Shape::operator[](i);
+  }
+  int64_t back() const { return (*this)[3]; }
+
+ private:
+  bool* keys_were_read_;
+};
+}  // namespace detail
+
 /// Where a score stands, in integers.
 struct Position {
   Expr batch;
   Expr head;   ///< the query's head
   Expr query;  ///< row + keys - queries: the last query stands at the last key, as cached decoding needs
   Expr key;
-  Expr row;     ///< the query's index in q
-  Shape sizes;  ///< [batch, heads, queries, keys], as plain numbers
+  Expr row;                  ///< the query's index in q
+  detail::ScoreSizes sizes;  ///< [batch, heads, queries, keys], as plain numbers
 };
 
 /// Gives what the softmax sees in place of the scaled product of a query and a key.

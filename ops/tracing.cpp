@@ -149,7 +149,7 @@ TracedVariant::TracedVariant(const AttentionOptions& options, const Shape& sizes
                              inputs[query_input],
                              inputs[key_input],
                              inputs[query_input] - (sizes[key_input] - sizes[query_input]),
-                             sizes};
+                             {sizes, &read_number_of_keys}};
   if (variant.score) score = variant.score(inputs[score_input], position);
   if (variant.mask) mask = variant.mask(position);
 }
@@ -182,12 +182,13 @@ VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, 
 std::optional<VariantAndTensors> bind_variant_for_any_position(const AttentionOptions& options, const Shape& sizes,
                                                                DType real, Device device) {
   const Shape every_position = {sizes[0], sizes[1], sizes[key_input], sizes[key_input]};
-  const auto lowered_for = [&](int64_t keys) {
-    return LoweredVariant(TracedVariant(options, {sizes[0], sizes[1], 1, keys}), every_position, real, device);
-  };
   try {
-    LoweredVariant lowered = lowered_for(sizes[key_input]);
-    if (lowered.identity() != lowered_for(1).identity()) return {};
+    const TracedVariant traced(options, sizes);
+    if (traced.read_number_of_keys) return {};
+    LoweredVariant lowered(traced, every_position, real, device);
+    // That number may also have come in by `row`, or through a copy of the sizes.
+    const TracedVariant with_one_key(options, {sizes[0], sizes[1], 1, 1});
+    if (lowered.identity() != LoweredVariant(with_one_key, every_position, real, device).identity()) return {};
     if (!index_checks(lowered.variant.program, lowered.masked_score, input_bounds(every_position), on_score).empty())
       return {};
     return VariantAndTensors{std::move(lowered.variant), std::move(lowered.captured)};

@@ -23,6 +23,7 @@ struct TracedVariant {
   std::vector<Expr> inputs;  ///< as VariantInput lists them
   std::optional<Expr> score, mask;
   bool causal;
+  bool read_number_of_keys = false;
 };
 
 /// The first four inputs as int64 tensors that broadcast to `sizes`.

@@ -40,7 +40,7 @@ using detail::check;
 /// A tensor that is too large would pass every index check, and is a mistake all the same.
 void check_fits(const char* variant, bool fits, const Tensor& tensor, const char* wanted, const Position& p) {
   check(fits, "{}: takes a tensor of {}, not {}; [batch, heads, queries, keys] is {}", variant, wanted, tensor.shape(),
-        p.sizes);
+        Shape(p.sizes));
 }
 
 /// A mask of reals may be meant for adding to the scores, where 0 keeps a key. A recorded step was checked in the plain

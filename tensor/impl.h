@@ -68,7 +68,7 @@ struct TensorImpl {
   std::unique_ptr<std::function<void(const Tensor&)>> write_back;
 
   std::mutex mutex;      ///< for threads that share a leaf: it guards additions to `grad`, and the copy below
-  Tensor low_precision;  ///< a parameter's 16-bit copy, current while the two versions agree
+  Tensor low_precision;  ///< `values_as`' copy of a parameter, current while the two versions agree
   uint64_t low_precision_version = 0;
 };
 
@@ -116,7 +116,8 @@ inline Tensor copy_of(const Tensor& x) { return x.defined() ? copy_of(x, x.dtype
 Tensor dense(const Tensor& x, DType dtype);
 inline Tensor dense(const Tensor& x) { return x.defined() ? dense(x, x.dtype()) : x; }
 
-/// `x`'s values in `dtype`, outside the graph. A parameter keeps its first 16-bit copy until it changes.
+/// `x`'s values in `dtype`, outside the graph. A parameter keeps its first 16-bit copy until it changes, and a 16-bit
+/// vector its float32 one.
 Tensor values_as(const Tensor& x, DType dtype);
 /// For an optimizer that has written both the parameter and its `low_precision`.
 void mark_changed_with_low_precision(const Tensor& parameter);

@@ -18,12 +18,14 @@ struct KvCache {
   /// Each layer's own decoding state, which starts afresh whenever the length is 0.
   std::vector<StateDict> states{};
   StateDict remembered{};  ///< what a Gpt's parts gave to `Pass::remember`
-  int64_t room = 0;        ///< the tokens that a Gpt makes memory for, up to its context; it doubles as it fills
+  int64_t room = 0;        ///< the tokens that a Gpt makes memory for, up to its context
   /// The length again, on the device. The sampler sets it for a pass over one token, which can then be replayed.
   Tensor position{};
 
   /// Forgets the tokens and keeps the keys' and values' memory.
   void clear() { length = 0; }
+  /// Raises `room` to a power of two that is more than `tokens`, unless it holds them already.
+  void reserve(int64_t tokens);
 };
 
 /// How the optimizers treat a parameter.

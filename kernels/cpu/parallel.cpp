@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <exception>
 #include <mutex>
+#include <utility>
 
 #include "../check.h"
 #include "../runtime/machine.h"
@@ -84,6 +85,7 @@ class TeamAccount {
 };
 
 thread_local TeamAccount account;
+thread_local bool has_shared_work = false;
 
 /// What the parts of one call report.
 struct Outcome {
@@ -116,8 +118,18 @@ void set_num_threads(int count) {
 int num_threads() { return thread_count(); }
 
 void detail::cpu::with_resident_team(const std::function<void()>& step) {
-  const bool has_team = !team_was_lost() && account.allows_team(Clock::now());
-  ResidentTeam::run(has_team ? std::min(num_threads(), largest_team()) : 1, step);
+  const Clock::time_point start = Clock::now();
+  // A small model's kernels all run on one thread, which the last step shows.
+  const bool has_team = std::exchange(has_shared_work, false) && !team_was_lost() && account.allows_team(start);
+  Clock::duration in_step{};
+  ResidentTeam::run(has_team ? std::min(num_threads(), largest_team()) : 1, [&] {
+    const Clock::time_point begun = Clock::now();
+    step();
+    in_step = Clock::now() - begun;
+  });
+  // Calling the team and dismissing it saves nothing, and takes long if the cores are busy.
+  const Clock::time_point end = Clock::now();
+  if (has_team) account.settle(in_step, end - start, end);
 }
 
 detail::cpu::LibraryThreads::LibraryThreads(int count) : count_(team_was_lost() ? 1 : std::min(count, largest_team())) {
@@ -134,6 +146,7 @@ detail::cpu::LibraryThreads::~LibraryThreads() {
 }
 
 void detail::cpu::run_parts(int parts, void (*task)(const void*, int), const void* context) {
+  has_shared_work = true;
   const Clock::time_point start = Clock::now();
   if (team_was_lost() || !account.allows_team(start)) {
     for (int part = 0; part < parts; ++part) task(context, part);

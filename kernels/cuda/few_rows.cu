@@ -135,7 +135,8 @@ struct FewRows : KernelOf<few_rows_warps * warp_size> {
 /// For matrices x [rows, depth] and weight [columns, depth].
 bool start_few_rows(const View& x, const View& weight, const FewRowsOutput& output) {
   const int64_t rows = x.shape[0], depth = x.shape[1], columns = weight.shape[0];
-  if (rows > few_rows || std::max(depth, columns) > 1 << 30 || !in_packs({x, weight})) return false;
+  // A block reads its whole depth, so a long dot product is better left to cuBLASLt, which spreads that out.
+  if (rows > few_rows || depth > 1 << 16 || columns > 1 << 30 || !in_packs({x, weight})) return false;
   // Long rows get more warps, so that a weight of few rows still keeps enough loads in flight.
   const int warps_per_pair = threads_for(ceil_div<int64_t>(depth * element_size(x.dtype), 2048), few_rows_warps);
   const auto start = [&](auto type, auto most_rows) {

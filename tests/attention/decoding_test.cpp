@@ -81,7 +81,7 @@ TEST_P(CachedAttention, FollowsThePositionInACapturedStepWithAnyVariant) {
   const Tensor qkv = randn({1, 1, 4, 8}, on(float64)), cache = randn({2, 1, 1, 200, 8}, on(float64));
   const Tensor table = randn({140}, {float64}), table_here = to(table, device());
   const auto all_variants = [](const Tensor& biases) {
-    const auto by_length = [](const Expr& s, const Position& p) { return s * static_cast<double>(p.sizes[3]) / 50; };
+    const auto by_length = [](const Expr& s, const Position& p) { return p.sizes[3] / 100 == 1 ? 2 * s : s; };
     const auto by_table = [biases](const Expr& s, const Position& p) { return s + at(biases, p.query - p.key); };
     return std::vector<Variant>{variants::alibi(2) & variants::sliding_window(40), {by_length}, {by_table}};
   };

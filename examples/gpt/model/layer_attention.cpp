@@ -8,6 +8,10 @@
 
 namespace flashgrad::gpt {
 
+void KvCache::reserve(int64_t tokens) {
+  if (tokens > room) room = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tokens) + 1));
+}
+
 Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions, KvCache* cache)
     : ids(ids),
       positions(positions),
@@ -21,9 +25,7 @@ Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions
   if (cache != nullptr) {
     if (grad_enabled()) throw Error("Gpt: no gradient passes through a cache, so use it under NoGrad");
     if (start_ == 0) cache->states.clear();
-    const int64_t needed = start_ + ids.size(1);
-    if (needed > cache->room) cache->room = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(needed) + 1));
-    if (!cache->position.defined()) needs_host("a pass with a KvCache");
+    cache->reserve(start_ + ids.size(1));
     if (ids.size(1) == 1) {
       const Fusion off(false);
       new_position_ = cache->position.defined() ? cache->position : full({1}, start_, {int64, ids.device()});
@@ -35,7 +37,7 @@ Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions
 }
 
 int64_t Pass::start() const {
-  if (decoding()) needs_host("start");
+  if (decoding() && cache_->position.defined()) needs_host("start");
   return start_;
 }
 
@@ -121,7 +123,7 @@ Tensor AttentionInput::attend_with_cache(const std::optional<RotaryOptions>& rop
 
 StateDict& AttentionInput::state() const {
   if (!decoding()) return scratch_;
-  needs_host("state");
+  if (pass_.cache_->position.defined()) needs_host("state");
   return pass_.cache_->states[pass_.place_];
 }
 

@@ -2,7 +2,6 @@
 // device, so on a GPU a token is one replay of a CUDA graph. The host reads each token while the next is being made.
 #include <flashgrad/flashgrad.h>
 
-#include <bit>
 #include <cmath>
 #include <deque>
 #include <typeinfo>
@@ -142,7 +141,7 @@ class Generation {
     std::deque<PendingCopy> unread = {PendingCopy(picker_->latest)};
     const auto can_step = [&] {
       const int64_t picked = place_ + std::ssize(unread);
-      return picked < end_ && cache_.length < context_ && cache_.length == picked - 1 - window_start_;
+      return options_.cache && picked < end_ && cache_.length < context_ && cache_.length == picked - 1 - window_start_;
     };
     const size_t most_unread = device_ == cpu ? 1 : 2;
     while (!most_have_ended()) {
@@ -159,10 +158,9 @@ class Generation {
   /// A pass over the window's tokens that the cache lacks, and a pick.
   void read_window() {
     const int64_t count = std::ssize(rows_), length = place_ - window_start_;
-    // A larger cache is a new recording, so a GPU starts with some room to spare.
-    const auto likely = static_cast<uint64_t>(length + std::min<int64_t>(end_ - place_, 128));
-    if (device_ != cpu) cache_.room = std::max(cache_.room, static_cast<int64_t>(std::bit_ceil(likely)));
     const int64_t room = cache_.room;
+    // A larger cache is a new recording, so a GPU starts with some room to spare.
+    if (device_ != cpu) cache_.reserve(length + std::min<int64_t>(end_ - place_, 128));
 
     std::vector<int64_t> unseen;
     for (const GrowingRow& row : rows_)
@@ -189,7 +187,7 @@ class Generation {
     const bool may_replay = device_ != cpu && is_plain_gpt(model_);
     if (!step_ || (may_replay && length >= cache_.room)) {
       const auto next_token = [this] {
-        cache_.position = picker_->position;
+        if (is_plain_gpt(model_)) cache_.position = picker_->position;
         const AtScopeEnd forget([this] { cache_.position = {}; });
         picker_->pick(model_.next_logits(picker_->next_ids(), &cache_));
       };

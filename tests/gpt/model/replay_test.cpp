@@ -4,6 +4,7 @@
 #include <flashgrad/gpt/model/generation.h>
 #include <flashgrad/gpt/model/model_registry.h>
 
+#include <future>
 #include <set>
 
 #include "../../emulator/counts.h"
@@ -242,6 +243,45 @@ TEST_P(Tokens, OfALaterTurnReadOnlyWhatIsNew) {
     text[20] = (text[20] + 1) % 23;
     EXPECT_EQ(read_in_turn(), attention == "causal" ? 4 : 24);
   }
+}
+
+TEST_P(Tokens, ServeThreadsThatEachHaveTheirOwnRecording) {
+  const gpt::Gpt model = random_model(config_of("modern"), device());
+  const auto text_of = [&](uint64_t seed) { return gpt::generate_ids(model, {1}, {.tokens = 10, .seed = seed}); };
+  std::vector<std::future<Ids>> texts(3);
+  for (uint64_t seed = 0; seed < texts.size(); ++seed) texts[seed] = std::async(std::launch::async, text_of, seed);
+  for (uint64_t seed = 0; seed < texts.size(); ++seed) EXPECT_EQ(texts[seed].get(), text_of(seed));
+}
+
+/// A Gpt that always reads a 9 first, so that its positions are not the cache's.
+struct Prefixed : gpt::LanguageModel {
+  using LanguageModel::LanguageModel;
+  gpt::Gpt& inner = add("inner", random_model(config()));
+
+  Tensor logits(const Tensor& ids) const override { return slice(inner(pad(ids, {1, 0}, 9)), 1, 1); }
+  Tensor next_logits(const Tensor& ids, gpt::KvCache* cache) const override {
+    if (cache == nullptr) return select(logits(ids), 1, -1);
+    const bool is_first = cache->length == 0;
+    cache->length += is_first ? 0 : 1;
+    Tensor next = inner.next_logits(is_first ? pad(ids, {1, 0}, 9) : ids, cache);
+    --cache->length;
+    return next;
+  }
+};
+
+TEST(WholeModel, MayCountPositionsItsOwnWay) {
+  Prefixed model(config_of("gpt2"));
+  model.eval();
+  EXPECT_EQ(gpt::generate_ids(model, {1}, {.tokens = 20}),
+            gpt::generate_ids(model, {1}, {.tokens = 20, .cache = false}));
+}
+
+TEST(NoCache, HoldsAlsoWithoutAPrompt) {
+  const gpt::Gpt model = random_model(config_of("counting"));
+  tokens_read = 0;
+  gpt::detail::RowSampler(model).generate({.prompts = {{}}, .seeds = {0}, .first_logits = std::vector<float>(23)},
+                                          {.tokens = 5, .cache = false}, [](size_t, int64_t) { return true; });
+  EXPECT_EQ(tokens_read, 1 + 2 + 3 + 4);
 }
 
 TEST(RepetitionPenalty, MovesTheLogitsOfEarlierTokensTowardsMinusInfinity) {
