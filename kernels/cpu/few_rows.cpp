@@ -162,10 +162,11 @@ template <class T>
 void multiply_few_rows(Wide<T> alpha, const Block<const T>& a, const Block<const T>& b, Wide<T> beta,
                        const Block<Wide<T>>& out, int threads) {
   using W = Wide<T>;
-  const Workspace<W> scratch(a.rows * b.columns);
-  W* sums = scratch.data();
+  const bool sums_are_out = alpha == 1 && beta == 0 && !out.by_columns && out.stride == b.columns;
+  const Workspace<W> scratch(sums_are_out ? 0 : a.rows * b.columns);
+  W* sums = sums_are_out ? out.data : scratch.data();
   b.by_columns ? by_columns(a, b, sums, threads) : by_rows(WideRows(a, 0).data(), a.rows, b, sums);
-  for (int64_t row = 0; row < a.rows; ++row) {
+  for (int64_t row = 0; row < a.rows && !sums_are_out; ++row) {
     W* to = out.part(row, 1, 0, out.columns).data;
     const W* from = sums + row * b.columns;
     const int64_t step = out.by_columns ? out.stride : 1;

@@ -47,7 +47,7 @@ class OneQuery {
   }
 
  private:
-  static constexpr int64_t keys_at_once = 2 * tile_keys;
+  static constexpr int64_t keys_at_once = 4 * tile_keys;
   static constexpr int64_t keys_together = 4, keys_ahead = 32;
 
   static void prefetch(const S* row, int64_t size) {
