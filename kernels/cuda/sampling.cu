@@ -60,7 +60,8 @@ struct SampleRow : KernelOf<Threads> {
     if (rule.is_greedy) return likeliest;
 
     const auto weight = [&](float value) {
-      return static_cast<int>(math::exp((value - highest) * rule.inverse_temperature) * sampling::unit_weight + 0.5F);
+      const float units = math::exp((value - highest) * rule.inverse_temperature) * sampling::unit_weight;
+      return static_cast<int>(math::floor(units + 0.5F));
     };
     uint64_t lowest = rule.top_k > 0 ? cut(rule.top_k, [](float /*value*/) { return 1; }) : 0;
     if (rule.top_p < 1) lowest = higher(lowest, cut(rule.needed(sum(0, classes, lowest, weight)), weight));
