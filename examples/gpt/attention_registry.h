@@ -48,6 +48,7 @@ class AttentionInput {
   friend class LayerAttention;
 
   int64_t kv_heads() const { return (qkv.size(2) - heads) / 2; }
+  bool has_state() const;
   /// This layer's keys and values, with room for the new tokens.
   const Tensor& cache() const;
   /// In decoding a single token: caches its key and value, and attends. `rope` is for a `qkv` that still lacks it.

@@ -121,6 +121,8 @@ Tensor AttentionInput::attend_with_cache(const std::optional<RotaryOptions>& rop
   return flatten(cached_attention(qkv, heads, cache(), pass_.new_position_, options, rope), 2);
 }
 
+bool AttentionInput::has_state() const { return !pass_.cache_->states[pass_.place_].empty(); }
+
 StateDict& AttentionInput::state() const {
   if (!decoding()) return scratch_;
   if (pass_.cache_->position.defined()) needs_host("state");
@@ -135,7 +137,8 @@ Tensor join_heads(const Tensor& x) { return flatten(transpose(x, 1, 2), 2); }
 
 Tensor LayerAttention::attend(const AttentionInput& in) const {
   if (in.wants_map()) in.set_map(attention_weights(in.q(), in.k(), in.options));
-  if (in.decoding() && in.qkv.size(1) == 1) return in.attend_with_cache();
+  // A layer with a state is not replayed anyway, and its variant may read a tensor that is as long as the keys.
+  if (in.decoding() && in.qkv.size(1) == 1 && !in.has_state()) return in.attend_with_cache();
   if (in.decoding()) return join_heads(attention(in.q(), in.k(), in.v(), in.options));
   return flatten(attention(in.qkv, in.heads, in.options), 2);
 }

@@ -157,7 +157,8 @@ TEST_P(Tokens, AreTheSameWithoutTheCacheAndReplayUnlessAPartNeedsTheHost) {
                                                                 {config_of("modern", "by-query"), true},
                                                                 {on_host, false},
                                                                 {config_of("modern", "by-keys"), false},
-                                                                {config_of("modern", "by-state"), false}};
+                                                                {config_of("modern", "by-state"), false},
+                                                                {config_of("modern", "forgetting"), false}};
   for (const auto& [config, replays] : cases) {
     SCOPED_TRACE(config.architecture_name() + " " + config.attention);
     const gpt::Gpt model = random_model(config, device());
@@ -168,7 +169,9 @@ TEST_P(Tokens, AreTheSameWithoutTheCacheAndReplayUnlessAPartNeedsTheHost) {
     uncached.cache = false;
     EXPECT_EQ(continued(model, prompts, options), continued(random_model(config), prompts, uncached));
     if (device() == cuda && emulated()) {
-      EXPECT_EQ(counts_of_four_tokens(model).replays, replays ? 4 : 0);
+      const detail::emulator::Counts counts = counts_of_four_tokens(model);
+      EXPECT_EQ(counts.replays, replays ? 4 : 0);
+      EXPECT_EQ(counts.synchronizations, 0);
     }
   }
 }
