@@ -34,7 +34,7 @@ std::vector<int> kept_classes(const sampling::Rule& rule, const float* logits, c
   const auto end = ranks.begin() + std::min(rule.top_k > 0 ? rule.top_k : INT64_MAX, std::ssize(ranks));
   std::partial_sort(ranks.begin(), end, ranks.end(), std::greater());
   std::vector<int> kept(end - ranks.begin());
-  std::transform(ranks.begin(), end, kept.begin(), sampling::class_of);
+  std::transform(ranks.begin(), end, kept.begin(), [](uint64_t rank) { return sampling::class_of(rank); });
 
   if (rule.top_k > 0) {
     total = std::accumulate(kept.begin(), kept.end(), int64_t{0}, [&](int64_t sum, int i) { return sum + weights[i]; });
