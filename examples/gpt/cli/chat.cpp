@@ -6,7 +6,6 @@
 #include <atomic>
 #include <csignal>
 #include <ctime>
-#include <random>
 
 #include "../data/items.h"
 #include "../model/generation.h"
@@ -157,16 +156,13 @@ class Conversation {
 }  // namespace
 
 int run(const ChatCommand& command) {
-  SampleOptions options = command.options;
-  options.seed = command.seed ? *command.seed : std::random_device()();
-  options.tokens = command.tokens.value_or(options.tokens);
-  options.check();
+  SampleOptions options = command.checked_options();
   check_message_text(command.system.value_or(""), "--system", longest_piped_line);
 
   const LoadedAnyModel loaded = open_model(command.model);
   if (detail::ItemRule(loaded.settings.items).kind == detail::ItemRule::pairs)
     tell("note: this model has learned pairs, and only sample --prompt asks it in their layout");
-  if (!command.tokens) options.tokens = std::max(options.tokens, 2 * loaded.progress.longest_item);
+  options.tokens = command.tokens_for(loaded);
   Conversation conversation = detail::explaining(fmt::format("cannot chat with {}: ", command.model.path),
                                                  [&] { return Conversation(command, loaded, options); });
   if (!command.seed && options.temperature > 0) tell(fmt::format("--seed {} repeats these replies.", options.seed));

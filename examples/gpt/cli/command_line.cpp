@@ -162,9 +162,7 @@ void add_sweep(CLI::App& app, SweepCommand& command) {
   });
 }
 
-/// The model and the flags that `sample` and `chat` share.
-template <class Command>
-void add_sampling(CLI::App& app, Command& command) {
+void add_sampling(CLI::App& app, SamplingCommand& command) {
   add_model_choice(app, command.model);
   add_whole<int64_t>(app, "--tokens", command.tokens,
                      "The most tokens to generate [default: 500, or twice the longest training item]");

@@ -74,27 +74,31 @@ int run(const EvalCommand& command);
 struct ScoreCommand : EvalCommand {};
 int run(const ScoreCommand& command);
 
-struct SampleCommand {
+/// What `sample` and `chat` share.
+struct SamplingCommand {
   ModelChoice model{.dtype = "auto"};
-  std::string prompt;
   SampleOptions options{};  ///< but for the next two, whose defaults are not fixed
   std::optional<int64_t> tokens;
   std::optional<uint64_t> seed;
+  bool json = false;
+
+  /// With the seed, or else a new one. Throws if a flag is out of range.
+  SampleOptions checked_options() const;
+  /// `tokens`, or else enough for the items that the model was trained on.
+  int64_t tokens_for(const LoadedAnyModel& loaded) const;
+};
+
+struct SampleCommand : SamplingCommand {
+  std::string prompt;
   int64_t samples = 1;
   bool only_new = false;
-  bool json = false;
   bool has_temperature = false;  ///< without one, a model of pairs is greedy
   double seconds = 0;            ///< if positive, the text is cut after this time
 };
 int run(const SampleCommand& command, void (*show)(std::string_view) = print);
 
-struct ChatCommand {
-  ModelChoice model{.dtype = "auto"};
+struct ChatCommand : SamplingCommand {
   std::optional<std::string> system;
-  SampleOptions options{};  ///< but for the next two, as in SampleCommand
-  std::optional<int64_t> tokens;
-  std::optional<uint64_t> seed;
-  bool json = false;
 };
 int run(const ChatCommand& command);
 

@@ -152,15 +152,24 @@ void advise_on_prompt(const std::string& prompt, const LoadedAnyModel& loaded) {
 
 }  // namespace
 
+SampleOptions SamplingCommand::checked_options() const {
+  SampleOptions checked = options;
+  checked.tokens = tokens.value_or(options.tokens);
+  checked.seed = seed ? *seed : std::random_device()();
+  checked.check();
+  return checked;
+}
+
+int64_t SamplingCommand::tokens_for(const LoadedAnyModel& loaded) const {
+  return tokens.value_or(std::max(options.tokens, 2 * loaded.progress.longest_item));
+}
+
 int run(const SampleCommand& command, Show show) {
-  SampleOptions options = command.options;
-  options.tokens = command.tokens.value_or(options.tokens);
-  options.seed = command.seed ? *command.seed : std::random_device()();
-  options.check();
+  SampleOptions options = command.checked_options();
   if (command.samples < 1) fail("--samples must be 1 or more, not {}", command.samples);
 
   const LoadedAnyModel loaded = open_model(command.model);
-  if (!command.tokens) options.tokens = std::max(options.tokens, 2 * loaded.progress.longest_item);
+  options.tokens = command.tokens_for(loaded);
   const detail::ItemRule rule(loaded.settings.items);
   if (rule.has_answers() && command.prompt.empty())
     fail("{} was trained with --items {}, so it needs a --prompt to answer", command.model.path, loaded.settings.items);

@@ -18,12 +18,13 @@ const auto launched = std::chrono::steady_clock::now();
 void show_sample(const std::filesystem::path& folder, const CheckpointInfo& info, double run_s) {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   const int64_t longest = info.progress.longest_item;
-  run(SampleCommand{.model = {.path = folder, .device = info.settings.device, .quiet = true, .dtype = "auto"},
-                    .tokens = 500,
-                    .seed = info.settings.seed,
-                    .samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1,
-                    .seconds = detail::sample_allowance_s(run_s)},
-      print_progress);
+  SampleCommand command;
+  command.model = {.path = folder, .device = info.settings.device, .quiet = true, .dtype = "auto"};
+  command.tokens = 500;
+  command.seed = info.settings.seed;
+  command.samples = longest > 0 ? std::clamp<int64_t>(1000 / longest, 1, 10) : 1;
+  command.seconds = detail::sample_allowance_s(run_s);
+  run(command, print_progress);
 }
 
 }  // namespace

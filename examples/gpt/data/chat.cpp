@@ -95,12 +95,12 @@ ChatTemplate::Encoded ChatTemplate::encode(std::span<const Message> messages, bo
   const size_t question = last_question(messages);
   for (size_t i = 0; i < messages.size(); ++i) {
     const Message& message = messages[i];
-    const bool is_reply = message.role == "assistant";
     std::string content = layout_.trims ? stripped_as_in_python(message.content) : message.content;
-    if (layout_.thinks && is_reply) content = with_think_block(message, i > question, i + 1 == messages.size());
+    if (layout_.thinks && message.role == "assistant")
+      content = with_think_block(message, i > question, i + 1 == messages.size());
     if (i == 0 && message.role == "system") content.insert(0, layout_.system_start);
-    open_turn(encoded, message.role, content, is_reply && !message.is_context);
-    close_turn(encoded, is_reply && !message.is_context);
+    open_turn(encoded, message.role, content, message.is_learned());
+    close_turn(encoded, message.is_learned());
   }
   if (asks_for_reply) open_turn(encoded, "assistant", layout_.reply_start, false);
   return encoded;

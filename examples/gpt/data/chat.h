@@ -10,6 +10,8 @@ struct Message {
   std::string content;
   std::optional<std::string> reasoning{};  ///< `reasoning_content`, which only Qwen 3's template writes
   bool is_context = false;                 ///< an assistant's turn that is not to be learned
+
+  bool is_learned() const { return role == "assistant" && !is_context; }
 };
 
 /// The `messages` of one line of JSON Lines, with at least one turn to learn. An error's message goes on from the

@@ -60,8 +60,7 @@ std::vector<Message> read_messages(std::string_view json_line) {
     const std::string place = fmt::format("is refused: its message {} ", messages.size() + 1);
     messages.push_back(explaining(place, [&] { return message_from(json); }));
   }
-  if (std::ranges::none_of(messages, [](const Message& each) { return each.role == "assistant" && !each.is_context; }))
-    throw Error("has no turn of the assistant to learn");
+  if (std::ranges::none_of(messages, &Message::is_learned)) throw Error("has no turn of the assistant to learn");
   return messages;
 }
 

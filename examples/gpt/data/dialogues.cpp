@@ -11,7 +11,6 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
-constexpr const char* answering_role = "assistant";
 /// Ends an input for a pretrained model, which has learned to forget what comes before its end token.
 constexpr const char* answer_cue = "\nAnswer:\n";
 constexpr const char* blank_bytes = " \t\n\v\f\r";
@@ -53,7 +52,7 @@ std::u32string item_of_chat(const std::string& line, bool is_bytes) {
 }  // namespace
 
 Dialogue pair_of(std::string input, std::string answer) {
-  return {{"user", std::move(input)}, {answering_role, std::move(answer)}};
+  return {{"user", std::move(input)}, {"assistant", std::move(answer)}};
 }
 
 Dialogue dialogue_of(std::u32string_view item, const ItemRule& rule, bool is_bytes) {
@@ -63,8 +62,7 @@ Dialogue dialogue_of(std::u32string_view item, const ItemRule& rule, bool is_byt
 }
 
 std::span<const Message> before_last_reply(const Dialogue& dialogue) {
-  const auto is_learned = [](const Message& message) { return message.role == answering_role && !message.is_context; };
-  return {dialogue.begin(), std::find_if(dialogue.rbegin(), dialogue.rend(), is_learned).base() - 1};
+  return {dialogue.begin(), std::ranges::find_if(dialogue.rbegin(), dialogue.rend(), &Message::is_learned).base() - 1};
 }
 
 Answered last_turn(const Dialogue& dialogue) {

@@ -59,14 +59,13 @@ bool Answerer::mark(std::span<const Dialogue> pairs, Marks& marks, const std::fu
   const ModelConfig& m = model_.config();
   Marks with_these = marks;
   for (std::span<const Question> left = questions; !left.empty();) {
-    // As many rows at once as keep the cache and the logits within some hundred megabytes, and of like lengths.
+    // As many rows as fit at once, and of like lengths.
     const size_t longest = left[0].prompt.size();
-    size_t count = 0;
-    for (int64_t length = 0; count < std::min<size_t>(left.size(), 512); ++count) {
+    int64_t count = 0;
+    for (int64_t length = 0; count < std::ssize(left); ++count) {
       const auto& [pair, prompt] = left[count];
-      length = std::max(length, std::min(m.context, std::ssize(prompt) + std::ssize(pair->back().content)));
-      const bool is_full = static_cast<int64_t>(count) * (m.layers * m.width * length + m.vocabulary) > 1 << 25;
-      if (is_full || 2 * prompt.size() < longest) break;
+      length = std::max(length, std::ssize(prompt) + std::ssize(pair->back().content));
+      if (count >= rows_at_once(m, length) || 2 * prompt.size() < longest) break;
     }
     if (!mark_batch(left.first(count), with_these, interrupted)) return false;
     left = left.subspan(count);

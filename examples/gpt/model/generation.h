@@ -80,6 +80,9 @@ struct RowsToGenerate {
   std::vector<float> first_logits{};          ///< what the first token is drawn from, if the prompts are empty
 };
 
+/// How many rows of this length keep the cache and the logits within some hundred megabytes. At least one.
+int64_t rows_at_once(const ModelConfig& config, int64_t length);
+
 /// Gets each new token, and returns whether that row goes on.
 using RowSink = std::function<bool(size_t row, int64_t id)>;
 

@@ -232,6 +232,11 @@ class Generation {
 
 }  // namespace
 
+int64_t rows_at_once(const ModelConfig& config, int64_t length) {
+  const int64_t values_a_row = config.layers * config.width * std::min(length, config.context) + config.vocabulary;
+  return std::clamp<int64_t>((1 << 25) / values_a_row, 1, 512);
+}
+
 void RowSampler::generate(RowsToGenerate request, const SampleOptions& options, const RowSink& sink) {
   options.check();
   if (model_.training()) throw Error("generate: the model is in training mode; call its eval() first");

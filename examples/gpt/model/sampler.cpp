@@ -72,10 +72,8 @@ ItemSampler::ItemSampler(const LanguageModel& model, const Tokenizer& tokenizer,
 }
 
 std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bool()>& interrupted) {
-  // As many rows at once as keep the cache and the logits within some hundred megabytes.
-  const ModelConfig& m = model_.config();
-  const int64_t length = std::min(m.context, std::ssize(prompt_ids_) + std::min(options_.tokens, m.context));
-  const int64_t batch = std::clamp<int64_t>((1 << 25) / (m.layers * m.width * length + m.vocabulary), 1, 512);
+  const ModelConfig& config = model_.config();
+  const int64_t batch = rows_at_once(config, std::ssize(prompt_ids_) + std::min(options_.tokens, config.context));
   std::vector<SampledItem> items(std::min(count, batch), {.whole = false});
 
   RowsToGenerate request{.prompts = std::vector(items.size(), prompt_ids_),

@@ -1,7 +1,6 @@
 // Starts the kernel for one query.
 #include <algorithm>
 
-#include "../../check.h"
 #include "../jit.h"
 #include "../job_counter.h"
 #include "call.h"
