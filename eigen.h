@@ -7,8 +7,8 @@
 
 namespace flashgrad {
 
-/// From a matrix, an array or an expression, in its own dtype unless another is asked for. A type that Eigen knows to
-/// be a vector gives one dimension, and any other gives two.
+/// Copies an Eigen matrix, array or expression to a tensor, in its own dtype unless `options` names another. A type
+/// that is a vector at compile time gives one dimension, and any other gives two.
 template <class Derived>
 Tensor from_eigen(const Eigen::DenseBase<Derived>& matrix, const TensorOptions& options = {}) {
   const Eigen::Matrix<typename Derived::Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> rows = matrix;
@@ -16,7 +16,7 @@ Tensor from_eigen(const Eigen::DenseBase<Derived>& matrix, const TensorOptions& 
   return tensor(std::span(rows.data(), static_cast<size_t>(rows.size())), shape, options);
 }
 
-/// From a matrix, or from a vector as one column, on any device and converted to T.
+/// Copies a 2-D tensor, or a 1-D one as a column, to an Eigen matrix of T. The tensor may be on any device.
 template <class T = float>
 Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic> to_eigen(const Tensor& x) {
   if (x.dim() != 1 && x.dim() != 2) throw Error("to_eigen: needs a vector or a matrix, not " + to_string(x.shape()));

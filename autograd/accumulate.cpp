@@ -18,7 +18,7 @@ void add_into(const Tensor& out, const Tensor& a, const Tensor& b) {
 
 bool is_reusable(const Tensor& x) { return is_sole_owner(x) && x.is_contiguous() && !x.requires_grad(); }
 
-/// A recorded addition writes to one fixed buffer, so each replay first brings the leaf's gradient there.
+/// A captured addition writes to one fixed buffer, so each replay first copies the leaf's current gradient there.
 void keep_accumulating_into(Capture& capture, const Tensor& leaf, const Tensor& buffer) {
   capture.on_replay([leaf, buffer] {
     const Tensor current = leaf.grad();
@@ -70,7 +70,7 @@ void accumulate_into_leaf(const Tensor& leaf, Tensor grad) {
             leaf.shape());
       });
     }
-    // Optimizers change gradients in place, so a leaf's must be its own.
+    // Optimizers change gradients in place, so a leaf's gradient must not share memory with anything.
     leaf.set_grad(is_reusable(grad) ? grad : record_pass_through("clone", copy_of(grad), {grad}));
   } else if (grad_enabled() || total.requires_grad() || !total.is_contiguous()) {
     add_gradient(total, std::move(grad));

@@ -8,10 +8,11 @@ namespace flashgrad::detail {
 /// total += grad, in place if nothing else can see `total`. An undefined total takes the gradient itself.
 void add_gradient(Tensor& total, Tensor grad);
 
-/// The same by the node's `add_to`, from the gradient of its output. It records nothing, and `total` is defined.
+/// Adds to `total` through the node's `add_to`, given the gradient of the node's output. It records nothing, and
+/// `total` must be defined.
 void add_gradient_within(Tensor& total, const std::shared_ptr<Node>& node, Tensor grad);
 
-/// Checks a gradient against what it is for, and converts its dtype. `source` names it in an error.
+/// Checks a gradient's shape and device against its tensor's, and converts its dtype. `source` names it in an error.
 Tensor conform(Tensor grad, const Signature& signature, const std::string& source, size_t index);
 
 /// leaf.grad() += grad

@@ -15,7 +15,7 @@ namespace {
 // Each holds a step's worth of memory.
 constexpr size_t most_recordings = 8;
 
-/// What must be as it was for a recording to serve, beside the conditions that the step itself met.
+/// The modes, shapes and dtypes that must match for a recording to be replayed. The step may add conditions of its own.
 std::vector<int64_t> signature_of(const Tensors& arguments) {
   std::vector<int64_t> signature = {modes().grad, static_cast<int>(modes().autocast), deterministic(),
                                     fusion::mode().value_or(true)};
@@ -56,11 +56,11 @@ class FixedOrder {
 struct CapturedStep::State {
   struct Case {
     std::vector<int64_t> signature;
-    HostTrace rehearsal;
+    HostTrace warm_up;
     std::optional<Recording> recording;
 
-    bool serves(const std::vector<int64_t>& wanted) const {
-      return signature == wanted && (recording ? recording->trace() : rehearsal).conditions_hold();
+    bool matches(const std::vector<int64_t>& wanted) const {
+      return signature == wanted && (recording ? recording->trace() : warm_up).conditions_hold();
     }
   };
 
@@ -68,7 +68,7 @@ struct CapturedStep::State {
   CaptureOptions options;
   std::list<Case> cases;  ///< the latest first
 
-  /// A Fusion around the call has the last word.
+  /// Turns fusion on for the step, unless the caller has a Fusion scope that says otherwise.
   static Function fused(Function function) {
     return {function.arity, [run = std::move(function.run)](const Tensors& arguments) {
               const Fusion scope(fusion::mode().value_or(true));
@@ -79,33 +79,34 @@ struct CapturedStep::State {
   Tensor run_on_gpu(const Tensors& arguments) {
     const FixedOrder order(options.check);
     const std::vector<int64_t> signature = signature_of(arguments);
-    const auto found = std::find_if(cases.begin(), cases.end(), [&](const Case& c) { return c.serves(signature); });
-    if (found == cases.end()) return rehearse(signature, arguments);
+    const auto found = std::find_if(cases.begin(), cases.end(), [&](const Case& c) { return c.matches(signature); });
+    if (found == cases.end()) return run_warm_up(signature, arguments);
 
-    // A first call may need the host only to fill a table, so the next is watched too.
-    if (options.falls_back && found->rehearsal.needed_host) {
+    // A first call may need the host only to fill a cache, such as RoPE's table, so the next call is checked again.
+    if (options.falls_back && found->warm_up.needed_host) {
       cases.erase(found);
-      return rehearse(signature, arguments);
+      return run_warm_up(signature, arguments);
     }
 
     cases.splice(cases.begin(), cases, found);
     if (!found->recording) {
-      return found->recording.emplace(function.run, own_copies(arguments, Device::cuda), found->rehearsal).result();
+      return found->recording.emplace(function.run, own_copies(arguments, Device::cuda), found->warm_up).result();
     }
     if (options.check) return found->recording->run_and_compare(function.run, own_copies(arguments, Device::cuda));
     found->recording->replay(arguments);
     return found->recording->result();
   }
 
-  // A real first run makes the optimizer's state, compiles kernels and tunes products, none of which a graph can do.
-  Tensor rehearse(const std::vector<int64_t>& signature, const Tensors& arguments) {
+  // An eager first run creates the optimizer's state, compiles kernels and tunes matmuls, none of which can be
+  // captured.
+  Tensor run_warm_up(const std::vector<int64_t>& signature, const Tensors& arguments) {
     if (cases.size() == most_recordings) cases.pop_back();
     HostTrace trace;
     Tensor result = run_watched(function.run, own_copies(arguments, Device::cuda), trace);
     trace.touched.clear();
     Case& added = cases.emplace_front();
     added.signature = signature;
-    added.rehearsal = std::move(trace);
+    added.warm_up = std::move(trace);
     return result;
   }
 };

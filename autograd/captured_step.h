@@ -10,24 +10,41 @@ namespace flashgrad {
 struct CaptureOptions {
   /// Where the step runs. By default, where its first argument is, or with no arguments, `best_device()`.
   std::optional<Device> device;
-  bool enabled = true;  ///< off, every call is a plain call
-  /// Runs the step itself beside each replay, and throws if the two differ. It is slow, and finds frozen host values.
+  bool enabled = true;  ///< if false, every call runs eagerly
+  /// Also runs the step eagerly at each replay, and throws if the result or any changed tensor differs. This finds C++
+  /// values that were frozen by mistake. It runs in deterministic mode and copies every tensor that the step touches to
+  /// the host three times a call, so use it for a few steps only.
   bool check = false;
-  /// A step that needs the host, as for `item()`, stays a plain call. Otherwise that is an error.
+  /// If true, a step that cannot be captured, because it calls `item()` for instance, keeps running eagerly. If false,
+  /// its second call throws.
   bool falls_back = false;
 };
 
-/// For code that a replay would get wrong, since it reads a C++ value that changes from call to call. To a
-/// CapturedStep, `what` then needs the host, as `item()` does.
+/// Call this from code that a replay would get wrong, because it reads a C++ value that changes from call to call. The
+/// step then cannot be captured, just as if it had called `item()`. `what` names the code in the error.
 void needs_host(const char* what);
 
-/// A step that runs as one CUDA graph on a GPU, and as a plain call on the CPU.
+/// A step that runs as one CUDA graph on a GPU, and eagerly on the CPU. On every device, its ops are fused.
 ///
-/// The first call is a plain one, the second records, and later calls replay the recording without running `step`. So
-/// C++ values that `step` reads are frozen. Its arguments, the values of tensors, random numbers, and an optimizer's
-/// step count and learning rate stay live. New argument shapes, or a change of train or eval mode, record again.
+/// The first call runs eagerly, the second captures the graph, and later calls replay it without running `step`. That
+/// starts again for each new combination of argument shapes and dtypes, train or eval mode, grad mode, Autocast, Fusion
+/// and `set_deterministic`. The latest eight graphs are kept, each with its own memory. Calls run eagerly while a
+/// Profiler or DetectAnomaly is active.
 ///
-/// On every device, `step` gets copies of the arguments, and the caller gets a result of its own, outside the graph.
+/// A replay sees the current values of the arguments and of any tensor that the step refers to, new random numbers, an
+/// optimizer's step count, schedule and `set_lr`, and gradients that accumulate across calls.
+///
+/// The rest is frozen at capture: C++ numbers, branches and loop counts; which tensor a handle names, so write
+/// `copy_(state, next)` and not `state = next`; a module's parameters, children, device and dtype, and which are
+/// frozen; and an optimizer's other options. Hooks and printing do not run again. After changing any of those, make a
+/// new CapturedStep.
+///
+/// An op that needs the host cannot be captured, and the second call throws with its name: `item`, `to_vector`,
+/// `synchronize`, `multinomial`, `nonzero`, indexing by a mask, `tensor` from C++ values, copies between devices, and
+/// any op on CPU tensors.
+///
+/// On every device, `step` gets copies of the arguments, moved to its device, and the caller gets a detached copy of
+/// the result. An argument cannot require a gradient.
 class CapturedStep {
  public:
   /// `step` takes any number of tensors, and returns one or nothing.

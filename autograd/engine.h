@@ -15,7 +15,12 @@ struct BackwardOptions {
   bool allow_unused = false;
 };
 
-/// Adds the gradient of `output` to the `grad()` of every leaf that requires one.
+/// Adds the gradient of `output` to the `grad()` of every leaf that requires one. Several threads may do so into the
+/// same leaf.
+///
+/// Backward reads the values that forward saw, or else it throws. That covers writes in place and through a span,
+/// optimizer steps, Autocast's copies, and whatever a checkpoint's function captures. It also covers the tensors that a
+/// custom op's backward captures, except for a write through a span that is older than the op.
 void backward(const Tensor& output, const BackwardOptions& options = {});
 void backward(const Tensors& outputs, const BackwardOptions& options = {});
 
@@ -30,17 +35,18 @@ struct HookHandle {
   std::function<void()> remove;
 };
 
-/// Calls `hook` with x's whole gradient in each pass. If it returns a defined tensor, that replaces the gradient.
+/// Calls `hook` with x's total gradient in each backward pass. It returns a replacement for the gradient, or `{}` to
+/// keep it.
 HookHandle register_hook(const Tensor& x, std::function<Tensor(const Tensor&)> hook);
 /// Calls `hook` with the leaf, once a pass has added to its `grad()`.
 HookHandle register_post_accumulate_hook(const Tensor& leaf, std::function<void(const Tensor&)> hook);
 
-/// Activation checkpointing: runs `function` without keeping what its ops save, and runs it again during backward,
-/// with the same random numbers. What it refers to must live until then, and backward throws if that has
-/// changed the result.
+/// Activation checkpointing: runs `function` without keeping the tensors that its ops save, and runs it again during
+/// backward, with the same random numbers. Whatever it captures must stay alive until then, and backward throws if the
+/// second run differs from the first.
 Tensors checkpoint(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs);
-/// Runs a side effect of the forward pass, such as an update of running statistics, without recording it. A
-/// checkpoint's second run leaves it out.
+/// Runs a side effect of the forward pass, such as an update of running statistics, under NoGrad. It is skipped when
+/// `checkpoint` recomputes the forward pass.
 void once_per_forward(const std::function<void()>& effect);
 
 }  // namespace flashgrad

@@ -47,7 +47,7 @@ SavedTensor save(const Tensor& x, const Tensors& inputs, const Tensors& outputs)
   } else {
     saved.tensor = x;
     x.impl().storage->memory->is_saved = true;
-    saved.witness = Witness(x);
+    saved.stamp = VersionStamp(x);
   }
   return saved;
 }
@@ -80,7 +80,7 @@ Tensors unpack_saved(const std::shared_ptr<Node>& node) {
     if (saved.recomputation) {
       x = linked(saved.recomputation->give(saved.position, node->name), saved.origin.node, saved.origin.output);
     } else if (x.defined()) {
-      check(Witness(x) == saved.witness, "backward: {} saved a {} tensor {} that has since been changed in place",
+      check(VersionStamp(x) == saved.stamp, "backward: {} saved a {} tensor {} that has since been changed in place",
             node->name, x.dtype(), x.shape());
     }
     const bool relink = saved.own_output >= 0 && is_floating(x.dtype());
@@ -96,7 +96,7 @@ bool makes_nan(const Tensors& inputs, const Tensors& outputs) {
 }  // namespace detail
 
 GradMode::GradMode(bool enabled) : ScopedValue(detail::modes().grad, enabled) {
-  if (!enabled) detail::BackwardWatch::note_cut();
+  if (!enabled) detail::BackwardWatch::note_left_graph();
 }
 
 bool needs_grad(const Tensors& inputs) {
@@ -115,7 +115,7 @@ Tensors record_outputs(Tensors outputs, Derivative derivative) {
   node->name = std::move(derivative.name);
   node->caller = OpScope::name() != nullptr ? OpScope::name() : node->name;
   node->sequence = next_sequence++;
-  node->forward_begin = node->forward_end = Storage::births();
+  node->forward_begin = node->forward_end = Storage::now();
   node->backward = std::move(derivative.backward);
   node->higher_order = derivative.higher_order;
   node->stays_unfused = !fusion::mode().value_or(true);
@@ -139,10 +139,10 @@ Tensor record(Tensor output, Derivative derivative) {
 
 Tensor custom_op(std::string name, const Tensors& inputs, const std::function<Tensor()>& forward,
                  std::function<Tensors(const Backward&)> backward) {
-  const uint64_t forward_begin = detail::Storage::births();
+  const uint64_t forward_begin = detail::Storage::now();
   Tensors saved = inputs;
   {
-    // Within another op's backward, this cuts nothing, since the op is linked to its inputs below.
+    // Inside another op's backward, this NoGrad does not cut the graph, since the output is linked to its inputs below.
     const detail::ScopedValue<detail::BackwardWatch*> unwatched(detail::BackwardWatch::active(), nullptr);
     const NoGrad no_grad;
     const detail::OpScope scope(name.c_str());

@@ -1,4 +1,4 @@
-// How an op, ours or a user's, tells the engine its gradient.
+// How an op, built-in or custom, registers its backward function with autograd.
 #pragma once
 
 #include <functional>
@@ -12,14 +12,14 @@ namespace flashgrad {
 
 using Tensors = std::vector<Tensor>;
 
-/// What a backward function works from.
+/// The argument of a backward function, like PyTorch's `ctx` together with the outputs' gradients.
 class Backward {
  public:
   /// The gradient of an output. Among several outputs, one that was not used has an undefined gradient.
   const Tensor& grad(int output = 0) const { return grads_.at(output); }
   /// An entry of `Derivative::saved`.
   const Tensor& saved(int index) const { return saved_.at(index); }
-  /// Whether anyone wants this input's gradient.
+  /// Whether this input's gradient is needed.
   bool needs(int input) const { return needed_.at(input); }
   /// Whether the graph outlives this pass, so that saved tensors must not be changed.
   bool retains_graph() const { return retains_graph_; }
@@ -57,8 +57,8 @@ bool needs_grad(const Tensors& inputs);
 Tensor record(Tensor output, Derivative derivative);
 Tensors record_outputs(Tensors outputs, Derivative derivative);
 
-/// Runs `forward` under NoGrad and records `backward` for it. `saved(i)` is input i, and after them comes the output.
-/// A backward of plain ops on those can be differentiated again.
+/// Runs `forward` under NoGrad and records `backward` for it, like torch.autograd.Function. `saved(i)` is input i, and
+/// the output comes after the inputs. A backward that uses only differentiable ops on those supports higher orders.
 Tensor custom_op(std::string name, const Tensors& inputs, const std::function<Tensor()>& forward,
                  std::function<Tensors(const Backward&)> backward);
 

@@ -5,9 +5,9 @@
 
 namespace flashgrad {
 
-/// While it lives, plain ops on this thread wait in a queue, and run as a few fused kernels when a result is needed.
-/// The results are the same, bit for bit. A CapturedStep turns it on, unless it is called inside `Fusion(false)`. An op
-/// that is called there stays unfused in the backward pass too.
+/// Within this scope, elementwise ops, copies and row reductions on this thread are queued, and run as a few fused
+/// kernels when a result is needed. The results are the same, bit for bit. A CapturedStep turns fusion on, unless it is
+/// called inside `Fusion(false)`. An op that is called inside `Fusion(false)` stays unfused in the backward pass too.
 class Fusion {
  public:
   [[nodiscard("a scope acts only while it lives, so give it a name, as in `Fusion fusion;`")]] explicit Fusion(

@@ -31,7 +31,7 @@ class ScopedValue {
 
 inline bool grad_enabled() { return detail::modes().grad; }
 
-/// While it lives, ops record how to differentiate themselves, or do not.
+/// Turns the recording of the autograd graph on or off within its scope.
 struct GradMode : private detail::ScopedValue<bool> {
   FG_SCOPE explicit GradMode(bool enabled);
 };
@@ -40,15 +40,21 @@ struct NoGrad : GradMode {
   FG_SCOPE NoGrad() : GradMode(false) {}
 };
 
-/// While it lives, the first op to make a NaN, forward or backward, throws with its name. It waits for the device after
+/// Within this scope, the first op to make a NaN, forward or backward, throws with its name. It synchronises after
 /// every op.
 struct DetectAnomaly : private detail::ScopedValue<bool> {
   FG_SCOPE explicit DetectAnomaly(bool enabled = true) : ScopedValue(detail::modes().anomaly, enabled) {}
 };
 
-/// Mixed precision. With bfloat16 or float16, products, convolutions, embeddings and attention take float32 inputs in
-/// that dtype and give it; parameters and their gradients stay float32. Any other dtype turns it off. To train in
-/// float16, use a nn::LossScaler.
+/// Mixed precision. With bfloat16 or float16, matmuls, convolutions, embeddings and attention cast float32 inputs to
+/// that dtype and return it. Any other dtype turns it off. Parameters, their gradients, sums inside kernels, losses and
+/// optimizer state stay float32.
+///
+/// Within the scope, `sum`, `cumsum`, `norm`, `var` and `stddev` return float32 for a 16-bit input. Under float16,
+/// whose range is short, so do `exp`, `expm1`, `pow`, `square`, `reciprocal` and `softmax`. Logarithms and
+/// normalisations keep their input's dtype.
+///
+/// To train in float16, use an nn::LossScaler. bfloat16 needs none.
 struct Autocast : private detail::ScopedValue<DType> {
   FG_SCOPE explicit Autocast(DType dtype) : ScopedValue(detail::modes().autocast, dtype) {}
 };

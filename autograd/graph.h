@@ -1,9 +1,9 @@
-// The graph that ops leave behind for the engine.
+// The autograd graph.
 #pragma once
 
 #include <map>
 
-#include "../tensor/witness.h"
+#include "../tensor/change_detection.h"
 #include "function.h"
 
 namespace flashgrad::detail {
@@ -35,7 +35,7 @@ struct Hooks {
 
 struct SavedTensor {
   Tensor tensor;
-  Witness witness;
+  VersionStamp stamp;
   /// Which output of its own node it is, if any. It then holds no link to the node, which would be a cycle.
   int own_output = -1;
   /// Under `checkpoint` there is no tensor: a second run brings it back, and `origin` links it to the graph.
@@ -47,9 +47,9 @@ struct SavedTensor {
 struct Node {
   std::string name;
   std::string caller;  ///< the op that the program called, of which this may be a part
-  /// Grows with each node, so a node's inputs always have smaller ones.
+  /// Creation order, so a node's inputs always have smaller values than it does.
   uint64_t sequence = 0;
-  /// `Storage::births()` before and after its forward. Only a custom op's start is known.
+  /// `Storage::now()` before and after its forward. Only a custom op's start is known.
   uint64_t forward_begin = 0;
   uint64_t forward_end = 0;
   bool is_custom = false;
@@ -58,8 +58,9 @@ struct Node {
   std::vector<Hooks> outputs;
   std::vector<SavedTensor> saved;
   std::function<Tensors(const Backward&)> backward;
-  /// Optional: adds the gradient of input `added_input` to a contiguous `total`, with no tensor in between. So T slices
-  /// of one tensor cost T, and not T squared, and a weight that is used T times has no pass for summing its gradients.
+  /// Optional: adds the gradient of input `added_input` directly to a contiguous `total`, with no temporary. So
+  /// backward through T slices of one tensor takes O(T) time instead of O(T^2), and a weight that is used T times needs
+  /// no separate kernels to sum its gradients.
   std::function<void(const Tensor& total, const Backward&)> add_to;
   int added_input = 0;
   bool higher_order = false;

@@ -9,7 +9,7 @@ namespace flashgrad {
 namespace detail {
 namespace {
 
-std::vector<Witness> witnesses_of(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
+std::vector<VersionStamp> stamps_of(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
 
 void check_same_run(bool same) {
   check(same,
@@ -20,7 +20,7 @@ void check_same_run(bool same) {
 }  // namespace
 
 Recomputation::Recomputation(std::function<Tensors(const Tensors&)> function, Tensors inputs)
-    : function_(std::move(function)), inputs_(std::move(inputs)), input_witnesses_(witnesses_of(inputs_)) {}
+    : function_(std::move(function)), inputs_(std::move(inputs)), input_stamps_(stamps_of(inputs_)) {}
 
 std::shared_ptr<Recomputation>& Recomputation::active() {
   thread_local std::shared_ptr<Recomputation> current;
@@ -65,7 +65,7 @@ std::optional<int> Recomputation::take(const Tensor& x) {
   if (!first_run_) {
     check_same_run(entry.shape == x.shape() && entry.digest == digest());
     entry.tensor = alias(x);
-    entry.witness = Witness(x);
+    entry.stamp = VersionStamp(x);
   }
   return position;
 }
@@ -74,12 +74,12 @@ Tensor Recomputation::give(int position, const std::string& op) {
   check(!first_run_, "checkpoint: the function cannot differentiate {} while it runs", op);
   Entry& entry = entries_[position];
   if (!entry.tensor.defined()) {
-    check(witnesses_of(inputs_) == input_witnesses_,
+    check(stamps_of(inputs_) == input_stamps_,
           "backward: an input of the checkpoint around {} has been changed in place", op);
     run();
   }
-  check(Witness(entry.tensor) == entry.witness, "backward: {} saved a tensor {} that has since been changed in place",
-        op, entry.shape);
+  check(VersionStamp(entry.tensor) == entry.stamp,
+        "backward: {} saved a tensor {} that has since been changed in place", op, entry.shape);
   return std::exchange(entry.tensor, {});
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
+#include "../tensor/change_detection.h"
 #include "../tensor/generator.h"
-#include "../tensor/witness.h"
 #include "function.h"
 
 namespace flashgrad::detail {
 
-/// One call of `checkpoint`. Its first run builds the graph but keeps none of the saved tensors; a second run, when
-/// backward first asks for one, supplies them in the same order, or throws if it would supply others.
+/// One call of `checkpoint`. The first run builds the graph but keeps none of the saved tensors. When backward first
+/// needs one, a second run recomputes them in the same order, and throws if they differ from the first run's.
 class Recomputation : public std::enable_shared_from_this<Recomputation> {
  public:
   Recomputation(std::function<Tensors(const Tensors&)> function, Tensors inputs);
@@ -17,7 +17,8 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
 
   Tensors run();
   bool is_first_run() const { return first_run_; }
-  /// Takes over a tensor that an op saves, and returns its position. One from outside the function is left to the op.
+  /// Registers a tensor that an op saves, and returns its position. For a tensor that was created outside the function
+  /// it returns nothing, and the op saves it as usual.
   std::optional<int> take(const Tensor& x);
   Tensor give(int position, const std::string& op);
   Live<RandomKey> key(const std::function<Live<RandomKey>()>& draw);
@@ -27,13 +28,13 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
     Shape shape;
     bool from_outside = false;
     std::optional<uint64_t> digest;  ///< of the first run's values, on the CPU
-    Tensor tensor;                   ///< from the latest run, until it is given
-    Witness witness;
+    Tensor tensor;                   ///< from the latest run, until backward takes it
+    VersionStamp stamp;
   };
 
   std::function<Tensors(const Tensors&)> function_;
   Tensors inputs_;
-  std::vector<Witness> input_witnesses_;
+  std::vector<VersionStamp> input_stamps_;
   DType autocast_ = modes().autocast;
   bool fuses_ = fusion::is_on();
 

@@ -9,7 +9,7 @@ constexpr size_t slot_alignment = 16;
 
 class Tracer final : public Capture {
  public:
-  /// Without `device_slots`, it only watches.
+  /// With null `device_slots`, the step runs eagerly and is only observed.
   Tracer(HostTrace& trace, const Buffer* device_slots) : trace_(trace), device_slots_(device_slots) {
     static std::atomic<uint64_t> tracers = 0;
     id = ++tracers;
@@ -18,7 +18,7 @@ class Tracer final : public Capture {
 
   Tensor run(const StepFunction& step, const Tensors& arguments) {
     const ScopedValue<Capture*> active(active_capture(), this);
-    // A recording holds just the kernels of its own step, so none may stay queued, even inside an outer Fusion.
+    // A graph must hold all of its step's kernels, so the fusion queue is flushed here, even inside an outer Fusion.
     Tensor result;
     try {
       result = step(arguments);
@@ -44,7 +44,7 @@ class Tracer final : public Capture {
     std::memcpy(&live[at], first, bytes);
     if (only_watches) return nullptr;
     check(live.size() <= runtime(Device::cuda).bytes_of(device_slots_->data()),
-          "CapturedStep: the step must do the same on each call, but it draws far more often than on its first");
+          "CapturedStep: the step must do the same on each call, but has far more random draws than at first");
     on_replay([&live, at, refill = std::move(refill)] { refill(&live[at]); });
     return device_slots_->data<char>() + at;
   }
@@ -96,13 +96,13 @@ Tensor run_watched(const StepFunction& step, const Tensors& arguments, HostTrace
 }
 
 // The live slots are allocated first. In the graph's own pool, they might share memory with an earlier kernel's output.
-Recording::Recording(const StepFunction& step, Tensors arguments, const HostTrace& rehearsal)
-    : arguments_(std::move(arguments)), live_(Device::cuda, 2 * rehearsal.live.size() + 4096) {
+Recording::Recording(const StepFunction& step, Tensors arguments, const HostTrace& warm_up)
+    : arguments_(std::move(arguments)), live_(Device::cuda, 2 * warm_up.live.size() + 4096) {
   fusion::flush_every_thread();
   try {
     graph_ = cuda::record_graph([&] { result_ = Tracer(trace_, &live_).run(step, arguments_); });
   } catch (...) {
-    // No kernel ran, so no copy that the step meant to refresh may pass for current.
+    // No kernel ran, so invalidate the cached 16-bit copies that the step marked as refreshed.
     for (const auto& storage : trace_.touched) ++storage->version;
     throw;
   }
@@ -116,22 +116,22 @@ void Recording::replay(const Tensors& arguments) {
   launch(trace_.live);
 }
 
-// The real run does the host's part, and the replay borrows its live values. The real run's outcome is the one kept.
+// The eager run advances the host's state, and the replay uses the same live values. The eager run's results are kept.
 Tensor Recording::run_and_compare(const StepFunction& step, const Tensors& arguments) {
   const bool changed_from_outside = sum_of_versions() != versions_at_last_call_;
   load(arguments);
   const Snapshot before = snapshot(trace_);
-  HostTrace real;
-  Tensor result = run_watched(step, arguments, real);
+  HostTrace eager;
+  Tensor result = run_watched(step, arguments, eager);
   const Bytes result_bytes = bytes_of(result);
   const Snapshot after = snapshot(trace_);
 
-  const char* difference = real.live.size() != trace_.live.size() ? "its random draws or optimizer steps" : nullptr;
+  const char* difference = eager.live.size() != trace_.live.size() ? "its random draws or optimizer steps" : nullptr;
   if (difference == nullptr) {
     restore(before);
-    launch(real.live);
+    launch(eager.live);
     for (const auto& [storage, replayed] : snapshot(trace_)) {
-      const bool used = real.touched.contains(storage) || before.at(storage) != after.at(storage);
+      const bool used = eager.touched.contains(storage) || before.at(storage) != after.at(storage);
       if (used && replayed != after.at(storage)) difference = "a tensor that it changes";
     }
     if (bytes_of(result_) != result_bytes) difference = "its result";
@@ -139,7 +139,8 @@ Tensor Recording::run_and_compare(const StepFunction& step, const Tensors& argum
   }
   versions_at_last_call_ = sum_of_versions();
 
-  // A true replay first catches up with a change from outside, such as loaded weights. This one could not.
+  // A normal replay first refreshes cached copies after an outside change, such as loaded weights. The comparison skips
+  // that, so it tolerates one mismatch right after such a change.
   const bool excused = changed_from_outside && !differed_at_last_call_;
   differed_at_last_call_ = difference != nullptr;
   if (difference != nullptr && !excused) {

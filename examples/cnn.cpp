@@ -1,4 +1,4 @@
-// A small convolutional network learns to name a shape, wherever it lies in a noisy image.
+// A small convolutional network learns to classify a shape, wherever it lies in a noisy image.
 #include <flashgrad/flashgrad.h>
 
 #include <iostream>
@@ -17,11 +17,11 @@ struct Batch {
 };
 
 Batch draw_shapes(int64_t count, fg::Device device) {
-  const fg::TensorOptions there = {.device = device};
-  const auto centres = [&] { return fg::randint(2, side - 2, {count, 1, 1, 1}, there); };
+  const fg::TensorOptions on_device = {.device = device};
+  const auto centres = [&] { return fg::randint(2, side - 2, {count, 1, 1, 1}, on_device); };
   // Each pixel's distance from the shape's centre, down and across.
-  const fg::Tensor down = fg::abs(fg::arange(side, there).unsqueeze(1) - centres());
-  const fg::Tensor across = fg::abs(fg::arange(side, there) - centres());
+  const fg::Tensor down = fg::abs(fg::arange(side, on_device).unsqueeze(1) - centres());
+  const fg::Tensor across = fg::abs(fg::arange(side, on_device) - centres());
 
   const fg::Tensor reach = fg::maximum(down, across);
   const fg::Tensor square = reach == 2;
@@ -29,10 +29,10 @@ Batch draw_shapes(int64_t count, fg::Device device) {
   const fg::Tensor plus = reach <= 2 && down * across == 0;
   const fg::Tensor cross = reach <= 2 && down == across;
 
-  const fg::Tensor labels = fg::randint(0, classes, {count}, there);
+  const fg::Tensor labels = fg::randint(0, classes, {count}, on_device);
   const fg::Tensor choice = fg::one_hot(labels, classes).reshape({count, classes, 1, 1});
   const fg::Tensor images = (fg::cat({square, diamond, plus, cross}, 1) * choice).sum(1, /*keepdim=*/true);
-  return {images + 0.2 * fg::randn(images.shape(), there), labels};
+  return {images + 0.2 * fg::randn(images.shape(), on_device), labels};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// An op with a hand-written backward, proved by gradcheck and then trained through.
+// An op with a hand-written backward, checked with gradcheck and then used in training.
 //
 // solve_cubic(a, b) gives the real y with y^3 + a y = b, for a > 0. Its forward iterates, but its gradient needs only
 // the answer: differentiating the equation gives (3 y^2 + a) dy + y da = db.
@@ -27,7 +27,7 @@ fg::Tensor solve_cubic(const fg::Tensor& a, const fg::Tensor& b) {
   return fg::custom_op("solve_cubic", {a, b}, forward, backward);
 }
 
-// What a slip looks like: this treats `a` as a constant.
+// A deliberate bug for gradcheck to find: this treats `a` as a constant.
 fg::Tensor solve_cubic_wrongly(const fg::Tensor& a, const fg::Tensor& b) { return solve_cubic(a.detach(), b); }
 
 }  // namespace

@@ -2,7 +2,7 @@
 //
 //   example-diffusion [IMAGES.npy] [STEPS]
 //
-// The images are [count, height, width], or have 1 or 3 channels second or last. With no file, it learns rings.
+// The images are [count, height, width], or NCHW or NHWC with 1 or 3 channels. With no file, it learns to draw rings.
 #include <flashgrad/flashgrad.h>
 
 #include <cmath>
@@ -74,23 +74,23 @@ struct UNet : nn::Module {
   }
 };
 
-// An angle from 0 to a quarter turn mixes an image with noise. The model predicts the velocity, which is the mixture's
-// derivative by the angle (Salimans and Ho, 2022).
-constexpr double quarter_turn = std::numbers::pi / 2;
+// The noise level is an angle from 0 to pi / 2, and the input is cos(angle) image + sin(angle) noise. The model
+// predicts that mixture's derivative with respect to the angle: v-prediction (Salimans and Ho, 2022).
+constexpr double half_pi = std::numbers::pi / 2;
 
 Tensor loss_on(const UNet& model, const Tensor& images) {
-  const Tensor angle = quarter_turn * fg::rand({images.size(0), 1, 1, 1}, fg::like(images));
+  const Tensor angle = half_pi * fg::rand({images.size(0), 1, 1, 1}, fg::like(images));
   const Tensor noise = fg::randn_like(images), c = fg::cos(angle), s = fg::sin(angle);
   return fg::mse_loss(model(c * images + s * noise, angle), c * noise - s * images);
 }
 
-// Turns noise back to an angle of 0.
+// Samples by stepping from pure noise, at an angle of pi / 2, back to an angle of 0.
 Tensor denoise(const UNet& model, Tensor x) {
   const fg::NoGrad no_grad;
-  constexpr int turns = 30;
-  for (int left = turns; left > 0; --left) {
-    const Tensor velocity = model(x, fg::full({x.size(0)}, quarter_turn * left / turns, fg::like(x)));
-    x = std::cos(quarter_turn / turns) * x - std::sin(quarter_turn / turns) * velocity;
+  constexpr int steps = 30;
+  for (int left = steps; left > 0; --left) {
+    const Tensor velocity = model(x, fg::full({x.size(0)}, half_pi * left / steps, fg::like(x)));
+    x = std::cos(half_pi / steps) * x - std::sin(half_pi / steps) * velocity;
   }
   return x;
 }

@@ -9,10 +9,10 @@ using fg::none, fg::range;
 
 namespace {
 
-constexpr int64_t longest = 6;
+constexpr int64_t max_length = 6;
 constexpr int64_t width = 32;
 constexpr int64_t heads = 4;
-constexpr int64_t blank = 0;  // pads a string, and starts the decoder; 1 to 26 are the letters
+constexpr int64_t pad_id = 0;  // pads a string, and starts the decoder; 1 to 26 are the letters
 constexpr int64_t vocabulary = 27;
 
 // With `decoder`, it sees only earlier positions, and also attends to the encoder's output.
@@ -35,48 +35,49 @@ struct Block : nn::Module {
 
 struct Transformer : nn::Module {
   nn::Embedding& letters = add("letters", nn::Embedding(vocabulary, width));
-  fg::Tensor& positions = parameter("positions", fg::randn({longest, width}));
+  fg::Tensor& positions = parameter("positions", fg::randn({max_length, width}));
   Block& encoder = add("encoder", Block(false));
   Block& decoder = add("decoder", Block(true));
   nn::Linear& head = add("head", nn::Linear(width, vocabulary));
 
   fg::Tensor embed(const fg::Tensor& ids) const { return letters(ids) + positions[range(ids.size(1))]; }
 
-  // The logits of the letter that follows each position of `written`.
-  fg::Tensor operator()(const fg::Tensor& source, const fg::Tensor& written) const {
-    const fg::Variant mask = fg::variants::key_padding(source != blank);
+  // The logits of the letter that follows each position of `prefix`.
+  fg::Tensor operator()(const fg::Tensor& source, const fg::Tensor& prefix) const {
+    const fg::Variant mask = fg::variants::key_padding(source != pad_id);
     const fg::Tensor memory = fg::layer_norm(encoder(embed(source), mask));
-    return head(fg::layer_norm(decoder(embed(written), mask, memory)));
+    return head(fg::layer_norm(decoder(embed(prefix), mask, memory)));
   }
 };
 
 struct Batch {
-  fg::Tensor source;  // both are [count, longest], with blanks at the end
+  fg::Tensor source;  // both are [count, max_length], with padding at the end
   fg::Tensor target;
 };
 
 Batch draw_strings(int64_t count, fg::Device device) {
-  const fg::TensorOptions there = {.device = device};
-  const fg::Tensor mirror = fg::randint(1, longest + 1, {count, 1}, there) - 1 - fg::arange(longest, there);
-  const fg::Tensor letters = fg::randint(1, vocabulary, {count, longest}, there);
-  return {fg::masked_fill(letters, mirror < 0, blank),
-          fg::masked_fill(fg::gather(letters, 1, fg::clamp(mirror, 0)), mirror < 0, blank)};
+  const fg::TensorOptions on_device = {.device = device};
+  const fg::Tensor mirror =
+      fg::randint(1, max_length + 1, {count, 1}, on_device) - 1 - fg::arange(max_length, on_device);
+  const fg::Tensor letters = fg::randint(1, vocabulary, {count, max_length}, on_device);
+  return {fg::masked_fill(letters, mirror < 0, pad_id),
+          fg::masked_fill(fg::gather(letters, 1, fg::clamp(mirror, 0)), mirror < 0, pad_id)};
 }
 
-// Writes a letter at a time, from the model's own earlier letters.
+// Greedy decoding, one letter at a time.
 fg::Tensor translate(const Transformer& model, const fg::Tensor& source) {
   const fg::NoGrad no_grad;
-  fg::Tensor written = fg::full({source.size(0), 1}, blank, fg::like(source));
-  for (int64_t i = 0; i < longest; ++i) {
-    written = fg::cat({written, model(source, written)[{range(), -1, none}].argmax(-1)}, 1);
+  fg::Tensor prefix = fg::full({source.size(0), 1}, pad_id, fg::like(source));
+  for (int64_t i = 0; i < max_length; ++i) {
+    prefix = fg::cat({prefix, model(source, prefix)[{range(), -1, none}].argmax(-1)}, 1);
   }
-  return written[{range(), range(1, none)}];
+  return prefix[{range(), range(1, none)}];
 }
 
 std::string spell(const fg::Tensor& strings, int64_t row) {
   std::string text;
   for (const int id : strings[row].to_vector<int>()) {
-    if (id != blank) text += static_cast<char>('a' + id - 1);
+    if (id != pad_id) text += static_cast<char>('a' + id - 1);
   }
   return text;
 }
@@ -93,7 +94,7 @@ int main() {
   optimizer.set_schedule(nn::cosine_schedule({.steps = steps, .warmup = 20}));
   for (int step = 1; step <= steps; ++step) {
     const auto [source, target] = draw_strings(32, device);
-    const fg::Tensor shifted = fg::pad(target, {1, -1}, blank);
+    const fg::Tensor shifted = fg::pad(target, {1, -1}, pad_id);
     optimizer.zero_grad();
     const fg::Tensor loss = fg::cross_entropy(model(source, shifted), target);
     loss.backward();

@@ -1,4 +1,4 @@
-// A multilayer perceptron learns to tell three interleaved spirals apart.
+// An MLP learns to tell three interleaved spirals apart.
 #include <flashgrad/flashgrad.h>
 
 #include <iostream>
@@ -24,10 +24,10 @@ struct Dataset {
 };
 
 Dataset spirals(int64_t count, fg::Device device) {
-  const fg::TensorOptions there = {.device = device};
-  const fg::Tensor labels = fg::randint(0, classes, {count}, there);
-  const fg::Tensor radius = 0.2 + 2 * fg::rand({count}, there);
-  const fg::Tensor angle = labels * (2 * std::numbers::pi / classes) + 2 * radius + 0.2 * fg::randn({count}, there);
+  const fg::TensorOptions on_device = {.device = device};
+  const fg::Tensor labels = fg::randint(0, classes, {count}, on_device);
+  const fg::Tensor radius = 0.2 + 2 * fg::rand({count}, on_device);
+  const fg::Tensor angle = labels * (2 * std::numbers::pi / classes) + 2 * radius + 0.2 * fg::randn({count}, on_device);
   return {fg::stack({radius * fg::cos(angle), radius * fg::sin(angle)}, 1), labels};
 }
 

@@ -1,4 +1,4 @@
-// SwiGLU as one kernel each way, in a layer that learns the product of its two inputs.
+// SwiGLU as one fused kernel forward and one backward, in an MLP that learns to multiply its two inputs.
 #include <flashgrad/flashgrad.h>
 
 #include <iostream>

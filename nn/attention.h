@@ -17,7 +17,7 @@ struct AttentionLayerOptions {
 class SelfAttention : public Module {
  public:
   SelfAttention(int64_t width, int64_t heads, const AttentionLayerOptions& options = {});
-  /// From and to [batch, time, width].
+  /// The input and the output are [batch, time, width].
   Tensor operator()(const Tensor& x, const Variant& variant = {}) const;
 
   Linear& qkv;  ///< gives the query heads, then the key heads, then the value heads

@@ -11,7 +11,8 @@
 namespace flashgrad::detail {
 namespace {
 
-/// Returns rank 0's seed. Ranks that differed in the rest would take different numbers of steps, and hang.
+/// Returns rank 0's seed, and checks that the ranks agree on the other arguments. Otherwise they would take different
+/// numbers of steps, and hang.
 int64_t agree_on_epoch(int64_t seed, int64_t count, int64_t batch_size, const BatchOptions& options) {
   const int64_t flags = (options.shuffle ? 1 : 0) + (options.drop_last ? 2 : 0);
   const Tensor own = tensor<int64_t>(
@@ -36,7 +37,7 @@ Sampler::Sampler(Tensors tensors, int64_t batch_size, const BatchOptions& option
           tensors_[0].shape(), x.shape());
   }
   const int64_t count = tensors_[0].size(0);
-  // A float64 holds the seed exactly, for its way to the other ranks.
+  // The seed has 53 bits, so that it survives being sent to the other ranks as a float64.
   int64_t seed = shuffle_ ? randint(0, int64_t{1} << 53, {}, {}, options.generator).item<int64_t>() : 0;
   if (options.shard && distributed::world_size() > 1) {
     rank_ = distributed::rank();

@@ -10,10 +10,14 @@ namespace flashgrad {
 
 struct BatchOptions {
   bool shuffle = false;
-  /// Leaves out the examples that do not fill a batch on every rank.
+  /// Drops the last batch unless it is full on every rank.
   bool drop_last = false;
-  /// Among several ranks, each takes its own examples, in as many batches as the others, and all must make the call. A
-  /// rank that has none left for the last batch repeats one of the epoch's first. If false, this rank takes them all.
+  /// Under `mpirun`, each rank takes its own share of the examples, and all get the same number of batches. Every rank
+  /// must call `batches` with the same example count, batch size and options, or all throw. The last batch may be one
+  /// example shorter on some ranks, and a rank that would have none repeats one of the epoch's first.
+  ///
+  /// If false, this rank takes every example and waits for no other: use that for evaluation, or for data that is
+  /// already split by rank.
   bool shard = true;
   Generator generator = default_generator();  ///< when sharding, rank 0's decides
 };
@@ -24,7 +28,7 @@ namespace detail {
 class Sampler {
  public:
   Sampler(Tensors tensors, int64_t batch_size, const BatchOptions& options);
-  /// A copy that has drawn an order of its own, and can give batches.
+  /// Returns a copy with a newly drawn order, on which `batch` can be called.
   Sampler epoch() const;
   int64_t size() const { return steps_; }
   Tensor batch(size_t tensor, int64_t step) const;
@@ -43,7 +47,8 @@ concept TensorOrTensors = std::is_same_v<T, Tensor> || std::is_same_v<T, Tensors
 
 }  // namespace detail
 
-/// A range of batches, each an `Item` of new tensors. Every pass over it is an epoch, and shuffles anew.
+/// A range of batches, each an `Item` of new tensors. Each loop over it is an epoch with its own shuffle, and the same
+/// seed gives the same shuffles.
 template <class Item>
 class Batches {
  public:
@@ -86,8 +91,8 @@ class Batches {
   detail::Sampler sampler_;
 };
 
-/// Cuts the first dimension of each tensor into batches, of which the last may be shorter. As in PyTorch, `batch_size`
-/// is each rank's.
+/// Splits the first dimension of each tensor, on any device, into batches, of which the last may be shorter. As in
+/// PyTorch, `batch_size` is per rank.
 ///
 ///     for (auto [x, y] : batches({xs, ys}, 32, {.shuffle = true})) ...
 template <size_t Count>

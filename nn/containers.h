@@ -18,7 +18,7 @@ class ModuleList : public Module {
   template <class Make>
   ModuleList(int64_t count, Make make) {
     for (int64_t index = 0; index < count; ++index) {
-      // Made in its final place, so it may hold its own address.
+      // Constructed in place, so it may keep its own `this`.
       items_.emplace_back(add(std::to_string(index), std::unique_ptr<decltype(make(index))>(new auto(make(index)))));
     }
   }
@@ -40,7 +40,7 @@ class ModuleList : public Module {
   std::vector<std::reference_wrapper<Child>> items_;
 };
 
-/// Applies modules and plain functions in turn: `Sequential(Linear(2, 8), ReLU(), Linear(8, 1))`.
+/// Applies modules and plain functions in order: `Sequential(Linear(2, 8), ReLU(), Linear(8, 1))`.
 class Sequential : public Module {
  public:
   template <class... Layers>

@@ -79,7 +79,7 @@ struct DataParallel::State {
   std::vector<Bucket> buckets;
   size_t sent = 0;
 
-  // Buckets leave in a fixed order, so that the ranks agree even if their graphs differ.
+  // Buckets are sent in a fixed order, so that the ranks agree even if their graphs differ.
   void on_gradient(size_t bucket, size_t member) {
     buckets[bucket].members[member].ready = true;
     if (bucket < sent) buckets[bucket].stale = true;
@@ -132,7 +132,7 @@ DataParallel::DataParallel(const Tensors& parameters, const DataParallelOptions&
     buckets.back().add(parameter);
   }
 
-  // Rank 0 keeps its seed, so what it stores in a checkpoint suits a job of any size.
+  // Rank 0 keeps its seed, so what it stores in a checkpoint suits any world size.
   Generator::State random = default_generator().state();
   random.seed += 0x9E3779B97F4A7C15 * static_cast<uint64_t>(job().rank);
   default_generator().set_state(random);
@@ -145,7 +145,7 @@ DataParallel& DataParallel::operator=(DataParallel&&) noexcept = default;
 void DataParallel::backward(const Tensor& loss) {
   check(state_ != nullptr, "{}: it was moved from", op);
   state_->backward_and_send(loss);
-  // Activation checkpoints that share a parameter each add to its gradient, and the bucket may have left by then.
+  // Activation checkpoints that share a parameter each add to its gradient, and the bucket may be sent by then.
   for (Bucket& bucket : state_->buckets) {
     if (!bucket.stale) continue;
     bucket.ranks().wait();

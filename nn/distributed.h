@@ -1,13 +1,14 @@
-// The processes of a job that `mpirun` started. A program that was started otherwise is a job of one, and loads no MPI.
-// Every rank must make the same calls here, in the same order, from one thread.
+// Collectives across the ranks that `mpirun` started. Without `mpirun`, the rank is 0, the world size is 1, and MPI is
+// not loaded. Every rank must make the same calls, in the same order, from one thread.
 #pragma once
 
 #include "../tensor/tensor.h"
 
 namespace flashgrad::distributed {
 
-/// Joins the job, and gives this process its own GPU and its share of the machine's cores. Call it before the first use
-/// of `cuda`. From then on, a rank that exits with an error ends the whole job.
+/// Connects to the other ranks. Call it before the first use of `cuda`. Each rank takes the GPU with its local rank's
+/// number, and its share of the machine's cores unless OMP_NUM_THREADS is set. From then on,
+/// `device_info(cpu).memory_bytes` is this rank's share, and a rank that exits with an error ends all of them.
 void init();
 
 int rank();
@@ -21,6 +22,7 @@ Tensor all_reduce(const Tensor& x, Reduce how = Reduce::sum);
 double all_reduce(double value, Reduce how = Reduce::sum);
 /// Overwrites `x` with rank 0's values, and returns it.
 Tensor broadcast(const Tensor& x);
+/// Returns once every rank's host code has reached it.
 void barrier();
 
 /// This rank's equal share of the first dimension of a global batch.

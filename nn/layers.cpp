@@ -6,7 +6,7 @@
 #include "../kernels/check.h"
 #include "../ops/arithmetic.h"
 #include "../ops/in_place.h"
-#include "../ops/products.h"
+#include "../ops/matmul_support.h"
 #include "init.h"
 
 namespace flashgrad::nn {
@@ -71,9 +71,9 @@ LoraLinear::LoraLinear(Linear base, int64_t rank, std::optional<double> alpha)
 
 Tensor LoraLinear::operator()(const Tensor& x) const {
   if (!lora_a.defined()) return Linear::operator()(x);
-  // The adapters are float32 beside a base of 16 bits.
+  // The adapters stay float32 when the base has 16 bits.
   const Autocast as_the_base(detail::is_half(weight.dtype()) ? weight.dtype() : detail::modes().autocast);
-  // The base goes first, so that backward reaches it last, and its product adds to the adapter's gradient of x.
+  // The base runs first, so that backward reaches it last, and its matmul accumulates into the adapter's gradient of x.
   const Tensor base = Linear::operator()(x);
   const Tensor low = linear(x, lora_a);
   return detail::add_linear(base, scale_ == 1 ? low : low * scale_, lora_b);
@@ -151,7 +151,7 @@ Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel, const C
       bias(parameter("bias", new_bias(weight, out_channels, options.bias))),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
-// Its weight is that of the convolution which goes the other way, and PyTorch takes the fan-in from that shape too.
+// Its weight has the shape of the reverse convolution's, and PyTorch takes the fan-in from that shape too.
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,
                                  const ConvTranspose2dLayerOptions& options)
     : weight(parameter("weight", new_weight(conv_weight_shape("ConvTranspose2d", out_channels, in_channels,

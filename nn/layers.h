@@ -14,13 +14,13 @@ namespace flashgrad::nn {
 
 struct LinearOptions {
   bool bias = true;
-  Activation activation = Activation::none;  ///< fused with the product
+  Activation activation = Activation::none;  ///< fused into the matmul
 };
 
 class Linear : public Module {
  public:
   Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
-  /// Takes these as its parameters, and draws nothing. The bias may be undefined.
+  /// Uses these tensors as its parameters, and draws no random numbers. The bias may be undefined.
   Linear(Tensor weight, Tensor bias, Activation activation = Activation::none);
   virtual Tensor operator()(const Tensor& x) const { return linear(x, weight, bias, activation_); }
 
@@ -34,15 +34,15 @@ class Linear : public Module {
   Activation activation_;
 };
 
-/// A frozen Linear that learns a change of low rank (Hu et al., 2021): weight + (alpha / rank) lora_b lora_a. The
-/// change starts at zero. A 16-bit base gives its own dtype. With a rank of 0, it is the Linear itself, unfrozen.
+/// LoRA (Hu et al., 2021): freezes a Linear and learns a low-rank update, weight + (alpha / rank) lora_b lora_a, which
+/// starts at zero. With a 16-bit base, the output has the base's dtype. With rank 0, it is just the Linear, unfrozen.
 class LoraLinear : public Linear {
  public:
-  /// Left out, alpha is the rank.
+  /// `alpha` defaults to the rank.
   LoraLinear(Linear base, int64_t rank, std::optional<double> alpha = {});
   Tensor operator()(const Tensor& x) const override;
 
-  /// The weight of a plain Linear that gives the same, in at least float32.
+  /// The weight with the update added, for an equivalent plain Linear, in at least float32.
   Tensor merged_weight() const;
 
   Tensor& lora_a;  ///< [rank, in_features]
@@ -56,7 +56,7 @@ class Embedding : public Module {
  public:
   /// The row of `padding_idx` starts as zeros.
   Embedding(int64_t count, int64_t width, const EmbeddingOptions& options = {});
-  /// Takes this as its parameter, and draws nothing.
+  /// Uses this tensor as its parameter, and draws no random numbers.
   explicit Embedding(Tensor weight, const EmbeddingOptions& options = {});
   Tensor operator()(const Tensor& ids) const;
 
@@ -67,9 +67,9 @@ class Embedding : public Module {
 };
 
 struct NormOptions {
-  bool affine = true;  ///< whether there are parameters at all
-  bool bias = true;    ///< RMSNorm never has one
-  std::optional<double> eps;
+  bool affine = true;         ///< whether there are parameters at all
+  bool bias = true;           ///< RMSNorm never has one
+  std::optional<double> eps;  ///< by default 1e-5, or 1e-6 for RMSNorm
 };
 
 /// What LayerNorm and RMSNorm share.

@@ -28,7 +28,7 @@ double checked_scale(double scale) {
 
 LossScaler::LossScaler(Device device, const LossScalerOptions& options)
     : scale_(full({}, checked_scale(options.initial_scale), {float32, device})),
-      calm_steps_(zeros({}, {int64, device})),
+      steps_since_change_(zeros({}, {int64, device})),
       growth_interval_(options.growth_interval) {
   check(growth_interval_ > 0, "LossScaler: growth_interval must be positive, not {}", growth_interval_);
 }
@@ -43,27 +43,27 @@ Tensor LossScaler::operator()(const Tensor& loss) const {
 Tensor LossScaler::unscale(const Tensors& parameters) {
   const OpScope scope("LossScaler");
   const NoGrad no_grad;
-  const Fusion off(false);  // a few scalars are not worth a compiler's run
+  const Fusion off(false);  // a few scalars are not worth compiling a kernel
   const Tensors reached = with_gradients(parameters);
   check(!reached.empty(), "LossScaler: none of the {} parameters has a gradient", parameters.size());
   for (const Tensor& parameter : reached) {
     check_same_device("LossScaler", {parameter, scale_});
     // An earlier call may have changed the scale that such a gradient was made with.
-    check(parameter.grad().impl().storage->birth >= *unscaled_at_,
+    check(parameter.grad().impl().storage->created_at >= *unscaled_at_,
           "LossScaler: unscale was called twice in one step; call it once, with the parameters of all optimizers");
   }
-  *unscaled_at_ = Storage::births();
+  *unscaled_at_ = Storage::now();
   rescale_gradients(reached, 1 / scale_);
   Tensor overflowed = !isfinite(gradient_sum_of_squares("LossScaler", reached));
 
-  const Tensor grows = calm_steps_ + 1 >= growth_interval_;
+  const Tensor grows = steps_since_change_ + 1 >= growth_interval_;
   const Tensor next = where(overflowed, scale_ / 2, where(grows, scale_ * 2, scale_));
   copy_(scale_, clamp(next, 1 / largest_scale, largest_scale));
-  copy_(calm_steps_, where(overflowed || grows, 0, calm_steps_ + 1));
+  copy_(steps_since_change_, where(overflowed || grows, 0, steps_since_change_ + 1));
   return overflowed;
 }
 
-StateDict LossScaler::state_dict() const { return {{"scale", scale_}, {"calm_steps", calm_steps_}}; }
+StateDict LossScaler::state_dict() const { return {{"scale", scale_}, {"calm_steps", steps_since_change_}}; }
 
 void LossScaler::load_state_dict(const StateDict& state) {
   const auto scalar = [&](const char* key) {
@@ -71,11 +71,11 @@ void LossScaler::load_state_dict(const StateDict& state) {
     return state.at(key);
   };
   const double scale = checked_scale(scalar("scale").item());
-  const auto calm_steps = scalar("calm_steps").item<int64_t>();
-  check(calm_steps >= 0, "LossScaler: the state's \"calm_steps\" is negative: {}", calm_steps);
+  const auto steps = scalar("calm_steps").item<int64_t>();
+  check(steps >= 0, "LossScaler: the state's \"calm_steps\" is negative: {}", steps);
   check(state.size() == 2, "LossScaler: the state has {} entries, not 2", state.size());
   fill_(scale_, scale);
-  fill_(calm_steps_, calm_steps);
+  fill_(steps_since_change_, steps);
 }
 
 }  // namespace flashgrad::nn

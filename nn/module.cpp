@@ -7,7 +7,7 @@
 #include <ostream>
 #include <set>
 
-#include "../autograd/strays.h"
+#include "../autograd/unregistered_modules.h"
 #include "../kernels/runtime/capture.h"
 #include "../ops/in_place.h"
 #include "../tensor/impl.h"
@@ -78,7 +78,7 @@ Module::Module(Module&& other)  // NOLINT(performance-noexcept-move-constructor)
       captured_(std::move(other.captured_)) {}
 
 void Module::note_closure(const void* closure, size_t bytes) {
-  const uint64_t now = detail::ModuleRecord::next_birth();
+  const uint64_t now = detail::ModuleRecord::next_timestamp();
   for (size_t at = 0; at + sizeof(void*) <= bytes; at += sizeof(void*)) {
     const void* word = nullptr;
     std::memcpy(static_cast<void*>(&word), static_cast<const char*>(closure) + at, sizeof word);
@@ -91,7 +91,7 @@ void Module::note_closure(const void* closure, size_t bytes) {
 bool Module::holds_address_of(const Module& module) const {
   const auto is_its_this = [&](const auto& entry) {
     const auto& [word, noted] = entry;
-    return module.record_->birth < noted && (word == &module || word == dynamic_cast<const void*>(&module));
+    return module.record_->created_at < noted && (word == &module || word == dynamic_cast<const void*>(&module));
   };
   return std::ranges::any_of(captured_, is_its_this) ||
          std::ranges::any_of(children_, [&](const auto& child) { return child.second->holds_address_of(module); });
@@ -149,7 +149,7 @@ std::unique_ptr<Module>* Module::owner_of(const Module& descendant) {
 std::unique_ptr<Module>& Module::prepare_replacement(const Module* child, Module& next, bool same_class) {
   check(child != nullptr, "replace: the child is null; only one that was added has a name and a place");
   std::unique_ptr<Module>* owner = owner_of(*child);
-  check(owner != nullptr, "replace: that {} is no part of this {}", class_name(*child), class_name(*this));
+  check(owner != nullptr, "replace: that {} is not part of this {}", class_name(*child), class_name(*this));
   check(!same_class || typeid(*child) == typeid(next), "replace: a {} cannot become a {}; keep the child as a pointer",
         class_name(*child), class_name(next));
   // The old child may have been moved into the new one, as into a LoraLinear.

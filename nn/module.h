@@ -27,13 +27,19 @@ struct LoadReport {
 ///     Linear& up = add("up", Linear(2, 64));
 ///     Tensor& gain = parameter("gain", ones({64}));
 ///
-/// Assigning one parameter to another ties them, and any other tensor that is assigned becomes the parameter. Modules
-/// move, which keeps those references valid, but do not copy.
+/// Assigning one parameter to another ties them, and any other tensor that is assigned becomes the parameter. A tensor
+/// that was computed from parameters stays in the graph instead, as MAML needs. An optimizer or a MovingAverage that
+/// still has the old tensor throws. Modules can be moved, which keeps those references valid, but not copied.
+///
+/// A layer that is a plain member, or is in a std::vector, is not in the tree, so `to`, `eval` and `state_dict` miss
+/// it. To catch that, an optimizer's `step` throws if gradients reach a layer that was constructed after your model and
+/// has never been listed, loaded, frozen or put in train or eval mode. Such a Dropout throws if it runs under NoGrad
+/// after the model's `eval()`.
 class Module {
  public:
   Module();
   virtual ~Module() = default;
-  /// Throws if a lambda in one of its Sequentials holds its address.
+  /// Throws if a lambda in one of its Sequentials captures `this`.
   Module(Module&& other);                // NOLINT(performance-noexcept-move-constructor)
   Module& operator=(Module&&) = delete;  // To swap a child, write model.replace(model.child, other).
 
@@ -57,8 +63,8 @@ class Module {
 
   /// Parameters and buffers under their dotted names, sharing the module's memory. A tied parameter appears once.
   StateDict state_dict() const;
-  /// Copies values in. Misshapen entries, and with `strict` missing and unexpected ones, throw one error that names
-  /// them all, before anything has changed. So does a state in which no name matches.
+  /// Copies values in. Entries of the wrong shape, and with `strict` missing and unexpected ones, throw one error that
+  /// names them all, before anything has changed. A state in which no name matches throws too.
   LoadReport load_state_dict(const StateDict& state, bool strict = true);
   /// The same with no copy: floating entries take the given tensors' dtype, and share their memory if it is contiguous
   /// and on their device. Do so before an optimizer's first step.
@@ -78,7 +84,7 @@ class Module {
       std::construct_at(&child, std::move(next));
     }
   }
-  /// The same through the member that points to the child, which `next` need only fit.
+  /// The same for a child that is held by pointer. `next` may be of any class that the pointer can point to.
   template <class Child, class Next>
   void replace(Child*& child, Next next) {
     if (child != nullptr && typeid(*child) == typeid(Next)) return replace(static_cast<Next&>(*child), std::move(next));
@@ -94,7 +100,7 @@ class Module {
     static_assert(std::is_base_of_v<Module, Child>, "add takes a module; a tensor is a parameter or a buffer");
     return add(name, std::make_unique<Child>(std::move(child)));
   }
-  /// Leaves the child where it is, so it may hold its own address.
+  /// Adds the child without moving it. Use this for one that keeps its own `this`, as in a std::function.
   template <class Child>
   Child& add(const std::string& name, std::unique_ptr<Child> child) {
     return static_cast<Child&>(add_child(name, std::move(child)));
@@ -132,7 +138,8 @@ class Module {
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
   std::shared_ptr<detail::ModuleRecord> record_;
-  /// What its closures hold that may be an address, and the birth of modules too young to be meant.
+  /// Each word of its closures that may be an address, and when it was noted. It cannot point to a module created
+  /// later.
   std::vector<std::pair<const void*, uint64_t>> captured_;
 };
 

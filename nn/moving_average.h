@@ -14,7 +14,7 @@ class MovingAverage {
   struct State;
 
  public:
-  /// While it lives, the model holds the average. Then it gets its own values back.
+  /// Within this scope, the model holds the averaged weights. Afterwards it gets its own back.
   class Applied {
    public:
     ~Applied();
@@ -39,7 +39,7 @@ class MovingAverage {
 
   /// Under the model's names, so that the model can load it. It shares the average's memory.
   StateDict state_dict() const;
-  /// Copies values in, from which the next update goes on. A state that does not fit changes nothing.
+  /// Copies values in, and the next update continues from them. A state that does not fit throws and changes nothing.
   void load_state_dict(const StateDict& state);
 
  private:

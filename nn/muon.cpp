@@ -24,7 +24,7 @@ Tensor orthogonalize(const Tensor& matrices, int iterations, DType dtype) {
   constexpr double linear = 3.4445;
   constexpr double cubic = -4.7750;
   constexpr double quintic = 2.0315;
-  const Fusion off(false);  // so that a model of built-in ops starts with no compiler
+  const Fusion off(false);  // so that a model of built-in ops never loads NVRTC
   // The Gram matrix is taken on the shorter side.
   const bool tall = matrices.size(1) > matrices.size(2);
   // `norm` would add in float64, for a range that gradients do not need.
@@ -48,7 +48,7 @@ DType iteration_dtype(const MuonOptions& options, const Tensor& parameter) {
   return options.dtype.value_or(fast && parameter.dtype() == float32 ? bfloat16 : parameter.dtype());
 }
 
-/// Matrices of one shape go through the iteration together, as batched products, whatever their groups.
+/// Matrices of one shape go through the iteration together, as batched matmuls, whatever their groups.
 class Batches {
  public:
   /// Where one parameter's matrices are.
@@ -62,7 +62,7 @@ class Batches {
   Place reserve(const Tensor& parameter, const MuonOptions& options) {
     int64_t rows = parameter.size(0) / options.row_blocks;
     int64_t columns = parameter.numel() / parameter.size(0);
-    // A GPU pays for each launch, so there tall matrices join the wide ones.
+    // Launches are costly on a GPU, so there tall matrices are transposed and batched with the wide ones.
     const bool transposed = parameter.device() == Device::cuda && rows > columns;
     if (transposed) std::swap(rows, columns);
     const Key key = {rows, columns, options.iterations, iteration_dtype(options, parameter), parameter.device()};

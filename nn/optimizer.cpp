@@ -1,7 +1,7 @@
 #include "optimizer.h"
 
 #include "../autograd/fusion.h"
-#include "../autograd/strays.h"
+#include "../autograd/unregistered_modules.h"
 #include "../kernels/runtime/capture.h"
 #include "../ops/arithmetic.h"
 #include "../ops/creation.h"
@@ -17,7 +17,7 @@ using namespace detail;
 
 namespace {
 
-/// A recorded update reads one fixed buffer, so each replay first brings the parameter's gradient there.
+/// A captured update reads one fixed buffer, so each replay first copies the parameter's current gradient there.
 void keep_reading_gradient(const std::string& name, const Tensor& parameter) {
   Capture* capture = active_capture();
   if (capture == nullptr) return;
@@ -32,14 +32,14 @@ std::string rate_key(int group) { return message("groups.{}.lr", group); }
 
 }  // namespace
 
-/// Shared with captured steps, which go on reading and advancing it.
+/// The step count and the learning rates. Captured steps share it, and read and advance it at each replay.
 struct Optimizer::Clock {
   int64_t steps = 0;
   std::vector<double> rates;
   std::set<int> changed_rates;  ///< the groups whose rate is no longer the constructor's
   Schedule schedule;
 
-  /// What the update in progress has been given: rates by group, and counts by value.
+  /// The scalars handed to the update in progress: learning rates by group, and update counts by value.
   std::map<std::pair<int, Device>, Tensor> rate_tensors;
   std::map<std::pair<int64_t, Device>, std::pair<Tensor, Count>> count_tensors;
 
@@ -98,7 +98,7 @@ void Optimizer::update_watched(const std::vector<std::vector<const Slot*>>& grou
   Capture* capture = active_capture();
   const int64_t host_calls = capture != nullptr ? capture->host_calls : 0;
   skip.defined() ? Optimizer::update_unless(groups, skip) : update(groups);
-  // One that asks for neither tensor may well keep a count of its own.
+  // An update that asks for neither tensor may keep its own step count on the host, which a replay would freeze.
   const bool took_tensors = !state.rate_tensors.empty() || !state.count_tensors.empty();
   if (capture != nullptr && (!took_tensors || capture->host_calls != host_calls)) {
     capture->valid_while([] { return false; });
@@ -140,12 +140,13 @@ void Optimizer::take_step(const Tensor& skip) {
   const OpScope scope(name_.c_str());
   const NoGrad no_grad;
   const Autocast full_precision(float32);
-  if (const Tensor stray = stray_beside(slots_.empty() ? Tensor() : slots_.front().parameter); stray.defined()) {
+  if (const Tensor missed = find_unregistered_parameter(slots_.empty() ? Tensor() : slots_.front().parameter);
+      missed.defined()) {
     fail(
         "{}: a parameter {} gets gradients, but its layer was never added to the model, and so would not learn. "
         "Declare "
         "it as in Linear& fc = add(\"fc\", Linear(2, 8)), or in a ModuleList; if it is not meant to learn, freeze() it",
-        name_, stray.shape());
+        name_, missed.shape());
   }
   std::vector<std::vector<const Slot*>> groups(clock().rates.size());
   for (Slot& slot : slots_) {
@@ -279,7 +280,7 @@ void Optimizer::load_state_dict(StateDict state) {
 Tensor clip_grad_norm(const Tensors& parameters, double max_norm) {
   check(max_norm >= 0, "clip_grad_norm: max_norm cannot be negative: {}", max_norm);
   const NoGrad no_grad;
-  const Fusion off(false);  // a few scalars are not worth a compiler's run
+  const Fusion off(false);  // a few scalars are not worth compiling a kernel
   const Tensors reached = with_gradients(parameters);
   if (reached.empty()) return zeros({}, {float64, parameters.empty() ? Device::cpu : parameters.front().device()});
 

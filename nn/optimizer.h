@@ -16,9 +16,11 @@ struct ParameterGroup {
   Options options;
 };
 
-/// What the optimizers share. A parameter that has no gradient is left alone. The learning rate and the step count
-/// stay live inside a CapturedStep; other options are frozen there. A step with an optimizer of your own is recorded if
-/// its `update` takes those two as tensors, and otherwise runs as plain calls.
+/// The base class of optimizers. A parameter that has no gradient is skipped. Inside a CapturedStep, the learning rate
+/// and the step count keep changing, and the other options are frozen.
+///
+/// To write your own, name its moments, call `add_group` and override `update`. Its step is captured only if `update`
+/// uses `lr_tensor` or `updates_tensor` and reads nothing on the host. Otherwise the step runs eagerly.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -26,10 +28,11 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) = default;
 
   void step();
-  /// The same, but if the boolean scalar `skip` is true, parameters and moments stay as they are. The step counts all
-  /// the same, so that the host need not wait to learn which it was.
+  /// The same, but if the boolean scalar `skip` is true, parameters and moments stay as they are. A skipped step still
+  /// counts for the schedule and for AdamW's bias correction, because `skip` is on the device and the host would have
+  /// to wait to read it. On a GPU, optimizers other than AdamW and Muon copy their tensors first and restore them.
   void step_unless(const Tensor& skip);
-  /// Drops the gradients.
+  /// Resets the gradients to undefined, like PyTorch's `set_to_none`.
   void zero_grad();
   int64_t steps_taken() const;
 
@@ -42,15 +45,17 @@ class Optimizer {
   /// Step counts, moments by their parameter's position, and the rates that `set_lr` has changed. The moments share the
   /// optimizer's memory.
   StateDict state_dict() const;
-  /// Moments are copied. Move a state in, and those that nothing else holds are adopted instead.
+  /// Copies the moments in. If the state is moved in, moments that nothing else holds are used without a copy.
   void load_state_dict(StateDict state);
 
  protected:
-  /// A number that captured steps go on advancing. It notices when the host reads it.
+  /// A counter that each replay of a captured step advances. A read on the host is noted, since a replay would freeze
+  /// it.
   class Count {
    public:
     int64_t& operator*() const;
-    /// For an update that uses `other` in its place: a recording of it serves only while the two agree.
+    /// Call this when an update uses `other` in place of this count. Its graph is then replayed only while the two are
+    /// equal.
     void must_equal(const Count& other) const;
 
    private:
@@ -62,14 +67,15 @@ class Optimizer {
     Tensor parameter;
     int group = 0;
     Tensors moments;  ///< zeros at first; empty until the parameter has had a gradient
-    Count updates;    ///< with the present one
+    Count updates;    ///< how many it has had, including the one in progress
   };
 
   Optimizer(std::string name, std::vector<std::string> moment_names);
   void add_group(const Tensors& parameters, double lr);
-  /// Gives the group's rate for the step in progress, whenever it is called: now or in a replay.
+  /// Returns a function that gives the group's current learning rate, also when a replay calls it.
   std::function<double()> live_lr(int group) const;
-  /// For `update`: the slot's rate and its count of updates, as float64 scalars on its device that each replay renews.
+  /// For `update`: the slot's learning rate and update count, as float64 scalars on its device that each replay
+  /// refreshes.
   Tensor lr_tensor(const Slot& slot) const;
   Tensor updates_tensor(const Slot& slot) const;
   /// Updates the parameters that have gradients, listed for each group.
@@ -81,7 +87,7 @@ class Optimizer {
   void take_step(const Tensor& skip);
   /// Runs the `update` of a user's class, and keeps the step from being replayed if that would freeze a number.
   void update_watched(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip);
-  /// For a flag on a GPU. By default it updates, and then puts the old values back.
+  /// Used when `skip` is on a GPU. By default it updates, and then restores the old values if `skip` is true.
   virtual void update_unless(const std::vector<std::vector<const Slot*>>& groups, const Tensor& skip);
 
   std::string name_;
@@ -97,8 +103,8 @@ struct AdamWOptions {
   double beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 0.01;
-  /// If positive, the update sees the gradients as `clip_grad_norm` over all groups would leave them. This saves a
-  /// pass, and leaves `grad()` unchanged.
+  /// If positive, gradients are clipped inside the update, as by `clip_grad_norm` over all groups. This saves a pass
+  /// over memory, and leaves `grad()` unchanged.
   double max_grad_norm = 0;
 };
 
@@ -140,7 +146,8 @@ struct MuonOptions {
   int iterations = 5;  ///< of Newton-Schulz
   /// Treats each parameter as this many matrices stacked by rows: 3 for packed queries, keys and values.
   int64_t row_blocks = 1;
-  /// For the iterations. By default bfloat16 on a GPU that multiplies it fast, and otherwise the parameter's.
+  /// The dtype of the iterations. By default bfloat16 on a GPU of compute capability 8.0 or more, and otherwise the
+  /// parameter's.
   std::optional<DType> dtype;
 };
 

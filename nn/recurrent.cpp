@@ -4,7 +4,7 @@
 
 #include "../ops/arithmetic.h"
 #include "../ops/joining.h"
-#include "../ops/products.h"
+#include "../ops/matmul_support.h"
 #include "../ops/random.h"
 #include "../ops/recurrence.h"
 #include "../ops/support.h"
@@ -34,7 +34,7 @@ Tensor checked_lengths(bool is_lstm, const Tensor& lengths, const Tensor& x) {
     return to(to(lengths, int64), x.device());
   }
   check_same_device(op, {x, lengths});
-  // To look at them here would make the GPU wait. A gather flags a bad one, for the next synchronisation to throw.
+  // Reading the lengths here would synchronise. A gather flags a bad one instead, and the next synchronisation throws.
   const Tensor last = to(lengths, int64) - 1, allowed = arange(1, steps + 1, 1, like(last));
   Tensor checked = allocate_like(last);
   backend(x.device())
@@ -43,7 +43,7 @@ Tensor checked_lengths(bool is_lstm, const Tensor& lengths, const Tensor& x) {
   return checked;
 }
 
-/// A state for each layer, in the wide dtype.
+/// A state for each layer, in at least float32.
 Tensors initial_states(const char* op, const char* name, const Tensor& given, const Tensor& x, const Shape& shape,
                        int64_t layers) {
   const DType dtype = autocast_dtype(x);

@@ -1,4 +1,6 @@
-// Recurrent layers, with PyTorch's parameters and results. The batch comes first unless it is asked not to.
+// LSTM and GRU, with PyTorch's parameter names and results, so its weights load. The batch comes first by default. With
+// 16-bit inputs or Autocast the results have 16 bits, and the states stay float32 from step to step. On a GPU, each
+// time step is a matmul and fused gates, so use a CapturedStep for speed.
 #pragma once
 
 #include "module.h"
@@ -16,7 +18,9 @@ struct RecurrentOptions {
 
 /// States are [layers * directions, batch, hidden_size], and zeros if they are left out.
 struct LSTMInputs {
-  /// Integers [batch], from 1 to the number of steps. What lies past a row's end is ignored, and its output is zero.
+  /// Integers [batch], from 1 to the number of steps, in any order. The results are those of PyTorch's packed
+  /// sequences: the padding may hold anything, and its output is zero. A bad length throws at once if the lengths are
+  /// on the CPU, and otherwise at the next synchronisation. In a CapturedStep, keep them on the GPU.
   Tensor lengths;
   Tensor h, c;
 };

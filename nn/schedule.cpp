@@ -11,7 +11,7 @@ namespace {
 /// `shape` falls from 1 to 0 as its argument goes from 0 to 1.
 Schedule warm_up_and_decay(const ScheduleOptions& options, double (*shape)(double)) {
   detail::check(options.steps > 0 && options.warmup >= 0,
-                "schedule: needs positive steps and no negative warm-up, not {} and {}", options.steps, options.warmup);
+                "schedule: steps must be positive and warmup at least 0, not {} and {}", options.steps, options.warmup);
   detail::check(options.decay_share > 0 && options.decay_share <= 1,
                 "schedule: decay_share must be above 0 and at most 1, not {}", options.decay_share);
   return [options, shape](int64_t step) {

@@ -12,7 +12,7 @@ struct ScheduleOptions {
   int64_t steps = 1;
   int64_t warmup = 0;       ///< step i of these has the factor (i + 1) / (warmup + 1)
   double final_factor = 0;  ///< reached at `steps`, and kept afterwards
-  double decay_share = 1;   ///< the last share of the steps after warm-up that decays; the factor is 1 until then
+  double decay_share = 1;   ///< only this last fraction of the steps after warm-up decays; 1 means all of them
 };
 
 Schedule cosine_schedule(const ScheduleOptions& options);

@@ -5,7 +5,7 @@
 
 namespace flashgrad::detail {
 
-/// What carries tensors on this device between ranks. Null unless an MPI launcher started the process.
+/// The collectives for tensors on this device: MPI or NCCL. Null unless an MPI launcher started the process.
 Collectives* collectives(const char* op, Device device);
 
 }  // namespace flashgrad::detail

@@ -1,4 +1,5 @@
-// Elementwise ops of several operands. They broadcast and promote types as PyTorch does.
+// Elementwise ops of several operands. They broadcast and promote types as PyTorch does, and an Operand is a tensor or
+// a number.
 #pragma once
 
 #include "operand.h"
@@ -12,7 +13,8 @@ Tensor mul(const Operand& a, const Operand& b);
 Tensor div(const Operand& a, const Operand& b);
 Tensor neg(const Tensor& x);
 Tensor pow(const Operand& base, const Operand& exponent);
-/// Rounds down, and the remainder takes the divisor's sign. An integer divisor tensor's zeros give 0.
+/// As in Python, the quotient rounds down and the remainder takes the divisor's sign. Where an integer tensor divides
+/// by 0, both give 0.
 Tensor floor_divide(const Operand& a, const Operand& b);
 Tensor remainder(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);

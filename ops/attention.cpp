@@ -88,8 +88,9 @@ struct Call {
   }
 };
 
-/// Kernels make the weights again as exp(score - lse), so a row's are all off by one factor if lse has lost digits, as
-/// it does under a bias of -1e9. Every gradient is linear in the row's incoming ones, so these can take the correction.
+/// Backward recomputes the weights as exp(score - lse). If lse has lost precision, as under a bias of -1e9, all of a
+/// row's weights are off by one factor. Every gradient is linear in the row's incoming gradients, so scaling those
+/// corrects it.
 void correct_rows(const Layout& layout, const Tensor& correction, Tensor& dout, Tensor& dlse) {
   const Tensor given = std::exchange(dout, allocate_like(dout));
   run_formula(Formula::mul, dout.dtype(), layout.output(dout), {layout.output(given), unsqueeze(correction, -1)});
@@ -161,7 +162,7 @@ struct Attention {
     lse = allocate(sizes.sub(0, 3), wide(dtype), q.device());
     if (call.variant && call.variant->score != no_value) correction = allocate_like(lse);
     has_scores = call.point_at(inputs, out, lse);
-    // Asking now refuses a kernel that cannot serve, even where there is nothing to compute.
+    // Choosing the kernel now rejects a forced one that does not support the inputs, even if they are empty.
     kernel = backend(q.device()).attention_kernel(call.args);
   }
 
@@ -229,18 +230,18 @@ Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOption
   const Autocast full_precision(float32);
   const Tensor keys = repeat_interleave(to(k, dtype), q.size(1) / std::max<int64_t>(k.size(1), 1), 1);
 
-  const Tensor products = matmul(to(q, dtype) * score_scale(op, options, q.size(3)), transpose(keys));
-  if (!has_variant(options) && !options.causal) return softmax(products);
+  const Tensor raw_scores = matmul(to(q, dtype) * score_scale(op, options, q.size(3)), transpose(keys));
+  if (!has_variant(options) && !options.causal) return softmax(raw_scores);
 
   Tensors inputs = position_tensors(score_shape(q, k), q.device());
   Tensor scores;
   if (has_variant(options)) {
     const TracedVariant traced(options, score_shape(q, k));
-    inputs.push_back(products);
+    inputs.push_back(raw_scores);
     scores = to(run_fused(op, traced.masked_score(), traced.inputs, inputs), dtype);
   } else {
-    // In plain ops, so that a run's report needs no compiler.
-    scores = masked_fill(products, inputs[key_input] > inputs[query_input], -math::infinity<double>());
+    // In plain ops, so that the trainer's report does not need NVRTC.
+    scores = masked_fill(raw_scores, inputs[key_input] > inputs[query_input], -math::infinity<double>());
   }
 
   const Tensor no_key = all(scores == -math::infinity<double>(), -1, true);

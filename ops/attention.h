@@ -1,4 +1,4 @@
-// Fused attention, in memory linear in length, with room for a user's own scores and masks.
+// Flash attention, in memory linear in sequence length, with custom score and mask functions like FlexAttention's.
 #pragma once
 
 #include "../kernels/attention_kernel.h"
@@ -8,7 +8,7 @@
 namespace flashgrad {
 
 namespace detail {
-/// A Shape that notes when the number of keys is read, since a replay in decoding would freeze that.
+/// A Shape that records whether the number of keys was read, since a captured decoding step would freeze that number.
 class ScoreSizes : public Shape {
  public:
   ScoreSizes(const Shape& sizes, bool* keys_were_read = nullptr) : Shape(sizes), keys_were_read_(keys_were_read) {}
@@ -24,7 +24,7 @@ class ScoreSizes : public Shape {
 };
 }  // namespace detail
 
-/// Where a score stands, in integers.
+/// The integer indices of one score.
 struct Position {
   Expr batch;
   Expr head;   ///< the query's head
@@ -34,13 +34,13 @@ struct Position {
   detail::ScoreSizes sizes;  ///< [batch, heads, queries, keys], as plain numbers
 };
 
-/// Gives what the softmax sees in place of the scaled product of a query and a key.
+/// FlexAttention's `score_mod`: maps the scaled dot product of a query and a key to the score that the softmax sees.
 using ScoreFunction = std::function<Expr(Expr, Position)>;
-/// Gives whether a query may attend to a key.
+/// FlexAttention's `mask_mod`: whether a query may attend to a key. Tiles that it masks entirely are skipped.
 using MaskFunction = std::function<Expr(Position)>;
 
-/// A change to attention that can be named, stored and combined. Either function may be left out. variants.h has
-/// ready-made ones.
+/// A score function and a mask that can be named, stored and combined. Either may be left out. A variant that is stored
+/// or returned must capture by value. variants.h has ready-made ones.
 struct Variant {
   ScoreFunction score;
   MaskFunction mask;
@@ -54,17 +54,23 @@ struct AttentionOptions {
   ScoreFunction score;
   MaskFunction mask;
   Variant variant;      ///< applied after `score` and `mask`, as by &
-  bool causal = false;  ///< masks key > query, and needs no run-time compilation
+  bool causal = false;  ///< masks key > query; the last query aligns with the last key, unlike in PyTorch
   double dropout = 0;   ///< on the attention weights
-  /// Left out, it is 1 / sqrt(size).
+  /// Multiplies each dot product. The default is 1 / sqrt(size).
   std::optional<double> scale;
+  /// Forces a kernel. It is an error if that one does not support the inputs.
   AttentionKernel kernel = AttentionKernel::automatic;
-  Generator generator = default_generator();
+  Generator generator = default_generator();  ///< for dropout
 };
 
 /// softmax(scale q k^T) v, for q [batch, heads, queries, size], k [batch, kv_heads, keys, size] and v [batch, kv_heads,
-/// keys, value_size], where kv_heads divides heads and both sizes are at most 256. Returns [batch, heads, queries,
-/// value_size]. A query with no key to attend to gets zeros.
+/// keys, value_size], where kv_heads divides heads and both sizes are from 1 to 256. Returns [batch, heads, queries,
+/// value_size]. It takes any floating dtype, follows Autocast, and reads strided inputs in place if their last stride
+/// is 1. It has no higher-order gradients.
+///
+/// A query whose keys are all masked, by `mask` or by scores of minus infinity, gets a zero output and zero gradients.
+/// A finite bias such as -1e9 on all of a row's keys makes it attend to them equally. k and v must be finite, also in
+/// masked rows.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {});
 
 /// The same for qkv [batch, time, heads + 2 kv_heads, size], which holds the query heads, then the key heads, then the
@@ -80,7 +86,8 @@ struct AttentionResult {
 AttentionResult attention_with_lse(const Tensor& q, const Tensor& k, const Tensor& v,
                                    const AttentionOptions& options = {});
 
-/// The weights [batch, heads, queries, keys] before dropout, for study. This alone takes quadratic memory.
+/// The differentiable attention weights [batch, heads, queries, keys] before dropout, for inspection. Unlike the
+/// functions above, it takes quadratic memory.
 Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOptions& options = {});
 
 /// The kernel that `attention` would run.

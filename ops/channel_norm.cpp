@@ -1,4 +1,4 @@
-// Batch and group normalisation. They work on x as [batch, channels, positions], and 0 groups stand for the former.
+// Batch norm and group norm. Both view x as [batch, channels, positions], and `groups == 0` selects batch norm.
 #include "../autograd/engine.h"
 #include "arithmetic.h"
 #include "creation.h"
@@ -35,7 +35,7 @@ Tensor by_channel(const char* op, const Tensor& x, std::initializer_list<Tensor>
   return reshape(x, around(x.shape(), 1, 2));
 }
 
-/// centered * inverse * weight + bias, for an `inverse` that is small beside x.
+/// centered * inverse * weight + bias. `inverse` is much smaller than `centered`, so it takes the weight first.
 Tensor scale_and_shift(const Tensor& centered, const Tensor& inverse, const Tensor& weight, const Tensor& bias) {
   const auto column = [&](const Tensor& values) { return unsqueeze(to(values, inverse.dtype()), 1); };
   const Tensor scale = weight.defined() ? inverse * column(weight) : inverse;
@@ -54,7 +54,7 @@ Normalized composed_norm(const Tensor& x, const Tensor& weight, const Tensor& bi
           stack({flatten(alias(centre)), flatten(alias(variance))}, 1)};
 }
 
-bool normalize_at_once(Device device, const ChannelNormArgs& args) {
+bool run_norm_kernel(Device device, const ChannelNormArgs& args) {
   return args.groups == 0 ? backend(device).batch_norm(args) : backend(device).group_norm(args);
 }
 
@@ -70,22 +70,22 @@ Tensors channel_norm_gradients(const Backward& pass, int64_t groups, double eps)
   const Tensor dout = dense(pass.grad()), weight = dense(pass.saved(1), statistics.dtype());
   const Shape terms = x.shape().sub(groups == 0 ? 1 : 0, 2);
   const Tensor dx = allocate_like(x), dweight = empty(terms, like(statistics)), dbias = allocate_like(dweight);
-  normalize_at_once(x.device(), {.out = view_of(dx),
-                                 .x = view_of(x),
-                                 .dout = view_of(dout),
-                                 .weight = view_of(weight),
-                                 .statistics = view_of(statistics),
-                                 .dweight = view_of(dweight),
-                                 .dbias = view_of(dbias),
-                                 .groups = groups,
-                                 .eps = eps});
+  run_norm_kernel(x.device(), {.out = view_of(dx),
+                               .x = view_of(x),
+                               .dout = view_of(dout),
+                               .weight = view_of(weight),
+                               .statistics = view_of(statistics),
+                               .dweight = view_of(dweight),
+                               .dbias = view_of(dbias),
+                               .groups = groups,
+                               .eps = eps});
   if (groups == 0) return {dx, dweight, dbias};
   return {dx, pass.needs(1) ? sum(dweight, 0) : Tensor(), pass.needs(2) ? sum(dbias, 0) : Tensor()};
 }
 
 Normalized normalize_channels(const char* op, const Tensor& x, const Tensor& weight, const Tensor& bias, int64_t groups,
                               double eps) {
-  constexpr int64_t fewest_positions = 8;  // that the kernel's loops repay
+  constexpr int64_t fewest_positions = 8;  // with fewer, the kernel's loops do not pay off
   if (groups > 0 && x.size(2) < fewest_positions) return composed_norm(x, weight, bias, groups, eps);
   const Tensor input = contiguous(x), out = allocate_like(x);
   const Tensor statistics = allocate({groups == 0 ? x.size(1) : x.size(0) * groups, 2}, wide(x.dtype()), x.device());
@@ -97,7 +97,7 @@ Normalized normalize_channels(const char* op, const Tensor& x, const Tensor& wei
                                 .statistics = view_of(statistics),
                                 .groups = groups,
                                 .eps = eps};
-  if (!normalize_at_once(x.device(), args)) return composed_norm(input, weight, bias, groups, eps);
+  if (!run_norm_kernel(x.device(), args)) return composed_norm(input, weight, bias, groups, eps);
   const auto backward = [=](const Backward& pass) { return channel_norm_gradients(pass, groups, eps); };
   return {record_plain(op, out, {input, weight, bias}, {input, weight, statistics}, backward), statistics};
 }
@@ -110,7 +110,7 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
   const Tensor &running_mean = options.running_mean, &running_var = options.running_var;
   const Tensor planes = by_channel(op, x, {options.weight, options.bias, running_mean, running_var}, options.eps);
   check(running_mean.defined() == running_var.defined() && (options.training || running_mean.defined()),
-        "{}: needs both running statistics, or in training neither", op);
+        "{}: needs both running statistics, though in training both may be left out", op);
   check(options.momentum >= 0 && options.momentum <= 1, "{}: the momentum must be from 0 to 1, not {}", op,
         options.momentum);
   if (!options.training || x.numel() == 0) {
@@ -130,10 +130,11 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
     once_per_forward([&] {
       const Tensor variance =
           select(result.statistics, 1, 1) * (static_cast<double>(count) / static_cast<double>(count - 1));
-      // A channel that has overflowed would spoil its statistics for good. If its mean has, so has its variance.
-      const Tensor counts = isfinite(to(variance, running_var.dtype()));
-      lerp_(running_mean, where(counts, select(result.statistics, 1, 0), running_mean), options.momentum);
-      lerp_(running_var, where(counts, variance, running_var), options.momentum);
+      // An overflow would corrupt a channel's running statistics for good, so such a channel is skipped. Checking the
+      // variance is enough, since it overflows whenever the mean does.
+      const Tensor is_finite = isfinite(to(variance, running_var.dtype()));
+      lerp_(running_mean, where(is_finite, select(result.statistics, 1, 0), running_mean), options.momentum);
+      lerp_(running_var, where(is_finite, variance, running_var), options.momentum);
     });
   }
   return reshape(result.out, x.shape());

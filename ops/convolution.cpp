@@ -1,9 +1,11 @@
-// A convolution is linear in its input and in its weight, so it and its two gradients are each other's gradients, to
-// any order. Where a device has no kernel for them, each is a matrix product with the columns of `im2col`.
+// A convolution is linear in its input and in its weight, so it and its two gradients are each other's gradients. That
+// gives `conv_transpose2d` and every higher order. oneDNN runs each on the CPU. On a GPU, and where oneDNN does not
+// support a case, each is a matmul with the columns from `im2col`, and `col2im` sums the input's gradient without
+// atomics. For a 3 x 3 filter the columns are nine times the input's size, so backward recomputes them.
 #include "convolution.h"
 
 #include "joining.h"
-#include "products.h"
+#include "matmul_support.h"
 #include "sliding.h"
 #include "support.h"
 #include "views.h"
@@ -14,7 +16,7 @@ using namespace detail;
 
 namespace {
 
-/// Images and their gradients have the dtype in which the products are taken. A weight may be wider.
+/// Images and their gradients have the matmuls' dtype. A weight may be wider.
 struct Convolution {
   Shape x_shape, weight_shape, out_shape;
   Sliding sliding;
@@ -43,7 +45,7 @@ struct Convolution {
     return record_plain("conv_transpose2d", dx, {dout, weight, bias}, factors(dout, weight), backward);
   }
 
-  /// In the wide dtype.
+  /// In at least float32.
   Tensor weight_gradient(const Tensor& x, const Tensor& dout) const {
     const Tensor dweight = weight_gradient_values(dense(x), dense(dout));
     return record_plain("conv2d_backward", dweight, {x, dout}, factors(x, dout), [*this](const Backward& pass) {
@@ -64,18 +66,18 @@ struct Convolution {
 
   Tensor output_values(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
     Tensor out = allocate(out_shape, x.dtype(), x.device());
-    if (at_once(ConvolutionArgs::output, x, weight, out, bias)) return out;
-    const bool by_image = suits_products_by_image();
-    Tensor products = by_image ? out : allocate_channels_first(out_shape, x);
+    if (run_native(ConvolutionArgs::output, x, weight, out, bias)) return out;
+    const bool by_image = suits_matmul_by_image();
+    Tensor result = by_image ? out : allocate_channels_first(out_shape, x);
     if (is_empty()) {
-      fill_values(products, 0);
+      fill_values(result, 0);
     } else {
-      multiply_into(matrices(products, by_image), filters(weight, by_image), matrices(columns(x, by_image), by_image));
+      matmul_into(matrices(result, by_image), filters(weight, by_image), matrices(columns(x, by_image), by_image));
     }
     if (bias.defined()) {
-      add_bias(out, products, bias);
+      add_bias(out, result, bias);
     } else if (!by_image) {
-      copy_values(out, products);
+      copy_values(out, result);
     }
     return out;
   }
@@ -83,10 +85,10 @@ struct Convolution {
   Tensor input_gradient_values(const Tensor& dout, const Tensor& weight) const {
     Tensor dx = allocate(x_shape, dout.dtype(), dout.device());
     if (is_empty()) return fill_values(dx, 0), dx;
-    if (at_once(ConvolutionArgs::input_gradient, dx, weight, dout)) return dx;
-    const bool by_image = suits_products_by_image();
+    if (run_native(ConvolutionArgs::input_gradient, dx, weight, dout)) return dx;
+    const bool by_image = suits_matmul_by_image();
     const Tensor terms = by_image && is_pointwise() ? dx : allocate_columns(dout, by_image);
-    multiply_into(matrices(terms, by_image), transpose(filters(weight, by_image)), matrices(dout, by_image));
+    matmul_into(matrices(terms, by_image), transpose(filters(weight, by_image)), matrices(dout, by_image));
     if (!terms.is(dx)) backend(dx.device()).col2im({view_of(dx), view_of(terms), sliding});
     return dx;
   }
@@ -94,19 +96,19 @@ struct Convolution {
   Tensor weight_gradient_values(const Tensor& x, const Tensor& dout) const {
     Tensor dweight = allocate(weight_shape, wide(x.dtype()), x.device());
     if (is_empty()) return fill_values(dweight, 0), dweight;
-    if (at_once(ConvolutionArgs::weight_gradient, x, dweight, dout)) return dweight;
-    // A gradient for each image must be smaller than the reordered copy of `dout` that it spares.
-    const bool by_image = suits_products_by_image() && positions() >= 2 * weight_shape.sub(1, 4).numel();
+    if (run_native(ConvolutionArgs::weight_gradient, x, dweight, dout)) return dweight;
+    // Per-image gradients pay off only if they are smaller than the reordered copy of `dout` that they avoid.
+    const bool by_image = suits_matmul_by_image() && positions() >= 2 * weight_shape.sub(1, 4).numel();
     const Tensor terms =
         by_image ? allocate(appended({x_shape[0]}, weight_shape), dweight.dtype(), x.device()) : dweight;
-    multiply_into(terms, matrices(dout, by_image), transpose(matrices(columns(x, by_image), by_image)));
+    matmul_into(terms, matrices(dout, by_image), transpose(matrices(columns(x, by_image), by_image)));
     return by_image ? sum_as(terms, 0, terms.dtype()) : dweight;
   }
 
-  /// Whether the device's own kernel has filled the target.
-  bool at_once(ConvolutionArgs::Target target, const Tensor& x, const Tensor& weight, const Tensor& out,
-               const Tensor& bias = {}) const {
-    // Only a CPU has one, and asking costs memory for the target.
+  /// Runs the device's convolution kernel, if it has one for this case, and returns whether it did.
+  bool run_native(ConvolutionArgs::Target target, const Tensor& x, const Tensor& weight, const Tensor& out,
+                  const Tensor& bias = {}) const {
+    // Only the CPU has one, and taking the views would allocate the target's memory early.
     if (x.device() != Device::cpu || is_empty()) return false;
     const Tensor offsets = dense(bias, wide(x.dtype()));
     return backend(x.device())
@@ -115,14 +117,14 @@ struct Convolution {
 
   bool is_empty() const { return x_shape.numel() == 0 || out_shape.numel() == 0; }
   int64_t positions() const { return out_shape[2] * out_shape[3]; }
-  /// Whether the images are their own columns.
+  /// Whether `im2col` would be the identity.
   bool is_pointwise() const {
     return sliding.taps() == 1 && sliding.padding == Sliding::Pair{} && sliding.stride == Sliding::Pair{1, 1} &&
            x_shape.sub(2, 4) == out_shape.sub(2, 4);
   }
-  /// A product for each image reads and writes images as they lie, but tensor cores need its rows long and aligned.
-  /// Otherwise each group has one product over the whole batch, for which the channels come first in memory.
-  bool suits_products_by_image() const { return groups == 1 && positions() >= 64 && positions() % 8 == 0; }
+  /// One matmul per image needs no change of layout, but tensor cores need its rows long and aligned. Otherwise each
+  /// group takes one matmul over the whole batch, in a layout with the channels first.
+  bool suits_matmul_by_image() const { return groups == 1 && positions() >= 64 && positions() % 8 == 0; }
 
   static Tensor allocate_channels_first(const Shape& shape, const Tensor& like) {
     return transpose(allocate({shape[1], shape[0], shape[2], shape[3]}, like.dtype(), like.device()), 0, 1);
@@ -178,7 +180,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
         "{}: the input {} does not fit the weight {} in {} groups", op, x.shape(), weight.shape(), groups);
   check_bias(op, bias, weight, weight.size(0));
   const Sliding sliding = checked_sliding(op, {weight.size(2), weight.size(3)}, stride, padding, dilation);
-  const Shape out_shape = spliced(slid(op, x.shape(), sliding), 1, 2, {weight.size(0)});
+  const Shape out_shape = spliced(sliding_output_shape(op, x.shape(), sliding), 1, 2, {weight.size(0)});
   return Convolution{x.shape(), weight.shape(), out_shape, sliding, groups}.output(contiguous(to(x, autocast_dtype(x))),
                                                                                    weight, bias);
 }
@@ -220,7 +222,7 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
             x.size(-2) == weight.size(1) * groups,
         "conv1d: the input {} does not fit the weight {} in {} groups", x.shape(), weight.shape(), groups);
   check(stride > 0 && dilation > 0 && padding >= 0 && (!causal || padding == 0),
-        "conv1d: needs a positive stride and dilation, and no padding that is negative or beside causal: {}, {}, {}",
+        "conv1d: needs a positive stride and dilation, and a padding of at least 0 (exactly 0 if causal): {}, {}, {}",
         stride, dilation, padding);
   const int64_t reach = dilation * (weight.size(2) - 1);
   const Tensor input = causal ? pad(x, {reach, 0}) : x;

@@ -1,5 +1,5 @@
 // Ops on images [batch, channels, height, width] and on sequences [batch, channels, time]; the batch dimension may be
-// left out.
+// left out. An image has up to 2^29 pixels.
 #pragma once
 
 #include "operand.h"
@@ -13,9 +13,9 @@ struct Size2d {
 
   Size2d(int64_t both) : height(both), width(both) {}
   Size2d(int64_t rows, int64_t columns) : height(rows), width(columns) {}
-  /// A real is no size.
-  template <class Real>
-  requires std::is_floating_point_v<Real> Size2d(Real)
+  /// A float is not accepted as a size.
+  template <class Float>
+  requires std::is_floating_point_v<Float> Size2d(Float)
   = delete;
 };
 
@@ -37,8 +37,8 @@ struct ConvTranspose2dOptions {
   Size2d dilation = 1;
 };
 
-/// The gradient of `conv2d` by its input, which a stride makes larger. `weight` is [in channels, out channels / groups,
-/// height, width].
+/// The gradient of `conv2d` with respect to its input, so a stride upsamples. `weight` is [in channels, out channels /
+/// groups, height, width].
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTranspose2dOptions& options = {});
 
@@ -46,8 +46,8 @@ struct Conv1dOptions {
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t dilation = 1;
-  int64_t groups = 1;   ///< as many as there are channels make it depthwise
-  bool causal = false;  ///< pads the start alone, so that no output sees a later input
+  int64_t groups = 1;   ///< one for each channel makes it depthwise
+  bool causal = false;  ///< pads only the start, so that no output sees a later input
 };
 
 /// `weight` is [out channels, in channels / groups, taps].
@@ -61,7 +61,7 @@ struct Pool2dOptions {
 Tensor max_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options = {});
 /// Padding counts as zeros in the mean.
 Tensor avg_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options = {});
-/// Means over windows that cover the image, and are as many as `size` says.
+/// Average pooling to an output of this size.
 Tensor adaptive_avg_pool2d(const Tensor& x, Size2d size);
 
 /// Factors for a height and a width, or one for both.
@@ -83,7 +83,7 @@ struct InterpolateOptions {
   bool align_corners = false;  ///< for `bilinear`: the corner pixels' centres stay in place, not the image's edges
 };
 
-/// Resizes images, which here need their batch dimension.
+/// Resizes images. The batch dimension is required here.
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 }  // namespace flashgrad

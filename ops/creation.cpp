@@ -27,7 +27,7 @@ Tensor sequence(Number start, Number step, int64_t count, DType compute, const T
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
   Tensor out = allocate(shape, options.dtype.value_or(float32), options.device);
-  // No op is about to fill it, so it cannot wait for one to get its memory.
+  // Fusion delays an allocation until an op writes the tensor. No op will write this one, so allocate it now.
   view_of(out);
   return out.set_requires_grad(options.requires_grad);
 }
@@ -68,13 +68,14 @@ Tensor arange(Number start, Number end, Number step, const TensorOptions& option
   const long double count = std::ceil((end.as<long double>() - start.as<long double>()) / step.as<long double>());
   check(count >= 0 && count < 0x1p62, "arange: cannot go from {} to {} in steps of {}", start.as<double>(),
         end.as<double>(), step.as<double>());
-  // Reals are counted in float64, so that a range such as (0, 0.3, 0.1) has the length that it has in PyTorch.
-  const double real_count = std::ceil((end.as<double>() - start.as<double>()) / step.as<double>());
+  // With floats, the length is computed in float64, so that a range such as (0, 0.3, 0.1) has the same length as in
+  // PyTorch.
+  const double float_count = std::ceil((end.as<double>() - start.as<double>()) / step.as<double>());
   if (options.dtype && options.dtype != int64 && count > 0) {
     check_holds("arange", *options.dtype, start);
-    check_holds("arange", *options.dtype, start.as<double>() + (real_count - 1) * step.as<double>());
+    check_holds("arange", *options.dtype, start.as<double>() + (float_count - 1) * step.as<double>());
   }
-  return sequence(start, step, static_cast<int64_t>(compute == int64 ? count : real_count), compute, options);
+  return sequence(start, step, static_cast<int64_t>(compute == int64 ? count : float_count), compute, options);
 }
 
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
@@ -94,14 +95,14 @@ Literal::Literal(std::initializer_list<Literal> rows) {
 
 Tensor tensor(const Literal& values, const Shape& shape, const TensorOptions& options) {
   DType widest = values.values.empty() ? float64 : boolean;
-  std::vector<double> reals;
+  std::vector<double> floats;
   std::vector<int64_t> integers;
   for (const Number& value : values.values) widest = promote(widest, value.dtype());
   for (const Number& value : values.values) {
-    is_floating(widest) ? reals.push_back(value.as<double>()) : integers.push_back(value.as<int64_t>());
+    is_floating(widest) ? floats.push_back(value.as<double>()) : integers.push_back(value.as<int64_t>());
   }
   const TensorOptions typed = {options.dtype.value_or(default_dtype(widest)), options.device, options.requires_grad};
-  return is_floating(widest) ? tensor(reals, shape, typed) : tensor(integers, shape, typed);
+  return is_floating(widest) ? tensor(floats, shape, typed) : tensor(integers, shape, typed);
 }
 
 Tensor detail::from_memory(const void* values, DType dtype, int64_t count, const Shape& shape,

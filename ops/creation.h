@@ -5,7 +5,7 @@
 namespace flashgrad {
 
 struct TensorOptions {
-  /// Left out, it is float32; or, where values are given, what suits them.
+  /// By default float32, or inferred from the values where an op is given some.
   std::optional<DType> dtype;
   Device device = cpu;
   bool requires_grad = false;
@@ -18,6 +18,7 @@ inline TensorOptions like(const Tensor& x) { return {.dtype = x.dtype(), .device
 Tensor empty(const Shape& shape, const TensorOptions& options = {});
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
+/// By default, an integer value gives int64, and a bool gives boolean.
 Tensor full(const Shape& shape, Number value, const TensorOptions& options = {});
 inline Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), like(x)); }
 inline Tensor ones_like(const Tensor& x) { return ones(x.shape(), like(x)); }
@@ -65,9 +66,9 @@ struct Literal {
   Shape shape;
 };
 
-/// As in PyTorch, reals become float32 and integers int64.
+/// As in PyTorch, floats become float32, integers int64 and bools boolean.
 Tensor tensor(const Literal& values, const Shape& shape, const TensorOptions& options = {});
-/// In the literal's own shape. Being a template, it loses to the one above where both fit, as with {}.
+/// The same, with the literal's own shape. It is a template so that the overload above wins where both fit, as with {}.
 template <int = 0>
 Tensor tensor(const Literal& values, const TensorOptions& options = {}) {
   return tensor(values, values.shape, options);

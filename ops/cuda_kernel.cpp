@@ -16,7 +16,7 @@ using namespace detail;
 
 namespace {
 
-/// In the low bytes.
+/// The number's bits as a kernel argument, in the low bytes of the word.
 uint64_t word_of(Number number, DType dtype) {
   if (dtype == float32) return bit_cast<uint32_t>(number.as<float>());
   return dtype == float64 ? bit_cast<uint64_t>(number.as<double>()) : static_cast<uint64_t>(number.as<int64_t>());
@@ -28,7 +28,7 @@ void pass_tensor(SourceKernelArgs& args, const Tensor& tensor) {
   args.bytes += static_cast<double>(view.bytes());
 }
 
-/// Equal, but for what sums in another order and 16 bits do to reals.
+/// Whether two outputs are equal, allowing floats the error of a different summation order and of 16-bit rounding.
 bool are_alike(const Tensor& first, const Tensor& second) {
   const std::vector<double> a = first.to_vector<double>(), b = second.to_vector<double>();
   double largest = 1e-3;  // outputs that should be 0 are nothing but rounding
@@ -83,7 +83,7 @@ struct CudaKernel::State {
     return outputs;
   }
 
-  /// Infinite for one that the card cannot run, unless it is the first.
+  /// Times a candidate. One that the GPU cannot run takes infinite time, except that the first one throws.
   double time_of(const KernelCall& call, size_t number, const SourceKernelArgs& args) const try {
     const Candidate tried = candidate(call, number);
     run(tried, call, args);  // compiles it
@@ -98,7 +98,7 @@ struct CudaKernel::State {
     return HUGE_VAL;
   }
 
-  /// The emulator is there to find faults, and a card may prefer any candidate. So each must agree with the first.
+  /// A real GPU may choose any candidate, so on the emulator each is checked against the first.
   void compare_candidates(const KernelCall& call, const SourceKernelArgs& args,
                           const std::vector<double>& times) const {
     const Tensors expected = run(candidate(call, 0), call, args);
@@ -120,10 +120,10 @@ struct CudaKernel::State {
     if (const auto found = choices.find(key); found != choices.end()) return found->second;
     if (active_capture() != nullptr && !active_capture()->only_watches) return 0;
 
-    std::string question = device_info(Device::cuda).name;
-    for (const auto& [name, value] : call.sizes) question += message(" {} {}", name, value);
-    for (size_t number = 0; number < count; ++number) question += candidate(call, number).source;
-    return choices[key] = remembered_choice(kernel_cache_folder(), question, count, [&] {
+    std::string cache_key = device_info(Device::cuda).name;
+    for (const auto& [name, value] : call.sizes) cache_key += message(" {} {}", name, value);
+    for (size_t number = 0; number < count; ++number) cache_key += candidate(call, number).source;
+    return choices[key] = remembered_choice(kernel_cache_folder(), cache_key, count, [&] {
              std::vector<double> times(count);
              for (size_t number = 0; number < count; ++number) times[number] = time_of(call, number, args);
              if (device_info(Device::cuda).name.starts_with("emulated")) compare_candidates(call, args, times);

@@ -1,4 +1,4 @@
-// Running products. Their gradient is a linear recurrence, which divides by nothing and so holds at zeros.
+// Cumulative products. Their gradient is a linear recurrence with no division, so it is right at zeros too.
 #include "arithmetic.h"
 #include "joining.h"
 #include "reduction.h"
@@ -20,7 +20,7 @@ Tensor scan_with_factors(const Tensor& terms, const Tensor& factors, int dim, bo
   return out;
 }
 
-/// At each place along `dim`, the element before it.
+/// `x` shifted forward by one along `dim`, with `first` in the gap.
 Tensor predecessors(const Tensor& x, int dim, Number first) {
   if (x.numel() == 0) return x;
   std::vector<int64_t> amounts(size_t{2} * (x.dim() - dim - 1), 0);
@@ -33,8 +33,8 @@ Tensor predecessors(const Tensor& x, int dim, Number first) {
 Tensor recurrence(const Tensor& terms, const Tensor& factors, int dim, bool reverse) {
   const Tensor out = scan_with_factors(terms, factors, dim, reverse);
   return record_plain("cumprod", out, {terms, factors}, {factors, out}, [=](const Backward& pass) {
-    const Tensor &y = pass.saved(1), by_terms = recurrence(pass.grad(), pass.saved(0), dim, !reverse);
-    return Tensors{by_terms, reverse ? y * predecessors(by_terms, dim, 0) : by_terms * predecessors(y, dim, 0)};
+    const Tensor &y = pass.saved(1), dterms = recurrence(pass.grad(), pass.saved(0), dim, !reverse);
+    return Tensors{dterms, reverse ? y * predecessors(dterms, dim, 0) : dterms * predecessors(y, dim, 0)};
   });
 }
 

@@ -31,7 +31,7 @@ void check_cached_attention(const Tensor& qkv, int64_t heads, const Tensor& cach
         max_head_size, qkv.shape());
   check(cache.dim() == 5 && cache.shape() == Shape{2, qkv.size(0), kv_heads, cache.size(3), qkv.size(3)} &&
             cache.size(3) > 0,
-        "{}: the cache must be [2, batch, kv_heads, room, size]: {} for qkv {} with {} heads", op, cache.shape(),
+        "{}: the cache must be [2, batch, kv_heads, capacity, size]: {} for qkv {} with {} heads", op, cache.shape(),
         qkv.shape(), heads);
   check_distinct_elements(op, cache);
   check(position.defined() && position.numel() == 1, "{}: the position must be a tensor of one integer", op);
@@ -83,7 +83,7 @@ Tensor cached_attention(const Tensor& qkv, int64_t heads, const Tensor& cache, c
   FG_OP;
   check_cached_attention(qkv, heads, cache, position, rotary);
   const Tensor place = as_index("cached_attention", position);
-  const int64_t batch = qkv.size(0), kv_heads = cache.size(2), room = cache.size(3), size = qkv.size(3);
+  const int64_t batch = qkv.size(0), kv_heads = cache.size(2), capacity = cache.size(3), size = qkv.size(3);
   const DType dtype = cache.dtype();
   const Device device = cache.device();
 
@@ -93,14 +93,14 @@ Tensor cached_attention(const Tensor& qkv, int64_t heads, const Tensor& cache, c
   if (has_kernel && has_variant(options)) {
     // Nothing is replayed on the CPU, so there a variant is simply told the true number of keys.
     if (device == Device::cuda)
-      bound = bind_variant_for_any_position(options, {batch, heads, 1, room}, wide(dtype), device);
+      bound = bind_variant_for_any_position(options, {batch, heads, 1, capacity}, wide(dtype), device);
     has_kernel = bound.has_value();
   }
   if (!has_kernel) return composed_cached_attention(qkv, heads, cache, read_position(place, cache), options, rotary);
 
   const Tensor input = with_dense_rows(qkv);
   Tensor out = allocate({batch, 1, heads, size}, dtype, device);
-  const Tensor turns = rotary ? rotary_table(qkv, room, *rotary) : Tensor();
+  const Tensor cos_sin = rotary ? rotary_table(qkv, capacity, *rotary) : Tensor();
   const View packed = view_of(input), cached = view_of(cache);
   backend(device).cached_attention({.attention = {.out = heads_of_token(view_of(out), 0, heads),
                                                   .q = heads_of_token(packed, 0, heads),
@@ -111,7 +111,7 @@ Tensor cached_attention(const Tensor& qkv, int64_t heads, const Tensor& cache, c
                                     .k = heads_of_token(packed, heads, kv_heads),
                                     .v = heads_of_token(packed, heads + kv_heads, kv_heads),
                                     .position = view_of(place),
-                                    .turns = view_of(turns),
+                                    .turns = view_of(cos_sin),
                                     .normalize = rotary && rotary->normalize,
                                     .eps = rotary ? rotary->eps : 0});
   mark_changed(cache);

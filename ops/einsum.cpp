@@ -1,4 +1,4 @@
-// Operands are joined two at a time, each pair by one `matmul` or one multiplication.
+// Operands are contracted two at a time, each pair by one `matmul` or one multiplication.
 #include "einsum.h"
 
 #include <tuple>
@@ -62,8 +62,8 @@ Tensor take_diagonal(const Tensor& x, const Diagonal& diagonal) {
   });
 }
 
-/// An operand or a partial result. Its labels differ from each other, and none has a size of 1, so that what is left of
-/// broadcasting is a label that only one side has.
+/// An operand or a partial result. Its labels are distinct and none has size 1, so broadcasting reduces to a label that
+/// only one side has.
 struct Factor {
   Tensor values;
   Labels labels;
@@ -112,7 +112,7 @@ Factor factor_of(const Tensor& x, const Labels& labels) {
   return {repeats ? take_diagonal(x, {labels, distinct}) : reshape(x, shape), distinct};
 }
 
-/// The product of two factors that share every label that is not `needed`, summed over those.
+/// Multiplies two factors, and sums over the labels that are not `needed`, all of which they share.
 Factor contract(const Equation& equation, const Factor& left, const Factor& right, const Labels& needed) {
   const Factor& larger = left.values.numel() >= right.values.numel() ? left : right;
   const Labels shared = larger.in_memory_order(among(left.labels, right.labels));
@@ -121,7 +121,7 @@ Factor contract(const Equation& equation, const Factor& left, const Factor& righ
   Labels rows = left.in_memory_order(without(left.labels, shared));
   Labels columns = right.in_memory_order(without(right.labels, shared));
   const size_t rank = batch.size() + rows.size() + columns.size();
-  check(rank <= Shape::max_rank, "einsum: a partial result needs {} dimensions, and the most is {}", rank,
+  check(rank <= Shape::max_rank, "einsum: a partial result needs {} dimensions, and the limit is {}", rank,
         Shape::max_rank);
 
   if (inner.empty()) {
@@ -130,7 +130,7 @@ Factor contract(const Equation& equation, const Factor& left, const Factor& righ
     return {left.spread_over(order) * right.spread_over(order), order};
   }
   if (rows.empty() && columns.empty() && !batch.empty()) {
-    // Dot products are too small to be worth a call each. 16 bits are rounded once, as in `matmul`.
+    // Dot products are too small to be worth a matmul each. A 16-bit result is rounded once, as in `matmul`.
     const DType dtype = autocast_dtype(larger.values);
     const Tensor terms = to(left.spread_over(shared), wide(dtype)) * to(right.spread_over(shared), wide(dtype));
     return {to(Factor{terms, shared}.summed_to(needed).values, dtype), batch};
@@ -153,10 +153,10 @@ Factor contract(const Equation& equation, const Factor& left, const Factor& righ
     if (!batch.empty()) shape.insert(0, equation.shape_of(among(batch, factor.labels)).numel());
     return factor.arranged(batch + down + across, shape);
   };
-  const Tensor product = matmul(matrices(left, rows, inner), matrices(right, inner, columns));
+  const Tensor result = matmul(matrices(left, rows, inner), matrices(right, inner, columns));
   const Labels labels = batch + rows + columns;
   const Shape shape = equation.shape_of(labels);
-  return {product.shape() == shape ? product : reshape(product, shape), labels};
+  return {result.shape() == shape ? result : reshape(result, shape), labels};
 }
 
 /// The labels of the output, and of all factors but two.
@@ -168,7 +168,8 @@ Labels needed_after(const Equation& equation, const std::vector<Factor>& factors
   return needed;
 }
 
-/// The greedy choice: the pair whose product frees the most memory, and of those the cheapest. Outer products wait.
+/// The greedy choice: the pair whose contraction frees the most memory, and of those the cheapest. Outer products come
+/// last.
 std::pair<size_t, size_t> next_pair(const Equation& equation, const std::vector<Factor>& factors) {
   std::pair<size_t, size_t> best = {0, 1};
   if (factors.size() == 2) return best;
@@ -189,7 +190,7 @@ std::pair<size_t, size_t> next_pair(const Equation& equation, const std::vector<
 }
 
 /// The dtype in which several operands are multiplied.
-DType product_dtype(const Equation& equation, const Tensors& operands) {
+DType contraction_dtype(const Equation& equation, const Tensors& operands) {
   DType dtype = autocast_dtype(operands[0]);
   Labels seen, summed;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -207,10 +208,10 @@ DType product_dtype(const Equation& equation, const Tensors& operands) {
 Tensor einsum(std::string_view equation, const Tensors& operands) {
   FG_OP;
   const Equation parsed(equation, operands);
-  const DType dtype = product_dtype(parsed, operands);
+  const DType dtype = contraction_dtype(parsed, operands);
   std::vector<Factor> factors;
   for (size_t i = 0; i < operands.size(); ++i) {
-    // What Autocast narrows is left to `matmul`, which may have a copy already.
+    // Autocast's casts are left to `matmul`, which may have a cached 16-bit copy.
     const Tensor& x = operands[i];
     factors.push_back(factor_of(autocast_dtype(x) == dtype ? x : to(x, dtype), parsed.inputs[i]));
   }

@@ -67,7 +67,7 @@ Equation::Equation(std::string_view text, const Tensors& operands) {
       check(output.find(label) == output.rfind(label), R"(einsum: the output of "{}" has {} twice)", text, label);
     }
   }
-  check(output.size() <= Shape::max_rank, R"(einsum: the output of "{}" has {} dimensions, and the most is {})", text,
+  check(output.size() <= Shape::max_rank, R"(einsum: the output of "{}" has {} dimensions, and the limit is {})", text,
         output.size(), Shape::max_rank);
 }
 

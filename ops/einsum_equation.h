@@ -17,7 +17,7 @@ struct Equation {
 
   /// After broadcasting.
   Shape shape_of(const Labels& labels) const;
-  /// The product of the sizes, which may be beyond any tensor's.
+  /// The product of the sizes, as a double, since it may overflow int64.
   double count_of(const Labels& labels) const;
 
   std::vector<Labels> inputs;

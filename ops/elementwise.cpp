@@ -1,6 +1,6 @@
 #include "elementwise.h"
 
-#include "../tensor/witness.h"
+#include "../tensor/change_detection.h"
 
 namespace flashgrad::detail {
 namespace {
@@ -22,7 +22,8 @@ Tensor allocate_result(const char* op, Operands operands, DType dtype) {
 }  // namespace
 
 DType result_dtype(const char* op, Operands operands) {
-  // Tensors with dimensions decide. Those without, and then numbers, count only if they are of a higher category.
+  // As in PyTorch, tensors with dimensions decide. 0-D tensors, and then numbers, count only if they are of a higher
+  // category (bool, integer, float).
   std::array<std::optional<DType>, 3> by_rank;
   for (const Operand& operand : operands) {
     check(operand.number || operand.tensor.defined(), "{}: a tensor is undefined", op);

@@ -57,7 +57,8 @@ Operand apply_to_operands(Formula formula, const Operand& a, const Operand& b, c
                       : elementwise(name, {formula}, {a, b, c});
 }
 
-/// A power's slope may be past float16's range where the gradient is not, and 16 bits would round the exponent less 1.
+/// Widens pow's operands: its derivative may overflow float16 where the gradient does not, and 16 bits would round
+/// exponent - 1.
 void widen_for_pow(RuleInputs& inputs, int operand) {
   const Tensor& grad = inputs[rule_gradient]->tensor;
   Operand &base = *inputs[0], &exponent = *inputs[1];
@@ -81,7 +82,7 @@ Tensor operand_gradient(Rule rule, int operand, RuleInputs inputs) {
   const Derivation& derivation = derivation_of(rule, operand, !grad_enabled());
   if (derivation.result == no_value) return zeros_like(inputs[rule_gradient]->tensor);
   if (rule.formula == Formula::pow) widen_for_pow(inputs, operand);
-  // Spelt out in 16 bits, GELU's slope would lose its digits, and its cube would overflow float16.
+  // As separate 16-bit ops, GELU's derivative would lose precision, and its cube would overflow float16.
   if (grad_enabled() && (rule.formula == Formula::gelu || rule.formula == Formula::gelu_exact)) {
     inputs[0] = to(inputs[0]->tensor, wide(inputs[0]->tensor.dtype()));
   }

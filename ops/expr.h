@@ -1,5 +1,10 @@
-// Symbolic scalars. A lambda that is written on them runs once, and leaves an expression that flashgrad differentiates
-// and puts inside a kernel.
+// Symbolic scalars, for attention variants and `fuse`. A lambda on them runs once per call, on the host, and builds an
+// expression that flashgrad differentiates and puts inside a kernel. Inside a CapturedStep the lambda does not run
+// again, so keep a value that changes in a tensor.
+//
+// An expression may nest 500 operations and capture 128 numbers. A tensor counts as 2 of them, and up to 3 more for
+// each dimension. Gradients at kinks are those of the tensor ops. A NaN in the branch that `where` does not take, or at
+// a masked position, reaches neither the output nor a gradient.
 #pragma once
 
 #include "operand.h"
@@ -10,11 +15,12 @@ namespace detail {
 struct ExprNode;
 }
 
-/// An integer or a real. Integers stay exact until they meet a real or a real function; truth values are 1 and 0. Its
-/// value is not known on the host, so choose with `where` instead of `if`.
+/// An integer or a float. Integers are exact in 64 bits until they meet a float or a floating function, and true and
+/// false are 1 and 0. Floats are float32, or float64 for float64 inputs. The value is not known on the host, so use
+/// `where` instead of `if` and `?:`.
 class Expr {
  public:
-  /// The number becomes an argument of the kernel, so another value needs no other kernel.
+  /// The number becomes a kernel argument, so changing it compiles nothing.
   template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
   Expr(T value) : Expr(Number(value)) {}
   explicit Expr(Number value);
@@ -32,8 +38,13 @@ namespace detail {
 Expr placeholder();
 }  // namespace detail
 
-/// table[index], with one integer for each dimension. The table receives its gradient if it requires one. An index out
-/// of range throws: at once on the CPU, and at the next synchronisation on a GPU.
+/// table[index], with one integer for each dimension. The table may have any dtype and strides, must be on the inputs'
+/// device, and is read in place. It receives its gradient if it requires one.
+///
+/// An index out of range throws: at once on the CPU, and at the next synchronisation on a GPU. In attention, masked
+/// positions are not checked, and an index that is provably in range, such as `p.key` or a `clamp`, costs nothing. Any
+/// other is checked in a separate pass, which takes quadratic time if it uses both the query and the key. An index that
+/// depends on the score must be clamped.
 Expr at(const Tensor& table, const std::vector<Expr>& index);
 template <class... Index, class = std::enable_if_t<(std::is_convertible_v<Index, Expr> && ...)>>
 Expr at(const Tensor& table, const Index&... index) {
@@ -44,7 +55,7 @@ Expr operator-(const Expr& x);
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
-/// True division, as for tensors: integers give a real.
+/// True division, as for tensors: integers give a float.
 Expr operator/(const Expr& a, const Expr& b);
 /// Rounds down, and the remainder takes the divisor's sign. An integer divisor of 0 gives 0.
 Expr floor_divide(const Expr& a, const Expr& b);
@@ -57,7 +68,7 @@ Expr operator<=(const Expr& a, const Expr& b);
 inline Expr operator>(const Expr& a, const Expr& b) { return b < a; }
 inline Expr operator>=(const Expr& a, const Expr& b) { return b <= a; }
 Expr operator!(const Expr& x);
-/// As in C++, an operand that these three pass over may hold an index out of range.
+/// These three short-circuit as in C++, so an operand that is skipped may hold an index out of range.
 Expr operator&&(const Expr& a, const Expr& b);
 Expr operator||(const Expr& a, const Expr& b);
 Expr where(const Expr& condition, const Expr& chosen, const Expr& otherwise);
@@ -65,8 +76,9 @@ Expr where(const Expr& condition, const Expr& chosen, const Expr& otherwise);
 Expr maximum(const Expr& a, const Expr& b);
 Expr minimum(const Expr& a, const Expr& b);
 Expr clamp(const Expr& x, const Expr& min, const Expr& max);
+/// An integer to a negative integer power is an error, so write `pow(distance, -1.0)`.
 Expr pow(const Expr& base, const Expr& exponent);
-/// Drops the fraction, so that a real can serve as an index.
+/// Drops the fraction, so that a float can serve as an index.
 Expr to_integer(const Expr& x);
 
 // Each means what it does for a tensor.

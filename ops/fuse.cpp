@@ -81,7 +81,7 @@ Tensors fused_backward(const char* op, Program program, Value result, int count,
   }
   for (const auto& [input, terms, offsets] : reads) {
     const Tensor& table = pass.saved(input);
-    // A sum keeps more digits than millions of additions to one element would.
+    // `sum` is more accurate than scattering millions of additions into one element.
     const Tensor flat = table.numel() == 1 ? sum(terms)
                                            : scatter_add(zeros({table.numel()}, like(terms)), 0, reshape(offsets, {-1}),
                                                          reshape(terms, {-1}));

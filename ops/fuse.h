@@ -9,12 +9,15 @@ namespace detail {
 Tensor run_fused(const char* op, const Expr& result, const std::vector<Expr>& placeholders, const Tensors& inputs);
 }  // namespace detail
 
-/// Turns an elementwise function of up to eight Exprs into an op on as many tensors, with one kernel each way:
+/// Turns an elementwise function of up to eight Exprs into an op on as many tensors, with one kernel for forward and
+/// one for backward:
 ///
 ///     const auto swiglu = fuse([](Expr gate, Expr up) { return silu(gate) * up; });
 ///     Tensor y = swiglu(a, b);
 ///
-/// The tensors broadcast. Backward keeps only them, and computes the rest again.
+/// The tensors broadcast and may be strided. A float result has their promoted floating dtype, an integer one is int64,
+/// and a comparison is bool. Backward saves only the inputs and recomputes the rest. There are no higher-order
+/// gradients.
 template <class Function>
 auto fuse(Function function) {
   return [function = std::move(function)](const auto& first, const auto&... rest) -> Tensor {

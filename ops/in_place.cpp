@@ -46,9 +46,8 @@ Tensor update(const char* op, Formula formula, const Tensor& x, const Operand& a
 }  // namespace
 
 Destination::Destination(Tensor&& x) : Tensor(std::move(x)) {
-  check(
-      !defined() || !impl().is_selection || shared_impl().use_count() > 1,
-      "an op in place was given a temporary copy of chosen elements, and would change nothing; write x[ids] = values");
+  check(!defined() || !impl().is_selection || shared_impl().use_count() > 1,
+        "an in-place op was given a temporary copy, such as x[ids], and would change nothing; write x[ids] = values");
 }
 
 Tensor copy_(const Destination& to, const Tensor& from) {

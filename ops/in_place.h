@@ -24,7 +24,8 @@ Tensor mul_(const Destination& x, const Operand& other);
 Tensor div_(const Destination& x, const Operand& other);
 Tensor lerp_(const Destination& x, const Operand& end, const Operand& weight);
 
-/// `x += y` is left out: whichever of the two it meant, it would silently do the wrong thing for some PyTorch user.
+/// `x += y` does not compile. It could mean `x = x + y` or `add_(x, y)`, and either would silently surprise some
+/// PyTorch users.
 template <class T>
 void operator+=(const Tensor&, const T&) {
   static_assert(sizeof(T) == 0, "write x = x + y, or add_(x, y) to change x in place");

@@ -24,7 +24,7 @@ void detail::check_index_fits(const char* op, const Tensor& x, int dim, const Te
   for (int d = 0; d < x.dim() && fits; ++d) fits = d == dim || index.shape()[d] <= x.shape()[d];
   check(fits, "{}: the index {} must have the rank of {}, and be no larger outside dimension {}", op, index.shape(),
         x.shape(), dim);
-  check(index.numel() == 0 || x.numel() > 0, "{}: there is nothing to choose from in {}", op, x.shape());
+  check(index.numel() == 0 || x.numel() > 0, "{}: cannot index the empty tensor {}", op, x.shape());
 }
 
 Tensor detail::take_at(const char* op, const Tensor& x, int dim, const Tensor& index) {
@@ -92,7 +92,8 @@ Tensor take_rows(const Tensor& table, const Tensor& ids, DType dtype) {
   Tensor taken = record_plain("embedding", out, {table}, {ids}, [table_shape = table.shape()](const Backward& pass) {
     return Tensors{add_rows(pass.grad(), pass.saved(0), table_shape)};
   });
-  // A table that is also the output layer has a gradient by then. Rows are added only in a wide dtype.
+  // An embedding that is tied to the output layer already has a gradient by then, so its rows are added in place. The
+  // kernel needs at least float32 for that.
   if (const auto& node = taken.impl().node; node && table.dtype() == wide(dtype)) {
     node->add_to = [](const Tensor& total, const Backward& pass) { add_rows_to(total, pass.grad(), pass.saved(0)); };
   }
@@ -110,7 +111,8 @@ Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
   const int64_t rows = x.size(-2), columns = x.size(-1);
   const Tensor offsets = arange(-rows, columns, 1, {.device = x.device()});
   const Tensor hidden = lower ? offsets > diagonal : offsets < diagonal;
-  // Each row of the mask is the one above it, moved by one. Strides cannot go back, so the rows are turned over.
+  // Each row of the mask is the row above shifted by one. That would need a negative stride, so the rows are built in
+  // reverse and flipped.
   return masked_fill(x, flip(alias(hidden, {rows, columns}, {1, 1}, 1), 0), 0);
 }
 

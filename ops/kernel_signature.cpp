@@ -73,7 +73,7 @@ KernelSignature::Parameter KernelSignature::parse(const std::string& text) const
     is_sound &= std::set<std::string>{"Real", "float", "double", "int", "int64_t", "bool"}.contains(parameter.type);
   }
   check(is_sound,
-        "{}: \"{}\" is no declaration of a tensor, as in \"T x[rows, WIDTH]\", or of a number, as in \"float scale\"",
+        "{}: \"{}\" declares neither a tensor, as in \"T x[rows, WIDTH]\", nor a number, as in \"float scale\"",
         options_.name, text);
   return parameter;
 }
@@ -109,11 +109,12 @@ void KernelSignature::bind_tensor(const Parameter& parameter, const Tensor& tens
     check(is_floating(tensor.dtype()), "{}: {} must be floating, not {}", name, parameter.text, tensor.dtype());
     call.floating = tensor.dtype();
   }
-  check(tensor.dim() == std::ssize(*parameter.shape), "{}: {} cannot be {}", name, parameter.text, tensor.shape());
+  check(tensor.dim() == std::ssize(*parameter.shape), "{}: {} cannot have the shape {}", name, parameter.text,
+        tensor.shape());
   for (int dim = 0; dim < tensor.dim(); ++dim) {
     const std::string& size = (*parameter.shape)[dim];
     const std::optional<int64_t> known = known_size(size, call);
-    check(!known || known == tensor.size(dim), "{}: {} cannot be {}, since {} is {}", name, parameter.text,
+    check(!known || known == tensor.size(dim), "{}: {} cannot have the shape {}, since {} is {}", name, parameter.text,
           tensor.shape(), size, known.value_or(0));
     if (!known) (consists_of(size, capitals) ? call.constants : call.sizes)[size] = tensor.size(dim);
   }

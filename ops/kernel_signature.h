@@ -1,11 +1,11 @@
-// The declarations of a CudaKernel: what they accept, and the source that they stand for.
+// Parses a CudaKernel's declarations, checks a call against them, and generates the kernel's source.
 #pragma once
 
 #include "cuda_kernel.h"
 
 namespace flashgrad::detail {
 
-/// What one call's arguments make of the declarations.
+/// The types and sizes that one call's arguments bind.
 struct KernelCall {
   std::optional<DType> floating;  ///< T
   KernelConstants constants;      ///< the given ones, a candidate's, and the sizes in capitals

@@ -5,8 +5,8 @@
 
 namespace flashgrad::detail {
 
-/// Runs `ops`, which pass over tensors like `x`, with fusion on if that pays and the caller has not chosen. A small
-/// tensor does not repay the planning, and on a GPU it would start a compiler.
+/// Runs `ops` with fusion on if `x` is a large CPU tensor and the caller has no Fusion scope. For a small tensor,
+/// planning costs more than it saves, and on a GPU fusion would load NVRTC.
 template <class Ops>
 auto fused_if_large(const Tensor& x, Ops ops) {
   constexpr int64_t fewest_elements = 1 << 16;

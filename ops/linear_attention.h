@@ -1,4 +1,5 @@
-// Attention without a softmax, whose past is a state of fixed size. docs/linear-attention.md is the guide.
+// Linear attention: no softmax, and a fixed-size recurrent state in place of a KV cache. docs/linear-attention.md is
+// the guide.
 #pragma once
 
 #include "operand.h"
@@ -6,10 +7,10 @@
 namespace flashgrad {
 
 struct LinearAttentionOptions {
-  Tensor log_decay;  ///< [batch, heads, time], at most 0; minus infinity forgets all before the token
-  Tensor beta;       ///< [batch, heads, time]; with it, each write first erases what its key reads
-  Tensor state;      ///< [batch, heads, size, value_size], from the tokens before; left out, zeros
-  /// Multiplies the queries. Left out, it is 1 / sqrt(size).
+  Tensor log_decay;  ///< [batch, heads, time], at most 0; minus infinity resets the state before the token
+  Tensor beta;       ///< [batch, heads, time]; if given, the state is updated by the delta rule
+  Tensor state;      ///< [batch, heads, size, value_size], the initial state; by default zeros
+  /// Multiplies the queries. The default is 1 / sqrt(size).
   std::optional<double> scale;
 };
 
@@ -25,7 +26,7 @@ struct LinearAttentionResult {
 ///     S = S + outer(k, v)                 or, with beta,   S = S + outer(k, beta (v - k S))
 ///     output = scale q S
 ///
-/// Both results are differentiable in every tensor.
+/// Both results are differentiable in every tensor. There are no higher-order gradients.
 LinearAttentionResult linear_attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                        const LinearAttentionOptions& options = {});
 

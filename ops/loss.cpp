@@ -9,7 +9,7 @@
 #include "elementwise.h"
 #include "joining.h"
 #include "large_fusion.h"
-#include "products.h"
+#include "matmul_support.h"
 #include "reduction.h"
 #include "support.h"
 #include "unary.h"
@@ -31,7 +31,8 @@ Tensor reduce(const char* op, const Tensor& losses, Reduction reduction) {
   return reduction == Reduction::mean ? mean(losses) : reduction == Reduction::sum ? sum(losses) : losses;
 }
 
-/// The same by way of rows, if the losses divide into them. A fused kernel can sum those, and then writes no loss.
+/// The same, but sums row by row if the losses divide into rows. A fused kernel can sum rows, and so never writes the
+/// individual losses.
 Tensor reduce_by_rows(const char* op, const Tensor& losses, Reduction reduction) {
   const int64_t width = std::gcd<int64_t>(losses.numel(), 1024);
   if (reduction == Reduction::none || width < 64) return reduce(op, losses, reduction);
@@ -89,7 +90,7 @@ struct Classification {
   Classification(const char* op, const Shape& logits, DType dtype, const Tensor& targets,
                  const CrossEntropyOptions& options)
       : options(options), classes(checked_classes(op, logits, targets, options)) {
-    const Fusion off(false);  // a few scalars are not worth a compiler's run
+    const Fusion off(false);  // a few scalars are not worth compiling a kernel
     const TensorOptions exact = {wide(dtype), targets.device()};
     const Shape shape = logits.sub(0, logits.size() - 1);
     if (is_floating(targets.dtype())) {
@@ -112,7 +113,7 @@ struct Classification {
     losses = allocate(shape, wide(dtype), targets.device());
   }
 
-  /// For the losses of the rows from `first` on, and their gradient, which may be undefined or the logits' own memory.
+  /// The kernel's arguments for the rows from `first` on. `gradient` may be undefined, or share the logits' memory.
   CrossEntropyArgs arguments(const Tensor& logits, const Tensor& gradient, int64_t first = 0) const {
     const Shape rows = rows_of(logits);
     const auto part = [&](const Tensor& all) { return view_of(alias(all, {rows[0]}, {1}, first)); };
@@ -130,12 +131,14 @@ struct Classification {
   int64_t classes;
   Tensor ids, probabilities;  ///< the targets are one or the other
   Tensor scale, losses;
-  /// A mean's gradient would vanish in float16 before the loss scale reached it, so that is a sum until `finish`.
+  /// In float16, a mean's gradient would underflow before the loss scale is applied. So the kernel sums, and `finish`
+  /// multiplies by this.
   Tensor late_scale;
 };
 
-/// The kernel's gradient `unit` as a function of the logits at `edge`, for higher orders. Their values may be gone, but
-/// a row of it is scale * (softmax - target), which gives the softmax back, and the derivative needs nothing else.
+/// The kernel's gradient `unit` as a differentiable function of the logits at `edge`, for higher orders. The logits may
+/// have been overwritten, but each row of `unit` is scale * (softmax - target). That recovers the softmax, which is all
+/// that the derivative needs.
 Tensor differentiable_gradient(const Classification& task, const Tensor& unit, const Edge& edge) {
   const DType dtype = wide(unit.dtype());
   const Tensor ids = unsqueeze(task.ids, -1), counts = ids != task.options.ignore_index;
@@ -158,8 +161,8 @@ Tensor differentiable_gradient(const Classification& task, const Tensor& unit, c
   return record_plain("cross_entropy", gradient, {logits}, {gradient, target, where(counts, task.scale, 1)}, backward);
 }
 
-/// Fills in the losses of the rows `x`, from `first` on, and with `wants_gradient` leaves their gradient in `logits`.
-/// Returns what each row of that is still to be multiplied by, [rows, 1], if the device has left that out.
+/// Computes the losses of the rows `x`, which start at row `first`. With `wants_gradient`, it writes the logits'
+/// gradient to `logits`. If the kernel leaves each row of that unscaled, this returns the missing factors [rows, 1].
 Tensor run_chunk(const Classification& task, const Tensor& x, const Tensor& weight, const Tensor& logits, int64_t first,
                  bool wants_gradient) {
   Backend& kernels = backend(x.device());
@@ -168,20 +171,20 @@ Tensor run_chunk(const Classification& task, const Tensor& x, const Tensor& weig
     Tensor factors = allocate({x.size(0), 1}, wide(x.dtype()), x.device());
     if (kernels.linear_cross_entropy({loss, view_of(x), view_of(weight), view_of(factors)})) return factors;
   }
-  multiply_into(logits, x, transpose(weight));
+  matmul_into(logits, x, transpose(weight));
   kernels.cross_entropy(loss);
   return {};
 }
 
-/// The same for probabilities. It also fills these rows of their gradient, `by_targets`, if that is defined.
+/// The same for probabilities. It also fills these rows of their gradient, `dtargets`, if that is defined.
 void run_soft_chunk(const Classification& task, const Tensor& x, const Tensor& weight, const Tensor& logits,
-                    int64_t first, bool wants_gradient, const Tensor& by_targets) {
+                    int64_t first, bool wants_gradient, const Tensor& dtargets) {
   const auto rows = [&](const Tensor& all) { return narrow(all, 0, first, x.size(0)); };
   const auto fill_classes = [&](const Tensor& padded, const Tensor& values) {
     fill_values(slice(padded, 1, task.classes), 0);
     copy_values(slice(padded, 1, 0, task.classes), values);
   };
-  multiply_into(logits, x, transpose(weight));
+  matmul_into(logits, x, transpose(weight));
   const DType dtype = task.losses.dtype();
   const Tensor logs = log_softmax(class_columns(logits, task.classes, dtype));
   const double smoothing = task.options.label_smoothing;
@@ -189,7 +192,7 @@ void run_soft_chunk(const Classification& task, const Tensor& x, const Tensor& w
     const Tensor target = smoothed(class_columns(rows(task.probabilities), task.classes, dtype), smoothing);
     copy_values(rows(flatten(task.losses)), -sum(target * logs, 1));
     if (wants_gradient) fill_classes(logits, (exp(logs) * sum(target, 1, true) - target) * task.scale);
-    if (by_targets.defined()) fill_classes(rows(by_targets), logs * (task.scale * (smoothing - 1)));
+    if (dtargets.defined()) fill_classes(rows(dtargets), logs * (task.scale * (smoothing - 1)));
   });
 }
 
@@ -199,19 +202,19 @@ Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor&
                       std::array<bool, 3> wanted, const Tensor& upstream = {}) {
   const NoGrad no_grad;
   const Tensor matrix = values_as(weight, x.dtype());
-  const Tensor by_x = wanted[0] ? allocate_like(x) : Tensor();
-  const Tensor by_weight = wanted[1] ? allocate(weight.shape(), wide(x.dtype()), x.device()) : Tensor();
-  const Tensor by_targets = wanted[2] ? allocate(task.probabilities.shape(), wide(x.dtype()), x.device()) : Tensor();
-  if (wanted[1] && x.size(0) == 0) fill_values(by_weight, 0);
-  const Tensor room = allocate({std::min(chunk, x.size(0)), weight.size(0)}, x.dtype(), x.device());
+  const Tensor dx = wanted[0] ? allocate_like(x) : Tensor();
+  const Tensor dweight = wanted[1] ? allocate(weight.shape(), wide(x.dtype()), x.device()) : Tensor();
+  const Tensor dtargets = wanted[2] ? allocate(task.probabilities.shape(), wide(x.dtype()), x.device()) : Tensor();
+  if (wanted[1] && x.size(0) == 0) fill_values(dweight, 0);
+  const Tensor workspace = allocate({std::min(chunk, x.size(0)), weight.size(0)}, x.dtype(), x.device());
   for (int64_t first = 0; first < x.size(0); first += chunk) {
     const auto rows = [&](const Tensor& all) { return slice(all, 0, first, first + chunk); };
-    Tensor logits = narrow(room, 0, 0, rows(x).size(0));
+    Tensor logits = narrow(workspace, 0, 0, rows(x).size(0));
     Tensor factors;
     if (task.ids.defined()) {
       factors = run_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1]);
     } else {
-      run_soft_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1], by_targets);
+      run_soft_chunk(task, rows(x), matrix, logits, first, wanted[0] || wanted[1], dtargets);
     }
     const auto scaled = [&](const Tensor& from, const Tensor& into) {
       run_formula(Formula::mul, x.dtype(), into, {from, factors});
@@ -221,18 +224,18 @@ Tensors run_in_chunks(const Classification& task, const Tensor& x, const Tensor&
       Tensor& scalable = factors.defined() ? factors : logits;
       scalable = to(scalable * unsqueeze(rows(upstream), 1), scalable.dtype());
     }
-    if (wanted[0]) multiply_into(rows(by_x), logits, matrix);
-    if (wanted[0] && factors.defined()) scaled(rows(by_x), rows(by_x));
+    if (wanted[0]) matmul_into(rows(dx), logits, matrix);
+    if (wanted[0] && factors.defined()) scaled(rows(dx), rows(dx));
     if (!wanted[1]) continue;
     const Tensor inputs = factors.defined() ? scaled(rows(x), allocate_like(rows(x))) : rows(x);
-    multiply_into(by_weight, transpose(logits), inputs, first == 0 ? 0 : 1);
+    matmul_into(dweight, transpose(logits), inputs, first == 0 ? 0 : 1);
   }
-  return {by_x, by_weight, wanted[2] && upstream.defined() ? by_targets * unsqueeze(upstream, 1) : by_targets};
+  return {dx, dweight, wanted[2] && upstream.defined() ? dtargets * unsqueeze(upstream, 1) : dtargets};
 }
 
 }  // namespace
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): only an owner can tell that it is the only one
+// NOLINTNEXTLINE(performance-unnecessary-value-param): by value, so that it can tell if it is the only owner
 Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOptions& options) {
   FG_OP;
   static constexpr const char* op = "cross_entropy";
@@ -250,12 +253,12 @@ Tensor cross_entropy(Tensor logits, const Tensor& targets, const CrossEntropyOpt
   const Tensor gradient = !needs_grad({logits}) ? Tensor() : reusable ? alias(logits) : allocate_like(logits);
   backend(logits.device()).cross_entropy(task.arguments(dense(logits), gradient));
   // Only higher orders read the targets again. They are not listed as saved, so that otherwise they may change.
-  const Witness seen = gradient.defined() ? Witness(targets) : Witness();
-  const auto backward = [edge = edge_of(logits), targets, seen, options](const Backward& pass) {
+  const VersionStamp stamp = gradient.defined() ? VersionStamp(targets) : VersionStamp();
+  const auto backward = [edge = edge_of(logits), targets, stamp, options](const Backward& pass) {
     const Tensor& unit = pass.saved(0);
     if (!grad_enabled()) return Tensors{rescaled(unit, pass)};
-    check(Witness(targets) == seen, "backward: {} needs its targets {}, which have since been changed in place", op,
-          targets.shape());
+    check(VersionStamp(targets) == stamp, "backward: {} needs its targets {}, which have since been changed in place",
+          op, targets.shape());
     const Classification again(op, unit.shape(), unit.dtype(), targets, options);
     return Tensors{differentiable_gradient(again, unit, edge) * unsqueeze(pass.grad(), -1)};
   };
@@ -285,7 +288,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     };
     return task.finish(record(task.loss(), {op, {input, weight, probabilities}, units, backward}));
   }
-  // Each row's gradient has a factor of its own, which comes only with backward. So that makes the logits again.
+  // With no reduction, each row's upstream gradient is known only in backward, so backward recomputes the logits.
   run_in_chunks(task, input, weight, chunk, {});
   const auto backward = [options, chunk, logits](const Backward& pass) {
     const Classification again(op, logits, pass.saved(0).dtype(), pass.saved(2), options);
@@ -310,7 +313,7 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
   const Tensor x = checked_input("huber_loss", input, target);
   const double delta = options.delta;
   check(delta > 0, "huber_loss: delta must be positive, not {}", delta);
-  // Backward needs only the slope, which also shows where its own derivative is 1.
+  // Backward needs only the clamped difference, which also shows where the second derivative is 1.
   const auto by_slope = [](const Backward& pass) { return Tensors{pass.grad() * pass.saved(0)}; };
   const auto by_curvature = [delta](const Backward& pass) {
     return Tensors{where(abs(pass.saved(0)) < delta, pass.grad(), 0)};

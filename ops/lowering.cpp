@@ -1,6 +1,6 @@
 #include "lowering.h"
 
-#include "../tensor/witness.h"
+#include "../tensor/change_detection.h"
 #include "support.h"
 
 namespace flashgrad::detail {
@@ -53,7 +53,7 @@ Value Lowering::lower_read(const Tensor& tensor, const std::vector<Value>& index
         tensor.shape(), tensor.device(), device_);
   for (size_t dim = 0; dim < index.size(); ++dim) {
     check(program_[index[dim]].integer(),
-          "{}: index {} into a captured tensor of shape {} is a real; use floor_divide or to_integer", op_, dim,
+          "{}: index {} into a captured tensor of shape {} is a float; use floor_divide or to_integer", op_, dim,
           tensor.shape());
   }
   const auto found = std::find_if(captured_.begin(), captured_.end(), [&](const Tensor& x) { return x.is(tensor); });

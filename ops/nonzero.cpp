@@ -1,4 +1,4 @@
-// The host has to wait for the count of a GPU's elements, so it also makes the list, on every device.
+// The host must wait for a GPU to learn the count anyway, so it builds the list too, for every device.
 #include <bit>
 #include <cstring>
 
@@ -23,7 +23,7 @@ uint64_t word_of(const bool* flags) {
   for (int first = 0; first < word_bits; first += 8) {
     uint64_t eight = 0;
     std::memcpy(&eight, flags + first, sizeof eight);
-    // The product has the low bit of byte i in bit 56 + i.
+    // The multiplication moves the low bit of byte i to bit 56 + i.
     word |= (eight * 0x0102040810204080 >> 56) << first;
   }
   return word;
@@ -40,7 +40,7 @@ std::vector<uint64_t> words_of(const bool* flags, int64_t count) {
 
 /// Writes the position in `shape` of each bit that is set.
 void list_positions(const std::vector<uint64_t>& words, const Shape shape, int64_t* out) {
-  // A product is quicker than a division, and is exact for any count that fits in memory.
+  // Multiplying by the reciprocal is quicker than dividing, and is exact for any count that fits in memory.
   std::array<double, Shape::max_rank> reciprocals = {};
   for (int d = 0; d < shape.size(); ++d) reciprocals[d] = 1 / static_cast<double>(shape[d]);
   for (int64_t i = 0; i < std::ssize(words); ++i) {

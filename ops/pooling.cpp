@@ -1,4 +1,5 @@
-// Pooling and interpolation, which treat each plane of an image by itself.
+// Pooling and interpolation, which treat each channel of an image separately. Interpolation and average pooling share
+// one kernel: along each axis, an output is a weighted sum of consecutive inputs.
 #include <cmath>
 
 #include "indexing.h"
@@ -30,7 +31,7 @@ Sliding pooling_window(const char* op, const Tensor& x, Size2d window, const Poo
   return sliding;
 }
 
-/// A window that is the whole image makes a plain reduction, which shares each plane out among threads.
+/// A window that covers the whole image is a plain reduction, which can split one plane among threads.
 bool covers_image(const Sliding& s, const Tensor& x) {
   return s.window == Sliding::Pair{x.size(-2), x.size(-1)} && s.padding == Sliding::Pair{};
 }
@@ -78,7 +79,7 @@ Tensor max_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options) 
   FG_OP;
   constexpr const char* op = "max_pool2d";
   const Sliding sliding = pooling_window(op, x, window, options);
-  const Shape shape = slid(op, x.shape(), sliding);
+  const Shape shape = sliding_output_shape(op, x.shape(), sliding);
   if (covers_image(sliding, x)) return reshape(max(flatten(x, -2), -1).values, shape);
   const Tensor images = dense(x);
   const Tensor out = allocate(shape, x.dtype(), x.device()), positions = allocate(shape, int32, x.device());
@@ -92,7 +93,7 @@ Tensor avg_pool2d(const Tensor& x, Size2d window, const Pool2dOptions& options) 
   FG_OP;
   constexpr const char* op = "avg_pool2d";
   const Sliding s = pooling_window(op, x, window, options);
-  const Shape shape = slid(op, x.shape(), s);
+  const Shape shape = sliding_output_shape(op, x.shape(), s);
   if (covers_image(s, x)) return image_means(x);
   const auto along = [&](int axis) {
     return Resampling{.rule = Resampling::window_mean,

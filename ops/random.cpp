@@ -16,15 +16,15 @@ using namespace detail;
 
 namespace {
 
-Tensor draw_reals(const char* op, Distribution distribution, const Shape& shape, const TensorOptions& options,
-                  const Generator& generator) {
+Tensor draw_floats(const char* op, Distribution distribution, const Shape& shape, const TensorOptions& options,
+                   const Generator& generator) {
   Tensor out = empty(shape, options);
   check_floating(op, out);
   backend(out.device()).generate({distribution, view_of(out), draw_key(generator)});
   return out;
 }
 
-/// `values`, which run from `low` to `last`, in a dtype that must tell them all apart.
+/// Converts `values`, which run from `low` to `last`, to the requested dtype, which must hold them all exactly.
 Tensor finish_integers(const char* op, const Tensor& values, int64_t low, int64_t last, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(int64);
   for (const int64_t bound : {low, last}) {
@@ -59,12 +59,12 @@ Tensor apply_dropout(const Tensor& x, const Dropout& mask) {
 
 Tensor rand(const Shape& shape, const TensorOptions& options, const Generator& generator) {
   FG_OP;
-  return draw_reals("rand", Distribution::uniform, shape, options, generator);
+  return draw_floats("rand", Distribution::uniform, shape, options, generator);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options, const Generator& generator) {
   FG_OP;
-  return draw_reals("randn", Distribution::normal, shape, options, generator);
+  return draw_floats("randn", Distribution::normal, shape, options, generator);
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options,
@@ -101,9 +101,9 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement, con
 
   const Tensor exact = to(weights, float64);
   if (!replacement) {
-    // A race of exponential clocks: the first to ring are a sample without replacement.
-    const Tensor clocks = -log1p(-rand(exact.shape(), like(exact), generator));
-    return topk(where(exact > 0, exact / clocks, -1), samples).indices;
+    // Divide each weight by an Exp(1) draw: the largest quotients are a sample without replacement.
+    const Tensor exponentials = -log1p(-rand(exact.shape(), like(exact), generator));
+    return topk(where(exact > 0, exact / exponentials, -1), samples).indices;
   }
   Shape shape = exact.shape();
   shape.back() = samples;

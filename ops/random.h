@@ -5,7 +5,8 @@
 
 namespace flashgrad {
 
-/// Uniform in [0, 1). A generator's state gives the same numbers on every device.
+/// Uniform in [0, 1). A generator's state gives the same numbers on every device, except that `randn` may differ in the
+/// last bit.
 Tensor rand(const Shape& shape, const TensorOptions& options = {}, const Generator& generator = default_generator());
 Tensor randn(const Shape& shape, const TensorOptions& options = {}, const Generator& generator = default_generator());
 inline Tensor rand_like(const Tensor& x, const Generator& generator = default_generator()) {
@@ -19,7 +20,8 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOption
                const Generator& generator = default_generator());
 Tensor randperm(int64_t count, const TensorOptions& options = {}, const Generator& generator = default_generator());
 
-/// Draws `samples` indices from each row of non-negative weights [classes] or [rows, classes].
+/// Draws `samples` indices from each row of non-negative weights [classes] or [rows, classes]. It waits for a GPU to
+/// check the weights, so it cannot be captured.
 Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement = false,
                    const Generator& generator = default_generator());
 

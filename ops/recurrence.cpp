@@ -6,7 +6,7 @@
 #include "indexing.h"
 #include "joining.h"
 #include "matmul.h"
-#include "products.h"
+#include "matmul_support.h"
 #include "reduction.h"
 #include "support.h"
 #include "unary.h"
@@ -15,7 +15,7 @@
 namespace flashgrad::detail {
 namespace {
 
-/// [batch, hidden] each. They stay wide from step to step, so that roundings do not add up.
+/// [batch, hidden] each. They stay in at least float32 from step to step, so that rounding errors do not add up.
 struct CellState {
   Tensor h, c;
 };
@@ -36,16 +36,17 @@ CellState gru_step(const Tensor& projected, const RecurrentWeights& weights, con
   return {candidate + sigmoid(from_x[1] + from_h[1]) * (state.h - candidate), {}};
 }
 
-/// Every row takes every step, and keeps its state through those past its end.
+/// In plain ops: for a GPU, for one or two steps, and for higher orders. Every row runs every step, and a mask keeps
+/// its state unchanged past its length.
 Recurrence composed_recurrence(const Tensor& x, const std::vector<RecurrentWeights>& directions, const Tensor& lengths,
                                const Tensor& h, const Tensor& c) {
   const Fusion fusion(fusion::mode().value_or(true));
   const bool is_lstm = c.defined();
   const int64_t steps = x.size(1);
-  const Tensor counts =
+  const Tensor is_token =
       lengths.defined() ? reshape(arange(steps, like(lengths)), {steps, 1, 1}) < unsqueeze(lengths, 1) : Tensor();
   const auto without_padding = [&](const Tensor& by_time) {
-    return counts.defined() ? where(counts, by_time, 0) : by_time;
+    return is_token.defined() ? where(is_token, by_time, 0) : by_time;
   };
   const Tensor input = contiguous(to(without_padding(transpose(x, 0, 1)), autocast_dtype(x)));
 
@@ -59,7 +60,7 @@ Recurrence composed_recurrence(const Tensor& x, const std::vector<RecurrentWeigh
       const int64_t t = d == 0 ? step : steps - 1 - step;
       const CellState next = (is_lstm ? lstm_step : gru_step)(sequence[t], weights, state);
       const auto advanced = [&](const Tensor& after, const Tensor& before) {
-        return counts.defined() && after.defined() ? where(select(counts, 0, t), after, before) : after;
+        return is_token.defined() && after.defined() ? where(select(is_token, 0, t), after, before) : after;
       };
       state = {advanced(next.h, state.h), advanced(next.c, state.c)};
       sequence[t] = state.h;
@@ -71,7 +72,7 @@ Recurrence composed_recurrence(const Tensor& x, const std::vector<RecurrentWeigh
   return {cat(outputs, 2), stack(last_h), is_lstm ? stack(last_c) : c};
 }
 
-/// The steps that lie within their rows' lengths.
+/// The tokens that are not padding.
 struct TokenLayout {
   Tensor starts;  ///< as RecurrenceArgs has them
   Tensor places;  ///< of each token among all the steps; undefined if there is no padding
@@ -149,7 +150,7 @@ Tensors recurrence_gradients(const Backward& pass, int direction_count) {
   const Tensor dtokens = pass.needs(0) ? allocate_like(token_inputs) : Tensor();
   for (int d = 0; d < direction_count; ++d) {
     const int at = first_weight + 4 * d;
-    if (pass.needs(0)) multiply_into(dtokens, dgates[d], pass.saved(at), d);
+    if (pass.needs(0)) matmul_into(dtokens, dgates[d], pass.saved(at), d);
     const Tensor dbias = pass.needs(at + 2) || (is_lstm && pass.needs(at + 3)) ? sum(dgates[d], 0) : Tensor();
     gradients.insert(gradients.end(),
                      {pass.needs(at) ? matmul(transpose(dgates[d]), token_inputs) : Tensor(),
@@ -166,11 +167,12 @@ Tensors recurrence_gradients(const Backward& pass, int direction_count) {
   return gradients;
 }
 
-/// By the CPU's kernel, in the wide dtype. The padding is skipped, and only the states' product is taken step by step.
-Recurrence recurrence_at_once(const char* op, const Tensor& x, const std::vector<RecurrentWeights>& directions,
-                              const Tensor& lengths, const Tensor& h, const Tensor& c) {
+/// Runs the CPU kernel, in at least float32. Only the CPU has one, since there the lengths can be read without a wait.
+/// It skips the padding, packs the weights once for all steps, and does only the hidden state's matmul step by step.
+Recurrence native_recurrence(const char* op, const Tensor& x, const std::vector<RecurrentWeights>& directions,
+                             const Tensor& lengths, const Tensor& h, const Tensor& c) {
   const DType output_dtype = autocast_dtype(x);
-  const Autocast wide_products(float32);
+  const Autocast full_precision(float32);
   const auto widened = [&](const Tensor& values) {
     return values.defined() ? contiguous(to(values, h.dtype())) : values;
   };
@@ -190,9 +192,10 @@ Recurrence recurrence_at_once(const char* op, const Tensor& x, const std::vector
     const Tensor token_inputs = tokens.places.defined() ? embedding(tokens.places, steps) : steps;
     saved.insert(saved.end(), {lengths, token_inputs});
     RecurrenceArgs args = {{}, view_of(tokens.starts), view_of(results[0]), view_of(results[1]), view_of(results[2])};
-    const auto room = [&] { return keeps ? empty({token_inputs.size(0), h.size(2)}, like(h)) : Tensor(); };
+    const auto allocate_saved = [&] { return keeps ? empty({token_inputs.size(0), h.size(2)}, like(h)) : Tensor(); };
     for (size_t at = first_weight; at < inputs.size(); at += 4) {
-      const Tensor gates = linear(token_inputs, inputs[at], inputs[at + 2]), h_before = room(), kept = room();
+      const Tensor gates = linear(token_inputs, inputs[at], inputs[at + 2]), h_before = allocate_saved(),
+                   kept = allocate_saved();
       saved.insert(saved.end(), {gates, h_before, kept});
       args.directions.push_back(
           {view_of(inputs[at + 1]), view_of(inputs[at + 3]), view_of(gates), view_of(h_before), view_of(kept)});
@@ -208,9 +211,9 @@ Recurrence recurrence_at_once(const char* op, const Tensor& x, const std::vector
 
 Recurrence recurrence(const char* op, const Tensor& x, const std::vector<RecurrentWeights>& directions,
                       const Tensor& lengths, const Tensor& h, const Tensor& c) {
-  constexpr int64_t fewest_steps = 3;  // that repay the kernel's packing of the weights
+  constexpr int64_t fewest_steps = 3;  // with fewer, packing the weights does not pay off
   const bool has_kernel = x.device() == Device::cpu && x.size(0) > 0 && x.size(1) >= fewest_steps;
-  return has_kernel ? recurrence_at_once(op, x, directions, lengths, h, c)
+  return has_kernel ? native_recurrence(op, x, directions, lengths, h, c)
                     : composed_recurrence(x, directions, lengths, h, c);
 }
 

@@ -11,8 +11,8 @@ struct RecurrentWeights {
 };
 
 struct Recurrence {
-  Tensor output;  ///< [batch, time, directions * hidden], in the dtype of the products
-  Tensor h, c;    ///< [directions, batch, hidden], wide
+  Tensor output;  ///< [batch, time, directions * hidden], in the matmuls' dtype
+  Tensor h, c;    ///< [directions, batch, hidden], in at least float32
 };
 
 /// Runs over x [batch, time, size] from the states `h` and `c`, and a second direction runs backwards. It is a GRU if

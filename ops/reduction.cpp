@@ -36,7 +36,7 @@ struct Run {
   bool reduced;
 };
 
-/// x's memory as runs, if it is dense in an order that leaves the results where they belong.
+/// x's dimensions as runs, in memory order. Empty if x is not dense, or if that order would misplace the results.
 std::optional<std::vector<Run>> runs_in_memory(const Tensor& x, const Plan& plan, bool positions_count) {
   std::vector<int> order;
   for (int d = 0; d < x.dim(); ++d) {
@@ -73,7 +73,7 @@ void reduce_run(Combine combine, const Tensor& in, const Shape& shape, const Ten
   backend(in.device()).reduce({combine, view_as(out, flat), view_as(positions, flat), view_as(in, shape)});
 }
 
-/// Fills `out`, and `positions` if it is defined. The kernel reduces one run, so several take turns, from the last.
+/// Fills `out`, and `positions` if it is defined. The kernel reduces one run at a time, starting from the last.
 void run_reduction(Combine combine, Tensor in, const Plan& plan, const Tensor& out, const Tensor& positions = {}) {
   std::optional<std::vector<Run>> found = runs_in_memory(in, plan, positions.defined());
   if (!found) return run_reduction(combine, copy_of(in), plan, out, positions);
@@ -141,7 +141,7 @@ Tensor truth_of(const char* op, Combine combine, const Tensor& x, const Dims& di
   return extreme(op, combine, x.dtype() == boolean ? x : x != 0, dims, keepdim);
 }
 
-/// `x` in the dtype that a chain of ops on it should run in, so that 16 bits are rounded only once.
+/// `x` in at least float32, so that a chain of ops on a 16-bit input rounds only once.
 Tensor widened(const char* op, const Tensor& x) {
   check_floating(op, x);
   return to(x, wide(x.dtype()));
@@ -166,17 +166,17 @@ Tensor normalized_exponentials(const char* op, const Tensor& x, int dim, bool as
   check_floating(op, x);
   const int at = wrap_dim(op, dim, x.dim());
   // The result, or with `dout` the gradient; undefined if the device has no such kernel.
-  const auto at_once = [=, shape = around(x.shape(), at, at + 1)](const Tensor& in, const Tensor& dout) {
+  const auto run_native = [=, shape = around(x.shape(), at, at + 1)](const Tensor& in, const Tensor& dout) {
     const Tensor out = allocate_like(in);
     return backend(in.device()).softmax({view_as(out, shape), view_as(in, shape), view_as(dout, shape), as_log})
                ? out
                : Tensor();
   };
-  const Tensor out = x.numel() > 0 ? at_once(dense(x), {}) : Tensor();
+  const Tensor out = x.numel() > 0 ? run_native(dense(x), {}) : Tensor();
   if (!out.defined()) return composed_softmax(op, x, dim, as_log);
   return record_plain(op, out, {x}, {out}, [=](const Backward& pass) {
     const Tensor &g = pass.grad(), &y = pass.saved(0);
-    if (!grad_enabled()) return Tensors{at_once(y, dense(g))};
+    if (!grad_enabled()) return Tensors{run_native(y, dense(g))};
     return Tensors{as_log ? g - exp(y) * sum(g, dim, true) : y * (g - sum(g * y, dim, true))};
   });
 }

@@ -9,13 +9,13 @@ Tensor sum(const Tensor& x, const Dims& dims = {}, KeepDim keepdim = false);
 Tensor mean(const Tensor& x, const Dims& dims = {}, KeepDim keepdim = false);
 
 struct VarianceOptions {
-  double correction = 1;  ///< taken from the count before dividing
+  double correction = 1;  ///< the divisor is the count minus this
   bool keepdim = false;
 };
 Tensor var(const Tensor& x, const Dims& dims = {}, const VarianceOptions& options = {});
 /// PyTorch's `std`.
 Tensor stddev(const Tensor& x, const Dims& dims = {}, const VarianceOptions& options = {});
-// Being templates, these lose to the two above where both fit, as with {0, 1}.
+// These are templates so that the two above win where both fit, as with {0, 1}.
 template <class = void>
 Tensor var(const Tensor& x, const VarianceOptions& options) {
   return var(x, Dims(), options);
@@ -24,7 +24,7 @@ template <class = void>
 Tensor stddev(const Tensor& x, const VarianceOptions& options) {
   return stddev(x, Dims(), options);
 }
-/// The Euclidean norm.
+/// The Euclidean norm. The second argument is the dimensions, not PyTorch's order: for that, use `vector_norm`.
 Tensor norm(const Tensor& x, const Dims& dims = {}, KeepDim keepdim = false);
 
 /// Tied elements share the gradient.

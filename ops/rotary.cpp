@@ -25,25 +25,25 @@ std::vector<double> frequencies_of(const RotaryOptions& options, int64_t size) {
   return frequencies;
 }
 
-/// What is worked out in float64 on the host, and kept so that no step repeats that.
-struct TurnTable {
+/// RoPE's tables, computed once in float64 on the host and cached.
+struct RopeTables {
   Tensor frequencies;
-  Tensor turns;  ///< cosines and sines [positions, 2, size / 2]
+  Tensor cos_sin;  ///< cosines and sines [positions, 2, size / 2]
 };
 
-TurnTable turn_table(const Tensor& x, int64_t positions, const RotaryOptions& options) {
+RopeTables rope_tables(const Tensor& x, int64_t positions, const RotaryOptions& options) {
   const int64_t size = x.size(3);
   const DType dtype = wide(x.dtype());
   static std::mutex mutex;
   using Key = std::tuple<int64_t, double, std::vector<double>, DType, Device>;
-  static auto& tables = *new std::map<Key, TurnTable>;  // outlives the allocators
+  static auto& tables = *new std::map<Key, RopeTables>;  // outlives the allocators
   const std::lock_guard lock(mutex);
-  TurnTable& table = tables[{size, options.base, options.frequencies, dtype, x.device()}];
-  if (table.turns.defined() && table.turns.size(0) >= positions) return table;
+  RopeTables& table = tables[{size, options.base, options.frequencies, dtype, x.device()}];
+  if (table.cos_sin.defined() && table.cos_sin.size(0) >= positions) return table;
 
   check_not_capturing("rotary at a new length");
   const std::vector<double> frequencies = frequencies_of(options, size);
-  const int64_t rows = table.turns.defined() ? std::max(positions, 2 * table.turns.size(0)) : positions;
+  const int64_t rows = table.cos_sin.defined() ? std::max(positions, 2 * table.cos_sin.size(0)) : positions;
   const Tensor exact = allocate({rows, 2, size / 2}, float64, Device::cpu);
   auto* values = view_of(exact).as<double>();
   for (int64_t i = 0; i < size / 2; ++i) {
@@ -53,29 +53,29 @@ TurnTable turn_table(const Tensor& x, int64_t positions, const RotaryOptions& op
     }
   }
   table = {tensor(frequencies, {-1}, {float64, x.device()}), copy_of(exact, dtype, x.device())};
-  table.frequencies.impl().storage->is_cache = table.turns.impl().storage->is_cache = true;
+  table.frequencies.impl().storage->is_cache = table.cos_sin.impl().storage->is_cache = true;
   return table;
 }
 
-/// For each time step or, if the rows have positions of their own, for each step of each row.
-Tensor turns_for(const Tensor& x, const RotaryOptions& options) {
+/// The cosines and sines for each time step or, if each row has its own positions, for each step of each row.
+Tensor cos_sin_for(const Tensor& x, const RotaryOptions& options) {
   const NoGrad no_grad;
   if (!options.positions.defined()) {
-    return narrow(turn_table(x, options.offset + x.size(1), options).turns, 0, options.offset, x.size(1));
+    return narrow(rope_tables(x, options.offset + x.size(1), options).cos_sin, 0, options.offset, x.size(1));
   }
   const Tensor positions = to(reshape(options.positions, {options.positions.numel(), 1}), float64) + options.offset;
-  const Tensor angles = positions * turn_table(x, 1, options).frequencies;
+  const Tensor angles = positions * rope_tables(x, 1, options).frequencies;
   return to(stack({cos(angles), sin(angles)}, 1), wide(x.dtype()));
 }
 
-/// Turns x, or with `dout`, returns x's gradient.
-Tensor run_rotary(const Tensor& x, const Tensor& dout, const Tensor& turns, const RotaryOptions& options) {
+/// Rotates x or, given `dout`, returns x's gradient.
+Tensor run_rotary(const Tensor& x, const Tensor& dout, const Tensor& cos_sin, const RotaryOptions& options) {
   Tensor out = allocate_like(x);
   if (out.numel() == 0) return out;
   const Tensor input = with_dense_rows(x);
   const Tensor grad = with_dense_rows(dout);
   backend(x.device())
-      .rotary({view_of(out), view_of(input), view_of(grad), view_of(turns), options.heads.value_or(x.size(2)),
+      .rotary({view_of(out), view_of(input), view_of(grad), view_of(cos_sin), options.heads.value_or(x.size(2)),
                options.normalize, options.eps});
   return out;
 }
@@ -83,7 +83,7 @@ Tensor run_rotary(const Tensor& x, const Tensor& dout, const Tensor& turns, cons
 }  // namespace
 
 Tensor detail::rotary_table(const Tensor& x, int64_t positions, const RotaryOptions& options) {
-  return turn_table(x, positions, options).turns;
+  return rope_tables(x, positions, options).cos_sin;
 }
 
 void detail::check_rotary(const Tensor& x, const RotaryOptions& options) {
@@ -93,7 +93,7 @@ void detail::check_rotary(const Tensor& x, const RotaryOptions& options) {
   check(options.offset >= 0 && options.base > 0,
         "rotary: the offset cannot be negative and the base must be positive: {} and {}", options.offset, options.base);
   const int64_t heads = options.heads.value_or(0);
-  check(heads >= 0 && heads <= x.size(2), "rotary: cannot turn {} of the heads of {}", heads, x.shape());
+  check(heads >= 0 && heads <= x.size(2), "rotary: cannot rotate {} of the heads of {}", heads, x.shape());
   check(options.frequencies.empty() || std::ssize(options.frequencies) == x.size(3) / 2,
         "rotary: heads of size {} need {} frequencies, not {}", x.size(3), x.size(3) / 2, options.frequencies.size());
 }
@@ -109,14 +109,14 @@ Tensor rotary(const Tensor& x, const RotaryOptions& options) {
           x.shape(), positions.shape());
   }
 
-  // Rows with positions of their own are one long row to the kernel.
+  // If each row has its own positions, the kernel sees the batch as one long sequence.
   const Tensor input = by_row ? unsqueeze(flatten(x, 0, 1), 0) : x;
-  const Tensor turns = x.numel() > 0 ? turns_for(x, options) : Tensor();
+  const Tensor cos_sin = x.numel() > 0 ? cos_sin_for(x, options) : Tensor();
   // Without normalisation the gradient does not depend on x, and anything of its shape will do.
-  const auto backward = [options, turns](const Backward& pass) {
-    return Tensors{run_rotary(options.normalize ? pass.saved(0) : pass.grad(), pass.grad(), turns, options)};
+  const auto backward = [options, cos_sin](const Backward& pass) {
+    return Tensors{run_rotary(options.normalize ? pass.saved(0) : pass.grad(), pass.grad(), cos_sin, options)};
   };
-  const Tensor out = record(run_rotary(input, {}, turns, options),
+  const Tensor out = record(run_rotary(input, {}, cos_sin, options),
                             {"rotary", {input}, {options.normalize ? input : Tensor()}, backward});
   return by_row ? reshape(out, x.shape()) : out;
 }

@@ -15,7 +15,7 @@ using namespace detail;
 
 namespace {
 
-/// Where the elements of a source go. Backward functions make theirs from a saved index.
+/// Where a scatter writes each element of its source. Backward functions rebuild it from the saved index.
 struct Destinations {
   const char* op;
   int dim;
@@ -58,8 +58,9 @@ Tensor repeated(Number value, const Shape& shape, const TensorOptions& options) 
 
 Tensor replace_at(const Destinations& into, const Tensor& x, const Tensor& source);
 
-/// Parts the gradient of `replace_at` into that of x and that of the source. Each function is the other's gradient.
-Tensors part_gradient(const Destinations& into, const Tensor& grad) {
+/// Splits the gradient of `replace_at` into x's and the source's. This function and `replace_at` are each other's
+/// gradient.
+Tensors split_gradient(const Destinations& into, const Tensor& grad) {
   const Tensor kept = copy_of(grad), moved = allocate(into.index.shape(), grad.dtype(), grad.device());
   IndexArgs args = index_args(into.op, kept, into.dim, into.index, moved);
   args.moves = true;
@@ -78,15 +79,15 @@ Tensors part_gradient(const Destinations& into, const Tensor& grad) {
 Tensor replace_at(const Destinations& into, const Tensor& x, const Tensor& source) {
   const auto backward = [op = into.op, dim = into.dim](const Backward& pass) {
     const Destinations to = {op, dim, pass.saved(0)};
-    if (pass.needs(1)) return part_gradient(to, pass.grad());
+    if (pass.needs(1)) return split_gradient(to, pass.grad());
     return Tensors{replace_at(to, pass.grad(), repeated(0, to.index.shape(), like(pass.grad()))), {}};
   };
   return record_plain(into.op, into.merge(Merge::replace, x, source), {x, source}, {into.index}, backward);
 }
 
-/// How many elements are sent to each of `x`, which is wide. Where the index only repeats itself along a dimension, the
-/// counts have a size of 1 there.
-Tensor arrivals(Destinations into, const Tensor& x) {
+/// How many source elements are scattered to each element of `x`. Along a dimension where the index is broadcast, the
+/// counts have size 1.
+Tensor hit_counts(Destinations into, const Tensor& x) {
   Shape shape = x.shape();
   for (int d = 0; d < x.dim(); ++d) {
     if (d == into.dim || into.index.strides()[d] != 0 || into.index.shape()[d] != shape[d] || shape[d] == 0) continue;
@@ -96,11 +97,11 @@ Tensor arrivals(Destinations into, const Tensor& x) {
   return into.add(repeated(0, shape, options), repeated(1, into.index.shape(), options));
 }
 
-/// `x` with `value` wherever something arrives.
+/// `x` with `value` at each position that is scattered to.
 Tensor cleared(const Tensor& x, const Tensor& counts, Number value) { return masked_fill(x, counts > 0, value); }
 
 Tensor mean_at(const Destinations& into, const Tensor& x, const Tensor& source, bool include_self) {
-  const Tensor counts = arrivals(into, x);
+  const Tensor counts = hit_counts(into, x);
   const Tensor total = into.add(include_self ? x : cleared(x, counts, 0), source);
   const Tensor terms = to(include_self ? counts + 1 : maximum(counts, 1), x.dtype());
   return is_floating(x.dtype()) ? total / terms : floor_divide(total, terms);
@@ -110,7 +111,7 @@ Tensor extreme_at(const Destinations& into, Merge how, const Tensor& x, const Te
   const Number worst = is_floating(x.dtype())
                            ? Number((how == Merge::max ? -1 : 1) * std::numeric_limits<double>::infinity())
                            : Number(how == Merge::max ? INT64_MIN : INT64_MAX);
-  const Tensor left_out = include_self ? Tensor() : arrivals(into, x) > 0;
+  const Tensor left_out = include_self ? Tensor() : hit_counts(into, x) > 0;
   const Tensor out = into.merge(how, include_self ? x : masked_fill(alias(x), left_out, worst), source);
   const auto backward = [op = into.op, dim = into.dim](const Backward& pass) {
     const Destinations at = {op, dim, pass.saved(0)};
@@ -128,7 +129,7 @@ Tensor extreme_at(const Destinations& into, Merge how, const Tensor& x, const Te
 
 Tensor product_at(const Destinations& into, const Tensor& x, const Tensor& source);
 
-/// `x`, as part of a gradient that is right to the first order only where more than two factors are 0.
+/// The identity on `x`, which throws if a third-order gradient passes through it where more than two factors are 0.
 Tensor up_to_second_order(const Tensor& x, const Tensor& zero_count) {
   return record_plain("scatter_reduce", alias(x), {x}, {zero_count}, [](const Backward& pass) {
     check(!grad_enabled() || !any(pass.saved(0) > 2).item<bool>(),
@@ -148,7 +149,7 @@ Tensors product_gradients(const Destinations& into, const Tensor& grad, const Te
   Tensor at_own_zero = where(zero_count == 1, without_zeros, 0);
   Tensor at_sent_zero = into.take(at_own_zero);
   if (grad_enabled()) {
-    // Of two zeros, each has a gradient of 0 that grows with the other, which is their sum less itself.
+    // With exactly two zeros, each one's gradient is 0 but depends on the other, which is their sum minus itself.
     const Tensor own_zeros = where(own_is_zero, x, 0), sent_zeros = where(sent_is_zero, source, 0);
     const Tensor both = up_to_second_order(into.add(own_zeros, sent_zeros), zero_count);
     const Tensor slope = where(zero_count == 2, without_zeros, 0);
@@ -166,10 +167,10 @@ Tensor product_at(const Destinations& into, const Tensor& x, const Tensor& sourc
   return record_plain(into.op, out, {x, source}, {into.index, x, source, out}, backward);
 }
 
-/// Of wide tensors.
+/// `x` and `source` are already in their `wide` dtype.
 Tensor reduce_at(const Destinations& into, const Tensor& x, const Tensor& source, std::string_view reduce,
                  bool include_self) {
-  const auto start = [&](int neutral) { return include_self ? x : cleared(x, arrivals(into, x), neutral); };
+  const auto start = [&](int neutral) { return include_self ? x : cleared(x, hit_counts(into, x), neutral); };
   if (reduce == "sum") return into.add(start(0), source);
   if (reduce == "prod") return product_at(into, start(1), source);
   if (reduce == "mean") return mean_at(into, x, source, include_self);

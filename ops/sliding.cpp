@@ -5,7 +5,7 @@
 namespace flashgrad::detail {
 namespace {
 
-/// It leaves an int room for the padding on both sides.
+/// Small enough that a size plus the padding on both sides fits an int.
 constexpr int64_t most_pixels = int64_t{1} << 29;
 
 bool lies_between(Size2d size, int64_t least, int64_t most) {
@@ -31,13 +31,13 @@ Sliding checked_sliding(const char* op, Size2d window, Size2d stride, Size2d pad
           {dilation.height, dilation.width}};
 }
 
-Shape slid(const char* op, Shape shape, const Sliding& s) {
+Shape sliding_output_shape(const char* op, Shape shape, const Sliding& s) {
   check_image_size(op, shape);
   const int height = shape.size() - 2;
-  const auto room = [&](int axis) { return shape[height + axis] + 2 * s.padding[axis] - s.span(axis); };
-  check(room(0) >= 0 && room(1) >= 0, "{}: a window that spans {} does not fit {} with padding {}", op,
+  const auto slack = [&](int axis) { return shape[height + axis] + 2 * s.padding[axis] - s.span(axis); };
+  check(slack(0) >= 0 && slack(1) >= 0, "{}: a window that spans {} does not fit {} with padding {}", op,
         Shape{s.span(0), s.span(1)}, shape, Shape{s.padding[0], s.padding[1]});
-  for (const int axis : {0, 1}) shape[height + axis] = room(axis) / s.stride[axis] + 1;
+  for (const int axis : {0, 1}) shape[height + axis] = slack(axis) / s.stride[axis] + 1;
   check_image_size(op, shape);
   return shape;
 }

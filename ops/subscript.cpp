@@ -51,7 +51,7 @@ Tensor from_the_start(const Tensor& index, const Tensor& x, int dim) {
   return to(where(wide_index < 0, wide_index + size, wide_index), x.device());
 }
 
-/// For a temporary handle: whether nobody would see what is written to it.
+/// For a temporary handle: whether a write to it would be lost.
 bool is_unseen_copy(const Tensor& x) {
   return is_sole_owner(x) || (x.impl().is_selection && x.shared_impl().use_count() == 1);
 }
@@ -145,8 +145,8 @@ class Subscript {
     return dims;
   }
 
-  /// Puts the chosen dimensions side by side, where the result has the indices' shape, and makes one index for them
-  /// all.
+  /// Moves the indexed dimensions next to each other, to where the result has the indices' shape, and combines their
+  /// indices into one flat index.
   void join_choices() {
     Shape order, chosen;
     for (const Choice& choice : choices_) {
@@ -159,13 +159,13 @@ class Subscript {
     place_ = place_of_result();
     positions_ = joined_positions();
     check(positions_.numel() == 0 || std::ranges::all_of(chosen, [&](int64_t d) { return view_.size(d) > 0; }),
-          "index: there is nothing to choose from in {}", view_.shape());
+          "index: cannot index the empty tensor {}", view_.shape());
     order = spliced(order, place_, place_, chosen);
     if (!std::ranges::is_sorted(order)) view_ = permute(view_, order);
   }
 
-  /// It is where the index tensors are, unless a range parts them; then it is first. A tensor with no dimensions counts
-  /// as an integer.
+  /// Where the indexed dimensions go in the result. As in PyTorch, they stay in place if they are adjacent, and
+  /// otherwise come first. A 0-D tensor counts as an integer.
   int place_of_result() const {
     std::optional<int> place;
     int chosen_before = 0;
@@ -219,7 +219,7 @@ Tensor Tensor::operator[](const Indices& indices) const& {
   Tensor part = subscript.read();
   if (subscript.is_view()) return part;
   part.impl().is_selection = true;
-  // The source is not kept alive, but it does outlast a statement such as x[ids] = y.
+  // A weak pointer is enough, since the source outlives a statement such as x[ids] = y.
   part.impl().write_back = std::make_unique<std::function<void(const Tensor&)>>(
       [source = std::weak_ptr(impl_), list = indices.list](const Tensor& values) {
         assign_chosen(Tensor(source.lock()), list, values);
@@ -242,7 +242,7 @@ Tensor Tensor::operator[](const Indices& indices) && {
 void Tensor::operator=(const Tensor& values) && {
   const OpScope scope("index assignment");
   check(defined() && values.defined(),
-        "=: a tensor is undefined; to give or take a gradient, write x.set_grad(gradient) or x.set_grad({{}})");
+        "=: a tensor is undefined; to set or clear a gradient, write x.set_grad(gradient) or x.set_grad({{}})");
   // As in PyTorch, the values may have leading dimensions of size 1.
   Tensor fitted = values;
   while (fitted.dim() > dim() && fitted.size(0) == 1) fitted = select(fitted, 0, 0);

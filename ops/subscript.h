@@ -1,5 +1,8 @@
 // What goes between the brackets of x[...]. The rules are PyTorch's: integers, ranges and new axes give a view, and an
-// index tensor or a mask gives a copy.
+// index tensor or a mask gives a copy. Several indices go in braces, as in x[{0, range(2)}].
+//
+// x[ids] is a plain tensor that remembers its source, not a proxy, so `auto` and `?:` work on it. `x[ids][0] = y` and
+// `add_(x[ids], y)` would write to a temporary copy, so they throw.
 #pragma once
 
 #include "views.h"
@@ -33,7 +36,7 @@ inline Range range(Range::End stop = none) { return {none, stop, 1}; }
 /// Python's `start:stop:step`, for a positive step.
 inline Range range(Range::End start, Range::End stop, int64_t step = 1) { return {start, stop, step}; }
 
-/// One place between the commas.
+/// One of the comma-separated indices.
 struct Index {
   enum class Kind : unsigned char { integer, range, new_axis, ellipsis, tensor };
 
@@ -44,9 +47,11 @@ struct Index {
   Index(const Range& part) : kind(Kind::range), range(part) {}
   Index(None) : kind(Kind::new_axis) {}
   Index(Ellipsis) : kind(Kind::ellipsis) {}
-  /// Integers of any dtype, of which a negative one counts from the end, or a mask of bools. A mask waits for a GPU.
+  /// Integers of any dtype, on the CPU or on x's device, or a mask of bools. A negative index counts from the end.
+  /// Unlike in PyTorch, uint8 holds indices, not a mask. A mask waits for a GPU, so in a CapturedStep use `where` or
+  /// `masked_fill`.
   Index(Tensor chosen) : kind(Kind::tensor), tensor(std::move(chosen)) {}
-  /// As a tensor of these, so that x[{{0, 2}}] is Python's x[[0, 2]].
+  /// A list of indices, so that x[{{0, 2}}] is Python's x[[0, 2]].
   Index(const std::vector<int64_t>& list);
   Index(std::initializer_list<int64_t> list) : Index(std::vector<int64_t>(list)) {}
 

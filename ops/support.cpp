@@ -21,7 +21,7 @@ Tensors composed_gradients(const Backward& pass, const Tensors& inputs,
                            const std::function<Tensor(const Tensors&)>& composed) {
   const BackwardOptions options = {.grad_outputs = {pass.grad()}, .create_graph = grad_enabled()};
   const GradMode recording(true);
-  // Views of their own keep the inputs apart, should one depend on another.
+  // Each input gets its own view, so that their gradients stay separate even if one input depends on another.
   Tensors apart = inputs;
   Tensors wanted;
   for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -117,8 +117,8 @@ void check_distinct_elements(const char* op, const Tensor& x) {
 void check_holds(const char* op, DType dtype, Number value) {
   if (is_floating(dtype) || dtype == boolean || (dtype == int64 && value.dtype() != float64)) return;
   const double end = std::ldexp(1, traits(dtype).digits);
-  const auto real = value.as<double>();
-  check(real >= (traits(dtype).has_sign ? -end : 0) && real < end, "{}: {} cannot hold {}", op, dtype, real);
+  const auto number = value.as<double>();
+  check(number >= (traits(dtype).has_sign ? -end : 0) && number < end, "{}: {} cannot hold {}", op, dtype, number);
 }
 
 DType autocast_dtype(const Tensor& x) {

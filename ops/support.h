@@ -1,4 +1,7 @@
-// What the ops' implementations share.
+// Helpers for the ops. An op validates, broadcasts and allocates, and then calls a Backend kernel that only fills in
+// the result. A kernel never waits for the device, so on a GPU a bad index is flagged, and thrown at the next
+// synchronisation. An error gives the op, the rule and the values, as in "matmul: inner sizes differ: [8, 32] x [64,
+// 10]".
 #pragma once
 
 #include "../tensor/generator.h"
@@ -7,12 +10,12 @@
 
 namespace flashgrad::detail {
 
-/// `record` for an op whose backward is made of differentiable ops.
+/// `record` for an op whose backward is made of differentiable ops, which gives it higher-order gradients.
 Tensor record_plain(const char* name, Tensor output, Tensors inputs, Tensors saved,
                     std::function<Tensors(const Backward&)> backward);
 
-/// For an op that took a kernel of FG_SHORTCUTS, where that cannot give the gradients: those of its composed form, for
-/// its first inputs.
+/// Differentiates `composed`, the op's form in plain ops, with respect to `inputs`. It is for an op that ran a kernel
+/// of FG_SHORTCUTS, where that kernel cannot give the gradients.
 Tensors composed_gradients(const Backward& pass, const Tensors& inputs,
                            const std::function<Tensor(const Tensors&)>& composed);
 
@@ -42,20 +45,21 @@ inline Shape rows_of(const Tensor& x) { return around(x.shape(), std::max(x.dim(
 void check_distinct_elements(const char* op, const Tensor& x);
 /// Throws if `value` lies outside an integer dtype's range.
 void check_holds(const char* op, DType dtype, Number value);
-/// What C++'s numbers become: a real is float32.
+/// The tensor dtype for a C++ number: any float gives float32.
 inline DType default_dtype(DType of_number) { return is_floating(of_number) ? float32 : of_number; }
-/// The dtype in which a product or an attention takes `x`, given Autocast.
+/// The dtype in which a matmul or attention takes `x`, given Autocast.
 DType autocast_dtype(const Tensor& x);
 /// The dtype of a sum of `x`. Under Autocast, one of 16-bit terms stays in float32.
 DType sum_dtype(const Tensor& x);
-/// For an op whose results soon leave float16's range: under Autocast, a float16 `x` in float32, and otherwise `x`.
+/// For an op that easily overflows float16: under Autocast, converts a float16 `x` to float32. Otherwise returns `x`.
 Tensor with_full_range(const Tensor& x);
 /// `x` itself if it has a last stride of 1, or is undefined; otherwise a copy.
 inline Tensor with_dense_rows(const Tensor& x) { return !x.defined() || x.strides().back() == 1 ? x : copy_of(x); }
 /// An integer tensor as int64.
 Tensor as_index(const char* op, const Tensor& index);
 
-/// One draw from `generator`, repeated in each replay of a captured step and in a checkpoint's second run.
+/// Draws one key from `generator`. Each replay of a captured step draws a new one, and a checkpoint's second run reuses
+/// the first run's.
 Live<RandomKey> draw_key(const Generator& generator);
 void check_dropout_rate(const char* op, double rate);
 /// Checks the rate, and draws only if it is above 0.

@@ -20,8 +20,8 @@ std::vector<Interval> input_bounds(const Shape& sizes) {
   return bounds;
 }
 
-/// Kernels clamp every index. Those that intervals cannot prove in range are tried first, by a pass over just the
-/// dimensions that they vary along, which keeps all checking out of the kernels' inner loops.
+/// Kernels clamp every index. An index that interval arithmetic cannot prove in range is checked here first, in a pass
+/// over only the dimensions that it depends on. That keeps all checks out of the kernels' inner loops.
 void check_indices(Program& program, Value masked_score, const Shape& sizes, Device device) {
   FusedArgs pass{.op = "attention", .program = &program};
   pass.checks = index_checks(program, masked_score, input_bounds(sizes), on_score);
@@ -44,9 +44,9 @@ void check_indices(Program& program, Value masked_score, const Shape& sizes, Dev
   backend(device).fused(pass);
 }
 
-void differentiate_score(BoundVariant& variant, Value product, const Tensors& captured) {
+void differentiate_score(BoundVariant& variant, Value raw_score, const Tensors& captured) {
   Program& program = variant.program;
-  variant.slope = differentiate(program, variant.score, product);
+  variant.slope = differentiate(program, variant.score, raw_score);
   if (variant.slope == no_value) variant.slope = program.literal(0.0);
   for (const Read& read : program.reads()) {
     if (!needs_grad({captured[read.tensor]})) continue;
@@ -64,7 +64,7 @@ std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
     if (program[value].formula != Formula::pow || !program[value].integer()) continue;
     const Interval power = bounds[program[value].operands[1]];
     check(power.low >= 0 || power.high > 0,
-          "attention: integers cannot be raised to negative integers; make the base a real, as in pow(2.0, -p.head)");
+          "attention: integers cannot be raised to negative integers; make the base a float, as in pow(2.0, -p.head)");
   }
   std::vector<bool> narrow(all.size());
   // The margin is for the positions that pad a tile.
@@ -72,7 +72,7 @@ std::vector<bool> narrow_integers(const Program& program, const Shape& sizes) {
   return narrow;
 }
 
-/// Equal for results that are computed alike, from the same numbers and the same unchanged tensors.
+/// A key that is equal for results that come from the same expression, the same numbers and the same unchanged tensors.
 std::string identity_of(const Program& program, const std::vector<Value>& results, const Tensors& captured) {
   std::string identity = program.key(results);
   for (const Value value : program.needed_for(results)) {
@@ -81,12 +81,12 @@ std::string identity_of(const Program& program, const std::vector<Value>& result
         message(" {}", each.integer() ? each.number.as<int64_t>() : bit_cast<int64_t>(each.number.as<double>()));
     if (each.kind != Instruction::Kind::read) continue;
     const TensorImpl& read = captured[each.slot].impl();
-    identity += message(" {} {} {}", read.storage->birth, read.storage->version.load(), read.offset);
+    identity += message(" {} {} {}", read.storage->created_at, read.storage->version.load(), read.offset);
   }
   return identity;
 }
 
-/// Layers that have the same mask of the same unchanged tensors have one tile map. The first such tensor holds it.
+/// Layers with the same mask over the same unchanged tensors share one tile map, cached in the first tensor's storage.
 void share_mask_map(BoundVariant& variant, const Tensors& captured, std::string key) {
   const Program& program = variant.program;
   key += identity_of(program, {variant.mask}, captured);
@@ -107,7 +107,8 @@ void share_mask_map(BoundVariant& variant, const Tensors& captured, std::string 
 
 /// A variant as a program, which is still to be checked.
 struct LoweredVariant {
-  LoweredVariant(const TracedVariant& traced, const Shape& sizes, DType real, Device device) : variant{Program(real)} {
+  LoweredVariant(const TracedVariant& traced, const Shape& sizes, DType compute_dtype, Device device)
+      : variant{Program(compute_dtype)} {
     Program& program = variant.program;
     Lowering lowering("attention", program, device);
     for (int input = 0; input <= score_input; ++input) {
@@ -172,28 +173,28 @@ Tensors position_tensors(const Shape& sizes, Device device) {
   return positions;
 }
 
-VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, DType real, Device device) {
-  auto [variant, masked_score, captured] = LoweredVariant(traced, sizes, real, device);
+VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, DType compute_dtype, Device device) {
+  auto [variant, masked_score, captured] = LoweredVariant(traced, sizes, compute_dtype, device);
   if (std::count(sizes.begin(), sizes.end(), 0) == 0) check_indices(variant.program, masked_score, sizes, device);
   if (traced.mask && device == Device::cuda) share_mask_map(variant, captured, message("{} {}", sizes, traced.causal));
   return {std::move(variant), std::move(captured)};
 }
 
 std::optional<VariantAndTensors> bind_variant_for_any_position(const AttentionOptions& options, const Shape& sizes,
-                                                               DType real, Device device) {
+                                                               DType compute_dtype, Device device) {
   const Shape every_position = {sizes[0], sizes[1], sizes[key_input], sizes[key_input]};
   try {
     const TracedVariant traced(options, sizes);
     if (traced.read_number_of_keys) return {};
-    LoweredVariant lowered(traced, every_position, real, device);
+    LoweredVariant lowered(traced, every_position, compute_dtype, device);
     // That number may also have come in by `row`, or through a copy of the sizes.
     const TracedVariant with_one_key(options, {sizes[0], sizes[1], 1, 1});
-    if (lowered.identity() != LoweredVariant(with_one_key, every_position, real, device).identity()) return {};
+    if (lowered.identity() != LoweredVariant(with_one_key, every_position, compute_dtype, device).identity()) return {};
     if (!index_checks(lowered.variant.program, lowered.masked_score, input_bounds(every_position), on_score).empty())
       return {};
     return VariantAndTensors{std::move(lowered.variant), std::move(lowered.captured)};
   } catch (const Error&) {
-    return {};  // It refuses these numbers of keys, and may yet take the true one.
+    return {};  // The variant rejects these lengths, but may accept the true one.
   }
 }
 

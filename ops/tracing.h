@@ -1,4 +1,4 @@
-// Runs the lambdas of an attention variant, and prepares what they leave for the kernels.
+// Runs the lambdas of an attention variant, and prepares the resulting expressions for the kernels.
 #pragma once
 
 #include "../kernels/expr/variant.h"
@@ -6,7 +6,7 @@
 
 namespace flashgrad::detail {
 
-/// What the product of a query and a key of this size is multiplied by.
+/// The factor on the dot product of a query and a key of this size.
 double score_scale(const char* op, const AttentionOptions& options, int64_t size);
 inline bool has_variant(const AttentionOptions& options) {
   return options.score || options.mask || options.variant.score || options.variant.mask;
@@ -35,10 +35,10 @@ struct VariantAndTensors {
 };
 
 /// Lowers and differentiates the variant, and checks its indices.
-VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, DType real, Device device);
+VariantAndTensors bind_variant(const TracedVariant& traced, const Shape& sizes, DType compute_dtype, Device device);
 /// The same for one query that may stand at any of the keys. Empty if the variant depends on their number, or has an
 /// index that intervals cannot prove in range.
 std::optional<VariantAndTensors> bind_variant_for_any_position(const AttentionOptions& options, const Shape& sizes,
-                                                               DType real, Device device);
+                                                               DType compute_dtype, Device device);
 
 }  // namespace flashgrad::detail

@@ -1,4 +1,4 @@
-// Elementwise maths and activations. Where the result is real, integers give float32.
+// Elementwise maths and activations. Functions with fractional results give float32 for integer inputs.
 #pragma once
 
 #include "operand.h"

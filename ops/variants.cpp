@@ -37,14 +37,14 @@ namespace {
 
 using detail::check;
 
-/// A tensor that is too large would pass every index check, and is a mistake all the same.
+/// Checks the exact shape, since a tensor that is too large would pass every index check but is still a mistake.
 void check_fits(const char* variant, bool fits, const Tensor& tensor, const char* wanted, const Position& p) {
   check(fits, "{}: takes a tensor of {}, not {}; [batch, heads, queries, keys] is {}", variant, wanted, tensor.shape(),
         Shape(p.sizes));
 }
 
-/// A mask of reals may be meant for adding to the scores, where 0 keeps a key. A recorded step was checked in the plain
-/// run before it.
+/// A float mask may be an additive one, in which 0 keeps a key. The check needs the host, so it is skipped during graph
+/// capture: the eager call before that has run it.
 void check_not_additive(const char* variant, const Tensor& kept) {
   const detail::Capture* capture = detail::active_capture();
   if (!is_floating(kept.dtype()) || kept.numel() == 0 || (capture != nullptr && !capture->only_watches)) return;

@@ -15,8 +15,8 @@ Variant prefix_lm(int64_t length);
 Variant prefix_lm(const Tensor& lengths);
 /// A query sees the keys that have its id, for `ids` [keys] or [batch, keys]. It is not causal on its own.
 Variant documents(const Tensor& ids);
-/// A query sees the first `kept` [batch] keys, or those where `kept` [batch, keys] is true. A mask that is meant
-/// to be added to the scores is refused.
+/// A query sees the first `kept` [batch] keys, or those where `kept` [batch, keys] is true. An additive mask of 0 and
+/// minus infinity is refused: pass `mask == 0`.
 Variant key_padding(const Tensor& kept);
 
 /// Subtracts slope * |query - key|, with the slope 2^(-8 (head + 1) / heads), or from `slopes` [heads].

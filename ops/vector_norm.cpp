@@ -17,7 +17,7 @@ using namespace detail;
 
 namespace {
 
-/// The norms of `x`, which is wide and outside the graph. The reduced dimensions are kept.
+/// The norms of `x`, which is detached and in at least float32. The reduced dimensions are kept.
 Tensor norm_values(const Tensor& x, double ord, const Dims& dims) {
   if (ord == 0) return sum_as(x != 0, dims, x.dtype(), true);
   if (ord == 1 || x.numel() == 0) return sum(abs(x), dims, true);
@@ -26,7 +26,7 @@ Tensor norm_values(const Tensor& x, double ord, const Dims& dims) {
 
   Tensor leading = ord > 0 ? amax(abs(x), dims, true) : amin(abs(x), dims, true);
   if (std::isinf(ord)) return leading;
-  // In units of the element that counts most, no power is above 1, and their sum is at least 1.
+  // After dividing by the dominant element, no power is above 1, and their sum is at least 1.
   const Tensor unit = where(leading > 0 && isfinite(leading), leading, 1);
   return unit * pow(sum(pow(abs(x) / unit, ord), dims, true), 1 / ord);
 }
@@ -47,7 +47,7 @@ Tensor norm_gradient(const Tensor& grad, const Tensor& x, const Tensor& norms, d
   return sign(x) * pow(ratio, ord - 1) * factor;
 }
 
-/// In x's wide dtype, with the reduced dimensions kept.
+/// In at least float32, with the reduced dimensions kept.
 Tensor wide_norms(const char* op, const Tensor& x, double ord, const Dims& dims) {
   check_floating(op, x);
   check(!std::isnan(ord), "{}: the order cannot be NaN", op);

@@ -21,7 +21,7 @@ std::optional<Shape> strides_for(const Tensor& x, const Shape& shape) {
   Shape strides = Shape::filled(shape.size(), 1);
   int next = shape.size() - 1;
   for (int d = x.dim() - 1; d >= 0;) {
-    // A run of dimensions that step like one must be covered by whole new dimensions.
+    // Dimensions that are contiguous with each other form a run, which whole new dimensions must cover exactly.
     int64_t run = 1;
     int64_t step = 0;
     for (; d >= 0 && (run == 1 || x.shape()[d] == 1 || x.strides()[d] == step * run); --d) {
@@ -39,7 +39,7 @@ std::optional<Shape> strides_for(const Tensor& x, const Shape& shape) {
 }
 
 /// `count` elements, `step` apart from `start` on, along `dim`.
-struct Stretch {
+struct SliceRange {
   int dim;
   int64_t start;
   int64_t count;
@@ -54,25 +54,25 @@ struct Stretch {
   }
 };
 
-Tensor take_stretch(const Tensor& x, const Stretch& stretch);
+Tensor take_slice(const Tensor& x, const SliceRange& taken);
 
-/// Zeros of `shape` with `values` in the stretch. This and `take_stretch` are each other's gradient.
-Tensor place_stretch(const Tensor& values, const Shape& shape, const Stretch& stretch) {
+/// Zeros of `shape` with `values` in the slice. This and `take_slice` are each other's gradient.
+Tensor place_slice(const Tensor& values, const Shape& shape, const SliceRange& taken) {
   const Tensor out = allocate(shape, values.dtype(), values.device());
-  stretch.step == 1 ? fill_around(out, stretch.dim, stretch.start, stretch.count, 0) : fill_values(out, 0);
-  copy_values(stretch.of(out), values);
+  taken.step == 1 ? fill_around(out, taken.dim, taken.start, taken.count, 0) : fill_values(out, 0);
+  copy_values(taken.of(out), values);
   return record_plain("slice_backward", out, {values}, {},
-                      [stretch](const Backward& pass) { return Tensors{take_stretch(pass.grad(), stretch)}; });
+                      [taken](const Backward& pass) { return Tensors{take_slice(pass.grad(), taken)}; });
 }
 
-Tensor take_stretch(const Tensor& x, const Stretch& stretch) {
-  if (stretch.count == x.shape()[stretch.dim]) return reshape(x, x.shape());
-  Tensor out = record_plain("slice", stretch.of(x), {x}, {}, [stretch, shape = x.shape()](const Backward& pass) {
-    return Tensors{place_stretch(pass.grad(), shape, stretch)};
+Tensor take_slice(const Tensor& x, const SliceRange& taken) {
+  if (taken.count == x.shape()[taken.dim]) return reshape(x, x.shape());
+  Tensor out = record_plain("slice", taken.of(x), {x}, {}, [taken, shape = x.shape()](const Backward& pass) {
+    return Tensors{place_slice(pass.grad(), shape, taken)};
   });
   if (const auto& node = out.impl().node) {
-    node->add_to = [stretch](const Tensor& total, const Backward& pass) {
-      const Tensor part = stretch.of(total);
+    node->add_to = [taken](const Tensor& total, const Backward& pass) {
+      const Tensor part = taken.of(total);
       add_values(part, part, pass.grad());
     };
   }
@@ -85,7 +85,7 @@ Tensor fold(const Tensor& windows, const Shape& shape, int dim, int64_t step) {
   const Tensor out = zeros(shape, {wide(windows.dtype()), windows.device()});
   const int rank = shape.size();
   for (int64_t i = 0; i < size; ++i) {
-    const Tensor to = Stretch{dim, i, windows.shape()[dim], step}.of(out);
+    const Tensor to = SliceRange{dim, i, windows.shape()[dim], step}.of(out);
     const Tensor from = alias(windows, to.shape(), windows.strides().sub(0, rank), i * windows.strides().back());
     run_formula(Formula::add, out.dtype(), to, {to, from});
   }
@@ -194,7 +194,7 @@ Tensor slice(const Tensor& x, Dim dim, int64_t start, int64_t end, int64_t step)
   const int64_t size = x.shape()[at];
   const auto bound = [size](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
   const int64_t length = bound(end) - bound(start);
-  return take_stretch(x, {at, bound(start), length > 0 ? (length - 1) / step + 1 : 0, step});
+  return take_slice(x, {at, bound(start), length > 0 ? (length - 1) / step + 1 : 0, step});
 }
 
 Tensor narrow(const Tensor& x, Dim dim, int64_t start, int64_t length) {
@@ -203,7 +203,7 @@ Tensor narrow(const Tensor& x, Dim dim, int64_t start, int64_t length) {
   const int64_t first = start < 0 ? start + size : start;
   check(first >= 0 && length >= 0 && length <= size - first,
         "narrow: {} elements from {} on do not fit dimension {} of {}", length, start, dim, x.shape());
-  return take_stretch(x, {at, first, length, 1});
+  return take_slice(x, {at, first, length, 1});
 }
 
 Tensor select(const Tensor& x, Dim dim, int64_t index) {
@@ -218,7 +218,7 @@ Tensor unfold(const Tensor& x, Dim dim, int64_t size, int64_t step) {
   const int at = existing_dim("unfold", x, dim);
   check(size > 0 && step > 0 && size <= x.shape()[at],
         "unfold: windows of {} in steps of {} do not fit dimension {} of {}", size, step, dim, x.shape());
-  const Tensor starts = Stretch{at, 0, (x.shape()[at] - size) / step + 1, step}.of(x);
+  const Tensor starts = SliceRange{at, 0, (x.shape()[at] - size) / step + 1, step}.of(x);
   const Tensor windows = alias(x, appended(starts.shape(), {size}), appended(starts.strides(), {x.strides()[at]}));
   return record_plain("unfold", windows, {x}, {}, [=, from = x.shape()](const Backward& pass) {
     return Tensors{fold(pass.grad(), from, at, step)};

@@ -5,8 +5,8 @@
 
 namespace flashgrad {
 
-/// Writes beside `path`, and takes its place only on `commit`. Until then, and after any failure, `path` is untouched.
-/// A path has one writer at a time: a second one throws.
+/// Replaces a file atomically: it writes a temporary file beside `path`, and `commit` renames that to `path`. Until
+/// then, and after any failure, `path` is untouched. A second writer to the same path throws.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);

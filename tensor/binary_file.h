@@ -11,9 +11,9 @@ namespace flashgrad::detail {
 
 static_assert(std::endian::native == std::endian::little, "elements are written as they lie in memory");
 
-/// No file may claim more, so that sizes in bytes cannot overflow.
+/// The most elements that a file may declare for a tensor, so that sizes in bytes cannot overflow.
 inline constexpr int64_t max_stored_elements = int64_t{1} << 56;
-/// What must be converted or cross devices does so in pieces of this many elements, so it is never held twice.
+/// Tensors are converted or moved between devices in pieces of this many elements, to avoid a second full copy.
 inline constexpr int64_t piece_elements = 1 << 20;
 
 /// The piece of contiguous `x` that starts at element `first`.

@@ -1,5 +1,5 @@
-// How an op is told its dimensions. With plain ints and bools, `mean(x, true)` and `min(x, 0.5)` would compile, and
-// each would take its argument for a dimension.
+// Argument types for an op's dimensions. With plain ints and bools, `mean(x, true)` and `min(x, 0.5)` would compile,
+// and each would silently treat its argument as a dimension.
 #pragma once
 
 #include <type_traits>
@@ -29,7 +29,7 @@ class Dim {
   int dim_;
 };
 
-/// One dimension, or a list of them. Where an op allows it, none means all.
+/// One dimension, or a list of them. Where the argument is optional, an empty list means all dimensions.
 struct Dims {
   Shape list;
 

@@ -5,10 +5,14 @@
 
 namespace flashgrad {
 
-/// A source of random numbers for any device. Copying the handle shares the sequence. Safe to share among threads.
+/// A counter-based RNG for any device: a value depends only on the seed, the number of ops that drew before, and its
+/// position in the tensor. So every device draws the same dropout mask, backward regenerates the mask instead of
+/// storing it, and a checkpoint stores two integers. The numbers differ from PyTorch's.
+///
+/// Copies of a Generator share one sequence. It is thread-safe.
 class Generator {
  public:
-  /// All there is to store in order to continue a sequence.
+  /// Save this to resume the sequence later.
   struct State {
     uint64_t seed = 0;
     uint64_t draws = 0;  ///< ops that have drawn so far
@@ -21,7 +25,7 @@ class Generator {
 
   State state() const;
   void set_state(State state) const;
-  /// Returns the state, and counts one draw.
+  /// Returns the current state, then increments `draws`.
   State advance() const;
 
  private:

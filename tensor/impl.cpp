@@ -1,15 +1,15 @@
 #include "impl.h"
 
 #include "../kernels/runtime/capture.h"
-#include "witness.h"
+#include "change_detection.h"
 
 namespace flashgrad::detail {
 
 namespace {
 
-std::atomic<uint64_t> storages_born = 0;
+std::atomic<uint64_t> storage_clock = 0;
 
-/// Tells whoever watches this thread that an op is given `x`.
+/// Reports that an op uses `x` to this thread's graph capture, ReadLog and BackwardWatch, where those are active.
 const TensorImpl& note_use(const Tensor& x) {
   const TensorImpl& impl = x.impl();
   Capture* capture = active_capture();
@@ -25,11 +25,11 @@ Storage::Storage(Device device, size_t bytes)
     : device(device),
       memory(std::make_shared<fusion::Memory>(device, bytes)),
       capture(active_capture() != nullptr ? active_capture()->id : 0),
-      birth(storages_born++) {
+      created_at(storage_clock++) {
   if (!fusion::is_on() || bytes == 0) memory->data();
 }
 
-uint64_t Storage::births() { return storages_born; }
+uint64_t Storage::now() { return storage_clock; }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   // Zeros are left out, so that the strides of an empty tensor cannot overflow either.
@@ -85,7 +85,7 @@ void mark_changed(const Tensor& x) {
   now_and_on_replay([weak = std::weak_ptr(x.impl().storage)] {
     if (const auto storage = weak.lock()) {
       ++storage->version;
-      storage->changed_at = storages_born++;
+      storage->changed_at = storage_clock++;
     }
   });
 }
@@ -113,7 +113,7 @@ void fill_values(const Tensor& to, Number value) {
 }
 
 void fill_around(const Tensor& to, int dim, int64_t start, int64_t length, Number value) {
-  // Pieces of short rows would each take a pass over all the cache lines.
+  // With short rows, filling each side separately would touch every cache line twice.
   if (to.shape().sub(dim, to.dim()).numel() < 16) return fill_values(to, value);
   for (const auto& [first, end] : {std::pair(int64_t{0}, start), std::pair(start + length, to.shape()[dim])}) {
     Shape shape = to.shape();

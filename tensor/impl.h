@@ -1,4 +1,4 @@
-// A tensor's insides, and the operations on them that know nothing of gradients.
+// A tensor's internals, and the low-level operations on them, which record no gradients.
 #pragma once
 
 #include <atomic>
@@ -31,14 +31,15 @@ struct Storage {
   std::atomic<uint64_t> version = 0;
   /// The id of the Capture during which it was allocated, or 0.
   uint64_t capture;
-  /// Its place among all storages, of which there have been `births()`.
-  uint64_t birth;
-  static uint64_t births();
+  /// When it was created, on a logical clock that ticks at each allocation and each in-place change. `now()` reads that
+  /// clock.
+  uint64_t created_at;
+  static uint64_t now();
   /// When it was last changed in place, on the same clock.
   std::atomic<uint64_t> changed_at = 0;
   /// Whether a writable span was handed out, through which it may change at any time.
   std::atomic<bool> exposed = false;
-  /// Whether it only holds what the library could work out again.
+  /// Whether it holds only values that the library can recompute, such as a parameter's 16-bit copy.
   bool is_cache = false;
   /// The tile map of the latest attention mask that read it.
   std::shared_ptr<KeptResult> mask_map;
@@ -59,10 +60,10 @@ struct TensorImpl {
 
   bool is_parameter = false;  ///< a module holds it, or once did
   std::shared_ptr<ModuleRecord> module;
-  /// How often a module has put another tensor in its place, less how often it was put back.
+  /// How many times a module has replaced it with another tensor, minus how many times it was put back.
   int times_replaced = 0;
 
-  /// Whether it is a copy of chosen elements, which people mistake for a view when they write to it.
+  /// Whether it is a copy made by indexing, as x[ids] is. Users mistake those for views, so writes to them are checked.
   bool is_selection = false;
   /// For x[ids] and x[mask]: writes values to where those elements came from.
   std::unique_ptr<std::function<void(const Tensor&)>> write_back;
@@ -79,8 +80,8 @@ inline Tensor allocate_like(const Tensor& x) { return allocate(x.shape(), x.dtyp
 Tensor alias(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset = 0);
 inline Tensor alias(const Tensor& x) { return alias(x, x.shape(), x.strides()); }
 
-/// A kernel's view of `x`, after the queued ops that read or write it have run. An undefined tensor gives a view that
-/// was left out.
+/// The View of `x` to pass to a kernel. It first runs any queued ops that read or write x's memory. An undefined tensor
+/// gives an empty View, which stands for an omitted argument.
 View view_of(const Tensor& x);
 /// The view of contiguous `x` under another shape.
 View view_as(const Tensor& x, const Shape& shape);
@@ -95,8 +96,8 @@ bool is_sole_owner(const Tensor& x);
 
 /// `x`, broadcast to `shape`, as an operand of an op that may be queued. An undefined tensor gives none.
 fusion::Access access_of(const Tensor& x, const Shape& shape);
-/// out = formula(inputs), computed in `compute`. A null or undefined input stands for its constant. This and the
-/// functions below that fill and copy join the queue while ops are being fused.
+/// out = formula(inputs), computed in `compute`. Where an input is null or undefined, the constant at that index is
+/// used. While fusion is on, this and the fills and copies below are queued.
 void map_values(Formula formula, DType compute, const Tensor& out, const std::array<const Tensor*, 3>& inputs,
                 const std::array<Number, 3>& constants = {});
 /// total = a + b
@@ -104,20 +105,20 @@ inline void add_values(const Tensor& total, const Tensor& a, const Tensor& b) {
   map_values(Formula::add, wide(total.dtype()), total, {&a, &b});
 }
 void fill_values(const Tensor& to, Number value);
-/// Fills contiguous `to`, but may leave out `length` entries of dimension `dim` from `start` on, which the caller fills
-/// next.
+/// Fills contiguous `to`, but may skip `length` entries of dimension `dim` from `start` on, which the caller is about
+/// to overwrite.
 void fill_around(const Tensor& to, int dim, int64_t start, int64_t length, Number value);
 /// Broadcasts, converts and crosses devices as needed.
 void copy_values(const Tensor& to, const Tensor& from);
-/// A new contiguous leaf with `x`'s values. The short form leaves an undefined tensor so.
+/// A new contiguous leaf with `x`'s values. The one-argument form passes an undefined tensor through.
 Tensor copy_of(const Tensor& x, DType dtype, Device device);
 inline Tensor copy_of(const Tensor& x) { return x.defined() ? copy_of(x, x.dtype(), x.device()) : x; }
 /// `x` itself if it is contiguous and of this dtype, or is undefined; otherwise a copy.
 Tensor dense(const Tensor& x, DType dtype);
 inline Tensor dense(const Tensor& x) { return x.defined() ? dense(x, x.dtype()) : x; }
 
-/// `x`'s values in `dtype`, outside the graph. A parameter keeps its first 16-bit copy until it changes, and a 16-bit
-/// vector its float32 one.
+/// `x`'s values in `dtype`, outside the graph. A float32 parameter caches its 16-bit copy until it changes, and a 1-D
+/// 16-bit parameter caches its float32 copy.
 Tensor values_as(const Tensor& x, DType dtype);
 /// For an optimizer that has written both the parameter and its `low_precision`.
 void mark_changed_with_low_precision(const Tensor& parameter);

@@ -4,7 +4,8 @@
 
 namespace flashgrad::detail {
 
-/// Throws if JSON is nested over 64 deep or has over 4,000,000 values. Parsed, it could use up the stack or the memory.
+/// Throws if the JSON is nested over 64 deep or has over 4,000,000 values, since parsing it could exhaust the stack or
+/// the memory.
 void check_json_limits(std::string_view json);
 
 }  // namespace flashgrad::detail

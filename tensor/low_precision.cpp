@@ -1,6 +1,8 @@
-// The 16-bit copy that a float32 parameter keeps for mixed precision. A 16-bit norm's gains keep a float32 one.
+// Mixed precision keeps parameters in float32, each with a cached 16-bit copy. AdamW's and Muon's kernels write the
+// copy along with the update, and any other change invalidates it. In the same way, a 16-bit norm weight caches a
+// float32 copy.
 #include "../kernels/runtime/capture.h"
-#include "witness.h"
+#include "change_detection.h"
 
 namespace flashgrad::detail {
 namespace {
@@ -18,7 +20,7 @@ void refresh(const Tensor& x, DType dtype) {
   copy_values(impl.low_precision, x);
 }
 
-/// The copy has been rewritten, which a graph that saved it must see.
+/// Marks the rewritten copy as up to date, and bumps its version so that a graph that saved the old values notices.
 void mark_current(const Tensor& x) {
   mark_changed(x.impl().low_precision);
   now_and_on_replay([weak = std::weak_ptr(x.shared_impl())] {
@@ -38,13 +40,13 @@ Tensor values_as(const Tensor& x, DType dtype) {
   TensorImpl& impl = x.impl();
   if (ReadLog* log = ReadLog::active()) log->note(impl.storage);
   const std::lock_guard lock(impl.mutex);
-  // A captured step may be writing the copy that exists, so that keeps its dtype.
+  // A captured step may be writing to the existing copy, so that copy must keep its dtype.
   if (impl.low_precision.defined() && impl.low_precision.dtype() != dtype) return copy_of(x, dtype, x.device());
   if (!is_current(impl)) {
     refresh(x, dtype);
     mark_current(x);
   } else if (Capture* capture = active_capture()) {
-    // The graph holds no conversion, so one must come first whenever the parameter was changed from outside.
+    // The CUDA graph contains no conversion, so each replay first refreshes the copy if the parameter has changed.
     capture->on_replay([weak = std::weak_ptr(x.shared_impl()), dtype] {
       if (const auto parameter = weak.lock()) values_as(Tensor(parameter), dtype);
     });

@@ -17,7 +17,7 @@ constexpr std::string_view npy_magic = "\x93NUMPY";
 /// Far more than any array that we can load needs.
 constexpr uint32_t max_npy_header_bytes = 1 << 20;
 
-/// It starts from the end, so that no element is overwritten before it is read.
+/// Works backwards, so that no element is overwritten before it is read.
 template <class Stored, class Wide>
 void widen_in_place(char* bytes, int64_t count) {
   for (int64_t i = count - 1; i >= 0; --i) {
@@ -37,7 +37,7 @@ void check_uint64_fits(char* bytes, int64_t count) {
 struct NpyType {
   std::string_view code;  ///< a letter for the kind, and the size in bytes
   DType dtype;
-  /// For a type that we lack: turns the file's elements into `dtype`, where they lie.
+  /// For a type that flashgrad has no dtype for: converts the file's elements to `dtype` in place.
   void (*convert)(char* bytes, int64_t count) = nullptr;
 
   int bytes() const { return code[1] - '0'; }
@@ -121,7 +121,7 @@ class NpyHeaderParser {
     }
   }
 
-  /// Items between commas, of which the last may have one too.
+  /// Comma-separated items, with an optional trailing comma.
   template <class Item>
   void sequence(std::string_view open, std::string_view close, Item item) {
     expect(open);

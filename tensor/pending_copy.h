@@ -8,13 +8,15 @@ namespace detail {
 class Download;
 }
 
-/// A copy to the CPU of a tensor's values, as the ops so far leave them. Starting it does not wait for a GPU, and
-/// `get` waits for nothing that was started later. So the host can read one step's result while the next one runs.
+/// An asynchronous copy of a tensor to the CPU, with the values that the ops so far have produced. Starting it does not
+/// wait for the GPU, and `get` does not wait for work that was queued later. So the host can read one step's result
+/// while the next step runs.
 class PendingCopy {
  public:
   explicit PendingCopy(const Tensor& x);
 
-  /// Outside the graph. An index error on a GPU is left for the next synchronisation.
+  /// Waits for the copy and returns it, detached. An index error on the GPU is thrown at the next synchronisation, not
+  /// here.
   Tensor get();
 
  private:

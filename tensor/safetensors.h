@@ -20,12 +20,13 @@ struct LoadOptions {
   Device device = cpu;
   std::string prefix;          ///< reads only the tensors whose names start with it
   bool metadata_only = false;  ///< checks the whole header, and reads no tensor
-  /// If set, it is asked for each tensor's name, and only those that it accepts are read.
+  /// If set, only the tensors whose names it accepts are read.
   std::function<bool(const std::string&)> wanted{};
-  bool keep_float16 = false;  ///< otherwise it is widened to float32
+  bool keep_float16 = false;  ///< otherwise float16 tensors load as float32
 };
 
-/// Refuses a damaged file by name, before allocating anything for it.
+/// A damaged file throws an error that names it, before anything is allocated. A dtype that flashgrad lacks is an error
+/// only if that tensor is read.
 Safetensors load_safetensors(const std::filesystem::path& path, const LoadOptions& options = {});
 
 }  // namespace flashgrad

@@ -7,7 +7,7 @@
 
 namespace flashgrad {
 
-/// Tensors by name, as modules and optimizers store themselves.
+/// Tensors by name: the saved form of a module or an optimizer.
 using StateDict = std::map<std::string, Tensor>;
 
 }  // namespace flashgrad

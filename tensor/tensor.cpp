@@ -1,7 +1,7 @@
 #include "tensor.h"
 
 #include "../kernels/runtime/capture.h"
-#include "witness.h"
+#include "change_detection.h"
 
 namespace flashgrad {
 
@@ -28,7 +28,7 @@ const Shape& Tensor::shape_of_rank(int rank) const {
   return shape();
 }
 
-Tensor Tensor::as_successor(Tensor value) const {
+Tensor Tensor::as_replacement(Tensor value) const {
   if (value.is(*this)) return value;
   // A computed value stays in the graph, so that a model can be run with other weights and then get its own back.
   if (role_ == Role::parameter && value.defined() && value.is_leaf() && !value.impl().is_parameter) {
@@ -65,7 +65,7 @@ void Tensor::set_grad(const Tensor& grad) const {
 void Tensor::read(const char* op, void* values, DType dtype, int64_t count) const {
   check(numel() == count, "{}: the tensor {} has {} elements, not {}", op, shape(), numel(), count);
   detail::check_not_capturing(op);
-  if (is_floating(this->dtype())) detail::BackwardWatch::note_cut();
+  if (is_floating(this->dtype())) detail::BackwardWatch::note_left_graph();
   if (count == 0) return;
   const Tensor here = device() == Device::cpu ? *this : detail::copy_of(*this, this->dtype(), Device::cpu);
   detail::backend(Device::cpu).copy(detail::reshaped({values, dtype}, shape()), detail::view_of(here));
@@ -75,7 +75,7 @@ void* Tensor::host_data(DType dtype, bool writable) const {
   check(device() == Device::cpu, "span: the tensor is on {}; use to_vector, or move it to the cpu", device());
   check(dtype == this->dtype(), "span: the tensor holds {}, not {}", this->dtype(), dtype);
   check(is_contiguous(), "span: the tensor {} has strides {}; make it contiguous first", shape(), strides());
-  if (is_floating(this->dtype())) detail::BackwardWatch::note_cut();
+  if (is_floating(this->dtype())) detail::BackwardWatch::note_left_graph();
   if (writable) {
     detail::mark_changed(*this);
     impl().storage->exposed = true;

@@ -46,17 +46,21 @@ constexpr DType dtype_of() {
 }
 }  // namespace detail
 
-/// A handle to an n-dimensional array. Copying the handle shares the values and the gradient; `clone` copies them.
+/// A handle to an n-dimensional array. Copying the handle shares the values and the gradient; `clone` copies them. A
+/// tensor has up to 8 dimensions.
+///
+/// There is no separate variable type, and nothing is traced. Views and conversions are ops, so none of them cuts the
+/// autograd graph by accident.
 class Tensor {
  public:
-  /// An undefined tensor, which stands for "none".
+  /// An undefined tensor, which plays the part of Python's None.
   Tensor() = default;
   Tensor(const Tensor& other) : impl_(other.impl_) {}
   Tensor(Tensor&& other) noexcept : impl_(std::move(other.impl_)) {}
   ~Tensor() = default;
-  /// Points this handle to another tensor. What is assigned to a module's parameter becomes that parameter.
+  /// Points this handle to another tensor. A tensor that is assigned to a module's parameter becomes that parameter.
   Tensor& operator=(Tensor other) & {
-    if (role_ != Role::handle) other = as_successor(std::move(other));
+    if (role_ != Role::handle) other = as_replacement(std::move(other));
     impl_ = std::move(other.impl_);
     return *this;
   }
@@ -114,22 +118,23 @@ class Tensor {
   void copy_to(std::span<T> values) const {
     read("copy_to", values.data(), detail::dtype_of<T>(), static_cast<int64_t>(values.size()));
   }
-  /// The memory of a contiguous CPU tensor of T's dtype. A span of non-const T may be kept and written at any
-  /// time. So from then on, backward reads the tensor once more to see that it is unchanged, and Autocast converts it
-  /// for each use.
+  /// The memory of a contiguous CPU tensor of T's dtype. A writable span may be kept and written at any time. So once
+  /// one has been handed out, backward hashes the tensor to check that it is unchanged, and Autocast converts it at
+  /// each use. Ask for `const T` to avoid those costs.
   template <class T>
   std::span<T> span() const {
     void* data = host_data(detail::dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>);
     return {static_cast<T*>(data), static_cast<size_t>(numel())};
   }
 
-  // The members from here on are spellings of ops. They are defined in ops/, and no layer below it may call them.
+  // The members from here on call the free functions of the same names. They are defined in ops/, so no layer below
+  // ops/ may call them.
 
   /// PyTorch's indexing, as in x[0], x[ids], x[mask] and x[{range(), range(1, -1), none}]: see ops/subscript.h.
   Tensor operator[](const Indices& indices) const&;
   Tensor operator[](const Indices& indices) &&;
-  /// Writes in place to a part of another tensor, as in x[0] = y, x[ids] = y or x[mask] = 0.
-  /// It returns nothing, because a chain of assignments would read a stale copy.
+  /// Writes in place to a part of another tensor, as in x[0] = y, x[ids] = y or x[mask] = 0. It has no gradient, and
+  /// where indices repeat, the last wins. It returns nothing, because a chain of assignments would read a stale copy.
   // NOLINTBEGIN(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment)
   void operator=(const Tensor& values) &&;
   template <detail::Scalar T>
@@ -160,12 +165,13 @@ class Tensor {
   explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
   detail::TensorImpl& impl() const;
   const std::shared_ptr<detail::TensorImpl>& shared_impl() const { return impl_; }
-  /// Whether this very handle, and no copy of it, is the place where a module keeps a tensor.
+  /// Marks the one handle that a module holds as its parameter or buffer. Copies of that handle do not inherit the
+  /// role.
   enum class Role : unsigned char { handle, parameter, buffer };
   void set_role(Role role) { role_ = role; }
 
  private:
-  Tensor as_successor(Tensor value) const;
+  Tensor as_replacement(Tensor value) const;
   const Shape& shape_of_rank(int rank) const;
   void assign_number(Number value);
   void read(const char* op, void* values, DType dtype, int64_t count) const;

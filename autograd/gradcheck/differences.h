@@ -10,13 +10,13 @@ namespace flashgrad::detail {
 
 using Values = std::vector<double>;
 
-/// Some outputs as functions of one number.
+/// The outputs as functions of one scalar input.
 struct Line {
-  /// How far each output moves when the number moves by `step`.
+  /// How much each output changes when the input changes by `step`.
   std::function<Values(double step)> change;
-  Values sizes;     ///< of the outputs, which sets their rounding
-  double position;  ///< the size of the number
-  double scale;     ///< and of its like; above 0
+  Values sizes;     ///< the outputs' magnitudes, which set their rounding errors
+  double position;  ///< the input's magnitude
+  double scale;     ///< the typical magnitude of such an input; above 0
 };
 
 struct Verdict {
@@ -25,8 +25,8 @@ struct Verdict {
   double slope;
 };
 
-/// Judges a slope that is claimed for each output. Where there is no slope, a claim up to its `residues` entry passes
-/// as what backward's own rounding leaves of terms that cancel.
+/// Compares backward's slope for each output with finite differences. Where the true slope is 0, a value up to the
+/// output's entry in `residues` passes, since backward's own rounding leaves that much of terms that cancel.
 std::vector<Verdict> judge(const Line& line, const Values& claimed, const Values& residues,
                            const GradcheckOptions& options);
 

@@ -1,5 +1,5 @@
-// The Jacobian's rows are the output's elements or, in a quick check, a few random weightings of those of
-// like size.
+// The Jacobian's rows are the output's elements or, in a quick check, a few random weighted sums of elements of similar
+// magnitude.
 #include "../gradcheck.h"
 
 #include <algorithm>
@@ -19,13 +19,14 @@ namespace {
 
 constexpr int quick_rows = 3;
 constexpr int quick_directions = 2;
-/// Elements that a quick check looks at one by one, once it has found a mismatch, to tell its pattern.
+/// After a quick check finds a mismatch, it compares this many single elements to identify the pattern.
 constexpr int64_t quick_sample = 16;
 
-/// How many more ranges a search may halve. Blurred ones are counted apart, so that they cannot hide one that differs.
+/// How many more ranges a search may bisect. Undecided ranges have their own budget, so that they cannot crowd out one
+/// that differs.
 struct Budget {
   int differing = 64;
-  int blurred = 32;
+  int undecided = 32;
 };
 
 double largest(const Values& values) {
@@ -34,8 +35,8 @@ double largest(const Values& values) {
   return size;
 }
 
-/// Outputs are judged among those of like size, or the rounding of a mask's -1e15 would excuse any error in the rest.
-/// A band spans a factor of 2^20, and the first also holds all that is smaller.
+/// Outputs are grouped into bands of similar magnitude, since otherwise the rounding error of a mask's -1e15 would hide
+/// any error in the rest. A band spans a factor of 2^20, and the first also holds everything smaller.
 int band_of(double output) { return std::isfinite(output) ? std::ilogb(std::max(std::abs(output), 1.0)) / 20 : 0; }
 
 class Checker {
@@ -65,7 +66,8 @@ class Checker {
       const double allowed = 1e-13 * largest_in_band_.at(band_of(outputs_[i]));  // a GPU may add in another order
       if (again[i] == outputs_[i] || std::abs(again[i] - outputs_[i]) <= allowed) continue;
       return message(
-          "the function does not repeat: {} was {:.9g}, then {:.9g}. Rewind any generator of its own on each call",
+          "the function is not deterministic: {} was {:.9g}, then {:.9g}. If it has its own Generator, reset that in "
+          "each call",
           subject_.describe_output(i), outputs_[i], again[i]);
     }
     return {};
@@ -77,7 +79,8 @@ class Checker {
     return unit < 0.5 ? -0.5 - 2 * unit : 2 * unit - 0.5;
   }
 
-  /// The gradient of the output that stands for this mix of the rows. An infinite output, as a mask leaves, gets none.
+  /// The output gradient that selects this weighted sum of the Jacobian's rows. An infinite output, as from a mask,
+  /// gets 0.
   Values incoming_for(const Values& mix) const {
     Values incoming = options_.quick ? Values(outputs_.size()) : mix;
     for (size_t i = 0; i < incoming.size(); ++i) {
@@ -120,7 +123,8 @@ class Checker {
     }
   }
 
-  /// The rows were found with weights of 1, which hide a backward that ignores, clips or rectifies what comes in.
+  /// The rows were computed with incoming gradients of 1, which would not expose a backward that ignores, clips or
+  /// rectifies them.
   std::optional<std::string> fault_of_linearity(int band) {
     const auto first = std::ranges::find(bands_, band) - bands_.begin();
     for (const double size : {-1.0, 1.0, 0x1p60, -0x1p60, 0x1p-60}) {
@@ -212,12 +216,13 @@ class Checker {
     return worst;
   }
 
-  /// Halves the elements until one is left to blame. A kink or a huge output blurs a whole direction, so such a range
-  /// is halved too.
+  /// Bisects down to one wrong element. A kink or a huge output leaves a whole direction undecided, so such a range is
+  /// bisected too.
   void search(size_t v, int64_t begin, int64_t end, Budget& budget, std::vector<Mismatch>& mismatches) {
     if (end - begin == 1) return compare_element(v, begin, mismatches);
     const Verdict::Kind verdict = end == begin ? Verdict::agrees : compare_along(v, begin, end);
-    if (verdict == Verdict::agrees || (verdict == Verdict::differs ? budget.differing : budget.blurred)-- <= 0) return;
+    if (verdict == Verdict::agrees || (verdict == Verdict::differs ? budget.differing : budget.undecided)-- <= 0)
+      return;
     const int64_t middle = std::midpoint(begin, end);
     search(v, begin, middle, budget, mismatches);
     if (mismatches.empty()) search(v, middle, end, budget, mismatches);

@@ -28,7 +28,7 @@ class Subject {
   const Values& outputs() const { return outputs_; }
   std::string describe_output(int64_t element) const;
 
-  /// Each variable's gradient for this gradient of the output. Call it before anything is nudged.
+  /// Each variable's gradient for this gradient of the output. Call it before any input is perturbed.
   std::vector<Values> gradients(const Values& incoming);
   bool changed_its_incoming_gradient() const { return changed_incoming_; }
 

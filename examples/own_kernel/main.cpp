@@ -7,7 +7,7 @@ namespace fg = flashgrad;
 
 int main() {
   if (!fg::cuda_available()) {
-    std::cout << "skipped, for want of a GPU: " << fg::cuda_status().reason << '\n';
+    std::cout << "skipped, since it needs a GPU: " << fg::cuda_status().reason << '\n';
     return 77;
   }
   const auto draw = [] { return fg::randn({1, 2, 70, 4}, {fg::float64, fg::cuda, true}); };

@@ -1,9 +1,9 @@
-// Causal flash attention with a sigmoid in place of the softmax (Ramapuram et al., 2024), as kernels of one's own:
+// Causal flash attention with a sigmoid in place of the softmax (Ramapuram et al., 2024), as custom CUDA kernels:
 //
 //     out[i] = the sum over j <= i of sigmoid(scale q[i] . k[j] + bias) v[j]
 //
-// A thread owns one row, and its block brings the other rows through shared memory a tile at a time. The weights never
-// reach memory, so backward makes them again.
+// Each thread owns one row, and its block loads the other rows into shared memory a tile at a time. The weights are
+// never stored, so backward recomputes them.
 #pragma once
 
 #include <flashgrad/flashgrad.h>
@@ -49,7 +49,7 @@ inline const char* const shared_code = R"(
 
   // Calls visit(index, row of a, row of b) for the rows from `begin` up to `end`. The whole block calls it.
   template <class Visit>
-  __device__ void walk(const T* a, const T* b, const Place& p, int64_t begin, int64_t end, Visit visit) {
+  __device__ void for_each_row(const T* a, const T* b, const Place& p, int64_t begin, int64_t end, Visit visit) {
     __shared__ Row a_tile[TILE], b_tile[TILE];
     end = end < p.time ? end : p.time;
     for (int64_t first = begin; first < end; first += TILE) {
@@ -58,9 +58,9 @@ inline const char* const shared_code = R"(
         a_tile[i / SIZE].at[i % SIZE] = convert<Real>(a[p.at(first, i)]);
         b_tile[i / SIZE].at[i % SIZE] = convert<Real>(b[p.at(first, i)]);
       }
-      __syncthreads();  // the tiles are there
+      __syncthreads();  // the tiles are loaded
       for (int i = 0; i < rows; ++i) visit(first + i, a_tile[i], b_tile[i]);
-      __syncthreads();  // nobody still reads them
+      __syncthreads();  // every thread has finished reading them
     }
   }
 )";
@@ -88,38 +88,38 @@ inline const fg::CudaKernel forward = kernel("sigmoid_attention", {"q", "k", "v"
   const Place p(time);
   Row query, sum{};
   query.load(q, p);
-  walk(k, v, p, 0, p.first_row + THREADS, [&](int64_t j, const Row& key, const Row& value) {
+  for_each_row(k, v, p, 0, p.first_row + THREADS, [&](int64_t j, const Row& key, const Row& value) {
     if (j <= p.row) sum.add(sigmoid(scale * query.dot(key) + bias), value);
   });
   sum.store(out, p);
 )");
 
 // With w = sigmoid(s), the gradient of a score s is w (1 - w) dout[i] . v[j].
-inline const fg::CudaKernel by_queries = kernel("sigmoid_attention_dq", {"q", "k", "v", "dout"}, {"dq"}, R"(
+inline const fg::CudaKernel backward_dq = kernel("sigmoid_attention_dq", {"q", "k", "v", "dout"}, {"dq"}, R"(
   const Place p(time);
-  Row query, incoming, sum{};
+  Row query, out_grad, sum{};
   query.load(q, p);
-  incoming.load(dout, p);
-  walk(k, v, p, 0, p.first_row + THREADS, [&](int64_t j, const Row& key, const Row& value) {
+  out_grad.load(dout, p);
+  for_each_row(k, v, p, 0, p.first_row + THREADS, [&](int64_t j, const Row& key, const Row& value) {
     const Real w = sigmoid(scale * query.dot(key) + bias);
-    if (j <= p.row) sum.add(scale * w * (1 - w) * incoming.dot(value), key);
+    if (j <= p.row) sum.add(scale * w * (1 - w) * out_grad.dot(value), key);
   });
   sum.store(dq, p);
 )");
 
-inline const fg::CudaKernel by_keys = kernel("sigmoid_attention_dkv", {"q", "k", "v", "dout"}, {"dk", "dv"}, R"(
+inline const fg::CudaKernel backward_dkv = kernel("sigmoid_attention_dkv", {"q", "k", "v", "dout"}, {"dk", "dv"}, R"(
   const Place p(time);
-  Row key, value, for_key{}, for_value{};
+  Row key, value, key_grad{}, value_grad{};
   key.load(k, p);
   value.load(v, p);
-  walk(q, dout, p, p.first_row, time, [&](int64_t i, const Row& query, const Row& incoming) {
+  for_each_row(q, dout, p, p.first_row, time, [&](int64_t i, const Row& query, const Row& out_grad) {
     if (i < p.row) return;
     const Real w = sigmoid(scale * query.dot(key) + bias);
-    for_value.add(w, incoming);
-    for_key.add(scale * w * (1 - w) * incoming.dot(value), query);
+    value_grad.add(w, out_grad);
+    key_grad.add(scale * w * (1 - w) * out_grad.dot(value), query);
   });
-  for_key.store(dk, p);
-  for_value.store(dv, p);
+  key_grad.store(dk, p);
+  value_grad.store(dv, p);
 )");
 
 /// For q, k and v [batch, heads, time, size]. The bias of -log(time) keeps a row's weights summing to about 1.
@@ -128,8 +128,8 @@ inline fg::Tensor attention(const fg::Tensor& q, const fg::Tensor& k, const fg::
   const double bias = -std::log(q.size(2));
   const auto backward = [=](const fg::Backward& pass) {
     const std::vector<fg::Operand> inputs = {pass.saved(0), pass.saved(1), pass.saved(2), pass.grad(), scale, bias};
-    const fg::Tensors dkv = by_keys(inputs);
-    return fg::Tensors{by_queries(inputs)[0], dkv[0], dkv[1]};
+    const fg::Tensors dkv = backward_dkv(inputs);
+    return fg::Tensors{backward_dq(inputs)[0], dkv[0], dkv[1]};
   };
   return fg::custom_op(
       "sigmoid_attention", {q, k, v},

@@ -113,7 +113,7 @@ TEST(Gradcheck, CopesWithAPoleAMaskAndAKink) {
 TEST(Gradcheck, SaysThatAFunctionDoesNotRepeat) {
   const Generator own(1);
   const auto noisy = [&](const Tensors& x) { return x[0] * rand({3}, {float64}, own); };
-  EXPECT_NE(gradcheck(noisy, {leaf(ones({3}))}).message.find("does not repeat"), std::string::npos);
+  EXPECT_NE(gradcheck(noisy, {leaf(ones({3}))}).message.find("not deterministic"), std::string::npos);
 }
 
 struct Network : nn::Module {

@@ -18,14 +18,14 @@ if(FLASHGRAD_EMULATOR)
   flashgrad_job(two-ranks-emulated emulated 2 test-distributed --gtest_filter=*cuda*)
 endif()
 
-# NCCL takes one rank for each card.
-execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE cards ERROR_QUIET TIMEOUT 20)
-string(REGEX MATCHALL "GPU [0-9]+:" cards "${cards}")
-list(LENGTH cards card_count)
-if(card_count EQUAL 0)
-  set(card_count 1)
+# NCCL takes one rank for each GPU.
+execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET TIMEOUT 20)
+string(REGEX MATCHALL "GPU [0-9]+:" gpus "${gpus}")
+list(LENGTH gpus gpu_count)
+if(gpu_count EQUAL 0)
+  set(gpu_count 1)
 endif()
-flashgrad_job(nccl gpu ${card_count} test-distributed --gtest_filter=*cuda*)
+flashgrad_job(nccl gpu ${gpu_count} test-distributed --gtest_filter=*cuda*)
 set_tests_properties(distributed-nccl PROPERTIES SKIP_RETURN_CODE 77)
 
 flashgrad_program(failing-job failing/main.cpp)

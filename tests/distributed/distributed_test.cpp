@@ -1,4 +1,4 @@
-// Runs alone, and on each rank of a job. Every rank works out for itself what one process would get.
+// Runs alone, and on each rank under mpirun. Every rank works out for itself what one process would get.
 #include <flashgrad/kernels/runtime/machine.h>
 #include <flashgrad/nn/batches.h>
 #include <unistd.h>
@@ -22,7 +22,7 @@ FG_DEVICE_SUITE(Ranks);
 
 double sum_of_ranks() { return world_size() * (world_size() - 1) / 2.0; }
 
-TEST(Job, HasTheSizeThatWasLaunched) {
+TEST(World, HasTheSizeThatWasLaunched) {
   const char* launched = std::getenv("FLASHGRAD_TEST_RANKS");
   EXPECT_EQ(std::to_string(world_size()), launched != nullptr ? launched : "1");
   EXPECT_EQ(distributed::all_reduce(rank()), sum_of_ranks());
@@ -31,7 +31,7 @@ TEST(Job, HasTheSizeThatWasLaunched) {
   }
 }
 
-TEST(Job, SharesTheMemoryOfItsMachine) {
+TEST(World, SharesTheMemoryOfItsMachine) {
   const int64_t whole =
       std::min(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), detail::cgroup_allowance().memory_bytes);
   EXPECT_EQ(device_info(cpu).memory_bytes, std::min(whole / world_size(), detail::address_space()));

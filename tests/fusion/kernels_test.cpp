@@ -46,7 +46,7 @@ TEST_P(FusedKernels, ALoneOpTakesItsBuiltInKernelAndADeadOneNone) {
 }
 
 TEST_P(FusedKernels, AHandWrittenNormIsOneKernelEachWay) {
-  // The second is wider than a warp's reach, and ends in a broken pack.
+  // The second is wider than one warp covers, and ends in a partial pack.
   for (const int64_t width : {64, 1030}) {
     const Tensor x = randn({2, 3, width}, on(float32, true)), upstream = randn(x.shape(), on());
     Tensor y;
@@ -76,8 +76,8 @@ TEST_P(FusedKernels, ViewsAndCatPassThrough) {
     return x * angles + cat({-halves[1], halves[0]}, -1) * angles;
   });
   // The cosines are written first, and not computed again for each of the batch.
-  Tensor turned;
-  EXPECT_EQ(launches_of([&] { turned = x * cos(angles); }), 2);
+  Tensor rotated;
+  EXPECT_EQ(launches_of([&] { rotated = x * cos(angles); }), 2);
 }
 
 TEST_P(FusedKernels, ACheapSavedValueIsNeverWritten) {

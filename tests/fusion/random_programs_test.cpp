@@ -71,7 +71,7 @@ class RandomProgram {
       if (chance(off ? 1 : 4)) write_in_place();
       values.push_back(next_value(values));
       if (chance(6)) watch(values.back());
-      // What nothing holds need not be written.
+      // A result that no tensor holds need not be written.
       if (values.size() > 3) values.erase(values.begin() + below(values.size() - 1));
     }
     Tensor loss = mean(values[0]);
@@ -240,7 +240,7 @@ class RandomProgram {
 FG_DEVICE_SUITE(RandomPrograms);
 
 TEST_P(RandomPrograms, GiveTheSameBitsWithFusionAndWithout) {
-  // On a GPU, each new kernel is a run of a compiler.
+  // On a GPU, each new kernel has to be compiled.
   const char* asked = std::getenv("FLASHGRAD_TEST_PROGRAMS");
   const int programs = asked != nullptr ? std::stoi(asked) : device() == cuda ? 8 : sanitized ? 60 : 600;
   for (int seed = 0; seed < programs; ++seed) {

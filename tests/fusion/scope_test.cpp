@@ -130,7 +130,7 @@ TEST(FusionScope, LongChainsAndUnreadResultsStayInBoundedMemory) {
     for (int i = 0; i < ops / 10; ++i) total = total + matmul(weight, weight);
     for (int i = 0; i < ops / 10; ++i) tanh(x * i);
   }
-  // A kernel's scratch has room for each of its constants.
+  // A kernel's scratch has space for each of its constants.
   EXPECT_LE(memory_stats(cpu).peak_bytes - before, 64 * 4 * x.numel());
   EXPECT_TRUE(same(x, full({32, 32}, ops)));
   EXPECT_TRUE(same(total, weight * (ops / 10)));

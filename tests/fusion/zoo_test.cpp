@@ -29,7 +29,7 @@ void expect_good_machine_code(const std::string& source) {
     EXPECT_EQ(log.find("warning"), std::string::npos) << log << source;
     EXPECT_NE(log.find(" 0 bytes stack frame, 0 bytes spill stores"), std::string::npos) << log << source;
   }
-  // For a card that it does not know, NVRTC gives PTX.
+  // For a GPU that it does not know, NVRTC gives PTX.
   const std::string ptx = nvrtc::compile(source, 91).binary;
   const auto count = [](const std::string& text, const std::string& part) {
     int found = 0;

@@ -61,7 +61,7 @@ TEST_P(Scaler, DividesEachGradientOnceOrSaysWhyNot) {
   EXPECT_TRUE(scaler.unscale({tied}).item<bool>());
   EXPECT_TRUE(throws([&] { scaler.unscale({other}); }, {"twice in one step", "all optimizers"}));
 
-  // Each with a loss of its own, as in a GAN, they are two steps.
+  // Two optimizers with separate losses, as in a GAN, count as two steps.
   other.set_grad({});
   backward(scaler(sum(2 * other)));
   EXPECT_FALSE(scaler.unscale({other}).item<bool>());

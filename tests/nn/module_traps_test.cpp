@@ -212,7 +212,7 @@ TEST(Replace, KeepsTheNameThePlaceAndTheMode) {
   EXPECT_TRUE(throws([&] { early.step(); }, {"replaced"}));
 
   nn::Linear stranger(1, 1);
-  EXPECT_TRUE(throws([&] { model.replace(stranger, nn::Linear(1, 1)); }, {"no part of this Classifier"}));
+  EXPECT_TRUE(throws([&] { model.replace(stranger, nn::Linear(1, 1)); }, {"not part of this Classifier"}));
   EXPECT_TRUE(throws([&] { model.replace(*model.middle, nn::Linear(4, 4)); }, {"LoraLinear", "pointer"}));
   EXPECT_TRUE(throws([&] { model.body.replace(-1, nn::ReLU()); }, {"plain function"}));
   EXPECT_TRUE(throws([&] { model.body.replace(3, nn::ReLU()); }, {"no layer 3"}));

@@ -24,7 +24,7 @@ TEST(OptimizerState, IsNotChangedByThoseThatLoadIt) {
   first.step();
   const StateDict state = first.state_dict();
   Tensors weights;
-  for (int turn = 0; turn < 3; ++turn) {
+  for (int i = 0; i < 3; ++i) {
     weights.push_back(weight_with_gradient());
     mul_(weights.back().grad(), 5);
     nn::AdamW next(Tensors{weights.back()});
@@ -48,7 +48,7 @@ TEST_P(OwnOptimizer, FollowsItsScheduleInACapturedStep) {
   Descent optimizer(weight);
   optimizer.set_schedule([](int64_t step) { return static_cast<double>(step + 1); });
   CapturedStep step([&] { return optimizer.step(), Tensor(); }, {.device = device()});
-  for (int turn = 0; turn < 5; ++turn) step();
+  for (int i = 0; i < 5; ++i) step();
   EXPECT_TRUE(same(weight, full({3}, 1 - 15)));
 }
 
@@ -79,7 +79,7 @@ TEST_P(OwnOptimizer, IsReplayedUnlessItReadsItsCountOnTheHost) {
     Counting optimizer({weight}, reading);
     optimizer.set_schedule([](int64_t step) { return static_cast<double>(step + 1); });
     CapturedStep step([&] { optimizer.step(); }, {.device = device()});
-    for (int turn = 0; turn < 5; ++turn) step();
+    for (int i = 0; i < 5; ++i) step();
     EXPECT_TRUE(same(weight, full({3}, 1 - (1 + 4 + 9 + 16 + 25))));
     EXPECT_EQ(optimizer.calls, device() == cuda && reading == Reading::tensor ? 2 : 5);
   }
@@ -90,9 +90,9 @@ Tensor after_uneven_steps(Device device, bool captured) {
   const Tensor a = weight_with_gradient(device), b = weight_with_gradient(device), gradient = b.grad();
   Optimizer optimizer(Tensors{a, b});
   CapturedStep step([&] { optimizer.step(); }, {.device = device, .enabled = captured});
-  for (int turn = 0; turn < 3; ++turn) step();
+  for (int i = 0; i < 3; ++i) step();
   b.set_grad({});
-  for (int turn = 0; turn < 4; ++turn) optimizer.step();
+  for (int i = 0; i < 4; ++i) optimizer.step();
   b.set_grad(gradient);
   step();
   return clone(detach(b));

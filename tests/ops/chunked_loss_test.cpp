@@ -6,7 +6,7 @@ namespace {
 
 FG_DEVICE_SUITE(ChunkedLoss);
 
-TEST_P(ChunkedLoss, MatchesItsTwinInEveryDtype) {
+TEST_P(ChunkedLoss, MatchesItsReferenceInEveryDtype) {
   for (const DType dtype : {bfloat16, float16, float32, float64}) {
     for (const Reduction reduction : {Reduction::mean, Reduction::none}) {
       const Tensor x = randn({2, 11, 8}, on(dtype == float64 ? float64 : float32, true));
@@ -60,7 +60,7 @@ struct ManyLogits {
   CrossEntropyOptions options{.ignore_index = 3, .classes = width - 5};
 };
 
-TEST_P(ChunkedLoss, IsAsExactAsItsTwinOnManyLogits) {
+TEST_P(ChunkedLoss, IsAsExactAsItsReferenceOnManyLogits) {
   ManyLogits many(device());
   expect_near_float64(device(), many.x, many.weight, many.targets, many.options, many.rows);
   many.options.reduction = Reduction::none;

@@ -1,4 +1,4 @@
-// Kernels of a user's own.
+// Custom CUDA kernels.
 #include "testing.h"
 
 namespace flashgrad::test {
@@ -82,14 +82,14 @@ TEST(OwnKernel, WrongArgumentsAreNamedBeforeAnyLaunch) {
   EXPECT_TRUE(throws([&] { kernel({1, 1, 0}); }, {"T x[rows, WIDTH]", "tensor"}));
   EXPECT_TRUE(throws([&] { kernel({x, x, 0}); }, {"Real factor", "number"}));
   EXPECT_TRUE(throws([&] { kernel({x, 1, 0.5}); }, {"int offset", "whole"}));
-  EXPECT_TRUE(throws([&] { kernel({zeros({2}), 1, 0}); }, {"cannot be [2]"}));
+  EXPECT_TRUE(throws([&] { kernel({zeros({2}), 1, 0}); }, {"cannot have the shape [2]"}));
   EXPECT_TRUE(throws([&] { kernel({x, 1, 0}, {{"WIDTH", 4}}); }, {"[2, 3]", "WIDTH is 4"}));
   EXPECT_TRUE(throws([&] { kernel({to(x, int64), 1, 0}); }, {"floating", "int64"}));
   EXPECT_TRUE(throws([&] { kernel({x, 1, 0}); }, {"must be on cuda, not on cpu"}));
   for (const char* bad : {"x[n]", "half x[n]", "T x[n", "T x[n + 1]", "T x", "float two words"}) {
     CudaKernelOptions options = row_sums();
     options.inputs = {bad};
-    EXPECT_TRUE(throws([&] { CudaKernel{options}; }, {bad, "no declaration"}));
+    EXPECT_TRUE(throws([&] { CudaKernel{options}; }, {bad, "declares neither"}));
   }
 }
 
@@ -103,7 +103,7 @@ TEST(OwnKernel, cuda_ACandidateWithTooManyThreadsIsPassedOver) {
   EXPECT_TRUE(throws([&] { CudaKernel{options}({x, 1, 0}); }, {"1024 threads", "2048"}));
 }
 
-// On a card a race may go either way, so there the kernel has its barrier.
+// On a GPU a race may go either way, so there the kernel has its barrier.
 TEST(OwnKernel, cuda_TuningHidesNoFaultFromTheEmulator) {
   FG_SKIP_WITHOUT_CUDA();
   // A header that no earlier run has left in the cache.

@@ -64,7 +64,7 @@ int64_t peak_bytes(const char* equation, const Tensors& operands) {
   return memory_stats(cpu).peak_bytes - before;
 }
 
-TEST(EinsumMemory, CopiesNoOperandThatAProductCanReadInPlace) {
+TEST(EinsumMemory, CopiesNoOperandThatAMatmulCanReadInPlace) {
   const Tensor x = ones({16, 64, 32}), weight = ones({2, 64});
   const int64_t copy = x.numel() * 4;
   EXPECT_LT(peak_bytes("bcp,oc->bop", {x, weight}), copy / 4);

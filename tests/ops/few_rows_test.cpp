@@ -19,14 +19,14 @@ TEST_P(FewRows, MatchFloat64AtEverySize) {
       SCOPED_TRACE(name(dtype) + (" " + to_string(size)));
       const Tensor x = narrow(randn({size[0], size[1] + 8}, on(dtype)), 1, 8, size[1]);
       const Tensor weight = randn({size[2], size[1]}, on(dtype)) / 32, bias = randn({size[2]}, on(dtype));
-      const Tensor product = linear(in_float64(x), in_float64(weight));
-      EXPECT_TRUE(close(linear(x, weight), product, rounding_of(dtype)));
+      const Tensor reference = linear(in_float64(x), in_float64(weight));
+      EXPECT_TRUE(close(linear(x, weight), reference, rounding_of(dtype)));
       const Tensor biased = linear(x, weight, bias);
-      EXPECT_TRUE(close(biased, product + in_float64(bias), rounding_of(dtype)));
+      EXPECT_TRUE(close(biased, reference + in_float64(bias), rounding_of(dtype)));
       EXPECT_TRUE(close(linear(x, weight, bias, Activation::gelu), gelu(in_float64(biased)), rounding_of(dtype)));
       EXPECT_TRUE(same(linear(x, weight, bias, Activation::relu_squared), relu_squared(biased)));
       const Tensor added = baddbmm(unsqueeze(biased, 0), unsqueeze(x, 0), unsqueeze(transpose(weight), 0), 0.5, 2);
-      EXPECT_TRUE(close(squeeze(added, 0), 0.5 * in_float64(biased) + 2 * product, rounding_of(dtype)));
+      EXPECT_TRUE(close(squeeze(added, 0), 0.5 * in_float64(biased) + 2 * reference, rounding_of(dtype)));
     }
   }
 }

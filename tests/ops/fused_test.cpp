@@ -1,4 +1,4 @@
-// Each fused op against its twin, which is composed of plain ops.
+// Each fused op against its reference, which is composed of plain ops.
 #include <cmath>
 #include <numbers>
 
@@ -35,12 +35,13 @@ Tensors evaluate(const Function& function, Tensors inputs, DType dtype, Device d
   return results;
 }
 
-// The twin runs on the CPU in float64, from inputs that bfloat16 holds exactly.
-void expect_twins(Device device, const std::vector<Shape>& shapes, const Function& fused, const Function& twin) {
+// The reference runs on the CPU in float64, from inputs that bfloat16 holds exactly.
+void expect_same_as_reference(Device device, const std::vector<Shape>& shapes, const Function& fused,
+                              const Function& reference) {
   Tensors values;
   values.reserve(shapes.size());
   for (const Shape& shape : shapes) values.push_back(randn(shape, {bfloat16}));
-  const Tensors expected = evaluate(twin, values, float64, cpu);
+  const Tensors expected = evaluate(reference, values, float64, cpu);
   for (const auto& [dtype, limit] : {std::pair(float64, 1e-12), {float32, 1e-5}, {bfloat16, 0.02}, {float16, 0.0025}}) {
     const Tensors actual = evaluate(fused, values, dtype, device);
     for (size_t i = 0; i < actual.size(); ++i) {
@@ -57,10 +58,10 @@ FG_DEVICE_SUITE(FusedOp);
 
 TEST_P(FusedOp, Norms) {
   for (const auto& [rows, width] : row_sizes) {
-    expect_twins(
+    expect_same_as_reference(
         device(), {{rows, width}, {width}, {width}}, [](const Tensors& x) { return layer_norm(x[0], x[1], x[2]); },
         [](const Tensors& x) { return composed_layer_norm(x[0]) * x[1] + x[2]; });
-    expect_twins(
+    expect_same_as_reference(
         device(), {{rows, width}, {width}}, [](const Tensors& x) { return rms_norm(x[0], x[1]); },
         [](const Tensors& x) { return composed_rms_norm(x[0], 1e-6) * x[1]; });
   }
@@ -78,25 +79,25 @@ TEST_P(FusedOp, AddNormWithDropout) {
         const AddNormResult result = add_norm(x[0], x[1], {.weight = x[2], .rms = rms, .dropout = 0.25});
         return stack({result.sum, result.normalized});
       };
-      const auto twin = [=](const Tensors& x) {
+      const auto reference = [=](const Tensors& x) {
         const Tensor total = x[0] + x[1] * dropout(ones_like(x[1]), 0.25);
         return stack({total, (rms ? composed_rms_norm(total, 1e-5) : composed_layer_norm(total)) * x[2]});
       };
-      expect_twins(device(), {{rows, width}, {rows, width}, {width}}, fused, twin);
+      expect_same_as_reference(device(), {{rows, width}, {rows, width}, {width}}, fused, reference);
     }
   }
 }
 
 // Columns that share a register, fill it or spill over; lines that end inside one, or are summed in several stretches.
 TEST_P(FusedOp, SoftmaxDownColumns) {
-  const auto twin = [](const Tensors& x) { return exp(x[0]) / sum(exp(x[0]), 1, true); };
+  const auto reference = [](const Tensors& x) { return exp(x[0]) / sum(exp(x[0]), 1, true); };
   for (const int64_t width : {1, 2, 3, 4, 5, 8, 17, 35}) {
     for (const int64_t length : {3, 17, width < 5 ? 515 : 32}) {
-      expect_twins(
-          device(), {{2, length, width}}, [](const Tensors& x) { return softmax(x[0], 1); }, twin);
-      expect_twins(
+      expect_same_as_reference(
+          device(), {{2, length, width}}, [](const Tensors& x) { return softmax(x[0], 1); }, reference);
+      expect_same_as_reference(
           device(), {{2, length, width}}, [](const Tensors& x) { return log_softmax(x[0], 1); },
-          [&](const Tensors& x) { return log(twin(x)); });
+          [&](const Tensors& x) { return log(reference(x)); });
     }
   }
 }
@@ -118,12 +119,12 @@ TEST_P(FusedOp, CrossEntropy) {
       return cross_entropy(x[0], to(masked_fill(targets, ignored, -100), device()),
                            {.label_smoothing = 0.1, .classes = classes});
     };
-    const auto twin = [&](const Tensors& x) {
+    const auto reference = [&](const Tensors& x) {
       const Tensor wanted = 0.9 * to(one_hot(targets, classes), float64) + 0.1 / static_cast<double>(classes);
       const Tensor losses = -sum(wanted * log_softmax(narrow(x[0], 1, 0, classes)), 1);
       return sum(masked_fill(losses, ignored, 0)) / sum(!ignored);
     };
-    expect_twins(device(), {{rows, width}}, fused, twin);
+    expect_same_as_reference(device(), {{rows, width}}, fused, reference);
   }
 }
 
@@ -144,17 +145,17 @@ TEST_P(FusedOp, CrossEntropyOverwritesOnlyLogitsThatNobodyHolds) {
   EXPECT_TRUE(close(grad({loss}, {x})[0], expected, 0));
 }
 
-// Hopper's own product takes 128 rows or more in bfloat16. The last case gives each of its consumers several tiles.
+// The Hopper matmul kernel takes 128 rows or more in bfloat16. The last case gives each of its consumers several tiles.
 TEST_P(FusedOp, FeedForward) {
   const int64_t many_rows = device() == cuda && !emulated() ? 40001 : 1100;
-  // Hopper's own kernel takes only a matmul with enough tiles for the card.
+  // Hopper's own kernel takes only a matmul with enough tiles for the GPU.
   const int64_t deep_rows = device() == cuda && !emulated() ? 4483 : 131;
   for (const auto& [rows, width, hidden] :
        std::vector<std::array<int64_t, 3>>{{5, 7, 13}, {256, 8, 8}, {deep_rows, 392, 264}, {many_rows, 72, 200}}) {
     const std::vector<Shape> shapes = {{rows, width}, {hidden, width}, {width, hidden}, {hidden}, {width}};
     // It keeps the hidden values near 1, and so the weights' gradients of many rows within float16's range.
     const double scale = std::exp2(-std::round(std::log2(width) / 2));
-    expect_twins(
+    expect_same_as_reference(
         device(), shapes,
         [=](const Tensors& x) {
           return feed_forward(x[0] * scale, x[1], x[2], {Activation::gelu, x[3], x[4]});
@@ -162,7 +163,7 @@ TEST_P(FusedOp, FeedForward) {
         [=](const Tensors& x) {
           return matmul(composed_gelu(matmul(x[0] * scale, transpose(x[1])) + x[3]), transpose(x[2])) + x[4];
         });
-    expect_twins(
+    expect_same_as_reference(
         device(), {shapes.begin(), shapes.begin() + 3},
         [=](const Tensors& x) { return feed_forward(x[0] * scale, x[1], x[2], {Activation::relu_squared}); },
         [=](const Tensors& x) { return matmul(pow(relu(matmul(x[0] * scale, transpose(x[1]))), 2), transpose(x[2])); });
@@ -173,10 +174,10 @@ TEST_P(FusedOp, LinearWithActivations) {
   const auto affine = [](const Tensors& x) { return sum(unsqueeze(x[0], -2) * x[1], -1) + x[2]; };
   for (const auto& [rows, width] : row_sizes) {
     const std::vector<Shape> shapes = {{rows, 3}, {width, 3}, {width}};
-    expect_twins(
+    expect_same_as_reference(
         device(), shapes, [](const Tensors& x) { return linear(x[0], x[1], x[2], Activation::gelu); },
         [&](const Tensors& x) { return composed_gelu(affine(x)); });
-    expect_twins(
+    expect_same_as_reference(
         device(), shapes, [](const Tensors& x) { return linear(x[0], x[1], x[2], Activation::relu_squared); },
         [&](const Tensors& x) { return square(maximum(affine(x), 0)); });
   }
@@ -185,7 +186,7 @@ TEST_P(FusedOp, LinearWithActivations) {
 TEST_P(FusedOp, Embedding) {
   for (const auto& [rows, width] : row_sizes) {
     const Tensor ids = randint(0, 5, {rows});
-    expect_twins(
+    expect_same_as_reference(
         device(), {{5, width}}, [&](const Tensors& x) { return embedding(to(ids, device()), x[0]); },
         [&](const Tensors& x) { return matmul(to(one_hot(ids, 5), float64), x[0]); });
   }
@@ -194,10 +195,10 @@ TEST_P(FusedOp, Embedding) {
 TEST_P(FusedOp, Rotary) {
   for (const int64_t size : {6, 48, 64, 166, 528}) {
     const Shape shape = {2, size < 512 ? 45 : 2, 3, size};
-    expect_twins(
+    expect_same_as_reference(
         device(), {shape}, [](const Tensors& x) { return rotary(x[0], {.offset = 5000}); },
         [](const Tensors& x) { return composed_rotary(x[0], 5000); });
-    expect_twins(
+    expect_same_as_reference(
         device(), {shape}, [](const Tensors& x) { return rotary(x[0], {.normalize = true, .heads = 2}); },
         [](const Tensors& x) {
           return cat({composed_rotary(composed_rms_norm(slice(x[0], 2, 0, 2), 1e-6), 0), slice(x[0], 2, 2)}, 2);

@@ -36,7 +36,7 @@ TEST(ImagesOn_cuda, ConvolveAsTheCpuDoes) {
   const auto expect = [](const Shape& x, const Shape& weight, const Conv2dOptions& options) {
     expect_as_on_cpu([&](const Tensors& in) { return conv2d(in[0], in[1], in[2], options); }, {x, weight, {weight[0]}});
   };
-  expect({3, 1, 9, 16}, {5, 1, 3, 3}, {.padding = 1});                     // a product for each image
+  expect({3, 1, 9, 16}, {5, 1, 3, 3}, {.padding = 1});                     // one matmul per image
   expect({3, 5, 8, 8}, {2, 5, 3, 3}, {.padding = 1});                      // but not for the weight's gradient
   expect({1, 3, 13, 11}, {2, 3, 7, 5}, {.stride = {2, 3}, .padding = 4});  // threads share the taps
   expect({2, 3, 14, 9}, {6, 1, 2, 3}, {.stride = {4, 2}, .dilation = {6, 3}, .groups = 3});

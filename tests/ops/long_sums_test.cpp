@@ -1,4 +1,4 @@
-// Results that float32 holds, though it cannot hold the steps towards them.
+// Results that fit in float32, although their intermediate values do not.
 #include <cmath>
 
 #include "testing.h"

@@ -73,7 +73,7 @@ TEST_P(Optimizers, MuonMatchesPyTorch) {
 }
 
 // A GPU takes these in packs, the tall ones in transposed squares, but for the last two: one has no whole squares, and
-// one ends in a broken pack.
+// one ends in a partial pack.
 TEST_P(Optimizers, MuonMovesEachElementOfLargerMatrices) {
   const auto change = [](const Shape& shape, int64_t row_blocks, DType iteration, DType dtype, Device device) {
     manual_seed(1);

@@ -19,9 +19,9 @@ Tensor Target::leaf(const Tensor& values) const {
 Tensors Target::place(const Tensors& values) const {
   Tensors leaves;
   for (const Tensor& value : values) {
-    const bool real = is_floating(value.dtype());
-    const DType stored = !real ? value.dtype() : leaves.size() < 3 ? dtype : detail::promote(dtype, float32);
-    leaves.push_back(clone(to(to(detach(value), stored), device)).set_requires_grad(real));
+    const bool is_float = is_floating(value.dtype());
+    const DType stored = !is_float ? value.dtype() : leaves.size() < 3 ? dtype : detail::promote(dtype, float32);
+    leaves.push_back(clone(to(to(detach(value), stored), device)).set_requires_grad(is_float));
   }
   return leaves;
 }

@@ -18,7 +18,7 @@ struct Target {
   }
   /// A leaf with these values, in the target's dtype and on its device.
   Tensor leaf(const Tensor& values) const;
-  /// Leaves on the device: the first three (q, k and v) in the target's dtype, and other reals in at least float32.
+  /// Leaves on the device: the first three (q, k and v) in the target's dtype, and other floats in at least float32.
   Tensors place(const Tensors& values) const;
 };
 inline std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.name; }

@@ -31,7 +31,7 @@ struct Model : nn::Module {
 TEST(Threads, GetTheValuesThatAnotherHasQueued) {
   const Fusion fusion;
   const Tensor x = ones({4, 8}), state = ones({4, 8});
-  // `cheap` is left as a recipe by the norm's flush, and `queued` comes after that.
+  // `cheap` is left unwritten by the norm's flush, to be recomputed, and `queued` comes after that.
   const Tensor cheap = x * 2, state_before = state * 3;
   rms_norm(cheap + state_before);
   const Tensor queued = x + 4;
@@ -91,7 +91,7 @@ TEST(Threads, MultiplySideBySide) {
   in_threads([](int worker) {
     const Tensor a = full({24, 200}, worker + 1.0);
     const Tensor b = ones({200, 240});
-    for (int turn = 0; turn < 300; ++turn) ASSERT_EQ(mean(matmul(a, b)).item(), 200 * (worker + 1));
+    for (int repeat = 0; repeat < 300; ++repeat) ASSERT_EQ(mean(matmul(a, b)).item(), 200 * (worker + 1));
   });
 }
 

@@ -2,7 +2,7 @@
 #include <flashgrad/kernels/expr/bounds.h>
 #include <flashgrad/ops/tracing.h>
 
-#include "twins.h"
+#include "references.h"
 
 namespace flashgrad::test {
 namespace {
@@ -27,7 +27,7 @@ TEST_P(Variants, ATableOf130IsNeverReadForPaddingOrMaskedPositions) {
   };
   expect_agreement(exact_on(device()), attention_inputs(sizes, 8, {exact_randn({130})}), fused, [&](const Tensors& x) {
     const Tensor bias = reshape(index_select(x[3], 0, flatten(abs(at.query - at.key))), {130, 130});
-    return mix(weights_of(masked(products(x[0], x[1]) + bias, at.key <= at.query)), x[2]);
+    return mix(weights_of(masked(scaled_scores(x[0], x[1]) + bias, at.key <= at.query)), x[2]);
   });
 }
 

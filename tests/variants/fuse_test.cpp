@@ -1,4 +1,4 @@
-#include "twins.h"
+#include "references.h"
 
 #ifdef FLASHGRAD_HAS_NVRTC
 #include <flashgrad/kernels/cuda/driver/nvrtc.h>

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "twins.h"
+#include "references.h"
 
 namespace flashgrad::test {
 namespace {
@@ -17,8 +17,8 @@ Tensor look_up(const Tensor& table, const Tensor& index) {
 }
 Expr truncated(const Expr& x) { return to_integer(x); }
 Tensor truncated(const Tensor& x) { return to(detach(x), int64); }
-Expr real(const Expr& x) { return x * 1.0; }
-Tensor real(const Tensor& x) { return to(x, float64); }
+Expr as_float(const Expr& x) { return x * 1.0; }
+Tensor as_float(const Tensor& x) { return to(x, float64); }
 
 /// V is Expr or Tensor. One seed gives the same expression in both.
 template <class V>
@@ -56,7 +56,7 @@ class Builder {
     const V a = integer(below(3));
     const V b = integer(below(3));
     if (depth == 0) {
-      const V x = value(real(a) / 64, 2);
+      const V x = value(as_float(a) / 64, 2);
       const V choices[] = {a<n, a <= b, a> b + n,   a == b, a != b, a >= n, x < n / 31.7 - 0.513,
                            truncated(x * 2.71) == 0};
       return choices[below(std::size(choices))];
@@ -67,11 +67,11 @@ class Builder {
     return choices[below(std::size(choices))];
   }
 
-  /// A real of moderate size, made from `x`, the positions and the table.
+  /// A float of moderate size, made from `x`, the positions and the table.
   V value(const V& x, int depth) {
     if (depth == 0) {
       const int kind = below(4);
-      return kind < 2 ? x : kind == 2 ? look_up(table_, integer(1)) : sin(real(integer(0)) + 0.3);
+      return kind < 2 ? x : kind == 2 ? look_up(table_, integer(1)) : sin(as_float(integer(0)) + 0.3);
     }
     const double c = 0.3183 + below(9) / 7.3;
     const V a = value(x, depth - 1);
@@ -147,12 +147,12 @@ void expect_random_variant_agrees(const Target& kernel, unsigned seed, unsigned 
   const Function composed = [&](const Tensors& x) {
     const Grid at(sizes);
     const Tensor kept = of_tensors(seed, sizes, x).mask(1) || at.key == at.query;
-    return mix(weights_of(masked(score(of_tensors(seed, sizes, x), products(x[0], x[1])), kept)), x[2]);
+    return mix(weights_of(masked(score(of_tensors(seed, sizes, x), scaled_scores(x[0], x[1])), kept)), x[2]);
   };
   expect_agreement(kernel, attention_inputs(sizes, 8, tables()), fused, composed);
 }
 
-TEST(RandomExpressions, HaveTheDerivativesOfTheirTwins) {
+TEST(RandomExpressions, HaveTheDerivativesOfTheirReferences) {
   for (unsigned seed = 0; seed < 150; ++seed) expect_random_variant_agrees(variant_targets()[0], seed, 1, {2, 2, 5, 7});
 }
 

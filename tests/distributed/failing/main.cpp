@@ -1,4 +1,4 @@
-// A job whose rank 1 exits with the given status, while rank 0 is waiting for it or busy with something else.
+// Rank 1 exits with the given status, while rank 0 is waiting for it or busy with something else.
 #include <flashgrad/flashgrad.h>
 
 #include <iostream>

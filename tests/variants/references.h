@@ -1,4 +1,4 @@
-// Each variant beside its twin, which is composed of plain ops on the whole score matrix.
+// Each variant beside its reference, which is composed of plain ops on the whole score matrix.
 #pragma once
 
 #include "target.h"
@@ -13,13 +13,13 @@ struct Grid {
 
 /// Minus infinity where `kept` is false.
 Tensor masked(const Tensor& scores, const Tensor& kept);
-/// Scaled products [batch, heads, queries, keys], with key heads repeated.
-Tensor products(const Tensor& q, const Tensor& k);
+/// Scaled dot products [batch, heads, queries, keys], with key heads repeated.
+Tensor scaled_scores(const Tensor& q, const Tensor& k);
 /// The softmax, with zeros for a row that is all masked.
 Tensor weights_of(const Tensor& scores);
 Tensor mix(const Tensor& weights, const Tensor& v);
 
-struct Twin {
+struct Reference {
   std::string name;
   /// CPU tensors to capture, for [batch, heads, queries, keys]. The float64 ones are to get gradients.
   std::function<Tensors(const Shape&)> tensors;
@@ -28,11 +28,11 @@ struct Twin {
   /// False for a second form of a variant, which is not worth the emulator's time to compile.
   bool emulate = true;
 };
-const std::vector<Twin>& twins();
-const Twin& twin_named(std::string_view name);
+const std::vector<Reference>& references();
+const Reference& reference_named(std::string_view name);
 
 const std::vector<Target>& variant_targets();
-inline std::ostream& operator<<(std::ostream& out, const Twin& twin) { return out << twin.name; }
+inline std::ostream& operator<<(std::ostream& out, const Reference& reference) { return out << reference.name; }
 
 /// q, k and v for [batch, heads, queries, keys], with one key head for every two query heads, and then `others`.
 Tensors attention_inputs(const Shape& sizes, int64_t size, const Tensors& others = {});

@@ -1,4 +1,4 @@
-#include "witness.h"
+#include "change_detection.h"
 
 #include <bit>
 #include <string_view>
@@ -11,7 +11,7 @@ uint64_t digest_of(const Tensor& x) {
   return std::hash<std::string_view>()({view.as<char>(), static_cast<size_t>(view.bytes())});
 }
 
-Witness::Witness(const Tensor& x) {
+VersionStamp::VersionStamp(const Tensor& x) {
   if (!x.defined()) return;
   version_ = x.impl().storage->version;
   if (x.impl().storage->exposed) digest_ = digest_of(x);
@@ -23,14 +23,15 @@ ReadLog*& ReadLog::active() {
 }
 
 void ReadLog::note(const std::shared_ptr<Storage>& storage) {
-  if (predates(*storage) && !storage->is_cache) reads_.try_emplace(storage->birth, Read{storage, storage->version});
+  if (predates(*storage) && !storage->is_cache)
+    reads_.try_emplace(storage->created_at, Read{storage, storage->version});
 }
 
 void ReadLog::note(double number) { numbers_ = std::rotl(numbers_, 23) * 31 + std::bit_cast<uint64_t>(number); }
 
 void ReadLog::close() {
-  end_ = Storage::births();
-  for (auto& [birth, read] : reads_) {
+  end_ = Storage::now();
+  for (auto& [created_at, read] : reads_) {
     const auto storage = read.storage.lock();
     if (storage && storage->version != read.version) read.version.reset();
   }
@@ -38,9 +39,9 @@ void ReadLog::close() {
 
 bool ReadLog::repeated_by(const ReadLog& later) const {
   const auto is_same = [&](const auto& entry) {
-    const auto& [birth, read] = entry;
-    const auto first = reads_.find(birth);
-    if (first == reads_.end()) return birth >= begin_ && birth < end_;
+    const auto& [created_at, read] = entry;
+    const auto first = reads_.find(created_at);
+    if (first == reads_.end()) return created_at >= begin_ && created_at < end_;
     return !first->second.version || first->second.version == read.version;
   };
   return numbers_ == later.numbers_ && std::all_of(later.reads_.begin(), later.reads_.end(), is_same);
@@ -53,9 +54,9 @@ BackwardWatch*& BackwardWatch::active() {
 
 void BackwardWatch::note(const Tensor& x) {
   const Storage& storage = *x.impl().storage;
-  if (storage.birth >= forward_end_ || storage.is_cache) return;
+  if (storage.created_at >= forward_end_ || storage.is_cache) return;
   const bool is_changed = storage.changed_at >= forward_end_;
-  const bool is_from_forward = storage.birth >= forward_begin_ && is_floating(x.dtype());
+  const bool is_from_forward = storage.created_at >= forward_begin_ && is_floating(x.dtype());
   if (!is_changed && !is_from_forward) return;
   const auto shares_memory = [&](const Tensor& y) { return y.defined() && y.impl().storage.get() == &storage; };
   if (std::ranges::any_of(*given_[0], shares_memory) || std::ranges::any_of(*given_[1], shares_memory)) return;

@@ -1,36 +1,36 @@
-#include "strays.h"
+#include "unregistered_modules.h"
 
 #include "../tensor/impl.h"
 
 namespace flashgrad::detail {
 namespace {
 
-thread_local std::vector<std::weak_ptr<TensorImpl>> strays;
+thread_local std::vector<std::weak_ptr<TensorImpl>> unregistered_leaves;
 thread_local std::weak_ptr<ModuleRecord> evaluated;
 
-/// A member is constructed after its class's base.
+/// A member is constructed after the Module base of its class, so it is younger than its model.
 bool could_be_member(const ModuleRecord& root, const ModuleRecord& model) {
-  return !root.is_known && model.has_users_class && root.birth > model.birth;
+  return !root.is_known && model.has_users_class && root.created_at > model.created_at;
 }
 
 }  // namespace
 
-uint64_t ModuleRecord::next_birth() {
-  static std::atomic<uint64_t> births = 0;
-  return births++;
+uint64_t ModuleRecord::next_timestamp() {
+  static std::atomic<uint64_t> clock = 0;
+  return clock++;
 }
 
-void forget_strays() { strays.clear(); }
+void forget_unregistered() { unregistered_leaves.clear(); }
 
-void note_if_stray(const Tensor& leaf) {
+void note_if_unregistered(const Tensor& leaf) {
   const auto& module = leaf.impl().module;
-  if (module && !module->root().is_known) strays.emplace_back(leaf.shared_impl());
+  if (module && !module->root().is_known) unregistered_leaves.emplace_back(leaf.shared_impl());
 }
 
-Tensor stray_beside(const Tensor& trained) {
-  if (strays.empty()) return {};
+Tensor find_unregistered_parameter(const Tensor& trained) {
+  if (unregistered_leaves.empty()) return {};
   if (trained.defined() && !trained.impl().module) return {};
-  for (const auto& weak : strays) {
+  for (const auto& weak : unregistered_leaves) {
     Tensor leaf(weak.lock());
     if (!leaf.defined()) continue;
     const ModuleRecord& root = leaf.impl().module->root();

@@ -1,4 +1,4 @@
-#include "twins.h"
+#include "references.h"
 
 #include <cmath>
 
@@ -24,7 +24,7 @@ Tensor same_document(const Tensor& ids, const Grid& at) {
 }
 Tensor in_window(const Grid& at, int64_t size) { return at.key <= at.query && at.key > at.query - size; }
 
-std::vector<Twin> masks() {
+std::vector<Reference> masks() {
   return {
       {"causal", nothing, [](const Tensors&) { return variants::causal(); },
        [](const Tensor& s, const Grid& at, const Tensors&) { return masked(s, at.key <= at.query); }},
@@ -62,7 +62,7 @@ Tensor with_alibi(const Tensor& s, const Grid& at, const Tensor& slopes) {
 Tensor plus_bias(const Tensor& s, const Grid& /*at*/, const Tensors& x) { return s + x[0]; }
 Variant dense_bias(const Tensors& x) { return variants::dense_bias(x[0]); }
 
-std::vector<Twin> biases() {
+std::vector<Reference> biases() {
   return {
       {"alibi", nothing, [](const Tensors&) { return variants::alibi(2); },
        [](const Tensor& s, const Grid& at, const Tensors&) {
@@ -113,7 +113,7 @@ Grid::Grid(const Shape& sizes)
 
 Tensor masked(const Tensor& scores, const Tensor& kept) { return where(kept, scores, -infinity); }
 
-Tensor products(const Tensor& q, const Tensor& k) {
+Tensor scaled_scores(const Tensor& q, const Tensor& k) {
   return matmul(q, transpose(repeat_interleave(k, q.size(1) / k.size(1), 1))) / std::sqrt(q.size(3));
 }
 
@@ -126,20 +126,20 @@ Tensor mix(const Tensor& weights, const Tensor& v) {
   return matmul(weights, repeat_interleave(v, weights.size(1) / v.size(1), 1));
 }
 
-const std::vector<Twin>& twins() {
-  static const std::vector<Twin> all = [] {
-    std::vector<Twin> list = masks();
-    for (Twin& twin : biases()) list.push_back(std::move(twin));
+const std::vector<Reference>& references() {
+  static const std::vector<Reference> all = [] {
+    std::vector<Reference> list = masks();
+    for (Reference& reference : biases()) list.push_back(std::move(reference));
     return list;
   }();
   return all;
 }
 
-const Twin& twin_named(std::string_view name) {
-  for (const Twin& twin : twins()) {
-    if (twin.name == name) return twin;
+const Reference& reference_named(std::string_view name) {
+  for (const Reference& reference : references()) {
+    if (reference.name == name) return reference;
   }
-  throw Error("no twin is called " + std::string(name));
+  throw Error("no reference is called " + std::string(name));
 }
 
 const std::vector<Target>& variant_targets() {

@@ -1,5 +1,5 @@
 // The ready-made variants and the four published ideas, on every kernel.
-#include "twins.h"
+#include "references.h"
 
 #include "../../examples/attention_ideas.h"
 
@@ -12,20 +12,22 @@ constexpr int64_t head_size = 32;
 
 Tensors captured(const Tensors& inputs) { return {inputs.begin() + 3, inputs.end()}; }
 
-Tensor twin_scores(const Twin& twin, const Tensors& x) {
-  const Tensor scores = products(x[0], x[1]);
-  return twin.scores(scores, Grid(scores.shape()), captured(x));
+Tensor reference_scores(const Reference& reference, const Tensors& x) {
+  const Tensor scores = scaled_scores(x[0], x[1]);
+  return reference.scores(scores, Grid(scores.shape()), captured(x));
 }
 
-Function fused_form(const Twin& twin, AttentionKernel kernel, double dropout = 0) {
+Function fused_form(const Reference& reference, AttentionKernel kernel, double dropout = 0) {
   return [=](const Tensors& x) {
-    return attention(x[0], x[1], x[2], {.variant = twin.variant(captured(x)), .dropout = dropout, .kernel = kernel});
+    return attention(x[0], x[1], x[2],
+                     {.variant = reference.variant(captured(x)), .dropout = dropout, .kernel = kernel});
   };
 }
 
-void expect_twins_agree(const Target& kernel, const Twin& twin, const Shape& sizes) {
-  expect_agreement(kernel, attention_inputs(sizes, head_size, twin.tensors(sizes)), fused_form(twin, kernel.kernel),
-                   [&](const Tensors& x) { return mix(weights_of(twin_scores(twin, x)), x[2]); });
+void expect_same_as_reference(const Target& kernel, const Reference& reference, const Shape& sizes) {
+  expect_agreement(kernel, attention_inputs(sizes, head_size, reference.tensors(sizes)),
+                   fused_form(reference, kernel.kernel),
+                   [&](const Tensors& x) { return mix(weights_of(reference_scores(reference, x)), x[2]); });
 }
 
 template <class Subject>
@@ -39,19 +41,19 @@ class OnEachKernel : public testing::TestWithParam<std::tuple<Target, Subject>> 
   const Subject& subject() const { return std::get<1>(this->GetParam()); }
 };
 
-using ReadyMade = OnEachKernel<Twin>;
+using ReadyMade = OnEachKernel<Reference>;
 INSTANTIATE_TEST_SUITE_P(, ReadyMade,
-                         testing::Combine(testing::ValuesIn(variant_targets()), testing::ValuesIn(twins())),
+                         testing::Combine(testing::ValuesIn(variant_targets()), testing::ValuesIn(references())),
                          [](const auto& instance) {
                            const Target& kernel = std::get<0>(instance.param);
-                           const Twin& twin = std::get<1>(instance.param);
-                           return kernel.name + "_" + twin.name +
-                                  (kernel.device == cuda && !twin.emulate ? "_gpu_only" : "");
+                           const Reference& reference = std::get<1>(instance.param);
+                           return kernel.name + "_" + reference.name +
+                                  (kernel.device == cuda && !reference.emulate ? "_gpu_only" : "");
                          });
 
-TEST_P(ReadyMade, MatchesItsTwinAndPassesGradcheck) {
-  expect_twins_agree(kernel(), subject(), several_tiles);
-  expect_twins_agree(kernel(), subject(), {2, 2, 1, 70});
+TEST_P(ReadyMade, MatchesItsReferenceAndPassesGradcheck) {
+  expect_same_as_reference(kernel(), subject(), several_tiles);
+  expect_same_as_reference(kernel(), subject(), {2, 2, 1, 70});
   if (kernel().dtype != float64) return;
 
   const Shape sizes = {2, 2, 3, 5};
@@ -60,28 +62,28 @@ TEST_P(ReadyMade, MatchesItsTwinAndPassesGradcheck) {
   EXPECT_TRUE(result) << result.message;
 }
 
-TEST(Weights, MatchEachTwinAndAreDifferentiable) {
-  for (const Twin& twin : twins()) {
-    SCOPED_TRACE(twin.name);
+TEST(Weights, MatchEachReferenceAndAreDifferentiable) {
+  for (const Reference& reference : references()) {
+    SCOPED_TRACE(reference.name);
     const Shape sizes = {2, 2, 9, 14};
     expect_agreement(
-        variant_targets()[0], attention_inputs(sizes, 8, twin.tensors(sizes)),
-        [&](const Tensors& x) { return attention_weights(x[0], x[1], {.variant = twin.variant(captured(x))}); },
-        [&](const Tensors& x) { return weights_of(twin_scores(twin, x)); });
+        variant_targets()[0], attention_inputs(sizes, 8, reference.tensors(sizes)),
+        [&](const Tensors& x) { return attention_weights(x[0], x[1], {.variant = reference.variant(captured(x))}); },
+        [&](const Tensors& x) { return weights_of(reference_scores(reference, x)); });
   }
 }
 
 // Threads share the gradients of key heads and of captured tensors, and may part anywhere within a head.
-TEST(CpuThreads, AnyCountGivesTheTwinAndRepeats) {
+TEST(CpuThreads, AnyCountGivesTheReferenceAndRepeats) {
   const int before = num_threads();
-  const Twin& twin = twin_named("relative_bias");
+  const Reference& reference = reference_named("relative_bias");
   for (const int threads : {1, 2, 3, 5, 7}) {
     SCOPED_TRACE(threads);
     set_num_threads(threads);
     const Shape sizes = {1, 4, 190, 190};
-    expect_twins_agree(variant_targets()[0], twin, sizes);
-    const Tensors x = variant_targets()[1].place(attention_inputs(sizes, head_size, twin.tensors(sizes)));
-    const Tensor loss = sum(square(fused_form(twin, AttentionKernel::cpu)(x)));
+    expect_same_as_reference(variant_targets()[0], reference, sizes);
+    const Tensors x = variant_targets()[1].place(attention_inputs(sizes, head_size, reference.tensors(sizes)));
+    const Tensor loss = sum(square(fused_form(reference, AttentionKernel::cpu)(x)));
     const Tensors first = grad({loss}, x, {.retain_graph = true});
     const Tensors second = grad({loss}, x);
     for (size_t i = 0; i < x.size(); ++i) EXPECT_TRUE(same(first[i], second[i]));
@@ -106,7 +108,7 @@ struct Idea {
 std::ostream& operator<<(std::ostream& out, const Idea& idea) { return out << idea.name; }
 
 Tensor causal_scores(const Tensor& q, const Tensor& k) {
-  const Tensor scores = products(q, k);
+  const Tensor scores = scaled_scores(q, k);
   const Grid at(scores.shape());
   return masked(scores, at.key <= at.query);
 }
@@ -125,7 +127,7 @@ const Idea published[] = {
      }},
     {"sigmoid", ideas::sigmoid_attention,
      [](const Tensor& q, const Tensor& k, const Tensor& bias) {
-       return tril(sigmoid(products(q, k) + reshape(bias, {-1, 1, 1})));
+       return tril(sigmoid(scaled_scores(q, k) + reshape(bias, {-1, 1, 1})));
      }},
     {"differential", ideas::differential_attention,
      [](const Tensor& q, const Tensor& k, const Tensor& lambda) {
@@ -141,7 +143,7 @@ INSTANTIATE_TEST_SUITE_P(, Published,
                            return std::get<0>(instance.param).name + "_" + std::get<1>(instance.param).name;
                          });
 
-TEST_P(Published, MatchesItsTwinAndPassesGradcheck) {
+TEST_P(Published, MatchesItsReferenceAndPassesGradcheck) {
   expect_agreement(kernel(), subject().inputs(70, head_size), subject().on(kernel().kernel),
                    [&](const Tensors& x) { return mix(subject().weights(x[0], x[1], x[3]), x[2]); });
   if (kernel().dtype != float64) return;
