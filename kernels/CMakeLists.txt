@@ -3,7 +3,7 @@ flashgrad_layer(kernels *.cpp backend/*.cpp distributed/collectives.cpp expr/*.c
 flashgrad_layer(cpu cpu/*.cpp cpu/attention/*.cpp)
 flashgrad_optimize(flashgrad_cpu 3)
 target_link_libraries(flashgrad_cpu PRIVATE Eigen3::Eigen Threads::Threads ${CMAKE_DL_LIBS})
-# Kernels share out the work themselves, so Eigen must not start threads of its own.
+# Kernels divide the work themselves, so Eigen must not start threads of its own.
 target_compile_definitions(flashgrad_cpu PRIVATE EIGEN_DONT_PARALLELIZE)
 target_compile_options(flashgrad_cpu PRIVATE -fwrapv -fopenmp-simd)
 set_target_properties(flashgrad_cpu PROPERTIES FLASHGRAD_MATH "-fno-math-errno -fno-trapping-math -ffp-contract=fast")
@@ -33,11 +33,11 @@ if(FLASHGRAD_BLAS AND FLASHGRAD_OPENBLAS)
 endif()
 # It must share OpenMP's threads with our kernels.
 if(FLASHGRAD_ONEDNN AND FLASHGRAD_ONEDNN_LIBRARY AND FLASHGRAD_ONEDNN_INCLUDE_DIR AND FLASHGRAD_OPENMP AND OpenMP_CXX_FOUND)
-  target_sources(flashgrad_cpu PRIVATE cpu/onednn/product.cpp cpu/onednn/convolution.cpp)
+  target_sources(flashgrad_cpu PRIVATE cpu/onednn/matmul.cpp cpu/onednn/convolution.cpp)
   target_include_directories(flashgrad_cpu SYSTEM PRIVATE ${FLASHGRAD_ONEDNN_INCLUDE_DIR})
   target_link_libraries(flashgrad_cpu PRIVATE ${FLASHGRAD_ONEDNN_LIBRARY})
 else()
-  message(STATUS "flashgrad: without oneDNN, convolutions and bfloat16 products on the CPU are slower")
+  message(STATUS "flashgrad: without oneDNN, convolutions and bfloat16 matmuls on the CPU are slower")
   target_sources(flashgrad_cpu PRIVATE cpu/onednn/absent.cpp)
 endif()
 

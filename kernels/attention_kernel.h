@@ -2,7 +2,7 @@
 
 namespace flashgrad {
 
-/// The implementations of attention. `automatic` takes the fastest that serves the inputs.
+/// The implementations of attention. `automatic` takes the fastest that supports the inputs.
 enum class AttentionKernel : unsigned char { automatic, cpu, simple, tensor_core, hopper, turing };
 
 constexpr const char* name(AttentionKernel kernel) {

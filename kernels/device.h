@@ -22,10 +22,10 @@ struct CudaStatus {
 
 struct DeviceInfo {
   std::string name;
-  int processors = 0;          ///< CPU threads in use, or multiprocessors
+  int processors = 0;          ///< CPU threads in use, or SMs
   int compute_capability = 0;  ///< 86 for 8.6; 0 on the CPU
   int64_t memory_bytes = 0;
-  bool fast_bfloat16 = false;  ///< whether it has instructions for such products, and this build uses them
+  bool fast_bfloat16 = false;  ///< whether it has instructions for bfloat16 matmuls, and this build uses them
 };
 
 struct MemoryStats {

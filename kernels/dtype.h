@@ -20,12 +20,12 @@ namespace detail {
 struct DTypeTraits {
   const char* name;
   int bytes;
-  int digits;  ///< binary ones, without the sign: every integer of so many is exact
+  int digits;  ///< bits of precision, without the sign: every integer of that many bits is exact
   bool floating;
   bool has_sign;
 };
 
-// Inside a function, it would be copied to the stack at each call.
+// This is not inside a function, where it would be copied to the stack at each call.
 inline constexpr DTypeTraits dtype_traits[] = {
     {"bool", 1, 1, false, false},   {"uint8", 1, 8, false, false},  {"uint16", 2, 16, false, false},
     {"int32", 4, 31, false, true},  {"int64", 8, 63, false, true},  {"bfloat16", 2, 8, true, true},

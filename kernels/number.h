@@ -7,7 +7,7 @@
 
 namespace flashgrad {
 
-/// A C++ number that remembers whether it was a bool, an integer or a real, so that integers stay exact.
+/// A C++ number that remembers whether it was a bool, an integer or a float, so that integers stay exact.
 class Number {
  public:
   Number() = default;

@@ -25,7 +25,7 @@ void add(ProfileEntry& total, const ProfileEntry& entry) {
 struct Profiler::Log {
   Log* outer = active_log;
   std::map<std::tuple<std::string, Device, std::string>, ProfileEntry> totals;  ///< by kernel, device and op
-  // A GPU's watches are read late, so that the host stays ahead of it.
+  // A GPU's timers are read late, so that the host stays ahead of it.
   std::deque<std::pair<ProfileEntry*, std::unique_ptr<detail::Stopwatch>>> unread;
 
   void read_until(size_t left) {

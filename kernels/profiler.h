@@ -14,7 +14,7 @@ struct ProfileEntry {
   Device device = cpu;
   int64_t calls = 0;
   double seconds = 0;
-  double flops = 0;  ///< counted for products and attention only
+  double flops = 0;  ///< counted for matmuls and attention only
   double bytes = 0;  ///< each operand once, which is the least that must move
 };
 
@@ -29,7 +29,7 @@ class Profiler {
 
   /// What has run so far, slowest first. It waits for a GPU.
   std::vector<ProfileEntry> entries() const;
-  /// The same, apart for each op that the program called, as in "softmax backward: mul float32".
+  /// The same, split by the op that the program called, as in "softmax backward: mul float32".
   std::vector<ProfileEntry> entries_by_op() const;
   /// Those as text, with each entry's share of the time, FLOP/s and bytes/s. Calls and times are divided by `steps`.
   std::string table(int64_t steps = 1) const;

@@ -1,5 +1,6 @@
-// What each kernel of the back-end interface takes. Ops have already validated, broadcast and allocated. Views are
-// contiguous unless they are called strided, and any of them may have no elements. "Wide" means `wide(dtype)`.
+// The arguments of each kernel of the back-end interface. Ops have already validated, broadcast and allocated. Views
+// are contiguous unless they are called strided, and any of them may have no elements. "Wide" means `wide(dtype)`, the
+// dtype that arithmetic runs in: float32 for 16-bit floats.
 #pragma once
 
 #include <array>
@@ -26,7 +27,7 @@ struct MapArgs {
   std::array<Number, 3> constants;
 };
 
-/// A GPU holds a row of so many elements in the registers of one block.
+/// The longest row that a GPU can hold in the registers of one block.
 inline constexpr int64_t longest_fused_row = 4096;
 
 /// Reduces `in` [outer, n, inner] to `out` [outer, inner], of any dtype. max and min have n > 0, prefer NaN, and give
@@ -35,7 +36,7 @@ struct ReduceArgs {
   Combine combine = Combine::sum;
   View out, positions, in;
 
-  /// Whether `fused` can take the reduction too. Both kernels then combine in one order, which depends only on n.
+  /// Whether a fused kernel can do this reduction too. Both kernels then combine in one order, which depends only on n.
   bool is_along_short_rows() const { return !positions && in.shape[2] == 1 && is_short_row(in.shape[1], in.dtype); }
   static bool is_short_row(int64_t n, DType dtype) { return n > 1 && n <= longest_fused_row && is_floating(dtype); }
 };
@@ -45,7 +46,7 @@ struct ScanArgs {
   View out, in;
   bool reverse = false;
   /// Optional; all three then share a dtype. Element i multiplies the total as it passes between steps i - 1 and i, in
-  /// either direction. With `in` left out, `out` gets the running products of the factors, going forward.
+  /// either direction. With `in` left out, `out` gets the cumulative product of the factors, going forward.
   View factors;
 };
 
@@ -56,7 +57,7 @@ struct SortArgs {
   int64_t needed = INT64_MAX;  ///< the rest of each row may be left unwritten
 };
 
-/// How `scatter` joins an item to an element of the table. max and min prefer NaN.
+/// How `scatter` combines an item with an element of the table. max and min prefer NaN.
 enum class Merge : unsigned char { add, multiply, max, min, replace };
 
 /// Pairs each element of `items` with the element of `table` at the same position, except that along `dim` the int64
@@ -68,8 +69,8 @@ struct IndexArgs {
   View table, index, items;
   int dim = 0;
   Merge merge = Merge::add;
-  /// Makes `gather` the transpose of replacing: an element of a floating table moves to the last item that chooses it,
-  /// and leaves 0 in the table and in the other items.
+  /// Makes `gather` the gradient of a `scatter` that replaces: an element of a floating table goes only to the last
+  /// item that indexes it, and leaves 0 in the table and in the other items.
   bool moves = false;
 };
 
@@ -91,7 +92,7 @@ struct MatmulArgs {
   View activated;  ///< optional, like out: receives activation(out)
   View slope_at;   ///< or instead, and with no bias: out becomes activation(out, slope_at), for a backward formula
   Formula activation = Formula::copy;
-  View addend;  ///< optional, like out, and with none of the three above: what beta multiplies in place of out
+  View addend;  ///< optional, shaped like out: beta multiplies it instead of out; excludes the three above
 };
 
 enum class Distribution : unsigned char { uniform, normal, integers, sequence };
@@ -146,8 +147,8 @@ struct RescaleArgs {
   View values, factor;
 };
 
-/// Rotary positions on x [batch, time, heads, size], strided but for its last dimension. In the first `rotated_heads`
-/// heads, elements i and i + size / 2 turn by an angle whose cosine and sine are turns[time][0][i] and
+/// RoPE on x [batch, time, heads, size], strided but for its last dimension. In the first `rotated_heads` heads,
+/// elements i and i + size / 2 are rotated by an angle whose cosine and sine are turns[time][0][i] and
 /// turns[time][1][i] (wide), after the head is scaled to a root mean square of 1 if `normalize`. Other heads are
 /// copied. With `dout` (strided like x), `out` receives x's gradient instead.
 struct RotaryArgs {
@@ -170,13 +171,13 @@ struct AdamWSlot {
 };
 
 /// Updates parameters of one dtype, of which all or none have a float16 copy. With the float64 scalar `sum_of_squares`,
-/// gradients count times `clip_factor`.
+/// gradients are first multiplied by `clip_factor`.
 struct AdamWArgs {
   std::vector<AdamWSlot> slots;
   Live<AdamWStep> step;
   View sum_of_squares;
   double max_norm = 0;
-  View skip;  ///< optional, on a GPU only: a boolean scalar, with which nothing is written
+  View skip;  ///< optional, on a GPU only: a boolean scalar; if it is true, nothing is written
 };
 
 /// One parameter of Muon's: value, grad and momentum share a dtype, float32 or float64.
@@ -187,7 +188,7 @@ struct MuonSlot {
   double scale = 1;
 };
 
-/// The passes around Muon's products, for parameters of one dtype. The first moves each momentum towards its gradient
+/// The passes around Muon's matmuls, for parameters of one dtype. The first moves each momentum towards its gradient
 /// by 1 - `momentum`, and makes matrices = lerp(grad, momentum, `look_ahead`). With `applies`, it is the second:
 /// value = shrink value - lr scale matrices.
 struct MuonArgs {
@@ -212,8 +213,8 @@ inline constexpr int64_t max_head_size = 256;
 struct AttentionArgs {
   View out, q, k, v;
   View lse;  ///< [batch, heads, queries], wide, contiguous: the natural log of each row's sum of exp(score)
-  /// Like lse, and there if the variant changes the scores. Forward writes 1 over each row's sum of exp(score - lse),
-  /// which rounding moves away from 1 when the scores are huge.
+  /// Shaped like lse, and given if the variant changes the scores. Forward writes 1 over each row's sum of exp(score -
+  /// lse), which rounding moves away from 1 when the scores are huge.
   View correction;
   double scale = 1;
   bool causal = false;
@@ -246,13 +247,13 @@ struct LinearAttentionBackwardArgs {
   View dq, dk, dv, dlog_decay, dbeta, dfirst_state;
 };
 
-/// A kernel of a user's own, for a GPU alone. `source` exports it as `user_kernel`.
+/// A user's own CUDA kernel. `source` exports it as `user_kernel`.
 struct SourceKernelArgs {
   const char* name = "";
   const std::string* source = nullptr;
   int64_t blocks = 0;
   int threads = 0;
-  std::vector<uint64_t> words;  ///< its struct
+  std::vector<uint64_t> words;  ///< the bytes of its argument struct
   double bytes = 0;             ///< of its tensors, for the profiler
 };
 

@@ -17,16 +17,17 @@ void check_cuda_available() {
   detail::check(cuda_available(), "the cuda device is not available: {}", cuda_status().reason);
 }
 
-/// The CPU's kernels, whatever floating-point mode the program has chosen, and however their scratch memory runs out.
+/// Wraps the CPU's kernels: they keep subnormals whatever floating-point mode the program has chosen, and a failed
+/// allocation of workspace becomes OutOfMemory.
 struct GuardedCpu final : detail::Backend {
-#define FG_ROW(kernel, Args)                                                            \
-  auto kernel(const detail::Args& args)->decltype(Backend::kernel(args)) override {     \
-    const detail::KeepSubnormals exact;                                                 \
-    try {                                                                               \
-      return detail::cpu::backend().kernel(args);                                       \
-    } catch (const std::bad_alloc&) {                                                   \
-      throw OutOfMemory("out of memory on the cpu, for the scratch space of " #kernel); \
-    }                                                                                   \
+#define FG_ROW(kernel, Args)                                                        \
+  auto kernel(const detail::Args& args)->decltype(Backend::kernel(args)) override { \
+    const detail::KeepSubnormals exact;                                             \
+    try {                                                                           \
+      return detail::cpu::backend().kernel(args);                                   \
+    } catch (const std::bad_alloc&) {                                               \
+      throw OutOfMemory("out of memory on the cpu, for the workspace of " #kernel); \
+    }                                                                               \
   }
   FG_KERNELS(FG_ROW)
   FG_SHORTCUTS(FG_ROW)

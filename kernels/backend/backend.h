@@ -1,4 +1,6 @@
-// The interface between ops and devices. Kernels fill their outputs and never wait for the device.
+// The interface between ops and devices. An op validates, broadcasts and allocates; a kernel only fills its outputs,
+// and never waits for the device. So on a GPU a bad index is clamped and flagged, and thrown at the next
+// synchronisation.
 #pragma once
 
 #include "../runtime/runtime.h"
@@ -41,8 +43,8 @@
   X(fused, FusedArgs)                                       \
   X(source_kernel, SourceKernelArgs)
 
-/// Kernels that a device may lack, wholly or for some arguments. It then returns false, and the op is composed of
-/// others.
+/// Fast paths that a device may lack, wholly or for some arguments. It then returns false, and the op is composed of
+/// plain ops instead.
 #define FG_COMMON_SHORTCUTS(X) X(batch_norm, ChannelNormArgs) X(group_norm, ChannelNormArgs) X(swiglu, SwigluArgs)
 #define FG_CPU_SHORTCUTS(X) X(softmax, SoftmaxArgs) X(convolution, ConvolutionArgs) X(recurrence, RecurrenceArgs)
 #define FG_CUDA_SHORTCUTS(X) X(linear_cross_entropy, LinearCrossEntropyArgs)

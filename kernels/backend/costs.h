@@ -1,4 +1,4 @@
-// What the profiler calls each kernel call, and the work that it counts for it.
+// The profiler's name for each kernel call, and the FLOPs and bytes that it counts for it.
 #pragma once
 
 #include "../check.h"
@@ -26,7 +26,7 @@ inline double bytes_of(std::span<const View> views) {
   return total;
 }
 
-/// A kernel that only moves its operands. The first gives the dtype in its name.
+/// The cost of a memory-bound kernel: its operands' bytes. It is named with the first operand's dtype.
 inline Cost moving(const char* kernel, const std::vector<View>& operands) {
   return {message("{} {}", kernel, operands[0].dtype), bytes_of(operands)};
 }
@@ -115,7 +115,7 @@ inline Cost cost_of(const char* kernel, const MuonArgs& a) {
 
 inline Cost cost_of(const char* /*kernel*/, const SourceKernelArgs& a) { return {a.name, a.bytes}; }
 
-/// The work of taking one token at a time: reading the state, writing to it, and perhaps erasing from it.
+/// Counted as for the token-by-token recurrence: reading the state, writing to it, and perhaps erasing from it.
 inline Cost cost_of(const char* kernel, const LinearAttentionArgs& a) {
   return {message("{} {} {}", kernel, a.q.dtype, a.q.shape), bytes_of(std::array{a.out, a.q, a.k, a.v, a.kept}),
           (a.beta ? 6 : 4) * static_cast<double>(a.q.numel() * a.v.shape[3])};
@@ -155,7 +155,7 @@ inline Cost cost_of(const char* kernel, const SwigluArgs& a) {
           bytes_of(std::array{a.out, a.x, a.weight, a.bias}), 2 * static_cast<double>(a.x.shape[0] * a.weight.numel())};
 }
 
-/// Five products, to the forward's two.
+/// Backward has five matmuls where forward has two.
 inline Cost cost_of(const char* kernel, const AttentionBackwardArgs& a) {
   const Cost forward = cost_of(kernel, a.forward);
   return {forward.name, 2 * forward.bytes, 2.5 * forward.flops};

@@ -1,4 +1,4 @@
-// What the kernels of generation take, on the terms of arguments.h. No view is empty.
+// The arguments of the decoding kernels, with the conventions of arguments.h. No view is empty.
 #pragma once
 
 #include "../portable/sampling.h"
@@ -6,7 +6,7 @@
 
 namespace flashgrad::detail {
 
-/// A matmul of at most so many rows is bound by reading its weight, and has kernels that do little else.
+/// A matmul of at most this many rows is bound by reading its weight, and has GEMV-like kernels of its own.
 inline constexpr int64_t few_rows = 8;
 
 /// out [rows, n] = silu(gate) * value, for the two halves of x [rows, k] weight^T + bias. `weight` is [2 n, k], and
@@ -21,7 +21,8 @@ struct CachedAttentionArgs {
   AttentionArgs attention;
   View k, v;      ///< [batch, kv_heads, 1, size], strided like the query
   View position;  ///< one int64
-  /// Optional, with a row for each position. The query and the key are first rotated, as by RotaryArgs.
+  /// Optional: RoPE's cosines and sines, with a row for each position. The query and the key are first rotated, as by
+  /// RotaryArgs.
   View turns;
   bool normalize = false;
   double eps = 0;

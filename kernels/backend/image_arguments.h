@@ -1,4 +1,4 @@
-// What the kernels on images take, on the terms of arguments.h. No view is empty.
+// The arguments of the kernels on images, with the conventions of arguments.h. No view is empty.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@ struct Sliding {
   Pair window, stride, padding, dilation;
 
   int64_t taps() const { return window[0] * window[1]; }
-  /// From the window's first tap to its last.
+  /// The distance from the window's first tap to its last, both included.
   int64_t span(int axis) const { return (window[axis] - 1) * dilation[axis] + 1; }
 };
 
@@ -37,7 +37,7 @@ struct MaxPoolArgs {
 /// Maps the planes of `in` [planes, height, width] to those of `out`, in one floating dtype.
 struct ResampleArgs {
   View out, in;
-  std::array<Resampling, 2> axes;  ///< down and across
+  std::array<Resampling, 2> axes;  ///< for the height and the width
   bool transposed = false;         ///< goes from the axes' outputs to their inputs, as the gradient does
 };
 

@@ -27,7 +27,7 @@ void multiply_in_float32(Backend& kernels, Device device, const MatmulArgs& args
   std::list<Scratch> copies;
   const auto widened = [&](const View& view, bool read = true) {
     if (!is_half(view.dtype)) return view;
-    // A matrix that the batch shares stays shared.
+    // A matrix that is broadcast over the batch is copied once, and stays broadcast.
     const bool shared = view.strides[0] == 0;
     const View distinct = shared ? sliced(view, 0, 1) : view;
     View copy = copies.emplace_back(device, distinct.shape, float32).view;

@@ -1,4 +1,4 @@
-// From the back end's arguments to those of portable/linear_attention.h.
+// Converts the back end's arguments to those of portable/linear_attention.h.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@ inline int64_t states_bytes(const LinearAttentionArgs& a) {
   return q[0] * q[1] * ceil_div<int64_t>(q[2], chunk) * q[3] * a.v.shape[3] * element_size(wide(a.q.dtype));
 }
 
-/// A team takes at most `slice` columns of the values.
+/// An executor takes at most `slice` columns of the values.
 inline Problem problem_of(const LinearAttentionArgs& a, int slice) {
   const auto value_size = static_cast<int>(a.v.shape[3]);
   slice = std::min(slice, value_size);

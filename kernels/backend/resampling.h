@@ -1,5 +1,5 @@
 // Interpolation and average pooling are one linear map: along each axis, an output is a weighted sum of a run of
-// inputs.
+// inputs. The map's transpose is their gradient.
 #pragma once
 
 #include "../portable/scalar.h"

@@ -1,4 +1,5 @@
-// What the kernels of FG_SHORTCUTS take, on the terms of arguments.h. No view is empty, and all are contiguous.
+// The arguments of FG_SHORTCUTS, the fast paths that a device may lack, with the conventions of arguments.h. No view is
+// empty, and all are contiguous.
 #pragma once
 
 #include "arguments.h"
@@ -13,9 +14,9 @@ struct SoftmaxArgs {
   bool log = false;
 };
 
-/// `loss` for the logits x weight^T, of x [rows, in] and weight [width, in]. Its `logits` are only room to work in, and
-/// its `gradient` is that same memory, or is left out. Each row of the gradient is still to be multiplied by its
-/// element of the wide `factors`.
+/// `loss` for the logits x weight^T, of x [rows, in] and weight [width, in]. Its `logits` are only a workspace, and its
+/// `gradient` is that same memory, or is left out. Each row of the gradient is still to be multiplied by its element of
+/// the wide `factors`.
 struct LinearCrossEntropyArgs {
   CrossEntropyArgs loss;
   View x, weight, factors;
@@ -53,19 +54,19 @@ struct ChannelNormArgs {
 /// length, and the tokens are numbered row by row. With `dgates`, it runs backward.
 struct RecurrenceArgs {
   struct Direction {
-    View weight, bias;  ///< for the state's share of the gates: [gates * hidden, hidden], and an optional vector
-    View gates;         ///< [tokens, gates * hidden]: the input's share, which forward turns into the gates' values
+    View weight, bias;  ///< of the hidden state's term in the gates: [gates * hidden, hidden], and an optional vector
+    View gates;         ///< [tokens, gates * hidden]: the input's term, which forward replaces by the gates' values
     /// [tokens, hidden] each, and left out if no backward will follow: the h that a token starts from, and an LSTM's c
-    /// or the state's share of a GRU's new gate.
+    /// or the hidden state's term in a GRU's new gate.
     View h_before, kept;
-    View dgates;        ///< the gradient of the input's share
-    View dstate_share;  ///< and of the state's, which differs only in a GRU
+    View dgates;        ///< the gradient of the input's term
+    View dstate_share;  ///< that of the hidden state's term, which differs only in a GRU
   };
   std::vector<Direction> directions;  ///< the second runs from each row's end to its start
   View starts;                        ///< int64 [batch + 1]: each row's first token, and then their number
   View output;                        ///< [batch, time, directions * hidden]; backward reads its gradient here
-  /// [directions, batch, hidden], and a GRU has no c. Forward turns the first states into the last, and backward the
-  /// last ones' gradients into those of the first.
+  /// [directions, batch, hidden], and a GRU has no c. Forward replaces the initial states by the final ones, and
+  /// backward replaces the final states' gradients by those of the initial ones.
   View h, c;
 };
 

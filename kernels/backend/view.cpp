@@ -38,7 +38,7 @@ void coalesce(std::span<View> views) {
     order.insert(at, d);
   }
 
-  // A dimension absorbs the next if every view steps over the two as over one.
+  // Two neighbouring dimensions are merged if their strides allow it in every view.
   Shape shape;
   Shape kept;
   for (const int64_t entry : order) {

@@ -10,7 +10,7 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// One channel, or as many as fit a piece.
+/// One channel, or as many as fit in `piece` elements.
 template <class T>
 class Band {
   using L = Lanes<T>;
@@ -21,7 +21,7 @@ class Band {
       : args_(args), first_(first), channels_(channels) {}
 
   void forward() {
-    // Measured from one of its own values, a channel far from 0 keeps the digits of its spread.
+    // Subtracting one of the channel's own values first avoids cancellation in the variance when the mean is large.
     const T* sample = read_row(args_.x, first_ * positions_, 1, width_, x_);
     spread(mean_, [&](int64_t c) { return statistic(c, 0) = sample[c * positions_]; });
     const PerChannel shifts = sums<1>([](L distance, L) { return std::array{distance}; })[0];
@@ -33,7 +33,7 @@ class Band {
     fill();
   }
 
-  /// As for a group, in group_norm.cpp.
+  /// The formula is that of group_norm.cpp.
   void backward() {
     spread(mean_, [&](int64_t c) { return statistic(c, 0); });
     const auto totals = sums<2>([](L distance, L dout) { return std::array{dout * distance, dout}; });
@@ -124,7 +124,7 @@ class Band {
 
 bool CpuBackend::batch_norm(const ChannelNormArgs& args) {
   const int64_t channels = args.x.shape[1], most = std::max<int64_t>(piece / args.x.shape[2], 1);
-  with_real_type(args.x.dtype, [&]<class T>(T) {
+  with_compute_type(args.x.dtype, [&]<class T>(T) {
     parallel_for(channels, args.x.numel() / channels, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin; first < end; first += most) {
         Band<T> band(args, first, std::min(most, end - first));

@@ -47,7 +47,7 @@ void score_rows(const CrossEntropyArgs& args, int64_t begin, int64_t end) {
       }
     }
     if (gradient == nullptr) continue;
-    // Last, because the gradient may lie where the logits did.
+    // This comes last, because the gradient may overwrite the logits.
     std::fill(gradient + (target != args.ignore_index ? classes : 0), gradient + width, 0);
     gradients.write(row, gradient);
   }
@@ -56,7 +56,7 @@ void score_rows(const CrossEntropyArgs& args, int64_t begin, int64_t end) {
 }  // namespace
 
 void CpuBackend::cross_entropy(const CrossEntropyArgs& args) {
-  with_real_type(args.logits.dtype, [&]<class T>(T) {
+  with_compute_type(args.logits.dtype, [&]<class T>(T) {
     parallel_for(args.logits.shape[0], 4 * args.classes,
                  [&](int64_t begin, int64_t end) { score_rows<T>(args, begin, end); });
   });

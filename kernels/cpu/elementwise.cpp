@@ -31,7 +31,7 @@ void map_as(const MapArgs& args) {
   });
 }
 
-/// Masks and bytes need not be widened to eight bytes each.
+/// Whether it can compute in uint8, which spares widening masks and bytes to int64.
 bool fits_bytes(const MapArgs& args) {
   const auto is_byte = [](Number number) { return number.as<double>() == 0 || number.as<double>() == 1; };
   const bool cannot_overflow = args.formula == Formula::copy || gives_truth(args.formula);
@@ -39,7 +39,7 @@ bool fits_bytes(const MapArgs& args) {
          std::ranges::all_of(args.inputs, [](const View& in) { return !in || element_size(in.dtype) == 1; });
 }
 
-/// A mask's bytes are 0 or 1, so they can be read, and written with truths, where they lie.
+/// A mask's bytes are 0 or 1, so they can be read, and written by a comparison, in place as uint8.
 MapArgs with_masks_as_bytes(MapArgs args) {
   for (View& input : args.inputs) input.dtype = uint8;
   if (args.out.dtype == boolean && gives_truth(args.formula)) args.out.dtype = uint8;

@@ -25,7 +25,7 @@ Evaluator::Evaluator(const Program& program, const std::vector<Spread>& inputs, 
     for (const Value operand : instruction.operands) {
       if (operand != no_value) joined = join(joined, spread(operand));
     }
-    // The distance from a query to a key, of which most variants are made, is constant along each diagonal.
+    // Most variants use query - key, which is constant along each diagonal.
     const bool is_distance = instruction.formula == Formula::sub && joined == Spread::full &&
                              is_counter(instruction.operands[0]) && is_counter(instruction.operands[1]);
     spreads_.push_back(is_distance ? Spread::by_diagonal : joined);
@@ -83,7 +83,7 @@ void Evaluator::widen(const T* in, Spread from, Spread to, T* out) const {
   if (from == Spread::uniform) {
     std::fill_n(out, count(to), in[0]);
   } else if (to == Spread::by_diagonal) {
-    // Each diagonal is stood for by its element in the first column or the first row.
+    // Each diagonal is represented by its element in the first column or the first row.
     for (int64_t i = 0; i < rows + columns - 1; ++i) {
       out[i] = in[std::max<int64_t>(from == Spread::by_row ? rows - 1 - i : i - (rows - 1), 0)];
     }

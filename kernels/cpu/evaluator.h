@@ -1,5 +1,5 @@
-// Runs a program over a tile of elements, one vectorised instruction at a time. A value is computed no more often than
-// it varies, and kept until an input that it depends on changes.
+// Runs a program over a tile of elements, one vectorised instruction at a time. A value that is constant along rows,
+// columns or diagonals is computed once for each, and cached until an input that it depends on changes.
 #pragma once
 
 #include <memory>
@@ -20,11 +20,12 @@ class Evaluator {
   Evaluator(const Program& program, const std::vector<Spread>& inputs, int64_t capacity);
 
   void set_tile(int64_t rows, int64_t columns);
-  /// `values` are int64_t or of the program's real type, as the input is, and are read in place.
+  /// `values` are int64_t or of the program's floating type, as the input is, and are read in place.
   void set_input(int slot, const void* values);
 
   Spread spread(Value value) const { return spreads_[value]; }
-  /// The value for each element of the tile, row by row; or with `as`, for each of those. Valid until an input changes.
+  /// The value for each element of the tile, row by row; or with `as`, for each row, column or diagonal. Valid until an
+  /// input changes.
   template <class T>
   const T* get(Value value, Spread as = Spread::full) {
     return static_cast<const T*>(fetch(value, as));

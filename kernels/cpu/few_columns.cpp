@@ -1,4 +1,4 @@
-// Products whose rows fit one register, as in a classifier's last layer. a is read once where it lies, and never
+// Matmuls whose output rows fit one register, as in a classifier's last layer. a is read once, in place, and never
 // packed.
 #include "gemm.h"
 #include "lanes.h"

@@ -1,10 +1,10 @@
-// Products of a few rows, as in decoding. b is read once, in the order of its memory, and never packed.
+// Matmuls of a few rows, as in decoding. b is read once, in the order of its memory, and never packed.
 #include <bit>
 
 #include "gemm.h"
 #include "lanes.h"
 #include "parallel.h"
-#include "resident_team.h"
+#include "spinning_pool.h"
 #include "stealable_shares.h"
 
 namespace flashgrad::detail::cpu {
@@ -28,7 +28,7 @@ int64_t paired_length(int64_t depth) {
   return same_type<T, BFloat16> && std::endian::native == std::endian::little ? depth / pair * pair : 0;
 }
 
-/// Widens a row of a, and puts its first `paired` elements in that order.
+/// Widens a row of a, and reorders its first `paired` elements into even and odd ones to match.
 template <class W, class T>
 FG_PORTABLE void widen_row(W* to, const T* from, int64_t step, int64_t depth, int64_t paired) {
   constexpr int lanes = Lanes<W>::count;
@@ -104,8 +104,8 @@ void by_columns(const Block<const T>& a, const Block<const T>& b, W* sums, int t
   constexpr int most_rows = math::register_bytes == 64 ? 4 : 2;
   const int64_t rows = a.rows, depth = b.rows;
   const int64_t ahead = lead_for<T>(depth, b.stride), apart = ceil_div<int64_t>(b.columns, lines_at_once);
-  if (ResidentTeam* team = ResidentTeam::current(); team != nullptr && threads > 1)
-    team->will_read(b.data, b.columns * b.stride * sizeof(T));
+  if (SpinningPool* pool = SpinningPool::current(); pool != nullptr && threads > 1)
+    pool->will_read(b.data, b.columns * b.stride * sizeof(T));
   // Pieces of about 32 KiB take a microsecond.
   const StealableShares shares(apart, threads, ceil_div<int64_t>(32768 / sizeof(T) / lines_at_once, depth));
   parallel_parts(threads, [=, &shares](int part) {
@@ -114,7 +114,7 @@ void by_columns(const Block<const T>& a, const Block<const T>& b, W* sums, int t
       int64_t columns[lines_at_once];
       const T* lines[lines_at_once];
       for (int i = 0; i < lines_at_once; ++i) {
-        // Past the last column, the first of these is done again.
+        // Past the last column, it repeats the first one.
         columns[i] = first + i * apart < b.columns ? first + i * apart : first;
         lines[i] = b.data + columns[i] * b.stride;
       }

@@ -1,4 +1,4 @@
-// Runs a fused kernel's steps over each patch of its views.
+// Runs a fused kernel's steps over each patch of its views. The CPU interprets them, so that it needs no compiler.
 #include "../backend/backend.h"
 #include "../check.h"
 #include "fused_steps.h"
@@ -9,8 +9,8 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// A larger tensor is unlikely to be in a cache. Its patches are prefetched, and are small, so that the requests for
-/// all views go out evenly.
+/// Whether the tensor is too large to be in a cache. Its patches are then prefetched, and are small, so that the
+/// requests for all views go out evenly.
 bool is_far(const View& view) { return view.bytes() > 1 << 20 && view.strides.back() == 1 && view.dtype != boolean; }
 constexpr int64_t far_patch_size = 512;
 constexpr size_t cache_line = 64;
@@ -19,8 +19,8 @@ using Action = FusedStep::Action;
 
 int64_t pitch_of(const View& view) { return view.strides[view.shape.size() - 2]; }
 
-/// One thread's. What a step's loop is called with is worked out once for each shape of patch: between two loops, a
-/// copy of a struct that was just written would wait for all the stores before it.
+/// Each thread has its own. The steps' arguments are prepared once for each shape of patch, because copying a freshly
+/// written struct between two loops would stall on all the stores before it.
 class Runner {
  public:
   Runner(const FusedArgs& args, const FusedSteps& plan, const std::vector<View>& views, int64_t longest)
@@ -48,7 +48,7 @@ class Runner {
     }
     for (const auto& [data, view] : in_views_) *data = starts_[view];
 
-    // Memory would stand idle while a patch is computed, so each step first asks for a share of the next patch.
+    // Memory would be idle while a patch is computed, so each step first prefetches a share of the next patch.
     const bool looks_ahead = next.count() == patch.count();
     for (size_t done = 0; done < varying_.size(); ++done) {
       for (size_t s = 0; looks_ahead && s < streams_.size(); ++s) {
@@ -113,7 +113,7 @@ class Runner {
     if (call.is_dense && !is_along_rows) call.columns *= std::exchange(call.rows, 1);
   }
 
-  /// The step whose values are a call's operand number `i`. One that the step does not have is its own values.
+  /// The step that holds operand `i` of `step`. An unused operand points at the step's own values.
   const FusedStep& owner_of(const FusedStep& step, int i) const {
     return i == 0 || step.operands[i - 1] < 0 ? step : steps_[step.operands[i - 1]];
   }
@@ -135,7 +135,7 @@ class Runner {
     });
   }
 
-  /// A step that has no loop of its own, on values that lie in one run.
+  /// Runs a step that has no specialised loop, on contiguous values.
   template <class T>
   void run_dense(const FusedStep& step, const Patch& patch, T* out, const void* operand) const {
     const auto* values = static_cast<const T*>(operand);
@@ -193,7 +193,7 @@ class Runner {
   int64_t buffer_bytes_;
   Buffer buffers_;
 
-  int64_t rows_ = 0, columns_ = 0;  ///< of the patches that the rest is prepared for
+  int64_t rows_ = 0, columns_ = 0;  ///< the shape of patch that the calls are prepared for
   std::vector<Call> calls_;
   std::vector<size_t> varying_;                   ///< the steps that have work to do for each patch
   std::vector<std::pair<void**, int>> in_views_;  ///< the calls' operands that lie in a view

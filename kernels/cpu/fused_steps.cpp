@@ -13,9 +13,9 @@ FormulaLoop loop_of(Formula formula, DType dtype) {
   return loop;
 }
 
-/// Whether a step's values can be used where they lie in `view`.
+/// Whether a step's values can be used in place in `view`.
 bool suits(const View& view, const FusedStep& step) {
-  // Short rows that lie apart would leave most of each register empty, so those are brought together.
+  // Short rows with gaps between them would leave most of each register empty, so they are copied together.
   const int64_t columns = view.shape.back(), pitch = view.strides[view.shape.size() - 2];
   const bool is_dense = step.per_row ? pitch == 1 : view.strides.back() == 1 && (columns >= 16 || pitch == columns);
   return view.dtype == step.dtype && is_dense && !step.is_constant;
@@ -30,7 +30,7 @@ class StepWriter {
     steps_.reserve(2 * program_.size());
     const std::vector<Value> needed = args_.needed();
     for (const Value value : needed) {
-      // An input that an output replaces is loaded before any store. Others wait until they are needed.
+      // An input that an output overwrites is loaded before any store. Others are loaded when they are needed.
       if (program_[value].kind == Instruction::Kind::input && replacer_of(view_of_input(value)) >= 0) define(value);
     }
     for (const Value value : needed) {
@@ -44,7 +44,7 @@ class StepWriter {
     }
   }
 
-  /// The output that lies where this input does, or -1.
+  /// The output that overwrites this input, or -1.
   int replacer_of(int view) const {
     for (int output = 0; output < std::ssize(args_.outputs); ++output) {
       if (views_[output].data == views_[view].data) return output;
@@ -89,7 +89,7 @@ class StepWriter {
       step.is_constant = step.is_constant && steps_[step_of_[operand]].is_constant;
       step.operands[i] = step.per_row && step.action != Action::reduce ? step_of_[operand] : whole(operand);
     }
-    // A constant fills a buffer as long as any step's, and so serves both forms.
+    // A constant fills a whole buffer, so it serves both for each row and for each element.
     if (step.is_constant) step.per_row = false;
     step.lies_in_view = step.action == Action::load && suits(views_[step.view], step);
     if (instruction.kind == Instruction::Kind::formula) step.loop = loop_of(instruction.formula, step.dtype);
@@ -100,7 +100,8 @@ class StepWriter {
     const bool per_row = views_[output].strides.back() == 0;
     const int source = per_row ? step_of_[value] : whole(value);
     FusedStep& maker = steps_[source];
-    // Only the step just before may write there early: one before that could overwrite an input that is still needed.
+    // Only the latest step may compute straight into the output: an earlier one could overwrite an input that is still
+    // needed.
     if (!per_row && maker.action == Action::compute && maker.loop != nullptr && maker.view < 0 &&
         suits(views_[output], maker) && source + 1 == std::ssize(steps_)) {
       maker.view = output;

@@ -12,7 +12,7 @@ struct FusedStep {
     load,     ///< from `view`
     mask,     ///< dropout's, at the positions in `view`
     compute,  ///< the instruction of `value`
-    reduce,   ///< likewise
+    reduce,   ///< the same, for a reduction
     spread,   ///< from one value for each row to one for each element
     store,    ///< to `view`
     check,    ///< number `view` of the index checks
@@ -25,7 +25,7 @@ struct FusedStep {
   bool is_constant = false;
   /// Its values lie in `view` itself, and not in a buffer: an input that is read in place, or an output made there.
   bool lies_in_view = false;
-  FormulaLoop loop = nullptr;  ///< of the steps that most kernels are made of, so that those cost little to start
+  FormulaLoop loop = nullptr;  ///< a specialised loop for the commonest steps, which is cheap to call
   Value value = no_value;
   int view = -1;
   std::array<int, 3> operands = {-1, -1, -1};  ///< earlier steps

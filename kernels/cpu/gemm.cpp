@@ -22,18 +22,18 @@ template <class T>
 using CblasGemm = void(int order, int transpose_a, int transpose_b, int m, int n, int k, T alpha, const T* a, int lda,
                        const T* b, int ldb, T beta, T* c, int ldc);
 
-/// Builds of OpenBLAS differ in what they can bear, so it is opened on first use and asked.
+/// Builds of OpenBLAS differ in thread safety, so it is opened on first use and its configuration is checked.
 class OpenBlas {
  public:
   OpenBlas() {
 #ifdef FLASHGRAD_OPENBLAS_DIR
-    // It maps 128 MiB for each caller, also while it loads, and tries for ever if that is refused.
+    // It maps 128 MiB for each caller, also while it loads, and retries for ever if that fails.
     if (address_space_is_limited()) return;
     library_ = dlopen(FLASHGRAD_OPENBLAS_DIR "/libopenblas.so.0", RTLD_LAZY);
     if (library_ == nullptr) library_ = dlopen("libopenblas.so.0", RTLD_LAZY);
 #endif
     if (library_ == nullptr) return;
-    // A build without threads names no such number, and lets two callers share a buffer.
+    // A single-threaded build reports no MAX_THREADS, and is not safe to call from two threads.
     const char* most = std::strstr(find<const char*()>("openblas_get_config")(), "MAX_THREADS=");
     if (most == nullptr) return;
     free_places_ = static_cast<int>(std::strtol(std::strchr(most, '=') + 1, nullptr, 10));
@@ -44,7 +44,7 @@ class OpenBlas {
     is_narrow_ = core == "Haswell" || core == "Zen" || core == "Prescott";
   }
 
-  /// Whether it has taken kernels without AVX-512, as a version that is older than the processor does.
+  /// Whether it chose kernels without AVX-512, as a version that is older than the processor does.
   bool is_narrow() const { return is_narrow_; }
 
   /// Returns false if it cannot.
@@ -65,7 +65,7 @@ class OpenBlas {
   }
 
  private:
-  /// More callers than it was built for overrun its table of buffers.
+  /// Limits the number of concurrent callers: more than it was built for overrun its table of buffers.
   struct Place {
     explicit Place(OpenBlas& of) : blas(of) {
       std::unique_lock lock(blas.mutex_);
@@ -129,7 +129,7 @@ void gemm(float alpha, const Block<const Half>& a, const Block<const Half>& b, f
   if constexpr (same_type<Half, BFloat16>) {
     if (onednn::multiply(alpha, a, b, beta, out)) return;
   }
-  // The factors are widened a block at a time, so that no whole weight is.
+  // The operands are converted to float32 a block at a time, so that no whole weight is copied.
   constexpr int64_t side = 512;
   const int64_t depth = std::min(side, a.columns);
   const Buffer left(Device::cpu, std::min(side, a.rows) * depth * sizeof(float));

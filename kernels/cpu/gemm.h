@@ -1,4 +1,4 @@
-// One thread's dense product: through OpenBLAS where that is safe, oneDNN for bfloat16, and otherwise Eigen.
+// One thread's dense matmul: through OpenBLAS where that is safe, oneDNN for bfloat16, and otherwise Eigen.
 #pragma once
 
 #include <cstdint>
@@ -23,15 +23,15 @@ struct Block {
   Block transposed() const { return {data, columns, rows, stride, !by_columns}; }
 };
 
-/// out = alpha a b + beta out, for `out` by rows. With a beta of 0, what `out` held is not read.
+/// out = alpha a b + beta out, for a row-major `out`. With a beta of 0, what `out` held is not read.
 template <class T>
 void gemm(T alpha, const Block<const T>& a, const Block<const T>& b, T beta, const Block<T>& out);
 template <class Half>
 requires is_half_type<Half>
 void gemm(float alpha, const Block<const Half>& a, const Block<const Half>& b, float beta, const Block<float>& out);
 
-/// The same for at most `few_rows` rows, at the speed at which b can be read. Only a b by columns, as a linear
-/// layer has, may be shared among threads.
+/// The same for at most `few_rows` rows, at the speed at which b can be read. Several threads are allowed only for a
+/// column-major b, as a linear layer has.
 template <class T>
 void multiply_few_rows(Wide<T> alpha, const Block<const T>& a, const Block<const T>& b, Wide<T> beta,
                        const Block<Wide<T>>& out, int threads = 1);

@@ -18,7 +18,7 @@ class GroupNorm {
 
   void forward(int64_t set) {
     const T* x = xs_.read(set);
-    // Measured from one of its own values, a set far from 0 keeps the digits of its spread.
+    // Subtracting one of the group's own values first avoids cancellation in the variance when the mean is large.
     const T mean = x[0] + mean_of(x, x[0], [](L distance) { return distance; });
     const T variance = mean_of(x, mean, [](L distance) { return distance * distance; });
     args_.statistics.as<T>()[2 * set] = mean;
@@ -72,7 +72,7 @@ class GroupNorm {
            static_cast<T>(size_);
   }
 
-  /// Fills one plane of a set. `value` gets a function that loads the same stretch of any other set.
+  /// Fills one plane of a group. `value` gets a function that loads the matching elements of any other group.
   template <class Value>
   void fill(T* out, int64_t plane, Value value) const {
     for_lanes<T>(positions_, [=, start = plane * positions_](int64_t at, auto n) {
@@ -89,7 +89,7 @@ class GroupNorm {
 
 bool CpuBackend::group_norm(const ChannelNormArgs& args) {
   const int64_t sets = args.statistics.shape[0];
-  with_real_type(args.x.dtype, [&]<class T>(T) {
+  with_compute_type(args.x.dtype, [&]<class T>(T) {
     parallel_for(sets, args.x.numel() / sets, [&](int64_t begin, int64_t end) {
       GroupNorm<T> norm(args);
       for (int64_t set = begin; set < end; ++set) args.dout ? norm.backward(set) : norm.forward(set);

@@ -15,7 +15,7 @@ int64_t copy_offset(const ColumnsArgs& args, int64_t plane, int64_t tap) {
 
 /// Calls `visit(position, pixel)` for each of the window's positions at which `tap` lies inside the image.
 template <class Visit>
-void for_each_sighting(const ColumnsArgs& args, int64_t tap, Visit visit) {
+void for_each_position_inside(const ColumnsArgs& args, int64_t tap, Visit visit) {
   const auto [window, stride, padding, dilation] = args.sliding;
   const int64_t height = args.images.shape[2], width = args.images.shape[3], out_width = args.columns.shape[3];
   const int64_t down = tap / window[1] * dilation[0] - padding[0], across = tap % window[1] * dilation[1] - padding[1];
@@ -40,7 +40,7 @@ void CpuBackend::im2col(const ColumnsArgs& args) {
         for (int64_t tap = 0; tap < taps; ++tap) {
           T* copy = args.columns.as<T>() + copy_offset(args, plane, tap);
           std::fill_n(copy, positions, T{});
-          for_each_sighting(args, tap, [=](int64_t position, int64_t pixel) { copy[position] = image[pixel]; });
+          for_each_position_inside(args, tap, [=](int64_t position, int64_t pixel) { copy[position] = image[pixel]; });
         }
       }
     });
@@ -50,7 +50,7 @@ void CpuBackend::im2col(const ColumnsArgs& args) {
 void CpuBackend::col2im(const ColumnsArgs& args) {
   const int64_t pixels = args.images.shape.sub(2, 4).numel(), positions = args.columns.shape.sub(2, 4).numel();
   const int64_t taps = args.sliding.taps();
-  with_real_type(args.images.dtype, [&]<class T>(T) {
+  with_compute_type(args.images.dtype, [&]<class T>(T) {
     parallel_for(args.images.shape.sub(0, 2).numel(), taps * positions, [&](int64_t begin, int64_t end) {
       Rows<T> images(args.images, pixels);
       std::vector<T> scratch(positions);
@@ -59,7 +59,7 @@ void CpuBackend::col2im(const ColumnsArgs& args) {
         std::fill_n(image, pixels, 0);
         for (int64_t tap = 0; tap < taps; ++tap) {
           const T* copy = read_row(args.columns, copy_offset(args, plane, tap), 1, positions, scratch.data());
-          for_each_sighting(args, tap, [=](int64_t position, int64_t pixel) { image[pixel] += copy[position]; });
+          for_each_position_inside(args, tap, [=](int64_t position, int64_t pixel) { image[pixel] += copy[position]; });
         }
         images.write(plane, image);
       }

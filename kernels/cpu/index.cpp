@@ -37,7 +37,7 @@ template <class T, class Pair>
     }
     return;
   }
-  // Neighbours in reverse, as from `flip`, move as whole vectors.
+  // Descending consecutive indices, as from `flip`, are copied as whole vectors.
   if (table_step == 0 && by_index == 1 && index_step == 1 && item_step == 1 && counts_down(index, count)) {
     table += checked(args.op, *index, size);
     for (int64_t i = 0; i < count; ++i) pair(table[-i], items[i]);
@@ -51,7 +51,7 @@ template <class T, class Pair>
   }
 }
 
-/// Drops dimensions of size 1, and joins neighbours that the three views step through as one.
+/// Drops dimensions of size 1, and merges neighbouring ones where all three views' strides allow it.
 IndexArgs with_few_dimensions(const IndexArgs& given) {
   IndexArgs args = given;
   const std::array from = {&given.table, &given.index, &given.items};
@@ -77,7 +77,7 @@ IndexArgs with_few_dimensions(const IndexArgs& given) {
   return args;
 }
 
-/// Runs go along the last dimension, so a short one changes places with the longest.
+/// The inner loop runs along the last dimension, so a short one is swapped with the longest.
 IndexArgs with_long_runs(IndexArgs args) {
   const Shape& shape = args.items.shape;
   const int last = shape.size() - 1;
@@ -177,8 +177,8 @@ void pair_rows(const IndexArgs& args, T* table, const int64_t* index, T* items, 
   }
 }
 
-/// For an index that chooses whole rows. Threads that only read the table share out the items. Otherwise each owns some
-/// of the table's rows, and looks through all the items for those.
+/// For an index that chooses whole rows. If the table is only read, the items are divided among the threads. Otherwise
+/// each thread owns some of the table's rows, and scans all the items for those.
 template <class T, class Pair>
 void for_each_row_pair(const IndexArgs& args, bool writes_table, Pair pair) {
   const Starts<T> starts(args);
@@ -208,7 +208,8 @@ void for_each_pair(const IndexArgs& given, bool writes_table, Pair pair) {
   }
   const int64_t length = dim == last ? 1 : args.items.shape[dim];
   const int64_t columns = args.items.shape[last];
-  // Narrow bands keep the part of the table that scattered indices meet in cache. Lines meet different elements.
+  // Narrow bands of columns keep the part of the table that scattered indices touch in cache. Different lines never
+  // touch the same element.
   const int64_t width = dim != last ? (args.index.strides[last] == 0 ? 512 : 64) : writes_table ? columns : 4096;
   const int64_t bands = ceil_div(columns, width);
   const Starts<T> starts(args);
@@ -261,7 +262,7 @@ void CpuBackend::scatter(const IndexArgs& args) {
 
 void CpuBackend::gather_rows(const RowsArgs& args) {
   const int64_t width = args.table.shape[1];
-  with_real_type(args.table.dtype, [&]<class T>(T) {
+  with_compute_type(args.table.dtype, [&]<class T>(T) {
     parallel_for(args.index.numel(), width, [&](int64_t begin, int64_t end) {
       Rows<T> table(args.table, width);
       Rows<T> items(args.items, width);
@@ -276,7 +277,7 @@ void CpuBackend::scatter_add_rows(const RowsArgs& args) {
   const int64_t width = args.table.shape[1];
   const int64_t count = args.index.numel();
   const int parts = part_count(count, width);
-  with_real_type(args.table.dtype, [&]<class T>(T) {
+  with_compute_type(args.table.dtype, [&]<class T>(T) {
     // Each thread owns some rows of the table.
     parallel_parts(parts, [&](int part) {
       Rows<T> items(args.items, width);

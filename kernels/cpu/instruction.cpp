@@ -5,7 +5,7 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// Through memory of that dtype, by the same code as an op that writes a tensor and one that reads it.
+/// Rounds by storing and loading in that dtype, with the same code as an op that writes a tensor and one that reads it.
 template <class From, class To>
 void round_to(DType dtype, int64_t count, To* out, const From* in) {
   alignas(64) int64_t memory[piece];

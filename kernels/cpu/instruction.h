@@ -5,8 +5,8 @@
 
 namespace flashgrad::detail::cpu {
 
-/// Fills `count` values of the instruction's type from as many of each operand's. It is no input and no reduction.
-/// `out` may be an operand of the same type.
+/// Computes `count` values of the instruction's type from as many of each operand's. The instruction must not be an
+/// input or a reduction. `out` may be an operand of the same type.
 void run_instruction(const Program& program, const Instruction& instruction, int64_t count, void* out,
                      const std::array<const void*, 3>& operands);
 

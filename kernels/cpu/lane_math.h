@@ -60,36 +60,36 @@ FG_PORTABLE Floats exp(Floats x) {
   return select(tiny, Floats(0), select(x > Floats(88.72), Floats(infinity<double>()), result));
 }
 
-/// sin(x + quarters * pi / 2), for |x| < 2^13. Eigen's forbids the compiler to inline its own parts.
-FG_PORTABLE Floats turned_sine(Floats x, int quarters) {
+/// sin(x + quarters * pi / 2), for |x| < 2^13. Eigen's sine forbids the compiler to inline its parts.
+FG_PORTABLE Floats shifted_sine(Floats x, int quarters) {
   const Floats rounder(0x1.8p23);  // adding it leaves the nearest whole number in the lowest bits
   const Floats shifted = x * Floats(0.6366197723675814) + rounder;
   const Floats n = shifted - rounder;
-  // pi / 2, in parts so short that the first products are exact.
+  // pi / 2, split into parts with so few bits that the first multiplications are exact.
   Floats rest = x;
   for (const double part : {0x1.92p0, 0x1.fb4p-12, 0x1.444p-24, 0x1.68c234p-39}) rest = rest - n * Floats(part);
   const Floats square = rest * rest;
   Floats sine(1.0 / 362880), cosine(-1.0 / 3628800);
   for (const double term : {-1.0 / 5040, 1.0 / 120, -1.0 / 6, 1.0}) sine = sine * square + Floats(term);
   for (const double term : {1.0 / 40320, -1.0 / 720, 1.0 / 24, -0.5, 1.0}) cosine = cosine * square + Floats(term);
-  const Floats::Mask turn = reinterpret_cast<Floats::Mask>(shifted.v) + quarters;
-  const Floats value = select((turn & 1) != 0, cosine, sine * rest);
-  return select((turn & 2) != 0, -value, value);
+  const Floats::Mask quadrant = reinterpret_cast<Floats::Mask>(shifted.v) + quarters;
+  const Floats value = select((quadrant & 1) != 0, cosine, sine * rest);
+  return select((quadrant & 2) != 0, -value, value);
 }
 // No lane's result may depend on the others, or it would depend on how a kernel cuts its rows into registers.
 FG_PORTABLE Floats sin(Floats x) {
   const auto is_huge = x * x > Floats(0x1p26);
-  return select(is_huge, any_of(is_huge) ? sin<float>(x) : x, turned_sine(x, 0));
+  return select(is_huge, any_of(is_huge) ? sin<float>(x) : x, shifted_sine(x, 0));
 }
 FG_PORTABLE Floats cos(Floats x) {
   const auto is_huge = x * x > Floats(0x1p26);
-  return select(is_huge, any_of(is_huge) ? cos<float>(x) : x, turned_sine(x, 1));
+  return select(is_huge, any_of(is_huge) ? cos<float>(x) : x, shifted_sine(x, 1));
 }
 
 #ifdef EIGEN_VECTORIZE
 using FloatPacket = Eigen::internal::packet_traits<float>::type;
 
-/// Eigen's takes every subnormal for the smallest normal number, so those are scaled up first.
+/// Eigen's log treats every subnormal as the smallest normal number, so those are scaled up first.
 FG_PORTABLE Floats log(Floats x) {
   const auto tiny = x < Floats(0x1p-126);
   const Floats logarithm = Eigen::internal::plog<FloatPacket>(select(tiny, x * Floats(0x1p24), x).v);

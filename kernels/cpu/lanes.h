@@ -66,7 +66,7 @@ struct Lanes {
   }
   static FG_PORTABLE Lanes of(const Array& values) { return load(values.data()); }
   FG_PORTABLE T sum() const { return array().sum(); }
-  /// Of lanes that hold no NaN.
+  /// No lane may hold NaN.
   FG_PORTABLE T max() const { return array().maxCoeff(); }
 
   friend FG_PORTABLE Lanes operator-(Lanes a) { return -a.v; }
@@ -171,15 +171,16 @@ FG_PORTABLE void for_lanes(int64_t count, Body body) {
   if (at < count) body(at, count - at);
 }
 
-/// The sum of `term` over [0, count). `term` gets a function that loads its stretch of any row, padded with `rest`.
+/// The sum of `term` over [0, count). `term` gets a function that loads the current register's worth of any row, padded
+/// with `rest`.
 template <class T, class Term>
 FG_PORTABLE T sum_of(int64_t count, Term term) {
-  // Short stretches are added up apart, or a long row's small terms would vanish beside its large ones.
-  constexpr int64_t stretch = 32 * Lanes<T>::count;
+  // Blocked summation: otherwise a long row's small terms would be rounded away beside its running total.
+  constexpr int64_t block = 32 * Lanes<T>::count;
   double total = 0;
-  for (int64_t first = 0; first < count; first += stretch) {
+  for (int64_t first = 0; first < count; first += block) {
     Lanes<T> part(0);
-    for_lanes<T>(std::min(stretch, count - first), [&](int64_t at, auto n) {
+    for_lanes<T>(std::min(block, count - first), [&](int64_t at, auto n) {
       part = part + term([&](const T* row, T rest = 0) { return Lanes<T>::load(row + first + at, n, rest); });
     });
     total += part.sum();

@@ -1,4 +1,5 @@
-// Linear attention on the CPU: a thread takes whole heads, with a chunk and the state in its cache.
+// Linear attention on the CPU. A thread takes whole heads, with a chunk and the state in its cache, so a call uses at
+// most batch x heads threads.
 #include <utility>
 
 #include "../backend/backend.h"
@@ -12,9 +13,9 @@ namespace {
 using recurrent::Grid;
 
 template <class W>
-class VectorTeam {
+class CpuExecutor {
  public:
-  VectorTeam(const recurrent::Problem& p, bool backward)
+  CpuExecutor(const recurrent::Problem& p, bool backward)
       : spare_(recurrent::padded(p.size) * std::max(recurrent::padded(p.slice), recurrent::chunk) +
                recurrent::chunk * recurrent::padded(p.slice)),
         memory_(Device::cpu, (spare_ + recurrent::elements_taken(p.size, p.slice, 0, backward)) * sizeof(W)) {}
@@ -64,26 +65,26 @@ class VectorTeam {
   template <bool A, bool B>
   void multiply(Grid<W> c, Grid<W, A> a, Grid<W, B> b, bool adds = false) const {
     if constexpr (B) transpose(memory_.data<W>(), b.columns, b.data, b.pitch, b.columns, b.rows);
-    Product<W>{c.data,
-               a.data,
-               A ? 1 : a.pitch,
-               A ? a.pitch : 1,
-               B ? memory_.data<W>() : b.data,
-               c.rows,
-               b.rows,
-               c.columns,
-               adds,
-               1,
-               false}
+    TileMatmul<W>{c.data,
+                  a.data,
+                  A ? 1 : a.pitch,
+                  A ? a.pitch : 1,
+                  B ? memory_.data<W>() : b.data,
+                  c.rows,
+                  b.rows,
+                  c.columns,
+                  adds,
+                  1,
+                  false}
         .run();
   }
   template <bool A, bool B>
-  void add_product(Grid<W> c, Grid<W, A> a, Grid<W, B> b) const {
+  void add_matmul(Grid<W> c, Grid<W, A> a, Grid<W, B> b) const {
     multiply(c, a, b, true);
   }
 
  private:
-  int64_t spare_;  ///< the elements at the start, for a right factor's transpose
+  int64_t spare_;  ///< the elements reserved at the start for transposing a right operand
   Buffer memory_;
   int64_t taken_ = 0;
 };
@@ -92,10 +93,10 @@ template <bool Backward>
 void run_heads(const recurrent::Problem& p, DType dtype) {
   with_floating_type(dtype, [&]<class T>(T) {
     parallel_for(p.batches * p.heads, p.time * p.size * p.value_size / 4, [&](int64_t begin, int64_t end) {
-      VectorTeam<Wide<T>> team(p, Backward);
+      CpuExecutor<Wide<T>> executor(p, Backward);
       for (int64_t index = begin; index < end; ++index) {
-        team.clear();
-        recurrent::Head<T, VectorTeam<Wide<T>>> head(p, team, index, 0);
+        executor.clear();
+        recurrent::Head<T, CpuExecutor<Wide<T>>> head(p, executor, index, 0);
         Backward ? head.backward() : head.forward();
       }
     });
@@ -106,8 +107,8 @@ void run_heads(const recurrent::Problem& p, DType dtype) {
 template <class W>
 void take_token(const LinearAttentionArgs& a, int64_t head, W* scratch) {
   const int64_t size = a.q.shape[3], values = a.v.shape[3];
-  const auto row = [&](const View& view, W* room) {
-    return read_row(view, offset_of(view, head, 2), 1, view.shape[3], room);
+  const auto row = [&](const View& view, W* workspace) {
+    return read_row(view, offset_of(view, head, 2), 1, view.shape[3], workspace);
   };
   const W *q = row(a.q, scratch), *k = row(a.k, scratch + size), *v = row(a.v, scratch + 2 * size);
   W *write = scratch + 2 * size + values, *out = write + values;
@@ -118,16 +119,16 @@ void take_token(const LinearAttentionArgs& a, int64_t head, W* scratch) {
 
   std::copy_n(v, values, write);
   if (a.beta) {
-    VectorTeam<W>::each(static_cast<int>(size), static_cast<int>(values),
-                        [=](int i, int j) { write[j] -= gate * k[i] * before[i * values + j]; });
+    CpuExecutor<W>::each(static_cast<int>(size), static_cast<int>(values),
+                         [=](int i, int j) { write[j] -= gate * k[i] * before[i * values + j]; });
     for (int64_t j = 0; j < values; ++j) write[j] *= a.beta.as<W>()[head];
   }
   std::fill_n(out, values, W(0));
-  VectorTeam<W>::each(static_cast<int>(size), static_cast<int>(values),
-                      [=, scale = static_cast<W>(a.scale)](int i, int j) {
-                        state[i * values + j] = gate * before[i * values + j] + k[i] * write[j];
-                        out[j] += scale * q[i] * state[i * values + j];
-                      });
+  CpuExecutor<W>::each(static_cast<int>(size), static_cast<int>(values),
+                       [=, scale = static_cast<W>(a.scale)](int i, int j) {
+                         state[i * values + j] = gate * before[i * values + j] + k[i] * write[j];
+                         out[j] += scale * q[i] * state[i * values + j];
+                       });
   write_row(a.out, offset_of(a.out, head, 2), 1, values, out);
 }
 
@@ -140,7 +141,7 @@ int64_t CpuBackend::linear_attention_kept_bytes(const LinearAttentionArgs& args)
 void CpuBackend::linear_attention(const LinearAttentionArgs& args) {
   const Shape& shape = args.q.shape;
   if (shape[2] > 1 || args.kept) return run_heads<false>(recurrent::problem_of(args, INT32_MAX), args.q.dtype);
-  with_real_type(args.q.dtype, [&]<class W>(W) {
+  with_compute_type(args.q.dtype, [&]<class W>(W) {
     parallel_for(shape[0] * shape[1], shape[3] * args.v.shape[3], [&](int64_t begin, int64_t end) {
       std::vector<W> scratch(2 * shape[3] + 3 * args.v.shape[3]);
       for (int64_t head = begin; head < end; ++head) take_token(args, head, scratch.data());

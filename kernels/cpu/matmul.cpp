@@ -24,7 +24,7 @@ Block<const T> block_of(const View& view, int64_t batch, Range rows, Range colum
   return {start, rows.count, columns.count, view.strides[by_rows ? 1 : 2], !by_rows};
 }
 
-/// The size of the fewest equal parts of at most `most`, a multiple of 16.
+/// Splits `count` into the fewest equal parts of at most `most`, and returns their size, a multiple of 16.
 int64_t even_share(int64_t count, int64_t most) { return ceil_div(count, 16 * ceil_div(count, most)) * 16; }
 
 bool has_epilogue(const MatmulArgs& args) { return args.bias || args.activated || args.slope_at; }
@@ -41,8 +41,8 @@ void multiply_blocks(Wide<T> alpha, const Block<const T>& a, const Block<const T
   gemm(alpha, a, b, beta, out);
 }
 
-/// Sums are wide. An output in 16 bits is rounded once, as each row leaves the cache. Several threads
-/// are only for `multiply_few_rows`.
+/// Sums are in the wide dtype. A 16-bit output is rounded once, as each row leaves the cache. Only `multiply_few_rows`
+/// uses several threads.
 template <class T>
 void multiply_block(const MatmulArgs& args, int64_t batch, Range rows, Range columns, int threads = 1) {
   using W = Wide<T>;
@@ -81,7 +81,7 @@ template <class T>
 void multiply_in_bands(const MatmulArgs& args, int64_t batch, Range rows, Range columns) {
   constexpr int64_t cached_elements = 65536;
   const bool pays = args.a.shape[2] * columns.count <= cached_elements;
-  // Sums for a narrow output need memory of their own, so that is always cut up.
+  // A 16-bit output needs a float32 workspace for its sums, so it is always cut into bands.
   const bool is_narrow = is_half(args.out.dtype);
   const int64_t width = is_narrow && rows.count > few_rows ? even_share(columns.count, 384) : columns.count;
   const int64_t band = is_narrow ? even_share(rows.count, 512)
@@ -95,8 +95,9 @@ void multiply_in_bands(const MatmulArgs& args, int64_t batch, Range rows, Range 
   }
 }
 
-/// For a weight's gradient, whose inner dimension runs over the rows of two activations. Each thread takes the rows
-/// that it has worked on in the ops before, and the partial products are summed, which moves far less between caches.
+/// Split-K, for a weight's gradient, whose inner dimension runs over the rows of two activations. Each thread takes the
+/// rows that it has worked on in the ops before, and the partial results are summed, which moves far less between
+/// caches.
 template <class T>
 void multiply_by_depth(const MatmulArgs& args, int threads) {
   const int64_t depth = args.a.shape[2];

@@ -39,7 +39,7 @@ void normalize_rows(const NormArgs& args, int64_t begin, int64_t end) {
       sums.write(row, sum);
       x = sums.read(row);
     }
-    // Measured from one of its own values, a row far from 0 keeps the digits of its spread.
+    // Subtracting one of the row's own values first avoids cancellation in the variance when the mean is large.
     const T origin = args.rms || width == 0 ? 0 : x[0];
     const auto from_origin = [&](auto at) { return at(x, origin) - Lanes<T>::broadcast(origin); };
     const T mean = args.rms ? 0 : origin + sum_of<T>(width, from_origin) / width;
@@ -103,7 +103,7 @@ void differentiate_rows(const NormBackwardArgs& args, int64_t begin, int64_t end
 }  // namespace
 
 void CpuBackend::norm(const NormArgs& args) {
-  with_real_type(args.x.dtype, [&]<class T>(T) {
+  with_compute_type(args.x.dtype, [&]<class T>(T) {
     parallel_for(args.x.shape[0], args.x.shape[1],
                  [&](int64_t begin, int64_t end) { normalize_rows<T>(args, begin, end); });
   });
@@ -113,11 +113,11 @@ void CpuBackend::norm_backward(const NormBackwardArgs& args) {
   const int64_t rows = args.x.shape[0];
   const int64_t width = args.x.shape[1];
   const int parts = part_count(rows, width);
-  with_real_type(args.x.dtype, [&]<class T>(T) {
+  with_compute_type(args.x.dtype, [&]<class T>(T) {
     std::vector<std::vector<T>> shares(parts);
     parallel_parts(parts, [&](int part) {
       std::vector<T>& share = shares[part];
-      // The spare end keeps two threads' sums out of one cache line.
+      // The padding keeps two threads' sums out of one cache line.
       share.resize(2 * width + 32);
       differentiate_rows<T>(args, rows * part / parts, rows * (part + 1) / parts, share.data(), share.data() + width);
     });

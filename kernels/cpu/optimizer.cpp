@@ -1,4 +1,4 @@
-// Kernels that treat many tensors as one long one.
+// The optimizers' multi-tensor kernels, which treat many tensors as one long one.
 #include <numeric>
 
 #include "../backend/backend.h"
@@ -38,7 +38,7 @@ void CpuBackend::sum_of_squares(const SumOfSquaresArgs& args) {
   std::transform(tensors.begin(), tensors.end(), sizes.begin(), [](const View& view) { return view.numel(); });
   std::vector<double> shares(parts_for(sizes));
   for_pieces(sizes, static_cast<int>(shares.size()), [&](int part, size_t tensor, int64_t first, int64_t count) {
-    with_real_type(tensors[tensor].dtype, [&]<class T>(T) {
+    with_compute_type(tensors[tensor].dtype, [&]<class T>(T) {
       T scratch[piece];
       const T* values = read_row(tensors[tensor], first, 1, count, scratch);
       double total = 0;
@@ -57,7 +57,7 @@ void CpuBackend::adamw(const AdamWArgs& args) {
                  [](const AdamWSlot& slot) { return slot.value.numel(); });
   const double clip = args.sum_of_squares ? clip_factor(*args.sum_of_squares.as<double>(), args.max_norm) : 1;
 
-  with_real_type(args.slots[0].value.dtype, [&]<class T>(T) {
+  with_compute_type(args.slots[0].value.dtype, [&]<class T>(T) {
     for_pieces(sizes, parts_for(sizes), [&](int /*part*/, size_t tensor, int64_t first, int64_t count) {
       const AdamWRule<T> rule(args.step.get());
       const auto factor = static_cast<T>(clip);
@@ -77,7 +77,7 @@ void CpuBackend::muon(const MuonArgs& args) {
   std::vector<int64_t> sizes(args.slots.size());
   std::transform(args.slots.begin(), args.slots.end(), sizes.begin(),
                  [](const MuonSlot& slot) { return slot.value.numel(); });
-  with_real_type(args.slots[0].value.dtype, [&]<class T>(T) {
+  with_compute_type(args.slots[0].value.dtype, [&]<class T>(T) {
     for_pieces(sizes, parts_for(sizes), [&](int /*part*/, size_t tensor, int64_t first, int64_t count) {
       const MuonSlot& slot = args.slots[tensor];
       T scratch[piece];

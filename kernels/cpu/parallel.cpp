@@ -14,7 +14,7 @@
 #include "../runtime/machine.h"
 #include "../runtime/runtime.h"
 #include "../runtime/subnormals.h"
-#include "resident_team.h"
+#include "spinning_pool.h"
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -37,7 +37,7 @@ std::atomic<int>& thread_count() {
 }
 
 /// A child of `fork` has none of its parent's threads, and OpenMP would wait for them for ever.
-bool team_was_lost() {
+bool threads_lost_in_fork() {
   static std::atomic<bool> forked = false;
   static const int watching = pthread_atfork(nullptr, nullptr, [] { forked = true; });
   return watching == 0 && forked;
@@ -45,7 +45,7 @@ bool team_was_lost() {
 
 /// How many threads may run at once. Under `ulimit -v`, memory that a thread only reserves counts in full: its stack,
 /// and 64 MiB for a malloc arena. So threads then share one arena, and their stacks get an eighth of the limit.
-int largest_team() {
+int thread_limit() {
   static const int count = [] {
     if (!detail::address_space_is_limited()) return most_threads;
 #ifdef M_ARENA_MAX
@@ -64,13 +64,13 @@ int largest_team() {
 using Clock = std::chrono::steady_clock;
 
 /// OpenMP's threads spin while they wait. When other programs keep the cores busy, the thread that they wait for is off
-/// its core, and an op of microseconds takes a whole time slice. So this keeps an account of the time that threads have
-/// saved, and when they cost more than that, the caller works alone for a while. The results are the same either way.
-class TeamAccount {
+/// its core, and an op of microseconds takes a whole time slice. So this tracks the time that threading has saved, and
+/// when that goes negative, the calling thread runs all parts itself for a while. The results are the same either way.
+class ThreadingGain {
  public:
-  bool allows_team(Clock::time_point now) const { return now >= alone_until_; }
+  bool allows_threads(Clock::time_point now) const { return now >= alone_until_; }
 
-  void settle(Clock::duration alone, Clock::duration together, Clock::time_point now) {
+  void record(Clock::duration alone, Clock::duration together, Clock::time_point now) {
     saved_ = std::min<Clock::duration>(saved_ + alone - together, most_saved);
     if (saved_.count() >= 0) return;
     alone_until_ = now + std::min<Clock::duration>(-10 * saved_, longest_alone);
@@ -84,7 +84,7 @@ class TeamAccount {
   Clock::time_point alone_until_;
 };
 
-thread_local TeamAccount account;
+thread_local ThreadingGain gain;
 thread_local bool has_shared_work = false;
 
 /// What the parts of one call report.
@@ -93,7 +93,7 @@ struct Outcome {
     for (Clock::duration least = quickest; time < least && !quickest.compare_exchange_weak(least, time);) {
     }
   }
-  /// The first part's error counts, whichever came first.
+  /// Keeps the error of the lowest part, whichever failed first.
   void fail(int part) {
     const std::lock_guard lock(mutex);
     if (error && failed_part < part) return;
@@ -119,20 +119,21 @@ int num_threads() { return thread_count(); }
 
 void detail::cpu::with_resident_team(const std::function<void()>& step) {
   const Clock::time_point start = Clock::now();
-  // A small model's kernels all run on one thread, which the last step shows.
-  const bool has_team = std::exchange(has_shared_work, false) && !team_was_lost() && account.allows_team(start);
+  // If the last step ran all its kernels on one thread, as a small model does, no pool is started.
+  const bool uses_pool = std::exchange(has_shared_work, false) && !threads_lost_in_fork() && gain.allows_threads(start);
   Clock::duration in_step{};
-  ResidentTeam::run(has_team ? std::min(num_threads(), largest_team()) : 1, [&] {
+  SpinningPool::run(uses_pool ? std::min(num_threads(), thread_limit()) : 1, [&] {
     const Clock::time_point begun = Clock::now();
     step();
     in_step = Clock::now() - begun;
   });
-  // Calling the team and dismissing it saves nothing, and takes long if the cores are busy.
+  // Starting and stopping the pool counts as time lost, and takes long if the cores are busy.
   const Clock::time_point end = Clock::now();
-  if (has_team) account.settle(in_step, end - start, end);
+  if (uses_pool) gain.record(in_step, end - start, end);
 }
 
-detail::cpu::LibraryThreads::LibraryThreads(int count) : count_(team_was_lost() ? 1 : std::min(count, largest_team())) {
+detail::cpu::LibraryThreads::LibraryThreads(int count)
+    : count_(threads_lost_in_fork() ? 1 : std::min(count, thread_limit())) {
 #ifdef _OPENMP
   before_ = omp_get_max_threads();
   omp_set_num_threads(count_);
@@ -148,7 +149,7 @@ detail::cpu::LibraryThreads::~LibraryThreads() {
 void detail::cpu::run_parts(int parts, void (*task)(const void*, int), const void* context) {
   has_shared_work = true;
   const Clock::time_point start = Clock::now();
-  if (team_was_lost() || !account.allows_team(start)) {
+  if (threads_lost_in_fork() || !gain.allows_threads(start)) {
     for (int part = 0; part < parts; ++part) task(context, part);
     return;
   }
@@ -164,16 +165,16 @@ void detail::cpu::run_parts(int parts, void (*task)(const void*, int), const voi
     }
     outcome.took(Clock::now() - begun);
   };
-  if (ResidentTeam* team = ResidentTeam::current()) {
-    team->run_parts(parts, call_part<decltype(run)>, &run);
+  if (SpinningPool* pool = SpinningPool::current()) {
+    pool->run_parts(parts, call_part<decltype(run)>, &run);
   } else {
-    // The team keeps one size, because OpenMP ends and restarts threads whenever it changes.
-#pragma omp parallel for num_threads(std::min(num_threads(), largest_team())) schedule(static, 1)
+    // The thread count stays fixed, because OpenMP ends and restarts threads whenever it changes.
+#pragma omp parallel for num_threads(std::min(num_threads(), thread_limit())) schedule(static, 1)
     for (int part = 0; part < parts; ++part) run(part);
   }
-  // Parts are about equal, and the quickest is the least likely to have been interrupted.
+  // Estimates the serial time: parts are about equal, and the quickest is the least likely to have been interrupted.
   const Clock::time_point end = Clock::now();
-  account.settle(parts * outcome.quickest.load(), end - start, end);
+  gain.record(parts * outcome.quickest.load(), end - start, end);
   if (outcome.error) std::rethrow_exception(outcome.error);
 }
 

@@ -1,3 +1,5 @@
+// Threading on the CPU. Every kernel splits its rows evenly, and each thread makes its own calls to OpenBLAS, so
+// activations stay in one core's cache from op to op.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +12,7 @@ namespace flashgrad::detail::cpu {
 /// Below this many elements, waking another thread costs more than it saves.
 inline constexpr int64_t elements_per_task = 8192;
 
-/// Calls `task(context, part)` for each part in [0, parts), side by side, and rethrows what one throws.
+/// Calls `task(context, part)` for each part in [0, parts) in parallel, and rethrows what one throws.
 void run_parts(int parts, void (*task)(const void*, int), const void* context);
 
 template <class Task>

@@ -24,7 +24,7 @@ struct Patch {
     return rows == 1 || view.strides[view.shape.size() - 2] == columns * view.strides.back();
   }
 
-  // As read_row, row_target and write_row.
+  // These work as read_row, row_target and write_row do.
   template <class T>
   const T* read(const View& view, T* scratch) const;
   template <class T>
@@ -39,8 +39,8 @@ struct Patch {
 /// where a view is transposed the patches are square, so that it too is read in whole cache lines.
 class Patches {
  public:
-  /// Long rows each get a patch of their own, so that `read` can leave them where they lie; or go together; or also
-  /// stay whole, even if they are longer than `size`.
+  /// How long rows are cut. `apart`: each gets a patch of its own, so that `read` needs no copy. `together`: they share
+  /// patches. `whole`: they share patches and are never cut, even if they are longer than `size`.
   enum class Rows : unsigned char { apart, together, whole };
 
   explicit Patches(std::span<View> views, Rows rows = Rows::apart, int64_t size = patch_size);

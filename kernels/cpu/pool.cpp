@@ -1,4 +1,5 @@
-// Max pooling, a plane at a time. oneDNN would first reorder the images, which costs more than the pooling itself.
+// Max pooling, a plane at a time. oneDNN is fast only in its blocked layouts, and reordering the images would cost more
+// than the pooling itself.
 #include "../backend/backend.h"
 #include "lanes.h"
 #include "parallel.h"
@@ -28,7 +29,7 @@ class MaxPooling {
       for (int64_t column = 0; column < columns;) {
         const int64_t left = column * stride[1];
         L best = L::broadcast(lowest);
-        Places places = Places{} - 1;  // each is short by its lane, and long by the padding
+        Places places = Places{} - 1;  // without the lane's offset and with the padding; corrected below
         for (int64_t y = top; y < bottom; ++y) {
           for (int64_t x = left; x < left + window[1]; ++x) {
             const L values = L::load(&padded_[y * pitch + x]);
@@ -38,7 +39,7 @@ class MaxPooling {
           }
         }
         for (int64_t lane = 0; lane < L::count && column < columns; lane += stride[1], ++column) {
-          // Where all is minus infinity, nothing has won, and the window's first pixel counts.
+          // If every value is minus infinity, the window's first pixel counts as the maximum.
           const int64_t first = top * width + std::max<int64_t>(left + lane - padding[1], 0);
           *pooled++ = best.v[lane];
           *positions++ = static_cast<int32_t>(places[lane] < 0 ? first : places[lane] + lane - padding[1]);
@@ -58,7 +59,7 @@ class MaxPooling {
 
 void CpuBackend::max_pool(const MaxPoolArgs& args) {
   const int64_t pixels = args.images.shape.sub(1, 3).numel(), outputs = args.pooled.shape.sub(1, 3).numel();
-  with_real_type(args.images.dtype, [&]<class T>(T) {
+  with_compute_type(args.images.dtype, [&]<class T>(T) {
     parallel_for(args.images.shape[0], 2 * pixels, [&](int64_t begin, int64_t end) {
       MaxPooling<T> pooling(args);
       Rows<T> images(args.images, pixels), pooled(args.pooled, outputs);
@@ -73,7 +74,7 @@ void CpuBackend::max_pool(const MaxPoolArgs& args) {
 
 void CpuBackend::max_pool_backward(const MaxPoolArgs& args) {
   const int64_t pixels = args.images.shape.sub(1, 3).numel(), outputs = args.pooled.shape.sub(1, 3).numel();
-  with_real_type(args.images.dtype, [&]<class T>(T) {
+  with_compute_type(args.images.dtype, [&]<class T>(T) {
     parallel_for(args.images.shape[0], pixels, [&](int64_t begin, int64_t end) {
       Rows<T> images(args.images, pixels), pooled(args.pooled, outputs);
       for (int64_t plane = begin; plane < end; ++plane) {

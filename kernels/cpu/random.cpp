@@ -1,4 +1,4 @@
-// Kernels that draw. Loops over positions vectorise, since each number depends on nothing but its own.
+// The kernels that draw random numbers. The RNG is counter-based, so loops over positions vectorise.
 #include "../backend/backend.h"
 #include "lanes.h"
 #include "parallel.h"
@@ -20,7 +20,8 @@ FG_PORTABLE Longs wide_product(Longs x, uint32_t factor) {
 #endif
 }
 
-/// `random_words` for a piece of positions. Each word is the low half of a lane, which spares the products' shuffles.
+/// `random_words` for up to `piece` positions. Each word is the low half of a 64-bit lane, so the multiplications need
+/// no shuffles.
 struct PieceOfWords {
   PieceOfWords(RandomKey key, int64_t first, int64_t count) {
     constexpr int lanes = sizeof(Longs) / sizeof(uint64_t);
@@ -100,7 +101,7 @@ void CpuBackend::generate(const GenerateArgs& args) {
 }
 
 void CpuBackend::dropout(const DropoutArgs& args) {
-  with_real_type(args.in.dtype, [&]<class T>(T) {
+  with_compute_type(args.in.dtype, [&]<class T>(T) {
     fill_in_pieces<T>(args.out, 2, [&](int64_t first, int64_t count, T* out, T* scratch) {
       drop_row(args.dropout, first, count, out, read_row(args.in, first, 1, count, scratch));
     });

@@ -1,5 +1,6 @@
 // The steps of an LSTM or a GRU. Sequences do not depend on each other, so each thread takes some of them in one
-// direction from end to end, and need not wait for another at a step.
+// direction from end to end, and need not wait for another at a step. Only the CPU has this kernel: it can read the
+// lengths, and so skips the padding.
 #include <numeric>
 
 #include "../backend/backend.h"
@@ -9,8 +10,8 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// The right factor of every step's product. A BLAS would pack it again at each step, so it is packed here, into
-/// panels that are as wide as the block of sums that Product keeps in registers.
+/// The weight, which is the right operand of every step's matmul. A BLAS would pack it again at each step, so it is
+/// packed once here, into panels that are as wide as the block of sums that TileMatmul keeps in registers.
 template <class T>
 class Panels {
  public:
@@ -39,7 +40,7 @@ class Panels {
       T* sums = scratch[part * rows];
       for (int64_t panel = count() * part / threads; panel < count() * (part + 1) / threads; ++panel) {
         const int64_t first = panel * width, pitch = pitch_of(std::min(width, columns_ - first));
-        Product<T>{sums, a[0], a.pitch, 1, memory_.data<T>() + first * depth_, rows, depth_, pitch, false, 1, false}
+        TileMatmul<T>{sums, a[0], a.pitch, 1, memory_.data<T>() + first * depth_, rows, depth_, pitch, false, 1, false}
             .run();
         for (int64_t row = 0; row < rows; ++row) {
           for (int64_t at = 0; at < pitch; at += Lanes<T>::count) {
@@ -90,7 +91,7 @@ class SequenceGroup {
     }
   }
 
-  /// h's gradient is what the arguments hold for it, plus what has come through the product in `state_`.
+  /// h's gradient is what the arguments hold for it, plus what has come through the matmul in `state_`.
   void backward() const {
     state_.clear(rows_);
     for (int64_t step = length(0) - 1; step >= 0; --step) {
@@ -159,13 +160,13 @@ class SequenceGroup {
   void lstm_backward(int64_t row, int64_t step) const {
     const Token token = token_at(row, step);
     const int64_t hidden = hidden_;
-    const T* through_product = state_[row];
+    const T* through_matmul = state_[row];
     T *shares = shares_[row], *dh = state_of(args_.h, row), *dc = state_of(args_.c, row);
     for_lanes<T>(hidden, [&](int64_t at, auto n) {
       const auto gate = [&](int64_t index) { return L::load(token.gates + index * hidden + at, n); };
       const L input = gate(0), forget = gate(1), cell = gate(2), output = gate(3), one(1);
       const L c_before = L::load(token.kept + at, n), squashed = tanh(forget * c_before + input * cell);
-      const L by_h = L::load(dh + at, n) + L::load(through_product + at, n) + L::load(token.output + at, n);
+      const L by_h = L::load(dh + at, n) + L::load(through_matmul + at, n) + L::load(token.output + at, n);
       const L by_c = L::load(dc + at, n) + by_h * output * (one - squashed * squashed);
       const auto write = [&](int64_t index, L gradient) {
         gradient.store(shares + index * hidden + at, n);
@@ -208,12 +209,12 @@ class SequenceGroup {
   void gru_backward(int64_t row, int64_t step) const {
     const Token token = token_at(row, step);
     const int64_t hidden = hidden_;
-    const T* through_product = state_[row];
+    const T* through_matmul = state_[row];
     T *shares = shares_[row], *dh = state_of(args_.h, row);
     for_lanes<T>(hidden, [&](int64_t at, auto n) {
       const auto gate = [&](int64_t index) { return L::load(token.gates + index * hidden + at, n); };
       const L reset = gate(0), update = gate(1), candidate = gate(2), one(1);
-      const L by_h = L::load(dh + at, n) + L::load(through_product + at, n) + L::load(token.output + at, n);
+      const L by_h = L::load(dh + at, n) + L::load(through_matmul + at, n) + L::load(token.output + at, n);
       const L by_new = by_h * (one - update) * (one - candidate * candidate);
       const L by_reset = by_new * L::load(token.kept + at, n) * reset * (one - reset);
       const L by_update = by_h * (L::load(token.h_before + at, n) - candidate) * update * (one - update);
@@ -234,8 +235,8 @@ class SequenceGroup {
   const Panels<T>& weight_;
   std::vector<int64_t> members_;  ///< each row's place in the batch
   int64_t direction_, hidden_, rows_;
-  int threads_;                       ///< for each product
-  Tile<T> state_, shares_, scratch_;  ///< h and its share of the gates, or their gradients
+  int threads_;                       ///< for each matmul
+  Tile<T> state_, shares_, scratch_;  ///< h and its term in the gates, or their gradients
 };
 
 template <class T>
@@ -251,13 +252,14 @@ void run_recurrence(const RecurrenceArgs& args) {
     for (int64_t i = begin; i < end; ++i) weights[i / panels].pack(i % panels);
   });
 
-  // A few sequences take as long as a large weight takes to read, so then the threads share out its panels instead.
+  // With few sequences and a large weight, reading the weight dominates, so the threads divide its panels instead.
   const bool by_panels = weight_size >= 1 << 17 && directions * batch < 4 * int64_t{num_threads()};
   const int threads =
       by_panels ? 1 : part_count(directions * batch, args.directions[0].gates.numel() / batch * (1 + hidden / 16));
-  const int product_threads = by_panels ? part_count(panels, weight_size / panels / 8) : 1;
+  const int matmul_threads = by_panels ? part_count(panels, weight_size / panels / 8) : 1;
 
-  // Dealt out by length, the groups have about equal work. Each is small enough for its states to stay in the cache.
+  // Sequences are assigned by length, so that the groups have about equal work. Each group is small enough for its
+  // states to stay in the cache.
   const int64_t* starts = args.starts.as<int64_t>();
   std::vector<int64_t> order(batch);
   std::iota(order.begin(), order.end(), 0);
@@ -269,8 +271,7 @@ void run_recurrence(const RecurrenceArgs& args) {
     for (int64_t task = tasks * part / threads; task < tasks * (part + 1) / threads; ++task) {
       std::vector<int64_t> members;
       for (int64_t i = task % groups; i < batch; i += groups) members.push_back(order[i]);
-      const SequenceGroup<T> sequences(args, task / groups, weights[task / groups], std::move(members),
-                                       product_threads);
+      const SequenceGroup<T> sequences(args, task / groups, weights[task / groups], std::move(members), matmul_threads);
       is_backward ? sequences.backward() : sequences.forward();
     }
   });
@@ -279,7 +280,7 @@ void run_recurrence(const RecurrenceArgs& args) {
 }  // namespace
 
 bool CpuBackend::recurrence(const RecurrenceArgs& args) {
-  with_real_type(args.h.dtype, [&]<class T>(T) { run_recurrence<T>(args); });
+  with_compute_type(args.h.dtype, [&]<class T>(T) { run_recurrence<T>(args); });
   return true;
 }
 

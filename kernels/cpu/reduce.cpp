@@ -44,8 +44,8 @@ struct Sums {
     }
     totals[column] = total;
   }
-  /// Reduces each row into a column. It is never inlined, so that a fused kernel and a lone reduction run the very same
-  /// instructions.
+  /// Reduces each row into a column. It is never inlined, so that a fused kernel and an unfused reduction run the very
+  /// same instructions.
   [[gnu::noinline]] void set_rows(const T* values, int64_t rows, int64_t n, int64_t pitch) {
     const auto across_rows = [&](auto narrow) {
       constexpr int width = decltype(narrow)::value;
@@ -86,7 +86,7 @@ struct Extremes {
       best[i] = wins ? values[i] : best[i];
     }
   }
-  /// The other's position p stands for p * times + plus.
+  /// `other`'s position p becomes p * times + plus.
   void merge(int64_t column, const Extremes& other, int64_t from, int64_t times, int64_t plus) {
     const int64_t position = other.positions[from] * times + plus;
     const T value = other.best[from];
@@ -149,7 +149,7 @@ class Reducer {
     if (inner_ == 1 && n_ <= longest_fused_row) {
       return parallel_for(outer_, n_, [&](int64_t begin, int64_t end) { short_rows(begin, end); });
     }
-    // Few results share out their steps, and many take a thread each.
+    // With few outputs, the threads divide the reduced dimension; with many, they divide the outputs.
     const int64_t width = std::min(inner_, piece);
     const int64_t items = outer_ * ceil_div(inner_, width);
     const auto columns = [&](int64_t item, int parts) {
@@ -224,7 +224,7 @@ class Reducer {
   const int64_t outer_ = args_.in.shape[0], n_ = args_.in.shape[1], inner_ = args_.in.shape[2];
 };
 
-/// `next(total, at, step)` takes a line's total on to the element at offset `at`, which is its `step`th.
+/// `next(total, at, step)` gives a line's running total after its element number `step`, which is at offset `at`.
 template <class Out, class Next>
 void scan_lines(const ScanArgs& args, Total<Out> initial, Next next) {
   constexpr int64_t width = 256;
@@ -236,7 +236,7 @@ void scan_lines(const ScanArgs& args, Total<Out> initial, Next next) {
   };
   parallel_for(args.out.shape[0] * runs, n * std::min(width, inner), [=](int64_t begin, int64_t end) {
     if (inner == 1) {
-      // Each step waits for the one before it, so several rows take turns.
+      // Each step depends on the one before it, so several rows are interleaved to hide the latency.
       const auto scan_rows = [=](int64_t first, auto rows) {
         constexpr int count = decltype(rows)::value;
         Total<Out> totals[count];
@@ -285,7 +285,7 @@ void scan_as(const ScanArgs& args) {
 template <class Visit>
 void with_accumulators(Combine combine, DType dtype, Visit visit) {
   if (combine == Combine::sum_of_squares) {
-    return with_real_type(dtype, [&]<class T>(T type) { visit(static_cast<Sums<T, true>*>(nullptr), type); });
+    return with_compute_type(dtype, [&]<class T>(T type) { visit(static_cast<Sums<T, true>*>(nullptr), type); });
   }
   const auto choose = [&]<class T>(T type) {
     if (combine == Combine::sum) return visit(static_cast<Sums<T>*>(nullptr), type);
@@ -309,7 +309,7 @@ FormulaLoop reduction_loop(Combine combine, DType out, DType in) {
   FormulaLoop loop = nullptr;
   with_accumulators(combine, in, [&]<class Accumulators, class In>(Accumulators*, In) {
     if constexpr (std::is_floating_point_v<In>) {
-      with_real_type(out, [&]<class Out>(Out) { loop = reduce_lines<Accumulators, In, Out>; });
+      with_compute_type(out, [&]<class Out>(Out) { loop = reduce_lines<Accumulators, In, Out>; });
     }
   });
   return loop;

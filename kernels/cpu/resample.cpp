@@ -1,5 +1,5 @@
-// Interpolation and average pooling, one axis after the other. Only the pass down the columns works on whole vectors,
-// so the pass along the rows comes on whichever side has fewer of them.
+// Interpolation and average pooling, one axis after the other. Only the vertical pass works on whole vectors, so the
+// horizontal pass runs first or last, whichever gives it fewer rows.
 #include "../backend/backend.h"
 #include "lanes.h"
 #include "parallel.h"
@@ -88,7 +88,7 @@ class AxisMatrix {
 
   int64_t sources_;
   std::vector<IndexRun> runs_;
-  std::vector<T> weights_;  ///< of each run in turn
+  std::vector<T> weights_;  ///< of all runs, one after another
 };
 
 template <class T>
@@ -128,8 +128,8 @@ void CpuBackend::resample(const ResampleArgs& args) {
     constexpr int64_t most_float32_terms = 64;
     return std::max({axis.window, axis.inputs / axis.outputs, axis.outputs / axis.inputs}) > most_float32_terms;
   };
-  with_real_type(std::ranges::any_of(args.axes, is_long) ? float64 : args.in.dtype,
-                 [&]<class T>(T) { resample_planes<T>(args); });
+  with_compute_type(std::ranges::any_of(args.axes, is_long) ? float64 : args.in.dtype,
+                    [&]<class T>(T) { resample_planes<T>(args); });
 }
 
 }  // namespace flashgrad::detail::cpu

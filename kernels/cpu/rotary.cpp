@@ -8,13 +8,13 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// `direction` is 1, or -1 to turn back.
+/// `direction` is 1, or -1 for the inverse rotation.
 template <class T>
-void turn(T* out, const T* in, const T* turns, int64_t half, T scale, T direction) {
+void rotate(T* out, const T* in, const T* cos_sin, int64_t half, T scale, T direction) {
 #pragma omp simd
   for (int64_t i = 0; i < half; ++i) {
-    const T cosine = turns[i] * scale;
-    const T sine = turns[half + i] * scale * direction;
+    const T cosine = cos_sin[i] * scale;
+    const T sine = cos_sin[half + i] * scale * direction;
     out[i] = in[i] * cosine - in[half + i] * sine;
     out[half + i] = in[i] * sine + in[half + i] * cosine;
   }
@@ -29,7 +29,7 @@ void rotate_heads(const RotaryArgs& args, int64_t begin, int64_t end) {
   std::vector<T> scratch(3 * size);
 
   for (int64_t step = begin; step < end; ++step) {
-    const T* turns = args.turns.as<T>() + step % times * size;
+    const T* cos_sin = args.turns.as<T>() + step % times * size;
     for (int64_t head = 0; head < heads; ++head) {
       const auto start = [&](const View& view) { return offset_of(view, step, 2) + head * view.strides[2]; };
       const T* in = read_row(source, start(source), 1, size, scratch.data());
@@ -41,7 +41,7 @@ void rotate_heads(const RotaryArgs& args, int64_t begin, int64_t end) {
       const T mean_square = args.normalize ? sum_of<T>(size, [&](auto at) { return at(x) * at(x); }) / size : 0;
       const T inverse = args.normalize ? 1 / std::sqrt(mean_square + static_cast<T>(args.eps)) : 1;
       T* out = row_target(args.out, start(args.out), 1, &scratch[2 * size]);
-      turn<T>(out, in, turns, size / 2, inverse, args.dout ? -1 : 1);
+      rotate<T>(out, in, cos_sin, size / 2, inverse, args.dout ? -1 : 1);
       if (args.dout && args.normalize) {
         const T along = sum_of<T>(size, [&](auto at) { return at(out) * at(x); }) * inverse * inverse / size;
         for (int64_t i = 0; i < size; ++i) out[i] -= x[i] * along;
@@ -55,7 +55,7 @@ void rotate_heads(const RotaryArgs& args, int64_t begin, int64_t end) {
 
 void CpuBackend::rotary(const RotaryArgs& args) {
   const Shape& shape = args.x.shape;
-  with_real_type(args.x.dtype, [&]<class T>(T) {
+  with_compute_type(args.x.dtype, [&]<class T>(T) {
     parallel_for(shape[0] * shape[1], shape[2] * shape[3],
                  [&](int64_t begin, int64_t end) { rotate_heads<T>(args, begin, end); });
   });

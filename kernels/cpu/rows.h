@@ -1,4 +1,4 @@
-// Runs of values in the type that a kernel computes in.
+// Reading, writing and computing on rows of values, in the type that a kernel computes in.
 #pragma once
 
 #include <array>
@@ -15,8 +15,8 @@ inline constexpr int64_t piece = 1024;
 
 // In all of these, T is float, double, int64_t or uint8_t.
 
-/// `count` values of `view`, `stride` apart from element `offset` on. Returns the view's own memory if that already has
-/// the form, and otherwise `scratch`.
+/// `count` values of `view`, `stride` apart from element `offset` on. Returns the view's own memory if that is already
+/// contiguous and of type T, and otherwise a copy in `scratch`.
 template <class T>
 const T* read_row(const View& view, int64_t offset, int64_t stride, int64_t count, T* scratch);
 
@@ -37,7 +37,7 @@ using FormulaLoop = void (*)(int64_t rows, int64_t columns, const std::array<Lin
 template <class T>
 FormulaLoop formula_loop(Formula formula);
 
-/// out[i] = formula(a[i], b[i], c[i]), vectorised. For uint8_t, the formula must give a truth.
+/// out[i] = formula(a[i], b[i], c[i]), vectorised. For uint8_t, the formula must give 0 or 1.
 template <class T>
 void apply_formula(Formula formula, int64_t count, T* out, const T* a, const T* b = nullptr, const T* c = nullptr);
 
@@ -59,8 +59,8 @@ void mask_row(const Dropout& dropout, int64_t first, int64_t step, int64_t count
 template <class T>
 void spread_rows(int64_t rows, int64_t columns, const std::array<Lines, 4>& operands);
 
-/// Reduces each of up to `piece` rows of the input to one of the output's values, as a lone reduction does. Both are
-/// float32 or float64, and a row is at most `longest_fused_row` long.
+/// Reduces each of up to `piece` rows of the input to one of the output's values, as an unfused reduction does. Both
+/// are float32 or float64, and a row is at most `longest_fused_row` long.
 FormulaLoop reduction_loop(Combine combine, DType out, DType in);
 
 /// Calls `visit` with a constant for a width of 2, 4 or 8, over which the compiler can vectorise a loop across rows.
@@ -75,7 +75,7 @@ bool with_narrow_width(int64_t width, Visit visit) {
 
 /// Calls `visit` with a float or a double: the type that a floating `dtype` is computed in.
 template <class Visit>
-void with_real_type(DType dtype, Visit visit) {
+void with_compute_type(DType dtype, Visit visit) {
   if (dtype == float64) return visit(double{});
   visit(float{});
 }

@@ -54,8 +54,8 @@ class CpuRuntime final : public Runtime {
 
  private:
   void* acquire(size_t bytes, const MemoryStats& stats) override {
-    // The system would promise more than it has, and kill the process later. Nor may sizes pile up in the cache that
-    // are no longer asked for.
+    // The system would overcommit, and kill the process later. This also keeps blocks of sizes that are no longer used
+    // from piling up in the cache.
     const auto size = static_cast<int64_t>(bytes);
     const int64_t needed = std::max(stats.peak_bytes, stats.used_bytes + size);
     if (stats.reserved_bytes + size > std::min(limit_, needed + needed / 2 + (int64_t{64} << 20))) return nullptr;

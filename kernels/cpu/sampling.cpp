@@ -24,7 +24,7 @@ float highest_of(const float* logits, int64_t classes) {
 /// The classes that top-k and top-p keep, in their order.
 std::vector<int> kept_classes(const sampling::Rule& rule, const float* logits, const std::vector<int32_t>& weights,
                               int64_t total) {
-  // Classes that are lighter than this hold less than top-p leaves out, all together, so they need no sorting.
+  // All the classes with less weight than this together hold less than top-p leaves out, so they need no sorting.
   const int64_t lightest =
       rule.top_k > 0 ? 1 : std::max<int64_t>((total - rule.needed(total)) / std::ssize(weights), 1);
   std::vector<uint64_t> ranks;

@@ -8,7 +8,8 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// `n` steps of `width` independent columns, dense. A register holds several steps of narrow columns, as of a row.
+/// A softmax over `n` steps of `width` independent, dense columns. With few columns, as for a single row, a register
+/// holds several steps.
 template <class T>
 class Softmax {
   using L = Lanes<T>;
@@ -60,7 +61,7 @@ class Softmax {
     for (int64_t at = begin + start; at < end; at += pitch) visit(at, std::min(pitch - start, end - at));
   }
 
-  /// Gives each lane the `join` of all that hold its column.
+  /// Combines the lanes that hold the same column with `join`, and gives each of them the result.
   template <class Join>
   FG_PORTABLE L by_column(L value, Join join) const {
     if (pitch_ == width_) return value;
@@ -76,14 +77,14 @@ class Softmax {
     return width_ == 1 ? L::broadcast(value.max()) : by_column(value, [](T a, T b) { return std::max(a, b); });
   }
 
-  /// Short stretches are added up apart, or a long line's small terms would vanish beside its large ones.
+  /// Blocked summation: otherwise a long line's small terms would be rounded away beside its running total.
   template <class Term>
   FG_PORTABLE L sum(int64_t start, Term term) const {
-    constexpr int64_t stretch = 512;
+    constexpr int64_t block = 512;
     L total(0), lost(0);
-    for (int64_t first = 0; first < n_; first += stretch) {
+    for (int64_t first = 0; first < n_; first += block) {
       L part = lost;
-      walk(start, first, std::min(stretch, n_ - first), [&](auto at, auto put) { part = part + term(at, put); });
+      walk(start, first, std::min(block, n_ - first), [&](auto at, auto put) { part = part + term(at, put); });
       const L before = total;
       total = total + part;
       lost = select(total - total == L(0), part - (total - before), L(0));
@@ -127,7 +128,7 @@ void softmax_as(const SoftmaxArgs& args) {
 }  // namespace
 
 bool CpuBackend::softmax(const SoftmaxArgs& args) {
-  with_real_type(args.in.dtype, [&]<class T>(T) { softmax_as<T>(args); });
+  with_compute_type(args.in.dtype, [&]<class T>(T) { softmax_as<T>(args); });
   return true;
 }
 

@@ -64,7 +64,7 @@ class Sorter {
   }
 
  private:
-  /// Most keys lose at once to the last of those that are kept.
+  /// For a small top-k: most keys are rejected by one comparison with the last of those that are kept.
   void by_insertion(int64_t needed, int64_t* positions) const {
     Key kept[most_inserted];
     const Key* keys = keys_.data<Key>();
@@ -76,8 +76,9 @@ class Sorter {
     }
   }
 
-  /// An entry is the leading bits in which keys differ, and then the position. Entries are sorted by those bits, a byte
-  /// at a time from the lowest. A long row is first split by the highest, so that each share stays in the cache.
+  /// A radix sort. An entry holds the leading bits in which keys differ, and then the position. Entries are sorted by
+  /// those bits, a byte at a time from the lowest. A long row is first split by the highest, so that each share stays
+  /// in the cache.
   void by_radix(int64_t* positions) {
     const int64_t n = n_;
     const Key* keys = keys_.data<Key>();
@@ -96,7 +97,7 @@ class Sorter {
       const auto is_before = [=](uint64_t entry) { return (entry >> highest & 255) < digit; };
       starts[digit] = std::partition_point(entries, entries + n, is_before) - entries;
     }
-    const int parts = args_.in.shape[0] == 1 ? part_count(n, 8) : 1;  // several rows have the threads already
+    const int parts = args_.in.shape[0] == 1 ? part_count(n, 8) : 1;  // several rows are already parallel
     parallel_parts(parts, [&](int part) {
       for (int digit = 0; digit < 256; ++digit) {
         const int64_t first = starts[digit], count = starts[digit + 1] - first;
@@ -106,7 +107,7 @@ class Sorter {
     });
   }
 
-  /// Leaves the positions of `sorted`, which may be the same array. Entries that tie go by their whole keys.
+  /// Writes the positions of the entries in `sorted`, which may be the same array. Ties are broken by the whole keys.
   void finish(uint64_t* sorted, int64_t count, bool keys_were_cut, int64_t* positions) const {
     const uint64_t position = (uint64_t{1} << position_bits_) - 1;
     const auto ties = [=](uint64_t a, uint64_t b) { return (a ^ b) <= position; };

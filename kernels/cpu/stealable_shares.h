@@ -7,8 +7,9 @@
 
 namespace flashgrad::detail::cpu {
 
-/// Even shares of [0, count), for work whose results do not depend on who does what. A thread that has finished its own
-/// helps with the next one's, since cores that wait for memory seldom keep in step.
+/// Work stealing over even shares of [0, count). A thread that has finished its own share helps with the next one's,
+/// since cores that wait for memory seldom keep in step. Each item must be one thread's whole sum, so that no bit
+/// depends on who computes it.
 class StealableShares {
  public:
   /// A thread takes `piece` items at a time.

@@ -7,7 +7,7 @@
 namespace flashgrad::detail::cpu {
 
 /// Uninitialised memory for one thread's share of a kernel. A small one lies on the stack, since the threads of a
-/// kernel that takes microseconds would otherwise meet at the allocator's lock.
+/// kernel that takes microseconds would otherwise contend for the allocator's lock.
 template <class T>
 class Workspace {
  public:

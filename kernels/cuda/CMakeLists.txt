@@ -12,7 +12,7 @@ foreach(folder . attention elementwise hopper images recurrent)
   list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${unit}.cu)
 endforeach()
 
-# A lone op must give the bits that it gives inside a generated kernel, where nothing is contracted to an FMA.
+# An unfused op must give the bits that it gives inside a generated kernel, where nothing is contracted to an FMA.
 set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/elementwise.cu PROPERTY COMPILE_OPTIONS --fmad=false)
 
 # This level is for the launch code. nvcc optimises kernels fully whatever it is.

@@ -22,22 +22,22 @@ struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
   int64_t rows, width, classes, ignore_index;
   W smoothing;
   IndexGuard guard;
-  Team<loss_threads> team;
+  ThreadGroup<loss_threads> group;
   const int* only_if;
 
   FG_DEVICE void operator()() const {
     if (only_if != nullptr && *only_if == 0) return;
-    const int64_t step = int64_t{block_count()} * team.per_block();
-    for (int64_t first = int64_t{block_index()} * team.per_block(); first < rows; first += step) {
-      one_row(first + team.in_block());
+    const int64_t step = int64_t{block_count()} * group.per_block();
+    for (int64_t first = int64_t{block_index()} * group.per_block(); first < rows; first += step) {
+      one_row(first + group.in_block());
     }
   }
 
   /// Calls `visit` with the first column and the values of this thread's packs, up to column `end`.
   template <class Visit>
   FG_DEVICE void each_pack(const T* row, int64_t end, Visit visit) const {
-    const int stride = team.size * N;
-    for (int64_t first = team.member() * N; first < end; first += packs_in_flight * stride) {
+    const int stride = group.size * N;
+    for (int64_t first = group.thread_rank() * N; first < end; first += packs_in_flight * stride) {
       Stored<T, N> fetched[packs_in_flight] = {};
       FG_UNROLL
       for (int p = 0; p < packs_in_flight; ++p) {
@@ -73,20 +73,20 @@ struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
       const W before = most;
       FG_UNROLL
       for (int i = 0; i < N; ++i) most = larger(values[i], most);
-      exponentials *= quick_exp(before - most);
+      exponentials *= fast_exp(before - most);
       FG_UNROLL
-      for (int i = 0; i < N; ++i) exponentials += quick_exp(values[i] - most);
+      for (int i = 0; i < N; ++i) exponentials += fast_exp(values[i] - most);
       if (smoothing == 0) return;
       const auto terms = with_padding(W(0), column, read);
       FG_UNROLL
       for (int i = 0; i < N; ++i) total += terms[i];
     });
-    const W row_most = team.combine(most, larger);
-    exponentials = team.sum(exponentials * quick_exp(most - row_most));
+    const W row_most = group.combine(most, larger);
+    exponentials = group.sum(exponentials * fast_exp(most - row_most));
     const W spread = smoothing / static_cast<W>(classes);
     W loss = math::log(exponentials) + (1 - smoothing) * (row_most - chosen);
-    if (smoothing != 0) loss += smoothing * row_most - spread * team.sum(total);
-    if (exists && team.member() == 0) losses[row] = counts ? loss : W(0);
+    if (smoothing != 0) loss += smoothing * row_most - spread * group.sum(total);
+    if (exists && group.thread_rank() == 0) losses[row] = counts ? loss : W(0);
     sync_warp();  // every lane has read `chosen`
     if (gradient == nullptr || !exists) return;
 
@@ -95,8 +95,7 @@ struct CrossEntropy : KernelOf<loss_threads, sizeof(T) == 2 ? 2 : 1> {
     each_pack(x, width, [&](int64_t column, const Pack<W, N>& values) {
       const int hit = column <= target && target < column + N ? static_cast<int>(target - column) : -1;
       const auto slopes = make_pack<N>([&](int i) {
-        return quick_exp(values[i] - row_most) * per_exponential -
-               factor * (i == hit ? spread + 1 - smoothing : spread);
+        return fast_exp(values[i] - row_most) * per_exponential - factor * (i == hit ? spread + 1 - smoothing : spread);
       });
       store(gradient + row * width + column, counts ? with_padding(W(0), column, slopes) : Pack<W, N>{});
     });
@@ -115,9 +114,10 @@ void cross_entropy_if(const int* flag, const CrossEntropyArgs& args) {
     using W = Wide<T>;
     using Kernel = CrossEntropy<T, n>;
     const int64_t wanted = ceil_div<int64_t>(width / n, Kernel::packs_in_flight);
-    const Team<loss_threads> team{wanted > 4 * warp_size ? loss_threads : threads_for(wanted, warp_size)};
-    // With more rows under way than this, a vocabulary of 50,000 would be gone from the L2 cache by the second pass.
-    launch("cross_entropy", blocks_up_to(team.blocks_for(rows), 2),
+    const ThreadGroup<loss_threads> group{wanted > 4 * warp_size ? loss_threads : threads_for(wanted, warp_size)};
+    // With more rows in flight than this, rows of 50,000 logits would be evicted from the L2 cache before the second
+    // pass.
+    launch("cross_entropy", blocks_up_to(group.blocks_for(rows), 2),
            Kernel{{},
                   args.losses.as<W>(),
                   args.gradient.as<T>(),
@@ -130,9 +130,9 @@ void cross_entropy_if(const int* flag, const CrossEntropyArgs& args) {
                   args.ignore_index,
                   static_cast<W>(args.smoothing),
                   index_guard("cross_entropy"),
-                  team,
+                  group,
                   flag},
-           team.shared_bytes);
+           group.shared_bytes);
   });
 }
 

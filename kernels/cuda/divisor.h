@@ -1,5 +1,5 @@
-// A GPU has no instruction that divides integers. A divisor that the host knows becomes a product and a shift
-// (Granlund and Montgomery, 1994).
+// A GPU has no instruction that divides integers. Division by a number that the host knows becomes a multiplication and
+// a shift (Granlund and Montgomery, 1994).
 #pragma once
 
 #include <bit>
@@ -8,7 +8,7 @@
 
 namespace flashgrad::detail::cuda {
 
-/// Stands to the right of / and %, which are exact for every int64_t that is not negative.
+/// The right operand of / and %, which are exact for every int64_t that is not negative.
 class Divisor {
  public:
   Divisor() = default;

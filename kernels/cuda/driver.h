@@ -1,5 +1,6 @@
 // Everything that host code asks of the GPU. driver/ implements it on the CUDA runtime, cuBLASLt and NVRTC. Work goes
-// to the process's one stream, or to the graph that the calling thread is recording. Every failure throws.
+// to the process's one stream, or to the graph that the calling thread is recording. Every failure throws. cuBLASLt,
+// NVRTC and NCCL are opened at run time, so the same binary runs on a machine without them.
 #pragma once
 
 #include <array>
@@ -22,12 +23,12 @@ namespace flashgrad::detail::cuda::driver {
 
 struct Properties {
   std::string name;
-  int compute_capability = 0;  ///< 86 for 8.6; less than the card's if the build has only older code for it
-  int multiprocessors = 0;
+  int compute_capability = 0;  ///< 86 for 8.6; less than the GPU's if the build has only older code for it
+  int sm_count = 0;
   int shared_bytes = 0;  ///< the most that one block may have
   int64_t memory_bytes = 0;
   bool cache_memory = true;
-  int card_capability = 0;  ///< the card's own, where that differs
+  int gpu_capability = 0;  ///< the GPU's own capability, where that differs
 };
 
 /// Never throws, and creates no context.
@@ -60,7 +61,7 @@ struct Launch {
 /// `kernel` is the kernel struct, which is copied.
 void launch(Function function, const Launch& launch, const void* kernel, size_t kernel_bytes);
 
-/// Whether the run-time compiler is installed, and knows this card. The first call loads it.
+/// Whether the run-time compiler is installed, and knows this GPU. The first call loads it.
 bool has_compiler();
 /// The compiler's version and target, for the key of the kernel cache.
 std::string compiler_identity();
@@ -69,7 +70,7 @@ std::string compile(const std::string& source);
 /// The entry points, named by FG_EXPORT_KERNEL, of a result of `compile`. They stay loaded.
 std::vector<Function> load(const std::string& binary, const std::vector<std::string>& symbols);
 
-/// A product may have a bias only if its width is a multiple of 8, and it is not in float64.
+/// A matmul may have a bias only if its width is a multiple of 8, and it is not in float64.
 void matmul(const MatmulArgs& args);
 
 /// Describes strided 16-bit `tensor` [batch, heads, rows, columns] for boxes of `box_rows` x `box_columns`, swizzled

@@ -10,7 +10,7 @@ struct alignas(16) Entry {
   int64_t payload;
 };
 
-/// Room for entries, and for as many again, which passes over them take turns to fill.
+/// A double buffer of entries: each pass reads one half and fills the other.
 class Entries {
  public:
   explicit Entries(int64_t count) : count_(count), buffer_(Device::cuda, 2 * count * sizeof(Entry)) {}

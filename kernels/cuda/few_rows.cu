@@ -1,6 +1,9 @@
-// A linear layer on a few rows, as in decoding. Its time is that of reading the weight, so each thread starts many
-// loads of 16 bytes before it uses one, and each element that it reads serves all the rows. Some warps share two rows
-// of the weight, which lie half of it apart, as do a gate and its value in SwiGLU.
+// A linear layer on at most 8 rows, as in decoding, with its bias and activation. It takes any floating dtype but
+// float64, and an input width that is a multiple of 8, up to 65,536.
+//
+// Its time is that of reading the weight, so each thread starts many loads of 16 bytes before it uses one, and each
+// element that it reads serves all the rows. A group of warps takes two rows of the weight that lie half the matrix
+// apart, as a gate and its value do in SwiGLU.
 #include "few_rows.h"
 
 #include "grid.h"
@@ -11,7 +14,7 @@ namespace {
 
 constexpr int few_rows_warps = 4;
 
-/// What becomes of the sums: MatmulArgs' epilogue, or SwiGLU.
+/// The epilogue: that of MatmulArgs, or SwiGLU.
 struct FewRowsOutput {
   Elements out, bias, addend, activated;
   float alpha, beta;
@@ -50,17 +53,17 @@ struct FewRowsOutput {
   }
 };
 
-/// Sums each of `Count` values over the warp, and gives lane l the one numbered l * Count / 32. While several are
-/// left, two lanes share them out and swap the rest, which takes far fewer shuffles than one sum after another.
+/// Sums each of `Count` values over the warp, and gives lane l the sum numbered l * Count / 32. At each step two lanes
+/// each keep half of the values and exchange the rest, which takes far fewer shuffles than one sum after another.
 template <int Count, int Step = warp_size / 2>
-FG_DEVICE float sum_and_deal(const Pack<float, Count>& values) {
+FG_DEVICE float reduce_scatter(const Pack<float, Count>& values) {
   if constexpr (Step == 0) {
     return values[0];
   } else if constexpr (Count == 1) {
-    return sum_and_deal<1, Step / 2>({{values[0] + shuffle_xor(values[0], Step)}});
+    return reduce_scatter<1, Step / 2>({{values[0] + shuffle_xor(values[0], Step)}});
   } else {
     const bool is_upper = (lane_index() & Step) != 0;
-    return sum_and_deal<Count / 2, Step / 2>(make_pack<Count / 2>([&](int i) {
+    return reduce_scatter<Count / 2, Step / 2>(make_pack<Count / 2>([&](int i) {
       const float lower = values[i], upper = values[Count / 2 + i];
       return (is_upper ? upper : lower) + shuffle_xor(is_upper ? lower : upper, Step);
     }));
@@ -82,7 +85,7 @@ struct FewRows : KernelOf<few_rows_warps * warp_size> {
   FG_DEVICE int pairs() const { return ceil_div(columns, 2); }
   FG_DEVICE int first_pair() const { return block_index() * (few_rows_warps / warps_per_pair); }
 
-  /// This thread's share of each row's two sums. Pairs and rows past the last repeat it.
+  /// This thread's share of each row's two sums. A pair or a row past the last one repeats the last.
   FG_DEVICE Pack<float, 2 * Rows> multiply() const {
     const int pair = first_pair() + warp_index() / warps_per_pair;
     const T* lines[2] = {weight + (pair < columns ? pair : columns - 1) * weight_stride,
@@ -116,7 +119,7 @@ struct FewRows : KernelOf<few_rows_warps * warp_size> {
   FG_DEVICE void operator()() const {
     constexpr int lanes_per_sum = warp_size / (2 * Rows);
     auto& of_warp = shared_memory<WarpSums>();
-    const float sum = sum_and_deal(multiply());
+    const float sum = reduce_scatter(multiply());
     if (lane_index() % lanes_per_sum == 0) of_warp[warp_index()][lane_index() / lanes_per_sum] = sum;
     sync_block();
 
@@ -135,7 +138,7 @@ struct FewRows : KernelOf<few_rows_warps * warp_size> {
 /// For matrices x [rows, depth] and weight [columns, depth].
 bool start_few_rows(const View& x, const View& weight, const FewRowsOutput& output) {
   const int64_t rows = x.shape[0], depth = x.shape[1], columns = weight.shape[0];
-  // A block reads its whole depth, so a long dot product is better left to cuBLASLt, which spreads that out.
+  // A block reads its whole depth, so a long dot product is better left to cuBLASLt, which can split it.
   if (rows > few_rows || depth > 1 << 16 || columns > 1 << 30 || !in_packs({x, weight})) return false;
   // Long rows get more warps, so that a weight of few rows still keeps enough loads in flight.
   const int warps_per_pair = threads_for(ceil_div<int64_t>(depth * element_size(x.dtype), 2048), few_rows_warps);

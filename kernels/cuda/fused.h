@@ -1,12 +1,12 @@
-// What a generated elementwise kernel is made of. expr/fused_source.cpp writes the rest, and fused.cu starts it. A
-// thread takes one pack of one row, and the threads of a row can reduce it among themselves.
+// The building blocks of a generated elementwise kernel. expr/fused_source.cpp writes the rest, and fused.cu launches
+// it. A thread takes one pack of eight elements of one row, and the threads of a row can reduce it among themselves.
 #pragma once
 
 #include "../portable/program.h"
 #include "../portable/random.h"
+#include "fast_math.h"
 #include "index_error.h"
 #include "pack.h"
-#include "quick.h"
 
 namespace flashgrad::detail::cuda {
 
@@ -39,7 +39,8 @@ struct FusedView {
   bool in_packs;  ///< whether a pack's elements are neighbours, and aligned
 };
 
-/// A kernel takes only as many views as it has. The host fills the longest form, which starts alike.
+/// A kernel's arguments hold only as many views as it has. The host fills the longest form, of which the others are
+/// prefixes.
 template <int Views>
 struct FusedParameters {
   FusedGrid grid;

@@ -1,4 +1,5 @@
-// How the general kernels share out their work. These are compiled ahead of time only, so they may use host headers.
+// How the general kernels divide their work among threads. These are compiled ahead of time only, so they may use host
+// headers.
 #pragma once
 
 #include <algorithm>
@@ -7,9 +8,9 @@
 
 #include "../backend/backend.h"
 #include "divisor.h"
+#include "fast_math.h"
 #include "launch.h"
 #include "pack.h"
-#include "quick.h"
 
 namespace flashgrad::detail::cuda {
 
@@ -17,7 +18,7 @@ inline constexpr int block_threads = 256;
 
 inline Elements elements(const View& view) { return {view.data, view.dtype}; }
 
-/// Whether every row of the view is a whole number of aligned packs. A view that was left out does not object.
+/// Whether every row of the view is a whole number of aligned packs. True for a view that was left out.
 inline bool in_packs(const View& view) {
   if (!view) return true;
   const int last = view.shape.size() - 1;
@@ -55,9 +56,9 @@ inline int threads_for(int64_t count, int most) {
   return count >= most ? most : static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
 }
 
-/// `wanted` blocks, or as many as put `each` on every multiprocessor.
+/// `wanted` blocks, but at most `each` for every SM.
 inline int64_t blocks_up_to(int64_t wanted, int each) {
-  return std::min(wanted, int64_t{each} * driver::properties().multiprocessors);
+  return std::min(wanted, int64_t{each} * driver::properties().sm_count);
 }
 
 /// Calls `body(i)` for every i below `count`.
@@ -104,24 +105,24 @@ struct Layout {
   }
 };
 
-/// The threads that share one row: a power of two, which is at most a warp or else the whole block. Every thread of a
-/// warp, or of such a block, must reach each `combine`.
+/// The threads that share one row. Their number is a power of two, and is at most a warp or else the whole block. Every
+/// thread of a warp, or of such a block, must reach each `combine`.
 template <int Threads>
-struct Team {
+struct ThreadGroup {
   int size;
 
   FG_PORTABLE int per_block() const { return Threads / size; }
-  FG_DEVICE int member() const { return thread_index() & (size - 1); }
+  FG_DEVICE int thread_rank() const { return thread_index() & (size - 1); }
   FG_DEVICE int in_block() const { return thread_index() >> count_bits(size - 1); }
   FG_DEVICE int64_t in_grid() const {
     return (int64_t{block_index()} * Threads + thread_index()) >> count_bits(size - 1);
   }
 
   int64_t blocks_for(int64_t rows) const { return ceil_div<int64_t>(rows, per_block()); }
-  /// What `combine` needs for a team that is larger than a warp.
+  /// What `combine` needs for a thread group that is larger than a warp.
   static constexpr size_t shared_bytes = Threads / warp_size * sizeof(double);
 
-  /// Gives every member the same result.
+  /// An all-reduce: every thread of the group gets the same result.
   template <class T, class Combine>
   FG_DEVICE T combine(T value, Combine both) const {
     value = within_warp(value, size < warp_size ? size : warp_size, both);
@@ -137,7 +138,7 @@ struct Team {
   FG_DEVICE T sum(T value) const {
     return combine(value, [](T a, T b) { return a + b; });
   }
-  /// Several sums of a team of at most a warp, whose shuffles overlap.
+  /// Several sums of a thread group of at most a warp, whose shuffles overlap.
   template <class T, int N>
   FG_DEVICE Pack<T, N> sum(Pack<T, N> values) const {
     for (int step = size / 2; step > 0; step /= 2) {

@@ -39,7 +39,7 @@ FG_DEVICE void arrive_named(int id, int threads) {
   FG_HOPPER_ASM("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-/// Goes between ordinary accesses to shared memory and the barrier after which wgmma or the copy engine uses it: after
+/// Goes between ordinary accesses to shared memory and the barrier after which wgmma or TMA uses it: after
 /// stores that they will read, and after loads of what they will overwrite.
 FG_DEVICE void fence_async_proxy() { FG_HOPPER_ASM("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -53,7 +53,7 @@ FG_DEVICE void claim_registers() {
   FG_HOPPER_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-// ---- The copy engine (TMA). One thread starts a copy. ----
+// ---- TMA, the tensor memory accelerator. One thread starts a copy. ----
 
 /// One box. Elements outside the tensor load as zeros, and their bytes still count.
 FG_DEVICE void tensor_load(void* to, const TensorMap& map, int column, int row, int head, int batch, Barrier& done) {
@@ -110,10 +110,10 @@ FG_DEVICE void store_matrices(void* row, const uint32_t (&r)[4]) {
                 : "memory");
 }
 
-/// Goes before products whose registers other instructions have touched.
+/// Goes before matmuls whose registers other instructions have touched.
 FG_DEVICE void wgmma_fence() { FG_HOPPER_ASM("wgmma.fence.sync.aligned;" ::: "memory"); }
 FG_DEVICE void wgmma_commit() { FG_HOPPER_ASM("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-/// Returns once no more than `Pending` committed groups of products are unfinished.
+/// Returns once no more than `Pending` committed groups of matmuls are unfinished.
 template <int Pending>
 FG_DEVICE void wgmma_wait() {
   FG_HOPPER_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");

@@ -7,7 +7,7 @@
 
 namespace flashgrad::detail::cuda {
 
-/// Starts `blocks` blocks of a kernel that was compiled ahead of time. No blocks is no work.
+/// Launches `blocks` blocks of a kernel that was compiled ahead of time. With 0 blocks it does nothing.
 template <class Kernel>
 void launch(const char* name, int64_t blocks, const Kernel& kernel, size_t shared_bytes = 0,
             int threads = Kernel::threads) {

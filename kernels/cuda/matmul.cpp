@@ -1,4 +1,4 @@
-// Sends each product to the kernel that serves it.
+// Sends each matmul to the kernel that serves it.
 #include "../backend/matmul_fallbacks.h"
 #include "driver.h"
 #include "few_rows.h"
@@ -7,7 +7,7 @@
 namespace flashgrad::detail::cuda {
 
 void CudaBackend::matmul(const MatmulArgs& args) {
-  // A grid holds no more along the dimension that cuBLASLt uses for the batch.
+  // cuBLASLt puts the batch on a grid dimension that holds no more than this.
   constexpr int64_t max_batch = 65535;
   if (multiply_few_rows(args) || multiply_and_activate(args)) return;
 

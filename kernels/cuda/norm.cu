@@ -1,19 +1,19 @@
-// Layer and RMS normalisation, with the residual sum and its dropout. A team of up to one warp takes a row.
-#include "dropping.h"
+// Layer and RMS normalisation, with the residual sum and its dropout. A thread group of up to one warp takes a row.
+#include "dropout_mask.h"
 #include "grid.h"
 #include "warp.h"
 
 namespace flashgrad::detail::cuda {
 namespace {
 
-using RowTeam = Team<block_threads>;
+using RowGroup = ThreadGroup<block_threads>;
 
 /// The columns of a row that one thread takes. Up to `Held` packs stay in registers. If that is 0, they are read
 /// again for each pass.
 template <int N, int Held>
 struct Columns {
-  int64_t width;  ///< 0 for a team that has no row
-  RowTeam team;
+  int64_t width;  ///< 0 for a thread group that has no row
+  RowGroup group;
 
   /// Calls `visit` with each pack's slot and first column.
   template <class Visit>
@@ -21,11 +21,11 @@ struct Columns {
     if constexpr (Held > 0) {
       FG_UNROLL
       for (int slot = 0; slot < Held; ++slot) {
-        const int column = (slot * team.size + team.member()) * N;
+        const int column = (slot * group.size + group.thread_rank()) * N;
         if (column < static_cast<int>(width)) visit(slot, column);
       }
     } else {
-      for (int64_t column = team.member() * N; column < width; column += team.size * N) visit(0, column);
+      for (int64_t column = group.thread_rank() * N; column < width; column += group.size * N) visit(0, column);
     }
   }
 };
@@ -70,18 +70,18 @@ struct Norm : KernelOf<block_threads, sizeof(T) == 2 && Held == 3 ? 4 : 2> {
   W eps;
   bool rms;
   Dropout dropout;
-  RowTeam team;
+  RowGroup group;
 
   FG_DEVICE void operator()() const {
     // The kernel before this one wrote the last rows last, so they are the likeliest to be in the cache.
-    const bool exists = team.in_grid() < rows;
-    const int64_t row = exists ? rows - 1 - team.in_grid() : 0;
+    const bool exists = group.in_grid() < rows;
+    const int64_t row = exists ? rows - 1 - group.in_grid() : 0;
     const int64_t origin = row * width;
-    const Columns<N, Held> columns{exists ? width : 0, team};
+    const Columns<N, Held> columns{exists ? width : 0, group};
     Row<T, N, Held> x(input, origin, columns);
     if (input_branch != nullptr) {
       const Row<T, N, Held> branch(input_branch, origin, columns);
-      const Dropping<W> drop(dropout);
+      const DropoutMask<W> drop(dropout);
       columns.each([&](int slot, auto column) {
         const auto a = x(slot, column);
         const auto b = drop(branch(slot, column), origin + column);
@@ -97,13 +97,13 @@ struct Norm : KernelOf<block_threads, sizeof(T) == 2 && Held == 3 ? 4 : 2> {
         FG_UNROLL
         for (int i = 0; i < N; ++i) total += term(values[i]);
       });
-      return team.sum(total) / static_cast<W>(width);
+      return group.sum(total) / static_cast<W>(width);
     };
-    // The sum of a row far from 0 loses the digits of its spread, which a second pass brings back.
-    const W rough = rms ? W(0) : average([](W value) { return value; });
-    const W mean = rms ? W(0) : rough + average([&](W value) { return value - rough; });
+    // In a row with a large mean, the first sum loses digits, so a second pass corrects it.
+    const W first_mean = rms ? W(0) : average([](W value) { return value; });
+    const W mean = rms ? W(0) : first_mean + average([&](W value) { return value - first_mean; });
     const W scale = 1 / math::sqrt(average([&](W value) { return (value - mean) * (value - mean); }) + eps);
-    if (exists && team.member() == 0) store(statistics + 2 * row, Pack<W, 2>{{mean, scale}});
+    if (exists && group.thread_rank() == 0) store(statistics + 2 * row, Pack<W, 2>{{mean, scale}});
 
     columns.each([&](int slot, auto column) {
       const auto values = x(slot, column);
@@ -117,8 +117,8 @@ struct Norm : KernelOf<block_threads, sizeof(T) == 2 && Held == 3 ? 4 : 2> {
 
 /// With n the normalised x and g = dout * weight, dx = scale * (g - mean(g) - n * mean(g n)); RMS has no mean(g).
 ///
-/// Each team keeps running sums of its rows' dweight and dbias. If rows are held, these lie in shared memory, and a
-/// block leaves their total in `partials`; otherwise they lie in `partials` from the start.
+/// Each thread group keeps running sums of its rows' dweight and dbias. If rows are held, these lie in shared memory,
+/// and a block leaves their total in `partials`; otherwise they lie in `partials` from the start.
 template <class T, int N, int Held>
 struct NormBackward : KernelOf<block_threads, sizeof(T) == 2 ? 2 : 1> {
   using W = Wide<T>;
@@ -129,37 +129,37 @@ struct NormBackward : KernelOf<block_threads, sizeof(T) == 2 ? 2 : 1> {
   int64_t rows, width;
   bool rms;
   Dropout dropout;
-  RowTeam team;
+  RowGroup group;
 
   FG_DEVICE void operator()() const {
-    W* const sums[2] = {sums_of(0, team.in_block()), sums_of(1, team.in_block())};
-    Columns<N, Held>{width, team}.each([&](int, auto column) {
+    W* const sums[2] = {sums_of(0, group.in_block()), sums_of(1, group.in_block())};
+    Columns<N, Held>{width, group}.each([&](int, auto column) {
       if (partials[0] != nullptr) store(sums[0] + column, Pack<W, N>{});
       if (partials[1] != nullptr) store(sums[1] + column, Pack<W, N>{});
     });
-    const Dropping<W> drop(dropout);
-    const int64_t step = int64_t{block_count()} * team.per_block();
-    for (int64_t first = int64_t{block_index()} * team.per_block(); first < rows; first += step) {
-      one_row(first + team.in_block(), sums, drop);
+    const DropoutMask<W> drop(dropout);
+    const int64_t step = int64_t{block_count()} * group.per_block();
+    for (int64_t first = int64_t{block_index()} * group.per_block(); first < rows; first += step) {
+      one_row(first + group.in_block(), sums, drop);
     }
     if constexpr (Held > 0) {
       sync_block();
-      if (partials[0] != nullptr) add_up_teams(0);
-      if (partials[1] != nullptr) add_up_teams(1);
+      if (partials[0] != nullptr) add_up_groups(0);
+      if (partials[1] != nullptr) add_up_groups(1);
     }
   }
 
-  FG_DEVICE W* sums_of(int which, int team_in_block) const {
+  FG_DEVICE W* sums_of(int which, int group_in_block) const {
     if (partials[which] == nullptr) return nullptr;
-    if (Held == 0) return partials[which] + team.in_grid() * width;
-    const int skipped = which == 1 && partials[0] != nullptr ? team.per_block() : 0;
-    return &shared_memory<W>() + (skipped + team_in_block) * static_cast<int>(width);
+    if (Held == 0) return partials[which] + group.in_grid() * width;
+    const int skipped = which == 1 && partials[0] != nullptr ? group.per_block() : 0;
+    return &shared_memory<W>() + (skipped + group_in_block) * static_cast<int>(width);
   }
 
-  FG_DEVICE void add_up_teams(int which) const {
+  FG_DEVICE void add_up_groups(int which) const {
     for (int column = thread_index(); column < width; column += block_threads) {
       W total = 0;
-      for (int t = 0; t < team.per_block(); ++t) total += sums_of(which, t)[column];
+      for (int t = 0; t < group.per_block(); ++t) total += sums_of(which, t)[column];
       partials[which][block_index() * width + column] = total;
     }
   }
@@ -169,9 +169,9 @@ struct NormBackward : KernelOf<block_threads, sizeof(T) == 2 ? 2 : 1> {
     store(sums, make_pack<N>([&](int i) { return before[i] + terms[i]; }));
   }
 
-  FG_DEVICE void one_row(int64_t row, W* const (&sums)[2], const Dropping<W>& drop) const {
+  FG_DEVICE void one_row(int64_t row, W* const (&sums)[2], const DropoutMask<W>& drop) const {
     const int64_t origin = row * width;
-    const Columns<N, Held> columns{row < rows ? width : 0, team};
+    const Columns<N, Held> columns{row < rows ? width : 0, group};
     const Row<T, N, Held> x(input, origin, columns);
     const Row<T, N, Held> dout(input_dout, origin, columns);
     const Row<T, N, Held> dsum(input_dsum, origin, columns);
@@ -196,8 +196,8 @@ struct NormBackward : KernelOf<block_threads, sizeof(T) == 2 ? 2 : 1> {
       if (partials[0] != nullptr) accumulate(sums[0] + column, make_pack<N>([&](int i) { return d[i] * n[i]; }));
       if (partials[1] != nullptr) accumulate(sums[1] + column, d);
     });
-    mean_g = rms ? W(0) : team.sum(mean_g) / static_cast<W>(width);
-    mean_gn = team.sum(mean_gn) / static_cast<W>(width);
+    mean_g = rms ? W(0) : group.sum(mean_g) / static_cast<W>(width);
+    mean_gn = group.sum(mean_gn) / static_cast<W>(width);
 
     columns.each([&](int slot, auto column) {
       const auto n = normalized(slot, column);
@@ -212,8 +212,8 @@ struct NormBackward : KernelOf<block_threads, sizeof(T) == 2 ? 2 : 1> {
   }
 };
 
-/// Adds up the rows of NormBackward's partial sums. They are few, so the time is that of waiting for loads: a thread
-/// starts all of its own before it adds the first, which the general reduction, with its dtypes, cannot.
+/// Adds up the rows of NormBackward's partial sums. They are few, so latency dominates: a thread starts all its loads
+/// before it adds the first, which the general reduction, with its run-time dtypes, cannot do.
 template <class W>
 struct AddPartials : KernelOf<block_threads> {
   static constexpr int columns = block_threads / warp_size;  ///< of a block, with a warp's worth of threads down each
@@ -240,26 +240,26 @@ struct AddPartials : KernelOf<block_threads> {
     auto& totals = shared_memory<Shared>();
     totals[across * warp_size + down] = total;
     sync_block();
-    total = RowTeam{warp_size}.sum(totals[thread_index()]);
+    total = RowGroup{warp_size}.sum(totals[thread_index()]);
     if (lane_index() == 0 && first_column + warp_index() < width) out[first_column + warp_index()] = total;
   }
 };
 
-/// Calls `visit` with a value of x's type, the pack size, the packs held, and the team. A thread holds `Held` packs if
-/// a warp then covers the row, or else 4, or else none.
+/// Calls `visit` with a value of x's type, the pack size, the packs held, and the thread group. A thread holds `Held`
+/// packs if a warp then covers the row, or else 4, or else none.
 template <int Held, class Visit>
 void with_row_plan(const View& x, bool packed, Visit visit) {
   constexpr int most_held = 4;
   with_packs(x.dtype, packed, [&](auto type, auto n) {
     const int64_t packs = x.shape[1] / n;
-    const auto team = [&](int held) { return RowTeam{threads_for(ceil_div<int64_t>(packs, held), warp_size)}; };
+    const auto group = [&](int held) { return RowGroup{threads_for(ceil_div<int64_t>(packs, held), warp_size)}; };
     if constexpr (decltype(n)::value > 1) {
-      if (packs <= int64_t{Held} * warp_size) return visit(type, n, std::integral_constant<int, Held>(), team(Held));
+      if (packs <= int64_t{Held} * warp_size) return visit(type, n, std::integral_constant<int, Held>(), group(Held));
       if (packs <= int64_t{most_held} * warp_size) {
-        return visit(type, n, std::integral_constant<int, most_held>(), team(most_held));
+        return visit(type, n, std::integral_constant<int, most_held>(), group(most_held));
       }
     }
-    visit(type, n, std::integral_constant<int, 0>(), team(most_held));
+    visit(type, n, std::integral_constant<int, 0>(), group(most_held));
   });
 }
 
@@ -268,11 +268,11 @@ void with_row_plan(const View& x, bool packed, Visit visit) {
 void CudaBackend::norm(const NormArgs& args) {
   if (args.x.numel() == 0) return;
   const bool packed = in_packs({args.out, args.x, args.branch, args.sum, args.weight, args.bias});
-  // Three packs, as in rows of 384 and 768, leave registers for one more block on each multiprocessor.
-  with_row_plan<3>(args.x, packed, [&](auto type, auto n, auto held, RowTeam team) {
+  // Three packs, as in rows of 384 and 768, leave registers for one more block on each SM.
+  with_row_plan<3>(args.x, packed, [&](auto type, auto n, auto held, RowGroup group) {
     using T = decltype(type);
     using W = Wide<T>;
-    launch("norm", team.blocks_for(args.x.shape[0]),
+    launch("norm", group.blocks_for(args.x.shape[0]),
            Norm<T, n, held>{{},
                             args.out.as<T>(),
                             args.sum.as<T>(),
@@ -286,7 +286,7 @@ void CudaBackend::norm(const NormArgs& args) {
                             static_cast<W>(args.eps),
                             args.rms,
                             args.dropout,
-                            team});
+                            group});
   });
 }
 
@@ -295,12 +295,12 @@ void CudaBackend::norm_backward(const NormBackwardArgs& args) {
   const int64_t width = args.x.shape[1];
   if (width == 0) return;
   const bool packed = in_packs({args.dx, args.dbranch, args.dout, args.dsum, args.x, args.weight});
-  with_row_plan<4>(args.x, packed, [&](auto type, auto n, auto held, RowTeam team) {
+  with_row_plan<4>(args.x, packed, [&](auto type, auto n, auto held, RowGroup group) {
     using T = decltype(type);
     using W = Wide<T>;
     const int sums = (args.dweight ? 1 : 0) + (args.dbias ? 1 : 0);
-    const int64_t blocks = sums == 0 ? team.blocks_for(rows) : blocks_up_to(team.blocks_for(rows), 2);
-    const Shape partial_shape = {held > 0 ? blocks : blocks * team.per_block(), width};
+    const int64_t blocks = sums == 0 ? group.blocks_for(rows) : blocks_up_to(group.blocks_for(rows), 2);
+    const Shape partial_shape = {held > 0 ? blocks : blocks * group.per_block(), width};
     const Scratch dweights(Device::cuda, args.dweight ? partial_shape : Shape{0}, wide(args.x.dtype));
     const Scratch dbiases(Device::cuda, args.dbias ? partial_shape : Shape{0}, wide(args.x.dtype));
     const auto where_wanted = [](const View& wanted, const View& partials) {
@@ -320,8 +320,8 @@ void CudaBackend::norm_backward(const NormBackwardArgs& args) {
                                     width,
                                     args.rms,
                                     args.dropout,
-                                    team},
-           held > 0 ? sums * team.per_block() * width * sizeof(W) : 0);
+                                    group},
+           held > 0 ? sums * group.per_block() * width * sizeof(W) : 0);
     const auto add_up = [&](const View& total, const View& partials) {
       launch("norm_backward", ceil_div<int64_t>(width, AddPartials<W>::columns),
              AddPartials<W>{{}, total.as<W>(), partials.as<W>(), partial_shape[0], width},

@@ -1,5 +1,5 @@
-// Passes over all of a model's tensors. Their addresses travel as kernel arguments, so one launch serves dozens of them
-// and a graph needs no table in memory.
+// The optimizers' multi-tensor kernels. Addresses are passed as kernel arguments, so one launch serves dozens of
+// tensors and a graph needs no table in memory.
 #include "grid.h"
 
 namespace flashgrad::detail::cuda {
@@ -66,7 +66,7 @@ struct SumOfSquares : KernelOf<block_threads> {
     // One large pack for each thread, whose loads all start at once.
     list.each_pack<block_elements / threads>([&](const Elements& tensor, int64_t offset, auto size) {
       constexpr int n = decltype(size)::value;
-      // Most cards are slow in float64, so a pack's own sum is in float32.
+      // Most GPUs are slow in float64, so a pack's own sum is in float32.
       using W = std::conditional_t<n == 1, double, float>;
       const auto x = tensor.read<W, n, BFloat16>(offset);
       W squares = 0;
@@ -74,14 +74,15 @@ struct SumOfSquares : KernelOf<block_threads> {
       for (int i = 0; i < n; ++i) squares += x[i] * x[i];
       total += squares;
     });
-    total = Team<threads>{threads}.sum(total);
+    total = ThreadGroup<threads>{threads}.sum(total);
     if (thread_index() == 0) of_block[block_index()] = total;
   }
 };
 
-/// An update that a flag on the device can call off.
+/// An update that is skipped if a flag on the device is set, as after an overflow in float16. The host never waits for
+/// the flag, so a skipped step still counts for the schedule.
 template <class Update>
-struct Unless : KernelOf<block_threads> {
+struct SkippableUpdate : KernelOf<block_threads> {
   Update update;
   const bool* skip;
 
@@ -93,7 +94,7 @@ struct Unless : KernelOf<block_threads> {
 template <class Update>
 void launch_unless(const View& skip, const char* name, const Update& update) {
   const int blocks = update.list.blocks;
-  skip ? launch(name, blocks, Unless<Update>{{}, update, skip.as<bool>()}) : launch(name, blocks, update);
+  skip ? launch(name, blocks, SkippableUpdate<Update>{{}, update, skip.as<bool>()}) : launch(name, blocks, update);
 }
 
 template <class T, class Half>
@@ -244,7 +245,7 @@ void CudaBackend::sum_of_squares(const SumOfSquaresArgs& args) {
     list.add(elements(tensor), tensor.numel(), suits_packs(tensor));
   };
   in_lists<List>(tensors, add, [&](const List& list) {
-    launch("sum_of_squares", list.blocks, SumOfSquares{{}, list, next}, Team<block_threads>::shared_bytes);
+    launch("sum_of_squares", list.blocks, SumOfSquares{{}, list, next}, ThreadGroup<block_threads>::shared_bytes);
     next += list.blocks;
   });
   reduce({.out = reshaped(args.out, {1, 1}), .in = partials.view});

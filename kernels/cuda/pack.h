@@ -1,5 +1,6 @@
-// Neighbouring elements that one thread moves together. Memory-bound kernels reach the card's bandwidth only when each
-// access takes 16 bytes, and when a thread starts all its loads before it uses the first.
+// A pack is a few neighbouring elements that one thread moves with a vector load or store. Memory-bound kernels reach
+// the GPU's bandwidth only when each access takes 16 bytes, and when a thread starts all its loads before it uses the
+// first.
 #pragma once
 
 #include "platform.h"
@@ -35,7 +36,8 @@ struct Part<T, true> {
   using type = uint32_t;
 };
 
-/// N elements as they lie in memory. Holding one costs no wait for the load, and for 16 bits half the registers.
+/// N elements as they lie in memory. Until it is converted, nothing waits for its load, and 16-bit values take half the
+/// registers.
 template <class T, int N>
 struct alignas(Aligned<T, N>) Stored {
   static constexpr bool in_pairs = is_half_type<T> && N % 2 == 0;

@@ -1,5 +1,6 @@
-// The one seam between kernels and what runs them. Device code reaches the hardware only through ptx.h, and host code
-// only through driver.h; the tests' emulator supplies its own version of both.
+// Kernel source has three compilers: nvcc, NVRTC and the host compiler of the tests' emulator. So device code reaches
+// the hardware only through ptx.h, and host code only through driver.h; the emulator supplies its own version of both.
+// Headers that NVRTC compiles include nothing from the standard library or the toolkit.
 #pragma once
 
 #include "../portable/scalar.h"
@@ -7,7 +8,7 @@
 namespace flashgrad::detail::cuda {
 
 /// A kernel is a trivially copyable struct: its members are the arguments, and `FG_DEVICE void operator()() const` is
-/// one thread's work. It derives from this for its block size, and for the blocks that must fit on a multiprocessor.
+/// one thread's work. It derives from this for its block size, and for the blocks that must fit on an SM.
 template <int Threads, int MinBlocks = 1>
 struct KernelOf {
   static constexpr int threads = Threads;
@@ -20,7 +21,7 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Aligned {
   T at[N];
 };
 
-/// What the copy engine knows of a tensor. Filled by `driver::tensor_map`.
+/// TMA's description of a tensor. Filled by `driver::tensor_map`.
 struct alignas(64) TensorMap {
   uint64_t opaque[16];
 };

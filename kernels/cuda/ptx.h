@@ -15,8 +15,8 @@
 
 namespace flashgrad::detail::cuda {
 
-/// From compute capability 9.0 on, a kernel is started while the one before it ends, which hides the launch. So each
-/// begins by waiting, and then lets the next be started.
+/// Programmatic dependent launch: from compute capability 9.0 on, a kernel is started while the one before it ends,
+/// which hides the launch latency. So each begins by waiting for that one, and then lets the next be started.
 FG_DEVICE void await_earlier_kernels() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -144,7 +144,7 @@ FG_DEVICE void copy_async_wait() {
   FG_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// An instruction names its factors' types, between `before` and the rest of the statement.
+/// Emits an instruction with the operand types of `Half`, which go between `before` and the rest of the statement.
 #define FG_FOR_HALF(ASM, before, ...)        \
   if constexpr (same_type<Half, BFloat16>) { \
     ASM(before "bf16.bf16" __VA_ARGS__);     \

@@ -1,4 +1,4 @@
-#include "dropping.h"
+#include "dropout_mask.h"
 #include "grid.h"
 
 namespace flashgrad::detail::cuda {
@@ -32,7 +32,7 @@ struct Drop {
 
   FG_DEVICE void operator()(int64_t i) const {
     const Stored<T, N> fetched = fetch<N>(in + i * N);
-    store(out + i * N, Dropping<Wide<T>>(dropout)(fetched.values(), i * N));
+    store(out + i * N, DropoutMask<Wide<T>>(dropout)(fetched.values(), i * N));
   }
 };
 

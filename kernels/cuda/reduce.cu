@@ -73,7 +73,7 @@ struct Tiling {
     // A small tensor's time is the latency of each thread's reads, one after another.
     if (n >= 128 && outer * n * inner <= 1 << 18) across = std::min(across, 8 / width);
     deep = threads_for(ceil_div<int64_t>(n, 4), block_threads / across);
-    // Threads that would find no line along outer go across instead.
+    // Threads that a short `outer` would leave idle go along inner instead.
     across =
         std::max(across, threads_for(inner / width, block_threads / deep / threads_for(outer, block_threads / deep)));
     column_blocks = Divisor(ceil_div<int64_t>(inner / width, across));
@@ -164,33 +164,33 @@ void reduce_in_passes(const ReduceArgs& args, const int64_t* earlier_positions) 
     reduce_in_passes({sums ? Combine::sum : args.combine, args.out, args.positions, out}, positions.as<int64_t>());
 }
 
-/// A team walks along one line, and scans a piece of its own size at each step. With factors, a stretch of the line
-/// turns the total before it into factor * before + total, and two such stretches make one more.
+/// A thread group walks along one line, and scans a piece of its own size at each step. With factors, a piece maps the
+/// total before it to factor * before + total, and two such maps compose into one.
 template <class T, bool HasFactors>
 struct Scan : KernelOf<block_threads> {
   Elements out, in;
   int64_t lines, n, inner;
   bool reverse;
-  Team<block_threads> team;
+  ThreadGroup<block_threads> group;
   Elements factors;
 
   FG_DEVICE void operator()() const {
-    const int64_t line = team.in_grid();
+    const int64_t line = group.in_grid();
     const int64_t origin = line / inner * n * inner + line % inner;
     const int lane = thread_index() % warp_size;
     const bool adds = !HasFactors || in.data != nullptr;
     T carried = adds ? 0 : 1;
-    for (int64_t start = 0; start < n; start += team.size) {
-      const int64_t i = start + team.member();
+    for (int64_t start = 0; start < n; start += group.size) {
+      const int64_t i = start + group.thread_rank();
       const bool active = line < lines && i < n;
       const int64_t offset = origin + (reverse ? n - 1 - i : i) * inner;
       T total = active && adds ? in.read<T>(offset) : T(0);
       T factor = HasFactors && active && (i > 0 || !adds) ? factors.read<T>(offset + (reverse ? inner : 0)) : T(1);
-      for (int step = 1; step < team.size; step *= 2) {
+      for (int step = 1; step < group.size; step *= 2) {
         const int from = (lane - step) & (warp_size - 1);
         const T before = shuffle(total, from);
         const T earlier_factor = HasFactors ? shuffle(factor, from) : T(1);
-        if (team.member() < step) continue;
+        if (group.thread_rank() < step) continue;
         total += factor * before;
         factor *= earlier_factor;
       }
@@ -198,7 +198,7 @@ struct Scan : KernelOf<block_threads> {
       if (!HasFactors || (adds && start > 0)) total += factor * carried;
       if (!adds) total = factor * carried;
       if (active) out.write(offset, total);
-      carried = team.size == 1 ? total : shuffle(total, lane | (team.size - 1));
+      carried = group.size == 1 ? total : shuffle(total, lane | (group.size - 1));
     }
   }
 };
@@ -215,11 +215,12 @@ void CudaBackend::scan(const ScanArgs& args) {
   const int64_t n = args.out.shape[1];
   const int64_t inner = args.out.shape[2];
   const int64_t lines = args.out.shape[0] * inner;
-  const Team<block_threads> team{inner == 1 ? threads_for(n, warp_size) : 1};
+  const ThreadGroup<block_threads> group{inner == 1 ? threads_for(n, warp_size) : 1};
   const auto run = [&](auto type, auto has_factors) {
-    launch("scan", team.blocks_for(lines),
-           Scan<decltype(type), decltype(has_factors)::value>{
-               {}, elements(args.out), elements(args.in), lines, n, inner, args.reverse, team, elements(args.factors)});
+    launch(
+        "scan", group.blocks_for(lines),
+        Scan<decltype(type), decltype(has_factors)::value>{
+            {}, elements(args.out), elements(args.in), lines, n, inner, args.reverse, group, elements(args.factors)});
   };
   const auto run_in = [&](auto type) { args.factors ? run(type, std::true_type()) : run(type, std::false_type()); };
   // In float64, so that a long float32 sum does not stall.

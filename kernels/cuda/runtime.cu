@@ -1,4 +1,4 @@
-// The GPU's memory and queue, and the ways into the CUDA back end.
+// The GPU's memory and stream, and the entry points of the CUDA back end.
 #include <atomic>
 
 #include "../backend/backend.h"
@@ -26,9 +26,8 @@ class CudaRuntime final : public Runtime {
   unsigned* const counter = lasting_zeros<unsigned>(job_counters);
 
   DeviceInfo info() override {
-    const driver::Properties& card = driver::properties();
-    return {card.name, card.multiprocessors, std::max(card.compute_capability, card.card_capability),
-            card.memory_bytes};
+    const driver::Properties& gpu = driver::properties();
+    return {gpu.name, gpu.sm_count, std::max(gpu.compute_capability, gpu.gpu_capability), gpu.memory_bytes};
   }
 
   void upload(void* device, const void* host, size_t bytes) override { driver::upload(device, host, bytes); }

@@ -29,10 +29,10 @@ struct SampleRow : KernelOf<Threads> {
       const float value = logit(i);
       if (sampling::rank_of(value, i) >= lowest) total += term(value);
     }
-    return Team<Threads>{Threads}.sum(total);
+    return ThreadGroup<Threads>{Threads}.sum(total);
   }
 
-  /// A rank from which on the terms just add up to `needed`: with one class less, they would not.
+  /// A cut-off rank: the terms of the classes at or above it reach `needed`, and with one class less they would not.
   template <class Term>
   FG_DEVICE uint64_t cut(int64_t needed, Term term) const {
     uint64_t rank = 0;
@@ -54,7 +54,7 @@ struct SampleRow : KernelOf<Threads> {
     const auto higher = [](uint64_t a, uint64_t b) { return a > b ? a : b; };
     FG_UNROLL_BY(8)
     for (int i = thread_index(); i < classes; i += Threads) best = higher(best, sampling::rank_of(logit(i), i));
-    const int likeliest = sampling::class_of(Team<Threads>{Threads}.combine(best, higher));
+    const int likeliest = sampling::class_of(ThreadGroup<Threads>{Threads}.combine(best, higher));
     const float highest = logit(likeliest);
     if (highest == math::infinity<float>() || highest == -math::infinity<float>()) return sampling::no_class;
     if (rule.is_greedy) return likeliest;
@@ -97,7 +97,7 @@ void sample_rows(const SampleArgs& args) {
                                      logits.strides[0],
                                      static_cast<int>(logits.shape[1]),
                                      args.rule};
-  launch("sample", logits.shape[0], kernel, Team<Threads>::shared_bytes);
+  launch("sample", logits.shape[0], kernel, ThreadGroup<Threads>::shared_bytes);
 }
 
 }  // namespace

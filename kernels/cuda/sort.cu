@@ -30,7 +30,7 @@ struct SortRuns : KernelOf<1024> {
     return i / padded_n < rows && i % padded_n < n ? i / padded_n * n + i % padded_n : -1;
   }
 
-  /// What the thread holds whose number differs by the bits of `mask`.
+  /// Returns what the thread `thread_index() ^ mask` holds.
   static FG_DEVICE Held exchange(Held own, int mask) {
     if (mask < warp_size) return {shuffle_xor(own.key, mask), shuffle_xor(own.origin, mask)};
     auto& shared = shared_memory<Shared>();

@@ -1,4 +1,4 @@
-// The two generations of mma.sync tensor cores, as one kernel source sees them.
+// The two generations of mma.sync tensor cores behind one interface, so that one kernel source serves both.
 #pragma once
 
 #include "platform.h"
@@ -22,8 +22,8 @@ struct Ampere {
   FG_DEVICE static void await_copies() { copy_async_wait<0>(); }
 };
 
-/// Compute capability 7.5, such as the T4: only float16, products half as deep, and copies through registers. Later
-/// cards run it too.
+/// Compute capability 7.5, such as the T4: only float16, matmuls half as deep, and copies through registers. Later
+/// GPUs run it too.
 struct Turing {
   using Half = Float16;
   static constexpr bool is_turing = true;

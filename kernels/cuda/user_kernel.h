@@ -1,11 +1,11 @@
-// All that the source of a CudaKernel is promised, besides CUDA's own words. docs/own-kernels.md lists it.
+// Everything that the source of a CudaKernel may use, besides CUDA's built-ins. docs/own-kernels.md lists it.
 #pragma once
 
 #include "../portable/math.h"
 #include "platform.h"
 
 #ifdef FLASHGRAD_PTX_HEADER
-#include <cuda_words.h>
+#include <cuda_builtins.h>
 #endif
 
 namespace flashgrad::detail::cuda {

@@ -1,4 +1,4 @@
-// A thread's place in its warp, and in a tensor-core product.
+// A thread's place in its warp, and in a tensor-core matmul.
 #pragma once
 
 #include "platform.h"
@@ -12,8 +12,8 @@ FG_DEVICE int warp_index() { return static_cast<int>(static_cast<unsigned>(threa
 FG_DEVICE int fresh_thread_index() { return shuffle_xor(thread_index(), 0); }
 FG_DEVICE int fresh_lane_index() { return fresh_thread_index() & (warp_size - 1); }
 
-// A strip is 16 rows of a product, spread over a warp: each thread has a float[columns / 2]. mma.sync and wgmma lay it
-// out alike.
+// A "strip" is 16 rows of a matmul's accumulator, spread over a warp: each thread has a float[columns / 2]. mma.sync
+// and wgmma lay it out alike.
 
 /// A thread's elements lie in two rows, 8 apart. This says which of them holds element e.
 FG_DEVICE constexpr int half_of(int e) { return e / 2 % 2; }

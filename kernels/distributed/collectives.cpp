@@ -47,7 +47,7 @@ Job join() {
   if (void* module = open_module()) {
     reinterpret_cast<decltype(&flashgrad_join_mpi)>(dlsym(module, "flashgrad_join_mpi"))(joined);
   }
-  // Otherwise each process would take itself for the only one, and all would write the same files.
+  // Otherwise each process would act as the only rank, and all would write the same files.
   const int launched = std::string_view(variable).ends_with("SIZE") ? std::atoi(std::getenv(variable)) : 1;
   check(joined.size >= launched, "distributed: {} processes were started, but flashgrad was built {}", launched,
         joined.host == nullptr ? "without MPI; install it (libopenmpi-dev) and build again"

@@ -1,4 +1,4 @@
-// Communication among the processes of a job: MPI for host memory, and NCCL for GPU memory.
+// Communication among ranks: MPI for host memory, and NCCL for GPU memory.
 #pragma once
 
 #include <memory>
@@ -28,10 +28,10 @@ struct Job {
   Collectives* host = nullptr;  ///< null unless an MPI launcher started the process
 };
 
-/// Joins the job on first use.
+/// This process's rank and the world size. The first call initialises MPI, if a launcher started the process.
 const Job& job();
 
-/// The way into the module that is linked to MPI.
+/// The entry point of the module that is linked to MPI.
 extern "C" void flashgrad_join_mpi(Job& job);
 
 namespace cuda {

@@ -1,5 +1,5 @@
-// Collectives on MPI, and the end of a job. A rank that exits tells the others, so that none waits for it for ever.
-// MPI's own errors end the job with MPI's message.
+// Collectives on MPI, and its shutdown. A rank that exits tells the others, so that none waits for it for ever. MPI's
+// own errors end all ranks with MPI's message.
 #include <fmt/format.h>
 #include <mpi.h>
 
@@ -60,7 +60,7 @@ class MpiCollectives final : public Collectives {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
       receive_farewells();
     }
-    // mpirun may crash if a job ends while a rank waits in MPI_Finalize. After a failure that left the ranks out of
+    // mpirun may crash if it is aborted while a rank waits in MPI_Finalize. After a failure that left the ranks out of
     // step, one of them is probably stuck, so none calls it.
     bool in_step = true;
     bool all_succeeded = status == 0;
@@ -97,7 +97,7 @@ class MpiCollectives final : public Collectives {
     finished();
   }
 
-  // MPI also moves data only while it is being asked.
+  // Polling is also what makes MPI move data.
   bool finished() {
     int done = 0;
     MPI_Testall(static_cast<int>(pending_.size()), pending_.data(), &done, MPI_STATUSES_IGNORE);

@@ -11,7 +11,8 @@ using F = Formula;
 /// A derivative, in which `no_value` stands for 0.
 struct Slope {
   Value value = no_value;
-  /// A gate such as relu may have shut it. It then stays 0, even where a later factor is infinite, as in sqrt(relu(x)).
+  /// Whether a gate such as relu may have zeroed it. It then stays 0, even where a later factor is infinite, as in
+  /// sqrt(relu(x)).
   bool is_gated = false;
 };
 
@@ -19,7 +20,7 @@ Value unless_shut(Program& program, const Slope& slope, Value scaled) {
   return slope.is_gated ? program.apply(F::where, slope.value, scaled, program.literal(0.0)) : scaled;
 }
 
-/// Of the instruction `value`, from those of the instructions before it.
+/// The derivative of the instruction `value`, from those of the instructions before it.
 Slope slope_of(Program& program, Value value, const std::vector<Slope>& slopes) {
   const Instruction instruction = program[value];
   const Formula formula = instruction.formula;

@@ -20,8 +20,8 @@ struct FusedArgs {
   std::vector<IndexCheck> checks;
   /// The program may reduce along the last dimension, and an output may have a stride of 0 along it.
   bool by_rows = false;
-  /// A bit for each input that is 1 where dropout keeps an element. It points at a Dropout, and its strides count the
-  /// positions in that mask.
+  /// A bit for each input that is a dropout mask: 1 where an element is kept. Such a view points at a Dropout, and its
+  /// strides count the positions in that mask.
   unsigned masks = 0;
   std::string parts;  ///< the ops in it, for the profiler
 
@@ -40,7 +40,7 @@ struct FusedArgs {
 /// A bit for each view whose last stride is 0.
 unsigned per_row_views(const std::vector<View>& views);
 
-/// Which values are the same all along a row, if those views are.
+/// Which values are constant along a row, given the views that are.
 std::vector<bool> per_row_values(const FusedArgs& args, unsigned per_row_views);
 
 }  // namespace flashgrad::detail

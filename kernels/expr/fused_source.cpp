@@ -10,8 +10,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-// The first line is for cuda/driver/nvrtc.cpp. Were a product and the next op's sum contracted to one FMA, a result
-// would depend on how ops were grouped.
+// The first line tells cuda/driver/nvrtc.cpp to turn FMA contraction off. If one op's multiplication and the next op's
+// addition became one FMA, a result would depend on how ops were grouped.
 constexpr const char* fused_skeleton = R"(// --fmad=false
 #include "cuda/fused.h"
 namespace flashgrad::detail::cuda {{

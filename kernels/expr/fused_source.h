@@ -11,7 +11,7 @@ struct FusedForm {
   bool needs_64_bits = false;  ///< for its indices
 };
 
-/// Equal for calls that have one source, and much cheaper to make.
+/// A cache key: equal for calls that have the same source, and much cheaper to make.
 std::string fused_key(const FusedArgs& args, const FusedForm& form);
 /// It exports `fused_kernel`.
 std::string fused_source(const FusedArgs& args, const FusedForm& form);

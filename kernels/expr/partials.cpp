@@ -19,7 +19,7 @@ class Term {
     return program_ != nullptr ? program_->is_literal(value_, number) : constant_ == number;
   }
 
-  /// At least one operand is no constant.
+  /// At least one operand must not be a constant.
   static Term of(Formula formula, Term a, Term b = {}, Term c = {}) {
     Program& program = *(a.program_ != nullptr ? a : b.program_ != nullptr ? b : c).program_;
     const int count = operand_count(formula);

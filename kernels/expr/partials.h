@@ -1,4 +1,4 @@
-// The derivative of every formula, written once. Tensor ops run these rules as ops, and expressions take them in.
+// The derivative of every formula, written once. Tensor ops run these rules as ops, and expressions inline them.
 #pragma once
 
 #include "program.h"
@@ -12,7 +12,8 @@ struct Point {
   Value out = no_value;
   /// For a maximum or a minimum: it is one side of a clamp, whose bound `b` wins a tie. Otherwise a tie is shared.
   bool tie_goes_to_bound = false;
-  /// Whether a `_backward` formula may be used as it is. Otherwise it is spelt out, and so can be differentiated again.
+  /// Whether a `_backward` formula may be used as one instruction. Otherwise it is expanded, and so can be
+  /// differentiated again.
   bool at_once = false;
 };
 

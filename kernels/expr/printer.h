@@ -7,7 +7,7 @@
 
 namespace flashgrad::detail {
 
-/// Device functions to call in place of some real formulas, such as {Formula::tanh, "fast_tanh"}.
+/// Device functions to call in place of some floating-point formulas, such as {Formula::tanh, "fast_tanh"}.
 using FormulaOverrides = std::map<Formula, std::string>;
 
 /// The source refers to a ProgramArguments called `arguments`, and names value 7 `v7`.

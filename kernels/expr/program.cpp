@@ -69,7 +69,7 @@ Value Program::append(Instruction instruction) {
 // A tensor takes two arguments: its address and its gradient's.
 void Program::claim_arguments(int count) {
   check(numbers_ + 2 * static_cast<int>(tensors.size()) + count <= ProgramArguments::capacity,
-        "an expression captures too much: it has room for {} numbers, of which a tensor takes 2, and 3 more for each "
+        "an expression captures too much: it can hold {} numbers, of which a tensor takes 2, and 3 more for each "
         "dimension. Put the numbers in one tensor and read them with at()",
         ProgramArguments::capacity);
 }

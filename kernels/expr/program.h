@@ -38,8 +38,8 @@ struct Instruction {
   int slot = 0;
   Number number;  ///< of a number or a literal
 
-  unsigned depends = 0;  ///< a bit for each input that it varies with
-  bool reads = false;    ///< whether a captured tensor goes into it
+  unsigned depends = 0;  ///< a bit for each input that it depends on
+  bool reads = false;    ///< whether it depends on a captured tensor
 
   bool integer() const { return dtype == int64; }
 };
@@ -53,7 +53,7 @@ struct Read {
 
 class Program {
  public:
-  /// `real`, which is float32 or float64, is the type that integers are promoted to.
+  /// `real`, which is float32 or float64, is the floating type that integers are promoted to.
   explicit Program(DType real) : real_(real) {}
 
   DType real() const { return real_; }
@@ -111,7 +111,7 @@ class Program {
   std::map<std::array<int, 3>, Value> layout_numbers_;
 };
 
-/// d result / d by, times `incoming` if that is given. `by` is a real input or a read. `no_value` stands for 0.
+/// d result / d by, times `incoming` if that is given. `by` is a floating input or a read. `no_value` stands for 0.
 Value differentiate(Program& program, Value result, Value by, Value incoming = no_value);
 
 }  // namespace flashgrad::detail

@@ -53,7 +53,7 @@ std::string coverage_body(const BoundVariant& variant) {
 
 std::string variant_source(const BoundVariant& variant, const std::string& name, const FormulaOverrides& overrides) {
   const Program& program = variant.program;
-  // The mask takes no shortcuts, so that it agrees with its bounds and with the CPU.
+  // The mask uses no approximations, so that it agrees with its bounds and with the CPU.
   const Printer exact{program, {"batch", "head", "query", "key", "product"}, variant.narrow};
   const Printer fast{program, exact.inputs, variant.narrow, overrides, on_score};
 

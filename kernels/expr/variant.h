@@ -1,7 +1,9 @@
-// An attention variant whose lambdas have run, as the kernels receive it.
+// An attention variant, as the kernels receive it. Its lambdas have run once, on symbolic scalars, and left an
+// expression. That is differentiated, bounded over a tile by interval arithmetic, interpreted a tile at a time on the
+// CPU, and printed into kernel source for a GPU.
 #pragma once
 
-#include "../runtime/kept_result.h"
+#include "../runtime/cached_buffer.h"
 #include "printer.h"
 
 namespace flashgrad::detail {
@@ -17,11 +19,11 @@ struct ReadGradient {
 /// range, though it may be NaN there. The op has checked the indices, so kernels raise no errors.
 struct BoundVariant {
   Program program;
-  Value score = no_value;  ///< real; left out if the score is unchanged
-  Value slope = no_value;  ///< d score / d the scaled product; there whenever `score` is
+  Value score = no_value;  ///< floating; left out if the score is unchanged
+  Value slope = no_value;  ///< d score / d the scaled dot product; there whenever `score` is
   Value mask = no_value;   ///< 1 to keep or 0; left out if there is none. It never depends on the score.
   std::vector<ReadGradient> read_gradients;
-  /// In backward, one for each captured tensor: zeroed, contiguous and of the program's real dtype, or empty.
+  /// In backward, one for each captured tensor: zeroed, contiguous and of the program's floating dtype, or empty.
   std::vector<View> gradients;
   /// For each instruction, whether it is an integer that fits 32 bits at every position in range.
   std::vector<bool> narrow;

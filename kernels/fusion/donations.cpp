@@ -10,13 +10,13 @@ bool lie_alike(const Access& a, const Access& b) {
          element_size(a.dtype) == element_size(b.dtype);
 }
 
-/// Whether all that is left to do with its memory is this group's reading of it, and in just this way.
+/// Whether this group is the last to use the input's memory, and reads it only through this access.
 bool dies_here(const Access& input, const Group& group, const GroupedOps& ops, const std::vector<Fate>& fates) {
   const Memory& memory = *input.memory;
   if (memory.is_wanted() || memory.writers > 0 || !memory.is_allocated()) return false;
   int64_t reads = 0;
   for (const int member : group.members) {
-    if (fates[member] != Fate::recipe) reads += std::ranges::count(ops[member]->inputs(), input);
+    if (fates[member] != Fate::recomputed) reads += std::ranges::count(ops[member]->inputs(), input);
   }
   return reads == memory.readers;
 }

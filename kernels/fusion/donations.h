@@ -1,8 +1,8 @@
-// Lets a kernel write a result over an input that dies with it. That saves memory, and on a CPU the lines that it
-// writes are in the cache already.
+// Buffer donation: a kernel writes a result over an input that nobody needs afterwards. That saves memory, and on a CPU
+// the lines that it writes are in the cache already.
 #pragma once
 
-#include "recipes.h"
+#include "recompute.h"
 
 namespace flashgrad::detail::fusion {
 

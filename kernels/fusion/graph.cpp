@@ -11,7 +11,7 @@ struct Use {
   int op, operand;
 };
 
-/// Links `use` to the earlier ones that it meets, back to the write that hides all before it.
+/// Links `use` to the earlier uses that overlap it, back to the last write that covers it wholly.
 void link(Graph& graph, const QueuedOps& ops, const std::vector<Use>& earlier, const Use& use) {
   const Op& op = ops[use.op]->op;
   const Access& access = op.operands[use.operand];

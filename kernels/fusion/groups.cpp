@@ -7,8 +7,8 @@ namespace {
 
 // A GPU's thread holds eight elements of every input at once, in registers.
 constexpr int most_inputs = 12, most_operands = 22;
-/// Many copies into one tensor go this many to a kernel and the rest alone, or each length would need a kernel of its
-/// own.
+/// Many copies into one tensor are batched this many to a kernel, and the rest run alone. Otherwise each count would
+/// need a kernel of its own.
 constexpr size_t copies_at_once = 8;
 
 /// Starts with a group for each op, and merges them greedily.
@@ -49,7 +49,7 @@ class Merger {
     });
   }
 
-  /// Joins what `cat` and `stack` leave if their parts were in memory already.
+  /// Batches the copies that `cat` and `stack` leave when their inputs were in memory already.
   void batch_copies() {
     std::vector<int> batch;
     for (int i = 0; i < std::ssize(ops_); ++i) {
@@ -105,7 +105,7 @@ class Merger {
     return inputs <= most_inputs && inputs + outputs <= most_operands;
   }
 
-  /// Whether every dependency between two groups of one shape stays at one position.
+  /// Whether every dependency between two groups of one shape is elementwise: between the same positions.
   bool meet_in_place(int a, int b) const {
     return std::ranges::all_of(graph_.dependencies, [&](const Edge& edge) {
       const int from = group_of_[edge.from], to = group_of_[edge.to];
@@ -120,7 +120,7 @@ class Merger {
     Group& group = groups_[moved];
     const bool is_spread = is_per_row(wanted.access, wanted.shape) && !group.by_rows;
     if (group.by_rows && is_per_row(anchor.access, anchor.shape) && is_per_row(wanted.access, wanted.shape)) {
-      // The row alone does not say which position goes with which, so the column is counted in.
+      // A per-row operand does not say which column matches which, so the column is added to its offset.
       for (Region* region : {&anchor, &wanted}) {
         region->access.offset *= region->shape.back();
         for (int64_t& stride : region->access.strides) stride *= region->shape.back();
@@ -189,7 +189,8 @@ Grouping::Grouping(const QueuedOps& queued, const Graph& graph) {
   ops.reserve(queued.size());
   for (const auto& each : queued) ops.push_back(&each->op);
   Merger merger(graph, *this);
-  // Only ops that touch the same memory are merged. Others may have one shape by chance, and at another batch size not.
+  // Only ops that touch the same memory are merged. Others may have the same shape by chance, and a new batch size
+  // would then need new kernels.
   for (const Edge& edge : graph.dependencies) {
     if (edge.passes_a_value()) merger.merge_along(edge);
   }

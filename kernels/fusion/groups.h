@@ -7,10 +7,11 @@
 
 namespace flashgrad::detail::fusion {
 
-/// Places in the queue, in order. It allocates nothing, since each op starts as a group of its own.
+/// The ops of a group, as indices into the queue, in order. It allocates nothing, since each op starts as a group of
+/// its own.
 class Members {
  public:
-  /// More would overflow a kernel's room for numbers.
+  /// More would exceed the number of constants that a kernel's arguments hold.
   static constexpr size_t capacity = 48;
 
   void insert(int place) {
@@ -32,7 +33,7 @@ class Members {
 /// Each op, in its group's shape.
 using GroupedOps = std::vector<const Op*>;
 
-/// Ops that one kernel can run, an element at a time: wherever two of them meet, they meet at the same position.
+/// Ops that one kernel can run, an element at a time: every dependency among them is between the same positions.
 struct Group {
   Members members;
   OpSet set;

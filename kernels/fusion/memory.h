@@ -1,4 +1,4 @@
-// A tensor's bytes, and what the queues have yet to do with them.
+// A tensor's bytes, and the queued ops that have yet to read or write them.
 #pragma once
 
 #include <atomic>
@@ -24,13 +24,13 @@ class Memory : public std::enable_shared_from_this<Memory> {
   const size_t bytes;
 
   bool is_allocated() const { return buffer_.has_value(); }
-  /// Heeds no queue. Kernels get their addresses from `settle`.
+  /// Does not flush any queue. Kernels get their addresses from `settle`, which does.
   char* data();
   /// Counts the allocations of all threads.
   static uint64_t allocations();
   bool was_allocated_after(uint64_t count) const { return is_allocated() && allocation_ >= count; }
 
-  /// While a kernel writes it over an input that nobody needs afterwards: that one's memory.
+  /// While a kernel writes it over an input that nobody needs afterwards: that input's memory.
   Memory* donor = nullptr;
   void keep_donation() {
     buffer_.emplace(std::move(*donor->buffer_));
@@ -38,30 +38,31 @@ class Memory : public std::enable_shared_from_this<Memory> {
   }
 
   std::atomic<bool> has_tensors = true;
-  /// The program holds a span of it, through which it reads and writes unseen. So no op on it may wait.
+  /// The program holds a span of it, whose reads and writes no queue can see. So ops on it run at once.
   std::atomic<bool> is_spanned = false;
   /// A backward pass needs it, so it is going to live long.
   std::atomic<bool> is_saved = false;
 
-  /// How many ops read it and write it, in queues or as recipes; and how many of those readers are recipes.
-  std::atomic<int> readers = 0, writers = 0, recipe_readers = 0;
-  /// The one queue that holds those writers, and may touch `recipe`. Another takes its place under the mutex.
+  /// How many ops read it and write it, in queues or as recomputations; and how many of those readers are
+  /// recomputations.
+  std::atomic<int> readers = 0, writers = 0, recompute_readers = 0;
+  /// The one queue that holds those writers, and may touch `recomputation`. Another takes its place under the mutex.
   std::atomic<Queue*> queue = nullptr;
   std::mutex queue_mutex;
   /// Why the op that should have made its values could not run. Whoever asks for them gets this error.
   std::exception_ptr failure;
-  /// For a value that was cheap enough not to be written: the op that makes it again. It counts as a writer.
-  std::unique_ptr<QueuedOp> recipe;
+  /// For a value that was cheap enough not to be written: the op that recomputes it. It counts as a writer.
+  std::unique_ptr<QueuedOp> recomputation;
 
   /// Whether anyone but the queued ops can still read it.
-  bool is_wanted() const { return has_tensors || recipe_readers > 0; }
+  bool is_wanted() const { return has_tensors || recompute_readers > 0; }
 
  private:
   std::optional<Buffer> buffer_;
   uint64_t allocation_ = 0;
 };
 
-/// Keeps a Memory alive, and counts in one of its counters for as long.
+/// Keeps a Memory alive, and holds one count in one of its counters meanwhile.
 class Claim {
  public:
   Claim() = default;

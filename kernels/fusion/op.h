@@ -24,7 +24,7 @@ struct Op {
   std::optional<Combine> combine;
   DType compute = float32;
   Shape shape;
-  /// The output, and then the inputs. In place of an input that is left out stands its constant.
+  /// The output, and then the inputs. An input that is left out is replaced by its constant.
   std::array<Access, 4> operands;
   std::array<Number, 3> constants;
   /// Of Formula::dropout, whose operand 2 has no memory: its strides count the positions in the mask.
@@ -39,10 +39,10 @@ struct Op {
 /// `out` and `in` are contiguous, and of one floating dtype.
 Op dropout_op(const Shape& shape, const Access& out, const Access& in, const Dropout& dropout);
 
-/// Runs it in its built-in kernel, heeding no queue.
+/// Runs it in its built-in kernel, without flushing any queue.
 void run_alone(const Op& op);
 
-/// An op that waits. It keeps its operands' memory.
+/// An op in a queue. It keeps its operands' memory alive.
 struct QueuedOp {
   QueuedOp(const Op& op, std::string caller);
 
@@ -50,7 +50,7 @@ struct QueuedOp {
   std::string caller;     ///< the op that the program called, if a profiler wants to know
   bool makes_new_values;  ///< as opposed to changing old ones in place
   std::array<Claim, 4> claims;
-  std::array<Claim, 3> recipe_claims;  ///< on its inputs, while it is a recipe
+  std::array<Claim, 3> recompute_claims;  ///< on its inputs, while it is a recomputation
 };
 
 using QueuedOps = std::vector<std::unique_ptr<QueuedOp>>;

@@ -55,7 +55,7 @@ void abandon(const Group& group, QueuedOps& ops, const std::exception_ptr& error
 
 }  // namespace
 
-void run_ops(QueuedOps& ops, const RunOptions& options, QueuedOps& recipes) {
+void run_ops(QueuedOps& ops, const RunOptions& options, QueuedOps& recomputations) {
   if (ops.empty()) return;
   split_into_slices(ops);
   const Graph graph = graph_of_live(ops);
@@ -83,7 +83,7 @@ void run_ops(QueuedOps& ops, const RunOptions& options, QueuedOps& recipes) {
       abandon(group, ops, error);
     }
     for (const int member : group.members) {
-      if (is_fused && fates[member] == Fate::recipe) recipes.push_back(std::move(ops[member]));
+      if (is_fused && fates[member] == Fate::recomputed) recomputations.push_back(std::move(ops[member]));
       ops[member] = nullptr;
     }
   }

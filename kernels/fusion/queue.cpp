@@ -29,7 +29,7 @@ class Queues {
     spare_.push_back(queue);
   }
 
-  /// Those that this thread may run. Kernels that it starts while it records would go into its graph.
+  /// The other queues that this thread may flush. While it records, their kernels would go into its graph.
   std::vector<Queue*> others_than(const Queue* own) {
     if (is_recording()) return {};
     const std::lock_guard lock(mutex_);
@@ -50,7 +50,7 @@ Queue& queue_of_this_thread() {
   struct Loan {
     ~Loan() { Queues::all().take_back(std::exchange(own_queue, nullptr)); }
   };
-  // A destructor that runs after the loan's gets a queue that is never given back.
+  // A thread-local destructor that runs after the loan has ended gets a queue that is never given back.
   if (own_queue == nullptr) own_queue = Queues::all().lend();
   thread_local const Loan loan;
   return *own_queue;
@@ -104,7 +104,7 @@ void submit(const Op& op) {
 
 char* settle(Memory& memory) {
   finish_everywhere(memory, true);
-  if (own_queue != nullptr && !memory.is_allocated()) own_queue->make_room_for(memory);
+  if (own_queue != nullptr && !memory.is_allocated()) own_queue->free_memory_for(memory);
   return memory.data();
 }
 

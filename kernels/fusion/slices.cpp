@@ -95,7 +95,7 @@ bool split(QueuedOps& ops, size_t at, int operand, const std::vector<Region>& sl
 void split_into_slices(QueuedOps& ops) {
   for (size_t at = 0; at < ops.size(); ++at) {
     for (int operand = 1; operand < 4; ++operand) {
-      if (split(ops, at, operand, written_slices(ops, at, operand))) operand = 0;  // its first part is looked at anew
+      if (split(ops, at, operand, written_slices(ops, at, operand))) operand = 0;  // starts again on the first slice
     }
   }
   // Backwards, so that a whole chain is cut.

@@ -68,7 +68,7 @@ bool may_overlap(const Access& a, const Shape& a_shape, const Access& b, const S
 }
 
 std::optional<Access> follow(const Region& anchor, const Access& other, const Region& wanted) {
-  // The first op's dimensions, joined where both operands step over two as over one.
+  // The first op's dimensions, merged where both operands' strides allow it.
   struct Dimension {
     int64_t size, anchor_stride, other_stride;
     int64_t reached = 0;  ///< the greatest index that `wanted` takes

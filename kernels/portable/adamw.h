@@ -31,7 +31,8 @@ struct AdamWRule {
 
   FG_PORTABLE void update(T& value, T& mean, T& square, T grad) const {
     using math::sqrt;
-    // A difference from the old moment would lose a gradient that is far smaller, and a bare square might overflow.
+    // Not written as a lerp, which would lose a gradient that is far smaller than the moment. A bare square of the
+    // gradient might overflow.
     mean = beta1 * mean + mean_rate * grad;
     square = beta2 * square + square_rate * grad * grad;
     value = value * shrink - step_size * mean / (sqrt(square) * root_correction + eps);

@@ -6,7 +6,7 @@
 
 namespace flashgrad::detail {
 
-/// A real interval is either finite or `anything()`, which includes NaN.
+/// An interval of floats is either finite or `anything()`, which includes NaN.
 struct Interval {
   double low, high;
 
@@ -24,13 +24,13 @@ FG_PORTABLE double most(double a, double b) { return math::formula_maximum{}(a, 
 FG_PORTABLE Interval hull(Interval a, Interval b) { return {least(a.low, b.low), most(a.high, b.high)}; }
 FG_PORTABLE Interval truth(bool always, bool never) { return {always ? 1.0 : 0.0, never ? 0.0 : 1.0}; }
 
-/// Gives up on NaN, on integers that a double might round, and on reals that might overflow a float.
+/// Gives up on NaN, on integers that a double might round, and on floats that might overflow a float.
 FG_PORTABLE Interval checked(Interval x, bool integer) {
   const double limit = integer ? 0x1p50 : 1e37;
   return x.within(-limit, limit) ? x : anything();
 }
 
-/// Leaves room for float32 rounding, fused multiply-adds and underflow.
+/// Widens the interval to cover float32 rounding, fused multiply-adds and underflow.
 FG_PORTABLE Interval rounded(Interval x, bool integer) {
   if (integer) return checked(x, true);
   const double below = 1e-5 * most(x.low, -x.low) + 1e-30;
@@ -63,7 +63,7 @@ FG_PORTABLE Interval remainder(Interval a, Interval b) {
   return {a.low - times.low * b.low, a.high - times.low * b.low};
 }
 
-/// Bounds on formula `f` of integers or of reals.
+/// Bounds on formula `f` of integers or of floats.
 template <class F>
 FG_PORTABLE Interval apply(F f, bool integer, Interval a, Interval b = {}, [[maybe_unused]] Interval c = {}) {
   using namespace math;
@@ -102,8 +102,8 @@ FG_PORTABLE Interval convert(Interval x, bool to_integer) {
                  true);
 }
 
-/// Bounds on the elements at these offsets, read as T. Looking at a short run costs far less than a tile does, and
-/// settles masks on sorted ids.
+/// Bounds on the elements at these offsets, read as T. Scanning a short range costs far less than a tile does, and
+/// decides masks on sorted ids.
 template <class T, class Stored>
 FG_PORTABLE Interval read(const Stored* values, Interval offsets) {
   if (!(offsets.high - offsets.low < 256)) return anything();

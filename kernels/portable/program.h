@@ -30,7 +30,7 @@ inline constexpr unsigned on_score = 1U << score_input;
 /// What a mask leaves of a tile. `empty` and `full` are certain; `partial` may be either in truth.
 enum class Coverage : unsigned char { empty, partial, full };
 
-/// Converts between an expression's reals and integers. A real loses its fraction and saturates, and NaN gives 0.
+/// Converts between an expression's floats and integers. A float loses its fraction and saturates, and NaN gives 0.
 template <class To, class From>
 FG_PORTABLE To change_type(From x) {
   if constexpr (same_type<To, int64_t> && one_of<From, float, double>) {

@@ -1,12 +1,13 @@
-// Counter-based random numbers (Philox; Salmon et al., 2011). A value depends only on its key and its position, so the
-// CPU and the GPU draw the same numbers in any order, and backward redraws a dropout mask instead of storing it.
+// A counter-based RNG (Philox; Salmon et al., 2011). A value depends only on its key and its position, so the CPU and
+// the GPU draw the same numbers in any order, backward redraws a dropout mask instead of storing it, and a checkpoint
+// stores two integers.
 #pragma once
 
 #include "math.h"
 
 namespace flashgrad::detail {
 
-/// Names the numbers of one op: its generator's seed, and how many ops drew from that generator before it.
+/// Identifies the random numbers of one op: its generator's seed, and how many ops drew from that generator before it.
 struct RandomKey {
   uint64_t seed = 0;
   uint64_t draw = 0;
@@ -108,7 +109,7 @@ struct Dropout {
 
   FG_PORTABLE bool active() const { return threshold != 0; }
   FG_PORTABLE bool keeps(uint32_t bits) const { return bits >= threshold; }
-  /// keeps(group[i]), if active. An upper half is compared where it lies, which saves an instruction.
+  /// keeps(group[i]), if active. The upper half of a word is compared without a shift, which saves an instruction.
   FG_PORTABLE bool keeps(DropoutBits group, int i) const {
     return (i % 2 == 1 ? group.word[i / 2] : group.word[i / 2] << 16) > (threshold << 16) - 1;
   }

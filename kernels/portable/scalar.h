@@ -80,7 +80,7 @@ struct Float16 {
 #else
     const auto wide = bit_cast<uint32_t>(value);
     const uint32_t size = wide & 0x7FFFFFFFU;
-    // Beside 0.5, a float's last digit is worth as much as a subnormal's, so the addition rounds.
+    // Adding 0.5 rounds to a float16 subnormal: the last bit of a float near 0.5 is worth 2^-24, as a subnormal's is.
     const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(size) + 0.5F) & 0x7FFU;
     const uint32_t normal = (size - exponent_gap + 0xFFFU + (size >> 13 & 1U)) >> 13;
     const uint32_t finite = size < exponent_gap + (1U << 23) ? subnormal : normal < 0x7C00U ? normal : 0x7C00U;
@@ -104,7 +104,7 @@ struct Float16 {
   static constexpr uint32_t exponent_gap = (127U - 15U) << 23;
 };
 
-/// Kernels call either of the two `Half`.
+/// In kernels, `Half` is either of the two 16-bit types.
 template <class T>
 inline constexpr bool is_half_type = one_of<T, BFloat16, Float16>;
 template <class Half>

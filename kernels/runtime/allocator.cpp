@@ -36,7 +36,7 @@ void* Allocator::allocate(size_t bytes) {
   const std::lock_guard lock(mutex_);
   const auto recording = recordings_.find(std::this_thread::get_id());
   Pool& pool = recording != recordings_.end() ? *recording->second : shared_;
-  // A recording takes over the blocks that the plain step before it left, rather than double them.
+  // A recording takes over the blocks that the plain step before it left, so that the step's memory does not double.
   const auto reuse = [&](size_t most) {
     void* found = take(pool, size, most);
     return found != nullptr ? found : take(shared_, size, most);

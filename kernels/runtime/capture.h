@@ -1,5 +1,9 @@
 // The host's side of a step that is being recorded as a CUDA graph. A replay runs no host code, so whatever the host
 // did during the recording and must do again (advance a generator, count a step, bump a version) registers here.
+//
+// The host stays the owner of counters. Random keys, step counts and learning rates are read from a small device
+// buffer, which the host refills before each replay with one asynchronous copy. If the device advanced them, saving a
+// checkpoint or changing the rate would need a synchronisation, and the CPU a second code path.
 #pragma once
 
 #include <cstring>
@@ -16,8 +20,8 @@ class Capture {
   virtual ~Capture() = default;
 
   uint64_t id = 0;            ///< above 0, and never used twice
-  bool only_watches = false;  ///< the step really runs, and so may do anything
-  int64_t host_calls = 0;     ///< how often it has meanwhile done what a recording could not
+  bool only_watches = false;  ///< nothing is recorded: the step really runs, and so may do anything
+  int64_t host_calls = 0;     ///< how often a watched step has done what a recording could not
 
   /// Keeps memory that was allocated before the recording alive for as long as the graph.
   virtual void keep(std::shared_ptr<void> memory) = 0;

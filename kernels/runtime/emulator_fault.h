@@ -4,7 +4,7 @@
 
 namespace flashgrad::detail {
 
-/// A mistake that the emulator has caught in a running kernel, and that a card might let pass.
+/// A mistake that the emulator has caught in a running kernel, and that a GPU might let pass.
 struct EmulatorFault : Error {
   using Error::Error;
 };

@@ -57,7 +57,8 @@ uintmax_t size_limit() {
   return uintmax_t{megabytes} << 20;
 }
 
-/// Touches only entries, and what a writer that died has left of one.
+/// Deletes the least recently used entries past the size limit. It touches only entries, and temporary files that a
+/// writer left when it died.
 void trim(const fs::path& folder) {
   std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> entries;
   std::error_code error;

@@ -71,10 +71,10 @@ int64_t address_space() {
 
 bool address_space_is_limited() { return address_space() < std::numeric_limits<int64_t>::max(); }
 
-bool address_space_has_room(size_t bytes) {
+bool address_space_fits(size_t bytes) {
   if (!address_space_is_limited()) return true;
-  void* trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+  void* probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, bytes) == 0;
 }
 
 int machine_cores() { return std::min(static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)), cgroup_allowance().cores); }

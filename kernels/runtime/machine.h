@@ -25,10 +25,10 @@ void share_memory_among(int ranks);
 /// What `ulimit -v` and `-d` allow, in bytes.
 int64_t address_space();
 bool address_space_is_limited();
-/// Whether that limit leaves room to map so much more.
-bool address_space_has_room(size_t bytes);
+/// Whether that limit allows mapping `bytes` more.
+bool address_space_fits(size_t bytes);
 
-/// Those of the whole machine that the control groups allow, whichever this process is bound to.
+/// The cores of the whole machine that the control groups allow, regardless of this process's affinity.
 int machine_cores();
 
 }  // namespace flashgrad::detail

@@ -29,7 +29,7 @@ class OpScope {
     return name() == nullptr ? "" : name() + std::string(state().backward ? " backward" : "");
   }
 
-  /// For work that was put off: while it lives, the op is `name`, whichever the thread is in.
+  /// For deferred work: while it lives, kernels are charged to the op `name`, whichever op the thread is in.
   class Instead {
    public:
     explicit Instead(const char* name) : before_(std::exchange(state(), {name})) {}

@@ -35,7 +35,7 @@ class Download {
 
 namespace cpu {
 Runtime& runtime();
-/// See cpu/resident_team.h.
+/// See cpu/spinning_pool.h.
 void with_resident_team(const std::function<void()>& step);
 }  // namespace cpu
 // Defined in cuda/, or in no_cuda/ for a build without the toolkit.

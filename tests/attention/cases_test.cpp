@@ -27,7 +27,7 @@ struct Case {
 
 std::ostream& operator<<(std::ostream& out, const Case& c) { return out << c.name; }
 
-// CMakeLists.txt runs the "wide" ones again on cards with less shared memory.
+// CMakeLists.txt runs the "wide" ones again on GPUs with less shared memory.
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = {
       {.name = "length_1", .queries = 1, .keys = 1, .causal = true},

@@ -25,7 +25,7 @@ void expect_as_weights(const TensorOptions& on, const Shape& keys, int64_t value
   EXPECT_TRUE(same(attention(q, k, v, options), output));
 }
 
-TEST_P(OneQuery, MatchesItsTwinInEveryDtype) {
+TEST_P(OneQuery, MatchesTheReferenceInEveryDtype) {
   for (const DType dtype : {bfloat16, float16, float32, float64}) {
     SCOPED_TRACE(name(dtype));
     expect_as_weights(on(dtype), {1, 1, 1000, 64}, 64, [](Device) { return Variant{}; });

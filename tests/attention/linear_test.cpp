@@ -63,7 +63,7 @@ Tensors run_both_ways(Tensor (*function)(const Tensors&), Tensors inputs, const 
   return all;
 }
 
-void expect_as_twin(const Tensors& given, Device device, DType dtype = float64, double tolerance = 1e-12) {
+void expect_as_reference(const Tensors& given, Device device, DType dtype = float64, double tolerance = 1e-12) {
   const Tensors ours = as_leaves(given, device, dtype);
   const Tensors plain = as_leaves(ours, cpu, float64);
   const Tensor incoming = to(to(randn({token_by_token(plain).numel()}), dtype), float64);
@@ -71,7 +71,7 @@ void expect_as_twin(const Tensors& given, Device device, DType dtype = float64, 
   const Tensors actual = run_both_ways(fused, ours, incoming);
   for (size_t i = 0; i < expected.size(); ++i) {
     const double size = norm(expected[i]).item();
-    // Behind a decay of -50 a gradient is 1e-22, which says nothing beside the others.
+    // After a log_decay of -50 a gradient is 1e-22, and its relative error means nothing.
     EXPECT_LE(norm(to(to(actual[i], cpu), float64) - expected[i]).item(), tolerance * std::max(size, 1e-6))
         << "result " << i;
   }
@@ -83,7 +83,7 @@ TEST_P(Linear, MatchesTheRecurrenceWithEveryOption) {
   for (int options = 0; options < 8; ++options) {
     for (const int64_t length : {1, 32, 71}) {
       SCOPED_TRACE(testing::Message() << "options " << options << ", length " << length);
-      expect_as_twin(draw_inputs({length == 1 ? 2 : 1, 2, length, 5}, 19, options), device());
+      expect_as_reference(draw_inputs({length == 1 ? 2 : 1, 2, length, 5}, 19, options), device());
     }
   }
 }
@@ -112,23 +112,23 @@ TEST_P(Linear, TakesAnyDecay) {
         SCOPED_TRACE(testing::Message() << "options " << options << ", " << decay << " every " << every);
         Tensors inputs = draw_inputs({1, 1, 50, 4}, 3, options);
         inputs[3] = masked_fill(inputs[3], arange(50) % every == 0, decay);
-        expect_as_twin(inputs, device());
-        if (device() == cpu) expect_as_twin(inputs, device(), float32, 1e-5);
+        expect_as_reference(inputs, device());
+        if (device() == cpu) expect_as_reference(inputs, device(), float32, 1e-5);
       }
     }
   }
 }
 
 TEST_P(Linear, ServesEachDtypeAndWideHeads) {
-  expect_as_twin(draw_inputs({1, 1, 40, 24}, 40, 7), device(), float32, 1e-5);
-  // Its factors are rounded to 8 bits.
-  expect_as_twin(draw_inputs({1, 1, 40, 24}, 40, 7), device(), bfloat16, 0x1p-7);
-  expect_as_twin(draw_inputs({1, 1, 33, 16}, 80, 7), device(), bfloat16, 0x1p-7);
-  expect_as_twin(draw_inputs({1, 1, 40, 24}, 40, 7), device(), float16, 0x1p-10);
-  expect_as_twin(draw_inputs({1, 1, 33, 256}, 70, 7), device());
+  expect_as_reference(draw_inputs({1, 1, 40, 24}, 40, 7), device(), float32, 1e-5);
+  // Its operands are rounded to 8 bits.
+  expect_as_reference(draw_inputs({1, 1, 40, 24}, 40, 7), device(), bfloat16, 0x1p-7);
+  expect_as_reference(draw_inputs({1, 1, 33, 16}, 80, 7), device(), bfloat16, 0x1p-7);
+  expect_as_reference(draw_inputs({1, 1, 40, 24}, 40, 7), device(), float16, 0x1p-10);
+  expect_as_reference(draw_inputs({1, 1, 33, 256}, 70, 7), device());
   // Tensor cores do not take these sizes.
-  expect_as_twin(draw_inputs({1, 1, 33, 12}, 5, 7), device(), bfloat16, 0x1p-7);
-  expect_as_twin(draw_inputs({1, 1, 33, 12}, 5, 7), device(), float16, 0x1p-10);
+  expect_as_reference(draw_inputs({1, 1, 33, 12}, 5, 7), device(), bfloat16, 0x1p-7);
+  expect_as_reference(draw_inputs({1, 1, 33, 12}, 5, 7), device(), float16, 0x1p-10);
 }
 
 TEST_P(Linear, SixteenBitsTakeEveryOption) {
@@ -137,8 +137,8 @@ TEST_P(Linear, SixteenBitsTakeEveryOption) {
     Tensors inputs = draw_inputs({1, 1, 135, 16}, 24, options);
     // The state must outlive a chunk to matter.
     if (inputs[3].defined()) inputs[3] = inputs[3] / 10;
-    expect_as_twin(inputs, device(), bfloat16, 0x1p-7);
-    if (options % 5 == 2) expect_as_twin(inputs, device(), float16, 0x1p-10);
+    expect_as_reference(inputs, device(), bfloat16, 0x1p-7);
+    if (options % 5 == 2) expect_as_reference(inputs, device(), float16, 0x1p-10);
   }
 }
 
@@ -149,7 +149,7 @@ TEST_P(Linear, SixteenBitsTakeEachShape) {
     SCOPED_TRACE(testing::Message() << "length " << shape[2] << ", sizes " << shape[3] << " and " << value_size);
     Tensors inputs = draw_inputs(shape, value_size, 7);
     inputs[3] = inputs[3] / 10;
-    expect_as_twin(inputs, device(), bfloat16, 0x1p-7);
+    expect_as_reference(inputs, device(), bfloat16, 0x1p-7);
   }
 }
 
@@ -160,7 +160,7 @@ TEST_P(Linear, SixteenBitsTakeAnyDecay) {
       Tensors inputs = draw_inputs({1, 1, 100, 8}, 8, 7);
       const Tensor forgets = arange(100) % every == 2;
       inputs[3] = masked_fill(inputs[3], forgets, decay);
-      expect_as_twin(inputs, device(), float16, 0x1p-10);
+      expect_as_reference(inputs, device(), float16, 0x1p-10);
       if (decay == -50) continue;
       const Tensors x = as_leaves(inputs, device(), bfloat16);
       const Tensor dlog_decay = to(grad({sum(fused(x))}, {x[3]})[0], cpu);
@@ -169,13 +169,13 @@ TEST_P(Linear, SixteenBitsTakeAnyDecay) {
   }
 }
 
-// Then each write takes back nearly all of the one before it, and the sums in the inverse cancel.
+// With similar keys, each write erases nearly all of the one before it, and the sums in the inverse cancel.
 TEST_P(Linear, SixteenBitsTakeKeysThatAreAlike) {
   Tensors inputs = draw_inputs({1, 1, 128, 32}, 32, 6);
   const Tensor k = inputs[1] + narrow(inputs[1], 2, 0, 1);
   inputs[1] = k / norm(k, -1, true);
   inputs[4] = 1 - inputs[4] / 10;
-  expect_as_twin(inputs, device(), bfloat16, 0x1p-7);
+  expect_as_reference(inputs, device(), bfloat16, 0x1p-7);
 }
 
 TEST_P(Linear, SixteenBitsGiveTheSameBitsInAnyLayout) {
@@ -197,7 +197,7 @@ TEST_P(Linear, SixteenBitsGiveTheSameBitsInAnyLayout) {
   EXPECT_TRUE(same(aligned.back(), linear_attention(x[0], x[1], x[2], {x[3], x[4], x[5]}).output));
 }
 
-// The benchmark's lengths and sizes, on more blocks than a card runs at once. float32 takes the general kernel.
+// The benchmark's lengths and sizes, on more blocks than a GPU runs at once. float32 takes the general kernel.
 TEST(Linear_cuda_gpu_only, SixteenBitsMatchFloat32AtScale) {
   FG_SKIP_WITHOUT_CUDA();
   for (const Shape& shape : {Shape{4, 12, 1024, 64}, Shape{1, 4, 4096, 128}}) {

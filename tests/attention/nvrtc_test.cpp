@@ -19,7 +19,7 @@ namespace flashgrad::test {
 namespace {
 
 using detail::cuda::flash::KernelSource;
-using detail::cuda::flash::Room;
+using detail::cuda::flash::SharedBudget;
 
 constexpr int64_t heads = 16;
 constexpr int64_t length = 512;
@@ -36,9 +36,9 @@ struct Build {
 std::ostream& operator<<(std::ostream& out, const Build& build) { return out << build.name; }
 
 KernelSource tensor_core(int size, DType dtype = bfloat16) {
-  return tensor_core_source(dtype, size, size > 64 ? Room::roomy : Room::usual);
+  return tensor_core_source(dtype, size, size > 64 ? SharedBudget::large : SharedBudget::usual);
 }
-KernelSource turing(int size) { return tensor_core_source(float16, size, Room::turing); }
+KernelSource turing(int size) { return tensor_core_source(float16, size, SharedBudget::turing); }
 KernelSource hopper(int size, DType dtype = bfloat16, bool drops = false, bool mask_bits = false) {
   return detail::cuda::flash::hopper_source(dtype, size, drops, mask_bits);
 }

@@ -129,7 +129,7 @@ TEST_P(Attention, TakesMemoryLinearInLength) {
     return static_cast<double>(memory_stats(target().device).peak_bytes - before);
   };
   const bool gpu = target().device == cuda && !emulated();
-  const int64_t length = gpu ? 4096 : 384;  // on Hopper, up to 256 takes less than its share
+  const int64_t length = gpu ? 4096 : 384;  // on Hopper, lengths up to 256 need no dq_sum
   const int growth = gpu ? 16 : 3;
   const double small = peak(length);
   EXPECT_GE(small, static_cast<double>(8 * length * 64 * element_size(target().dtype)));
@@ -202,7 +202,7 @@ INSTANTIATE_TEST_SUITE_P(, Huge_gpu_only, testing::ValuesIn(half_gpu_targets()),
 
 FG_DEVICE_SUITE(KernelChoice);
 
-TEST_P(KernelChoice, TakesTheFastestThatTheCardRuns) {
+TEST_P(KernelChoice, TakesTheFastestThatTheGpuRuns) {
   const int capability = device_info(device()).compute_capability;
   const AttentionKernel general = device() == cpu ? AttentionKernel::cpu : AttentionKernel::simple;
   const AttentionKernel for_wide_heads = capability >= 80 ? AttentionKernel::tensor_core : general;

@@ -22,7 +22,7 @@ INSTANTIATE_TEST_SUITE_P(, GpuVariant, testing::ValuesIn(one_target_for_each_gpu
 TEST_P(GpuVariant, SkipsTheTilesThatAMaskEmpties) {
   constexpr int64_t keys = 4400;  // more than 32 tiles, which a warp looks over at once
   const Tensors exact = {exact_randn({2, 1, 20, 64}), exact_randn({2, 1, keys, 64}), exact_randn({2, 1, keys, 64})};
-  // Ids that interleave, so that no bound on them settles a tile.
+  // Ids that interleave, so that interval arithmetic cannot decide a tile.
   const Tensor ids = arange(keys) % 2 * 2 + zeros({2, 1}, {int64});
   fill_(slice(select(ids, 0, 0), 0, 4300, 4400), 1);
   fill_(slice(select(ids, 0, 1), 0, 0, 128), 1);

@@ -95,7 +95,7 @@ unsigned char* take_stack() {
   return top;
 }
 
-/// Files away the fiber that has just been left.
+/// Saves the context of the fiber that has just been left.
 void put_aside(context::transfer_t previous) {
   Thread& thread = *static_cast<Thread*>(previous.data);
   thread.context = previous.fctx;
@@ -154,7 +154,7 @@ void run_block() {
   if (grid.problem.empty() && grid.unfinished > 0) grid.problem = describe_deadlock();
 }
 
-/// Takes back what the threads of a failed block hold.
+/// Releases what the threads of a failed block hold.
 void abandon_block() {
   for (Thread& thread : grid.threads) {
     if (thread.stack != nullptr) grid.free_stacks.push_back(thread.stack);
@@ -207,7 +207,7 @@ void run_grid(Entry entry, const cuda::driver::Launch& launch, const void* kerne
   grid.entry = entry;
   grid.kernel = kernel;
   grid.launch = launch;
-  grid.capability = card().compute_capability;
+  grid.capability = gpu().compute_capability;
   running.threads = launch.threads;
   running.blocks = static_cast<int>(launch.blocks);
   running.shared = grid.shared.end() - (ceil_div<size_t>(launch.shared_bytes, 1024) + 1) * 1024;
@@ -248,7 +248,7 @@ void wake(int thread) {
 }
 
 void yield() {
-  grid.threads[running.thread].waits_for = "its turn";
+  grid.threads[running.thread].waits_for = "a yield";
   wake(running.thread);
   switch_to(take_ready_thread(false));
 }
@@ -282,11 +282,11 @@ uint64_t block_serial() { return grid.serial; }
 void at_block_exit(void (*check)()) { grid.exit_checks.push_back(check); }
 
 void require_ampere(const char* instruction) {
-  if (grid.capability < 80) fault_in(instruction, "the card lacks this instruction");
+  if (grid.capability < 80) fault_in(instruction, "the GPU lacks this instruction");
 }
 
 void require_hopper(const char* instruction) {
-  if (grid.capability != 90) fault_in(instruction, "the card lacks this instruction");
+  if (grid.capability != 90) fault_in(instruction, "the GPU lacks this instruction");
 }
 
 void require_shared(const void* pointer, size_t bytes, size_t alignment, const char* instruction) {

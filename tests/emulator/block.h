@@ -102,7 +102,7 @@ int random_below(int bound);
 /// The inverse of `shared_address`.
 unsigned char* shared_pointer(uint32_t address);
 
-/// Where the copy engine and wgmma find the byte at a shared address, under a swizzle over `width` bytes.
+/// Where TMA and wgmma find the byte at a shared address, under a swizzle over `width` bytes.
 inline uint32_t swizzled(uint32_t address, uint32_t width) { return address ^ (address >> 3 & (width - 16)); }
 
 }  // namespace flashgrad::detail::emulator

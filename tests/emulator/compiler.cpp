@@ -103,7 +103,7 @@ std::span<unsigned char> flashgrad::detail::emulator::shared_variables(cuda::dri
   Dl_info owner;
   if (!function.loaded || dladdr(function.handle, &owner) == 0) return {};
   const std::unique_ptr<void, int (*)(void*)> library(dlopen(owner.dli_fname, RTLD_NOW | RTLD_NOLOAD), dlclose);
-  // Looking up one of them also allocates this thread's copy of all. See cuda_words.h.
+  // Looking up one of them also allocates this thread's copy of all. See cuda_builtins.h.
   struct Search {
     const unsigned char* anchor;
     std::span<unsigned char> found;

@@ -1,4 +1,4 @@
-// What the host has asked of the emulated card so far.
+// What the host has asked of the emulated GPU so far.
 #pragma once
 
 #include <cstdint>
@@ -15,5 +15,5 @@ struct Counts {
 
 }  // namespace flashgrad::detail::emulator
 
-/// Weak, since a test is linked to the real library, and only may be run on the emulated one.
+/// Weak, since tests are linked to the real library, which lacks it.
 extern "C" [[gnu::weak]] const flashgrad::detail::emulator::Counts* flashgrad_emulator_counts();

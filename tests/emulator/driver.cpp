@@ -1,4 +1,28 @@
-// kernels/cuda/driver.h on the host. Work runs when it is enqueued, unless it is being recorded.
+// The emulator's version of kernels/cuda/driver.h. Work runs when it is enqueued, unless it is being recorded.
+//
+// The emulator shows that the kernels' indexing, arithmetic and synchronisation give right results under the thread
+// orders that it tries. Each mistake shows in its own way:
+//
+//   reading fresh or released memory, shared memory too, or just past a tensor: NaN, or a negative integer
+//   writing outside a tensor or shared memory: an error that names the kernel; further out, a guard page's crash
+//   a misaligned load, store or copy: an error, with the source line or the instruction
+//   too many threads, blocks or shared bytes, or an instruction that the GPU lacks: an error
+//   a missing barrier: wrong results, because one warp runs far ahead
+//   a missing wait for cp.async or TMA: NaN, as the destination is poisoned at once and filled only by the wait
+//   a missing wait for wgmma: stale results; an error if an operand changes in flight
+//   a deadlock, or a warp's lanes at different collective instructions: an error that says which threads wait where
+//   a sum whose order is not fixed: different bits from one launch to the next
+//   waiting for the device while a graph is recorded: an error
+//
+// It cannot check these:
+//
+//   cuBLASLt: the CPU's matmul stands in
+//   CUDA graphs, streams and NCCL: a graph is a list of recorded calls, and work finishes as it is enqueued
+//   memory ordering: one thread runs at a time and sees every write, so a missing fence passes, as may a missing atomic
+//   the wrappers' PTX, register limits and nvcc's own faults: none of that is executed; the CUDA build warns of spills
+//   host and device pointers mixed up: both are host memory; only copies, atomics and matmuls check which they got
+//   the last bits of a result: approximate instructions and fused multiply-adds round differently
+//   speed: it models no time, bank conflicts or occupancy
 #include "cuda/driver.h"
 
 #include <cstring>
@@ -71,7 +95,7 @@ CudaStatus probe() { return {.available = true, .gpu_present = true, .device_cou
 
 void select_device(int /*index*/) {}
 
-const Properties& properties() { return emulator::card(); }
+const Properties& properties() { return emulator::gpu(); }
 
 void* allocate(size_t bytes) {
   const std::lock_guard lock(device_mutex);
@@ -125,7 +149,7 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
     std::array<unsigned char, 4096> bytes;
   };
   const auto limit = [&](int64_t value, int64_t least, int64_t most, const char* what) {
-    check(value >= least && value <= most, "emulator: {} asks for {} {}, outside the card's range of {} to {}",
+    check(value >= least && value <= most, "emulator: {} asks for {} {}, outside the GPU's range of {} to {}",
           launch.name, value, what, least, most);
   };
   limit(launch.blocks, 1, std::numeric_limits<int>::max(), "blocks");
@@ -148,20 +172,19 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
   });
 }
 
-// Like cuBLASLt, this has an epilogue for some products only, so the fallback gets tested too.
+// Like cuBLASLt, this has an epilogue for some matmuls only, so the fallback gets tested too.
 void matmul(const MatmulArgs& args) {
   const bool has_epilogue = args.a.dtype != float64 && args.out.shape.back() % 8 == 0;
-  MatmulArgs product = args;
-  check(has_epilogue || !args.bias, "emulator: a product of {} and width {} has a bias", args.a.dtype,
+  MatmulArgs call = args;
+  check(has_epilogue || !args.bias, "emulator: a matmul of {} and width {} has a bias", args.a.dtype,
         args.out.shape.back());
-  if (!has_epilogue) product.activated = product.slope_at = {};
+  if (!has_epilogue) call.activated = call.slope_at = {};
   count(counts.launches);
-  enqueue([product] {
-    for (const View& view :
-         {product.out, product.a, product.b, product.bias, product.activated, product.slope_at, product.addend}) {
+  enqueue([call] {
+    for (const View& view : {call.out, call.a, call.b, call.bias, call.activated, call.slope_at, call.addend}) {
       check_on_device("matmul", view);
     }
-    cpu::backend().matmul(product);
+    cpu::backend().matmul(call);
   });
   if (!has_epilogue) activate(backend(), args);
 }

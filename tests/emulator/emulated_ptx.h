@@ -1,4 +1,11 @@
-// kernels/cuda/ptx.h and hopper_ptx.h for the host compiler. Those headers say what each wrapper does.
+// kernels/cuda/ptx.h and hopper_ptx.h for the host compiler. Those headers say what each wrapper does. A new
+// instruction needs a wrapper there and a model here.
+//
+// The Hopper model was calibrated against hardware with a stand-alone attention kernel, of which only the wrappers were
+// swapped. At lengths 7, 256, 333 and 897, head sizes 64 and 128, and with full, causal, ALiBi and soft-capped
+// attention, the output and gradients are within 2.8e-3 of float64 (relative, Frobenius norm), where an H200 gives
+// 2.7e-3. The models of mma.sync, ldmatrix and cp.async have no such calibration, but the kernels that use them pass
+// the same attention cases in the emulator and on an H100.
 #pragma once
 
 #include "machine.h"

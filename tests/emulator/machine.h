@@ -53,16 +53,16 @@ void bulk_commit();
 void bulk_wait_read(int pending);
 
 /// What all threads of a warpgroup give a wgmma alike.
-struct ProductForm {
+struct WgmmaForm {
   int columns;
   uint64_t a;  ///< 0 for a left operand in registers
   uint64_t b;
   bool down_a, down_b, add;
   DType dtype;
 
-  bool operator==(const ProductForm&) const = default;
+  bool operator==(const WgmmaForm&) const = default;
 };
-void wgmma(const ProductForm& form, float* d, const uint32_t* a);
+void wgmma(const WgmmaForm& form, float* d, const uint32_t* a);
 void wgmma_fence();
 void wgmma_commit();
 void wgmma_wait(int pending);

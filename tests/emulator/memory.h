@@ -1,4 +1,4 @@
-// The emulated card's memory. Fresh and released bytes are poison, and each allocation has fences at both ends.
+// The emulated GPU's memory. Fresh and released bytes are poison, and each allocation has fences at both ends.
 #pragma once
 
 #include <cstddef>
@@ -26,8 +26,8 @@ class Pages {
   unsigned char* begin_;
 };
 
-/// Bytes that nothing may write. They read as NaN, and differ between neighbours in time, so that copying one fence
-/// over another shows too.
+/// Guard bytes that nothing may write. They read as NaN, and differ from one allocation to the next, so that copying
+/// one fence over another shows too.
 class Fence {
  public:
   Fence(unsigned char* begin, unsigned char* end);

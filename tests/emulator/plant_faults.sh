@@ -1,10 +1,20 @@
 #!/usr/bin/env bash
-# Plants faults in the product's kernels, one at a time and in a copy of the tree, and checks that each fails an
+# Plants faults in the library's kernels, one at a time and in a copy of the tree, and checks that each fails an
 # emulated test that passes without it. With --check, it only checks that each fault can still be planted.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
 copy=$root/build/planted
+
+# It rebuilds for each fault, so only --check is part of the tests. This is how the faults show:
+#
+#   dropped barrier, simple kernel    NaN
+#   dropped barrier, Hopper           an error of 0.085, where 0.0021 is allowed
+#   dropped wait for cp.async         NaN
+#   dropped wait for TMA              "the block ends with a load that nobody has waited for"
+#   causal mask off by one            a wrong log-sum-exp
+#   wrong swizzle                     an error of 0.25, where 0.0016 is allowed
+#   write past the end of a tensor    "wrote past the end of an allocation of 4100 bytes"
 
 # Calls its argument with each fault: a name, a file under kernels/cuda, a sed script, and the tests to run.
 each_fault() {
@@ -15,7 +25,7 @@ each_fault() {
   "$1" "dropped wait for cp.async" attention/tensor_core_forward.h \
     '0,/Cores::await_copies();/s///' '*cuda_tensor_core_length_129'
   "$1" "dropped wait for TMA" attention/hopper_forward.h \
-    '/shared.k_channel.await(turn + 1);/d' '*cuda_hopper_length_129'
+    '/shared.k_channel.await(iter + 1);/d' '*cuda_hopper_length_129'
   "$1" "causal mask off by one" attention/head.h \
     's/smaller(row + p.reach,/smaller(row + p.reach + 1,/' '*cuda_*_length_31'
   "$1" "wrong swizzle" hopper/tile.h \

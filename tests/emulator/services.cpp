@@ -1,4 +1,4 @@
-// Timing and communication for the emulated card, whose memory and clock are the host's.
+// Timing and communication for the emulated GPU, whose memory and clock are the host's.
 #include "distributed/collectives.h"
 #include "enqueue.h"
 #include "runtime/stopwatch.h"

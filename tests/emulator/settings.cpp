@@ -14,12 +14,12 @@ std::string variable(const char* name, const char* otherwise) {
 
 }  // namespace
 
-cuda::driver::Properties card_of(const std::string& capability) {
+cuda::driver::Properties gpu_of(const std::string& capability) {
   const auto model = [&](int number, int shared_kib) {
     cuda::driver::Properties properties;
     properties.name = "emulated GPU " + capability;
     properties.compute_capability = number;
-    properties.multiprocessors = 3;  // so few that small tests already take persistent kernels round their loops
+    properties.sm_count = 3;  // so few that persistent kernels loop even in small tests
     properties.shared_bytes = shared_kib * 1024;
     properties.memory_bytes = int64_t{4} << 30;
     properties.cache_memory = variable("FLASHGRAD_EMULATED_CACHING", "0") != "0";
@@ -31,8 +31,8 @@ cuda::driver::Properties card_of(const std::string& capability) {
   return model(90, 227);
 }
 
-cuda::driver::Properties& card() {
-  static auto& properties = *new cuda::driver::Properties(card_of(variable("FLASHGRAD_EMULATED_CARD", "9.0")));
+cuda::driver::Properties& gpu() {
+  static auto& properties = *new cuda::driver::Properties(gpu_of(variable("FLASHGRAD_EMULATED_CARD", "9.0")));
   return properties;
 }
 

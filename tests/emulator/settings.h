@@ -5,10 +5,10 @@
 
 namespace flashgrad::detail::emulator {
 
-/// The modelled card. Tests of the emulator assign to it.
-cuda::driver::Properties& card();
+/// The modelled GPU. Tests of the emulator assign to it.
+cuda::driver::Properties& gpu();
 /// `capability` is "7.5", "8.6" or "9.0".
-cuda::driver::Properties card_of(const std::string& capability);
+cuda::driver::Properties gpu_of(const std::string& capability);
 
 unsigned thread_order_seed();
 /// False stands for a machine without NVRTC.

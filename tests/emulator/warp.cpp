@@ -105,12 +105,12 @@ struct Mma {
         b[lane % 4 * 2 + r * 8 + 1][lane / 4] = value_in(dtype, warp[lane].b[r], 1);
       }
     }
-    Row product[16] = {};
+    Row result[16] = {};
     for (int k = 0; k < 16; ++k) {
-      for (int i = 0; i < 16; ++i) product[i] += a[i][k] * b[k];
+      for (int i = 0; i < 16; ++i) result[i] += a[i][k] * b[k];
     }
     for (int lane = 0; lane < lanes; ++lane) {
-      for (int e = 0; e < 4; ++e) warp[lane].d[e] += product[result_row(lane, e)][result_column(lane, e)];
+      for (int e = 0; e < 4; ++e) warp[lane].d[e] += result[result_row(lane, e)][result_column(lane, e)];
     }
   }
 };
@@ -152,7 +152,7 @@ void mma(DType dtype, float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
   together(Mma{dtype, d, a, {b0, b1}});
 }
 
-// Its registers are laid out as the first half of the deeper product's.
+// Its registers are laid out as the first half of those of m16n8k16.
 void mma_depth_8(float* d, uint32_t a0, uint32_t a1, uint32_t b) {
   const uint32_t a[] = {a0, a1, 0, 0};
   together(Mma{float16, d, a, {b, 0}});

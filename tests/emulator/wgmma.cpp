@@ -1,4 +1,4 @@
-// Hopper's warpgroup products. A thread only notes each one; the product runs when some thread waits for it and all
+// Hopper's warpgroup matmuls. A thread only notes each one; the matmul runs when some thread waits for it and all
 // 128 have committed it. Its operands in shared memory must not change in between.
 #include <algorithm>
 #include <cstring>
@@ -69,20 +69,20 @@ class Operand {
   bool down_;
 };
 
-class Product {
+class PendingMatmul {
  public:
-  explicit Product(const ProductForm& form) : form_(form), checksum_(checksum()) {}
+  explicit PendingMatmul(const WgmmaForm& form) : form_(form), checksum_(checksum()) {}
 
-  void join(const ProductForm& form, int thread, float* d, const uint32_t* a) {
-    if (!(form == form_)) fault("wgmma: the threads of a warpgroup disagree on a product");
+  void join(const WgmmaForm& form, int thread, float* d, const uint32_t* a) {
+    if (!(form == form_)) fault("wgmma: the threads of a warpgroup disagree on a matmul");
     ++joined_;
     results_[thread] = d;
     if (a != nullptr) unpack_left(form.dtype, &left_[thread / lanes * 16], thread % lanes, a);
   }
 
   void run() {
-    if (joined_ != group_threads) fault("wgmma: some threads of the warpgroup left a product out");
-    if (checksum() != checksum_) fault("wgmma: an operand in shared memory changed while the product was in flight");
+    if (joined_ != group_threads) fault("wgmma: some threads of the warpgroup left a matmul out");
+    if (checksum() != checksum_) fault("wgmma: an operand in shared memory changed while the matmul was in flight");
     if (form_.a != 0)
       left().for_each([&](int row, int k, uint16_t bits) { left_[row][k] = value_in(form_.dtype, bits, 0); });
     alignas(64) static float b[depth][max_columns];
@@ -115,7 +115,7 @@ class Product {
     }
   }
 
-  ProductForm form_;
+  WgmmaForm form_;
   uint64_t checksum_;
   int joined_ = 0;
   std::array<float*, group_threads> results_;
@@ -126,11 +126,11 @@ class Warpgroup {
  public:
   void fence() { me().fenced = true; }
 
-  void start(const ProductForm& form, float* d, const uint32_t* a) {
+  void start(const WgmmaForm& form, float* d, const uint32_t* a) {
     if (!me().fenced) fault("wgmma: no fence since the last wait");
-    std::deque<Product>& products = open_group().products;
-    if (me().started == products.size()) products.emplace_back(form);
-    products[me().started++].join(form, running.thread % group_threads, d, a);
+    std::deque<PendingMatmul>& matmuls = open_group().matmuls;
+    if (me().started == matmuls.size()) matmuls.emplace_back(form);
+    matmuls[me().started++].join(form, running.thread % group_threads, d, a);
   }
 
   void commit() {
@@ -146,7 +146,7 @@ class Warpgroup {
         waiters_.join("wgmma_wait");
         continue;
       }
-      for (Product& product : groups_.front().products) product.run();
+      for (PendingMatmul& matmul : groups_.front().matmuls) matmul.run();
       groups_.pop_front();
       ++finished_;
     }
@@ -154,12 +154,12 @@ class Warpgroup {
 
  private:
   struct Group {
-    std::deque<Product> products;
+    std::deque<PendingMatmul> matmuls;
     int commits = 0;
   };
   struct Thread {
     int committed = 0;
-    size_t started = 0;  ///< products since its last commit
+    size_t started = 0;  ///< matmuls since its last commit
     bool fenced = false;
   };
 
@@ -183,7 +183,7 @@ Warpgroup& warpgroup() {
 
 }  // namespace
 
-void wgmma(const ProductForm& form, float* d, const uint32_t* a) { warpgroup().start(form, d, a); }
+void wgmma(const WgmmaForm& form, float* d, const uint32_t* a) { warpgroup().start(form, d, a); }
 void wgmma_fence() { warpgroup().fence(); }
 void wgmma_commit() { warpgroup().commit(); }
 void wgmma_wait(int pending) { warpgroup().wait(pending); }

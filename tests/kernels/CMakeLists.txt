@@ -1,6 +1,6 @@
 flashgrad_tests(kernels DEVICES)
 
-# The emulator allocates exactly, to catch overruns, so the cache gets a run of its own. So does the oldest card.
+# The emulator allocates exactly, to catch overruns, so the cache gets a run of its own. So does the oldest GPU.
 function(flashgrad_emulated_variant name filter setting)
   add_test(NAME kernels-emulated-${name} COMMAND test-kernels --gtest_filter=${filter}:-*gpu_only*)
   set_tests_properties(kernels-emulated-${name} PROPERTIES
@@ -8,7 +8,7 @@ function(flashgrad_emulated_variant name filter setting)
 endfunction()
 if(FLASHGRAD_EMULATOR)
   flashgrad_emulated_variant(cached *Memory*cuda*:*Captured*cuda* FLASHGRAD_EMULATED_CACHING=1)
-  flashgrad_emulated_variant(turing *product*cuda*:*norm*cuda* FLASHGRAD_EMULATED_CARD=7.5)
+  flashgrad_emulated_variant(turing *matmul*cuda*:*norm*cuda* FLASHGRAD_EMULATED_CARD=7.5)
 endif()
 
 if(FLASHGRAD_ONEDNN AND FLASHGRAD_ONEDNN_INCLUDE_DIR)

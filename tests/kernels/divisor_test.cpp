@@ -1,4 +1,4 @@
-// Division by a product, at sizes that no tensor in a test reaches.
+// Division by a multiplication and a shift, at sizes that no tensor in a test reaches.
 #include <flashgrad/kernels/cuda/divisor.h>
 
 #include "testing.h"

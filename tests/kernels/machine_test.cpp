@@ -1,4 +1,4 @@
-// Hosts that are set up otherwise than ours.
+// Unusual hosts: control groups, very many threads, fork, and limits on the address space.
 #include <flashgrad/kernels/runtime/machine.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -36,9 +36,9 @@ TEST(ControlGroups, AreReadInBothVersionsWithTheirAncestors) {
 TEST(Host, MultipliesOnMoreThreadsThanOpenBlasWasBuiltFor) {
   const int before = num_threads();
   set_num_threads(192);
-  const Tensor product = matmul(ones({192 * 32, 256}), ones({256, 256}));
+  const Tensor result = matmul(ones({192 * 32, 256}), ones({256, 256}));
   set_num_threads(before);
-  EXPECT_EQ(std::pair(min(product).item(), max(product).item()), std::pair(256.0, 256.0));
+  EXPECT_EQ(std::pair(min(result).item(), max(result).item()), std::pair(256.0, 256.0));
 }
 
 TEST(Host, RunsOpsInAChildAfterFork) {
@@ -55,7 +55,7 @@ TEST(Host, RunsOpsInAChildAfterFork) {
   EXPECT_EQ(status, 0);
 }
 
-/// Ends the process, with 0 if products on many threads are right under a limit of 512 MiB more than is mapped now.
+/// Ends the process, with 0 if matmuls on many threads are right under a limit of 512 MiB more than is mapped now.
 [[noreturn]] void multiply_under_a_limit() {
   const rlim_t bytes = std::stoull(read_file("/proc/self/statm")) * sysconf(_SC_PAGESIZE) + (512 << 20);
   const rlimit limit{bytes, bytes};

@@ -129,7 +129,7 @@ std::vector<Case> cases() {
        [](Inputs& in) {
          return Tensors{dropout(in.real({33, 72}), 0.3), dropout(in.real({33, 7}), 0.3)};
        }},
-      {"products",
+      {"matmuls",
        [](Inputs& in) {
          const Tensor x = in.real({2, 24, 40});
          return Tensors{linear(x, in.real({48, 40}), in.real({48}), Activation::gelu),
@@ -142,7 +142,7 @@ std::vector<Case> cases() {
          const Tensor frozen = linear(x, detach(in.real({48, 40})));
          return Tensors{frozen, x * 2};
        }},
-      {"many_small_products",
+      {"many_small_matmuls",
        [](Inputs& in) {
          return Tensors{matmul(detach(in.real({65540, 1, 2})), detach(in.real({65540, 2, 1})))};
        }},
@@ -245,7 +245,7 @@ INSTANTIATE_TEST_SUITE_P(, Parity,
                            return std::get<0>(instance.param).name + "_" + name(std::get<1>(instance.param)) + "_cuda";
                          });
 
-// More tensors than one launch takes, of sizes that end in broken packs and span several blocks.
+// More tensors than one launch takes, of sizes that end in partial packs and span several blocks.
 TEST(Optimizer, UpdatesManyTensorsAsTheCpuDoes_cuda) {
   FG_SKIP_WITHOUT_CUDA();
   const auto train = [](Device device) {

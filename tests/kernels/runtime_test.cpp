@@ -157,12 +157,12 @@ TEST_P(Profile, CountsTheWorkOfACapturedStep) {
 
   const Profiler profiler;
   for (int i = 0; i < 3; ++i) step();
-  const ProfileEntry product = entry_named(profiler, "matmul float32 [8 x 16] [16 x 32]");
-  EXPECT_EQ(product.device, device());
-  EXPECT_EQ(product.calls, 3);
-  EXPECT_EQ(product.flops, 3 * 2 * 8 * 16 * 32);
-  EXPECT_EQ(product.bytes, 3 * 4 * (8 * 16 + 16 * 32 + 8 * 32));
-  EXPECT_GT(product.seconds, 0);
+  const ProfileEntry multiplied = entry_named(profiler, "matmul float32 [8 x 16] [16 x 32]");
+  EXPECT_EQ(multiplied.device, device());
+  EXPECT_EQ(multiplied.calls, 3);
+  EXPECT_EQ(multiplied.flops, 3 * 2 * 8 * 16 * 32);
+  EXPECT_EQ(multiplied.bytes, 3 * 4 * (8 * 16 + 16 * 32 + 8 * 32));
+  EXPECT_GT(multiplied.seconds, 0);
   EXPECT_EQ(entry_named(profiler, "add float32").bytes, 3 * 4 * (2 * 8 * 32 + 32));
   for (const char* part : {"matmul float32", "GFLOP/s", "GB/s", "total", "100.0%"}) {
     EXPECT_NE(profiler.table(3).find(part), std::string::npos) << part;

@@ -32,8 +32,8 @@ class Backward : Worker<T> {
       differentiate_softmax(block.rows, count);
       scorer.pull_back(dscores_[0], gradients_);
 
-      Product<T>{dv[first], weights[0], n.width, 1, dout_[0], count, block.rows, dv.pitch, true, 1, narrow}.run();
-      Product<T>{dk[first], dscores_[0], n.width, 1, this->q[0], count, block.rows, dk.pitch, true, scale, narrow}
+      TileMatmul<T>{dv[first], weights[0], n.width, 1, dout_[0], count, block.rows, dv.pitch, true, 1, narrow}.run();
+      TileMatmul<T>{dk[first], dscores_[0], n.width, 1, this->q[0], count, block.rows, dk.pitch, true, scale, narrow}
           .run();
       this->gather(dq_, block.rows, dscores_, this->k[first], count, scale);
     }
@@ -59,7 +59,7 @@ class Backward : Worker<T> {
     }
   }
 
-  /// From the scores and the gradient of the dropped weights, to the dropped weights and the gradient of the scores.
+  /// Takes the scores and the gradient of the weights after dropout, and gives those weights and the scores' gradient.
   void differentiate_softmax(int64_t rows, int64_t keys) {
     const bool drops = args.dropout.active();
     const int64_t width = n.width;
@@ -86,8 +86,8 @@ class Backward : Worker<T> {
   std::array<T, max_tile_queries> lse_{}, delta_{};
 };
 
-/// Threads take equal runs of blocks. A key head's gradients are stored by the thread that began it, after it has added
-/// those of any threads that carried it on; captured tensors' gradients are summed likewise, in the threads' order.
+/// Threads take equal ranges of query blocks, so several may work on one key head. The first of them adds up the
+/// others' gradients and stores the result. Captured tensors' gradients are summed likewise, in the threads' order.
 template <class T>
 void run_backward(const AttentionBackwardArgs& args) {
   const Sizes n(args.forward);
@@ -158,7 +158,7 @@ void run_backward(const AttentionBackwardArgs& args) {
 }  // namespace
 
 void CpuBackend::attention_backward(const AttentionBackwardArgs& args) {
-  with_real_type(args.forward.q.dtype, [&]<class T>(T) { run_backward<T>(args); });
+  with_compute_type(args.forward.q.dtype, [&]<class T>(T) { run_backward<T>(args); });
 }
 
 }  // namespace flashgrad::detail::cpu

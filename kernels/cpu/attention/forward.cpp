@@ -52,8 +52,8 @@ class Forward : Worker<T> {
   }
 
  private:
-  /// Turns the tile's scores into weights relative to each row's maximum so far, and shrinks what was summed under an
-  /// older maximum to match.
+  /// The online softmax: turns the tile's scores into weights relative to each row's maximum so far, and rescales what
+  /// was summed under an older maximum.
   void update_softmax(int64_t rows, int64_t keys, bool has_sums) {
     const bool drops = args.dropout.active();
     const int64_t width = n.width;
@@ -129,7 +129,7 @@ AttentionKernel CpuBackend::attention_kernel(const AttentionArgs& args) {
 
 void CpuBackend::attention(const AttentionArgs& args) {
   if (args.q.shape[2] == 1 && !args.dropout.active()) return attend_with_one_query(args);
-  with_real_type(args.q.dtype, [&]<class T>(T) { run_forward<T>(args); });
+  with_compute_type(args.q.dtype, [&]<class T>(T) { run_forward<T>(args); });
 }
 
 }  // namespace flashgrad::detail::cpu

@@ -1,6 +1,6 @@
-// One query, as in cached decoding: it would fill one lane of a tile, and could not repay a copy of the keys. Heads
-// that share their keys go together, so those are read once. Threads take stretches of the keys if heads are few, and
-// their softmaxes are joined in a fixed order.
+// Attention for one query, as in cached decoding. The tiled kernel would use one lane of each register, and copy the
+// keys for a single use. Heads that share their keys are computed together, so those are read once. If there are few
+// heads, the keys are split among threads, and the partial softmaxes are merged in a fixed order.
 #include <cmath>
 #include <utility>
 
@@ -12,11 +12,11 @@
 namespace flashgrad::detail::cpu {
 namespace {
 
-/// The softmax of some keys: sums of weighted values, then the highest score, then the sum of weights.
+/// A partial softmax, over some keys: sums of weighted values, then the highest score, then the sum of weights.
 struct Partials {
-  Partials(const Sizes& n, int64_t stretches)
-      : count(stretches), pitch(n.value_size + 2), values(n.batch * n.heads * count * pitch) {}
-  double* of(int64_t head, int64_t stretch) const { return values.data() + (head * count + stretch) * pitch; }
+  Partials(const Sizes& n, int64_t splits)
+      : count(splits), pitch(n.value_size + 2), values(n.batch * n.heads * count * pitch) {}
+  double* of(int64_t head, int64_t split) const { return values.data() + (head * count + split) * pitch; }
 
   int64_t count, pitch;
   Workspace<double> values;
@@ -32,16 +32,16 @@ class OneQuery {
   explicit OneQuery(const AttentionArgs& args) : args_(args), n_(args) {}
 
   /// For the heads that share one head of keys, from `first_head` on.
-  void run(int64_t first_head, int64_t begin, int64_t end, Partials& partials, int64_t stretch) {
+  void run(int64_t first_head, int64_t begin, int64_t end, Partials& partials, int64_t split) {
     for (int64_t member = 0; member < n_.group(); ++member) {
-      double* sums = partials.of(first_head + member, stretch);
+      double* sums = partials.of(first_head + member, split);
       std::fill_n(sums, partials.pitch, 0);
       sums[n_.value_size] = -HUGE_VAL;
     }
     // A few tiles of keys and values stay in the cache while each head takes them.
     for (int64_t first = begin; first < end; first += keys_at_once) {
       for (int64_t head = first_head; head < first_head + n_.group(); ++head) {
-        add_keys(head, first, std::min(keys_at_once, end - first), partials.of(head, stretch));
+        add_keys(head, first, std::min(keys_at_once, end - first), partials.of(head, split));
       }
     }
   }
@@ -72,7 +72,7 @@ class OneQuery {
     sums[n_.value_size + 1] = sums[n_.value_size + 1] * decay + sum_of<T>(count, [&](auto at) { return at(weights); });
   }
 
-  /// Some registers' worth of the columns, which stay in them for all the keys.
+  /// Sums the weighted values of a few registers' worth of columns. The sums stay in registers for all the keys.
   template <int Vectors>
   void weigh(const S* values, int64_t count, int64_t column, int64_t lanes) {
     L sums[Vectors];
@@ -87,7 +87,7 @@ class OneQuery {
     for (int i = 0; i < Vectors; ++i) sums[i].store(out_ + column + i * L::count);
   }
 
-  /// The query times up to `keys_together` keys, whose sums overlap.
+  /// The query's dot products with up to `keys_together` keys, interleaved to hide latency.
   void multiply_keys(T* scores, const S* rows, int64_t count) const {
     const int64_t stride = args_.k.strides[2];
     L sums[keys_together];
@@ -101,7 +101,7 @@ class OneQuery {
     for (int64_t i = 0; i < keys_together; ++i) scores[std::min(i, count - 1)] = sums[i].sum();
   }
 
-  /// Returns the largest.
+  /// Returns the largest score.
   T find_scores(int64_t head, int64_t begin, int64_t keys) {
     const QueryBlock block{head / n_.heads, head % n_.heads, 0, 1};
     const S* stored = args_.q.as<S>() + block.offset_in(args_.q);
@@ -116,7 +116,7 @@ class OneQuery {
       const int64_t count = std::min(tile_keys, keys - first);
       if (!scorer_.set_keys(begin + first, count)) continue;
       for (int64_t key = first; key < first + count; key += keys_together) {
-        // A model's weights have pushed its keys and values out of the caches since the last token.
+        // Prefetches, since the model's weights have evicted the keys and values from the caches after the last token.
         for (int64_t i = 0; i < keys_together && head % n_.group() == 0; ++i) {
           prefetch(rows + (key + i + keys_ahead) * stride, n_.size);
           prefetch(values + (begin + key + i) * args_.v.strides[2], n_.value_size);
@@ -171,9 +171,9 @@ void attend_with_one_query(const AttentionArgs& args) {
     parallel_parts(threads, [&](int part) {
       OneQuery<S> worker(args);
       shares.take(part, [&](int64_t job) {
-        const int64_t stretch = job % partials.count;
-        worker.run(job / partials.count * n.group(), n.keys * stretch / partials.count,
-                   n.keys * (stretch + 1) / partials.count, partials, stretch);
+        const int64_t split = job % partials.count;
+        worker.run(job / partials.count * n.group(), n.keys * split / partials.count,
+                   n.keys * (split + 1) / partials.count, partials, split);
       });
     });
     parallel_for(n.batch * n.heads, partials.count * n.value_size, [&](int64_t begin, int64_t end) {
@@ -184,14 +184,15 @@ void attend_with_one_query(const AttentionArgs& args) {
 
 void CpuBackend::cached_attention(const CachedAttentionArgs& args) {
   AttentionArgs call = args.attention;
-  const int64_t position = *args.position.as<int64_t>(), room = call.k.shape[2];
-  check(position >= 0 && position < room, "cached_attention: index {} is out of range for size {}", position, room);
-  // The rotary kernel takes [batch, time, heads, size], and copies the heads that it does not turn.
-  const auto place = [&](View to, int64_t row, View from, bool turns) {
+  const int64_t position = *args.position.as<int64_t>(), capacity = call.k.shape[2];
+  check(position >= 0 && position < capacity, "cached_attention: index {} is out of range for size {}", position,
+        capacity);
+  // The RoPE kernel takes [batch, time, heads, size], and copies the heads that it does not rotate.
+  const auto place = [&](View to, int64_t row, View from, bool rotates) {
     to.data = to.as<char>() + row * to.strides[2] * element_size(to.dtype);
     to.shape = from.shape = {from.shape[0], 1, from.shape[1], from.shape[3]};
     for (View* view : {&to, &from}) std::swap(view->strides[1], view->strides[2]);
-    rotary({to, from, {}, sliced(args.turns, position, 1), turns ? to.shape[2] : 0, args.normalize, args.eps});
+    rotary({to, from, {}, sliced(args.turns, position, 1), rotates ? to.shape[2] : 0, args.normalize, args.eps});
   };
   const Scratch query(Device::cpu, call.q.shape, call.q.dtype);
   place(query.view, 0, call.q, bool(args.turns));

@@ -128,7 +128,8 @@ void Scorer<T>::dropout_factors(T* factors) const {
   const auto first_row = static_cast<uint32_t>(block_.first_row);
   const auto width = static_cast<uint32_t>(width_);
 
-  // One draw serves two keys and two rows, each pair 8 apart. Both rows draw it, which keeps the lanes in order.
+  // One random draw serves two keys and two rows, each pair 8 apart. Each row repeats the draw, so that lanes need no
+  // shuffle.
   for (int64_t key = 0; key < key_count_; ++key) {
     if ((key & 8) != 0) continue;
     const auto position = static_cast<uint32_t>(keys_[key]);

@@ -1,5 +1,6 @@
-// What turns a tile of products into scores: the causal rule, a variant, and the dropout mask. Tiles are transposed,
-// with a row for each key and a column for each query, so that a softmax runs down the lanes of a register.
+// What turns a tile of dot products into scores: the causal rule, a variant, and the dropout mask. Tiles are
+// transposed, with a row for each key and a column for each query, so that each lane of a register runs one query's
+// softmax.
 #pragma once
 
 #include <optional>
@@ -25,7 +26,7 @@ struct QueryBlock {
   }
 };
 
-/// One thread's. A tile has `width` columns; those past the block's rows are padding, and may hold anything.
+/// Each thread has its own. A tile has `width` columns; those past the block's rows are padding, and may hold anything.
 template <class T>
 class Scorer {
  public:
@@ -36,9 +37,9 @@ class Scorer {
   /// Returns false if the mask leaves nothing of this tile.
   bool set_keys(int64_t first, int64_t count);
 
-  /// Scores from products, with minus infinity where masked. They may be one tile, unless `pull_back` follows.
+  /// Scores from dot products, with minus infinity where masked. They may be one tile, unless `pull_back` follows.
   void score(T* scores, const T* products);
-  /// Turns the scores' gradient into the products', and adds to the captured tensors' `gradients`.
+  /// Turns the scores' gradient into that of the dot products, and adds to the captured tensors' `gradients`.
   void pull_back(T* gradient, const std::vector<T*>& gradients);
   /// What dropout multiplies each weight by. `width` must be a multiple of 16.
   void dropout_factors(T* factors) const;

@@ -14,13 +14,13 @@ FG_PORTABLE L multiply_add(L a, L b, L sum) {
 
 /// A block of c, Rows by Vectors registers, stays in registers for the whole depth.
 template <int Rows, int Vectors, bool Pairs, class T>
-void multiply_block(const Product<T>& p, int64_t row, int64_t column) {
+void multiply_block(const TileMatmul<T>& p, int64_t row, int64_t column) {
   using L = Lanes<T>;
   T* c = p.c + row * p.width + column;
   const T* a = p.a + row * p.a_row_stride;
   const T* b = p.b + column;
 
-  // c joins at the end: terms that are added to a large sum one by one may all be rounded away.
+  // c is added last: terms that are added to a large sum one by one may all be rounded away.
   L sums[Rows][Vectors];
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = L(0);
@@ -45,7 +45,7 @@ void multiply_block(const Product<T>& p, int64_t row, int64_t column) {
 
 /// Does as many strips of `Vectors` registers as fit from `column` on, and returns where it stopped.
 template <int Vectors, bool Pairs, class T>
-int64_t multiply_strips(const Product<T>& p, int64_t column) {
+int64_t multiply_strips(const TileMatmul<T>& p, int64_t column) {
   constexpr int64_t strip = int64_t{Vectors} * Lanes<T>::count;
   for (; column + strip <= p.width; column += strip) {
     int64_t row = 0;
@@ -57,7 +57,7 @@ int64_t multiply_strips(const Product<T>& p, int64_t column) {
 }
 
 template <bool Pairs, class T>
-void multiply_tiles(const Product<T>& p) {
+void multiply_tiles(const TileMatmul<T>& p) {
   int64_t column = 0;
   // A block of 6 x 4 needs the 32 registers of AVX-512; 6 x 2 fits in 16.
   if constexpr (math::register_bytes == 64) column = multiply_strips<4, Pairs>(p, column);
@@ -93,9 +93,9 @@ void pair_columns(float* to, int64_t width, const float* from, int64_t pitch, in
   }
 }
 
-void multiply_in_pairs(Product<float> p) {
-  constexpr int64_t room = 64 * 256 / 2;
-  alignas(64) float left[room], right[room];
+void multiply_in_pairs(TileMatmul<float> p) {
+  constexpr int64_t capacity = 64 * 256 / 2;
+  alignas(64) float left[capacity], right[capacity];
   const int64_t pairs = ceil_div<int64_t>(p.depth, 2);
   pair_rows(right, p.width, p.b, p.width, p.depth);
   if (p.a_depth_stride == 1) {
@@ -117,7 +117,7 @@ void multiply_in_pairs(Product<float> p) {
 }  // namespace
 
 template <class T>
-void Product<T>::run() const {
+void TileMatmul<T>::run() const {
 #ifdef __AVX512BF16__
   if constexpr (same_type<T, float>) {
     if (may_round) return multiply_in_pairs(*this);
@@ -126,7 +126,7 @@ void Product<T>::run() const {
   multiply_tiles<false>(*this);
 }
 
-template struct Product<float>;
-template struct Product<double>;
+template struct TileMatmul<float>;
+template struct TileMatmul<double>;
 
 }  // namespace flashgrad::detail::cpu

@@ -1,4 +1,4 @@
-// Small matrices that stay in cache, and their product.
+// Small matrices that stay in cache, and their matmul.
 #pragma once
 
 #include "../../runtime/runtime.h"
@@ -65,7 +65,7 @@ class Tile {
 /// apart, which is whole registers. `a` is read an element at a time, so its strides are free and transposing it costs
 /// nothing.
 template <class T>
-struct Product {
+struct TileMatmul {
   T* c;
   const T* a;
   int64_t a_row_stride, a_depth_stride;
@@ -73,8 +73,8 @@ struct Product {
   int64_t rows, depth, width;
   bool accumulate;
   T factor;
-  /// Lets a processor that can round the factors to bfloat16, and multiply twice as fast. One of a's strides is then 1,
-  /// with whole registers to read along it, and each factor is at most 64 by 256.
+  /// Allows rounding the operands to bfloat16, on a processor that multiplies those twice as fast. One of a's strides
+  /// must then be 1, with whole registers to read along it, and each operand is at most 64 by 256.
   bool may_round;
 
   void run() const;

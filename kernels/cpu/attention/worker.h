@@ -16,7 +16,7 @@ struct Sizes {
         keys(args.k.shape[2]),
         size(args.q.shape[3]),
         value_size(args.v.shape[3]),
-        // Narrow blocks waste less of a short causal triangle.
+        // Narrow blocks compute fewer masked scores in a short causal sequence.
         width(std::min(ceil_div<int64_t>(queries, 16) * 16, args.causal && keys <= 128 ? 32 : max_tile_queries)),
         blocks(ceil_div(queries, width)) {}
 
@@ -26,8 +26,8 @@ struct Sizes {
 
   /// Counts through batch, head and block. Within a head it alternates between the ends, which evens out causal work.
   QueryBlock block(int64_t index) const {
-    const int64_t turn = index % blocks;
-    const int64_t first_row = (turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2) * width;
+    const int64_t in_head = index % blocks;
+    const int64_t first_row = (in_head % 2 == 0 ? in_head / 2 : blocks - 1 - in_head / 2) * width;
     return {index / blocks / heads, index / blocks % heads, first_row, std::min(width, queries - first_row)};
   }
   /// Where the keys or values of query head `head` start, counting heads through the batch.
@@ -40,8 +40,8 @@ struct Sizes {
   int64_t blocks;  ///< in a head
 };
 
-/// exp(score - reference), where the reference is no less than the score. A float below about 1e-26 becomes 0, or its
-/// products would be subnormal, which is slow.
+/// exp(score - reference), where the reference is no less than the score. A float below about 1e-26 becomes 0, or
+/// multiplying by it would give subnormals, which are slow.
 FG_PORTABLE Lanes<double> weight_of(Lanes<double> score, Lanes<double> reference) {
   return math::exp(score - reference);
 }
@@ -54,7 +54,7 @@ FG_PORTABLE Lanes<float> weight_of(Lanes<float> score, Lanes<float> reference) {
 
 void attend_with_one_query(const AttentionArgs& args);
 
-/// What one thread needs in both directions.
+/// One thread's state, for both the forward and the backward pass.
 template <class T>
 class Worker {
  protected:
@@ -76,12 +76,13 @@ class Worker {
   /// out [keys, width] = factor rows [keys, size] transposed [size, width]
   void multiply_keys(const Tile<T>& out, const Tile<T>& rows, int64_t first, int64_t count, const Tile<T>& transposed,
                      T factor) {
-    Product<T>{out[0], rows[first], rows.pitch, 1, transposed[0], count, rows.columns, n.width, false, factor, narrow}
+    TileMatmul<T>{out[0],       rows[first], rows.pitch, 1,      transposed[0], count,
+                  rows.columns, n.width,     false,      factor, narrow}
         .run();
   }
   /// For each query, adds the rows of some keys, each times its entry in `tile`.
   void gather(const Tile<T>& sums, int64_t queries, const Tile<T>& tile, const T* rows, int64_t keys, T factor) {
-    Product<T>{sums[0], tile[0], 1, n.width, rows, queries, keys, sums.pitch, true, factor, narrow}.run();
+    TileMatmul<T>{sums[0], tile[0], 1, n.width, rows, queries, keys, sums.pitch, true, factor, narrow}.run();
   }
 
   const AttentionArgs& args;

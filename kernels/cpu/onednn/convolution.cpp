@@ -1,5 +1,5 @@
-// oneDNN wants its own layouts. Each thread takes a few images at a time into them, through the convolution and back,
-// so that the copies stay in its cache.
+// oneDNN wants its own layouts. Each thread reorders a few images at a time, convolves them and reorders the result, so
+// that the copies stay in its cache.
 #include <atomic>
 
 #include "../rows.h"
@@ -12,7 +12,7 @@ using Dims = dnnl::memory::dims;
 using Target = ConvolutionArgs::Target;
 using Tag = dnnl::memory::format_tag;
 
-/// The way between a plain tensor and the layout that a primitive chose.
+/// Converts between a plain tensor and the layout that a primitive chose.
 struct Reorder {
   Reorder() = default;
   Reorder(const Layout& plain, const Layout& chosen, bool inwards) : bytes(chosen.get_size()) {
@@ -22,18 +22,18 @@ struct Reorder {
     step.emplace(description, std::initializer_list<int>{DNNL_ARG_FROM, DNNL_ARG_TO});
   }
 
-  const void* in(const void* plain, std::optional<Buffer>& room) const {
+  const void* in(const void* plain, std::optional<Buffer>& workspace) const {
     if (!step) return plain;
-    (*step)({plain, room.emplace(Device::cpu, bytes).data()});
-    return room->data();
+    (*step)({plain, workspace.emplace(Device::cpu, bytes).data()});
+    return workspace->data();
   }
-  /// Has `write` fill the chosen layout, and brings that to `plain`.
+  /// Has `write` fill the chosen layout, and reorders the result into `plain`.
   template <class Write>
   void out(void* plain, Write write) const {
     if (!step) return write(plain);
-    const Buffer room(Device::cpu, bytes);
-    write(room.data());
-    (*step)({room.data(), plain});
+    const Buffer workspace(Device::cpu, bytes);
+    write(workspace.data());
+    (*step)({workspace.data(), plain});
   }
 
   size_t bytes = 0;
@@ -73,7 +73,7 @@ std::optional<Convolution> make_convolution(const ConvolutionArgs& args, int64_t
   };
   const auto plan = [&](const dnnl::primitive_desc_base& description,
                         std::array<int, 3> arguments) -> std::optional<Convolution> {
-    // Its reference code is far slower than our products.
+    // Its reference code is far slower than our matmuls.
     if (std::string_view(description.impl_info_str()).starts_with("ref")) return {};
     const auto chosen = [&](int i) { return description.query_md(dnnl::query::exec_arg_md, arguments[i]); };
     return Convolution{args.bias ? Step(description, {arguments[0], arguments[1], arguments[2], DNNL_ARG_BIAS})
@@ -115,17 +115,17 @@ bool convolve_images(const ConvolutionArgs& args, int64_t first, int64_t count, 
                      float* dweight) {
   const Convolution* plan = convolution_for(args, batch, threads);
   if (plan == nullptr) return false;
-  std::optional<Buffer> weight_room;
+  std::optional<Buffer> weight_workspace;
   const void* weight =
-      args.target == Target::weight_gradient ? nullptr : plan->weight.in(args.weight.data, weight_room);
+      args.target == Target::weight_gradient ? nullptr : plan->weight.in(args.weight.data, weight_workspace);
   const size_t weight_bytes = args.target == Target::weight_gradient ? plan->weight.bytes : 0;
   const Buffer sums(Device::cpu, weight_bytes), terms(Device::cpu, count > batch ? weight_bytes : 0);
 
   for (int64_t done = 0; done < count; done += batch) {
     const auto at = [&](const View& view) { return sliced(view, first + done, batch).data; };
-    std::optional<Buffer> x_room, out_room;
-    const void* x = args.target == Target::input_gradient ? nullptr : plan->x.in(at(args.x), x_room);
-    const void* dout = args.target == Target::output ? nullptr : plan->out.in(at(args.out), out_room);
+    std::optional<Buffer> x_workspace, out_workspace;
+    const void* x = args.target == Target::input_gradient ? nullptr : plan->x.in(at(args.x), x_workspace);
+    const void* dout = args.target == Target::output ? nullptr : plan->out.in(at(args.out), out_workspace);
     if (args.target == Target::output) {
       plan->out.out(at(args.out), [&](void* out) {
         args.bias ? plan->step({x, weight, out, args.bias.data}) : plan->step({x, weight, out});
@@ -152,14 +152,14 @@ bool convolve(const ConvolutionArgs& args) {
   const int64_t image_bytes = (args.x.bytes() + args.out.bytes()) / images;
   const int64_t weights = args.weight.numel();
   const bool fills_weight = args.target == Target::weight_gradient;
-  // Large weights want more images to each pass over them.
+  // Large weights take more images at once, so that they are read less often.
   const int64_t most_at_once = std::max<int64_t>(std::max<int64_t>(1 << 18, 8 * args.weight.bytes()) / image_bytes, 1);
   const int parts = images < num_threads() ? 1 : part_count(images, image_bytes);
   const Buffer partials(Device::cpu, fills_weight ? (parts - 1) * weights * sizeof(float) : 0);
   std::atomic<bool> done = true;
 
   parallel_parts(parts, [&](int part) {
-    // With too few images to share out, oneDNN shares out each.
+    // With fewer images than threads, oneDNN parallelises within each image instead.
     const LibraryThreads threads(images < num_threads() ? num_threads() : 1);
     float* dweight =
         part == 0 || !fills_weight ? args.weight.as<float>() : partials.data<float>() + (part - 1) * weights;

@@ -17,8 +17,8 @@ namespace flashgrad::detail::cpu::onednn {
 using Layout = dnnl::memory::desc;
 using Type = dnnl::memory::data_type;
 
-/// A build on TBB or another runtime would start threads of its own beside ours, and heed no LibraryThreads. The
-/// library that was loaded is asked, since it need not be the one whose headers were compiled.
+/// A oneDNN built on TBB or another runtime would start threads of its own beside ours, and ignore LibraryThreads. This
+/// checks the library that was loaded, which need not be the one whose headers were compiled.
 inline bool is_enabled() {
   static const bool enabled = dnnl::version()->cpu_runtime == DNNL_RUNTIME_OMP &&
                               (std::getenv("FLASHGRAD_ONEDNN") == nullptr || *std::getenv("FLASHGRAD_ONEDNN") != '0');
@@ -80,7 +80,7 @@ const Plan* cached(const Key& key, Make make) {
   if (is_new) {
     try {
       // oneDNN crashes if it gets no memory for the code that it generates.
-      if (!address_space_has_room(size_t{32} << 20)) throw dnnl::error(dnnl_out_of_memory, "no room for its code");
+      if (!address_space_fits(size_t{32} << 20)) throw dnnl::error(dnnl_out_of_memory, "no address space for its code");
       place->second = make();
     } catch (const dnnl::error& error) {
       if (error.status != dnnl_out_of_memory) return nullptr;

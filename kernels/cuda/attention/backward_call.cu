@@ -137,9 +137,10 @@ int64_t BackwardCall::prepare_dq(const Layout& layout) {
   p_.splits = ceil_div(p_.keys, layout.keys);
   p_.slices = 1;
   if (deterministic()) {
-    // Each block costs a slice, so there are only enough to fill the card, and never so many that memory suffers.
+    // Each block needs its own slice of `dq_sum`, so there are only enough to fill the GPU, and few enough to bound the
+    // memory.
     constexpr int most_slices = 16;
-    const int to_fill = ceil_div(2 * driver::properties().multiprocessors, p_.batches * p_.kv_heads);
+    const int to_fill = ceil_div(2 * driver::properties().sm_count, p_.batches * p_.kv_heads);
     p_.splits = p_.slices = std::min({p_.splits, to_fill, most_slices});
     p_.slice_stride = elements;
   }
@@ -159,7 +160,7 @@ void BackwardCall::prepare_captured() {
   if (deterministic()) {
     p_.captured_exact = static_cast<ExactSum*>(zeros(captured_exact_, elements * int64_t{sizeof(ExactSum)}));
   }
-  // In one buffer, an element's address gives a small index for the tables and the exact sums.
+  // With all of them in one buffer, an element's address gives a small index for the GradientTables and the exact sums.
   char* next = captured_sums_->data<char>();
   for (View& gradient : variant.gradients) {
     gradient.data = next;

@@ -8,7 +8,8 @@ namespace {
 
 bool needs_any_scale(const AttentionArgs& args) { return !(args.scale > 1e-30); }
 
-/// Cells are 64 scores wide, or wider where a row would have more than 1,024. So the map grows linearly in the end.
+/// Cells are 64 scores wide, or wider where a row would have more than 1,024 of them. So past 65,536 keys the map grows
+/// only linearly with the length.
 MaskMap mask_map_shape(const AttentionArgs& args) {
   const unsigned depends = args.variant->program[args.variant->mask].depends;
   const auto size = [](const View& tensor, int dim) { return static_cast<int>(tensor.shape[dim]); };
@@ -33,9 +34,9 @@ bool changes_scores(const AttentionArgs& args) {
 
 bool is_plain(const AttentionArgs& args) { return args.variant == nullptr && !needs_any_scale(args); }
 
-// A mask that reads tensors would cost Hopper's kernels more than their softmax does. But bits grow with the square of
-// the length, so they are kept only while they take at most 64 bytes a query. Calls of other dtypes may share the map,
-// so this must not depend on the kernel.
+// Evaluating a mask that reads tensors would cost Hopper's kernels more than their softmax does, so it is stored as
+// bits. But bits grow with the square of the length, so they are stored only while they take at most 64 bytes for each
+// query of each head. Calls of other dtypes may share the map, so this must not depend on the kernel.
 bool keeps_mask_bits(const AttentionArgs& args) {
   const BoundVariant* variant = args.variant;
   if (variant == nullptr || variant->mask == no_value || !variant->program[variant->mask].reads) return false;

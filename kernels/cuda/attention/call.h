@@ -48,7 +48,7 @@ void start(driver::Function function, const driver::Launch& launch, const Kernel
 /// All but the mask map.
 Problem problem_of(const AttentionArgs& args);
 
-/// Describes the problem, and starts the pass that fills its mask map, unless the variant has kept one.
+/// Describes the problem, and launches the pass that fills its mask map, unless the variant has one cached.
 class Call {
  public:
   Call(const AttentionArgs& args, const Kernels& kernels);
@@ -66,7 +66,7 @@ class BackwardCall : public Call {
  public:
   struct Layout {
     int rows;              ///< the queries are padded to a multiple of this
-    int keys;              ///< of one block
+    int keys;              ///< the keys of one block
     int dq_columns;        ///< of `dq_sum`; 0 for a kernel that needs none
     float shift_unit = 1;  ///< multiplies `shift`
   };
@@ -86,7 +86,7 @@ class BackwardCall : public Call {
   std::optional<Buffer> row_terms_, dq_sum_, captured_sums_, captured_exact_;
 };
 
-// The families. Those on tensor cores take only tensors that are `in_whole_chunks`.
+// The kernel families. Those on tensor cores take only tensors that are `in_whole_chunks`.
 void simple_forward(const AttentionArgs& args);
 void simple_backward(const AttentionBackwardArgs& args);
 bool suits_split_keys(const AttentionArgs& args);

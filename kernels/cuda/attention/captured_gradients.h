@@ -6,7 +6,8 @@
 
 namespace flashgrad::detail::cuda::flash {
 
-// Word w of an ExactSum counts units of 2^(32 w - 80). Its upper 32 bits leave room for carries.
+// Word w of an ExactSum counts units of 2^(32 w - 80), so the sum covers 2^-80 to 2^48. A word's upper 32 bits collect
+// the carries.
 inline constexpr double exact_top_unit = 0x1p16;
 inline constexpr double exact_radix = 0x1p32;
 
@@ -86,7 +87,7 @@ class CapturedGradients {
     }
   }
 
-  /// Passes on all that is held. Terms may be added again afterwards.
+  /// Flushes all pending sums to global memory. Terms may be added again afterwards.
   FG_DEVICE void finish() {
     if constexpr (wanted) {
       FG_UNROLL

@@ -1,4 +1,18 @@
-// Chooses an attention kernel, and gives it tensors that it can read.
+// Chooses the fastest attention kernel that supports the inputs, and gives it tensors that it can read. Every kernel
+// takes dropout, grouped heads, unequal lengths, a value size of its own, strided inputs and variants.
+//
+//   kernel        compute capability   dtypes               head sizes, and what they are padded to on the chip
+//   hopper        9.0                  bfloat16, float16    up to 128: 64 or 128
+//   tensor_core   8.0 and up           bfloat16, float16    up to 256: 32, 64, 128 or 256
+//   turing        any                  float16              up to 128: 32, 64 or 128
+//   simple        any                  all                  up to 256
+//
+// To keep the build short, the library holds only the forms with no variant: all of `simple`, and the bfloat16 forms of
+// `hopper` and `tensor_core` for sizes up to 128 and a positive scale. NVRTC compiles the others at first use.
+//
+// To read the kernels, start with simple_forward.h and simple_backward.h. head.h decides which tiles to visit, tile.h
+// and strip.h are the tensor cores' counterparts of matrix.h and of the elementwise steps, and tensor_core_*.h and
+// hopper_*.h put them together.
 #include <list>
 
 #include "../../backend/backend.h"
@@ -10,20 +24,20 @@ namespace {
 
 struct Family {
   AttentionKernel kernel;
-  /// Why it cannot serve these arguments on this card; empty if it can.
+  /// Why it does not support these arguments on this GPU; empty if it does.
   std::string (*obstacle)(const AttentionArgs&);
   void (*forward)(const AttentionArgs&);
   void (*backward)(const AttentionBackwardArgs&);
-  /// Whether it can take a tensor as it lies in memory.
+  /// Whether it can read a tensor in place, with no copy.
   bool (*takes)(const View&);
 };
 
 std::string no_obstacle(const AttentionArgs& /*args*/) { return {}; }
 
 std::string lacks_capability(const char* needed) {
-  const driver::Properties& card = driver::properties();
-  return message("needs compute capability {}, and {} has {}.{}", needed, card.name, card.compute_capability / 10,
-                 card.compute_capability % 10);
+  const driver::Properties& gpu = driver::properties();
+  return message("needs compute capability {}, and {} has {}.{}", needed, gpu.name, gpu.compute_capability / 10,
+                 gpu.compute_capability % 10);
 }
 
 std::string tensor_core_obstacle(const AttentionArgs& args) {
@@ -47,8 +61,8 @@ std::string turing_obstacle(const AttentionArgs& args) {
 
 bool any_layout(const View& /*tensor*/) { return true; }
 
-/// The copy engine is not documented to broadcast.
-bool suits_copy_engine(const View& tensor) {
+/// TMA is not documented to take a stride of 0, so a broadcast tensor is copied.
+bool suits_tma(const View& tensor) {
   for (int dim = 0; dim < 3; ++dim) {
     if (tensor.shape[dim] > 1 && tensor.strides[dim] == 0) return false;
   }
@@ -57,7 +71,7 @@ bool suits_copy_engine(const View& tensor) {
 
 /// The fastest first.
 constexpr Family families[] = {
-    {AttentionKernel::hopper, hopper_obstacle, flash::hopper_forward, flash::hopper_backward, suits_copy_engine},
+    {AttentionKernel::hopper, hopper_obstacle, flash::hopper_forward, flash::hopper_backward, suits_tma},
     {AttentionKernel::tensor_core, tensor_core_obstacle, flash::tensor_core_forward, flash::tensor_core_backward,
      flash::in_whole_chunks},
     {AttentionKernel::turing, turing_obstacle, flash::tensor_core_forward, flash::tensor_core_backward,
@@ -80,7 +94,8 @@ const Family& choose(const AttentionArgs& args) {
   fail("attention: the {} kernel does not run on tensors on cuda", name(args.kernel));
 }
 
-/// Stands padded copies in for tensors whose rows are not whole aligned chunks, such as heads of size 59.
+/// Tensor cores read rows in aligned chunks of 16 bytes. This replaces any other tensor, such as one of head size 59,
+/// by a padded copy.
 class Staging {
  public:
   explicit Staging(const Family& family) : family_(family) {}

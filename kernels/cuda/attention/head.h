@@ -1,4 +1,5 @@
-// One head's matrix of scores, as a variant and the causal rule shape it: its elements, and its tiles worth visiting.
+// One head's matrix of scores under a variant and the causal rule: how to compute an element, and which tiles are not
+// wholly masked.
 #pragma once
 
 #include "problem.h"
@@ -23,13 +24,13 @@ struct Plain {
   }
 };
 
-/// Sends a variant down the general path. The tensor cores' shortcut for unchanged scores needs a positive scale.
+/// Sends a variant down the general path. The tensor cores' fast path for unchanged scores needs a positive scale.
 template <class Variant>
 struct AnyScale : Variant {
   static constexpr bool has_score = true;
 };
 
-/// Has its mask read from `MaskMap::bits`, and not computed.
+/// A variant whose mask is read from `MaskMap::bits`, and not computed.
 template <class Variant>
 struct WithMaskBits : Variant {};
 
@@ -38,7 +39,8 @@ inline constexpr bool has_mask_bits = false;
 template <class Variant>
 inline constexpr bool has_mask_bits<WithMaskBits<Variant>> = true;
 
-/// Where a strip lies among the scores; both are multiples of 16. The rows of a Transposed strip are keys.
+/// Where a strip (see warp.h) starts among the scores; both are multiples of 16. The rows of a Transposed strip are
+/// keys.
 template <bool Transposed>
 struct Corner {
   int first_row, first_key;
@@ -67,7 +69,7 @@ struct Head {
   FG_DEVICE int query(int row) const { return row + (p.keys - p.queries); }
   FG_DEVICE DropoutStream dropout_stream() const { return {p.dropout.key.get(), static_cast<uint64_t>(index())}; }
 
-  /// `product` is already scaled.
+  /// `product` is the dot product of the query and the key, already scaled.
   FG_DEVICE Real score(Real product, int row, int key) const {
     return Variant::score(p.arguments, product, batch, head, query(row), key);
   }
@@ -160,7 +162,7 @@ class TileWalk {
       cursor_ += stride;
       return {first, coverage(first) == Coverage::partial};
     } else {
-      // Each lane looks at one of the next 32 tiles, so a long empty stretch costs little.
+      // Each lane checks one of the next 32 tiles, so skipping many empty ones costs little.
       while (waiting_ == 0) {
         if (cursor_ >= end_) return {};
         const int first = cursor_ + lane_index() * stride;

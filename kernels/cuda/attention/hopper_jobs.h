@@ -1,5 +1,6 @@
-// A Hopper block stays on its multiprocessor, and takes the next job whenever it is ready for one. So a mask may make
-// jobs of any length. The producer takes them, ahead of the consumers, and passes them on.
+// The dynamic tile scheduler of Hopper's persistent kernels. A block stays on its SM, and takes the next job from a
+// shared counter whenever it is ready, so the load stays balanced under any mask. The producer fetches jobs ahead of
+// the consumers, and passes them on.
 #pragma once
 
 #include "../hopper/bands.h"
@@ -15,8 +16,8 @@ struct Job {
 struct JobList {
   Bands order;  ///< with a row for each head, and a column for each part
   int heads;    ///< in a batch
-  /// Counts the jobs that were taken after each block's first. It is 0 between kernels, as the last turn wraps it
-  /// round. Without one, blocks take the jobs in rotation, which spares very short jobs the wait for an atomic.
+  /// Counts the jobs that were taken after each block's first. It is 0 between kernels, since the last increment wraps
+  /// it round. If it is null, blocks take the jobs round-robin, which spares very short jobs the wait for an atomic.
   unsigned* counter;
 };
 
@@ -28,20 +29,20 @@ class JobChannel {
   /// The producer's first `Lanes` threads call visit(job) for each of the block's jobs.
   template <int Lanes, class Visit>
   FG_DEVICE void produce(const JobList& list, Visit visit) {
-    for (unsigned turn = 0;; ++turn) {
+    for (unsigned iter = 0;; ++iter) {
       Job job = {0, 0, -1};
       if (is_leader()) {
-        channel_.await_free(turn);
+        channel_.await_free(iter);
         const unsigned jobs = list.order.jobs();
-        const unsigned index = turn == 0 || list.counter == nullptr
-                                   ? turn * block_count() + block_index()
+        const unsigned index = iter == 0 || list.counter == nullptr
+                                   ? iter * block_count() + block_index()
                                    : block_count() + atomic_increment(list.counter, jobs - 1);
         if (index < jobs) {
           const auto [row, column] = list.order[index];
           job = {static_cast<int>(row) / list.heads, static_cast<int>(row) % list.heads, static_cast<int>(column)};
         }
-        jobs_[turn % 2] = job;
-        channel_.expect(turn, 0);
+        jobs_[iter % 2] = job;
+        channel_.expect(iter, 0);
       }
       if constexpr (Lanes > 1) job = from_first_lane(job);
       if (job.part < 0) return;
@@ -52,13 +53,13 @@ class JobChannel {
   /// The same for a consumer. Its threads must meet at a barrier within each visit.
   template <class Visit>
   FG_DEVICE void consume(Visit visit) {
-    for (unsigned turn = 0;; ++turn) {
-      channel_.await(turn);
+    for (unsigned iter = 0;; ++iter) {
+      channel_.await(iter);
       // The shuffle tells the compiler that all lanes have the same job.
-      const Job job = from_first_lane(jobs_[turn % 2]);
+      const Job job = from_first_lane(jobs_[iter % 2]);
       if (job.part < 0) return;
       visit(job);
-      channel_.release(turn);
+      channel_.release(iter);
     }
   }
 

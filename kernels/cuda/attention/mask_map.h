@@ -1,5 +1,7 @@
-// The pass that finds which cells of the scores a variant's mask empties, and which it leaves whole. It runs on the
-// device, within each recording that uses it, so a captured step follows a mask whose tensors change.
+// The pass that marks each cell of 64 x 64 scores as empty, partial or full under a variant's mask. Kernels skip empty
+// tiles, and do not mask full ones. The map is cached from pass to pass and from layer to layer, until a tensor that
+// the mask reads changes. It is built on the device, within each recording that uses it, so a captured step follows
+// such changes too.
 #pragma once
 
 #include "head.h"
@@ -40,7 +42,7 @@ struct FillMaskMap : KernelOf<mask_map_threads> {
                              cell.first_key, cell.last_key);
   }
 
-  /// The warp tries positions until it has seen both outcomes. Each pass is spread over the whole cell.
+  /// The warp evaluates the mask until it has seen both outcomes. Each round samples the whole cell.
   FG_DEVICE Coverage test(const Cell& cell) const {
     constexpr int passes = 16;
     bool kept = false;
@@ -60,7 +62,7 @@ struct FillMaskMap : KernelOf<mask_map_threads> {
     return kept ? Coverage::full : Coverage::empty;
   }
 
-  /// The warp stands in for each of a warpgroup's four.
+  /// This warp computes the bits for all four warps of a warpgroup.
   template <bool Transposed>
   FG_DEVICE void write_bits(const Cell& cell, Coverage coverage, CellBits& bits) const {
     constexpr int last = CellBits::side - 1;

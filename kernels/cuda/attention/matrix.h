@@ -1,5 +1,5 @@
-// Matrices in shared memory, for the simple kernels. The whole block calls each function and its threads share out the
-// elements. Nothing here waits for other threads: every barrier stands in the kernels.
+// Matrices in shared memory, for the simple kernels. The whole block calls each function, and its threads divide the
+// elements among them. Nothing here waits for other threads: all barriers are in the kernels.
 #pragma once
 
 #include "problem.h"
@@ -58,7 +58,7 @@ struct SharedMatrices {
   }
 };
 
-/// Calls use(i, j, value) once for each element of the product a b, where a has an even number of rows. A thread works
+/// Calls use(i, j, value) once for each element of the matmul a b, where a has an even number of rows. A thread works
 /// on four elements at a time, which halves its reads.
 template <class Real, class Use>
 FG_DEVICE void multiply(Matrix<Real> a, Matrix<Real> b, Use use) {

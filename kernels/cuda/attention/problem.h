@@ -25,7 +25,7 @@ struct HeadTensor {
   int64_t batch_stride, head_stride, row_stride;
   int rows, columns;
 
-  /// What lies below and to the right of one element of a head.
+  /// The part of a head from (row, column) on.
   template <class T>
   FG_DEVICE Slab<T> from(int batch, int head, int row, int column = 0) const {
     T* corner = static_cast<T*>(data) + batch * batch_stride + head * head_stride + row * row_stride + column;
@@ -58,7 +58,7 @@ struct ExactSum {
 /// "Real" is float64 for float64 tensors, and otherwise float32.
 struct Problem {
   HeadTensor q, k, v, out;
-  void* lse;  ///< real [batch, heads, queries]
+  void* lse;  ///< Real [batch, heads, queries]
   int batches, heads, kv_heads, queries, keys;
   int group;  ///< query heads for each key head
   int reach;  ///< row i sees no key after i + reach; this is all that `causal` changes
@@ -74,12 +74,12 @@ struct Problem {
   /// AttentionArgs::correction instead, or null.
   void* shift;
   void* delta;  ///< shaped like it: dot(dout, out) - dlse
-  /// A key head's tiles are dealt out to `splits` blocks. Block s adds into the slice of `dq_sum` at s * slice_stride.
+  /// A key head's tiles are divided among `splits` blocks. Block s adds into the slice of `dq_sum` at s * slice_stride.
   /// There is one slice for all of them, or in deterministic mode one for each, so that no two add to one place.
   void* dq_sum;
   int splits, slices;
   int64_t slice_stride;
-  void* captured_sums;       ///< real: the gradients of all captured tensors, end to end
+  void* captured_sums;       ///< Real: the gradients of all captured tensors, end to end
   ExactSum* captured_exact;  ///< the same elements, in deterministic mode
 
   ProgramArguments arguments;
@@ -93,7 +93,7 @@ FG_DEVICE void write_correction(const Problem& p, int64_t index, Real top, Real 
   static_cast<Real*>(p.shift)[index] = total == 0 ? 0 : math::exp(lse - top) / total;
 }
 
-/// For a pass over what the previous kernel wrote, whose end is still in the L2 cache.
+/// The block index in reverse, for a pass over what the previous kernel wrote, whose end is still in the L2 cache.
 FG_DEVICE int block_from_end() { return block_count() - 1 - block_index(); }
 
 FG_PORTABLE constexpr int smaller(int a, int b) { return a < b ? a : b; }

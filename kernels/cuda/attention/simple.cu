@@ -36,7 +36,7 @@ struct Simple {
     size_t shared_bytes;
   };
 
-  /// The largest tile that the card's shared memory holds. One of 2 takes 33 KB at most.
+  /// The largest tile that the GPU's shared memory holds. A tile of 2 rows takes 33 KB at most, so one always fits.
   template <class Kernel>
   static Fit fit(const AttentionArgs& args, size_t other_bytes) {
     const auto size = static_cast<int>(args.q.shape[3]);

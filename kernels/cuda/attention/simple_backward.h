@@ -1,4 +1,12 @@
 // Flash attention's backward pass, written to be read. docs/attention.md derives it under the same names and numbers.
+//
+// The barriers have the same two purposes as those of simple_forward.h.
+//
+//   barrier   without it
+//   B1        a matmul would read rows that are not loaded yet
+//   B2        a thread would read a matmul's result that another has yet to write
+//   B3        steps 2 and 7 would read the matmuls' raw results in place of the weights and their gradients
+//   B4        the next q and dout would be loaded over those in use, or dk and dv stored unfinished
 #pragma once
 
 #include "captured_gradients.h"
@@ -31,7 +39,7 @@ struct SimpleBackward : KernelOf<simple_threads> {
     const auto v = shared.take(p.v.columns);
     const auto dv = shared.take(p.v.columns);
     const auto dout = shared.take(p.v.columns);
-    const auto weights = shared.take(tile);  // holds the products first
+    const auto weights = shared.take(tile);  // holds the scaled dot products first
     const auto ddots = shared.take(tile);    // holds the weights' gradients first
     CapturedGradients<Variant> captured(p, reinterpret_cast<GradientTable<Real>*>(shared.unused) + warp_index());
 
@@ -58,7 +66,7 @@ struct SimpleBackward : KernelOf<simple_threads> {
 
           multiply(q, k.transposed(), [&](int i, int j, Real dot) { weights(i, j) = scale * dot; });
           multiply(dout, v.transposed(), [&](int i, int j, Real dot) { ddots(i, j) = dot; });
-          sync_block();  // B2: both products are there
+          sync_block();  // B2: both matmuls are done
 
           weights.for_each([&](int i, int j) {
             const int row = first_row + i;

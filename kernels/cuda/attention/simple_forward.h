@@ -1,4 +1,15 @@
 // Flash attention's forward pass, written to be read. docs/attention.md explains it under the same names.
+//
+// Each phase divides its elements among the threads in its own way, so a thread reads what others wrote. A barrier
+// either stops a read from coming too early, or stops a write from destroying what a slower thread still needs.
+//
+//   barrier     without it
+//   F1          the matmul would read rows that are not loaded yet
+//   F2          a warp would take a row's maximum before the row is complete
+//   sync_warp   lane 0 could replace top(i) before another lane has read the old one
+//   F3          `out` would be updated with dot products in place of weights, or with the last tile's `decay`
+//   F4          a fast thread would load the next v over the one that a slow thread is reading
+//   F5          a block with no key to visit has passed no barrier, and could read `total` before it is cleared
 #pragma once
 
 #include "head.h"
@@ -31,7 +42,7 @@ struct SimpleForward : KernelOf<simple_threads> {
     const auto k = shared.take(p.k.columns);
     const auto v = shared.take(p.v.columns);
     const auto out = shared.take(p.v.columns);  // the weighted sum of values so far, not yet divided by `total`
-    const auto weights = shared.take(tile);     // holds the products first
+    const auto weights = shared.take(tile);     // holds the scaled dot products first
     const auto top = shared.take(1);            // each row's highest score so far
     const auto total = shared.take(1);          // each row's sum of exp(score - top) so far
     const auto decay = shared.take(1);          // what a new `top` does to the sums so far
@@ -49,7 +60,7 @@ struct SimpleForward : KernelOf<simple_threads> {
       sync_block();  // F1: the tiles are loaded
 
       multiply(q, k.transposed(), [&](int i, int j, Real dot) { weights(i, j) = scale * dot; });
-      sync_block();  // F2: every product is there
+      sync_block();  // F2: every dot product is there
 
       // The online softmax. A warp takes a row, and a lane takes one of its keys.
       for (int i = warp_index(); i < tile; i += simple_warps) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../expr/variant.h"
-#include "room.h"
+#include "shared_budget.h"
 
 namespace flashgrad::detail::cuda::flash {
 
@@ -13,11 +13,12 @@ struct KernelSource {
   bool mask_bits = false;         ///< they read `MaskMap::bits`
 };
 
-inline KernelSource tensor_core_source(DType dtype, int size, Room room) {
-  const std::string cores = room == Room::turing ? "Turing" : std::string("Ampere<") + type_name(dtype) + ">";
+inline KernelSource tensor_core_source(DType dtype, int size, SharedBudget budget) {
+  const std::string cores = budget == SharedBudget::turing ? "Turing" : std::string("Ampere<") + type_name(dtype) + ">";
   const std::string first = "<" + cores + ", " + std::to_string(size) + ", ";
   return {"tensor_core", "TensorCoreForward" + first + "Variant>",
-          "TensorCoreBackward" + first + "Room(" + std::to_string(static_cast<int>(room)) + "), Variant>", true};
+          "TensorCoreBackward" + first + "SharedBudget(" + std::to_string(static_cast<int>(budget)) + "), Variant>",
+          true};
 }
 
 inline KernelSource hopper_source(DType dtype, int size, bool drops, bool mask_bits) {

@@ -1,4 +1,5 @@
-// Starts the kernel for one query.
+// Launches the kernel for one query. `attention` uses it from 256 keys on, with any variant, but not with dropout or a
+// forced kernel; `cached_attention` uses it at any length. A head's keys are split among up to 32 blocks.
 #include <algorithm>
 
 #include "../jit.h"
@@ -13,7 +14,7 @@ namespace {
 void start_split_keys(const AttentionArgs& args, const NewToken& token) {
   const Problem p = problem_of(args);
   const int heads = p.batches * p.heads;
-  const int to_fill = heads <= job_counters ? ceil_div(8 * driver::properties().multiprocessors, heads) : 1;
+  const int to_fill = heads <= job_counters ? ceil_div(8 * driver::properties().sm_count, heads) : 1;
   const int blocks = std::min({ceil_div(p.keys, split_threads), to_fill, 32});
   with_floating_type(args.q.dtype, [&](auto type) {
     using Real = Wide<decltype(type)>;
@@ -45,7 +46,7 @@ void CudaBackend::cached_attention(const CachedAttentionArgs& args) {
                                            .v = flash::head_tensor(args.v),
                                            .position = args.position.as<int64_t>(),
                                            .guard = index_guard("cached_attention"),
-                                           .turns = args.turns.data,
+                                           .cos_sin = args.turns.data,
                                            .normalize = args.normalize,
                                            .eps = args.eps});
 }

@@ -1,5 +1,5 @@
-// One query against many keys, as in decoding (flash-decoding). A block for each head would leave most of the card
-// idle, so each warp takes a stretch of the keys. The block that ends last joins their softmaxes, in a fixed order.
+// One query against many keys, as in decoding (flash-decoding). A block for each head would leave most of the GPU idle,
+// so each warp takes a range of the keys. The block that ends last merges their partial softmaxes, in a fixed order.
 #pragma once
 
 #include "../index_error.h"
@@ -11,19 +11,20 @@ inline constexpr int split_threads = 128;
 inline constexpr int split_warps = split_threads / warp_size;
 inline constexpr int largest_head = 256;
 
-/// How a head's keys are dealt out.
+/// How a head's keys are divided among blocks.
 struct KeySplit {
   int blocks;          ///< for each head; those that get no keys leave at once
-  void* parts;         ///< real: each block's softmax, for the last one to join
+  void* parts;         ///< Real: each block's softmax, for the last one to join
   unsigned* finished;  ///< for each head, a count of its blocks that goes from 0 back to 0
 };
 
-/// CachedAttentionArgs. Without a position, there is no such token, and the query stands at the last key.
+/// The token that `cached_attention` appends. If `position` is null there is none, and the query stands at the last
+/// key.
 struct NewToken {
   HeadTensor k, v;
   const int64_t* position;
   IndexGuard guard;
-  const void* turns;  ///< real
+  const void* cos_sin;  ///< RoPE's table, in the Real type
   bool normalize;
   double eps;
 };
@@ -53,12 +54,12 @@ struct SplitKeysForward : KernelOf<split_threads> {
     if (block >= blocks) return;
 
     auto& shared = shared_memory<Shared>();
-    if (warp_index() == 0) copy_head(shared.q, p.q.from<T>(head.batch, head.head, 0), token.turns, position);
+    if (warp_index() == 0) copy_head(shared.q, p.q.from<T>(head.batch, head.head, 0), token.cos_sin, position);
     // Heads that share their keys each write the same ones, so that none has to wait for another.
     if (token.position != nullptr && block == blocks - 1) {
       const int batch = head.batch, kv_head = head.kv_head();
       if (warp_index() == 1)
-        copy_head(p.k.from<T>(batch, kv_head, position).data, token.k.from<T>(batch, kv_head, 0), token.turns,
+        copy_head(p.k.from<T>(batch, kv_head, position).data, token.k.from<T>(batch, kv_head, 0), token.cos_sin,
                   position);
       if (warp_index() == 2)
         copy_head(p.v.from<T>(batch, kv_head, position).data, token.v.from<T>(batch, kv_head, 0), nullptr, position);
@@ -84,12 +85,12 @@ struct SplitKeysForward : KernelOf<split_threads> {
     join(head, parts, blocks, nullptr);
   }
 
-  /// A warp's work. With `turns`, it rotates the head, and rounds it as the rotary kernel does.
+  /// One warp copies a head. With `cos_sin`, it applies RoPE, and rounds as rotary.cu does.
   template <class To>
-  FG_DEVICE void copy_head(To* to, const Slab<T>& from, const void* turns, int position) const {
+  FG_DEVICE void copy_head(To* to, const Slab<T>& from, const void* cos_sin, int position) const {
     const int size = from.columns, half = size / 2;
     const auto at = [&](int i) { return convert<Real>(from.data[i]); };
-    if (turns == nullptr) {
+    if (cos_sin == nullptr) {
       for (int i = lane_index(); i < size; i += warp_size) to[i] = convert<To>(at(i));
       return;
     }
@@ -99,7 +100,7 @@ struct SplitKeysForward : KernelOf<split_threads> {
       for (int i = lane_index(); i < size; i += warp_size) squares += at(i) * at(i);
       scale = 1 / math::sqrt(sum_over_lanes(squares) / static_cast<Real>(size) + static_cast<Real>(token.eps));
     }
-    const Real* cosines = static_cast<const Real*>(turns) + int64_t{position} * size;
+    const Real* cosines = static_cast<const Real*>(cos_sin) + int64_t{position} * size;
     for (int i = lane_index(); i < half; i += warp_size) {
       const Real low = at(i), high = at(half + i), cos = cosines[i], sin = cosines[half + i];
       to[i] = convert<To>(convert<T>(scale * (low * cos - high * sin)));
@@ -163,8 +164,8 @@ struct SplitKeysForward : KernelOf<split_threads> {
     return sum;
   }
 
-  /// The block joins parts into `joined`, or if that is null, into the head's result. They are volatile because other
-  /// blocks' parts must not come from this multiprocessor's cache.
+  /// The block merges parts into `joined`, or if that is null, into the head's result. They are volatile because other
+  /// blocks' parts must not come from this SM's cache.
   FG_DEVICE void join(const Head<Variant>& head, const volatile Real* parts, int count, Real* joined) const {
     const int size = p.v.columns;
     Real top = -math::infinity<Real>();

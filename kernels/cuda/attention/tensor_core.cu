@@ -1,4 +1,6 @@
-// Starts the mma.sync kernels.
+// Launches the mma.sync kernels. `turing` is `tensor_core` with mma.m16n8k8, plain copies in place of cp.async, and
+// tiles that fit 64 KiB. With CUDA 13.0 it spills no register, except in the backward pass of a large variant at head
+// size 128.
 #include <algorithm>
 
 #include "call.h"
@@ -56,24 +58,27 @@ int tile_size(const AttentionArgs& args) {
   return size;
 }
 
-Room room_for(int size, bool turing) {
-  if (turing) return Room::turing;
-  return size > 64 && driver::properties().shared_bytes >= roomy_shared_bytes ? Room::roomy : Room::usual;
+SharedBudget budget_for(int size, bool turing) {
+  if (turing) return SharedBudget::turing;
+  return size > 64 && driver::properties().shared_bytes >= large_shared_bytes ? SharedBudget::large
+                                                                              : SharedBudget::usual;
 }
 
-template <int Size, Room Space = Room::usual>
+template <int Size, SharedBudget Budget = SharedBudget::usual>
 Kernels plain_kernels() {
   using Cores = Ampere<BFloat16>;
-  return built_in<TensorCoreForward<Cores, Size, Plain<float>>, TensorCoreBackward<Cores, Size, Space, Plain<float>>>();
+  return built_in<TensorCoreForward<Cores, Size, Plain<float>>,
+                  TensorCoreBackward<Cores, Size, Budget, Plain<float>>>();
 }
 
-Kernels kernels(const AttentionArgs& args, int size, Room room) {
+Kernels kernels(const AttentionArgs& args, int size, SharedBudget budget) {
   if (is_plain(args) && args.q.dtype == bfloat16) {
     if (size == 32) return plain_kernels<32>();
     if (size == 64) return plain_kernels<64>();
-    if (size == 128) return room == Room::roomy ? plain_kernels<128, Room::roomy>() : plain_kernels<128>();
+    if (size == 128)
+      return budget == SharedBudget::large ? plain_kernels<128, SharedBudget::large>() : plain_kernels<128>();
   }
-  return on_demand(args, tensor_core_source(args.q.dtype, size, room));
+  return on_demand(args, tensor_core_source(args.q.dtype, size, budget));
 }
 
 }  // namespace
@@ -81,7 +86,7 @@ Kernels kernels(const AttentionArgs& args, int size, Room room) {
 void tensor_core_forward(const AttentionArgs& args) {
   const bool turing = args.kernel == AttentionKernel::turing;
   const ForwardShape shape = forward_shape(tile_size(args), turing);
-  const Kernels entries = kernels(args, shape.size, room_for(shape.size, turing));
+  const Kernels entries = kernels(args, shape.size, budget_for(shape.size, turing));
   const Call call(args, entries);
   const size_t shared_bytes = shape.shared_bytes();
   start(entries.forward,
@@ -91,9 +96,9 @@ void tensor_core_forward(const AttentionArgs& args) {
 
 void tensor_core_backward(const AttentionBackwardArgs& args) {
   const int size = tile_size(args.forward);
-  const Room room = room_for(size, args.forward.kernel == AttentionKernel::turing);
-  const BackwardShape shape = backward_shape(size, room);
-  const Kernels entries = kernels(args.forward, size, room);
+  const SharedBudget budget = budget_for(size, args.forward.kernel == AttentionKernel::turing);
+  const BackwardShape shape = backward_shape(size, budget);
+  const Kernels entries = kernels(args.forward, size, budget);
   const BackwardCall call(args, entries, {shape.rows, shape.keys(), size, shift_unit(changes_scores(args.forward))});
   const size_t tables = has_captured_gradients(args.forward) ? shape.warps * sizeof(GradientTable<float>) : 0;
   start(entries.backward,

@@ -3,7 +3,7 @@
 // the keys of all warps, needs a trip through shared memory.
 #pragma once
 
-#include "room.h"
+#include "shared_budget.h"
 #include "strip.h"
 #include "tile.h"
 
@@ -26,31 +26,31 @@ struct BackwardShape {
   }
 };
 
-FG_PORTABLE constexpr BackwardShape backward_shape(int size, Room room) {
+FG_PORTABLE constexpr BackwardShape backward_shape(int size, SharedBudget budget) {
   // With no asynchronous copies, a second stage would gain nothing.
-  if (room == Room::turing) {
+  if (budget == SharedBudget::turing) {
     if (size == 32) return {size, 4, 2, 32, 1};
     return {size, size == 64 ? 8 : 4, 1, 32, 1};
   }
-  const bool roomy = room == Room::roomy;
+  const bool large = budget == SharedBudget::large;
   if (size <= 64) return {size, 4, 2, 32, 2};
-  if (size == 128) return roomy ? BackwardShape{size, 8, 1, 64, 2} : BackwardShape{size, 8, 1, 32, 1};
-  return roomy ? BackwardShape{size, 4, 1, 32, 2} : BackwardShape{size, 4, 1, 16, 1};
+  if (size == 128) return large ? BackwardShape{size, 8, 1, 64, 2} : BackwardShape{size, 8, 1, 32, 1};
+  return large ? BackwardShape{size, 4, 1, 32, 2} : BackwardShape{size, 4, 1, 16, 1};
 }
 
-/// dq_sum holds blocks of 16 x 16 as a warp does, element by element, so that each atomic addition of a warp touches
+/// dq_sum holds blocks of 16 x 16 in the order of a warp's registers, so that each atomic addition of a warp touches
 /// one cache line. This is where the block at a row (counted over all heads) and a column begins.
 FG_DEVICE int64_t dq_block_offset(int64_t row, int column, int size) { return row * size + 16 * column; }
 
-template <class Cores, int Size, Room Space, class Variant>
-struct TensorCoreBackward : KernelOf<backward_shape(Size, Space).warps * warp_size> {
+template <class Cores, int Size, SharedBudget Budget, class Variant>
+struct TensorCoreBackward : KernelOf<backward_shape(Size, Budget).warps * warp_size> {
   using Half = typename Cores::Half;
-  static constexpr int warps = backward_shape(Size, Space).warps;
-  static constexpr int strips = backward_shape(Size, Space).strips;
-  static constexpr int rows = backward_shape(Size, Space).rows;
-  static constexpr int stages = backward_shape(Size, Space).stages;
-  static constexpr int keys = backward_shape(Size, Space).keys();
-  static constexpr int parts = backward_shape(Size, Space).parts();
+  static constexpr int warps = backward_shape(Size, Budget).warps;
+  static constexpr int strips = backward_shape(Size, Budget).strips;
+  static constexpr int rows = backward_shape(Size, Budget).rows;
+  static constexpr int stages = backward_shape(Size, Budget).stages;
+  static constexpr int keys = backward_shape(Size, Budget).keys();
+  static constexpr int parts = backward_shape(Size, Budget).parts();
   static constexpr int columns = Size / parts;
 
   struct Queries {
@@ -63,7 +63,7 @@ struct TensorCoreBackward : KernelOf<backward_shape(Size, Space).warps * warp_si
     Queries queries[stages];
     DropoutStream random;
   };
-  static_assert(sizeof(Shared) == backward_shape(Size, Space).shared_bytes());
+  static_assert(sizeof(Shared) == backward_shape(Size, Budget).shared_bytes());
 
   Problem p;
 

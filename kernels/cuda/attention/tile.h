@@ -1,4 +1,4 @@
-// 16-bit tiles in shared memory and in registers, and their product on mma.sync tensor cores.
+// 16-bit tiles in shared memory and in registers, and their matmul on mma.sync tensor cores.
 #pragma once
 
 #include "../tensor_cores.h"
@@ -14,8 +14,7 @@ struct Fragment {
   uint32_t pair[4];
 };
 
-/// Strips, rounded to 16 bits. An accumulator already has the layout of a left operand, so no lane trades with
-/// another.
+/// Strips, rounded to 16 bits. An accumulator already has the layout of a left operand, so no shuffle is needed.
 template <class Half, int Strips, int Columns>
 struct RegisterTile {
   Fragment fragments[Strips][Columns / 16];
@@ -122,7 +121,8 @@ class SharedTile {
     }
   }
 
-  /// A warp sends its strips to global memory. They pass through its rows of this tile, to leave in whole chunks.
+  /// A warp stores its strips to global memory. They pass through its rows of this tile, so that it writes whole
+  /// chunks.
   template <int Strips, int Width>
   FG_DEVICE void store_through(int first_row, const RegisterTile<Half, Strips, Width>& strips, Slab<Half> to) {
     write(first_row, strips);

@@ -12,7 +12,7 @@ namespace flashgrad::detail::cuda::driver {
 /// Throws, naming `doing`, unless the call succeeded.
 void ok(cudaError_t result, const char* doing);
 
-/// Where this thread's work goes. It also makes the process's GPU this thread's current one.
+/// The stream for this thread's work. It also makes the process's GPU this thread's current one.
 cudaStream_t stream();
 bool recording();
 
@@ -28,7 +28,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, DestroyHandle>;
 Owned<cudaEvent_t> new_event(unsigned flags);
 Owned<cudaStream_t> new_stream(int priority = 0);
 
-/// The compute capability of the newest built-in code that a card can run, or 0 if there is none.
-int built_for(int card_capability);
+/// The compute capability of the newest built-in code that a GPU can run, or 0 if there is none.
+int built_for(int gpu_capability);
 
 }  // namespace flashgrad::detail::cuda::driver

@@ -1,4 +1,4 @@
-// Loading and launching kernels, and describing tensors to the copy engine.
+// Loading and launching kernels, and describing tensors to TMA.
 #include <cuda.h>
 
 #include <cstring>
@@ -31,7 +31,7 @@ struct Api {
   }
 };
 
-// The driver's own calls need the thread to have a context, which `stream` sees to.
+// The driver API needs the thread to have a context, which `stream` ensures.
 const Api& api() {
   stream();
   static const Api instance;
@@ -57,7 +57,8 @@ void allow_shared_memory(Function function, const Launch& launch) {
   allowed[function.handle] = bytes;
 }
 
-// See await_earlier_kernels. A graph can hold such a launch from CUDA 12.3 on.
+// Whether to use programmatic dependent launch; see await_earlier_kernels. A graph can hold such a launch from CUDA
+// 12.3 on.
 bool starts_early() {
   static const bool can = [] {
     int version = 0;
@@ -92,7 +93,7 @@ void launch(Function function, const Launch& launch, const void* kernel, size_t 
   }
 }
 
-std::string compiler_identity() { return nvrtc::identity(properties().card_capability); }
+std::string compiler_identity() { return nvrtc::identity(properties().gpu_capability); }
 
 bool has_compiler() {
   static const bool has = [] {
@@ -105,7 +106,7 @@ bool has_compiler() {
   return has;
 }
 
-std::string compile(const std::string& source) { return nvrtc::compile(source, properties().card_capability).binary; }
+std::string compile(const std::string& source) { return nvrtc::compile(source, properties().gpu_capability).binary; }
 
 std::vector<Function> load(const std::string& binary, const std::vector<std::string>& symbols) {
   CUmodule module = nullptr;
@@ -139,7 +140,7 @@ void tensor_map(TensorMap& map, const View& tensor, int box_rows, int box_column
   api().ok(api().cuTensorMapEncodeTiled(&encoded, type, rank, tensor.data, sizes, strides, box, steps,
                                         CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-           "describing a tensor to the copy engine");
+           "describing a tensor to TMA");
   static_assert(sizeof encoded == 128);
   std::memcpy(&map, &encoded, sizeof encoded);
 }

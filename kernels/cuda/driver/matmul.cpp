@@ -1,6 +1,8 @@
-// Chooses how to run each kind of product, at its first use. cuBLASLt's favourite algorithm is often not its fastest,
-// and a fused epilogue may lose to a kernel of our own, so the candidates are timed, and the winner is
-// remembered on disk.
+// Autotunes each shape and layout of matmul at its first use. cuBLASLt's first suggestion is often not its fastest, and
+// a fused epilogue may lose to a kernel of our own. So up to eight algorithms are timed, with and without the bias and
+// GELU fused, and the winner is cached on disk.
+//
+// Timing can choose differently from one cache to another, so deterministic mode always takes the first suggestion.
 #include <chrono>
 #include <cstdlib>
 #include <limits>
@@ -11,7 +13,7 @@
 #include "../../runtime/kernel_cache.h"
 #include "../../runtime/stopwatch.h"
 #include "context.h"
-#include "product.h"
+#include "cublas_matmul.h"
 
 namespace flashgrad::detail::cuda::driver {
 namespace {
@@ -20,23 +22,24 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int candidates_per_fusion = 8;
 constexpr int timed_runs = 3;
-constexpr double least_flops_to_time = 1e8;  // below this, the launch costs more than the product
+constexpr double least_flops_to_time = 1e8;  // below this, the launch costs more than the matmul
 constexpr double kinds_in_a_model = 15;
 constexpr size_t most_plans = 4096;
 
 struct Plan {
-  Product product;
+  CublasMatmul call;
   cublasLtMatmulAlgo_t algorithm;
 
-  void run(const MatmulArgs& args) const { product.run(args, algorithm); }
+  void run(const MatmulArgs& args) const { call.run(args, algorithm); }
 };
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-/// The process's time for tuning. Each kind of product gets a share, so that the first few cannot use it all.
+/// The process's time for tuning: FLASHGRAD_TUNING_SECONDS at the start, and 2% of its running time after that. Each
+/// kind of matmul gets a share, so that the first few cannot use it all. A later process tunes what this one left out.
 class Budget {
  public:
-  // A process that runs for long earns more, for the shapes that it meets later.
+  // The budget grows with the running time, for the shapes that a process meets later.
   double share() const { return std::min(initial_ / kinds_in_a_model, initial_ + seconds_since(start_) / 50 - spent_); }
   void spend(double seconds) { spent_ += seconds; }
 
@@ -55,14 +58,13 @@ class Budget {
   double spent_ = 0;
 };
 
-// Every fusion's favourite comes before any second choice.
+// The first suggestion for each level of fusion comes before any second one.
 std::vector<Plan> candidates(const MatmulArgs& args, int per_fusion) {
   std::multimap<size_t, Plan> by_rank;
   for (const Fusion fusion : fusions(args)) {
-    const Product product(args, fusion);
+    const CublasMatmul call(args, fusion);
     size_t rank = 0;
-    for (const auto& algorithm : product.algorithms(args, per_fusion))
-      by_rank.emplace(rank++, Plan{product, algorithm});
+    for (const auto& algorithm : call.algorithms(args, per_fusion)) by_rank.emplace(rank++, Plan{call, algorithm});
   }
   check(!by_rank.empty(), "matmul: cuBLASLt has no algorithm for {} {} x {}", args.a.dtype, args.a.shape, args.b.shape);
   std::vector<Plan> plans;
@@ -78,7 +80,7 @@ double time_of(const Plan& plan, const MatmulArgs& args) {
   } catch (const Error&) {
     return std::numeric_limits<double>::infinity();
   }
-  const std::unique_ptr<Stopwatch> watch = stopwatch("tuning a product");
+  const std::unique_ptr<Stopwatch> watch = stopwatch("tuning a matmul");
   for (int i = 0; i < timed_runs; ++i) plan.run(args);
   watch->stop();
   return watch->seconds();
@@ -86,7 +88,7 @@ double time_of(const Plan& plan, const MatmulArgs& args) {
 
 std::optional<size_t> fastest(const std::vector<Plan>& plans, MatmulArgs args, Budget& budget) {
   const bool adds = args.beta != 0 && !args.addend;
-  // An output that is added to must not be run on twice, so other memory stands in for it.
+  // Timing would add to an accumulated output several times, so a temporary takes its place.
   const std::unique_ptr<void, void (*)(void*)> stand_in(adds ? allocate(args.out.bytes()) : nullptr, release);
   if (adds) args.out.data = stand_in.get();
   if (!args.out) return {};
@@ -112,9 +114,9 @@ Plan choose(const MatmulArgs& args) {
   const std::vector<Plan> plans = candidates(args, is_worth_it ? candidates_per_fusion : 1);
   if (!is_worth_it || plans.size() == 1) return plans.front();
 
-  // Only a place among the candidates is stored, so no file can make cuBLASLt run what it has not just offered.
+  // Only an index into the candidates is stored, so no file can make cuBLASLt run what it has not just offered.
   std::string question = message("product on {} with {}:", properties().name, library_version());
-  for (const int64_t part : product_key(args)) question += message(" {}", part);
+  for (const int64_t part : matmul_key(args)) question += message(" {}", part);
   return plans[remembered_choice(kernel_cache_folder(), question, plans.size(), [&] {
     return !recording() && budget.share() > 0 ? fastest(plans, args, budget) : std::nullopt;
   })];
@@ -126,7 +128,7 @@ void matmul(const MatmulArgs& args) {
   static std::mutex mutex;
   // Never destroyed, because cuBLASLt may have shut down first.
   static auto& plans = *new std::map<std::vector<int64_t>, Plan>;
-  std::vector<int64_t> key = product_key(args);
+  std::vector<int64_t> key = matmul_key(args);
   key.push_back(static_cast<int64_t>(deterministic()));
 
   stream();

@@ -1,5 +1,5 @@
-// Collectives on NCCL. They run on a stream of their own, beside backward; events tie it to the thread's stream, which
-// also draws it into a graph that is being recorded.
+// Collectives on NCCL. They run on a stream of their own, overlapping backward. Events tie it to the thread's stream,
+// which also makes it part of a graph that is being recorded.
 #include <utility>
 
 #include "../../check.h"
@@ -39,7 +39,7 @@ class NcclCollectives final : public Collectives {
     job.host->start_broadcast({&id, uint8, {sizeof id}, {1}});
     job.host->wait();
     const ncclResult_t joined = nccl_.ncclCommInitRank(&ranks_, job.size, id, job.rank);
-    // Not checked beforehand, because a scheduler may show each rank only its own card.
+    // Not checked beforehand, because a scheduler may show each rank only its own GPU.
     check(joined == ncclSuccess || job.local_size <= cuda_status().device_count,
           "distributed: each rank needs a GPU of its own, but this machine has {} ranks and {} GPU(s)", job.local_size,
           cuda_status().device_count);

@@ -6,7 +6,7 @@
 namespace flashgrad::detail::cuda::nvrtc {
 
 struct Compiled {
-  std::string binary;  ///< a cubin, or PTX for a card that is newer than the compiler
+  std::string binary;  ///< a cubin, or PTX for a GPU that is newer than the compiler
   std::string log;     ///< warnings, and each kernel's registers and spills
 };
 
@@ -14,7 +14,7 @@ struct Compiled {
 /// "// --fmad=false" turns contraction to FMA off. Throws with the compiler's messages.
 Compiled compile(const std::string& source, int compute_capability);
 
-/// All that decides the result, but the source: the compiler's version, its options and the headers.
+/// Everything but the source that decides the result: the compiler's version, its options and the headers.
 std::string identity(int compute_capability);
 
 }  // namespace flashgrad::detail::cuda::nvrtc

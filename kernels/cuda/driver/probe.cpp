@@ -33,19 +33,19 @@ struct Code {
   bool needs_compiling = true;  ///< by the driver, from PTX
 };
 
-Code code_for(int card_capability) {
+Code code_for(int gpu_capability) {
   Code best;
   // CMake's list, as in "75-virtual,80,90a-real". Machine code serves its own major version, and PTX every later one,
-  // but code with a letter in its name serves one card only.
+  // but code with a letter in its name serves one GPU only.
   std::istringstream list(FLASHGRAD_CUDA_ARCHITECTURES);
   for (std::string entry; std::getline(list, entry, ',');) {
     size_t digits = 0;
     const int built = std::stoi(entry, &digits);
-    const bool same_family = built / 10 == card_capability / 10;
-    const bool serves = entry[digits] == 'a'                               ? built == card_capability
+    const bool same_family = built / 10 == gpu_capability / 10;
+    const bool serves = entry[digits] == 'a'                               ? built == gpu_capability
                         : entry[digits] == 'f' || entry.ends_with("-real") ? same_family
                                                                            : true;
-    if (!serves || built > card_capability) continue;
+    if (!serves || built > gpu_capability) continue;
     best.capability = std::max(best.capability, built);
     if (same_family && !entry.ends_with("-virtual")) best.needs_compiling = false;
   }
@@ -54,7 +54,7 @@ Code code_for(int card_capability) {
 
 }  // namespace
 
-int built_for(int card_capability) { return code_for(card_capability).capability; }
+int built_for(int gpu_capability) { return code_for(gpu_capability).capability; }
 
 CudaStatus probe() {
   int driver_version = 0;

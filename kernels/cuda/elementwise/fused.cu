@@ -1,4 +1,4 @@
-// Starts generated kernels, and the built-in reduction along rows that is made of the same parts.
+// Launches generated kernels, and the built-in reduction along rows, which shares their code.
 #include "../fused.h"
 
 #include <mutex>
@@ -44,7 +44,7 @@ int64_t blocks_of(const FusedGrid& grid) {
   return ceil_div<int64_t>(grid.rows * grid.row_threads.value, grid.block_threads);
 }
 
-/// A mask's packs are whole groups of its random bits.
+/// A dropout mask counts as packed only if each pack is a whole group of its random bits.
 FusedView fused_view(const View& view, bool is_mask = false) {
   FusedView result = {view.data, {}, view.strides.back(), view.strides.back() == 1};
   const int64_t bytes = std::min(pack_size * element_size(view.dtype), 16);

@@ -1,4 +1,4 @@
-// Elementwise formulas: a fast kernel for each that a training step leans on, and a general one for all the rest.
+// Elementwise formulas: a fast kernel for each that a training step uses heavily, and a general one for all the rest.
 #include "../grid.h"
 
 namespace flashgrad::detail::cuda {
@@ -21,8 +21,8 @@ struct MapOperands {
   }
 };
 
-/// A thread takes the same element from each of N parts of the views, so that it finds one offset for N loads, and
-/// its neighbours still touch neighbouring elements.
+/// A thread takes the same element from each of N parts of the views, so that it computes one offset for N loads, and
+/// accesses stay coalesced.
 template <class T, int N>
 struct MapElements {
   Formula formula;
@@ -175,7 +175,7 @@ void map_coalesced(const MapArgs& args, const Operands& views) {
     FG_FORMULAS(FG_ROW)
 #undef FG_ROW
   }
-  // A small tensor needs a thread for each element to fill the card.
+  // A small tensor needs a thread for each element to fill the GPU.
   constexpr int parts = 4;
   const Shape& shape = views[0].shape;
   if (args.compute == float32 && shape.numel() > 1 << 16) {
@@ -216,7 +216,7 @@ void CudaBackend::map(const MapArgs& args) {
   if (count == 0) return;
   Operands views = {args.out, args.inputs[0], args.inputs[1], args.inputs[2]};
   coalesce(views);
-  // A long run that ends in a broken pack is worth a second launch.
+  // A long run that ends in a partial pack is worth a second launch.
   const int64_t whole = count - count % pack_size;
   if (views[0].shape.size() == 1 && whole != count && count > 4096 && can_map_packs(args, part_of(views, 0, whole))) {
     map_coalesced(args, part_of(views, 0, whole));

@@ -1,14 +1,16 @@
-// A matmul with an activation, or with an activation's slope, in one kernel.
+// A matmul with an activation, or with an activation's slope, in one kernel: `linear` with an activation, and both
+// passes of `feed_forward`. The inner size is at most 1,536. GELU takes the hardware's tanh, which may be off by 2^-12
+// of the input.
 #include "activated_matmul.h"
 
-#include "../quick.h"
+#include "../fast_math.h"
 #include "start_matmul.h"
 
 namespace flashgrad::detail::cuda {
 namespace {
 
-/// Stores the matmul with its bias, and the activation of that. The activation is of the rounded value, which is what
-/// backward will find.
+/// Stores the matmul with its bias, and the activation of that. The activation is applied to the rounded value, which
+/// is what backward will read.
 template <class Apply>
 struct WithActivation {
   static constexpr int slices = 3;
@@ -34,7 +36,7 @@ struct WithActivation {
   template <class Pause>
   FG_DEVICE void send(Held& held, const MatmulWarp& warp, Origin tile, int panel, Pause multiply_on) const {
     RoundedPanel& values = held.panels[panel];
-    const auto activate = [&](int e) { return evaluate<Apply, Rough>(values[e]); };
+    const auto activate = [&](int e) { return evaluate<Apply, TanhSigmoid>(values[e]); };
     warp.send<1>(values, 0, out, panel_of(tile, panel));
     multiply_on();
     set_half(values, 0, activate);
@@ -84,7 +86,7 @@ struct WithSlope {
       start_load(warp, held.next);
     }
     RoundedPanel& values = held.panels[panel];
-    const auto times_slope = [&](int e) { return evaluate<Apply, Rough>(values[e], at[e]); };
+    const auto times_slope = [&](int e) { return evaluate<Apply, TanhSigmoid>(values[e], at[e]); };
     set_half(values, 0, times_slope);
     multiply_on();
     set_half(values, 1, times_slope);
@@ -116,7 +118,7 @@ bool with_slope(const MatmulArgs& args) {
 }  // namespace
 
 bool multiply_and_activate(const MatmulArgs& args) {
-  // In a deeper matmul, the activation's own pass costs too little to be worth leaving cuBLASLt for.
+  // With a larger inner size, a separate pass for the activation costs so little that cuBLASLt is the better choice.
   constexpr int64_t deepest = 1536;
   if (!(args.activated || args.slope_at) || args.a.shape[2] > deepest || args.alpha != 1 || args.beta != 0)
     return false;

@@ -4,8 +4,8 @@
 
 namespace flashgrad::detail::cuda {
 
-/// An order for a table of jobs: down a band of rows, and then across. Jobs that run at the same time then lie in few
-/// rows and few columns, and what they share stays in the L2 cache. The first band is the short one.
+/// A rasterisation order for a grid of jobs: down a band of rows, and then across. Jobs that run at the same time then
+/// lie in few rows and few columns, and what they share stays in the L2 cache. The first band is the short one.
 struct Bands {
   unsigned rows, columns, height;
 

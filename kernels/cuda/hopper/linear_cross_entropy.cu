@@ -1,10 +1,10 @@
-// An output layer and its cross-entropy, with no pass over the logits.
+// An output layer and its cross-entropy, with no separate pass over the logits. It does not support label smoothing.
 //
 // A softmax usually subtracts its row's largest logit, which is known only once the row is whole. But bfloat16 has the
 // range of float32, so the target's logit serves as well, and one dot product gives that beforehand. The matmul then
 // stores exp(logit - target's logit) and sums it over the other classes. Dividing by the sum is left to the caller, who
-// can scale the rows of far smaller matrices instead. If any row's sum is too large for that, all rows are done again
-// in the usual way.
+// can scale the rows of far smaller matrices instead. If any row's sum is too large for that, which takes a loss above
+// 44, all rows are multiplied again and take the usual softmax.
 #include "../cross_entropy.h"
 #include "../grid.h"
 #include "../index_error.h"
@@ -29,23 +29,23 @@ struct TargetLogits : KernelOf<block_threads> {
   const int64_t* targets;
   int64_t rows, depth, classes, ignore_index;
   IndexGuard guard;
-  Team<block_threads> team;
+  ThreadGroup<block_threads> group;
 
   FG_DEVICE void operator()() const {
-    const int64_t row = team.in_grid();
+    const int64_t row = group.in_grid();
     if (row >= rows) return;
     const bool counts = targets[row] != ignore_index;
     const int64_t target = counts ? guard(targets[row], classes) : 0;
     const BFloat16* chosen = weight + target * depth;
     float dot = 0;
-    for (int column = team.member() * pack_size; column < depth; column += team.size * pack_size) {
+    for (int column = group.thread_rank() * pack_size; column < depth; column += group.size * pack_size) {
       const auto a = load<pack_size>(x + row * depth + column);
       const auto b = load<pack_size>(chosen + column);
       FG_UNROLL
       for (int i = 0; i < pack_size; ++i) dot += a[i] * b[i];
     }
-    dot = team.sum(dot);
-    if (team.member() != 0) return;
+    dot = group.sum(dot);
+    if (group.thread_rank() != 0) return;
     found[row] = counts ? Target{dot * log2_e, static_cast<int>(target)} : Target{math::infinity<float>(), -1};
     if (row == 0) *overflowed = 0;
   }
@@ -75,7 +75,7 @@ struct WithExponential {
   }
 
   FG_DEVICE void hold(Held& held, const MatmulWarp& /*warp*/, Origin tile, TileSums& sums) const {
-    // The target is left out of the sum, where its 1 would hide the small terms of a row that is sure of it.
+    // The target is left out of the sum, where its 1 would round away the small terms of a confident prediction.
     const int first = tile.column + strip_column(0);
     const int target[2] = {held.target[0].column - first, held.target[1].column - first};
     const auto is_here = [](int column) { return column >= 0 && column < matmul_columns; };
@@ -181,7 +181,7 @@ bool CudaBackend::linear_cross_entropy(const LinearCrossEntropyArgs& args) {
   const Scratch totals(Device::cuda, {1, rows}, float32);
   const Buffer flag(Device::cuda, sizeof(int));
   int* const overflowed = flag.data<int>();
-  const Team<block_threads> warp{warp_size};
+  const ThreadGroup<block_threads> warp{warp_size};
   const TensorMap out_map = matrix_map(out, warp_rows);
 
   launch("target_logits", warp.blocks_for(rows),

@@ -1,5 +1,5 @@
-// A bfloat16 matmul whose results pass through an epilogue on their way out. A block takes one tile after another. It
-// holds a finished tile in 16 bits, and sends it a panel at a time while the tensor cores multiply the next.
+// A persistent bfloat16 matmul with a custom epilogue. A block takes one tile after another. It holds a finished tile
+// in 16 bits, and stores it a panel at a time while the tensor cores multiply the next.
 #pragma once
 
 #include "bands.h"
@@ -49,13 +49,14 @@ struct MatmulWarp {
 
 /// With `DownB`, the inner index runs down the rows of `b` in memory; otherwise `b` lies as a weight does in `linear`.
 ///
-/// An `Epilogue` has the kernel's other arguments, and names what a thread has `Held`. Its functions are called thus:
+/// An `Epilogue` has the kernel's other arguments, and a type `Held` for a thread's share of a finished tile. Its
+/// functions are called in this order:
 ///
 ///     prepare   as a tile's multiplication begins, while the tile before is still held;
 ///     hold      once that multiplication has ended;
-///     send      for each of the held tile's panels in turn.
+///     send      for each of the held tile's panels.
 ///
-/// The tensor cores would run dry during a whole panel. So `send` works in a number of `slices`, and calls
+/// The tensor cores would go idle while a whole panel is sent. So `send` works in a number of `slices`, and calls
 /// `multiply_on` between them.
 template <bool DownB, class Epilogue>
 struct Matmul : HopperKernel {
@@ -78,7 +79,7 @@ struct Matmul : HopperKernel {
   Epilogue epilogue;
   Bands tiles;
   unsigned steps;
-  const int* only_if;  ///< null, or a flag without which the kernel does nothing
+  const int* only_if;  ///< optional: the kernel does nothing if this flag is 0
 
   FG_DEVICE void operator()() const {
     if constexpr (hopper_target) {
@@ -92,13 +93,13 @@ struct Matmul : HopperKernel {
   }
 
   FG_DEVICE void produce(Shared& shared) const {
-    unsigned turn = 0;
+    unsigned iter = 0;
     for (unsigned tile = block_index(); tile < tiles.jobs(); tile += block_count()) {
       const Origin origin = origin_of(tile);
-      for (int depth = 0; depth < static_cast<int>(steps) * box_side; depth += box_side, ++turn) {
-        Barrier& loaded = shared.factors.reserve(turn, sizeof shared.a[0] + sizeof shared.b[0]);
-        shared.a[turn % stages].start_load(a, {0, 0, origin.row, depth}, loaded);
-        shared.b[turn % stages].start_load(
+      for (int depth = 0; depth < static_cast<int>(steps) * box_side; depth += box_side, ++iter) {
+        Barrier& loaded = shared.factors.reserve(iter, sizeof shared.a[0] + sizeof shared.b[0]);
+        shared.a[iter % stages].start_load(a, {0, 0, origin.row, depth}, loaded);
+        shared.b[iter % stages].start_load(
             b, DownB ? Origin{0, 0, depth, origin.column} : Origin{0, 0, origin.column, depth}, loaded);
       }
     }
@@ -108,7 +109,7 @@ struct Matmul : HopperKernel {
     const MatmulWarp warp{shared.buffers, shared.loaded[warp_index() - warpgroup_size / warp_size], consumer};
     typename Epilogue::Held held = {};
     Origin held_tile = {};
-    unsigned turn = 0;
+    unsigned iter = 0;
     for (unsigned tile = block_index(); tile < tiles.jobs(); tile += block_count()) {
       const Origin origin = origin_of(tile);
       epilogue.prepare(held, warp, origin);
@@ -118,12 +119,12 @@ struct Matmul : HopperKernel {
 #else
       TileSums sums;
 #endif
-      const unsigned first_turn = turn;
+      const unsigned first_iter = iter;
       const auto multiply_up_to = [&](unsigned step) {
         FG_UNROLL_BY(1)
-        for (; turn - first_turn < step; ++turn) start_step(shared, consumer, turn, turn != first_turn, sums);
+        for (; iter - first_iter < step; ++iter) start_step(shared, consumer, iter, iter != first_iter, sums);
       };
-      if (first_turn > 0) {
+      if (first_iter > 0) {
         constexpr unsigned slices = matmul_panels * Epilogue::slices;
         unsigned slice = 0;
         const auto multiply_on = [&] { multiply_up_to(slice++ * steps / slices + 1); };
@@ -134,8 +135,8 @@ struct Matmul : HopperKernel {
         }
       }
       multiply_up_to(steps);
-      await_products<0>(sums);
-      shared.factors.release(turn - 1);
+      await_matmuls<0>(sums);
+      shared.factors.release(iter - 1);
       epilogue.hold(held, warp, origin, sums);
       held_tile = origin;
     }
@@ -145,10 +146,10 @@ struct Matmul : HopperKernel {
   }
 
   /// With `add`, it also waits for the step before, and frees that one's buffers.
-  FG_DEVICE static void start_step(Shared& shared, int consumer, unsigned turn, bool add, TileSums& sums) {
-    const auto& left = shared.a[turn % stages];
-    const auto& right = shared.b[turn % stages];
-    shared.factors.await(turn);
+  FG_DEVICE static void start_step(Shared& shared, int consumer, unsigned iter, bool add, TileSums& sums) {
+    const auto& left = shared.a[iter % stages];
+    const auto& right = shared.b[iter % stages];
+    shared.factors.await(iter);
     wgmma_fence();
     FG_UNROLL
     for (int part = 0; part < box_side / 16; ++part) {
@@ -156,8 +157,8 @@ struct Matmul : HopperKernel {
                                     DownB ? right.down(part) : right.across(part), add || part > 0);
     }
     wgmma_commit();
-    await_products<1>();
-    if (add) shared.factors.release(turn - 1);
+    await_matmuls<1>();
+    if (add) shared.factors.release(iter - 1);
   }
 };
 

@@ -1,5 +1,5 @@
-// The division of labour in a Hopper block. One warpgroup, the producer, only starts loads, and gives its registers to
-// the two others, the consumers, which compute. Each side walks the same tiles, and they meet at channels.
+// Warp specialisation in a Hopper block. One warpgroup, the producer, only starts TMA loads, and gives its registers to
+// the two others, the consumers, which compute. Both sides walk the same tiles, and synchronise through channels.
 #pragma once
 
 #include "tile.h"
@@ -15,7 +15,8 @@ FG_DEVICE int consumer_index() { return shuffle(thread_index() / warpgroup_size,
 /// The thread that acts for its warpgroup.
 FG_DEVICE bool is_leader() { return thread_in_warpgroup() == 0; }
 
-/// The barriers of a ring of buffers. Each side counts its turns, and turn t uses buffer t % Buffers.
+/// The full and free barriers of a ring of buffers. Each side counts its iterations, and iteration `iter` uses the
+/// buffer iter % Buffers.
 template <unsigned Buffers, int Readers = consumers>
 class Channel {
  public:
@@ -28,22 +29,22 @@ class Channel {
   }
 
   /// The producer's leader waits for the buffer, and gets the barrier for loads of `bytes` in all.
-  FG_DEVICE Barrier& reserve(unsigned turn, int bytes) {
-    await_free(turn);
-    return expect(turn, bytes);
+  FG_DEVICE Barrier& reserve(unsigned iter, int bytes) {
+    await_free(iter);
+    return expect(iter, bytes);
   }
   /// The two halves of `reserve`. What the leader itself writes between them arrives with the loads.
-  FG_DEVICE void await_free(unsigned turn) { barrier_wait(free_[turn % Buffers], turn / Buffers + 1); }
-  FG_DEVICE Barrier& expect(unsigned turn, int bytes) {
-    barrier_expect(full_[turn % Buffers], bytes);
-    return full_[turn % Buffers];
+  FG_DEVICE void await_free(unsigned iter) { barrier_wait(free_[iter % Buffers], iter / Buffers + 1); }
+  FG_DEVICE Barrier& expect(unsigned iter, int bytes) {
+    barrier_expect(full_[iter % Buffers], bytes);
+    return full_[iter % Buffers];
   }
 
-  FG_DEVICE void await(unsigned turn) { barrier_wait(full_[turn % Buffers], turn / Buffers); }
+  FG_DEVICE void await(unsigned iter) { barrier_wait(full_[iter % Buffers], iter / Buffers); }
 
-  /// A consumer has waited for its last product that reads the buffer.
-  FG_DEVICE void release(unsigned turn) {
-    if (is_leader()) barrier_arrive(free_[turn % Buffers]);
+  /// A consumer calls this once it has waited for its last matmul that reads the buffer.
+  FG_DEVICE void release(unsigned iter) {
+    if (is_leader()) barrier_arrive(free_[iter % Buffers]);
   }
 
  private:
@@ -51,10 +52,11 @@ class Channel {
   Barrier free_[Buffers];
 };
 
-// Named barriers: one within each consumer, and one at which each waits for its turn.
+// Named barriers: one within each consumer, and a pair for ping-pong scheduling, in which each consumer waits for the
+// other's signal before it starts its matmuls.
 FG_DEVICE void sync_consumer(int consumer) { sync_named(2 + consumer, warpgroup_size); }
-FG_DEVICE void await_turn(int consumer) { sync_named(4 + consumer, consumer_threads); }
-FG_DEVICE void pass_turn(int consumer) { arrive_named(5 - consumer, consumer_threads); }
+FG_DEVICE void ping_pong_wait(int consumer) { sync_named(4 + consumer, consumer_threads); }
+FG_DEVICE void ping_pong_signal(int consumer) { arrive_named(5 - consumer, consumer_threads); }
 
 /// Runs `kernel.produce` on the producer's first `producer_lanes` threads, and `kernel.consume` on each consumer.
 template <class Kernel>

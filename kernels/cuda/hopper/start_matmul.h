@@ -12,7 +12,8 @@ inline int64_t matmul_tiles(const View& out) {
   return ceil_div<int64_t>(out.shape[1], matmul_rows) * ceil_div<int64_t>(out.shape[2], matmul_columns);
 }
 
-/// Whether the card has the kernel, `out` has the tiles to occupy it, and the copy engine can move all the matrices.
+/// Whether the GPU has the kernel, `out` has the tiles to occupy it, and TMA can move all the matrices. That takes
+/// bfloat16, at least 128 rows, widths that are multiples of 8, and one tile of 128 x 256 results for every two SMs.
 inline bool suits_hopper_matmul(const View& out, std::initializer_list<View> others) {
   const auto fits = [](const View& matrix) {
     constexpr int64_t most = int64_t{1} << 30;
@@ -20,12 +21,12 @@ inline bool suits_hopper_matmul(const View& out, std::initializer_list<View> oth
            matrix.strides[2] == 1 && matrix.strides[1] > 0 && matrix.strides[1] % 8 == 0 && matrix.shape[2] % 8 == 0 &&
            matrix.is_aligned(16);
   };
-  const driver::Properties& card = driver::properties();
-  return card.compute_capability == 90 && out.shape[1] >= matmul_rows &&
-         2 * matmul_tiles(out) >= card.multiprocessors && fits(out) && std::all_of(others.begin(), others.end(), fits);
+  const driver::Properties& gpu = driver::properties();
+  return gpu.compute_capability == 90 && out.shape[1] >= matmul_rows && 2 * matmul_tiles(out) >= gpu.sm_count &&
+         fits(out) && std::all_of(others.begin(), others.end(), fits);
 }
 
-/// An epilogue's boxes have `warp_rows`.
+/// For an epilogue's tensors, `box_rows` is `warp_rows`.
 inline TensorMap matrix_map(View matrix, int box_rows) {
   matrix.shape.insert(0, 1);
   matrix.strides.insert(0, 0);
@@ -34,7 +35,7 @@ inline TensorMap matrix_map(View matrix, int box_rows) {
   return map;
 }
 
-/// `b` is as it lies in memory.
+/// `b` is given as it lies in memory; see `DownB` in matmul.h.
 template <bool DownB, class Epilogue>
 void start_matmul(const char* name, const View& a, const View& b, const Epilogue& epilogue,
                   const int* only_if = nullptr) {
@@ -42,7 +43,7 @@ void start_matmul(const char* name, const View& a, const View& b, const Epilogue
   const auto count = [](int64_t size, int64_t each) { return static_cast<unsigned>(ceil_div(size, each)); };
   const Bands tiles = {count(a.shape[1], matmul_rows), count(b.shape[DownB ? 2 : 1], matmul_columns), 32};
   launch(
-      name, std::min<int64_t>(tiles.jobs(), driver::properties().multiprocessors),
+      name, std::min<int64_t>(tiles.jobs(), driver::properties().sm_count),
       Kernel{
           {}, matrix_map(a, box_side), matrix_map(b, box_side), epilogue, tiles, count(a.shape[2], box_side), only_if},
       sizeof(typename Kernel::Shared));

@@ -1,4 +1,4 @@
-// Hopper's tiles, which the copy engine moves, and their products, which a warpgroup starts and later waits for.
+// Hopper's tiles, which TMA moves, and their matmuls (wgmma), which a warpgroup starts and later waits for.
 #pragma once
 
 #include "../warp.h"
@@ -6,14 +6,14 @@
 namespace flashgrad::detail::cuda {
 
 inline constexpr int warpgroup_size = 4 * warp_size;
-/// The side of the square that one copy moves, and the rows of a warpgroup's product.
+/// The side of the square that one copy moves, and the rows of a warpgroup's matmul.
 inline constexpr int box_side = 64;
 
 FG_DEVICE int thread_in_warpgroup() { return static_cast<int>(static_cast<unsigned>(thread_index()) % warpgroup_size); }
-/// The first row of this warp's strip, within its warpgroup's product.
+/// The first row of this warp's strip, within its warpgroup's matmul.
 FG_DEVICE int strip_offset() { return thread_in_warpgroup() / warp_size * 16; }
 
-/// Keeps the compiler from touching a product's registers on the wrong side of a fence or a wait.
+/// Keeps the compiler from touching a matmul's registers on the wrong side of a fence or a wait.
 template <class T, int N>
 FG_DEVICE void pin(T (&registers)[N]) {
   FG_UNROLL
@@ -42,7 +42,7 @@ struct Origin {
 };
 
 /// Panels of 64 columns. In a panel, the 16-byte chunk c of row r lies at chunk c ^ (r % 8): the 128-byte swizzle,
-/// which the copy engine and the tensor cores both know.
+/// which TMA and the tensor cores both know.
 template <class Half, int Rows, int Columns>
 class alignas(1024) PanelTile {
  public:
@@ -63,7 +63,7 @@ class alignas(1024) PanelTile {
     tensor_load(panels_[0][first_row], map, from.column, from.row + first_row, from.head, from.batch, done);
   }
 
-  /// Shortens a later `start_load`.
+  /// Prefetches into the L2 cache for a later `start_load`.
   FG_DEVICE static void prefetch(const TensorMap& map, Origin from) {
     FG_UNROLL
     for (int column = 0; column < Columns; column += box_side) {
@@ -85,7 +85,7 @@ class alignas(1024) PanelTile {
     bulk_commit();
   }
 
-  /// A warpgroup writes its 64 rows. After a barrier, products and stores may read them.
+  /// A warpgroup writes its 64 rows. After a barrier, matmuls and stores may read them.
   template <int Width>
   FG_DEVICE void write(int first_row, const RoundedStrip<Half, Width>& strip, int first_panel = 0) {
     FG_UNROLL
@@ -101,7 +101,8 @@ class alignas(1024) PanelTile {
     return strip;
   }
 
-  /// The operand for the `step`th 16 of a product's inner index, where that runs along the columns.
+  /// The descriptor for elements 16 * step to 16 * step + 15 of a matmul's inner index, where that runs along the
+  /// columns.
   FG_DEVICE uint64_t across(int step, int first_row = 0) const {
     return descriptor(panels_[0][first_row], step / 4 * panel_bytes + step % 4 * 32, 16);
   }
@@ -115,7 +116,7 @@ class alignas(1024) PanelTile {
   static constexpr int row_bytes = 128;
   static constexpr int panel_bytes = Rows * row_bytes;
 
-  /// The chunk that this lane names when its warp moves fragment i of its strip.
+  /// The address that this lane supplies when its warp moves fragment i of its strip.
   FG_DEVICE Half* fragment_row(int first_row, int i) {
     const int lane = lane_index();
     const int chunk = i % 4 * 2 + lane / 16;
@@ -170,9 +171,9 @@ FG_DEVICE void start_at_b(float (&d)[box_side / 2], const PanelTile<Half, Depth,
   wgmma_commit();
 }
 
-/// Waits for all but the latest `Pending` products, after which `results` may be used.
+/// Waits for all but the latest `Pending` matmuls, after which `results` may be used.
 template <int Pending, class... Results>
-FG_DEVICE void await_products(Results&... results) {
+FG_DEVICE void await_matmuls(Results&... results) {
   wgmma_wait<Pending>();
   (pin(results), ...);
 }

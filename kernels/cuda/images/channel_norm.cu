@@ -1,12 +1,12 @@
 // Batch and group normalisation. Each normalises sets of planes: a channel of every sample, or a group of one sample's
-// channels. Sets are cut into pieces, so that few of them still fill the card. One launch sums each piece, and in a
-// second each piece's team adds up its set's sums, in a fixed order, and writes the result.
+// channels. Sets are cut into pieces, so that few of them still fill the GPU. One launch sums each piece. In a second,
+// each piece's thread group adds up its set's sums, in a fixed order, and writes the result.
 #include "../grid.h"
 
 namespace flashgrad::detail::cuda {
 namespace {
 
-using SetTeam = Team<block_threads>;
+using PieceThreads = ThreadGroup<block_threads>;
 
 /// Loads that a thread starts before it uses the first.
 constexpr int packs_in_flight = 4;
@@ -16,7 +16,7 @@ template <int N>
 struct PlaneSets {
   int64_t count, planes, set_stride, plane_stride;
   Divisor plane_packs;
-  SetTeam team;
+  PieceThreads thread_group;
   Divisor pieces;
   int64_t piece_packs;
 
@@ -27,24 +27,24 @@ struct PlaneSets {
         plane_stride(spans_batch ? sets * positions : positions),
         plane_packs(positions / N) {
     const int64_t threads = ceil_div<int64_t>(packs(), packs_in_flight);
-    team = {threads >= block_threads / 2 ? block_threads : threads_for(threads, warp_size)};
+    thread_group = {threads >= block_threads / 2 ? block_threads : threads_for(threads, warp_size)};
     const int64_t wanted = blocks_up_to(count * (threads / block_threads), 8) / count;
     piece_packs = ceil_div(packs(), std::max<int64_t>(wanted, 1));
     pieces = Divisor(ceil_div(packs(), piece_packs));
   }
 
   FG_PORTABLE int64_t packs() const { return planes * plane_packs.value(); }
-  FG_PORTABLE int64_t teams() const { return count * pieces.value(); }
+  FG_PORTABLE int64_t thread_groups() const { return count * pieces.value(); }
   FG_DEVICE int64_t size() const { return packs() * N; }
   FG_DEVICE int64_t size_of(int64_t piece) const {
     return N * (piece + 1 < pieces.value() ? piece_packs : packs() - piece * piece_packs);
   }
 
-  // The calling thread's share. A team past the last one visits nothing, but still takes part in the team's sums.
-  FG_DEVICE bool has_work() const { return team.in_grid() < teams(); }
-  FG_DEVICE int64_t set() const { return has_work() ? team.in_grid() / pieces : 0; }
-  FG_DEVICE int64_t piece() const { return team.in_grid() % pieces; }
-  FG_DEVICE bool leads_piece() const { return has_work() && team.member() == 0; }
+  // The calling thread's share. A thread group past the last one visits nothing, but still takes part in its sums.
+  FG_DEVICE bool has_work() const { return thread_group.in_grid() < thread_groups(); }
+  FG_DEVICE int64_t set() const { return has_work() ? thread_group.in_grid() / pieces : 0; }
+  FG_DEVICE int64_t piece() const { return thread_group.in_grid() % pieces; }
+  FG_DEVICE bool leads_piece() const { return has_work() && thread_group.thread_rank() == 0; }
 
   /// Calls `visit(plane in the set, offset, x, dout)` for each of the thread's packs. Without `dout`, those are zeros.
   template <class T, class Visit>
@@ -54,8 +54,9 @@ struct PlaneSets {
     const auto offset_of = [&](int64_t pack) {
       return origin + pack / plane_packs * plane_stride + pack % plane_packs * N;
     };
-    for (int64_t first = begin + team.member(); first < end; first += int64_t{packs_in_flight} * team.size) {
-      const auto pack_at = [&](int64_t i) { return first + i * team.size; };
+    for (int64_t first = begin + thread_group.thread_rank(); first < end;
+         first += int64_t{packs_in_flight} * thread_group.size) {
+      const auto pack_at = [&](int64_t i) { return first + i * thread_group.size; };
       const auto fetch_all = [&](const T* from) {
         return make_pack<packs_in_flight>([&](int i) {
           return from != nullptr && pack_at(i) < end ? fetch<N>(from + offset_of(pack_at(i))) : Stored<T, N>{};
@@ -81,7 +82,7 @@ struct ChannelNorm : KernelOf<block_threads> {
   const W *weight, *bias;
   W *dweight, *dbias;
   Pair* statistics;
-  Pair* partials;  ///< one for each team of the first launch
+  Pair* partials;  ///< one for each thread group of the first launch
   W eps;
   PlaneSets<N> sets;
   Divisor sets_per_sample;
@@ -92,7 +93,7 @@ struct ChannelNorm : KernelOf<block_threads> {
   }
   FG_DEVICE int64_t first_channel() const { return sets.set() % sets_per_sample * channels_per_set; }
   FG_DEVICE int64_t channel_step() const { return channels_per_set > 1 ? 1 : 0; }
-  /// Measured from one of its own values, a set far from 0 keeps the digits of its spread.
+  /// Subtracting one of the set's own values first avoids cancellation in the variance when the mean is large.
   FG_DEVICE W reference() const { return convert<W>(x[sets.set() * sets.set_stride]); }
   FG_DEVICE W inverse_deviation(W variance) const { return 1 / math::sqrt(variance + eps); }
 };
@@ -116,9 +117,9 @@ struct PieceMoments : ChannelNorm<T, N> {
     const auto own_count = static_cast<W>(count);
     const W from_start = count > 0 ? sum / own_count : W(0);
     const W own_mean = count > 0 ? start - this->reference() + from_start : W(0);
-    const W mean = sets.team.sum(own_count * own_mean) / static_cast<W>(sets.size_of(sets.piece()));
-    squares = sets.team.sum(squares - sum * from_start + own_count * (own_mean - mean) * (own_mean - mean));
-    if (sets.leads_piece()) this->partials[sets.team.in_grid()] = {{mean, squares}};
+    const W mean = sets.thread_group.sum(own_count * own_mean) / static_cast<W>(sets.size_of(sets.piece()));
+    squares = sets.thread_group.sum(squares - sum * from_start + own_count * (own_mean - mean) * (own_mean - mean));
+    if (sets.leads_piece()) this->partials[sets.thread_group.in_grid()] = {{mean, squares}};
   }
 };
 
@@ -131,10 +132,11 @@ struct NormalizeSets : ChannelNorm<T, N> {
     const auto* moments = this->partials + sets.set() * sets.pieces.value();
     const auto average = [&](auto term) {
       W total = 0;
-      for (int64_t piece = sets.team.member(); piece < sets.pieces.value(); piece += sets.team.size) {
+      for (int64_t piece = sets.thread_group.thread_rank(); piece < sets.pieces.value();
+           piece += sets.thread_group.size) {
         total += term(static_cast<W>(sets.size_of(piece)), moments[piece][0], moments[piece][1]);
       }
-      return sets.team.sum(total) / static_cast<W>(sets.size());
+      return sets.thread_group.sum(total) / static_cast<W>(sets.size());
     };
     const W centre = average([](W count, W mean, W) { return count * mean; });
     const W variance =
@@ -166,9 +168,9 @@ struct PieceGradientSums : ChannelNorm<T, N> {
       FG_UNROLL
       for (int i = 0; i < N; ++i) along_values += douts[i] * (values[i] - statistics[0]), along_ones += douts[i];
     });
-    along_values = channels.team.sum(along_values) * this->inverse_deviation(statistics[1]);
-    along_ones = channels.team.sum(along_ones);
-    if (channels.leads_piece()) this->partials[channels.team.in_grid()] = {{along_values, along_ones}};
+    along_values = channels.thread_group.sum(along_values) * this->inverse_deviation(statistics[1]);
+    along_ones = channels.thread_group.sum(along_ones);
+    if (channels.leads_piece()) this->partials[channels.thread_group.in_grid()] = {{along_values, along_ones}};
   }
 };
 
@@ -192,28 +194,29 @@ struct SetGradients : ChannelNorm<T, N> {
         });
   }
 
-  /// The set's sums of g * n and of g. On the way, its first team writes each channel's unweighted sums. The
-  /// members share out the channels, or the pieces of a lone channel.
+  /// The set's sums of g * n and of g. On the way, its first thread group writes each channel's unweighted sums. The
+  /// threads divide the channels, or the pieces if there is only one channel.
   FG_DEVICE Pack<W, 2> weighted_sums(int64_t first_channel) const {
     const PlaneSets<N>& sets = this->sets;
-    const SetTeam team = sets.team;
+    const PieceThreads thread_group = sets.thread_group;
     const bool is_lone = this->channels_per_set == 1;
     Pack<W, 2> totals{};
-    for (int64_t i = is_lone ? 0 : team.member(); i < this->channels_per_set; i += team.size) {
+    for (int64_t i = is_lone ? 0 : thread_group.thread_rank(); i < this->channels_per_set; i += thread_group.size) {
       const int64_t index = sets.set() * this->channels_per_set + i;
       Pack<W, 2> sums{};
-      for (int64_t piece = is_lone ? team.member() : 0; piece < channel_pieces; piece += is_lone ? team.size : 1) {
+      for (int64_t piece = is_lone ? thread_group.thread_rank() : 0; piece < channel_pieces;
+           piece += is_lone ? thread_group.size : 1) {
         sums = make_pack<2>([&](int j) { return sums[j] + this->partials[index * channel_pieces + piece][j]; });
       }
-      if (is_lone) sums = {{team.sum(sums[0]), team.sum(sums[1])}};
-      if (sets.has_work() && sets.piece() == 0 && (!is_lone || team.member() == 0)) {
+      if (is_lone) sums = {{thread_group.sum(sums[0]), thread_group.sum(sums[1])}};
+      if (sets.has_work() && sets.piece() == 0 && (!is_lone || thread_group.thread_rank() == 0)) {
         this->dweight[index] = sums[0];
         this->dbias[index] = sums[1];
       }
       const W gain = this->of_channel(this->weight, first_channel + i, 1);
       totals = make_pack<2>([&](int j) { return totals[j] + gain * sums[j]; });
     }
-    return is_lone ? totals : Pack<W, 2>{{team.sum(totals[0]), team.sum(totals[1])}};
+    return is_lone ? totals : Pack<W, 2>{{thread_group.sum(totals[0]), thread_group.sum(totals[1])}};
   }
 };
 
@@ -226,7 +229,7 @@ void normalize_sets(const char* name, const ChannelNormArgs& args) {
   const int64_t per_sample = spans_batch ? channels : args.groups, per_set = channels / per_sample;
   const PlaneSets<N> sets(args.statistics.shape[0], spans_batch ? batch : per_set, positions, spans_batch);
   const PlaneSets<N> summed = args.dout && !spans_batch ? PlaneSets<N>(batch * channels, 1, positions, false) : sets;
-  const Buffer partials(Device::cuda, summed.teams() * sizeof(Pair));
+  const Buffer partials(Device::cuda, summed.thread_groups() * sizeof(Pair));
   const ChannelNorm<T, N> common = {{},
                                     args.out.as<T>(),
                                     args.x.as<T>(),
@@ -242,7 +245,7 @@ void normalize_sets(const char* name, const ChannelNormArgs& args) {
                                     Divisor(per_sample),
                                     per_set};
   const auto start = [&](const PlaneSets<N>& over, const auto& kernel) {
-    launch(name, over.team.blocks_for(over.teams()), kernel, SetTeam::shared_bytes);
+    launch(name, over.thread_group.blocks_for(over.thread_groups()), kernel, PieceThreads::shared_bytes);
   };
   if (args.dout) {
     start(summed, PieceGradientSums<T, N>{common, summed, Divisor(per_set)});

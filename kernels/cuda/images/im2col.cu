@@ -1,4 +1,7 @@
 // Between images and a convolution's columns. In both directions a thread gathers what it writes, so nothing is atomic.
+//
+// A convolution on a GPU is a matmul with these columns. For a 3 x 3 filter they are nine times as large as the input,
+// so backward gathers them again instead of saving them.
 #include "pixels.h"
 
 namespace flashgrad::detail::cuda {
@@ -56,11 +59,11 @@ struct Im2col {
   }
 };
 
-/// For one input, the output whose window has each tap in turn on it: (input + padding - tap * dilation) / stride, if
-/// that is whole. The quotient and the remainder are carried from tap to tap.
-class Sightings {
+/// Steps through the taps for one input, and gives the output whose window has that tap on it: (input + padding - tap *
+/// dilation) / stride, if that is whole. The quotient and the remainder are carried from tap to tap.
+class OutputsByTap {
  public:
-  FG_DEVICE Sightings(const Slide& slide, int input)
+  FG_DEVICE OutputsByTap(const Slide& slide, int input)
       : output_(static_cast<int>((input + slide.padding) / slide.stride)),
         rest_(static_cast<int>((input + slide.padding) % slide.stride)),
         output_step_(static_cast<int>(slide.dilation / slide.stride)),
@@ -89,14 +92,14 @@ struct Col2im {
     const Slide &down = layout.down, &across = layout.across;
     const Pixel pixel = pixels.of(thread);
     const auto from = layout.copies(columns, pixel);
-    const Sightings first_column(across, pixel.x);
+    const OutputsByTap first_column(across, pixel.x);
     PerPlane<Wide<T>> sums{};
-    Sightings row(down, pixel.y);
+    OutputsByTap row(down, pixel.y);
     FG_UNROLL_BY(1)
     for (int tap_y = 0; tap_y < down.window; ++tap_y, row.next_tap(down)) {
       if (!row.exists(down)) continue;
       int64_t offset = layout.tap_stride * tap_y * across.window + int64_t{row.output()} * across.outputs;
-      Sightings column = first_column;
+      OutputsByTap column = first_column;
       FG_UNROLL_BY(1)
       for (int tap_x = 0; tap_x < across.window; ++tap_x, column.next_tap(across), offset += layout.tap_stride) {
         if (!column.exists(across)) continue;

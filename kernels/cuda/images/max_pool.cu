@@ -1,4 +1,5 @@
-// Max pooling. In the backward pass, each pixel asks the windows that cover it whether it won, so nothing is atomic.
+// Max pooling. In the backward pass, each pixel checks whether it was the maximum of each window that covers it, so
+// nothing is atomic.
 #include "pixels.h"
 
 namespace flashgrad::detail::cuda {

@@ -1,4 +1,4 @@
-// How the kernels on images share out their work. A thread takes one pixel of several planes: neighbouring threads
+// How the kernels on images divide their work. A thread takes one pixel of several planes: neighbouring threads
 // touch neighbouring memory, the arithmetic on coordinates is done once for all the planes, and their loads overlap.
 #pragma once
 
@@ -18,7 +18,7 @@ FG_DEVICE auto per_plane(Make make) {
 
 /// Ops refuse an image so large that its coordinates, or a place within its plane, would not fit an int.
 struct Pixel {
-  PerPlane<int64_t> planes;  ///< past the last plane, that one again, so that its results are only written twice
+  PerPlane<int64_t> planes;  ///< indices past the last plane repeat it, which only writes its results twice
   int y, x;
 
   /// The start of each of the planes, which have `size` elements.
@@ -61,7 +61,7 @@ FG_DEVICE void write_planes(const PerPlane<T*>& planes, int64_t offset, const Pe
   for (int i = 0; i < planes_per_thread; ++i) planes[i][offset] = convert<T>(values[i]);
 }
 
-/// A window's way along one axis of an image.
+/// How a window slides along one axis of an image.
 struct Slide {
   int inputs, outputs, window, padding, dilation;
   Divisor stride;

@@ -1,4 +1,18 @@
-// Starts linear attention's tensor-core kernels.
+// Launches linear attention's tensor-core kernels. Only the state and its gradient have to go from chunk to chunk. So
+// each pass has one kernel that carries them, and one that does the rest for all chunks at once.
+//
+//   pass       file          a block takes                         and writes
+//   forward    tables.h      a chunk                               the decays, `reads` and `inverse`
+//   forward    states.h      a head's slice, through all chunks    `out`; for backward, each chunk's state and writes
+//   backward   states.h      the same, from the last chunk         each chunk's `dnext` and `du`
+//   backward   gradients.h   one part of a chunk at a time         dq, dk, dv, and its share of dlog_decay and dbeta
+//
+// Operands are rounded to 16 bits. Where nearly equal keys meet a beta of 1 or more, errors in bfloat16 reach 2 to 5%.
+//
+// In bfloat16, forward saves 11.25 KiB of tables for each chunk of a head, and 8 KiB x slices x (parts + 1) of states
+// and writes. Backward needs the second amount once more while it runs.
+//
+// bfloat16 with keys of up to 128 columns is built with the library. NVRTC compiles the other forms at first use.
 #include <list>
 #include <optional>
 
@@ -62,11 +76,11 @@ struct Plan {
 
 flash::HeadTensor as_heads(const View& x) {
   const auto rows = static_cast<int>(x.shape[2]), columns = static_cast<int>(x.shape[3]);
-  // A lone row may have any stride, but even the copies that read nothing need an aligned address.
+  // A single row may have any stride, but even the copies that read nothing need an aligned address.
   return {x.data, x.strides[0], x.strides[1], rows > 1 ? x.strides[2] : 0, rows, columns};
 }
 
-/// Stands copies in for inputs whose rows do not start on multiples of 16 bytes.
+/// Replaces inputs whose rows do not start on multiples of 16 bytes by copies.
 class AlignedInputs {
  public:
   flash::HeadTensor operator()(const View& x) {

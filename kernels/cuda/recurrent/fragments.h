@@ -37,8 +37,9 @@ FG_DEVICE Accumulator each_element(Value value) {
   return result;
 }
 
-/// float16 ends at 65,504, which a state soon passes. So a fragment of computed values is counted in a unit, a power of
-/// two that brings its largest to about 2^14. bfloat16 has the range of float32.
+/// float16 ends at 65,504, which a state soon passes. So a fragment of computed values is stored with a scale (`unit`),
+/// a power of two that brings its largest to about 2^14. Values below 2^-28 of that largest lose digits. bfloat16 has
+/// the range of float32, and needs no scale.
 template <class Half>
 inline constexpr bool has_unit = same_type<Half, Float16>;
 
@@ -132,9 +133,9 @@ class InputTile {
   flash::SharedTile<Ampere<Half>, tile_size, tile_size> tile_;
 };
 
-/// Computed fragments, each as its four 8 x 8 matrices in a row. A warp writes those straight from its registers to
-/// global or shared memory, in whole lines, and ldmatrix reads them without bank conflicts. A Lower tile leaves out the
-/// fragments above the diagonal.
+/// Computed fragments, each as its four 8 x 8 matrices in a row. This is how one kernel hands results to the next: a
+/// warp writes them straight from its registers to global or shared memory, in whole lines, and ldmatrix reads them
+/// without bank conflicts. A Lower tile leaves out the fragments above the diagonal.
 template <class Half, bool Lower = false>
 class PackedTile {
  public:

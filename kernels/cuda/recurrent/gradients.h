@@ -1,5 +1,6 @@
 // Backward's second kernel: the inputs' gradients, for all chunks at once. A job is one part of a chunk's keys, and a
-// warp takes 16 of its tokens. It first sums over the slices of the values, and then brings in q and k.
+// warp takes 16 of its tokens. It first sums over the slices of the values, and then brings in q and k. A "path" is a
+// product of consecutive gates: `between`, `since_start` or `until_end`.
 #pragma once
 
 #include "problem.h"
@@ -224,11 +225,11 @@ class ChunkGradients {
   float arriving_[2] = {}, to_end_[2] = {}, across_chunk_ = 0;
 };
 
-/// Two blocks stay on each multiprocessor and take jobs in turn, so that a job's first slice arrives during the job
-/// before.
+/// A persistent kernel: two blocks stay on each SM and take jobs round-robin, so that a job's first slice loads during
+/// the job before.
 template <class Half>
 struct FindGradients : KernelOf<chunk_threads, 2> {
-  /// Slices and keys take turns in two of these.
+  /// Loads of slices and of keys alternate between two of these.
   union Stage {
     SliceStage<Half> slice;
     KeyStage<Half> keys;
@@ -238,16 +239,16 @@ struct FindGradients : KernelOf<chunk_threads, 2> {
   Problem p;
 
   FG_DEVICE void operator()() const {
-    int turn = 0;
+    int loading = 0;
     // Starts the next load, and gives the stage of the one before it.
     const auto advance = [&](auto start_load) -> Stage& {
       Stage* stages = &shared_memory<Stage>();
       sync_block();  // every warp has left the stage
-      start_load(stages[turn ^= 1]);
+      start_load(stages[loading ^= 1]);
       copy_async_commit();
       copy_async_wait<1>();
       sync_block();
-      return stages[turn ^ 1];
+      return stages[loading ^ 1];
     };
 
     start_slice(shared_memory<Stage>().slice, job_at(block_index()), 0);

@@ -1,5 +1,5 @@
 // The inverse of 1 + erases, a triangular matrix with ones on its diagonal. Its sums cancel when keys are alike, so it
-// is computed with more digits than it is stored with.
+// is computed with 16 bits of precision, and rounded only at the end.
 #pragma once
 
 #include "fragments.h"

@@ -1,11 +1,12 @@
 // Linear attention on a GPU: the choice of kernels, and the two that serve any dtype and size. In the general one, a
-// block takes one head's slice of the values through all its chunks.
+// block takes one head's slice of the values through all its chunks. All kernels add in a fixed order, so their results
+// repeat.
 #include <list>
 
 #include "../../backend/recurrent_problem.h"
 #include "../grid.h"
+#include "block_executor.h"
 #include "chunked.h"
-#include "team.h"
 
 namespace flashgrad::detail::cuda {
 namespace {
@@ -13,8 +14,8 @@ namespace {
 constexpr int value_slice = 64;
 
 template <class T, bool Backward>
-struct Chunks : KernelOf<team_threads> {
-  using Team = BlockTeam<Wide<T>>;
+struct Chunks : KernelOf<executor_threads> {
+  using Executor = BlockExecutor<Wide<T>>;
 
   recurrent::Problem p;
   int shared_elements;
@@ -23,8 +24,8 @@ struct Chunks : KernelOf<team_threads> {
 
   FG_DEVICE void operator()() const {
     for (int64_t job = block_index(); job < p.batches * p.heads * p.slices; job += block_count()) {
-      Team team(shared_elements, overflow + block_index() * overflow_stride);
-      recurrent::Head<T, Team> head(p, team, job / p.slices, static_cast<int>(job % p.slices));
+      Executor executor(shared_elements, overflow + block_index() * overflow_stride);
+      recurrent::Head<T, Executor> head(p, executor, job / p.slices, static_cast<int>(job % p.slices));
       if constexpr (Backward) {
         head.backward();
       } else {
@@ -37,7 +38,7 @@ struct Chunks : KernelOf<team_threads> {
 template <class T, bool Backward>
 void start_chunks(const recurrent::Problem& p) {
   using W = Wide<T>;
-  const int64_t wanted = recurrent::elements_taken(p.size, p.slice, team_row_gap, Backward);
+  const int64_t wanted = recurrent::elements_taken(p.size, p.slice, executor_row_gap, Backward);
   const int64_t shared = std::min<int64_t>(wanted, driver::properties().shared_bytes / sizeof(W));
   const int64_t jobs = p.batches * p.heads * p.slices;
   const int64_t blocks = shared < wanted ? blocks_up_to(jobs, 1) : std::min<int64_t>(jobs, 1 << 20);
@@ -52,7 +53,7 @@ void run_chunks(const recurrent::Problem& p, DType dtype) {
   with_floating_type(dtype, [&](auto type) { start_chunks<decltype(type), Backward>(p); });
 }
 
-/// A single token, as in decoding. A thread takes one column of a state.
+/// A single token that needs no gradient, as in decoding. A thread takes one column of a state.
 template <class T>
 struct OneToken {
   using W = Wide<T>;

@@ -14,8 +14,8 @@ inline constexpr int chunk_size = tile_size;
 struct alignas(128) Gates {
   float since_start[chunk_size], until_end[chunk_size];
   float beta[chunk_size];  ///< 0 if the call has none
-  /// log2 of `since_start`. The gates' whole parts are summed apart, which is exact, so a difference of two sums loses
-  /// nothing to a tiny gate that came before both.
+  /// log2 of `since_start`. The integer and fractional parts of the gates' logarithms are summed separately. The first
+  /// sum is exact, so a difference of two sums loses no digits to a tiny gate that came before both.
   float log_whole[chunk_size], log_fraction[chunk_size];
 
   /// For j <= i.
@@ -48,7 +48,7 @@ struct Problem {
   /// the chunk's writes. Both are transposed, so that their rows are the slice's columns.
   void* history;
   int heads, time, chunks, parts, slices;
-  int stages;  ///< the chunks that a block of states.h has room for: 2, or else 1
+  int stages;  ///< the chunks that a block of states.h holds in shared memory: 2 if they fit, or else 1
   float scale;
 
   // For backward only.

@@ -1,7 +1,11 @@
 // The two kernels that go through a head's chunks in order: forward with the state, and backward with its gradient.
 //
-// A block takes one slice of the values, and a warp 16 of those columns. The warp holds them transposed, as the rows of
-// its accumulators. Each result is then the next matmul's left operand as it lies, so warps share only their inputs.
+// A block takes one slice of the values, and a warp 16 of those columns. The state stays in registers, in float32: the
+// warp holds its columns transposed, as the rows of its accumulators. Each result already has the layout of the next
+// matmul's left operand, so warps share only their inputs, and a chunk needs one barrier.
+//
+// The next chunk loads while this one is used, if both fit. In 99 KiB of shared memory, that takes keys of at most 64
+// columns.
 #pragma once
 
 #include "problem.h"

@@ -1,4 +1,5 @@
-// Forward's first kernel: the tables of all chunks at once. A block takes a chunk, and a warp 16 of its tokens.
+// Forward's first kernel: what does not depend on the state (the decays, `reads` and `inverse`), for all chunks at
+// once. A block takes a chunk, and a warp 16 of its tokens.
 #pragma once
 
 #include "inverse.h"
@@ -75,7 +76,8 @@ struct FillTables : KernelOf<chunk_threads, has_unit<Half> ? 3 : 4> {
 
   /// One warp does this. A lane takes a token in each half of the chunk.
   FG_DEVICE void fill_gates(Gates& gates, Place at) const {
-    // A gate this small is 0 in float32, and unlike minus infinity, its logarithm can be subtracted again.
+    // A gate of 0 has a logarithm of minus infinity, and a difference of two sums of those would be NaN. So logarithms
+    // are raised to that of 2^-256, which is still 0 in float32.
     constexpr float lowest_log = -256;
     const int lane = lane_index();
     float logs[2], betas[2];

@@ -53,7 +53,7 @@ testing::AssertionResult faults(const char* part, Body body, size_t shared_bytes
 }
 
 class Emulator : public testing::Test {
-  void SetUp() override { emulator::card() = emulator::card_of("9.0"); }
+  void SetUp() override { emulator::gpu() = emulator::gpu_of("9.0"); }
 };
 
 }  // namespace flashgrad::detail::cuda

@@ -62,7 +62,7 @@ TEST_F(Emulator, BarrierThatExpectsTooManyBytesDeadlocks) {
     barrier_wait(shared().full, 0);
   };
   EXPECT_TRUE(faults<1>("deadlock", body, sizeof(Shared)));
-  emulator::card() = emulator::card_of("8.6");
+  emulator::gpu() = emulator::gpu_of("8.6");
   EXPECT_TRUE(faults<1>("lacks this instruction", body, sizeof(Shared)));
 }
 
@@ -83,7 +83,7 @@ TEST_F(Emulator, StoreReadsSharedMemoryOnlyWhenWaitedFor) {
   EXPECT_TRUE(faults<1>("before a store has read", store, sizeof(Shared)));
 }
 
-TEST_F(Emulator, WarpgroupProductArrivesOnlyWhenWaitedFor) {
+TEST_F(Emulator, WgmmaResultArrivesOnlyWhenWaitedFor) {
   const DeviceArray<float> totals(2);
   totals[0] = totals[1] = 0;
   run<128>(
@@ -103,8 +103,8 @@ TEST_F(Emulator, WarpgroupProductArrivesOnlyWhenWaitedFor) {
   EXPECT_EQ(totals[1], 128 * 16);
 }
 
-TEST_F(Emulator, CatchesMisusedWarpgroupProducts) {
-  const auto product = [](bool fence, bool overwrite) {
+TEST_F(Emulator, CatchesMisusedWgmma) {
+  const auto multiply = [](bool fence, bool overwrite) {
     return [=] {
       fill_tile_with_ones();
       float d[32];
@@ -115,8 +115,8 @@ TEST_F(Emulator, CatchesMisusedWarpgroupProducts) {
       wgmma_wait<0>();
     };
   };
-  EXPECT_TRUE(faults<128>("no fence", product(false, false), sizeof(Shared)));
-  EXPECT_TRUE(faults<128>("in flight", product(true, true), sizeof(Shared)));
+  EXPECT_TRUE(faults<128>("no fence", multiply(false, false), sizeof(Shared)));
+  EXPECT_TRUE(faults<128>("in flight", multiply(true, true), sizeof(Shared)));
   EXPECT_TRUE(faults<64>("deadlock", [] { sync_named(1, 96); }));
 }
 

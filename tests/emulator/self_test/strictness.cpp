@@ -37,13 +37,13 @@ TEST_F(Emulator, CatchesMisalignedAccesses) {
       "not aligned", [&] { copy_async(&shared_memory<Four>(), &a[2], true); }, 16));
 }
 
-TEST_F(Emulator, KeepsToTheCardsLimits) {
+TEST_F(Emulator, KeepsToTheGpusLimits) {
   const auto nothing = [] {};
   EXPECT_TRUE(faults<1056>("1056 threads", nothing));
   EXPECT_TRUE(reports("2147483648 blocks", [&] { run<1>(nothing, 0, int64_t{1} << 31); }));
   EXPECT_EQ(driver::allocate(size_t{1} << 40), nullptr);
-  for (const auto& [card, kib] : {std::pair{"9.0", size_t{227}}, {"8.6", 99}, {"7.5", 64}}) {
-    emulator::card() = emulator::card_of(card);
+  for (const auto& [gpu, kib] : {std::pair{"9.0", size_t{227}}, {"8.6", 99}, {"7.5", 64}}) {
+    emulator::gpu() = emulator::gpu_of(gpu);
     run<1>(nothing, kib * 1024);
     EXPECT_TRUE(faults<1>("shared memory", nothing, kib * 1024 + 1));
   }
@@ -109,7 +109,7 @@ TEST_F(Emulator, AsynchronousCopyLandsOnlyWhenWaitedFor) {
 }
 
 template <class Cores>
-void expect_matrix_product() {
+void expect_matmul() {
   using Half = typename Cores::Half;
   const auto a = [](int i, int k) { return static_cast<float>((i * 7 + k * 3) % 11); };
   const auto b = [](int k, int j) { return static_cast<float>((k * 5 + j) % 13); };
@@ -139,10 +139,10 @@ void expect_matrix_product() {
   }
 }
 
-TEST_F(Emulator, TensorCoreProductIsAMatrixProduct) {
-  expect_matrix_product<Ampere<BFloat16>>();
-  expect_matrix_product<Ampere<Float16>>();
-  expect_matrix_product<Turing>();
+TEST_F(Emulator, TensorCoresComputeAMatmul) {
+  expect_matmul<Ampere<BFloat16>>();
+  expect_matmul<Ampere<Float16>>();
+  expect_matmul<Turing>();
 }
 
 TEST_F(Emulator, GraphReplaysArgumentsByValueAndRefusesToWait) {

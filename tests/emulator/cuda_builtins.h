@@ -1,4 +1,4 @@
-// CUDA's own words, for users' kernels. They follow emulated_ptx.h.
+// CUDA's built-ins, for users' kernels. Include it after emulated_ptx.h.
 #pragma once
 
 // NOLINTBEGIN(bugprone-reserved-identifier): they are CUDA's

@@ -1,4 +1,4 @@
-// One kind of matrix product, as cuBLASLt sees it.
+// One shape and layout of matmul, described to cuBLASLt.
 #pragma once
 
 #include <cublasLt.h>
@@ -11,17 +11,17 @@
 
 namespace flashgrad::detail::cuda::driver {
 
-/// How much of `bias` and `activated` the product's own kernel applies.
+/// How much of the epilogue (`bias` and `activated`) cuBLASLt's kernel applies.
 enum class Fusion : unsigned char { none, bias, all };
 
-/// Serves all arguments that have the same `product_key`. One thread at a time may use products.
-class Product {
+/// Serves all arguments that have the same `matmul_key`. Only one thread at a time may use any of these.
+class CublasMatmul {
  public:
-  Product(const MatmulArgs& args, Fusion fusion);
+  CublasMatmul(const MatmulArgs& args, Fusion fusion);
 
-  /// cuBLASLt's candidates, its favourite first. There are none if it cannot fuse that much.
+  /// cuBLASLt's candidates, its first suggestion first. There are none if it cannot fuse that much.
   std::vector<cublasLtMatmulAlgo_t> algorithms(const MatmulArgs& args, int most) const;
-  /// The product and all of its epilogue, fused or not.
+  /// The matmul and all of its epilogue, fused or not.
   void run(const MatmulArgs& args, const cublasLtMatmulAlgo_t& algorithm) const;
 
  private:
@@ -34,11 +34,11 @@ class Product {
 
 /// Throws if it is not installed.
 Library open_cublas_lt();
-/// cuBLASLt's.
+/// cuBLASLt's version.
 size_t library_version();
-/// The fusions that are worth trying, the fullest first.
+/// The levels of fusion that are worth trying, the highest first.
 std::vector<Fusion> fusions(const MatmulArgs& args);
 /// Everything about the arguments that bears on which algorithms are valid, or on which is fastest.
-std::vector<int64_t> product_key(const MatmulArgs& args);
+std::vector<int64_t> matmul_key(const MatmulArgs& args);
 
 }  // namespace flashgrad::detail::cuda::driver

@@ -33,11 +33,11 @@ bool multiply(float alpha, const Block<const BFloat16>& a, const Block<const BFl
               const Block<float>& out) {
   if (!multiplies_bfloat16() || alpha == 0) return false;
   const LibraryThreads alone(1);
-  // Factors stay out of the plan, which would otherwise be made again for each of their values.
+  // alpha and beta are not part of the plan, which would otherwise be made again for each of their values.
   const bool adds = beta != 0;
   const std::array<int64_t, 9> key = {a.rows,     a.columns,    b.columns,    a.stride, b.stride,
                                       out.stride, a.by_columns, b.by_columns, adds};
-  const Step* product = cached<Step>(key, [&] {
+  const Step* primitive = cached<Step>(key, [&] {
     dnnl::primitive_attr options = attributes();
     dnnl::post_ops after;
     if (adds) after.append_sum();
@@ -50,7 +50,7 @@ bool multiply(float alpha, const Block<const BFloat16>& a, const Block<const BFl
 #endif
     return Step(description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
   });
-  if (product == nullptr) return false;
+  if (primitive == nullptr) return false;
 
   const auto scale = [&](float factor) {
     for (int64_t row = 0; row < out.rows && factor != 1; ++row) {
@@ -58,7 +58,7 @@ bool multiply(float alpha, const Block<const BFloat16>& a, const Block<const BFl
     }
   };
   if (adds) scale(beta / alpha);
-  (*product)({a.data, b.data, out.data});
+  (*primitive)({a.data, b.data, out.data});
   scale(alpha);
   return true;
 }

@@ -9,11 +9,11 @@
 
 namespace flashgrad::detail {
 
-/// GPU memory that one kernel fills and many read. A replay runs only what its own recording holds, so each recording
-/// has a copy of its own, and fills that.
+/// GPU memory that one kernel fills and many read, such as a mask map. A replay runs only the kernels of its own
+/// recording, so each recording has a copy of its own, and fills that.
 class KeptResult {
  public:
-  /// What it was computed from, for whoever shares it.
+  /// Identifies what it was computed from, so that callers can tell whether to share it.
   std::string key;
 
   void* get(size_t bytes, const std::function<void(void*)>& fill) {

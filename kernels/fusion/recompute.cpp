@@ -1,4 +1,4 @@
-#include "recipes.h"
+#include "recompute.h"
 
 #include "strides.h"
 
@@ -7,8 +7,8 @@ namespace {
 
 constexpr int most_steps = 8;
 
-/// What it takes to make a value again.
-struct Recipe {
+/// What it takes to recompute a value.
+struct Recomputation {
   /// Its one operand that is not broadcast. With two, reading them would cost more than the value itself, and the
   /// residual stream would become one long expression.
   const Access* source = nullptr;
@@ -19,61 +19,62 @@ struct Recipe {
 
 class Planner {
  public:
-  Planner(const QueuedOps& ops, const Memory* demanded) : ops_(ops), demanded_(demanded), recipes_(ops.size()) {}
+  Planner(const QueuedOps& ops, const Memory* demanded) : ops_(ops), demanded_(demanded), recomputations_(ops.size()) {}
 
-  /// Finds the recipe of op `at`, if it has a cheap one, given what becomes of the ops before it.
-  const std::optional<Recipe>& find(int at, const std::vector<Fate>& fates) {
+  /// Finds a cheap way to recompute op `at`, if there is one, given the fates of the ops before it.
+  const std::optional<Recomputation>& find(int at, const std::vector<Fate>& fates) {
     const Op& op = ops_[at]->op;
     const Memory& out = *op.output().memory;
-    Recipe recipe;
+    Recomputation recomputation;
     const bool is_fresh = out.writers == 1 && !out.is_allocated() && fills_its_memory(op.output(), op.shape);
-    if (demanded_ == nullptr || &out == demanded_ || !is_fresh || op.combine) return recipes_[at];
+    if (demanded_ == nullptr || &out == demanded_ || !is_fresh || op.combine) return recomputations_[at];
     for (const Access& input : op.inputs()) {
-      if (input.memory != nullptr && !take(recipe, at, input, fates)) return recipes_[at];
+      if (input.memory != nullptr && !take(recomputation, at, input, fates)) return recomputations_[at];
     }
-    if (recipe.steps <= most_steps) recipes_[at] = recipe;
-    return recipes_[at];
+    if (recomputation.steps <= most_steps) recomputations_[at] = recomputation;
+    return recomputations_[at];
   }
 
-  /// Whether making the value again moves no more bytes than reading it, and keeps no more memory alive. A source that
+  /// Whether recomputing the value moves no more bytes than reading it, and keeps no more memory alive. A source that
   /// backward needs anyway may be a few times as large, as the gates and values of a gated MLP are together.
   bool pays(int at) const {
-    const Access &out = ops_[at]->op.output(), *source = recipes_[at]->source;
-    if (recipes_[at]->largest_broadcast > out.memory->bytes) return false;
+    const Access &out = ops_[at]->op.output(), *source = recomputations_[at]->source;
+    if (recomputations_[at]->largest_broadcast > out.memory->bytes) return false;
     if (source == nullptr) return true;
     const size_t allowed = (source->memory->is_saved && out.memory->is_saved ? 4 : 1) * out.memory->bytes;
     return element_size(source->dtype) <= element_size(out.dtype) && source->memory->bytes <= allowed;
   }
-  const OpSet& unwritten(int at) const { return recipes_[at]->unwritten; }
+  const OpSet& unwritten(int at) const { return recomputations_[at]->unwritten; }
 
  private:
-  bool take(Recipe& recipe, int at, const Access& input, const std::vector<Fate>& fates) const {
+  bool take(Recomputation& recomputation, int at, const Access& input, const std::vector<Fate>& fates) const {
     if (input.memory == demanded_) return false;
     const Access* source = &input;
     for (int i = 0; i < std::ssize(ops_) && input.memory->writers > 0; ++i) {
       if (ops_[i]->op.output().memory != input.memory) continue;
       if (i > at) return false;
       if (fates[i] == Fate::written) continue;
-      if (!recipes_[i]) return false;
-      source = recipes_[i]->source;
-      recipe.largest_broadcast = std::max(recipe.largest_broadcast, recipes_[i]->largest_broadcast);
-      recipe.steps += recipes_[i]->steps;
-      recipe.unwritten |= recipes_[i]->unwritten;
-      recipe.unwritten.set(i);
+      if (!recomputations_[i]) return false;
+      source = recomputations_[i]->source;
+      recomputation.largest_broadcast =
+          std::max(recomputation.largest_broadcast, recomputations_[i]->largest_broadcast);
+      recomputation.steps += recomputations_[i]->steps;
+      recomputation.unwritten |= recomputations_[i]->unwritten;
+      recomputation.unwritten.set(i);
     }
     if (source == nullptr) return true;
     if (is_broadcast(input, ops_[at]->op.shape)) {
-      recipe.largest_broadcast = std::max(recipe.largest_broadcast, source->memory->bytes);
+      recomputation.largest_broadcast = std::max(recomputation.largest_broadcast, source->memory->bytes);
       return true;
     }
-    if (recipe.source != nullptr && *recipe.source != *source) return false;
-    recipe.source = source;
+    if (recomputation.source != nullptr && *recomputation.source != *source) return false;
+    recomputation.source = source;
     return true;
   }
 
   const QueuedOps& ops_;
   const Memory* demanded_;
-  std::vector<std::optional<Recipe>> recipes_;
+  std::vector<std::optional<Recomputation>> recomputations_;
 };
 
 }  // namespace
@@ -92,9 +93,9 @@ std::vector<Fate> fates_of(const QueuedOps& ops, const Graph& graph, const std::
   OpSet kept;
   for (int i = 0; i < std::ssize(ops); ++i) {
     if (fates[i] == Fate::written) continue;
-    const bool has_recipe = planner.find(i, fates).has_value();
+    const bool can_recompute = planner.find(i, fates).has_value();
     if (!graph.nodes[i].is_wanted) continue;
-    if (has_recipe && planner.pays(i)) {
+    if (can_recompute && planner.pays(i)) {
       kept |= planner.unwritten(i);
       kept.set(i);
     } else {
@@ -102,7 +103,7 @@ std::vector<Fate> fates_of(const QueuedOps& ops, const Graph& graph, const std::
     }
   }
   for (size_t i = 0; i < ops.size(); ++i) {
-    if (kept[i]) fates[i] = Fate::recipe;
+    if (kept[i]) fates[i] = Fate::recomputed;
   }
   return fates;
 }

@@ -1,4 +1,4 @@
-// A block as the team of portable/linear_attention.h. Every function ends with a barrier.
+// A thread block as the Executor of portable/linear_attention.h. Every function ends with a barrier.
 #pragma once
 
 #include "../../portable/linear_attention.h"
@@ -6,12 +6,12 @@
 
 namespace flashgrad::detail::cuda {
 
-inline constexpr int team_threads = 256;
-inline constexpr int team_warps = team_threads / warp_size;
-/// Rows are longer than their columns by this, which spreads a column over the banks.
-inline constexpr int team_row_gap = 4;
+inline constexpr int executor_threads = 256;
+inline constexpr int executor_warps = executor_threads / warp_size;
+/// The padding of each row, which spreads a column over the banks.
+inline constexpr int executor_row_gap = 4;
 
-/// A factor of a product, whether or not it is transposed.
+/// An operand of a matmul, transposed or not.
 template <class W>
 struct Factor {
   const W* data;
@@ -25,9 +25,9 @@ struct Factor {
 
 /// c = a b, or c += a b. Each thread takes 2 x 2 elements at a time, which halves its reads.
 template <class W>
-FG_DEVICE_CALL void team_matmul(recurrent::Grid<W> c, Factor<W> a, Factor<W> b, int depth, bool adds) {
+FG_DEVICE_CALL void executor_matmul(recurrent::Grid<W> c, Factor<W> a, Factor<W> b, int depth, bool adds) {
   const int down = c.rows / 2, across = c.columns / 2;
-  for (int at = thread_index(); at < down * across; at += team_threads) {
+  for (int at = thread_index(); at < down * across; at += executor_threads) {
     const int i = at / across, j = at % across;
     W sums[4] = {};
     for (int n = 0; n < depth; ++n) {
@@ -43,13 +43,13 @@ FG_DEVICE_CALL void team_matmul(recurrent::Grid<W> c, Factor<W> a, Factor<W> b, 
 }
 
 template <class W>
-class BlockTeam {
+class BlockExecutor {
  public:
   /// Grids that shared memory cannot hold go to `overflow`, the block's own global memory.
-  FG_DEVICE BlockTeam(int shared_elements, W* overflow) : shared_left_(shared_elements), overflow_(overflow) {}
+  FG_DEVICE BlockExecutor(int shared_elements, W* overflow) : shared_left_(shared_elements), overflow_(overflow) {}
 
   FG_DEVICE recurrent::Grid<W> take(int rows, int columns) {
-    const int pitch = columns + team_row_gap;
+    const int pitch = columns + executor_row_gap;
     const bool fits = rows * pitch <= shared_left_;
     const recurrent::Grid<W> grid{fits ? shared_ : overflow_, rows, columns, pitch};
     shared_ += fits ? rows * pitch : 0;
@@ -63,7 +63,7 @@ class BlockTeam {
   template <class F>
   static FG_DEVICE void each(int rows, int columns, F f) {
     FG_UNROLL_BY(1)
-    for (int i = warp_index(); i < rows; i += team_warps) {
+    for (int i = warp_index(); i < rows; i += executor_warps) {
       FG_UNROLL_BY(1)
       for (int j = lane_index(); j < columns; j += warp_size) f(i, j);
     }
@@ -82,7 +82,7 @@ class BlockTeam {
   template <class F, class Use>
   static FG_DEVICE void row_sums(int rows, int columns, F f, Use use) {
     FG_UNROLL_BY(1)
-    for (int i = warp_index(); i < rows; i += team_warps) {
+    for (int i = warp_index(); i < rows; i += executor_warps) {
       W sum = 0;
       FG_UNROLL_BY(1)
       for (int j = lane_index(); j < columns; j += warp_size) sum += f(i, j);
@@ -92,10 +92,10 @@ class BlockTeam {
     sync_block();
   }
 
-  /// A warp takes a few columns, and a lane one row of them. Once row m is finished, it is taken from those below.
+  /// A warp takes a few columns, and a lane one row of them. Once row m is finished, it is eliminated from those below.
   static FG_DEVICE void invert_unit_lower(recurrent::Grid<W> inverse, recurrent::Grid<W> below) {
     static_assert(recurrent::chunk == warp_size);
-    constexpr int count = recurrent::chunk / team_warps;
+    constexpr int count = recurrent::chunk / executor_warps;
     const int i = lane_index(), first = warp_index() * count;
     W row[count];
     FG_UNROLL
@@ -112,11 +112,11 @@ class BlockTeam {
 
   template <class A, class B>
   static FG_DEVICE void multiply(recurrent::Grid<W> c, A a, B b, bool adds = false) {
-    team_matmul(c, Factor<W>(a), Factor<W>(b), b.rows, adds);
+    executor_matmul(c, Factor<W>(a), Factor<W>(b), b.rows, adds);
     sync_block();
   }
   template <class A, class B>
-  static FG_DEVICE void add_product(recurrent::Grid<W> c, A a, B b) {
+  static FG_DEVICE void add_matmul(recurrent::Grid<W> c, A a, B b) {
     multiply(c, a, b, true);
   }
 

@@ -1,6 +1,6 @@
-// cuBLASLt's matrices are column-major, where ours reads as its transpose. So out = a b is asked for as
-// out^T = b^T a^T: b is the left factor, and the bias runs down the result's columns.
-#include "product.h"
+// cuBLASLt's matrices are column-major, so it reads each of ours as its transpose. So out = a b is asked for as out^T =
+// b^T a^T: b is the left operand, and the bias runs down the result's columns.
+#include "cublas_matmul.h"
 
 #include "../../backend/matmul_fallbacks.h"
 #include "../../check.h"
@@ -27,12 +27,12 @@ struct CublasLt {
   FG_IMPORT(cublasLtMatrixLayoutSetAttribute);
 
   cublasLtHandle_t handle = nullptr;
-  // Products run one after another, so they share it. Hopper's kernels want the most.
-  uint64_t workspace_bytes = uint64_t{properties().card_capability >= 90 ? 32U : 8U} << 20;
+  // Matmuls run one after another, so they share one workspace. Hopper's kernels want the most.
+  uint64_t workspace_bytes = uint64_t{properties().gpu_capability >= 90 ? 32U : 8U} << 20;
   void* workspace = allocate(workspace_bytes);
 
   CublasLt() {
-    if (workspace == nullptr) throw OutOfMemory("cuda: out of memory: there is no room for cuBLASLt's workspace");
+    if (workspace == nullptr) throw OutOfMemory("cuda: out of memory: cannot allocate cuBLASLt's workspace");
     ok(cublasLtCreate(&handle));
   }
 
@@ -67,7 +67,7 @@ cudaDataType_t data_type(DType dtype) {
 
 bool is_row_major(const View& matrix) { return matrix.strides[2] == 1 && matrix.strides[1] >= matrix.shape[2]; }
 
-// Of the matrices and of every one in the batch, up to the most that cuBLASLt cares about.
+// The alignment that every matrix of the batch has, up to the most that cuBLASLt cares about.
 uint32_t alignment(const View& view) {
   uintptr_t bits = reinterpret_cast<uintptr_t>(view.data) | 256U;
   if (view.shape.size() == 3 && view.shape[0] > 1) bits |= view.strides[0] * element_size(view.dtype);
@@ -90,7 +90,7 @@ std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout_of(const View& matrix) {
 
 }  // namespace
 
-Product::Product(const MatmulArgs& args, Fusion fusion)
+CublasMatmul::CublasMatmul(const MatmulArgs& args, Fusion fusion)
     : fusion_(fusion),
       left_(layout_of(args.b)),
       right_(layout_of(args.a)),
@@ -111,7 +111,7 @@ Product::Product(const MatmulArgs& args, Fusion fusion)
 }
 
 // With GELU fused, the result proper is `activated`, and `out` is the epilogue's auxiliary output.
-void Product::point_at(const MatmulArgs& args) const {
+void CublasMatmul::point_at(const MatmulArgs& args) const {
   if (fusion_ != Fusion::none && args.bias) {
     cublas().set<void*>(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data);
   }
@@ -120,7 +120,7 @@ void Product::point_at(const MatmulArgs& args) const {
   }
 }
 
-std::vector<cublasLtMatmulAlgo_t> Product::algorithms(const MatmulArgs& args, int most) const {
+std::vector<cublasLtMatmulAlgo_t> CublasMatmul::algorithms(const MatmulArgs& args, int most) const {
   const CublasLt& lt = cublas();
   cublasLtMatmulPreference_t preference = nullptr;
   lt.ok(lt.cublasLtMatmulPreferenceCreate(&preference));
@@ -132,7 +132,7 @@ std::vector<cublasLtMatmulAlgo_t> Product::algorithms(const MatmulArgs& args, in
                    alignment(args.addend ? args.addend : args.out));
   lt.set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(args.out));
   if (is_half(args.out.dtype)) {
-    // The parts of a split product must not be added up in 16 bits.
+    // Split-K must not add up its partial results in 16 bits.
     lt.set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   }
 
@@ -150,7 +150,7 @@ std::vector<cublasLtMatmulAlgo_t> Product::algorithms(const MatmulArgs& args, in
   return found;
 }
 
-void Product::run(const MatmulArgs& args, const cublasLtMatmulAlgo_t& algorithm) const {
+void CublasMatmul::run(const MatmulArgs& args, const cublasLtMatmulAlgo_t& algorithm) const {
   const CublasLt& lt = cublas();
   point_at(args);
   const double beta = fusion_ == Fusion::none ? fold_bias(backend(), args).beta : args.beta;
@@ -166,7 +166,7 @@ void Product::run(const MatmulArgs& args, const cublasLtMatmulAlgo_t& algorithm)
   if (fusion_ != Fusion::all) activate(backend(), args);
 }
 
-Library open_cublas_lt() { return {message("libcublasLt.so.{}", CUBLAS_VER_MAJOR), "a matrix product"}; }
+Library open_cublas_lt() { return {message("libcublasLt.so.{}", CUBLAS_VER_MAJOR), "a matmul"}; }
 
 size_t library_version() { return cublas().cublasLtGetVersion(); }
 
@@ -183,7 +183,7 @@ std::vector<Fusion> fusions(const MatmulArgs& args) {
   return found;
 }
 
-std::vector<int64_t> product_key(const MatmulArgs& args) {
+std::vector<int64_t> matmul_key(const MatmulArgs& args) {
   std::vector<int64_t> key = {args.beta != 0, static_cast<int>(args.activation)};
   for (const View* view : {&args.out, &args.a, &args.b, &args.bias, &args.activated, &args.addend}) {
     key.insert(key.end(), {view->shape.size(), static_cast<int>(view->dtype), alignment(*view)});

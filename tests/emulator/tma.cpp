@@ -1,5 +1,5 @@
-// Hopper's copy engine (TMA). A load poisons its destination at once and fills it only when it is waited for. A store
-// reads shared memory only when that is waited for, and writes global memory later still, in any order.
+// Hopper's TMA. A load poisons its destination at once and fills it only when it is waited for. A store reads shared
+// memory only when that is waited for, and writes global memory later still, in any order.
 #include <algorithm>
 #include <cstring>
 #include <map>
