@@ -1,11 +1,8 @@
 #include "bench.h"
 
-#include <flashgrad/kernels/profiler.h>
 #include <fmt/format.h>
 
-#include <charconv>
 #include <chrono>
-#include <cmath>
 #include <thread>
 
 namespace flashgrad::bench {
@@ -28,47 +25,9 @@ void read_all(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-int Arguments::count(const std::string& flag) const {
-  const std::string& text = flags.at(flag);
-  int value = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, value).ptr != end || value < 1) {
-    throw Error(fmt::format("--{} must be a positive whole number, not \"{}\"", flag, text));
-  }
-  return value;
-}
-
-Row& Row::text(const std::string& key, const std::string& value) {
-  std::string quoted = "\"";
-  for (const char letter : value)
-    quoted += letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
-  entries_.emplace_back(key, quoted + '"');
-  return *this;
-}
-
-Row& Row::number(const std::string& key, double value, int decimals) {
-  entries_.emplace_back(key, std::isfinite(value) ? fmt::format("{:.{}f}", value, decimals) : "null");
-  return *this;
-}
-
-Row& Row::truth(const std::string& key, bool value) {
-  entries_.emplace_back(key, value ? "true" : "false");
-  return *this;
-}
-
-Row& Row::shape(const std::string& key, const Shape& value) {
-  entries_.emplace_back(key, to_string(value));
-  return *this;
-}
-
-void Row::print(const Arguments& arguments) const {
-  std::string line;
-  for (const auto& [key, value] : entries_) {
-    if (!line.empty()) line += ", ";
-    line += arguments.json ? fmt::format("\"{}\": {}", key, value) : fmt::format("{} {}", key, value);
-  }
-  fmt::print("{}\n", arguments.json ? "{" + line + "}" : line);
-  std::fflush(stdout);
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.at(values.size() / 2);
 }
 
 double seconds(Device device, const std::function<void()>& work) {
@@ -86,8 +45,7 @@ double median_ms(Device device, const std::function<void()>& work, int calls, in
   round();
   std::vector<double> times(rounds);
   for (double& time : times) time = 1e3 * seconds(device, round) / calls;
-  std::sort(times.begin(), times.end());
-  return times.at(times.size() / 2);
+  return median(times);
 }
 
 double memory_gb_per_s(Device device, int64_t bytes) {
@@ -101,8 +59,8 @@ double memory_gb_per_s(Device device, int64_t bytes) {
   return 2e-6 * static_cast<double>(bytes) / median_ms(device, copy, 10, 5);
 }
 
-void print_profile(const Arguments& arguments, const std::function<void()>& work, int calls) {
-  if (!arguments.flags.contains(profile_flag.name)) return;
+void print_profile(const Options& options, const std::function<void()>& work, int calls) {
+  if (!options.profile) return;
   const Profiler profiler;
   for (int call = 0; call < calls; ++call) work();
   fmt::print(stderr, "{}\n", profiler.table(calls));

@@ -1,32 +1,19 @@
-// Training a BPE, from reading the file to the last merge.
+// Training a BPE, from reading the file to the last merge. The public API trains one only as part of a run, which also
+// splits and encodes the text, so this file alone calls a function in `detail`.
 #include <flashgrad/gpt/data/token_encoder.h>
 
 #include "bench.h"
 
 namespace flashgrad::bench {
-namespace {
 
-void run(const Arguments& arguments) {
-  if (arguments.cases.empty()) throw Error("bpe needs a text file");
-  for (const std::string& file : arguments.cases) {
+void run_bpe(const Options& options) {
+  for (const std::string& file : options.cases) {
     gpt::BpeVocabulary bpe;
     const double taken =
-        seconds(cpu, [&] { bpe = gpt::detail::train_bpe(gpt::Text::read({file}), arguments.count("size")); });
-    Row()
-        .text("file", file)
-        .number("train_s", taken, 2)
-        .number("tokens", static_cast<double>(gpt::Tokenizer(bpe).encode(gpt::Text::read({file})).numel()))
-        .print(arguments);
+        seconds(cpu, [&] { bpe = gpt::detail::train_bpe(gpt::Text::read({file}), options.vocabulary); });
+    const int64_t tokens = gpt::Tokenizer(bpe).encode(gpt::Text::read({file})).numel();
+    print({{"file", file}, {"train_s", taken}, {"tokens", tokens}}, options.json);
   }
 }
 
-const bool registered = register_benchmark({
-    .name = "bpe",
-    .help = "Training a BPE, and how many tokens the text then has",
-    .cases_help = "Text files",
-    .flags = {{"size", "Tokens in the vocabulary", "8192"}},
-    .run = run,
-});
-
-}  // namespace
 }  // namespace flashgrad::bench

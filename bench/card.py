@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs the GPU tests, memcheck and the comparisons, the most telling first, and writes one report.
 
-The same command goes on where it stopped. The peers run if this Python has a PyTorch that sees the card.
+The same command goes on where it stopped. The peers run if this Python has a PyTorch that sees the GPU.
 """
 
 import argparse
@@ -68,14 +68,14 @@ def output_of(*command: str | Path) -> str:
 
 def describe_machine(emulated: bool) -> dict[str, str]:
     if emulated:
-        card, driver = "EMULATED, at small sizes: no time below says anything of a card", "none"
+        gpu, driver = "EMULATED, at small sizes: no time below says anything of a GPU", "none"
     else:
         listed = output_of("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
         if not listed:
-            sys.exit("card: nvidia-smi finds no card; --emulated tries the checks without one")
-        card, driver = listed.splitlines()[0].rsplit(", ", 1)
+            sys.exit("card: nvidia-smi finds no GPU; --emulated tries the checks without one")
+        gpu, driver = listed.splitlines()[0].rsplit(", ", 1)
     commit = output_of("git", "describe", "--always", "--dirty", "--abbrev=12") or "unknown"
-    return {"card": card, "driver": driver, "commit": commit}
+    return {"card": gpu, "driver": driver, "commit": commit}
 
 
 def tests(args: argparse.Namespace) -> list[Check]:
@@ -102,13 +102,11 @@ def memchecks(args: argparse.Namespace) -> list[Check]:
 
 
 def usable_modules() -> set[str]:
-    """Those that the peers need and this Python has. PyTorch counts only if it sees the card."""
+    """Those that the peers need and this Python has. PyTorch counts only if it sees the GPU."""
     wanted = {module for each in BENCHMARKS for module in (each.needs or "").split()}
     found = {module for module in wanted if importlib.util.find_spec(module)}
-    sees_card = "torch" in found and output_of(
-        sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())"
-    )
-    return found if sees_card else set()
+    sees_gpu = "torch" in found and output_of(sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())")
+    return found if sees_gpu else set()
 
 
 def benchmarks(args: argparse.Namespace) -> list[Check]:
@@ -168,7 +166,7 @@ def run(check: Check, seconds: float) -> dict[str, Any]:
 
 
 def report(state: dict[str, Any]) -> str:
-    lines = ["# flashgrad on a card", "", *(f"- {key}: {value}" for key, value in state["machine"].items())]
+    lines = ["# flashgrad on a GPU", "", *(f"- {key}: {value}" for key, value in state["machine"].items())]
     lines += ["", "| check | result | s |", "| --- | --- | --- |"]
     lines += [f"| {name} | {done['result']} | {done.get('seconds', '')} |" for name, done in state["checks"].items()]
     for name, done in state["checks"].items():
@@ -195,7 +193,7 @@ def load(folder: Path, machine: dict[str, str]) -> dict[str, Any]:
             return state
     except (ValueError, KeyError, TypeError):
         sys.exit(f"card: {folder / 'state.json'} is damaged; choose another --out")
-    sys.exit(f"card: {folder} holds the results of another card, driver or commit; choose another --out")
+    sys.exit(f"card: {folder} holds the results of another GPU, driver or commit; choose another --out")
 
 
 def main() -> None:

@@ -56,17 +56,14 @@ double greatest_byte(int64_t count) {
       cpu, [&] { max(bytes); }, 1, 3);
 }
 
-void run(const Arguments& arguments) {
+}  // namespace
+
+void run_growth(const Options& options) {
   const auto report = [&](const char* name, int64_t size, double (*milliseconds)(int64_t)) {
     const double small = milliseconds(size);
     const double large = milliseconds(10 * size);
-    Row()
-        .text("work", name)
-        .number("size", static_cast<double>(size))
-        .number("ms", small, 2)
-        .number("tenfold_ms", large, 2)
-        .number("ratio", large / small, 1)
-        .print(arguments);
+    print({{"work", name}, {"size", size}, {"ms", small}, {"tenfold_ms", large}, {"ratio", large / small}},
+          options.json);
   };
   report("select, then backward", 2000, select_each_step);
   report("a fused recurrence, then backward", 200, fused_recurrence);
@@ -75,11 +72,4 @@ void run(const Arguments& arguments) {
   report("max of uint8", 100'000'000, greatest_byte);
 }
 
-const bool registered = register_benchmark({
-    .name = "growth",
-    .help = "Work on the CPU that must grow linearly, at a size and at ten times it",
-    .run = run,
-});
-
-}  // namespace
 }  // namespace flashgrad::bench

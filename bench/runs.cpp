@@ -1,6 +1,5 @@
 // Steps as a run of `train` takes them, on a random text: with one setting changed at a time, or with LoRA.
-#include <flashgrad/gpt/attention_registry.h>
-#include <flashgrad/gpt/config/settings.h>
+#include <flashgrad/gpt/command_line.h>
 #include <flashgrad/gpt/run.h>
 
 #include <fstream>
@@ -48,40 +47,40 @@ struct Timing : gpt::RunObserver {
     if (metric.step <= first_steps) {
       first_steps_s += metric.step_ms / 1e3;
     } else {
-      steps_ms.insert(std::ranges::upper_bound(steps_ms, metric.step_ms), metric.step_ms);
+      steps_ms.push_back(metric.step_ms);
     }
     peak_bytes = memory_stats(outline.device).peak_bytes;
   }
 
-  double median_step_ms() const { return steps_ms.at(steps_ms.size() / 2); }
-  Row& describe(Row& row) const {
-    return row.text("device", gpt::describe_device(outline.device))
-        .text("dtype", name(outline.dtype))
-        .number("step_ms", median_step_ms(), 3)
-        .number("first_steps_s", first_steps_s, 1)
-        .number("peak_mib", static_cast<double>(peak_bytes >> 20));
+  Row appended_to(Row row) const {
+    row.insert(row.end(), {{"device", gpt::describe_device(outline.device)},
+                           {"dtype", name(outline.dtype)},
+                           {"step_ms", median(steps_ms)},
+                           {"first_steps_s", first_steps_s},
+                           {"peak_mib", peak_bytes >> 20}});
+    return row;
   }
 
   gpt::RunOutline outline;
-  std::vector<double> steps_ms;  ///< in ascending order
+  std::vector<double> steps_ms;
   double first_steps_s = 0;
   int64_t peak_bytes = 0;
 };
 
-Timing time_run(gpt::RunOptions options, const Arguments& arguments) {
+Timing time_run(gpt::RunOptions run, const Options& options) {
   const TemporaryFolder folder;
-  options.folder = folder.path / "run";
-  options.data = {folder.path / "text.txt"};
-  write_random_text(options.data[0]);
+  run.folder = folder.path / "run";
+  run.data = {folder.path / "text.txt"};
+  write_random_text(run.data[0]);
   // A GPU is waited for every ten steps, so it needs more of them for a median.
-  const int usual_steps = arguments.device == cuda ? 50 : 5;
-  options.stop_after = first_steps + (arguments.flags.at("steps").empty() ? usual_steps : arguments.count("steps"));
-  const std::string never = std::to_string(options.stop_after + 1000);
-  options.overrides.insert({{"device", name(arguments.device)}, {"steps", never}, {"eval-every", never}});
-  if (!arguments.flags.at("batch").empty()) options.overrides.emplace("batch", arguments.flags.at("batch"));
+  const int usual_steps = options.device == cuda ? 50 : 5;
+  run.stop_after = first_steps + (options.steps > 0 ? options.steps : usual_steps);
+  const std::string never = std::to_string(run.stop_after + 1000);
+  run.overrides.insert({{"device", name(options.device)}, {"steps", never}, {"eval-every", never}});
+  run.overrides.insert(options.settings.begin(), options.settings.end());
   Timing timing;
-  gpt::train(options, timing);
-  empty_cache(arguments.device);
+  gpt::train(run, timing);
+  empty_cache(options.device);
   return timing;
 }
 
@@ -108,55 +107,32 @@ std::vector<std::string> each_attention_and_items() {
   return settings;
 }
 
-void run_settings(const Arguments& arguments) {
-  std::string preset = arguments.flags.at("preset");
-  if (preset.empty()) preset = arguments.device == cuda ? "baby" : "tiny";
-  std::vector<std::string> settings = arguments.cases.empty() ? each_attention_and_items() : arguments.cases;
+}  // namespace
+
+void run_settings(const Options& options) {
+  std::vector<std::string> settings = options.cases.empty() ? each_attention_and_items() : options.cases;
   settings.insert(settings.begin(), "");
   double plain_ms = 0;
   for (const std::string& setting : settings) {
     gpt::Overrides overrides = parse_settings(setting);
-    overrides.emplace("preset", preset);
-    const Timing timing = time_run({.overrides = overrides}, arguments);
-    if (setting.empty()) plain_ms = timing.median_step_ms();
-    Row row;
-    row.text("setting", setting.empty() ? "plain" : setting)
-        .number("times_plain", timing.median_step_ms() / plain_ms, 3)
-        .text("preset", overrides.at("preset"));
-    timing.describe(row).print(arguments);
+    if (!options.settings.contains("preset")) overrides.emplace("preset", options.device == cuda ? "baby" : "tiny");
+    const Timing timing = time_run({.overrides = overrides}, options);
+    const double ms = median(timing.steps_ms);
+    if (setting.empty()) plain_ms = ms;
+    const Row row = {{"setting", setting.empty() ? "plain" : setting},
+                     {"times_plain", ms / plain_ms},
+                     {"preset", timing.outline.settings.preset}};
+    print(timing.appended_to(row), options.json);
   }
 }
 
-void run_lora(const Arguments& arguments) {
-  if (arguments.cases.empty()) throw Error("lora needs a model's folder");
-  const gpt::Overrides overrides = {{"lora", "8"}, {"context", arguments.flags.at("context")}, {"dropout", "0"}};
-  for (const std::string& folder : arguments.cases) {
-    const Timing timing = time_run({.overrides = overrides, .init_from = folder}, arguments);
+void run_lora(const Options& options) {
+  for (const std::string& folder : options.cases) {
+    const Timing timing = time_run({.overrides = {{"lora", "8"}, {"dropout", "0"}}, .init_from = folder}, options);
     const gpt::Settings& settings = timing.outline.settings;
-    Row row;
-    row.text("model", folder).shape("tokens", {settings.batch, settings.model.context});
-    timing.describe(row).print(arguments);
+    const Shape tokens = {settings.batch, settings.model.context};
+    print(timing.appended_to({{"model", folder}, {"tokens", sizes_of(tokens)}}), options.json);
   }
 }
 
-const Flag steps_flag = {"steps", "Timed steps, of which the median counts [default: 50 on a GPU, else 5]", ""};
-const Flag batch_flag = {"batch", "In place of what a run takes", ""};
-
-const bool settings_registered = register_benchmark({
-    .name = "settings",
-    .help = "A run's step with some settings of `train`, against the preset's plain step",
-    .cases_help = "NAME=VALUE, or several joined by commas [default: each attention, and items=lines]",
-    .flags = {{"preset", "[default: baby on a GPU, else tiny]", ""}, steps_flag, batch_flag},
-    .run = run_settings,
-});
-
-const bool lora_registered = register_benchmark({
-    .name = "lora",
-    .help = "A run's step with LoRA of rank 8",
-    .cases_help = "Models' folders",
-    .flags = {{"context", "Tokens in each window", "512"}, steps_flag, batch_flag},
-    .run = run_lora,
-});
-
-}  // namespace
 }  // namespace flashgrad::bench

@@ -29,7 +29,7 @@ def print_table(rows: list[list[str]]) -> None:
 def median_runs(repeats: int, cost: Callable[[Row], float], *sides: Callable[[], list[Row]]) -> list[list[Row]]:
     """For each side, each row from the run in which its cost was the median.
 
-    The sides take turns, so that a drift in the machine's speed reaches all of them.
+    The sides alternate, so that a drift in the machine's speed reaches all of them.
     """
     rounds = [[side() for side in sides] for _ in range(repeats)]
     return [

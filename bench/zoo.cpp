@@ -1,7 +1,4 @@
 // A training step of models that are written in plain ops. peers/zoo.py is PyTorch's side.
-#include <flashgrad/gpt/config/settings.h>
-#include <flashgrad/kernels/profiler.h>
-
 #include "bench.h"
 #include "ported_models.h"
 #include "zoo_models.h"
@@ -11,7 +8,7 @@ namespace {
 
 struct Task {
   nn::Sequential model;
-  Tensor inputs, targets;  ///< real targets take the mean squared error, and classes the cross-entropy
+  Tensor inputs, targets;  ///< float targets take the mean squared error, and classes the cross-entropy
 };
 
 /// For a model that takes a second tensor, such as a graph's edges.
@@ -69,27 +66,28 @@ Task make_task(const std::string& name, bool is_large) {
               name);
 }
 
-/// The passes are the kernels that fusion could save: all but products, attention and the optimizer.
+/// The passes are the kernels that fusion could save: all but matmuls, attention and the optimizer.
 void count_passes(Row& row, const std::string& prefix, const std::function<void()>& step) {
   const Profiler profiler;
   step();
-  double passes = 0, bytes = 0;
+  int64_t passes = 0;
+  double bytes = 0;
   for (const ProfileEntry& entry : profiler.entries()) {
     if (entry.flops > 0 || entry.name.starts_with("adamw") || entry.name.starts_with("sum_of_squares")) continue;
-    passes += static_cast<double>(entry.calls);
+    passes += entry.calls;
     bytes += entry.bytes;
   }
-  row.number(prefix + "passes", passes).number(prefix + "mb", bytes / 1e6, 1);
+  row.insert(row.end(), {{prefix + "passes", passes}, {prefix + "mb", bytes / 1e6}});
 }
 
-/// Rounds with fusion and without take turns, so that a machine's changing load meets both alike.
+/// Rounds with fusion and without alternate, so that a machine's changing load meets both alike.
 void time_steps(Row& row, const std::function<void()>& step, const std::function<void()>& unfused_step,
-                const Arguments& arguments) {
-  const Device device = arguments.device;
+                const Options& options) {
+  const Device device = options.device;
   const auto peak_mib = [&](const std::function<void()>& work) {
     reset_peak_memory(device);
     work();
-    return static_cast<double>(memory_stats(device).peak_bytes) / (1 << 20);
+    return mib(memory_stats(device).peak_bytes);
   };
   // These compile, tune and record. As for the peer, the peak leaves that out.
   const double first_steps_s = seconds(device, step) + seconds(device, step);
@@ -98,23 +96,21 @@ void time_steps(Row& row, const std::function<void()>& step, const std::function
   const double unfused_peak = peak_mib(unfused_step);
 
   std::vector<double> fused_ms, unfused_ms;
-  for (int round = 0; round < arguments.count("rounds"); ++round) {
-    fused_ms.push_back(median_ms(device, step, arguments.count("steps"), 1));
-    unfused_ms.push_back(median_ms(device, unfused_step, arguments.count("steps"), 1));
+  for (int round = 0; round < options.rounds; ++round) {
+    fused_ms.push_back(median_ms(device, step, options.steps, 1));
+    unfused_ms.push_back(median_ms(device, unfused_step, options.steps, 1));
   }
-  const auto median = [](std::vector<double>& times) { return std::ranges::sort(times), times[times.size() / 2]; };
-  row.number("step_ms", median(fused_ms), 3)
-      .number("unfused_ms", median(unfused_ms), 3)
-      .number("first_steps_s", first_steps_s, 1)
-      .number("peak_mib", peak, 1)
-      .number("unfused_peak_mib", unfused_peak, 1);
+  row.insert(row.end(), {{"step_ms", median(fused_ms)},
+                         {"unfused_ms", median(unfused_ms)},
+                         {"first_steps_s", first_steps_s},
+                         {"peak_mib", peak},
+                         {"unfused_peak_mib", unfused_peak}});
 }
 
-void measure(const std::string& model, const Arguments& arguments) {
-  const Device device = arguments.device;
+void measure(const std::string& model, const Options& options) {
+  const Device device = options.device;
   const DType dtype = peer_dtype(device);
-  const bool counts = arguments.flags.contains("count");
-  Task task = make_task(model, device == cuda && !counts && !arguments.flags.contains("small"));
+  Task task = make_task(model, device == cuda && !options.count && !options.small);
   task.model.to(device);
   const Tensor inputs = to(task.inputs, device), targets = to(task.targets, device);
   nn::AdamW optimizer(task.model.parameters(), {.lr = 1e-4, .max_grad_norm = 1});
@@ -133,41 +129,29 @@ void measure(const std::string& model, const Arguments& arguments) {
     step();
   };
 
-  Row row;
-  row.text("model", model)
-      .text("device", gpt::describe_device(device))
-      .text("dtype", name(dtype))
-      .number("parameters", static_cast<double>(task.model.parameter_count()));
-  if (counts) {
+  Row row = {{"model", model},
+             {"device", gpt::describe_device(device)},
+             {"dtype", name(dtype)},
+             {"parameters", task.model.parameter_count()}};
+  if (options.count) {
     step();  // The first one also makes the optimizer's state.
     count_passes(row, "", step);
     count_passes(row, "unfused_", unfused_step);
   } else {
-    time_steps(row, step, unfused_step, arguments);
+    time_steps(row, step, unfused_step, options);
   }
-  row.number("loss", last_loss.item(), 3).print(arguments);
-  print_profile(arguments, step, counts ? 1 : 20);
+  row.emplace_back("loss", last_loss.item());
+  print(row, options.json);
+  print_profile(options, step, options.count ? 1 : 20);
 }
-
-void run(const Arguments& arguments) {
-  const std::vector<std::string> all = {"llama", "speedrun", "experts", "gru", "vit", "resnet", "mamba", "kan"};
-  for (const std::string& model : arguments.cases.empty() ? all : arguments.cases) {
-    measure(model, arguments);
-    empty_cache(arguments.device);
-  }
-}
-
-const bool registered = register_benchmark({
-    .name = "zoo",
-    .help = "A training step of models in plain ops: large on a GPU, and small on the CPU",
-    .cases_help = "llama, speedrun, experts, gru, vit, resnet, mamba or kan [default: these]; or unet, tagger or gat",
-    .flags = {{"steps", "Steps in each timed round", "3"},
-              {"rounds", "Timed rounds with fusion, and as many without", "9"},
-              {"small", "Take the CPU's sizes on a GPU too"},
-              {"count", "Time nothing, but count a small step's passes over memory and their megabytes"},
-              profile_flag},
-    .run = run,
-});
 
 }  // namespace
+
+void run_zoo(const Options& options) {
+  for (const std::string& model : options.cases) {
+    measure(model, options);
+    empty_cache(options.device);
+  }
+}
+
 }  // namespace flashgrad::bench

@@ -12,7 +12,7 @@ using fg::Tensor;
 inline nn::Linear linear(int64_t in, int64_t out) { return {in, out, {.bias = false}}; }
 inline Tensor rms(const Tensor& x) { return x * fg::rsqrt(fg::mean(x * x, -1, true) + 1e-6); }
 
-/// Causal attention with rotary positions, on heads of size 64.
+/// Causal attention with RoPE, on heads of size 64.
 struct Attention : nn::Module {
   Attention(int64_t width, int64_t time)
       : qkv(add("qkv", linear(width, 3 * width))),
@@ -24,13 +24,13 @@ struct Attention : nn::Module {
   fg::Tensors heads(const Tensor& x) const {
     return fg::chunk(fg::transpose(fg::unflatten(qkv(x), 2, {-1, 64}), 1, 2), 3, 1);
   }
-  Tensor turn(const Tensor& x) const {
+  Tensor rope(const Tensor& x) const {
     const Tensor c = fg::to(fg::cos(angles), x.dtype()), s = fg::to(fg::sin(angles), x.dtype());
     const fg::Tensors half = fg::chunk(x, 2, -1);
     return fg::cat({half[0] * c - half[1] * s, half[0] * s + half[1] * c}, -1);
   }
   Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v) const {
-    return mix(fg::flatten(fg::transpose(fg::attention(turn(q), turn(k), v, {.causal = true}), 1, 2), 2));
+    return mix(fg::flatten(fg::transpose(fg::attention(rope(q), rope(k), v, {.causal = true}), 1, 2), 2));
   }
   Tensor operator()(const Tensor& x) const {
     const fg::Tensors h = heads(x);

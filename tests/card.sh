@@ -29,9 +29,9 @@ card 1 'no check' "${some[@]}" --only '^card$' --minutes 0
 
 export PATH=$work:$PATH CUDA_VISIBLE_DEVICES=
 nvidia_smi 'exit 9'
-card 1 'finds no card' --out "$work/none"
-nvidia_smi 'echo "Some Card, 1.2"'
-card 1 'another card' --out "$work/emulated"
-# The tests skip themselves on a card that cannot be used, which must not pass for success.
+card 1 'finds no GPU' --out "$work/none"
+nvidia_smi 'echo "Some GPU, 1.2"'
+card 1 'another GPU' --out "$work/emulated"
+# The tests skip themselves on a GPU that cannot be used, which must not pass for success.
 card 1 '0 passed, 1 failed' --out "$work/unusable" --only '^kernels-gpu'
 reports unusable 'driver: 1.2'

@@ -123,7 +123,7 @@ def variants() -> None:
             except Exception as error:
                 if options is None:
                     raise
-                # It needs FlashAttention-4, and does not take every card or variant.
+                # It needs FlashAttention-4, and does not take every GPU or variant.
                 print(f"{peer} cannot run {name}: {str(error).splitlines()[0]}", file=sys.stderr)
 
 

@@ -2,7 +2,7 @@
 """Times llama.cpp on a Hugging Face Llama folder.
 
 It needs gguf, safetensors, torch, and llama-cpp-python built from source.
-The converted file has no tokenizer and keeps Hugging Face's order of rotary pairs, so it serves for timing only.
+The converted file has no tokenizer and keeps Hugging Face's order of RoPE pairs, so it serves for timing only.
 """
 
 import argparse

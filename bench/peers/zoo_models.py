@@ -22,14 +22,14 @@ class Attention(nn.Module):
     def heads(self, x: Tensor) -> tuple[Tensor, ...]:
         return self.qkv(x).unflatten(2, (-1, 64)).transpose(1, 2).chunk(3, 1)
 
-    def turn(self, x: Tensor) -> Tensor:
+    def rope(self, x: Tensor) -> Tensor:
         c, s = self.angles.cos().to(x.dtype), self.angles.sin().to(x.dtype)
         a, b = x.chunk(2, -1)
         return torch.cat([a * c - b * s, a * s + b * c], -1)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return self.mix(
-            F.scaled_dot_product_attention(self.turn(q), self.turn(k), v, is_causal=True).transpose(1, 2).flatten(2)
+            F.scaled_dot_product_attention(self.rope(q), self.rope(k), v, is_causal=True).transpose(1, 2).flatten(2)
         )
 
     def forward(self, x: Tensor) -> Tensor:

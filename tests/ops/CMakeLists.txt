@@ -1,6 +1,4 @@
-add_library(flashgrad_op_table OBJECT table/cases.cpp table/rows.cpp)
-target_link_libraries(flashgrad_op_table PRIVATE flashgrad flashgrad_flags)
-flashgrad_optimize(flashgrad_op_table 0)
+include(table/table.cmake)
 
 flashgrad_tests(ops DEVICES)
 target_link_libraries(test-ops PRIVATE flashgrad_op_table Eigen3::Eigen)

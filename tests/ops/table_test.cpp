@@ -1,5 +1,6 @@
 // The checks that every case of the op table goes through.
 #include <cmath>
+#include <regex>
 #include <set>
 #include <sstream>
 
@@ -93,7 +94,7 @@ Tensor digest(const Tensor& x) {
 }
 
 AssertionResult matches_pytorch(const OpCase& op) {
-  if (op.row.pytorch == nullptr) return AssertionSuccess();
+  if (!op.row.equals_pytorch) return AssertionSuccess();
   static const StateDict fixtures = load_safetensors(fixture("ops.safetensors")).tensors;
   const std::string prefix = op.fixture_name() + " -> ";
   const auto stored = fixtures.lower_bound(prefix);
@@ -269,12 +270,12 @@ AssertionResult passes_second_order(const OpCase& op) {
   };
   Tensors inputs = inputs_for(op);
   inputs.push_back(output_gradient(op(inputs)).set_requires_grad());
-  if (op.row.derivatives == fused) return throws([&] { backward(sum(gradients(inputs))); }, {"higher-order"});
+  if (op.row.fused) return throws([&] { backward(sum(gradients(inputs))); }, {"higher-order"});
   return passes(gradcheck(gradients, inputs));
 }
 
 void expect_of_every_case(const std::function<AssertionResult(const OpCase&)>& check) {
-  for (const OpCase& op : cases_of(op_rows())) {
+  for (const OpCase& op : tested_cases()) {
     try {
       const AssertionResult result = check(op);
       if (!result) ADD_FAILURE() << op.title() << ": " << result.message();
@@ -313,10 +314,10 @@ TEST_P(OpTableOn, MatchesCpu) {
 TEST_P(OpTableOn, IsTheSameWithFusion) {
   FG_SKIP_WITHOUT_CUDA();
   const int one_in = std::getenv("FLASHGRAD_TEST_THOROUGHLY") != nullptr ? 1 : 40;
-  int turn = static_cast<int>(GetParam());
+  int index = static_cast<int>(GetParam());
   set_deterministic(true);
   expect_of_every_case([&](const OpCase& op) {
-    return turn++ % one_in == 0 ? is_the_same_with_fusion(op, {GetParam(), cuda}) : AssertionSuccess();
+    return index++ % one_in == 0 ? is_the_same_with_fusion(op, {GetParam(), cuda}) : AssertionSuccess();
   });
   set_deterministic(false);
 }
@@ -334,51 +335,47 @@ Tensor sin_with_slope_times(double factor, const Tensor& x) {
 }
 
 TEST(OpTable, FailsAWrongGradient) {
-  const OpCase right = {{"", OP(sin_with_slope_times(1, a)), "sin(a)"}, "[2,3]"};
-  const OpCase wrong = {{"", OP(sin_with_slope_times(1.001, a)), "sin(a)"}, "[2,3]"};
+  const OpCase right = {{OP(sin_with_slope_times(1, a)), .pytorch = "sin(a)"}, "[2,3]"};
+  const OpCase wrong = {{OP(sin_with_slope_times(1.001, a)), .pytorch = "sin(a)"}, "[2,3]"};
   EXPECT_TRUE(passes_gradcheck(right));
   EXPECT_TRUE(matches_pytorch(right));
   EXPECT_FALSE(passes_gradcheck(wrong));
   EXPECT_FALSE(matches_pytorch(wrong));
 }
 
-// The functions that give tensors, in the headers under ops/ that flashgrad.h includes.
+// The functions that the headers in ops/ declare to return tensors, outside `detail`.
 std::set<std::string> public_ops() {
-  const std::filesystem::path sources = FLASHGRAD_SOURCES;
-  const std::set<std::string> results = {"Tensor",        "Tensors",         "ValuesAndIndices",
-                                         "AddNormResult", "AttentionResult", "auto"};
+  const std::regex declaration(R"(^(\S+ )?(Tensors?|ValuesAndIndices|AddNormResult|AttentionResult|auto) ([^ (]+)\()");
   std::set<std::string> ops;
-  std::istringstream umbrella(read_file(sources / "flashgrad.h"));
-  for (std::string path; umbrella >> std::quoted(path);) {
-    if (!path.starts_with("ops/")) continue;
-    std::istringstream header(read_file(sources / path));
+  for (const auto& file : std::filesystem::directory_iterator(FLASHGRAD_SOURCES "/ops")) {
+    if (file.path().extension() != ".h") continue;
+    std::istringstream header(read_file(file));
     bool internal = false;
     for (std::string line; std::getline(header, line);) {
-      internal = line.ends_with("detail {") || (internal && !line.starts_with('}'));
-      if (line.starts_with("inline ") || line.starts_with("[[")) line.erase(0, line.find(' ') + 1);
-      const size_t space = line.find(' ');
-      const size_t parenthesis = line.find('(');
-      if (internal || parenthesis == std::string::npos || !results.contains(line.substr(0, space))) continue;
-      ops.insert(line.substr(space + 1, parenthesis - space - 1));
+      internal = line.ends_with("detail {") || (internal && !line.starts_with("}  // namespace"));
+      if (std::smatch match; !internal && std::regex_search(line, match, declaration)) ops.insert(match[3]);
     }
   }
   return ops;
 }
 
-bool uses(const std::string& code, const std::string& op) {
-  if (op.starts_with("operator")) return code.find(op.substr(std::string("operator").size())) != std::string::npos;
-  const auto follows = [&](const char* before) { return (" " + code).find(before + op + "(") != std::string::npos; };
-  return follows(" ") || follows("(") || follows("{");
+bool calls(const std::vector<OpCase>& cases, const std::string& op) {
+  return std::ranges::any_of(cases, [&](const OpCase& each) {
+    const std::string code = std::string(" ") + each.row.code;
+    const auto has = [&](const std::string& text) { return code.find(text) != std::string::npos; };
+    if (op.starts_with("operator")) return has(op.substr(std::string("operator").size()));
+    return has(" " + op + "(") || has("(" + op + "(") || has("{" + op + "(");
+  });
 }
 
-TEST(OpTable, HasARowForEveryPublicOp) {
-  std::string code;
-  for (const OpRow& row : op_rows()) code += std::string(" ") + row.code;
+TEST(OpTable, TestsAndTimesEveryPublicOp) {
   const std::set<std::string> ops = public_ops();
   EXPECT_TRUE(ops.contains("matmul") && ops.contains("gt") && ops.contains("topk") && !ops.contains("from_memory"));
-  for (const std::string& op : ops) EXPECT_TRUE(uses(code, op)) << op << " has no row in tests/ops/table/rows.cpp";
-  const std::string timed = read_file(std::filesystem::path(FLASHGRAD_SOURCES) / "bench/op_cases.cpp");
-  for (const std::string& op : ops) EXPECT_TRUE(uses(timed, op)) << op << " has no row in bench/op_cases.cpp";
+  const std::vector<OpCase> tested = tested_cases(), timed = timed_cases();
+  for (const std::string& op : ops) {
+    EXPECT_TRUE(calls(tested, op)) << op << " has no row with .tested inputs in tests/ops/table/rows.cpp";
+    EXPECT_TRUE(calls(timed, op)) << op << " has no row with .timed inputs in tests/ops/table/rows.cpp";
+  }
 }
 
 }  // namespace

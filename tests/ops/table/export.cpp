@@ -7,8 +7,8 @@ int main(int argc, char** argv) try {
   using namespace flashgrad;
   if (argc != 2) throw Error("usage: export-op-cases FILE");
   Safetensors file;
-  for (const test::OpCase& op : test::cases_of(test::op_rows())) {
-    if (op.row.pytorch == nullptr) continue;
+  for (const test::OpCase& op : test::tested_cases()) {
+    if (!op.row.equals_pytorch) continue;
     file.metadata[op.fixture_name()] = "";
     int position = 0;
     for (const Tensor& input : op.values()) {
