@@ -1,5 +1,5 @@
-// Each part of our GPTs, written again in plain ops as a user would. The tests check that they train as ours do, and
-// `flashgrad-bench parts` times them.
+// Each part of the built-in GPTs, rewritten in plain ops as a user would. The tests check that they train like the
+// built-in parts, and `flashgrad-bench parts` times them.
 #pragma once
 
 #include <flashgrad/flashgrad.h>
@@ -88,7 +88,7 @@ struct PlainAdamW : nn::Optimizer {
   }
 };
 
-/// As --architecture "gpt2-mlp", "llama-block" and so on, and as --optimizer "plain-adamw" and "plain-muon".
+/// Registers --architecture "gpt2-mlp", "llama-block" and so on, and --optimizer "plain-adamw" and "plain-muon".
 inline bool register_all() {
   for (const std::string base : {"gpt2", "modern", "llama"}) {
     gpt::register_model({.name = base + "-mlp", .base = base, .mlp = gpt::make_part<PlainMlp>});

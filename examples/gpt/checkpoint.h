@@ -28,9 +28,9 @@ struct Progress {
   int64_t step = 0;
   double elapsed_s = 0;
   std::optional<double> val_loss;  ///< if this step was evaluated
-  uint64_t batch_draws = 0;        ///< from the generator that cuts batches; for items, the tokens that have been taken
-  uint64_t dropout_draws = 0;
-  std::string text_digest;  ///< of the training and validation text; empty without the run's private file
+  uint64_t batch_draws = 0;        ///< the data loader's RNG counter; for items, the tokens consumed
+  uint64_t dropout_draws = 0;      ///< dropout's RNG counter
+  std::string text_digest;         ///< of the training and validation text; empty without the run's private file
   int64_t text_tokens = 0;
   std::map<std::string, std::string> text_files{};  ///< each file's fingerprint by its path, to name those that change
   int64_t longest_item = 0;                         ///< in tokens, with its end
@@ -38,12 +38,13 @@ struct Progress {
   double first_loss = 0;                 ///< the training loss that divergence is measured against; 0 until it is known
   std::vector<SettingChange> changes{};  ///< in the order in which they were made
   std::string source_digest{};           ///< of the weights that the run started from, if any
-  int64_t source_context = 0;  ///< what that model read, if the run took shorter windows only to suit its text
-  std::string run_id{};        ///< drawn when the run began, to tell its files from another's; empty before format 3
-  std::string dtype_chosen_for{};  ///< "cpu" or "cuda", if --dtype was left to choose for that
+  int64_t source_context = 0;            ///< that model's context, if the run chose a shorter one for training
+  /// Random, to tell this run's files from another's; empty before format 3.
+  std::string run_id{};
+  std::string dtype_chosen_for{};  ///< the device for which --dtype auto chose: "cpu" or "cuda"
 };
 
-/// All of a checkpoint but its tensors.
+/// A checkpoint's metadata: everything except its tensors.
 struct CheckpointInfo {
   Settings settings;
   Tokenizer tokenizer;
@@ -52,7 +53,7 @@ struct CheckpointInfo {
 
 template <class Model>
 struct Loaded {
-  Model model;  ///< in eval mode; with RoPE, it reads as far as the model that it was tuned from
+  Model model;  ///< in eval mode; with RoPE, it keeps the context of the model that it was tuned from
   Tokenizer tokenizer;
   Settings settings;  ///< for a Hugging Face model, only `settings.model` is filled in
   Progress progress;
@@ -91,9 +92,9 @@ namespace detail {
 void check_can_build(const std::filesystem::path& file);
 /// Reads all of the file, and throws if any of it is damaged.
 CheckpointInfo read_whole_checkpoint(const std::filesystem::path& file);
-/// Those under one prefix, such as "model", by their own names.
+/// The tensors under one prefix, such as "model", with that prefix removed from their names.
 StateDict read_stored_tensors(const std::filesystem::path& file, const std::string& section);
-/// The stored model's parameters, without its code.
+/// The number of stored parameters. It does not need the model's code.
 int64_t count_stored_weights(const std::filesystem::path& file);
 }  // namespace detail
 
@@ -102,11 +103,11 @@ bool is_hugging_face_folder(const std::filesystem::path& path);
 
 struct ExportOptions {
   bool overwrite = false;       ///< whether to replace a model that is already in the folder
-  std::string items = "lines";  ///< what --items a model of items was trained with, which its export then reads by
+  std::string items = "lines";  ///< the --items that the model was trained with, if any; the export stores it
 };
 
-/// Writes what AutoModelForCausalLM and AutoTokenizer load. A model that no layout can express is refused with
-/// the reason, before anything is written. A model that the folder holds stays until the new one is whole.
+/// Writes a folder that AutoModelForCausalLM and AutoTokenizer load. If no transformers architecture matches the model,
+/// it throws before writing anything. An old model in the folder stays until the new one is complete.
 void export_hugging_face(const LanguageModel& model, const Tokenizer& tokenizer, const std::filesystem::path& folder,
                          const ExportOptions& options = {});
 

@@ -1,4 +1,4 @@
-// All that the trainer, the sampler and the reports know of a model. docs/own-models.md is the guide.
+// The model interface that the trainer, the sampler and the reports use. docs/own-models.md is the guide.
 #pragma once
 
 #include <flashgrad/kernels/attention_kernel.h>
@@ -10,25 +10,26 @@
 
 namespace flashgrad::gpt {
 
-/// What a model remembers of the tokens that it has seen. It starts empty, and holds at most the model's context.
+/// A model's decoding state. It starts empty, and holds at most the model's context.
 struct KvCache {
   int64_t length = 0;
-  /// In a Gpt, keys and values: each [2, batch, kv heads, room, head size].
+  /// In a Gpt, keys and values: each [2, batch, kv heads, capacity, head size].
   Tensors layers;
-  /// Each layer's own decoding state, which starts afresh whenever the length is 0.
+  /// Each layer's recurrent state, which is cleared whenever the length is 0.
   std::vector<StateDict> states{};
   StateDict remembered{};  ///< what a Gpt's parts gave to `Pass::remember`
-  int64_t room = 0;        ///< the tokens that a Gpt makes memory for, up to its context
-  /// The length again, on the device. The sampler sets it for a pass over one token, which can then be replayed.
+  int64_t capacity = 0;    ///< the tokens that a Gpt allocates for, up to its context
+  /// `length` on the device. The sampler sets it when decoding one token, so that a CUDA graph can replay the step.
   Tensor position{};
 
   /// Forgets the tokens and keeps the keys' and values' memory.
   void clear() { length = 0; }
-  /// Raises `room` to a power of two that is more than `tokens`, unless it holds them already.
+  /// If `tokens` exceeds the capacity, raises that to the next power of two above `tokens`.
   void reserve(int64_t tokens);
 };
 
-/// How the optimizers treat a parameter.
+/// A parameter's optimizer group. A checkpoint stores the optimizers' state by group, so a run resumes only with the
+/// roles that it began with.
 struct Role {
   enum Kind : unsigned char {
     other,      ///< AdamW, with no weight decay
@@ -37,12 +38,13 @@ struct Role {
   };
 
   Kind kind = other;
-  int64_t row_blocks = 1;  ///< a matrix that stacks several, such as q, k and v, is this many equal ones to Muon
+  int64_t row_blocks = 1;  ///< Muon splits a fused matrix, such as qkv, into this many equal ones
   double lr_factor = 1;    ///< multiplies an embedding's rate when Muon is in use
 };
 
-/// Adds a scalar to what the present training step minimises. It is plotted under its name, and stays out of the
-/// reported loss. Those of one name are summed. Outside a training step it does nothing.
+/// Adds a scalar auxiliary loss to the current training step. It is trained on and plotted under its name, but is not
+/// part of the reported loss. Losses of one name are summed, and every step must add the same names. Like the main
+/// loss, it is averaged over micro-batches and ranks. Outside a training step's forward pass it does nothing.
 void add_loss(const std::string& name, const Tensor& loss);
 
 struct TrainingLosses {
@@ -64,47 +66,48 @@ class LanguageModel : public nn::Module {
   virtual Tensor logits(const Tensor& ids) const = 0;
   /// The cross-entropy of targets [batch, time], in nats.
   virtual Tensor loss(const Tensor& ids, const Tensor& targets, Reduction reduction = Reduction::mean) const;
-  /// The same for rows that are packed with items. `positions` [batch, time] count from 0 in each row and again in each
-  /// item, which must not see the others. The default gives `loss` the items as rows of their own, which pads them, and
-  /// reads the positions on the host. It serves unless `packs_items`. A target of -100 does not count, as for
-  /// `cross_entropy`: it is padding, or within the input of a pair.
+  /// The same for sequences packed with several documents (--items), which must not attend to each other. `positions`
+  /// [batch, time] restart at 0 in each row and each document. Targets of -100 are ignored: they are padding, or the
+  /// input of a pair. The default reads the positions on the host, and calls `loss` with each document in a padded row
+  /// of its own. An override is used only if `packs_items` returns true.
   virtual Tensor packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions,
                              Reduction reduction = Reduction::mean) const;
-  /// Whether this model's own `packed_loss` keeps items apart, and does so on the device.
+  /// Return true if your `packed_loss` keeps documents apart, on the device. A run refuses a false claim.
   virtual bool packs_items() const { return false; }
-  /// The last position's logits [batch, vocabulary], for ids that follow the `length` tokens in the cache. The default
-  /// leaves that length at 0, and so is given the whole sequence each time.
+  /// The last position's logits [batch, vocabulary], for ids that follow the `length` tokens in the cache. Override it
+  /// to sample from a cache, and add the new tokens to `length`. The default leaves `length` at 0, and so is given the
+  /// whole sequence for every token.
   virtual Tensor next_logits(const Tensor& ids, KvCache* cache = nullptr) const;
 
-  /// `loss` or, for rows of items, `packed_loss` if the model `packs_items`, and otherwise each item in a row of its
-  /// own.
+  /// Calls `loss`. A packed batch goes to `packed_loss` if the model `packs_items`, and is otherwise unpacked.
   Tensor batch_loss(const Batch& batch, Reduction reduction = Reduction::mean) const;
-  /// The mean of that, and whatever the model gave to `add_loss` meanwhile.
+  /// The mean `batch_loss`, and whatever the model gave to `add_loss` while computing it.
   TrainingLosses training_losses(const Batch& batch) const;
 
-  /// By default a matrix with a row or a column for each token is an embedding, any other is a matrix, and the rest are
-  /// `other`. Tell parameters apart with `Tensor::is`.
+  /// A parameter's optimizer group. By default a matrix with a dimension of the vocabulary's size is an `embedding`,
+  /// any other matrix is a `matrix`, and the rest are `other`. Identify a parameter with `Tensor::is`.
   virtual Role role(const Tensor& parameter) const;
 
-  /// What a checkpoint stores, sharing the model's memory.
+  /// The tensors that a checkpoint stores. They share the model's memory.
   virtual StateDict weights() const { return state_dict(); }
   /// Copies in what `weights` gave. Missing, extra and misshapen entries are errors.
   virtual void load_weights(const StateDict& weights) { load_state_dict(weights); }
-  /// Those of `weights` that a model of another configuration may start from, to be fine-tuned.
+  /// The weights from which a model with the config `tuned` starts fine-tuning.
   virtual StateDict weights_for(const ModelConfig& /*tuned*/) const { return weights(); }
 
-  /// For the report: each layer's attention weights [batch, heads, time, time], undefined where a layer has none.
+  /// For the report's heat maps: each layer's attention weights [batch, heads, time, time], undefined if it has none.
   virtual Tensors attention_weights(const Tensor& /*ids*/) const { return {}; }
   /// The kernel that attention runs on, with activations of this dtype; `automatic` if the model does not say.
   virtual AttentionKernel attention_kernel(DType /*dtype*/) const { return AttentionKernel::automatic; }
+  /// Gets --attention-kernel, which has no effect unless this is overridden.
   virtual void force_attention_kernel(AttentionKernel /*kernel*/) {}
-  /// Asks the model to run its blocks again during backward, instead of keeping their activations.
+  /// Gets --checkpoint-activations: recompute each block in backward, instead of keeping its activations.
   virtual void checkpoint_activations(bool /*on*/) {}
 
  protected:
   virtual Tensor unpacked_loss(const Batch& batch, Reduction reduction) const;
-  /// Gives `function` the batch's items as rows of their own, some at a time. It returns [rows, time, ...], and the
-  /// result has each token's part of that in the token's place in the batch.
+  /// Unpacks the batch into one document per row, and calls `function` on each group of rows of similar length. That
+  /// returns [rows, time, ...], and the results are scattered back into the packed layout.
   Tensor on_separate_items(const Batch& batch, const std::function<Tensor(const Batch&)>& function) const;
 
  private:
@@ -114,7 +117,7 @@ class LanguageModel : public nn::Module {
 };
 
 namespace detail {
-/// The elements of the parameters among `weights()`.
+/// The number of parameters in `weights()`, without buffers.
 int64_t count_weights(const LanguageModel& model);
 }  // namespace detail
 

@@ -8,30 +8,30 @@ namespace flashgrad::gpt {
 /// The architectures gpt2, modern and llama, and any that a program has registered on one of them.
 class Gpt : public LanguageModel {
  public:
-  /// Draws the weights from the default generator, in float32.
+  /// Initialises the weights from the default generator, in float32.
   explicit Gpt(const ModelConfig& config, Device device = cpu);
-  /// Copies the weights from what `weights` gave, which is quicker than drawing them first.
+  /// Copies in the result of `weights()`, and skips the random initialisation.
   Gpt(const ModelConfig& config, const StateDict& weights, Device device = cpu);
 
   struct AdoptOptions {
     Device device = cpu;
-    bool keep_bfloat16 = false;  ///< for a Llama's weights; all else becomes at least float32
-    bool allow_missing = false;  ///< what initialises itself, such as LoRA's factors
+    bool keep_bfloat16 = false;  ///< for a Llama only; other weights become at least float32
+    bool allow_missing = false;  ///< missing tensors, such as LoRA's factors, keep their initial values
   };
-  /// Takes the weights' own memory.
+  /// Uses the given tensors as the weights, without copying them.
   static Gpt adopt(const ModelConfig& config, StateDict weights, const AdoptOptions& options);
 
   Device device() const override { return tokens_->weight.device(); }
 
-  /// Logits [batch, time, vocabulary] for ids [batch, time]. With a cache, the ids follow the tokens that it holds, and
-  /// join them, under NoGrad. All of them together must fit the context.
+  /// Logits [batch, time, vocabulary] for ids [batch, time]. With a cache, which needs NoGrad, the ids continue the
+  /// cached tokens and are added to the cache. Cached and new tokens together must fit the context.
   Tensor operator()(const Tensor& ids, KvCache* cache = nullptr) const;
   Tensor logits(const Tensor& ids) const override { return (*this)(ids); }
   Tensor next_logits(const Tensor& ids, KvCache* cache = nullptr) const override;
   Tensor loss(const Tensor& ids, const Tensor& targets, Reduction reduction = Reduction::mean) const override;
   Tensor packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions,
                      Reduction reduction = Reduction::mean) const override;
-  /// Tries, once, whether a program's own parts give an item the same alone as after another.
+  /// True for the built-in parts. Custom ones are tested once: a document must get the same loss packed as alone.
   bool packs_items() const override;
 
   Tensors attention_weights(const Tensor& ids) const override;
@@ -43,7 +43,7 @@ class Gpt : public LanguageModel {
   /// Unlike `state_dict`, it leaves out the rows that pad the vocabulary. docs/checkpoints.md lists the names.
   StateDict weights() const override;
   void load_weights(const StateDict& weights) override;
-  /// Low-rank changes are merged, and another attention starts afresh.
+  /// Merges any LoRA factors, and drops the attention layers' own parameters if `tuned` has another --attention.
   StateDict weights_for(const ModelConfig& tuned) const override;
 
  protected:
@@ -64,14 +64,14 @@ class Gpt : public LanguageModel {
   nn::Embedding* tokens_ = nullptr;
   nn::Embedding* positions_ = nullptr;  ///< null with RoPE
   Norm* norm_ = nullptr;
-  nn::Embedding* head_ = nullptr;  ///< the output layer's row for each token; null if those of `tokens_` serve
+  nn::Embedding* head_ = nullptr;  ///< the LM head; null if it is tied to `tokens_`
   const Stack* stack_ = nullptr;
   const Loss* loss_ = nullptr;
   AttentionKernel kernel_ = AttentionKernel::automatic;
   bool checkpoint_activations_ = false;
 };
 
-/// The loss and the gradients do not depend on how far the vocabulary is padded, but the matmuls' speed does.
+/// The vocabulary rounded up to a size at which matmuls are fast. The padding changes neither loss nor gradients.
 int64_t padded_vocabulary(int64_t vocabulary);
 
 }  // namespace flashgrad::gpt

@@ -10,8 +10,8 @@
 
 namespace flashgrad::gpt {
 
-/// In a job of several processes, each takes its share of every batch. It seeds the default generator, from which
-/// dropout draws.
+/// Trains a model one step at a time. With several ranks, each takes its share of every batch. The constructor seeds
+/// the default generator, which dropout uses.
 class Trainer {
  public:
   /// `tokens` [count] may have any integer dtype. The model must outlive the trainer.
@@ -20,21 +20,22 @@ class Trainer {
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
-  /// Takes a batch and updates the model, without waiting for a GPU. Returns this process's share of the batch's loss.
+  /// Trains on the next batch, without synchronising with the GPU. Returns this rank's share of the batch's loss.
   Tensor step();
   /// The same, without a CUDA graph.
   Tensor uncaptured_step();
-  /// This process's share of what the model gave to `add_loss` in the latest step.
+  /// This rank's share of what the model gave to `add_loss` in the latest step.
   const std::map<std::string, Tensor>& auxiliary_losses() const { return auxiliary_losses_; }
 
   /// AdamW's rate in the next step, before any group's own factor.
   double lr() const;
-  /// What the next step multiplies its loss by: 1, except in float16. It waits for a GPU.
+  /// The loss scale of the next step: 1, except in float16. It synchronises with the GPU.
   double loss_scale() const;
   /// Stretches or shrinks the schedule so that it ends after `steps`.
   void set_steps(int64_t steps);
 
-  /// With the weights, these are all that the next steps depend on.
+  /// For checkpoints. The next steps depend only on the weights, the optimizers' state, and the RNG counters of the
+  /// data loader and of dropout, which `store_draws` records.
   StateDict optimizer_state() const;
   void store_draws(Progress& progress) const;
   void restore(StateDict optimizer_state, const Progress& progress);
@@ -46,7 +47,7 @@ class Trainer {
   void backward(const Tensor& loss, double share, bool is_last);
   void update();
   Tensor corrected_for_padding(const Tensor& loss, const Batch& micro_batch, const Batch& batch) const;
-  /// A captured step returns one tensor, so the auxiliary losses travel behind the main one.
+  /// A captured step returns one tensor, so the auxiliary losses are stacked after the main one.
   Tensor stack_losses(const TrainingLosses& losses);
   Tensor unstack_losses(const Tensor& losses);
   Tensor train_and_align_draws(const Batch& batch);
@@ -64,7 +65,7 @@ class Trainer {
   std::optional<nn::DataParallel> data_parallel_;
   CapturedStep captured_;
   std::map<std::string, Tensor> auxiliary_losses_;
-  bool has_stacked_ = false;  ///< so that their names are known
+  bool has_stacked_ = false;  ///< once true, the auxiliary losses' names are fixed
 };
 
 }  // namespace flashgrad::gpt

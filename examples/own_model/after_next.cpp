@@ -1,4 +1,4 @@
-// --architecture after-next: in training, the features also predict the token after next (Gloeckle et al., 2024).
+// --architecture after-next: multi-token prediction. Training also predicts token t + 2 (Gloeckle et al., 2024).
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/command_line.h>
 
@@ -11,13 +11,13 @@ struct AfterNext : gpt::Loss {
 
   fg::Tensor forward(const fg::Tensor& features, const gpt::OutputLayer& output,
                      const gpt::Batch& batch) const override {
-    // A position's second target is the next position's first, unless the row or the item ends between them.
+    // Shift the targets left by one. Ignore those that would cross the end of a row, or of a packed document.
     const auto from_next = [](const fg::Tensor& x, double last) { return fg::pad(fg::slice(x, 1, 1), {0, 1}, last); };
     fg::Tensor targets = from_next(batch.targets, gpt::Batch::padding);
     if (batch.positions.defined())
       targets = fg::masked_fill(targets, from_next(batch.positions, 0) == 0, gpt::Batch::padding);
 
-    // A mean over all positions, which is also a number if none has a second target.
+    // Sum and divide by all positions, since a mean over no targets would be NaN.
     const fg::Tensor total = output.cross_entropy(fg::rms_norm(ahead(features)), targets, fg::Reduction::sum);
     gpt::add_loss("after next",
                   total * (config.setting<double>("after-next-weight") / static_cast<double>(targets.numel())));

@@ -1,4 +1,4 @@
-// --architecture experts: each token chooses two of several MLPs, and a loss keeps them equally busy (Switch, Mixtral).
+// --architecture experts: a mixture of experts, with top-2 routing and a load-balancing loss (Switch, Mixtral).
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/command_line.h>
 
@@ -18,7 +18,7 @@ struct Experts : gpt::Mlp {
     const fg::Tensor load = chosen.flatten(0, 1).to(shares.dtype()).mean(0);
     gpt::add_loss("balance", 0.005 * static_cast<double>(count) * (load * shares.flatten(0, 1).mean(0)).sum());
 
-    // Every expert runs on every token, which keeps all shapes fixed, and so the step one CUDA graph.
+    // Every expert runs on every token, so that shapes stay static and the step can be one CUDA graph.
     const fg::Tensor kept = fg::where(chosen, shares, 0);
     const fg::Tensors gates = fg::chunk(kept / kept.sum(-1, true), count, -1);
     fg::Tensor y = gates[0] * experts[0](x, pass);

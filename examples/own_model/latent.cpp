@@ -1,4 +1,4 @@
-// --architecture latent: keys and values come from one short vector a token, which is all that is cached (DeepSeek-V2).
+// --architecture latent: keys and values are expanded from a small latent, and only that is cached (DeepSeek-V2).
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/command_line.h>
 
@@ -15,7 +15,7 @@ struct LatentAttention : gpt::Attention {
 
   fg::Tensor forward(const fg::Tensor& x, const gpt::Pass& pass) const override {
     const auto as_heads = [&](const fg::Tensor& t) { return fg::unflatten(t, 2, {-1, config.head_size()}); };
-    const fg::Tensor latents = pass.remember("latents", fg::rms_norm(compress(x)));  // the cached tokens' too
+    const fg::Tensor latents = pass.remember("latents", fg::rms_norm(compress(x)));  // with the cached ones
     const fg::Tensors keys_and_values = fg::chunk(as_heads(expand(latents)), 2, 2);
     const fg::Tensor q = rope(as_heads(query(x)), pass).transpose(1, 2);
     const fg::Tensor k = rope(keys_and_values[0], 0).transpose(1, 2);
@@ -28,6 +28,6 @@ const bool has_latent = gpt::register_model({
     .name = "latent",
     .help = "modern, with multi-head latent attention",
     .base = "modern",
-    .settings = {{.name = "compression", .help = "the width over the latent's size", .by_default = 2, .least = 1}},
+    .settings = {{.name = "compression", .help = "width / the latent's size", .by_default = 2, .least = 1}},
     .attention = gpt::make_part<LatentAttention>,
 });

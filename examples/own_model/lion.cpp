@@ -7,7 +7,7 @@ namespace gpt = fg::gpt;
 
 struct Lion : fg::nn::Optimizer {
   explicit Lion(const gpt::OptimizerSite& site) : Optimizer("Lion", {"momentum"}) {
-    // A sign is larger than AdamW's update, so Lion wants a lower rate, and as much more weight decay.
+    // Sign updates are larger than AdamW's, so Lion divides the rate by `ratio`, and multiplies weight decay by it.
     const double ratio = site.settings.setting<double>("lion-ratio");
     for (const gpt::ParameterGroup& group : site.groups) {
       add_group(group.parameters, group.lr / ratio);
@@ -21,7 +21,7 @@ struct Lion : fg::nn::Optimizer {
       for (const Slot* slot : group) {
         const fg::Tensor &weight = slot->parameter, &momentum = slot->moments[0];
         const fg::Tensor direction = fg::sign(0.9 * momentum + 0.1 * weight.grad());
-        // The rate comes as a tensor, so that a captured step follows the schedule.
+        // The rate is a device tensor, so that a CUDA graph of the step still follows the schedule.
         const fg::Tensor lr = lr_tensor(*slot).to(weight.dtype());
         fg::sub_(weight, lr * (direction + decays[slot->group] * weight));
         fg::copy_(momentum, 0.99 * momentum + 0.01 * weight.grad());
@@ -33,6 +33,6 @@ struct Lion : fg::nn::Optimizer {
 const bool has_lion = gpt::register_optimizer({
     .name = "lion",
     .help = "the sign of the momentum, for every parameter",
-    .settings = {{.name = "lion-ratio", .help = "--lr over Lion's rate", .by_default = 3.0, .least = 0.01}},
+    .settings = {{.name = "lion-ratio", .help = "--lr / Lion's rate", .by_default = 3.0, .least = 0.01}},
     .make = [](const gpt::OptimizerSite& site) { return std::make_unique<Lion>(site); },
 });

@@ -1,5 +1,5 @@
-// own-gpt: every command of flashgrad-gpt, with the ideas in the files beside this one. This one has a whole model:
-// `--architecture own` is a stack of GRUs.
+// own-gpt: every command of flashgrad-gpt, plus the models and the optimizer that this folder registers. The other
+// files replace one part each. This one defines a whole model: `--architecture own` is a stack of GRUs.
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/command_line.h>
 
@@ -50,12 +50,12 @@ struct Own : gpt::LanguageModel {
     return head(norm(x));
   }
 
-  // The one function that a model must have.
+  // The only function that a model must override.
   fg::Tensor logits(const fg::Tensor& ids) const override {
     gpt::KvCache fresh;
     return run(ids, fresh);
   }
-  // With this one too, sampling carries the state on, instead of reading the whole window for each token.
+  // Optional: sampling then keeps the hidden states, instead of rerunning the whole sequence for each token.
   fg::Tensor next_logits(const fg::Tensor& ids, gpt::KvCache* cache) const override {
     return (cache != nullptr ? run(ids, *cache) : logits(ids))[{fg::range(), -1}];
   }
@@ -65,7 +65,7 @@ int main(int argc, char** argv) {
   gpt::register_model({
       .name = "own",
       .help = "a stack of GRUs",
-      .settings = {{.name = "expansion", .help = "a state's size, in widths", .by_default = 1, .least = 1, .most = 16}},
+      .settings = {{.name = "expansion", .help = "hidden size / width", .by_default = 1, .least = 1, .most = 16}},
       .make = [](const gpt::ModelConfig& config) { return std::make_unique<Own>(config); },
   });
   return gpt::command_line(argc, argv);

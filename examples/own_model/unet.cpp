@@ -1,5 +1,5 @@
-// --architecture unet: each late block also gets what an early one gave, and each block's values get an embedding of
-// the token (modded-nanogpt).
+// --architecture unet: U-Net skip connections from early blocks to late ones, and a token embedding added to each
+// block's attention values (modded-nanogpt).
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/command_line.h>
 

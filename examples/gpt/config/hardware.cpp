@@ -36,7 +36,7 @@ bool detail::keeps_bfloat16(const Settings& settings, Device device) {
 detail::MemoryNeed detail::least_memory(const Settings& s, Device device, int processes) {
   const double element = element_size(choose_dtype(s.dtype, device));
   const ModelSize size = model_size(s.model);
-  // A weight, its gradient and AdamW's two moments. Muon has one, and a program's own optimizer may have no more.
+  // A weight, its gradient and AdamW's two moments. Muon has one moment, and a custom optimizer is assumed to have one.
   const double trained = (s.optimizer == "adamw" ? 4 : 3) * std::max(element, 4.0);
   const int64_t sequences = std::max<int64_t>(s.batch / (s.accumulate * processes), 1);
   return {size.parameters * (s.model.lora > 0 ? element : trained),

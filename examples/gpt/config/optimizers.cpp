@@ -19,9 +19,10 @@ bool is_adamw_alone(const Settings& settings) {
   return !kind.make && !kind.make_for_matrices;
 }
 
-// A checkpoint's moments follow the order of the groups and of their parameters, so that order is part of its format.
+// A checkpoint stores the optimizers' state in the order of the groups and their parameters, so that order is part of
+// its format.
 
-/// For one optimizer alone: all that has weight decay, and then the rest.
+/// The groups for a single optimizer: parameters with weight decay, and then the rest.
 std::vector<ParameterGroup> group_all(const LanguageModel& model, const Settings& s) {
   ParameterGroup decayed{.lr = s.lr, .weight_decay = s.weight_decay};
   ParameterGroup others{.lr = s.lr};
@@ -30,7 +31,7 @@ std::vector<ParameterGroup> group_all(const LanguageModel& model, const Settings
   return {decayed, others};
 }
 
-/// What Muon leaves: the embeddings, each at its own rate, and then the rest.
+/// The groups that Muon does not train: the embeddings, each at its own rate, and then the rest.
 std::vector<ParameterGroup> group_non_matrices(const LanguageModel& model, const Settings& s) {
   std::vector<ParameterGroup> groups;
   ParameterGroup others{.lr = s.lr};
@@ -75,7 +76,7 @@ std::unique_ptr<nn::Optimizer> make_adamw(const OptimizerSite& site) {
 
 std::unique_ptr<nn::Optimizer> make_muon(const OptimizerSite& site) {
   const Settings& s = site.settings;
-  // Muon's own choice leaves the tensor cores idle on a card without bfloat16.
+  // On a GPU without bfloat16, Muon's default dtype would not use the tensor cores.
   const Device device = site.groups.at(0).parameters.at(0).device();
   const bool in_float16 =
       device == cuda && choose_dtype(s.dtype, device) == float16 && !device_info(cuda).fast_bfloat16;

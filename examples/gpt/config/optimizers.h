@@ -1,4 +1,7 @@
-// The names that --optimizer takes. docs/own-models.md is the guide.
+// The registry behind --optimizer. docs/own-models.md is the guide.
+//
+// An optimizer is registered apart from any model, so it works with every architecture, and a run that it trained can
+// be sampled and exported without its code. Only resuming needs that.
 #pragma once
 
 #include <flashgrad/nn/optimizer.h>
@@ -8,15 +11,15 @@
 
 namespace flashgrad::gpt {
 
-/// Parameters that are to be trained alike, with what our own optimizer would give them.
+/// A parameter group, with the hyperparameters that the built-in optimizer would get.
 struct ParameterGroup {
   Tensors parameters;
   double lr = 0;  ///< the peak, which the run's schedule scales
   double weight_decay = 0;
-  int64_t row_blocks = 1;  ///< in Muon's place: each matrix is this many equal ones, stacked
+  int64_t row_blocks = 1;  ///< for `make_for_matrices`: each matrix stacks this many equal ones
 };
 
-/// What an optimizer is wanted for.
+/// What an OptimizerKind's factories are given. The trainer applies the schedule and gradient clipping.
 struct OptimizerSite {
   const Settings& settings;
   std::vector<ParameterGroup> groups;
@@ -24,23 +27,24 @@ struct OptimizerSite {
 
 using OptimizerFactory = std::function<std::unique_ptr<nn::Optimizer>(const OptimizerSite&)>;
 
-/// Ours, for a kind that keeps one of them.
+/// The built-in factories, for a kind that keeps one of them.
 std::unique_ptr<nn::Optimizer> make_adamw(const OptimizerSite& site);
 std::unique_ptr<nn::Optimizer> make_muon(const OptimizerSite& site);
 
 struct OptimizerKind {
   std::string name;
   std::string help;
-  std::vector<Setting> settings{};
-  /// Takes AdamW's place, at --lr. Without it, AdamW stays.
+  std::vector<Setting> settings{};  ///< custom flags, read with `site.settings.setting<T>(name)`
+  /// Replaces AdamW, at --lr. If it is empty, AdamW is used.
   OptimizerFactory make{};
-  /// Takes the blocks' matrices, at --muon-lr. Without it, `make` gets those too.
+  /// Replaces Muon for the blocks' matrices, at --muon-lr. If it is empty, `make` gets those too.
   OptimizerFactory make_for_matrices{};
 };
 
-/// Call it before any run starts. It returns true, so that it can initialise a variable at file scope.
+/// Call it before any run starts. It replaces a built-in optimizer of the same name. It returns true, so that it can
+/// initialise a variable at file scope.
 bool register_optimizer(OptimizerKind kind);
-/// Ours, and then those that were registered.
+/// The built-in ones, and then those that were registered.
 std::vector<OptimizerKind> optimizer_kinds();
 
 namespace detail {
@@ -49,11 +53,12 @@ const OptimizerKind& optimizer_kind(const std::string& name);
 
 struct Optimizers {
   std::map<std::string, std::unique_ptr<nn::Optimizer>> by_name;  ///< as a checkpoint names their state
-  bool clip_themselves = false;                                   ///< AdamW alone does, which saves a pass
+  bool clip_themselves = false;                                   ///< true for AdamW alone, in its kernel
 };
 Optimizers make_optimizers(const LanguageModel& model, const Settings& settings);
 
-/// Under LoRA the base never learns. Otherwise a parameter that is frozen now may yet be thawed.
+/// The parameters to give the optimizers. Frozen ones are included, since they may be unfrozen later, except under
+/// LoRA.
 Tensors learned_parameters(const LanguageModel& model);
 }  // namespace detail
 

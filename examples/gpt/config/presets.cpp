@@ -23,7 +23,7 @@ void resize(Settings& settings, const Size& size) {
   settings.batch = size.batch;
 }
 
-/// nanoGPT's recipe is what `Settings` starts with.
+/// The defaults of `Settings` are nanoGPT's hyperparameters.
 Settings gpt2_recipe() { return {}; }
 
 Settings modern_recipe() {
@@ -52,24 +52,26 @@ const Settings& find_preset(const std::string& name) {
   throw Error("--preset must be one of " + names + ", not \"" + name + "\"");
 }
 
-// The automatic choice aims at this much time, and stops sooner on a text that it would only learn by heart.
+// With no preset, a run aims at five minutes or ten epochs, whichever comes first, but at least 100 steps. Beyond four
+// epochs it uses dropout.
 constexpr double default_minutes = 5;
 constexpr double most_epochs = 10;
 constexpr double epochs_without_dropout = 4;
 constexpr int64_t fewest_steps = 100;
 constexpr int64_t most_chosen_context = 2048;
-// From scratch, the rule behind some pairs takes many steps to find, however few they are, and they bear repeating.
-constexpr int64_t steps_for_a_rule = 1200;
-constexpr double most_epochs_for_a_rule = 50;
-constexpr double rule_epochs_without_dropout = 20;
+// Learning pairs from scratch, such as sums, takes many steps even on a small data set, and tolerates many epochs. If
+// the time allows, such a run takes at least 1,200 steps or 50 epochs, whichever is less.
+constexpr int64_t steps_for_pairs = 1200;
+constexpr double most_epochs_for_pairs = 50;
+constexpr double pair_epochs_without_dropout = 20;
 
-bool seeks_rule(const Workload& workload) { return workload.has_answers && !workload.pretrained; }
+bool learns_pairs_from_scratch(const Workload& workload) { return workload.has_answers && !workload.pretrained; }
 
 double tokens_per_step(const Settings& s) {
   return static_cast<double>(s.batch) * static_cast<double>(s.model.context);
 }
 
-/// How many tokens the time allows.
+/// How many tokens can be trained on in the time budget.
 double affordable_tokens(const Settings& s, const ModelSize& size, const Workload& workload) {
   const double seconds = 60 * (s.minutes > 0 ? s.minutes : default_minutes);
   // Frozen weights need no matmul for their gradient.
@@ -89,16 +91,18 @@ int64_t steps_for(double tokens, const Settings& s) {
   return static_cast<int64_t>(std::clamp(tokens / tokens_per_step(s), 1.0, 1e12));
 }
 
-/// What holds the longest of the items that are not to be cut.
+/// The context that holds the longest item that must not be split: a multiple of 32, and at most 2,048.
 int64_t whole_item_context(const Workload& workload) {
   return std::min((workload.whole_item_tokens + 31) / 32 * 32, most_chosen_context);
 }
 
-/// A context that cuts few items, with as many tokens in a step as before. A short list gets fewer.
+/// Adapts a size to items. The context is four times their 90th-percentile length, rounded up to a power of two, from
+/// 32 to 512 on a CPU or 2,048 on a GPU. The batch keeps the tokens per step, up to an eighth of the data.
 Size for_items(Size size, const Workload& workload) {
   if (workload.item_tokens == 0) return size;
-  // A rule looks at several places of its input at once. With too few heads, it often settles on the commonest layout.
-  if (seeks_rule(workload)) size.heads *= 2;
+  // An answer depends on several input positions at once. With too few heads, a model often learns only the commonest
+  // layout of the input.
+  if (learns_pairs_from_scratch(workload)) size.heads *= 2;
   const int64_t tokens = std::min(size.batch * size.context, workload.train_tokens / 8);
   const auto wanted = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(4 * workload.item_tokens)));
   const int64_t suited = std::clamp<int64_t>(wanted, 32, workload.device == cpu ? 512 : most_chosen_context);
@@ -107,7 +111,8 @@ Size for_items(Size size, const Workload& workload) {
   return size;
 }
 
-/// The largest model that the time can train and that the text can fill.
+/// The largest of these sizes that can see 4 tokens per parameter in the time budget, and has at most 3.5 parameters
+/// per token of training text.
 Size choose_size(Settings s, const Workload& workload) {
   const std::vector<Size> for_cpu = {
       {2, 2, 64, 64, 32}, {3, 3, 96, 64, 32}, {4, 4, 128, 128, 16}, {4, 4, 256, 128, 32}, {6, 6, 384, 256, 32}};
@@ -121,16 +126,16 @@ Size choose_size(Settings s, const Workload& workload) {
     const std::optional<ModelSize> model = size_if_possible(s.model);
     if (!model) continue;
     const bool trainable = affordable_tokens(s, *model, workload) >= 4 * model->parameters;
-    // A rule also needs more than the smallest size's two layers.
-    const bool filled =
-        3.5 * static_cast<double>(workload.train_tokens) >= model->parameters || (seeks_rule(workload) && i <= 1);
+    // Pairs need more than the smallest size's two layers, however little data there is.
+    const bool filled = 3.5 * static_cast<double>(workload.train_tokens) >= model->parameters ||
+                        (learns_pairs_from_scratch(workload) && i <= 1);
     if (!trainable || !filled || (workload.item_tokens == 0 && workload.val_tokens <= size.context)) break;
     chosen = size;
   }
   return chosen;
 }
 
-/// A recipe and a size for the architecture that has been chosen.
+/// The hyperparameters and the size for the chosen architecture, when there is no preset.
 Settings automatic_recipe(const Settings& given, const Workload& workload) {
   const Architecture architecture = given.model.architecture;
   const bool modern = given.model.lora == 0 && (architecture == Architecture::modern ||
@@ -144,7 +149,7 @@ Settings automatic_recipe(const Settings& given, const Workload& workload) {
   if (modern && s.model.width <= 256) s.muon_lr *= 2;
   if (modern && s.model.width <= 128) s.lr *= 2;
   if (workload.pretrained) {
-    // Gentler than from scratch, so as to keep what the model knows.
+    // Lower rates than from scratch, so that the model keeps what it has learned.
     s.lr = modern ? s.lr / 2 : given.model.lora > 0 ? 1e-3 : 0.08 / static_cast<double>(given.model.width);
     s.muon_lr /= 2;
     s.warmup = 100;
@@ -152,12 +157,14 @@ Settings automatic_recipe(const Settings& given, const Workload& workload) {
   return s;
 }
 
-/// A context and a batch that suit the text and the device, rather than the most that the pretrained model takes.
+/// Chooses the context and the batch for fine-tuning. A step has 8,192 tokens on a GPU, and 1,024 on a CPU, or 512
+/// above 50M parameters. With RoPE, the context shrinks to at most that, 2,048, and what the validation text or the
+/// items need. If memory is short, it halves the batch, then checkpoints activations, and then halves the context.
 void fit_tuning(Settings& s, const Overrides& overrides, const Workload& workload) {
   const bool is_large = model_size(s.model).parameters > 5e7;
   const int64_t step_tokens = workload.device != cpu ? 8192 : is_large ? 512 : 1024;
-  // Learned positions that a run leaves out would be lost.
-  const bool is_free = !overrides.contains("context") && s.model.has_rotary_positions();
+  // Only a RoPE model's context may shrink: learned position embeddings beyond it would be lost.
+  const bool is_free = !overrides.contains("context") && s.model.has_rope();
   if (is_free) {
     const auto validated =
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(workload.val_tokens - 2, 8))));
@@ -177,7 +184,7 @@ void fit_tuning(Settings& s, const Overrides& overrides, const Workload& workloa
   while (is_tight() && is_free && s.model.context > 64) s.model.context /= 2;
 }
 
-int64_t validation_windows(const Settings& s, int64_t val_tokens) {
+int64_t validation_sequences(const Settings& s, int64_t val_tokens) {
   return std::min(std::max<int64_t>(val_tokens - 1, 0) / s.model.context, most_validation_windows(s));
 }
 
@@ -186,34 +193,37 @@ void fit_to_text(Settings& s, const Overrides& overrides, const Workload& worklo
   const auto text = static_cast<double>(workload.train_tokens);
   if (!overrides.contains("steps") && s.minutes == 0) {
     const double affordable = affordable_tokens(s, model_size(s.model), workload);
-    const double wanted = std::clamp(seeks_rule(workload) ? steps_for_a_rule * tokens_per_step(s) : 0,
-                                     most_epochs * text, most_epochs_for_a_rule * text);
+    const double wanted = std::clamp(learns_pairs_from_scratch(workload) ? steps_for_pairs * tokens_per_step(s) : 0,
+                                     most_epochs * text, most_epochs_for_pairs * text);
+    // The minimum is halved when fine-tuning a model that is too slow for it.
     s.steps = std::max(steps_for(std::min(affordable, wanted), s),
                        fewest_steps / (workload.pretrained && affordable < fewest_steps * tokens_per_step(s) ? 2 : 1));
   }
-  const bool repeats = static_cast<double>(s.steps) * tokens_per_step(s) >
-                       (seeks_rule(workload) ? rule_epochs_without_dropout : epochs_without_dropout) * text;
+  const bool repeats =
+      static_cast<double>(s.steps) * tokens_per_step(s) >
+      (learns_pairs_from_scratch(workload) ? pair_epochs_without_dropout : epochs_without_dropout) * text;
   if (repeats && !overrides.contains("dropout")) {
-    // A model that has never met dropout is thrown far off by it.
+    // Fine-tuning adds no more dropout than the source had, since new dropout hurts a model trained without it.
     const ModelConfig most = workload.pretrained.value_or(ModelConfig{.dropout = 0.1, .attention_dropout = 0.1});
     s.model.dropout = std::min(most.dropout, 0.1);
     if (!overrides.contains("attention-dropout")) s.model.attention_dropout = std::min(most.attention_dropout, 0.1);
   }
   if (!overrides.contains("warmup")) s.warmup = std::min(s.warmup, s.steps / 20);
   if (workload.pretrained && !overrides.contains("eval-windows")) {
-    // A large model would spend longer on all of its validation text than on its few steps.
-    const int64_t windows = std::max<int64_t>(s.steps * s.batch / 10, 16);
-    if (model_size(s.model).parameters > 5e7 && windows < validation_windows(s, workload.val_tokens))
-      s.eval_windows = windows;
+    // A large model would spend longer validating than training, so it validates on a tenth as many sequences as it
+    // trains on.
+    const int64_t sequences = std::max<int64_t>(s.steps * s.batch / 10, 16);
+    if (model_size(s.model).parameters > 5e7 && sequences < validation_sequences(s, workload.val_tokens))
+      s.eval_windows = sequences;
   }
   if (!overrides.contains("eval-every")) {
     // A forward pass is a third of a step's work, so this keeps evaluation to a tenth of the time.
-    const auto evaluated = static_cast<double>(validation_windows(s, workload.val_tokens) * s.model.context);
+    const auto evaluated = static_cast<double>(validation_sequences(s, workload.val_tokens) * s.model.context);
     s.eval_every = std::max({s.steps / 10, steps_for(evaluated * 10 / 3, s), int64_t{10}});
   }
 }
 
-/// Takes each of our own settings that `recipe` changes, unless a flag has given it.
+/// Copies each built-in setting that `recipe` changes from its default, unless a flag gave it.
 void take_defaults(Settings& s, const Settings& recipe, const Overrides& given) {
   const std::vector<Setting> plain = list_settings({});
   const std::vector<Setting> suggested = list_settings(recipe);
@@ -225,14 +235,14 @@ void take_defaults(Settings& s, const Settings& recipe, const Overrides& given) 
   }
 }
 
-/// The shape is the pretrained model's, but not its dropout.
+/// Copies the pretrained model's shape, but not its dropout.
 void take_shape(Settings& s, ModelConfig pretrained, const Overrides& given) {
   pretrained.dropout = pretrained.attention_dropout = 0;
   take_defaults(s, {.model = pretrained}, given);
   for (const auto& [name, value] : pretrained.own_settings) {
     if (detail::declares(s, name)) s.model.own_settings.emplace(name, value);
   }
-  // Only now is it known what some of the flags belong to, and so how their values are written.
+  // Custom settings can be parsed only now that the architecture, which declares their types, is known.
   for (const Setting& own : detail::bind_own(detail::declared_settings(s.model), s.model.own_settings))
     own.assign(own.value);
 }
@@ -268,7 +278,8 @@ const std::vector<Preset>& presets() {
 double nominal_flops_per_s(Device device) {
   const DeviceInfo info = device_info(device);
   if (device == cpu) return 4e10 * std::pow(info.processors, 0.75);
-  // From 11.0 on come the small cards again, such as the RTX 50, whose multiprocessors are no match for Hopper's.
+  // Compute capability 11.0 and above includes smaller GPUs, such as the RTX 50 series, whose SMs are far slower than
+  // Hopper's.
   const int capability = info.compute_capability;
   return info.processors * (capability >= 90 && capability < 110 ? 1.5e12 : capability >= 80 ? 4e11 : 7e10);
 }
@@ -289,14 +300,14 @@ void fill_in_settings(Settings& s, const Overrides& overrides, const Workload& w
                   : ModelConfig{.dropout = recipe.model.dropout, .attention_dropout = recipe.model.attention_dropout};
   }
   take_defaults(s, recipe, overrides);
-  // Six heads do not divide the widths that people give.
-  while (automatic && seeks_rule(workload) && !overrides.contains("heads") && s.model.heads > 1 &&
+  // The doubled number of heads may not divide a --width that the user gave, so lower it until the head size is even.
+  while (automatic && learns_pairs_from_scratch(workload) && !overrides.contains("heads") && s.model.heads > 1 &&
          s.model.width % (2 * s.model.heads) != 0)
     --s.model.heads;
   if (overrides.contains("lr") && !overrides.contains("muon-lr")) s.muon_lr = recipe.muon_lr * (s.lr / recipe.lr);
   s.check();
   if (automatic && workload.pretrained) fit_tuning(s, overrides, workload);
-  // Each part of a batch needs a sequence.
+  // Each micro-batch on each rank needs at least one sequence.
   if (automatic && !overrides.contains("batch")) s.batch = std::max(s.batch, s.accumulate * workload.processes);
 
   // With --minutes this is only a first guess, which the run corrects as it goes.

@@ -1,4 +1,4 @@
-// Named settings, and the choice that is made without a name.
+// The presets, and the settings that are chosen when no preset is named.
 #pragma once
 
 #include <flashgrad/kernels/device.h>
@@ -15,7 +15,7 @@ struct Preset {
 /// tiny, baby, gpt2, tiny-fast and fast.
 const std::vector<Preset>& presets();
 
-/// What settings are fitted to.
+/// The data and the hardware that the settings are chosen for.
 struct Workload {
   Device device = cpu;
   /// A guess from the device's kind and size, never a measurement, so that the same command makes the same choice.
@@ -23,9 +23,9 @@ struct Workload {
   int64_t vocabulary = 0;
   int64_t train_tokens = 0;
   int64_t val_tokens = 0;
-  /// The model to fine-tune, whose shape stands.
+  /// The model to fine-tune. Its shape is kept.
   std::optional<ModelConfig> pretrained;
-  /// The tokens that nine in ten items do not exceed; 0 for one text.
+  /// The 90th percentile of the items' lengths, in tokens; 0 for a continuous text.
   int64_t item_tokens = 0;
   int64_t memory_bytes = 0;       ///< the device's; 0 if unknown
   int64_t whole_item_tokens = 0;  ///< of the longest item, if items are not to be cut
@@ -35,13 +35,13 @@ struct Workload {
 
 double nominal_flops_per_s(Device device);
 
-/// Fills in whatever the flags have left open: from the preset that they name, or else to suit the workload. `given`
-/// are the flags, which `settings` already has.
+/// Fills in the settings that no flag gave: from the named preset, or else to suit the workload. `given` are the flags,
+/// which must already be applied to `settings`.
 void fill_in_settings(Settings& settings, const Overrides& given, const Workload& workload);
-/// `apply_overrides`, and then that.
+/// `apply_overrides`, and then `fill_in_settings`.
 Settings choose_settings(const Overrides& overrides, const Workload& workload);
 
-/// The most sequences of its validation text that a run evaluates.
+/// The most validation sequences that a run evaluates: --eval-windows, or by default 524,288 tokens' worth.
 int64_t most_validation_windows(const Settings& settings);
 
 }  // namespace flashgrad::gpt

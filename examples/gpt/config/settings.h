@@ -57,7 +57,7 @@ struct Settings {
   /// Throws, naming the flag and its value, unless a run can have these settings.
   void check() const;
 
-  /// A setting that the optimizer declares. T is the type of its default.
+  /// Reads a custom setting that the optimizer declares. T is the type of its default.
   template <class T>
   T setting(const std::string& name) const {
     return detail::value_as<T>(optimizer_value(name), name);
@@ -83,9 +83,10 @@ DType choose_dtype(const std::string& choice, Device device);
 std::string describe_device(Device device);
 
 namespace detail {
-/// As `list_settings`, but each is kept in `settings`.
+/// Like `list_settings`, but bound to the fields of `settings`, so that assigning to one changes it.
 std::vector<Setting> bind_settings(Settings& settings);
-/// Ours and those of every registered kind, with their defaults. A name that several kinds declare appears once.
+/// The built-in settings and those of every registered kind, with their defaults. A name that several kinds declare
+/// appears once.
 std::vector<Setting> all_settings();
 std::vector<Setting> declared_optimizer_settings(const std::string& name);
 /// Whether the architecture, the attention or the optimizer declares it.
@@ -93,9 +94,9 @@ bool declares(const Settings& settings, const std::string& name);
 /// From what `to_json` gave, also for a model that this program lacks.
 Settings stored_settings(const std::string& json);
 
-/// Whether a frozen base may stay in bfloat16.
+/// Whether the frozen weights under LoRA may stay in bfloat16.
 bool keeps_bfloat16(const Settings& settings, Device device);
-/// In bytes, in each process.
+/// A lower bound, in bytes per rank.
 struct MemoryNeed {
   double weights;  ///< with their gradients and moments
   double activations;

@@ -4,7 +4,7 @@
 
 namespace flashgrad::gpt {
 
-/// What a model answered to the input of a pair or a chat, beside what the data has.
+/// A model's answer to the input of a pair or a chat, and the true answer.
 struct Answered {
   std::string input;
   std::string answer;

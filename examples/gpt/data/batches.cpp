@@ -45,7 +45,7 @@ class RandomSequences : public DataLoader {
   }
 
   Batch next() override {
-    const Fusion off(false);  // so that the presets start with no compiler
+    const Fusion off(false);  // so that the presets need no JIT compile
     Tensor starts = randint(0, choices_, {batch_, 1}, {.device = tokens_.device()}, generator_);
     if (gaps_.defined()) starts = starts + sum(where(starts >= firsts_, gaps_, 0), -1, true);
     const Tensor index = starts + offsets_;
@@ -60,14 +60,15 @@ class RandomSequences : public DataLoader {
   Tensor tokens_;
   int64_t batch_;
   Generator generator_;
-  int64_t choices_ = 0;  ///< the places where a sequence may start
-  // For each part of the text, its first such choice, and the tokens that are skipped just before it.
+  int64_t choices_ = 0;  ///< the number of offsets at which a sequence may start
+  // For each part of the text: the index of its first valid offset, and the number of tokens skipped just before it.
   Tensor firsts_;
   Tensor gaps_;
   Tensor offsets_;  ///< [2, 1, context]: from a sequence's start to its inputs and to its targets
 };
 
-/// The epochs over the items, each in an order of its own, are one endless stream of targets.
+/// Packs items into sequences, as an endless stream of epochs, each shuffled anew. An item that reaches a sequence's
+/// end continues in the next, unless items must stay whole: then the sequence is padded.
 class ShuffledItems : public DataLoader {
  public:
   ShuffledItems(Tokens items, const LoaderOptions& options)
@@ -98,7 +99,7 @@ class ShuffledItems : public DataLoader {
   }
 
  private:
-  /// Fisher and Yates's shuffle, since the standard does not fix its own.
+  /// A Fisher-Yates shuffle, since std::shuffle differs between standard libraries.
   void begin_epoch(uint64_t epoch) {
     epoch_ = epoch;
     place_ = 0;
@@ -107,15 +108,15 @@ class ShuffledItems : public DataLoader {
     for (size_t i = order_.size() - 1; i > 0; --i) std::swap(order_[i], order_[scrambled(key + i) % (i + 1)]);
   }
 
-  /// A copy to a GPU waits for it, so the rows of one serve many steps.
+  /// A copy to a GPU synchronises, so the batches of many steps are packed and copied at once.
   void pack() {
     const int64_t steps = device_ == cpu ? 1 : std::clamp<int64_t>((1 << 19) / (batch_ * context_), 1, 64);
     RowWriter rows(steps * batch_, context_);
     row_ends_.clear();
     for (uint64_t packed = position_; !rows.is_full();) {
       const int64_t left = items_.targets(order_[place_]) - from_;
-      const int64_t count = std::min(left, items_.stay_whole() ? context_ : rows.room());
-      if (count > rows.room()) {
+      const int64_t count = std::min(left, items_.stay_whole() ? context_ : rows.space());
+      if (count > rows.space()) {
         rows.pad_row(Batch::padding);
       } else {
         rows.add(items_, {order_[place_], from_, count});
@@ -123,7 +124,7 @@ class ShuffledItems : public DataLoader {
         from_ = count < left ? from_ + count : 0;
         if (from_ == 0 && ++place_ == order_.size()) begin_epoch(epoch_ + 1);
       }
-      if (count > 0 && rows.room() == context_) row_ends_.push_back(packed);
+      if (count > 0 && rows.space() == context_) row_ends_.push_back(packed);
     }
     ready_ = rows.finish(device_);
     taken_ = 0;
@@ -136,7 +137,7 @@ class ShuffledItems : public DataLoader {
   Device device_;
   uint64_t position_ = 0;  ///< the targets handed out
 
-  // Where packing stands.
+  // The packing cursor.
   uint64_t epoch_ = 0;
   std::vector<uint32_t> order_;
   size_t place_ = 0;

@@ -7,11 +7,12 @@ namespace flashgrad::gpt {
 
 /// Each member is int64 [batch, time].
 struct Batch {
-  static constexpr int64_t padding = -100;  ///< a target that does not count
+  static constexpr int64_t padding = -100;  ///< a target that the loss ignores
 
   Tensor ids;
-  Tensor targets;  ///< the token that follows each id, or `padding`, as within the input of a pair
-  /// Where rows are packed with items, each token's position in its own item. Otherwise undefined.
+  Tensor targets;  ///< the next token for each id, or `padding`
+  /// Each token's position within its own document, if sequences are packed (--items). Otherwise undefined. This one
+  /// tensor gives both the document mask and the learned positions.
   Tensor positions{};
 
   int64_t rows() const { return ids.size(0); }
@@ -23,13 +24,13 @@ namespace detail {
 
 class Tokens;
 
-/// Every process makes each whole batch, so the data does not depend on how a batch is shared out.
+/// Every rank builds the whole global batch, so the data does not depend on the number of ranks.
 class DataLoader {
  public:
   virtual ~DataLoader() = default;
 
   virtual Batch next() = 0;
-  /// All that the next batches depend on, besides the seed.
+  /// The loader's state for a checkpoint. The next batches depend only on this and the seed.
   virtual uint64_t position() const = 0;
   virtual void seek(uint64_t position) = 0;
 };
@@ -41,7 +42,8 @@ struct LoaderOptions {
   Device device;
 };
 
-/// Sequences from random places, cut on the device and so within a captured step; or items, which the host packs.
+/// For a text, sequences at random offsets, gathered on the device inside the CUDA graph. For items, shuffled epochs
+/// that the host packs into sequences.
 std::unique_ptr<DataLoader> make_loader(const Tokens& tokens, const LoaderOptions& options);
 
 }  // namespace detail

@@ -169,7 +169,7 @@ namespace {
 
 using WordCounts = std::unordered_map<std::string, int64_t>;
 
-/// What learning takes, in bytes of memory for each different word and for each of its bytes.
+/// The memory that training needs, in bytes per distinct word and per byte of such a word.
 constexpr int64_t memory_per_word = 64;
 constexpr int64_t memory_per_byte = 12;
 
@@ -203,11 +203,11 @@ WordCounts count_words(const Text& text, const std::vector<int64_t>& cuts, const
   return counts;
 }
 
-/// The different words as rows of tokens. Each pair knows where it stands, so a merge costs only as much as it changes,
-/// and all of them together take linear time.
+/// Holds the distinct words as token sequences. Each pair lists its positions, so a merge touches only what it changes,
+/// and all merges together take linear time.
 ///
-/// A segment that no token reaches out of merges the same way wherever it stands. So no two merges spell the same
-/// token, and a pair's count rises only during the merge that makes the later of its tokens.
+/// A run of bytes that no token crosses merges the same way wherever it occurs. So no two merges give the same token,
+/// and a pair's count rises only during the merge that creates the newer of its two tokens.
 class BpeTrainer {
  public:
   explicit BpeTrainer(WordCounts words) {

@@ -52,7 +52,7 @@ class PreTokenizer {
   TokenFinder added_later_;
 };
 
-/// One pass over a text, in pieces that may end anywhere.
+/// Splits a text into words, streaming it in chunks that may end anywhere.
 class WordStream {
  public:
   using Visitor = std::function<void(std::string_view word, bool is_added)>;

@@ -14,11 +14,11 @@ struct Message {
   bool is_learned() const { return role == "assistant" && !is_context; }
 };
 
-/// The `messages` of one line of JSON Lines, with at least one turn to learn. An error's message goes on from the
-/// line's name, as in "is not JSON".
+/// The `messages` of one line of JSON Lines, with at least one turn to learn. An error's message is a predicate, such
+/// as "is not JSON", and the caller prefixes the file and the line.
 std::vector<Message> read_messages(std::string_view json_line);
 
-/// What stands around each message. A turn is `role_start`, the role, `role_end`, `gap`, the content, `turn_end` and
+/// The delimiters of a message. A turn is `role_start`, the role, `role_end`, `gap`, the content, `turn_end` and
 /// `after_turn`.
 struct ChatMarkers {
   std::string_view role_start;  ///< a token
@@ -30,7 +30,7 @@ struct ChatMarkers {
 inline constexpr ChatMarkers chatml_markers = {"<|im_start|>", "", "\n", "<|im_end|>", "\n"};
 inline constexpr ChatMarkers llama3_markers = {"<|start_header_id|>", "<|end_header_id|>", "\n\n", "<|eot_id|>", ""};
 
-/// All that a known template does to a conversation without tools.
+/// Everything that a known template does to a conversation without tools.
 struct ChatLayout {
   ChatMarkers markers = chatml_markers;
   std::string first_token{};                    ///< before the conversation; may be empty
@@ -38,7 +38,7 @@ struct ChatLayout {
   std::string system_start{};                   ///< what that first system message starts with
   bool trims = false;                           ///< contents lose the white space at their ends
   bool thinks = false;                          ///< as in Qwen 3, only the latest replies have a <think> block
-  std::string reply_start{};                    ///< what the template writes of a reply that it asks for
+  std::string reply_start{};                    ///< the end of the generation prompt, such as "<think>\n"
 };
 
 /// The date that Llama 3.2's template writes where it has no clock. Training uses it, so that a run repeats.
@@ -58,14 +58,14 @@ class ChatTemplate {
 
   struct Encoded {
     std::vector<int64_t> ids;
-    std::vector<bool> learned;  ///< for each id: it is of an assistant's content, or ends that turn
+    std::vector<bool> learned;  ///< the loss mask: an assistant's content, and its end of turn
   };
 
-  /// The ids of transformers' apply_chat_template, with nothing to add before or after them. But in a message, the
-  /// names of the layout's tokens and of those that end a text are plain text, so that it cannot forge a turn.
+  /// The same ids as transformers' apply_chat_template, with one exception: inside a message, the names of the
+  /// template's special tokens and of end tokens are plain text, so that a message cannot forge a turn.
   Encoded encode(std::span<const Message> messages, bool asks_for_reply) const;
 
-  /// The tokenizer need not count it among its ends.
+  /// The token that ends a turn. It need not be one of the tokenizer's end tokens.
   int64_t end_of_turn() const { return turn_end_; }
 
  private:
@@ -76,7 +76,7 @@ class ChatTemplate {
   void add_text(Encoded& encoded, const std::string& given_text, std::string_view learned_text = {}) const;
 
   ChatLayout layout_;
-  std::shared_ptr<const BpeEncoder> text_encoder_;  ///< does not find the layout's tokens
+  std::shared_ptr<const BpeEncoder> text_encoder_;  ///< encodes special tokens' names as plain text
   std::optional<int64_t> first_;
   int64_t role_start_ = 0;
   std::optional<int64_t> role_end_;

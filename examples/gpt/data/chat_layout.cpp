@@ -1,4 +1,6 @@
-// Telling which chat template a model has. None is run: its whole text must be that of one whose effect is known.
+// Recognises a model's chat template. No Jinja is run: the whole template must match one whose effect is known, so that
+// a look-alike is refused instead of misread. Only its formatting (chat_spelling.h) and its default system message may
+// differ.
 #include "../util/json.h"
 #include "chat.h"
 #include "chat_spelling.h"
@@ -51,7 +53,7 @@ std::string spelled_header(const ChatMarkers& markers, std::string_view role) {
   return fmt::format("{}{}{}{}", markers.role_start, role, markers.role_end, markers.gap);
 }
 
-/// Takes the text out of the first system message that the template spells in full, since models differ in it.
+/// Removes and returns the template's default system message, since models with the same template differ in it.
 std::optional<std::string> cut_default_system(std::string& spelled, const ChatMarkers& markers) {
   const std::string header = spelled_header(markers, "system");
   for (size_t at = 0; (at = spelled.find(header, at)) != spelled.npos;) {
@@ -68,7 +70,8 @@ std::optional<std::string> cut_default_system(std::string& spelled, const ChatMa
   return {};
 }
 
-/// The layout, if the template is a plain loop over the messages, with or without the usual trimmings.
+/// The layout, if the template is a plain loop over the messages, with an optional bos_token, default system message
+/// and `trim`.
 std::optional<ChatLayout> plain_layout(std::string spelled, const ChatMarkers& markers, const KeptFiles& files) {
   ChatLayout layout{.markers = markers, .default_system = cut_default_system(spelled, markers)};
   std::string_view rest = spelled;
@@ -97,8 +100,8 @@ std::optional<ChatLayout> plain_layout(std::string spelled, const ChatMarkers& m
   return layout;
 }
 
-/// The layout, if the template is one that Qwen or Meta published, but for its spelling and its default system message.
-/// To add one, check its row with tests/fixtures/check_chat.py --templates.
+/// The layout, if the template's canonical form, without its default system message, has the hash of one that Qwen or
+/// Meta published. To add one, check it with tests/fixtures/check_chat.py --templates.
 std::optional<ChatLayout> published_layout(std::string spelled, const KeptFiles& files, std::string_view date) {
   ChatLayout qwen{.default_system = cut_default_system(spelled, chatml_markers)};
   const auto llama = [&](std::optional<std::string_view> today) {
@@ -132,7 +135,7 @@ std::optional<ChatLayout> published_layout(std::string spelled, const KeptFiles&
   }
 }
 
-/// By the first of these markers that it has.
+/// Names an unknown template for the error, by the first of these markers that it contains.
 std::string family_of_template(const std::string& text) {
   const std::pair<const char*, const char*> families[] = {{"<|im_sep|>", "Phi-4's"},
                                                           {"<|im_start|>", "a variant of ChatML"},

@@ -5,8 +5,8 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
-/// Exports of tables give every message every field, and fill the unused ones with null, NaN or nothing, at times as a
-/// string.
+/// Data exported from a dataframe gives every message every field, and fills the unused ones with null, NaN or an empty
+/// value, sometimes as a string. Those are allowed.
 void refuse_tools(const nlohmann::json& object, std::initializer_list<const char*> fields) {
   for (const char* field : fields) {
     const nlohmann::json value = object.value(field, nlohmann::json());

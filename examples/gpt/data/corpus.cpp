@@ -18,7 +18,7 @@ int64_t count_among(const std::vector<int64_t>& hashes, const Tensor& sorted) {
   return std::ranges::count_if(hashes, [&](int64_t hash) { return std::ranges::binary_search(set, hash); });
 }
 
-/// Copies the parts into `target`, one after another. That may be their own text, since they only move forward.
+/// Concatenates the parts into `target`. That may be their own storage, since they only move towards its start.
 Tokens gather(const Tokens& parts, const Tensor& target) {
   std::vector<int64_t> bounds = {0};
   with_ids(parts.ids(), [&]<class Id>(std::span<const Id> ids) {
@@ -31,7 +31,8 @@ Tokens gather(const Tokens& parts, const Tensor& target) {
   return {narrow(target, 0, 0, bounds.back()), bounds};
 }
 
-/// The training text closes up over the blocks, as files are joined, so that any context fits between them.
+/// Removes the validation blocks and joins the rest. The gaps between blocks have any length, and a training sequence
+/// would not fit in the short ones.
 Corpus around_blocks(const Tokens& text, const Split& split) {
   const Tokens blocks = text.select(split.side(true));
   Tokens val = gather(blocks, empty({blocks.size()}, {text.ids().dtype()}));
@@ -65,10 +66,10 @@ KnownItems known_items(const Split& split, const Tokens& encoded, const Tokenize
   return {hash_set(std::move(all), earlier.all), trained, tokenizer.start_of_text() ? Tensor() : tensor(first_tokens)};
 }
 
-/// Enough to know the share of right answers to a percent or two.
+/// Enough to measure accuracy to within a percent or two.
 constexpr size_t most_questions = 2000;
 
-/// Of the text's items at these places, in an order that has nothing to do with the file's.
+/// Chooses among the items at these indices, in a fixed shuffled order.
 std::vector<Dialogue> choose_questions(const Text& text, std::vector<uint32_t> places) {
   const ItemRule rule(text.items());
   std::ranges::sort(places, {}, scrambled);
@@ -118,8 +119,8 @@ Corpus encode_text(const Texts& texts, const Split& split, const Tokenizer& toke
     const Tokens parts = encode_parts(tokenizer, text, split.cuts);
     return {parts.select(split.side(false)), parts.select(split.side(true))};
   }
-  // The last tenth is of the tokens. But a BPE of our own must not have seen any of it, so then it is of the
-  // characters.
+  // "last" takes the last tenth of the tokens, as nanoGPT does. A newly trained BPE must not have seen the validation
+  // text, so then it is the last tenth of the characters.
   const Tokens all = encode_parts(tokenizer, text, bpe_tokens > 0 ? split.cuts : std::vector<int64_t>());
   const int64_t cut = bpe_tokens > 0 ? all.end(0) : all.size() * 9 / 10;
   return {Tokens(slice(all.ids(), 0, 0, cut)), Tokens(slice(all.ids(), 0, cut))};
@@ -161,7 +162,7 @@ Corpus encode_corpus(const Texts& texts, const Split& split, const Tokenizer& to
                      const KnownItems& earlier, const Notify& notify) {
   if (texts.main.item_count() > 0) return split_items(texts, split, tokenizer, earlier, notify);
   Corpus corpus = encode_text(texts, split, tokenizer, bpe_tokens);
-  corpus.items = {earlier.all, earlier.trained};  // A model that now learns one text still knows the items that it met.
+  corpus.items = {earlier.all, earlier.trained};  // Keep the source's items, for later runs on items.
   return corpus;
 }
 

@@ -54,8 +54,8 @@ bool is_space_or_line_feed(char32_t c) { return c == ' ' || c == '\n'; }
 /// Tabs, line and page ends, the end mark of DOS and terminal escapes do occur in text.
 bool is_binary_control(char32_t c) { return c < 0x20 && (c < '\a' || c > '\r') && c != 0x1A && c != 0x1B; }
 
-/// Empty unless the charset reads `head` as text. One control character rules that out, since an array of 16-bit token
-/// ids has few.
+/// Empty unless `head` decodes as text in this charset. A single control character rules it out, since a file of 16-bit
+/// token ids may decode with only a few.
 std::u32string try_decoding(std::string_view head, const std::string& charset) try {
   const std::u32string text(Decoder(charset, "").decode(head));
   return std::ranges::none_of(text, is_binary_control) ? text : U"";
@@ -94,7 +94,9 @@ FileFormat detect_format(const ByteReader& read, const std::string& encoding, co
   const bool is_narrow_text = has_few_controls && std::ranges::count_if(head, is_space_or_line_feed) > zeros;
   const bool is_wide = is_wide_charset(charset);
   if (is_wide) {
-    // Being valid UTF-8 is not enough: in UTF-16, ASCII and most kana are that too.
+    // Under a UTF-16 or UTF-32 flag, a UTF-8 file is still read as UTF-8. But ASCII and most kana in UTF-16 are valid
+    // UTF-8 by accident. So the flag wins if the zero bytes fit it, or if the bytes are an even number of ASCII
+    // characters with no space or line end.
     const bool may_be_kana = !head.empty() && head.size() % 2 == 0 && std::ranges::all_of(head, is_ascii_character);
     if (is_utf8 && (is_narrow_text || (zeros == 0 && !may_be_kana))) return {utf8_charset};
     if (confirms_wide_charset(try_decoding(head, charset))) return {charset};
@@ -136,7 +138,8 @@ void prefer_utf8(const ByteReader& read, FileFormat& format) {
     if (format.charset != windows1252_charset) format.note = "is valid UTF-8, so it is not read as " + format.charset;
     format.charset = utf8_charset;
   } else if (has_utf8_word) {
-    format.note = fmt::format("is read as {}, but it is UTF-8 up to a stray byte at offset {}", format.charset, offset);
+    format.note =
+        fmt::format("is read as {}, but it is UTF-8 up to an invalid byte at offset {}", format.charset, offset);
   }
 }
 
@@ -220,7 +223,7 @@ void Decoder::refuse(int64_t offset, char byte) const {
 
 std::string flashgrad::gpt::parse_encoding(const std::string& name) {
   using namespace detail;
-  // What is saved as Shift JIS is Windows' form of it. iconv's own would turn every backslash into a yen sign.
+  // Files saved as Shift JIS are in Windows' variant, CP932. iconv's SHIFT_JIS would turn backslashes into yen signs.
   static const std::map<std::string, std::string> spellings = {{"auto", "auto"},
                                                                {"bytes", raw_bytes},
                                                                {"utf8", utf8_charset},

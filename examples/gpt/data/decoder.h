@@ -19,14 +19,16 @@ using ByteReader = std::function<void(const ByteVisitor&)>;
 struct FileFormat {
   std::string charset;
   std::string binary{};  ///< if the file is not text, what it is instead, as in "a PDF file"
-  std::string note{};    ///< for the user, if the charset may be wrong; it goes on from the file's name
+  std::string note{};    ///< a warning that the charset may be wrong, printed after the file's name
 };
 
-/// Judges a file by its first 8 KiB. A byte-order mark decides the charset, and otherwise `encoding`, from
-/// `parse_encoding`, does. Throws if the file needs another --encoding but would decode without an error.
+/// Detects a file's format from its first 8 KiB. A byte-order mark decides the charset. Otherwise `encoding`, from
+/// `parse_encoding`, does, except that `prefer_utf8` may override it. It throws for files that would decode without an
+/// error but wrongly: UTF-16 with no mark, and ISO-2022-JP under "auto".
 FileFormat detect_format(const ByteReader& read, const std::string& encoding, const std::string& name);
 
-/// Switches a legacy charset to UTF-8 if the whole file is valid as that, so that one flag reads a mixed folder.
+/// Switches a legacy charset to UTF-8 if the whole file is valid UTF-8 and not all ASCII, so that one --encoding reads
+/// a mixed folder.
 void prefer_utf8(const ByteReader& read, FileFormat& format);
 
 /// Decodes one file, in pieces that may end anywhere. Except for raw bytes, every kind of line end becomes a line feed,
@@ -40,7 +42,8 @@ class Decoder {
 
   /// The characters that these bytes complete, valid until the next call. Throws with the offset of a bad byte.
   std::u32string_view decode(std::string_view bytes);
-  /// Any character that was held back for an accent. Throws if the file ended inside one.
+  /// Any character that iconv held back in case a combining accent followed. Throws if the file ends inside a
+  /// character.
   std::u32string_view finish();
 
  private:

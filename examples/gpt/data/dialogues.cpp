@@ -11,11 +11,12 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
-/// Ends an input for a pretrained model, which has learned to forget what comes before its end token.
+/// Separates input and answer for a pretrained model. Its end token would not do: it has learned to ignore what
+/// precedes that.
 constexpr const char* answer_cue = "\nAnswer:\n";
 constexpr const char* blank_bytes = " \t\n\v\f\r";
 
-/// By its name, or else by its first character, as for a pipe.
+/// JSON Lines if the name ends in .jsonl, .ndjson or .json, or if the file starts with "{" and is not .csv or .tsv.
 bool holds_json(const TextReader& read, const std::filesystem::path& file) {
   const std::string extension = lowercased(file.extension());
   if (extension == ".csv" || extension == ".tsv") return false;
@@ -29,7 +30,7 @@ bool holds_json(const TextReader& read, const std::filesystem::path& file) {
   return is_json;
 }
 
-/// What `visit` finds wrong goes on from the line's name.
+/// An Error from `visit` gets the file and the line as a prefix.
 void for_each_line(const CharacterReader& read, const std::string& file, bool is_bytes,
                    const std::function<void(int64_t number, const std::string& line)>& visit) {
   ItemSplitter lines(ItemRule("lines"), file, is_bytes, [&](std::u32string_view line) {
@@ -83,7 +84,7 @@ LeftOutRows read_dialogues(const CharacterReader& read, const std::filesystem::p
     const auto is_empty = [](const std::string& cell) {
       return cell.find_first_not_of(blank_bytes) == std::string::npos;
     };
-    // An answer is right or wrong however a program has stored its accents.
+    // Normalise to NFC, so that exact match does not depend on how accents were stored.
     const auto field = [&](const std::string& cell) { return characters_of(is_bytes ? cell : in_nfc(cell), is_bytes); };
     if (std::ranges::none_of(cells, is_empty)) return visit(field(cells[0]) + field_end + field(cells[1]));
     if (left_out.rows++ == 0) left_out.first_line = line;
@@ -117,12 +118,13 @@ ChatTemplate::Encoded DialogueEncoder::encode(std::span<const Message> messages,
   const std::optional<int64_t> start = tokenizer_.start_of_text();
   const int64_t end = tokenizer_.end_of_text().value_or(0);
   if (start) ids.push_back(*start);
-  // Where the end token also starts items, as in our own models, it ends the input too, whatever that holds.
+  // If the end token also starts items, as in a model trained from scratch, it is the separator too. No input can
+  // contain it.
   add(start == end ? messages[0].content : messages[0].content + answer_cue);
   if (start == end) ids.push_back(end);
   std::vector<bool> learned(ids.size(), false);
   if (!asks_for_reply) {
-    // On its own, so that no token reaches back into the prompt.
+    // The answer is tokenised separately, as the model will generate it, so that no token spans the separator.
     add(messages[1].content);
     ids.push_back(end);
     learned.resize(ids.size(), true);

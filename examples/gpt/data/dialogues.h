@@ -1,5 +1,5 @@
-// Pairs and chats: items of which some stretches are given, and only the answers are learned. A pair is a dialogue of
-// one turn.
+// Pairs and chats: items in which only the answers count in the loss. The other targets are `Batch::padding`, so pairs,
+// chats and every model share one loss. A pair is a dialogue of one turn.
 #pragma once
 
 #include <filesystem>
@@ -35,8 +35,9 @@ using CharacterReader = std::function<void(const std::function<bool(std::u32stri
 LeftOutRows read_dialogues(const CharacterReader& read, const std::filesystem::path& file, const ItemRule& rule,
                            bool is_bytes, const ItemSplitter::Visitor& visit);
 
-/// Lays a dialogue out in tokens, in the same way for training and for answering. A chat follows its model's template.
-/// A pair is any start token, the input, a separator, the answer and the end token.
+/// Tokenises a dialogue, in the same way for training and for answering. A chat follows its model's template. A pair
+/// is: any start token, the input, a separator, the answer, and the end token. The separator is the end token if that
+/// also starts items, as in a model trained from scratch, and otherwise "\nAnswer:\n".
 class DialogueEncoder {
  public:
   /// Throws if the tokenizer has no template for a chat, or no end token for a pair.

@@ -17,13 +17,13 @@ constexpr size_t max_trailing_blanks = 256;
 
 bool is_blank(std::u32string_view text) { return text.find_first_not_of(white_space) == std::u32string_view::npos; }
 
-/// From the first line that is not blank to the last character that shows.
+/// Trims leading blank lines and trailing white space.
 std::u32string_view without_blank_ends(std::u32string_view text) {
   text = text.substr(0, text.find_last_not_of(white_space) + 1);
   return text.substr(text.rfind(U'\n', text.find_first_not_of(white_space)) + 1);
 }
 
-/// As a decoded text has them.
+/// Turns CR LF and CR into LF, as decoding a file does.
 std::u32string with_line_feeds(std::u32string text) {
   for (size_t at = 0; (at = text.find(U'\r', at)) != std::u32string::npos;)
     text.replace(at, text.compare(at, 2, U"\r\n") == 0 ? 2 : 1, U"\n");
@@ -67,7 +67,7 @@ int64_t longest_item_allowed() { return device_info(Device::cpu).memory_bytes / 
 
 void refuse_long_item(const std::string& what, int64_t longest) {
   fail(
-      "{} is too long for one item: the limit is {}, a 32nd of the memory at hand. Cut it with another "
+      "{} is too long for one item: the limit is {}, a 32nd of the available memory. Cut it with another "
       "--items, or read it as one text with --items none",
       what, longest);
 }

@@ -1,4 +1,5 @@
-// --items: cutting a file into names, paragraphs or documents.
+// --items: cutting a file into items, such as names, paragraphs or documents. Blank items are dropped, as are the blank
+// lines before an item and the white space after it. A file's end also ends an item.
 #pragma once
 
 #include <array>
@@ -28,13 +29,13 @@ struct ItemRule {
   std::array<std::string, 2> columns() const;
 
   Kind kind = none;
-  std::string argument;  ///< a separator's has its escapes read
+  std::string argument;  ///< after the colon; for `separator`, with escapes such as \n decoded
 };
 
 /// For runs that are stored in format 1 or 2, whose `separator:` means what `exactly:` does now.
 std::string with_exact_separator(const std::string& items);
 
-/// In characters. An item is held whole while it is encoded, so the limit is a share of the memory.
+/// The longest item allowed, in characters. An item is held whole while it is encoded, so this is a 32nd of the memory.
 int64_t longest_item_allowed();
 /// Throws that `what`, as in "book.txt", is too long to be an item.
 [[noreturn]] void refuse_long_item(const std::string& what, int64_t longest);
@@ -82,9 +83,9 @@ std::u32string characters_of(std::string_view bytes, bool is_bytes);
 /// For a line of its own: with \n for a line end, and \t for a tab if `tabs` says so.
 std::string on_one_line(std::string_view text, bool tabs = true);
 
-/// Stands between the fields of a pair or a chat. It is no character, so any text may be in them.
+/// Separates the fields of a pair or a chat. It is not a Unicode code point, so the fields may hold any text.
 inline constexpr char32_t field_end = 0x110001;
-/// Any other item is one field.
+/// Splits at `field_end`. An item that is not a pair or a chat has one field.
 std::vector<std::u32string_view> fields_of(std::u32string_view item);
 
 /// Checkpoints store these, so the function is part of their format.

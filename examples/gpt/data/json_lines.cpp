@@ -17,8 +17,7 @@ Surrogate surrogate_at(std::string_view text) {
   return unit < 0xD800 || unit > 0xDFFF ? Surrogate::neither : unit < 0xDC00 ? Surrogate::high : Surrogate::low;
 }
 
-/// With what Python writes beyond JSON made into JSON of the same length, so that the parser's errors keep their
-/// places.
+/// Replaces Python's extensions by strict JSON of the same length, so that the parser's error offsets stay right.
 std::string as_strict_json(std::string line) {
   const std::string_view text = line;
   bool in_string = false;
@@ -56,7 +55,8 @@ std::vector<std::string> keys_of(const nlohmann::json& object) {
   fail("lacks the field \"{}\"{}{}", field, object.empty() ? "" : "; it has ", quoted_names(keys_of(object)));
 }
 
-/// Makes each number and word of a valid line a string, since a double would make 2.5 of 2.50, and round a long one.
+/// Quotes each number and literal of a valid line, since parsing as a double would turn 2.50 into 2.5, and round a long
+/// number.
 std::string with_bare_values_quoted(std::string_view line) {
   constexpr std::string_view punctuation = "\"{}[],: \t\r\n";
   std::string quoted;

@@ -1,4 +1,5 @@
-// One line of a JSON Lines file. An error's message goes on from the line's name, as in "is not JSON".
+// One line of a JSON Lines file. An error's message is a predicate, such as "is not JSON", and the caller prefixes the
+// file and the line.
 #pragma once
 
 #include "../util/json.h"
@@ -6,13 +7,13 @@
 
 namespace flashgrad::gpt::detail {
 
-/// It takes what Python writes beyond JSON: NaN and Infinity become 0.0, and half of a surrogate pair U+FFFD.
+/// It accepts Python's extensions: NaN and Infinity become 0.0, and a lone surrogate becomes U+FFFD.
 nlohmann::json json_object(std::string line);
 
 const nlohmann::json& json_field(const nlohmann::json& object, const std::string& field);
 std::string json_string(const nlohmann::json& object, const std::string& field);
 
-/// Two fields as a table would have them: a number or a boolean as it is spelled, and null or NaN as an empty cell.
+/// Two fields as CSV cells: a number or a boolean as it is written, and null or NaN as an empty cell.
 TwoCells json_cells(const std::string& line, const TwoCells& fields);
 
 }  // namespace flashgrad::gpt::detail

@@ -13,7 +13,7 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
-// A text's spans of 64 characters have hashes, by which equal passages are known wherever they stand.
+// A span is 64 consecutive characters. Its rolling hash identifies a passage wherever that occurs.
 constexpr int64_t span_length = 64;
 
 /// The characters from `begin` up to `end`.
@@ -43,8 +43,8 @@ void for_each_span(const Text& text, Visit visit) {
   });
 }
 
-/// Of so many spans, one in this many is kept, so that a few million remain. A span's own hash decides, so equal spans
-/// are kept or dropped together. It is a power of two.
+/// Keeping one span in this many leaves a few million. It is a power of two. A span's hash decides, so equal spans are
+/// kept or dropped together.
 uint64_t sampling_rate(int64_t spans) { return std::bit_ceil(static_cast<uint64_t>(spans >> 22) + 1); }
 
 /// Calls `visit(hash, end)` for one in `rate` of the spans that lie wholly within a range.
@@ -104,7 +104,7 @@ CharacterRanges repeated_parts(const Text& text, const CharacterRanges& ranges, 
   for_each_span_within(text, ranges, rate, [&](uint64_t hash, int64_t end) { spans.emplace_back(hash, end); });
   std::ranges::sort(spans);
 
-  // One bit rules out most of the other text's spans, without a search.
+  // A one-hash Bloom filter rules out most of the other text's spans without a search.
   std::vector<bool> may_occur(std::bit_ceil(32 * spans.size() + 1));
   const auto bit_of = [mask = may_occur.size() - 1](uint64_t hash) { return (hash >> 24) & mask; };
   for (const auto& [hash, end] : spans) may_occur[bit_of(hash)] = true;
@@ -116,7 +116,7 @@ CharacterRanges repeated_parts(const Text& text, const CharacterRanges& ranges, 
       ends.push_back(std::exchange(found->second, 0));
   });
 
-  // Where only some spans were looked at, a repeat may reach as far as the next that was.
+  // If the spans were subsampled, a repeat may extend beyond the ones found, so widen it.
   const auto margin = static_cast<int64_t>(8 * (rate - 1));
   std::ranges::sort(ends);
   CharacterRanges repeats;
@@ -129,12 +129,12 @@ CharacterRanges repeated_parts(const Text& text, const CharacterRanges& ranges, 
 }
 
 constexpr int64_t shortest_block = 16;
-/// A text with less than this, once its repeats are gone, has no tenth to spare.
+/// A text with fewer characters than this, not counting repeats, is too short to split by content.
 constexpr int64_t least_distinct_length = 320;
-/// A block's ends wait this many characters for the end of a word.
+/// A block's start or end moves forward by up to this many characters, to fall between words.
 constexpr int64_t longest_wait = 16;
 
-/// A block that begins within another extends it. With one start in 9.5 lengths, they then cover a tenth.
+/// The validation blocks. One starts every 9.5 lengths on average, and overlapping ones merge, so they cover a tenth.
 CharacterRanges content_blocks(const Text& text, int64_t length) {
   const uint64_t limit = UINT64_MAX / (19 * length / 2);
   CharacterRanges blocks;
@@ -143,7 +143,7 @@ CharacterRanges content_blocks(const Text& text, int64_t length) {
   bool is_inside = false;
   char32_t previous = 0;
   for_each_span(text, [&](int64_t position, char32_t character, uint64_t hash) {
-    // Each length has starts of its own, so that another one is a fresh try.
+    // The length salts the hash, so that trying another length gives independent blocks.
     if (scrambled(hash + length) < limit) held_until = position + length;
     const bool is_between_words = std::exchange(previous, character) == '\n' || character == ' ';
     waited = (position < held_until) != is_inside ? waited + 1 : 0;
@@ -159,7 +159,7 @@ CharacterRanges content_blocks(const Text& text, int64_t length) {
   return blocks;
 }
 
-/// The blocks of one length, and what of them the rest of the text does not repeat.
+/// The held-out blocks of one length, and the parts of them that the training text does not repeat.
 struct ContentBlocks {
   ContentBlocks(const Text& text, int64_t length)
       : length(length),
@@ -200,20 +200,21 @@ struct ContentBlocks {
 std::optional<Split> Split::by_content(const Text& text, int64_t block_length) {
   if (text.size() == 0) return {};
   if (block_length > 0) {
-    // Another length would move the blocks onto trained text, so this one is kept even if it suits poorly.
+    // Another length would move the blocks onto text that was trained on, so keep this one even if it fits poorly.
     const ContentBlocks blocks(text, block_length);
     if (blocks.share(blocks.validating) >= 0.01 && blocks.share(blocks.held_out) <= 0.3) return blocks.split();
   }
   const int64_t distinct = distinct_length(text);
   if (distinct < least_distinct_length) return {};
-  // A longer text has both more and longer blocks, and a copy changes neither.
+  // The block length grows with the square root of the text without its repeats: about 256 characters for 20,000, and
+  // 2,048 for a million. It shrinks until 7% to 13% is held out, and at least a quarter of that is not repeated.
   auto length = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(8 * std::sqrt(distinct / 10))));
   while (length >= shortest_block) {
     const ContentBlocks blocks(text, length);
     const double held = blocks.share(blocks.held_out);
     const bool is_a_tenth = held >= 0.07 && held <= 0.13;
     if (is_a_tenth && blocks.share(blocks.validating) >= held / 4) return blocks.split();
-    // Where the text's passages overlap, shorter blocks more often lie whole in each of them.
+    // Too much is repeated: shorter blocks are more likely to be held out whole in every copy.
     length = is_a_tenth ? length / 2 : length * 7 / 8;
   }
   return {};

@@ -29,12 +29,12 @@ struct TableRow {
   int64_t line = 0;  ///< where it begins
   std::vector<std::string> cells{};
   bool has_quote = false;
-  bool has_stray_quote = false;  ///< so that its cells are not known
+  bool has_unmatched_quote = false;  ///< an unmatched quote, so the cells are unknown
 };
 /// Returns whether to go on.
 using RowVisitor = std::function<bool(TableRow&)>;
 
-/// libcsv, which is given a line at a time so that each row knows its own.
+/// Wraps libcsv, and feeds it a line at a time so that each row knows its line number.
 class RowParser {
  public:
   explicit RowParser(Dialect dialect) : dialect_(dialect) { start(); }
@@ -84,7 +84,7 @@ class RowParser {
   }
 
   void give_up_row() {
-    rows_.push_back({.line = std::exchange(row_, {}).line, .has_stray_quote = true});
+    rows_.push_back({.line = std::exchange(row_, {}).line, .has_unmatched_quote = true});
     csv_free(&parser_);
     start();
   }
@@ -125,7 +125,7 @@ bool for_each_row(const TextReader& read, const std::string& file, Dialect diale
   return goes_on;
 }
 
-/// As it looks: without its letter case, its white space of any kind, and the characters that do not show.
+/// The name without letter case, white space or invisible characters, for loose matching.
 std::string folded_name(std::string_view name) {
   std::string text = repair_utf8(name);
   utf8proc_uint8_t* bytes = nullptr;
@@ -188,7 +188,7 @@ class HeaderGuess {
   std::map<std::tuple<char, size_t, bool>, Kind> kinds_;
 };
 
-/// The first row with both names, under any delimiter: a later one is data, whatever it would be under another.
+/// The earliest row that has both names, under any delimiter. A later match under another delimiter is data.
 TableHeader find_header(const TextReader& read, const std::string& file, const TwoCells& columns) {
   const auto has = [&](const TableRow& row, size_t which) { return !places_of(row.cells, columns, which).empty(); };
   std::optional<TableHeader> header;
@@ -237,7 +237,9 @@ std::string quoted_names(std::span<const std::string> names) {
 void read_table(const TextReader& read, const std::string& file, const TwoCells& columns,
                 const std::function<void(int64_t, TwoCells)>& visit) {
   TableHeader header = find_header(read, file, columns);
-  const auto is_well_quoted = [&](const TableRow& row) { return row.line <= header.row.line || !row.has_stray_quote; };
+  const auto is_well_quoted = [&](const TableRow& row) {
+    return row.line <= header.row.line || !row.has_unmatched_quote;
+  };
   // Spreadsheets quote the cells of a TSV file, but most programs write them as they are, and the names too.
   const bool may_be_plain = header.dialect.delimiter == '\t' && !header.row.has_quote;
   if (may_be_plain && !for_each_row(read, file, header.dialect, is_well_quoted)) header.dialect.quote = no_quote;

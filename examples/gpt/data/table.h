@@ -1,4 +1,10 @@
-// Two columns of a CSV or TSV file, as people save it. docs/pairs.md has the rules.
+// Reads two columns of a CSV or TSV file, as spreadsheets and scripts save it.
+// - The header is the first row, within 1,000 lines, that has both names. Rows above it and repeats of it are skipped.
+// - The delimiter is a comma, a semicolon, a tab or "|": whichever gives the earliest header.
+// - Quotes may hold delimiters, line ends, and "" for a quote. Spaces around a cell are dropped, unless quoted.
+// - A quote that does not close at its cell's end is an error. In a TSV file whose header has no quote, it instead
+//   makes all quotes plain text.
+// - A row with more cells than the header is an error, except for harmless empty cells at its end.
 #pragma once
 
 #include <array>
@@ -22,11 +28,11 @@ using TextReader = std::function<void(const std::function<bool(std::string_view)
 void read_table(const TextReader& read, const std::string& file, const TwoCells& columns,
                 const std::function<void(int64_t line, TwoCells cells)>& visit);
 
-/// Of one row with commas. Empty if it has a stray quote.
+/// The cells of one comma-separated row. Empty if it has an unmatched quote.
 std::vector<std::string> cells_of(std::string_view row);
 
-/// Where `wanted[which]` is among the names: as it is spelled, or else apart from its letter case and white space.
-/// Throws if several fit equally well, with a message that goes on from their place, as in "has two".
+/// The index of `wanted[which]` among the names: an exact match, or else one that ignores case and white space. It
+/// throws if several match equally well, and the caller prefixes the file and the line.
 std::optional<size_t> find_name(std::span<const std::string> names, const TwoCells& wanted, size_t which);
 
 /// As in `"id", "question"`, shortened if they are many.

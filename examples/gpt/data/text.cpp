@@ -48,7 +48,7 @@ struct Candidate {
   bool in_folder;
 };
 
-/// Why something inside a folder is left out whatever it holds, or null.
+/// Why a folder's entry is skipped regardless of its content, or null.
 const char* reason_to_skip(const fs::directory_entry& entry, const fs::path& exclude) {
   std::error_code ignored;
   if (entry.path().filename().string().starts_with('.')) return "hidden";
@@ -91,7 +91,7 @@ uint64_t hash_file(const fs::path& path) {
   return hash.value;
 }
 
-/// The hashes of the regular files, by size, so that a file of another size need not be read to be told from them.
+/// The files' hashes, by file size, so that a file of any other size need not be read to compare it.
 std::map<uintmax_t, std::set<uint64_t>> hashes_by_size(const std::vector<fs::path>& paths) {
   std::map<uintmax_t, std::set<uint64_t>> hashes;
   for (const fs::path& path : paths) {
@@ -100,18 +100,18 @@ std::map<uintmax_t, std::set<uint64_t>> hashes_by_size(const std::vector<fs::pat
   return hashes;
 }
 
-/// What the files may hold together. Two bytes a token then fit in memory, or the twelve that a pair's or a chat's
-/// take while they are collected.
+/// Limits the files' total size, so that their tokens fit in memory: 2 bytes each, or 12 while pairs or chats are
+/// collected.
 class SizeLimit {
  public:
   SizeLimit(int64_t max_bytes, bool has_answers) : max_bytes_(max_bytes), has_answers_(has_answers) {}
 
-  /// Bytes that are kept take memory beside their tokens, and twice over while their buffer grows.
+  /// `kept` bytes, from a pipe, stay in memory beside their tokens, and take double while their buffer grows.
   void add(const fs::path& path, uintmax_t bytes, bool kept = false) {
     total_ += bytes;
-    const auto [share, note] = has_answers_ ? std::pair(16, " (for pairs and chats, a 16th of the memory at hand)")
-                               : kept       ? std::pair(4, " (for a pipe, a quarter of the memory at hand)")
-                                            : std::pair(2, " (half of the memory at hand)");
+    const auto [share, note] = has_answers_ ? std::pair(16, " (for pairs and chats, a 16th of the available memory)")
+                               : kept       ? std::pair(4, " (for a pipe, a quarter of the available memory)")
+                                            : std::pair(2, " (half of the available memory)");
     const uintmax_t limit = max_bytes_ > 0 ? max_bytes_ : memory_ / share;
     if (total_ <= limit) return;
     fail("the text is too large: with {} it reaches {} bytes, and the limit is {}{}", path.string(), total_, limit,
@@ -125,7 +125,7 @@ class SizeLimit {
   uintmax_t total_ = 0;
 };
 
-/// What a model would learn beside the text if the file's name tells of a format that `items` does not read, or null.
+/// If the extension suggests JSON or CSV but `items` reads plain text, the end of a warning about that. Otherwise null.
 const char* format_warning(const fs::path& path, const detail::ItemRule& items) {
   const std::string extension = detail::lowercased(path.extension());
   if (items.reads_fields()) return nullptr;
@@ -188,7 +188,7 @@ struct Text::Source {
 
   void detect_format(const std::string& encoding) { format = detail::detect_format(reader(), encoding, path.string()); }
 
-  /// A pipe can be read only once, so its bytes are kept. A device that gives no text is not read for ever.
+  /// A pipe can be read only once, so its bytes are kept. Reading stops at once for a binary stream such as /dev/zero.
   void keep_in_memory(const std::string& encoding, SizeLimit& limit) {
     content.emplace();
     read_pieces(path, [&](std::string_view bytes) {

@@ -48,7 +48,7 @@ class Text {
   bool is_bytes() const { return is_bytes_; }
   /// 0 for a text that was not read as items.
   int64_t item_count() const { return item_count_; }
-  /// What it was read by, as in "lines".
+  /// The --items rule that it was read with, as in "lines".
   const std::string& items() const { return items_; }
   /// How often each character occurs.
   const std::map<char32_t, int64_t>& counts() const { return counts_; }
@@ -59,7 +59,7 @@ class Text {
   /// Each with the fingerprint of its own characters, in the order of reading.
   std::vector<std::pair<std::filesystem::path, std::string>> files() const;
   const std::vector<SkippedFile>& skipped() const { return skipped_; }
-  /// What the user should hear, a line each: the skipped files, and any that may be in another encoding.
+  /// Notes for the user, one line each: the skipped files, and any that may be in another encoding.
   std::vector<std::string> notices() const;
 
   /// Hands over all the characters, a piece or an item at a time. Throws if a file has changed since `read`.

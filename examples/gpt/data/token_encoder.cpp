@@ -57,7 +57,7 @@ int64_t max_token_count(const Tokenizer& tokenizer, const Text& text) {
   return bpe == nullptr ? bytes : bytes * ((bpe->nfc ? 3 : 1) + (bpe->prefix_space ? 1 : 0)) + 2;
 }
 
-/// Memory that stays unwritten is never taken from the system.
+/// `memory` is sized for the worst case. The system commits only the pages that are written.
 template <class Id>
 Tokens collect(const Tensor& memory, TokenEncoder& encoder, const BpeVocabulary* bpe, const Text& text,
                const std::vector<int64_t>& cuts) {

@@ -7,11 +7,11 @@
 
 namespace flashgrad::gpt::detail {
 
-/// Where a vocabulary of characters has its end-of-text token.
+/// Stands for the end-of-text token in a vocabulary of characters.
 inline constexpr char32_t no_character = 0xFFFFFFFF;
 inline constexpr const char* end_of_text_name = "<|endoftext|>";
 
-/// One pass over a text. The tokenizer must outlive it.
+/// Encodes one text, chunk by chunk. The tokenizer must outlive it.
 class TokenEncoder {
  public:
   TokenEncoder(const Tokenizer& tokenizer, bool is_bytes, const EncodeOptions& options);
@@ -40,7 +40,7 @@ void for_each_part(const Text& text, const std::vector<int64_t>& cuts, const Par
 Tokens encode_parts(const Tokenizer& tokenizer, const Text& text, const std::vector<int64_t>& cuts = {},
                     const EncodeOptions& options = {});
 
-/// What a text starts after: the start of a document, or else of a line or a word.
+/// The token that stands for an empty prompt: the start or end token, or else a line end or a space.
 int64_t opening_token(const Tokenizer& tokenizer);
 /// The token whose text this is, if there is one.
 std::optional<int64_t> find_token(const Tokenizer& tokenizer, std::string_view text);
@@ -53,9 +53,9 @@ int64_t bpe_size(const std::string& tokenizer);
 /// The bytes that `train_bpe` may take: most of the memory, since it is done before a model or any tokens exist.
 int64_t memory_for_bpe();
 
-/// The 256 bytes, and then the commonest pair of neighbours within a word, again and again, up to `size` tokens or
-/// until no pair occurs twice. It leaves out the parts (as for `for_each_part`) that are `held_out`. It throws as
-/// soon as the different words that it has met would need more than `memory`.
+/// Starts from the 256 bytes, and repeatedly merges the commonest adjacent pair within words, up to `size` tokens or
+/// until no pair occurs twice. It skips the parts (as for `for_each_part`) that are `held_out`. It throws as soon as
+/// the distinct words would need more than `memory`.
 BpeVocabulary train_bpe(const Text& text, int64_t size, const std::vector<int64_t>& cuts = {},
                         const std::vector<bool>& held_out = {}, int64_t memory = memory_for_bpe());
 

@@ -16,7 +16,7 @@ class TokenEncoder;
 /// A byte-level BPE, with tokens spelled as in GPT-2's vocab.json and merges.txt.
 struct BpeVocabulary {
   std::vector<std::string> tokens;  ///< by id
-  std::vector<std::string> merges;  ///< two tokens with a space between them, the first to apply first
+  std::vector<std::string> merges;  ///< each is two tokens with a space between them, in order of priority
   /// Tokens that are found whole in the text, such as <|endoftext|>. One that `tokens` lacks is an error in a text.
   std::vector<std::string> added;
 
@@ -39,8 +39,7 @@ struct BpeVocabulary {
   /// The token for a byte that has none. If this is empty, such a byte is dropped.
   std::string unknown{};
   bool fuses_unknown = false;  ///< one `unknown` stands for a run of such bytes
-  /// Where the tokens start that were added after the BPE's own. None of them is a byte or a word, however it is
-  /// spelled.
+  /// The first id after the BPE's own vocabulary. An added token from there on never stands for a byte or a word.
   std::optional<int64_t> additions_start{};
 };
 
@@ -70,8 +69,9 @@ class Tokenizer {
   /// With new ids after the old ones for the characters of `text` that this one lacks. Bytes and BPE lack none.
   Tokenizer extended(const Text& text) const;
 
-  /// For a model of items, or of one text again. Items end with the end-of-text token, which is added after the others
-  /// if there is none. They start with it too, unless the tokenizer came with a pretrained model.
+  /// A copy for a model of items or, with false, of a continuous text. Items end with the end-of-text token, which is
+  /// appended to the vocabulary if it is missing. They also start with it, unless the tokenizer is a pretrained
+  /// model's.
   Tokenizer for_items(bool items = true) const;
 
   bool is_for_items() const { return is_for_items_; }
@@ -79,7 +79,7 @@ class Tokenizer {
   bool keeps_items_as_given() const { return is_for_items_ && items_as_given_; }
   Kind kind() const { return kind_; }
   int64_t size() const;
-  /// What a loss is counted by: "character", "byte" or "token".
+  /// The unit of a loss: "character", "byte" or "token".
   const char* unit() const;
   /// Whether its text is bytes, which need not be UTF-8.
   bool reads_bytes() const;

@@ -1,4 +1,4 @@
-// A text as token ids: one unbroken sequence, some parts of one, or items.
+// A text as token ids: one continuous stream, some parts of one, or items.
 #pragma once
 
 #include <optional>
@@ -7,21 +7,21 @@
 
 namespace flashgrad::gpt::detail {
 
-/// The tokens that stand around each item. They are not stored with it.
+/// The start and end tokens around each item. They are added on reading, and not stored.
 struct ItemMarks {
   std::optional<int64_t> start;  ///< without one, an item's first token is given, and not predicted
   std::optional<int64_t> end;
-  bool whole = false;  ///< whether training pads a row, rather than cut an item that the context holds
+  bool whole = false;  ///< if true, training pads a row instead of splitting an item across two
 };
 
-/// Some of a part's targets, which go in one row.
+/// A range of one part's targets, which goes into one row of a batch.
 struct Piece {
   int64_t part = 0;
   int64_t from = 0;
   int64_t count = 0;
 };
 
-/// Ids in parts. No sequence that a model sees reaches from one part into another. Copies share the ids.
+/// Token ids, divided into parts. No sequence crosses from one part into another. Copies share the ids.
 class Tokens {
  public:
   /// One unbroken text.
@@ -34,7 +34,7 @@ class Tokens {
   Tokens unselected() const;
   /// With each part as an item.
   Tokens as_items(const ItemMarks& marks) const;
-  /// With each part as an item that has its marks in it, stays whole, and is learned only at these of the ids.
+  /// With each part as a pair or a chat, which has its special tokens and is never split. `learned` is the loss mask.
   Tokens as_dialogues(std::vector<bool> learned) const;
 
   bool has_answers() const { return learned_ != nullptr; }
@@ -42,7 +42,7 @@ class Tokens {
   bool are_items() const { return marks_.has_value(); }
   bool stay_whole() const { return marks_ && marks_->whole; }
   int64_t parts() const { return std::ssize(parts_); }
-  /// Of all parts together, with each item's end.
+  /// The tokens in all parts, counting each item's end token.
   int64_t size() const { return size_; }
 
   /// The whole text, and where part i lies in it.
@@ -54,7 +54,7 @@ class Tokens {
   int64_t targets(int64_t i) const;
   /// Part i from its token `from` on, where any start of an item is token 0. The ids must suit `with_ids`.
   void read(int64_t i, int64_t from, std::span<int64_t> out) const;
-  /// Whether that token of part i counts as a target, or is only given.
+  /// Whether that token of part i counts in the loss.
   bool is_learned(int64_t i, int64_t token) const { return !learned_ || (*learned_)[begin(i) + token]; }
   /// How many of the piece's targets count.
   int64_t learned(const Piece& piece) const;
@@ -66,7 +66,7 @@ class Tokens {
   std::shared_ptr<const std::vector<int64_t>> bounds_;
   std::vector<uint32_t> parts_;
   std::optional<ItemMarks> marks_;
-  std::shared_ptr<const std::vector<bool>> learned_;  ///< beside the ids; null if all are
+  std::shared_ptr<const std::vector<bool>> learned_;  ///< the loss mask, one per id; null if all count
   int64_t size_ = 0;
   bool is_unbroken_ = false;
 };
@@ -79,17 +79,17 @@ auto with_ids(const Tensor& ids, Visit visit) {
   return visit(ids.span<const int32_t>());
 }
 
-/// Fills rows with pieces, one after another.
+/// Packs pieces into the rows of a batch, one after another.
 class RowWriter {
  public:
   RowWriter(int64_t rows, int64_t context);
 
-  /// What the present row can still take.
-  int64_t room() const { return context_ - size_ % context_; }
+  /// The tokens that still fit in the current row.
+  int64_t space() const { return context_ - size_ % context_; }
   bool is_full() const { return size_ == std::ssize(ids_); }
-  /// Returns where in all the rows the piece starts. A target that is only given becomes `Batch::padding`.
+  /// Returns the piece's flat offset in the batch. A target outside the loss mask becomes `Batch::padding`.
   int64_t add(const Tokens& tokens, const Piece& piece);
-  /// Fills the rest of a row that has been begun, with an item that means nothing, and whose targets are `target`.
+  /// Pads a partly filled row with a dummy item, whose targets are `target`.
   void pad_row(int64_t target);
   Batch finish(Device device) const;
 

@@ -7,7 +7,7 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
-/// How far a wrong answer that is shown may run beyond twice the true one's length, in bytes.
+/// A wrong answer that will be shown is cut at twice the true one's length, plus this many bytes.
 constexpr size_t spare_answer_bytes = 40;
 
 }  // namespace
@@ -26,7 +26,7 @@ Answerer::Answerer(const LanguageModel& model, const Tokenizer& tokenizer, const
 Dialogue Answerer::question(const std::string& prompt) const {
   const std::string input = is_chat_ || tokenizer_.reads_bytes() ? prompt : in_nfc(prompt);
   const std::vector<int64_t> ids = tokenizer_.encode(input, "the prompt");
-  // Only the characters that were checked may reach the model, and that check has changed any CR LF.
+  // `encode` has normalised any CR LF, so pass on the text that it checked.
   return {{"user", tokenizer_.kind() == Tokenizer::Kind::characters ? tokenizer_.decode(ids) : input}};
 }
 
@@ -39,7 +39,7 @@ SampledItem Answerer::answer(std::span<const Message> messages, SampleOptions op
   std::vector<int64_t> prompt = encoder_.encode(messages, true).ids;
   const int64_t context = model_.config().context;
   if (std::ssize(prompt) > context)
-    fail("with its marks the prompt has {} tokens, and the model's context is {}", prompt.size(), context);
+    fail("the prompt has {} tokens, counting special tokens, but the model's context is {}", prompt.size(), context);
   options.tokens = std::min(options.tokens, context + 1 - std::ssize(prompt));
   TextStream stream(tokenizer_.reads_bytes(), options.stop, sink);
   bool is_first = true;
@@ -59,13 +59,13 @@ bool Answerer::mark(std::span<const Dialogue> pairs, Marks& marks, const std::fu
   const ModelConfig& m = model_.config();
   Marks with_these = marks;
   for (std::span<const Question> left = questions; !left.empty();) {
-    // As many rows as fit at once, and of like lengths.
+    // Batch as many prompts of similar length as fit in memory.
     const size_t longest = left[0].prompt.size();
     int64_t count = 0;
     for (int64_t length = 0; count < std::ssize(left); ++count) {
       const auto& [pair, prompt] = left[count];
       length = std::max(length, std::ssize(prompt) + std::ssize(pair->back().content));
-      if (count >= rows_at_once(m, length) || 2 * prompt.size() < longest) break;
+      if (count >= generation_batch(m, length) || 2 * prompt.size() < longest) break;
     }
     if (!mark_batch(left.first(count), with_these, interrupted)) return false;
     left = left.subspan(count);
@@ -98,7 +98,7 @@ bool Answerer::mark_batch(std::span<const Question> questions, Marks& marks, con
     const std::string& truth = questions[index].pair->back().content;
     row.has_ended = encoder_.ends_reply(id);
     if (!row.has_ended) row.text += text_of(id, !std::exchange(row.has_begun, true));
-    // A wrong answer is given up at its first wrong token, unless it is to be shown.
+    // Stop a wrong answer at its first wrong token, unless it will be shown.
     if (!row.is_wrong && (row.has_ended ? truth != row.text : !truth.starts_with(row.text))) {
       row.is_wrong = true;
       row.is_example = examples++ < marks.most_examples;

@@ -1,4 +1,4 @@
-// A model of pairs or chats at work: one answer, or the share of many that are exactly right.
+// Answers from a model trained on pairs or chats: one reply, or exact-match accuracy over many.
 #pragma once
 
 #include "../data/answered.h"
@@ -26,13 +26,13 @@ class Answerer {
 
   /// What a user has typed, as a pair's input or a chat's first message. Throws if the model cannot read it.
   Dialogue question(const std::string& prompt) const;
-  /// The reply to these messages. The model never loses sight of them: it throws if the context cannot hold them, and
-  /// cuts the reply where that is full, or once `interrupted` returns true.
+  /// The reply to these messages. They are never truncated: it throws if they do not fit the context. The reply is cut
+  /// when the context is full, or once `interrupted` returns true.
   SampledItem answer(std::span<const Message> messages, SampleOptions options, const TextSink& sink,
                      const std::function<bool()>& interrupted = {});
 
-  /// Adds the greedy answers to these pairs' inputs. If `interrupted` returns true first, it adds none and returns
-  /// false, since the short ones end sooner and are easier.
+  /// Grades the greedy answers to these pairs by exact match, and adds them to the counts. If `interrupted` returns
+  /// true first, it adds none and returns false, since the answers that finish early are the easier ones.
   bool mark(std::span<const Dialogue> pairs, Marks& marks, const std::function<bool()>& interrupted = {});
 
  private:
@@ -42,7 +42,7 @@ class Answerer {
   };
 
   bool mark_batch(std::span<const Question> questions, Marks& marks, const std::function<bool()>& interrupted);
-  /// A token's part of an answer, which lacks the space that some tokenizers put before every text.
+  /// A token's text. The first loses the space that some tokenizers put before every text.
   std::string text_of(int64_t id, bool is_first) const;
 
   const LanguageModel& model_;

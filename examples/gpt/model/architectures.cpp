@@ -31,7 +31,7 @@ Traits modern_traits(const ModelConfig& config) {
           .embedding_deviation = 1,
           .input_deviation = 0.5 / std::sqrt(config.width),
           .output_deviation = 0,
-          // Embeddings of size 1 want larger steps.
+          // Embeddings of unit variance need a higher learning rate.
           .embedding_role = {.kind = Role::embedding, .lr_factor = 5}};
 }
 

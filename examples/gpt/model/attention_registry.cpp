@@ -6,7 +6,7 @@
 
 namespace flashgrad::gpt {
 
-// Ours, from the files in attention/.
+// The built-in kinds, from the files in attention/.
 std::vector<AttentionKind> score_and_mask_variants();
 AttentionKind gated_attention();
 AttentionKind sink_attention();

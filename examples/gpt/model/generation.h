@@ -1,4 +1,4 @@
-// What lies under every way of sampling: prompts that are continued side by side, and whole items.
+// The internals of sampling: batched generation, streaming text, and sampling whole items.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 
 namespace flashgrad::gpt::detail {
 
-/// Turns tokens' bytes into text, and holds back what may yet become a character or a stop string.
+/// Turns tokens' bytes into text. It holds back an incomplete UTF-8 character, and a possible start of a stop string.
 class TextStream {
  public:
   /// Gets each new piece, and returns whether to go on.
@@ -70,24 +70,24 @@ class TextStream {
   bool ended_ = false;
 };
 
-/// At least one id, with the tokenizer's start of a text.
+/// The prompt's ids, with any start token that the tokenizer needs. Never empty.
 std::vector<int64_t> prompt_ids(const LanguageModel& model, const Tokenizer& tokenizer, std::string_view prompt);
 
 struct RowsToGenerate {
   std::vector<std::vector<int64_t>> prompts;  ///< one for each row; rows of like lengths waste the least work
-  std::vector<uint64_t> seeds;                ///< likewise
-  std::optional<int64_t> never_first{};       ///< for prompts of one length
+  std::vector<uint64_t> seeds;                ///< one for each row
+  std::optional<int64_t> never_first{};       ///< a token banned as the first; needs prompts of equal length
   std::vector<float> first_logits{};          ///< what the first token is drawn from, if the prompts are empty
 };
 
-/// How many rows of this length keep the cache and the logits within some hundred megabytes. At least one.
-int64_t rows_at_once(const ModelConfig& config, int64_t length);
+/// A batch size that keeps the KV cache and the logits within a few hundred megabytes. At least 1.
+int64_t generation_batch(const ModelConfig& config, int64_t length);
 
 /// Gets each new token, and returns whether that row goes on.
 using RowSink = std::function<bool(size_t row, int64_t id)>;
 
-/// The one sampler. It keeps its cache between calls, so a single prompt that starts with the last one and its
-/// continuation, as a conversation's next turn does, is read only from where it is new.
+/// The sampler behind all generation. It keeps its KV cache between calls, so a single prompt that extends the last
+/// call's text, as a chat's next turn does, needs a prefill of only its new tokens.
 class RowSampler {
  public:
   explicit RowSampler(const LanguageModel& model) : model_(model) {}
@@ -96,29 +96,29 @@ class RowSampler {
   void generate(RowsToGenerate request, const SampleOptions& options, const RowSink& sink);
 
  private:
-  /// Sets the cache's length to what serves these prompts.
+  /// Rewinds the cache to the prefix that it shares with the prompt.
   void keep_cached_start_of(const std::vector<std::vector<int64_t>>& prompts, const SampleOptions& options);
 
   const LanguageModel& model_;
   KvCache cache_;
-  std::vector<int64_t> cached_;  ///< its tokens, if it has one row
+  std::vector<int64_t> cached_;  ///< the tokens in the cache, if it has one row
 };
 
 struct SampledItem {
   std::string text;          ///< with the prompt
-  bool whole = true;         ///< false if the limit on tokens cut it, or an interruption
+  bool whole = true;         ///< false if the token limit or an interruption cut it short
   int64_t hash = 0;          ///< the `item_hash` of the text as its tokens spell it
-  size_t counted_bytes = 0;  ///< of its start that came from `first_tokens`, and not from the model
+  size_t counted_bytes = 0;  ///< the length of the prefix drawn from `first_tokens`, not from the model
 };
 
-/// An endless list that the seed decides. An item's draws depend on its place in the list, not on how many are taken.
+/// Samples an endless list of items. An item depends on the seed and its index, and not on the batch size.
 class ItemSampler {
  public:
-  /// `first_tokens` counts how items begin, for a model that has no start token to predict that from.
+  /// `first_tokens` counts the training items' first tokens. A model with no start token samples its first from that.
   ItemSampler(const LanguageModel& model, const Tokenizer& tokenizer, std::string prompt, SampleOptions options,
               const Tensor& first_tokens = {});
 
-  /// One batch of at most `count` items. Once `interrupted` returns true, they are cut where they stand.
+  /// One batch of at most `count` items. Once `interrupted` returns true, they are cut short.
   std::vector<SampledItem> next(int64_t count, const std::function<bool()>& interrupted = {});
 
  private:
@@ -131,7 +131,7 @@ class ItemSampler {
   uint64_t drawn_ = 0;
 };
 
-/// Puts items one a line or, from the first batch in which one has a line end, with a line `---` between them.
+/// Prints one item per line. From the first batch with a multi-line item on, it separates them by a line `---`.
 class ItemJoiner {
  public:
   std::string join(std::span<const SampledItem> items);
@@ -141,7 +141,7 @@ class ItemJoiner {
   bool has_lines_ = false;
 };
 
-/// Whether it is one of the items whose sorted `item_hash`es these are.
+/// Whether the item is in `hashes`, a sorted tensor of `item_hash`es.
 bool is_among(const SampledItem& item, const Tensor& hashes);
 
 }  // namespace flashgrad::gpt::detail

@@ -6,16 +6,18 @@
 //     x += mlp(norm(x))
 //   loss = cross_entropy(output_layer(norm(x)), targets)
 //
-// Our three architectures differ only in their `traits`. builder.cpp puts one together, and draws its weights.
+// The three architectures are this one model with different `traits`. builder.cpp assembles and initialises it.
 //
-//            norm       positions  MLP      output layer  first weights
-//   gpt2     LayerNorm  learned    GELU     tied          0.02; less for those that write to the residual stream
-//   modern   RMSNorm    RoPE       ReLU^2   its own       0.5 / sqrt(width); those start at 0
+//            norm       positions  MLP      output layer  std of the initial weights
+//   gpt2     LayerNorm  learned    GELU     tied          0.02; output projections 0.02 / sqrt(2 * layers)
+//   modern   RMSNorm    RoPE       ReLU^2   untied        0.5 / sqrt(width); output projections 0
 //   llama    RMSNorm    RoPE       SwiGLU   either        as modern
 //
-// Each `forward` below is what a program overrides to try an idea. Calling a part, as in `mlp(x, pass)`, runs its
-// `forward` and checks the result's shape. A Pass holds the ids and, when sampling, the KV cache. A Site tells a part
-// the config, and which layer it is in.
+// `width` is nanoGPT's n_embd, and `context` its block_size.
+//
+// To try an idea, a program overrides one `forward` below. Calling a part, as in `mlp(x, pass)`, runs its `forward` and
+// checks the result's shape. A Pass holds what one forward pass shares: the ids and, when sampling, the KV cache. A
+// Site gives a part's constructor the config and its layer's index.
 #include <flashgrad/flashgrad.h>
 
 #include "../attention_registry.h"
@@ -27,28 +29,28 @@ namespace flashgrad::gpt {
 // The model
 
 Tensor Gpt::embed(const Pass& pass) const {
-  const Fusion fusion(false);  // Ops fuse by default. For these few, that is not worth compiling a kernel.
+  const Fusion fusion(false);  // Elementwise ops fuse by default, but these few are not worth a JIT compile.
   Tensor x = (*tokens_)(pass.ids);
-  // A row may be packed with several short texts, or "items". Each then counts its positions from 0.
+  // A sequence may be packed with several short documents ("items"). Positions restart at 0 in each.
   if (positions_ != nullptr) x = x + (*positions_)(pass.token_positions());
   if (builder_->traits.normalizes_embeddings) x = rms_norm(x);
   return dropout(x, config().dropout, training());
 }
 
-/// All but the output layer: [batch, time, width].
+/// The final hidden states, [batch, time, width]: everything before the output layer.
 Tensor Gpt::features(const Pass& pass) const {
-  // A pretrained model that is kept in 16 bits, for sampling or under LoRA, also computes in them.
+  // Pretrained weights may be kept in 16 bits, for sampling or under LoRA. The activations then use that dtype too.
   std::optional<Autocast> autocast;
   if (const DType dtype = tokens_->weight.dtype(); element_size(dtype) == 2) autocast.emplace(dtype);
 
-  // The residual stream is no plain tensor, so that dropout, the sum and the next norm can be one kernel.
+  // A Residual defers each addition, so that dropout, the addition and the next norm run as one kernel.
   Residual x(embed(pass), /*dropout of each branch=*/training() ? config().dropout : 0);
   (*stack_)(x, blocks_, pass);
   pass.finish();  // The cache now holds these tokens too.
   return (*norm_)(x);
 }
 
-/// With a large vocabulary and little memory, its cross-entropy makes the logits a chunk at a time.
+/// The LM head. If a large vocabulary's logits would not fit in memory, its cross-entropy computes them in chunks.
 OutputLayer Gpt::output_layer() const {
   const Tensor& weight = head_ != nullptr ? head_->weight : tokens_->weight;  // GPT-2 ties it to the embedding.
   return {weight, config().vocabulary, checkpoint_activations_};
@@ -59,12 +61,12 @@ Tensor Gpt::operator()(const Tensor& ids, KvCache* cache) const {
   return output_layer().logits(features(begin_pass(ids, {}, cache)));
 }
 
-/// What training and evaluation call. `positions` is defined only for rows that are packed with items.
+/// What training and evaluation call. `positions` is defined only for sequences that are packed with documents.
 Tensor Gpt::packed_loss(const Tensor& ids, const Tensor& targets, const Tensor& positions, Reduction reduction) const {
   return loss_of(features(begin_pass(ids, positions)), {ids, targets, positions}, reduction);
 }
 
-/// `loss_` is the Loss below, or a program's own. That serves only in training, so validation losses stay comparable.
+/// `loss_` is the Loss below, or a program's own. Validation skips it, so that its loss is comparable between models.
 Tensor Gpt::loss_of(const Tensor& features, const Batch& batch, Reduction reduction) const {
   if (training() && reduction == Reduction::mean) return (*loss_)(features, output_layer(), batch);
   return output_layer().cross_entropy(features, batch.targets, reduction);
@@ -86,9 +88,9 @@ void Block::forward(Residual& x, const Pass& pass) const {
   x += mlp(norm2(x), pass);
 }
 
-// Attention. `add_input` and `add_output` make linear layers from a name, the inputs and the outputs. `attention_width`
-// is heads * head_size, and `kv_width` is less if several query heads share a key head. Muon treats a layer as
-// `row_blocks` equal matrices: here 3, for q, k and v, unless q is several times as large as k.
+// Attention. `add_input` and `add_output` make linear layers from (name, in_features, out_features). `attention_width`
+// is heads * head_size, and `kv_width` is smaller under grouped-query attention. `mix` is the output projection. Muon
+// orthogonalises a fused layer as `row_blocks` equal matrices: 3 for q, k and v, or more under grouped-query attention.
 
 SelfAttention::SelfAttention(const Site& site)
     : Attention(site),
@@ -99,19 +101,19 @@ SelfAttention::SelfAttention(const Site& site)
 
 Tensor SelfAttention::forward(const Tensor& x, const Pass& pass) const { return mix(heads(x, qkv(x), pass)); }
 
-/// `x` is passed on only for the kinds of attention that compute a gate from it.
+/// Everything between the QKV and output projections. `x` is for the kinds of attention that compute a gate from it.
 Tensor Heads::operator()(const Tensor& x, const Tensor& projected, const Pass& pass) const {
-  // The heads of the queries, the keys and the values stay side by side, which is how the kernel takes them.
+  // q, k and v stay packed in one tensor, which is the layout that the kernel reads.
   checked("query, key and value projections", projected,
           {x.size(0), x.size(1), config.attention_width() + 2 * config.kv_width()});
   Tensor qkv = unflatten(projected, 2, {-1, config.head_size()});  // [batch, time, heads of q + k + v, head_size]
   qkv = with_qk_norm_and_value_embedding(qkv, pass);               // Both are off by default.
   // The options hold the causal mask, dropout, and a mask that keeps packed items from seeing each other.
   AttentionInput in{x, qkv, config.heads, options(pass), pass.for_next_attention(site.layer)};
-  // For a token that is being sampled, all that follows is one kernel.
+  // When decoding one token, RoPE, the cache update and attention are a single kernel.
   if (pass.new_position_.defined() && is_only_variant_) return in.attend_with_cache(traits().rope);
 
-  // RoPE rotates q and k. Scores then depend only on distances, so packed items need no positions of their own.
+  // RoPE rotates q and k. Scores then depend only on relative positions, so packed items need not restart them.
   if (traits().rope) in.qkv = rope(qkv, pass, /*heads=*/config.heads + config.key_heads());
   // softmax(q k^T / sqrt(head_size)) v as flash attention, unless --attention chooses another kind.
   const Tensor attended = kind_.attend(in);
@@ -128,7 +130,7 @@ FeedForward::FeedForward(const Site& site)
 
 Tensor FeedForward::forward(const Tensor& x, const Pass& /*pass*/) const {
   const Activation activation = traits().activation;
-  // The same as below, with the activation inside the matmuls' kernels, which know nothing of LoRA.
+  // The fast path: the code below, with the activation fused into the matmuls. It does not support LoRA.
   if (config.lora == 0) return feed_forward(x, up.weight, down.weight, {activation, up.bias, down.bias});
   if (activation == Activation::gelu) return down(gelu(up(x)));
   if (activation == Activation::relu_squared) return down(relu_squared(up(x)));

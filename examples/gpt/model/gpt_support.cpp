@@ -1,4 +1,4 @@
-// What a Gpt does for the trainer, the sampler and the checkpoints, beside what gpt.cpp shows.
+// The rest of Gpt: what the trainer, the sampler and checkpoints need beyond the forward pass in gpt.cpp.
 #include <flashgrad/flashgrad.h>
 
 #include "../model.h"
@@ -10,7 +10,7 @@ namespace {
 
 bool has_vocabulary_rows(const std::string& name) { return name == "tokens.weight" || name == "head.weight"; }
 
-/// That of the embedding, which the others follow.
+/// The embedding's dtype, which stands for the whole model's.
 DType dtype_of(const StateDict& weights) {
   const auto tokens = weights.find("tokens.weight");
   return tokens != weights.end() ? tokens->second.dtype() : float32;
@@ -33,14 +33,14 @@ Tensor Gpt::loss(const Tensor& ids, const Tensor& targets, Reduction reduction) 
   return Gpt::packed_loss(ids, targets, {}, reduction);
 }
 
-// Only the features are made apart, so that a program's Loss sees the batch just as it would if that were packed.
+// Only the features are computed one document per row, so that a custom Loss still sees the packed batch.
 Tensor Gpt::unpacked_loss(const Batch& batch, Reduction reduction) const {
   return loss_of(on_separate_items(batch, [&](const Batch& rows) { return features(begin_pass(rows.ids)); }), batch,
                  reduction);
 }
 
 bool Gpt::packs_items() const {
-  std::call_once(builder_->tried_packing, [&] {
+  std::call_once(builder_->checked_packing, [&] {
     builder_->packs_items = !detail::has_own_code(config()) || detail::keeps_items_apart(config(), device());
   });
   return builder_->packs_items;

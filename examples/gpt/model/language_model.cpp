@@ -15,20 +15,20 @@ struct AddedLoss {
   double weight = 1;
 };
 
-/// Where `add_loss` writes, during this thread's `training_losses`. A block that backward runs again finds none, so
-/// each loss counts once.
+/// Where `add_loss` writes. It is per thread, so that any code can add a loss, and is set only during
+/// `training_losses`, so that a block that is recomputed in backward does not add its loss twice.
 thread_local std::vector<AddedLoss>* added_losses = nullptr;
 
-struct Stretch {
+struct ItemSpan {
   int64_t start;
   int64_t length;
 };
 
-/// The items in groups within which lengths differ by less than half, so that padding at most doubles the work. Tokens
-/// after an item's last real target are left out, so that a row's padding costs nothing and reaches no statistics.
-std::map<uint64_t, std::vector<Stretch>> group_by_length(const std::vector<int64_t>& positions,
-                                                         const std::vector<int64_t>& targets) {
-  std::map<uint64_t, std::vector<Stretch>> groups;
+/// Buckets the items by length, in powers of two, so that padding at most doubles the work. Tokens after an item's last
+/// real target are dropped, so that a row's padding costs nothing and affects no batch statistics.
+std::map<uint64_t, std::vector<ItemSpan>> group_by_length(const std::vector<int64_t>& positions,
+                                                          const std::vector<int64_t>& targets) {
+  std::map<uint64_t, std::vector<ItemSpan>> groups;
   for (int64_t end = std::ssize(positions); end > 0; end -= positions[end - 1] + 1) {
     int64_t length = positions[end - 1] + 1;
     if (length < 1 || length > end) throw Error("packed_loss: positions must count from 0 in each row and each item");
@@ -36,7 +36,7 @@ std::map<uint64_t, std::vector<Stretch>> group_by_length(const std::vector<int64
     while (length > 0 && targets[start + length - 1] == Batch::padding) --length;
     if (length > 0) groups[std::bit_ceil(static_cast<uint64_t>(length))].push_back({start, length});
   }
-  // Even a batch of nothing but padding must give a loss that backward can start from.
+  // Even a batch that is all padding must give a loss with a graph for backward.
   if (groups.empty()) groups[1].push_back({0, 1});
   return groups;
 }
@@ -45,7 +45,7 @@ std::map<uint64_t, std::vector<Stretch>> group_by_length(const std::vector<int64
 
 void add_loss(const std::string& name, const Tensor& loss) {
   if (!loss.defined() || loss.numel() != 1 || !is_floating(loss.dtype()))
-    fail("add_loss: \"{}\" must be one floating number, not {}", name,
+    fail("add_loss: \"{}\" must be a floating-point scalar, not {}", name,
          loss.defined() ? flashgrad::name(loss.dtype()) + (" " + to_string(loss.shape())) : "nothing");
   if (added_losses != nullptr) added_losses->push_back({name, loss});
 }
@@ -61,7 +61,7 @@ Tensor LanguageModel::checked_logits(const Tensor& ids) const {
   Tensor result = logits(ids);
   const Shape expected = {ids.size(0), ids.size(1), config_.vocabulary};
   if (result.defined() && result.shape() == expected && is_floating(result.dtype())) return result;
-  fail("--architecture {} must give floating logits [batch, time, vocabulary], here {}, not {}",
+  fail("--architecture {} must give floating-point logits [batch, time, vocabulary], here {}, not {}",
        config_.architecture_name(), to_string(expected),
        result.defined() ? name(result.dtype()) + (" " + to_string(result.shape())) : "nothing");
 }
@@ -116,7 +116,7 @@ Tensor LanguageModel::unpacked_loss(const Batch& batch, Reduction reduction) con
   if (reduction == Reduction::batchmean) throw Error("packed_loss: only kl_div has the reduction batchmean");
   const Tensor is_padding = batch.targets == Batch::padding;
   const auto row_losses = [&](const Batch& rows) {
-    // A model's own `loss` need not know of targets that do not count.
+    // A custom `loss` need not handle ignored targets.
     const Tensor targets = masked_fill(rows.targets, rows.targets == Batch::padding, 0);
     return reshape(loss(rows.ids, targets, Reduction::none), rows.ids.shape());
   };
@@ -132,16 +132,16 @@ Tensor LanguageModel::on_separate_items(const Batch& batch, const std::function<
   auto groups = group_by_length(batch.positions.to_vector<int64_t>(), targets);
   int64_t real_tokens = 0;
   for (const auto& [bound, items] : groups) {
-    for (const Stretch& item : items) real_tokens += item.length;
+    for (const ItemSpan& item : items) real_tokens += item.length;
   }
   Tensors results;
-  std::vector<int64_t> places(targets.size());  // of each token among the results
+  std::vector<int64_t> places(targets.size());  // each token's index in the results
   int64_t place = 0;
   for (auto& [bound, items] : groups) {
-    int64_t time = std::ranges::max(items, {}, &Stretch::length).length;
-    // An item's score must not depend on the others, even if the model looks at the length of its rows.
+    int64_t time = std::ranges::max(items, {}, &ItemSpan::length).length;
+    // Pad to the bucket's length, so that an item's loss does not depend on the others even if the model reads it.
     if (!training()) time = std::max(time, std::min(static_cast<int64_t>(bound), config().context));
-    // Statistics over a batch need two tokens.
+    // Batch statistics, as in BatchNorm, need at least two tokens.
     if (training() && time == 1 && items.size() == 1) items.push_back({items[0].start, 0});
     std::vector<int64_t> sources;
     int64_t tokens = 0;

@@ -1,4 +1,4 @@
-// What an attention layer is given in one pass: its mask, its keys and values, and the cache that holds them.
+// Pass and AttentionInput: an attention layer's mask, keys and values, and the KV cache.
 #include <flashgrad/flashgrad.h>
 
 #include <bit>
@@ -9,7 +9,7 @@
 namespace flashgrad::gpt {
 
 void KvCache::reserve(int64_t tokens) {
-  if (tokens > room) room = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tokens) + 1));
+  if (tokens > capacity) capacity = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tokens) + 1));
 }
 
 Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions, KvCache* cache)
@@ -32,6 +32,7 @@ Pass::Pass(const ModelConfig& config, const Tensor& ids, const Tensor& positions
     }
   }
   if (!positions.defined()) return;
+  // The document mask comes from the positions. The ids could not give it: a chat holds the end token many times.
   const Tensor item_starts = to(arange(positions.size(1), {.device = positions.device()}) - positions, int32);
   within_items_.mask = [item_starts](const Position& p) { return p.key >= at(item_starts, p.batch, p.query); };
 }
@@ -50,8 +51,8 @@ Pass Pass::for_next_attention(int64_t layer) const {
   Pass next = *this;
   next.layer_ = layer;
   if (cache_ == nullptr) return next;
-  next.place_ = (*attended_)++;
-  if (start_ > 0 && cache_->layers.size() <= next.place_) throw Error("Gpt: the cache was filled by another model");
+  next.slot_ = (*attended_)++;
+  if (start_ > 0 && cache_->layers.size() <= next.slot_) throw Error("Gpt: the cache was filled by another model");
   cache_->layers.resize(std::max(cache_->layers.size(), *attended_));
   cache_->states.resize(cache_->layers.size());
   return next;
@@ -64,16 +65,16 @@ void Pass::finish() const {
   cache_->length = start_ + ids.size(1);
 }
 
-// At position 0 any memory will do that has the right form. After that it must be what the earlier tokens filled.
-void Pass::make_room(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const {
+// At position 0 the buffer may be replaced. Later it holds the earlier tokens, so its shape and device must match.
+void Pass::grow(Tensor& memory, Shape shape, int time_dim, const Tensor& values) const {
   const bool has_rank = memory.defined() && memory.dim() == std::ssize(shape);
   if (has_rank) shape[time_dim] = memory.size(time_dim);
   const bool fits = has_rank && memory.shape() == shape && memory.device() == values.device();
   if (start_ > 0 && !fits) fail("Gpt: the cache was filled by another model, or not for a batch of {}", values.size(0));
-  const int64_t room = std::min(cache_->room, context_);
-  if (fits && room <= shape[time_dim] && (start_ > 0 || memory.dtype() == values.dtype())) return;
-  const Fusion off(false);  // so that sampling needs no compiler
-  shape[time_dim] = room;
+  const int64_t capacity = std::min(cache_->capacity, context_);
+  if (fits && capacity <= shape[time_dim] && (start_ > 0 || memory.dtype() == values.dtype())) return;
+  const Fusion off(false);  // so that sampling needs no JIT compile
+  shape[time_dim] = capacity;
   const Tensor old = std::exchange(memory, empty(shape, like(values)));
   if (start_ > 0) copy_(narrow(memory, time_dim, 0, start_), narrow(old, time_dim, 0, start_));
 }
@@ -93,7 +94,7 @@ Tensor Pass::extend(Tensor& memory, const std::string& name, const Tensor& value
   if (time_dim < 0 || values.dim() <= time_dim || values.size(time_dim) != ids.size(1))
     fail("remember: \"{}\" must have a time of {} in dimension {}, but is {}", name, ids.size(1), time_dim,
          to_string(values.shape()));
-  make_room(memory, values.shape(), time_dim, values);
+  grow(memory, values.shape(), time_dim, values);
   return append(memory, values, time_dim);
 }
 
@@ -108,8 +109,8 @@ Tensor AttentionInput::k() const { return with_cached(0, new_k()); }
 Tensor AttentionInput::v() const { return with_cached(1, new_v()); }
 
 const Tensor& AttentionInput::cache() const {
-  Tensor& keys_and_values = pass_.cache_->layers[pass_.place_];
-  pass_.make_room(keys_and_values, {2, qkv.size(0), kv_heads(), 0, qkv.size(3)}, 3, qkv);
+  Tensor& keys_and_values = pass_.cache_->layers[pass_.slot_];
+  pass_.grow(keys_and_values, {2, qkv.size(0), kv_heads(), 0, qkv.size(3)}, 3, qkv);
   return keys_and_values;
 }
 
@@ -121,12 +122,12 @@ Tensor AttentionInput::attend_with_cache(const std::optional<RotaryOptions>& rop
   return flatten(cached_attention(qkv, heads, cache(), pass_.new_position_, options, rope), 2);
 }
 
-bool AttentionInput::has_state() const { return !pass_.cache_->states[pass_.place_].empty(); }
+bool AttentionInput::has_state() const { return !pass_.cache_->states[pass_.slot_].empty(); }
 
 StateDict& AttentionInput::state() const {
   if (!decoding()) return scratch_;
   if (pass_.cache_->position.defined()) needs_host("state");
-  return pass_.cache_->states[pass_.place_];
+  return pass_.cache_->states[pass_.slot_];
 }
 
 void AttentionInput::set_map(const Tensor& weights) const {
@@ -137,7 +138,8 @@ Tensor join_heads(const Tensor& x) { return flatten(transpose(x, 1, 2), 2); }
 
 Tensor LayerAttention::attend(const AttentionInput& in) const {
   if (in.wants_map()) in.set_map(attention_weights(in.q(), in.k(), in.options));
-  // A layer with a state is not replayed anyway, and its variant may read a tensor that is as long as the keys.
+  // A layer with a state skips the one-token kernel: it is never in a CUDA graph, and its variant may index a tensor
+  // that is only as long as the keys so far.
   if (in.decoding() && in.qkv.size(1) == 1 && !in.has_state()) return in.attend_with_cache();
   if (in.decoding()) return join_heads(attention(in.q(), in.k(), in.v(), in.options));
   return flatten(attention(in.qkv, in.heads, in.options), 2);

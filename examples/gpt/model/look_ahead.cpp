@@ -1,4 +1,9 @@
-// Whether a model sees the future: the tokens after a cut are changed, and what it predicts before the cut must stay.
+// The causality check: change the tokens after a cut, and the predictions before the cut must not change.
+// - In eval mode, `logits` may depend on no later token and no other row.
+// - In training mode, it may also use dropout, and statistics of the whole batch, as BatchNorm does.
+// - A whole model's `loss` and `packed_loss` may add a penalty that depends on any token.
+//
+// Sequences have at most 1,024 tokens, and fewer in a large model, so a leak that starts later is not found.
 #include <flashgrad/flashgrad.h>
 
 #include <bit>
@@ -9,14 +14,14 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
-/// One row is watched, and the other two can change places without it.
-constexpr int64_t trial_rows = 3;
-/// Past the end of a block of 16, yet so short that each token weighs much in a mean.
+/// The first row is observed. The other two are swapped as a control.
+constexpr int64_t probe_rows = 3;
+/// Longer than a tile of 16, but short enough that one token visibly changes a mean.
 constexpr int64_t short_length = 20;
 
 struct Prediction {
   Tensor values;
-  double size;  ///< of the numbers that they were rounded among
+  double size;  ///< the magnitude against which rounding errors are judged
 };
 
 /// A way to ask what a model predicts for the first `cut` tokens of the first row.
@@ -25,24 +30,24 @@ struct Predictor {
   std::function<Prediction(const Tensor& ids, int64_t cut)> predict;
 };
 
-/// The first row's first tokens.
+/// A mask of the first row's first `cut` tokens.
 Tensor before_cut(const Tensor& ids, int64_t cut) {
   return reshape(arange(ids.numel(), {.device = ids.device()}), ids.shape()) < cut;
 }
 
 /// Each row differs from the next at every position.
-Tensor trial_ids(int64_t vocabulary, int64_t time, Device device, uint64_t seed = 0) {
+Tensor probe_ids(int64_t vocabulary, int64_t time, Device device, uint64_t seed = 0) {
   const Tensor first = randint(0, vocabulary, {1, time}, {.device = device}, Generator(seed));
-  return (first + unsqueeze(arange(trial_rows, {.device = device}), 1)) % vocabulary;
+  return (first + unsqueeze(arange(probe_rows, {.device = device}), 1)) % vocabulary;
 }
 
-/// Two items in each row.
-Tensor trial_positions(const Tensor& ids) {
+/// Positions that pack two items into each row.
+Tensor probe_positions(const Tensor& ids) {
   const int64_t time = ids.size(1);
   return contiguous(expand(arange(time, {.device = ids.device()}) % (time - time / 3), ids.shape()));
 }
 
-/// As much of the context as takes about 2^30 multiply-adds a row.
+/// The longest sequence, up to 1,024 tokens, that takes about 2^30 multiply-adds.
 int64_t long_length(const ModelConfig& config, const nn::Module& module) {
   int64_t time = std::min<int64_t>(config.context, 1024);
   const auto work = [&] { return time * (module.parameter_count() + config.layers * config.width * time); };
@@ -55,21 +60,21 @@ double change(const Prediction& from, const Prediction& to) {
   return size > 0 ? largest_magnitude(to.values - from.values) / size : 0;
 }
 
-class LookAheadTrial {
+class LookAheadCheck {
  public:
-  LookAheadTrial(const ModelConfig& config, Device device)
+  LookAheadCheck(const ModelConfig& config, Device device)
       : model_(make_model(config, device)), weights_(*model_), config_(model_->config()), device_(device) {}
 
   /// Returns whether the model keeps running statistics, or any other buffer.
   bool run() const {
     const Predictor logits = {"logits", [&](const Tensor& ids, int64_t cut) {
                                 const Tensor values =
-                                    ordinary_values(narrow(select(model_->logits(ids), 0, 0), 0, 0, cut));
+                                    unmasked_values(narrow(select(model_->logits(ids), 0, 0), 0, 0, cut));
                                 return Prediction{values, largest_magnitude(values)};
                               }};
     for (const bool training : {false, true}) {
       model_->train(training);
-      // A GPT's losses are ours, and follow from its logits. Another model's may take another path for each reduction.
+      // A GPT's losses follow from its logits. A custom model's may have a separate code path for each reduction.
       std::vector<Predictor> predictors = {logits};
       if (!config_.is_gpt())
         std::ranges::copy(losses(training ? Reduction::mean : Reduction::sum), std::back_inserter(predictors));
@@ -83,15 +88,15 @@ class LookAheadTrial {
   }
 
  private:
-  /// The losses of two choices of targets differ by the logits that the loss stands on. A penalty that a model adds,
-  /// such as one that balances its experts, may well depend on later tokens, and cancels.
+  /// Probes a loss by its difference between two sets of targets, which depends only on the logits. An added penalty,
+  /// such as a load-balancing loss, may depend on later tokens, and cancels in that difference.
   Predictor from_loss(const char* name, const std::function<Tensor(const Batch&)>& loss) const {
     return {name, [this, loss](const Tensor& ids, int64_t cut) {
-              const Tensor targets = trial_ids(config_.vocabulary, ids.size(1), device_, 1);
-              const Tensor first = ordinary_values(loss({ids, targets, trial_positions(ids)}));
+              const Tensor targets = probe_ids(config_.vocabulary, ids.size(1), device_, 1);
+              const Tensor first = unmasked_values(loss({ids, targets, probe_positions(ids)}));
               weights_.rewind(default_generator().state().seed);
               const Tensor others = where(before_cut(ids, cut), (targets + 1) % config_.vocabulary, targets);
-              return Prediction{ordinary_values(loss({ids, others, trial_positions(ids)})) - first,
+              return Prediction{unmasked_values(loss({ids, others, probe_positions(ids)})) - first,
                                 largest_magnitude(first)};
             }};
   }
@@ -113,7 +118,7 @@ class LookAheadTrial {
   }
   Prediction ask_all(const Predictor& predictor) const { return ask(predictor, short_ids_, short_ids_.numel()); }
 
-  /// A change that is well beyond the model's rounding, in whatever dtype, and any noise that a seed does not repeat.
+  /// A threshold well above the model's rounding error, in any dtype, and above any noise that the seed does not fix.
   double tolerance_of(const std::vector<Predictor>& predictors, const Tensor& rows) const {
     double noise = 0;
     for (const Predictor& predictor : predictors) {
@@ -126,9 +131,9 @@ class LookAheadTrial {
 
   /// In the model's present mode.
   void try_cuts(const std::vector<Predictor>& predictors, int64_t time) const {
-    const Tensor rows = trial_ids(config_.vocabulary, time, device_);
+    const Tensor rows = probe_ids(config_.vocabulary, time, device_);
     const double tolerance = tolerance_of(predictors, rows);
-    // After the first token, within a block of any even size, at the edge of all such blocks, and before the last.
+    // The cuts: after the first token, inside a tile of any even size, on a tile boundary, and before the last token.
     const auto edge = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(time - 1)));
     for (const int64_t cut : std::set<int64_t>{1, time / 3 | 1, edge, time - 1}) {
       for (const Predictor& predictor : predictors) {
@@ -142,11 +147,12 @@ class LookAheadTrial {
     }
   }
 
-  /// Where dropout reaches a batch's statistics or its routing to experts, any change of the batch may move the watched
-  /// row. So a leak must show under several seeds, while the other rows can change places to no effect.
+  /// If dropout affects batch statistics or the routing to experts, any change to the batch may move the observed row.
+  /// So a leak counts only if it shows under several seeds, while swapping the other rows has no effect.
   bool sees_past_cut(const Predictor& predictor, const Tensor& rows, int64_t cut, double tolerance) const {
-    // Two batches agree in the first row up to the cut. In eval mode all else differs, since the next row is the text's
-    // future too. In training, rows with one past swap their futures, which keeps BatchNorm's statistics.
+    // The two batches agree in the first row up to the cut. In eval mode everything else differs, since the next row
+    // may be later text too. In training, rows with the same prefix swap their suffixes, which keeps BatchNorm's
+    // statistics.
     const bool training = model_->training();
     const Tensor ids =
         training ? where(arange(rows.size(1), {.device = device_}) < cut, narrow(rows, 0, 0, 1), rows) : rows;
@@ -163,8 +169,8 @@ class LookAheadTrial {
     });
   }
 
-  /// A token's target is its future too, but no cut lies between them. A loss that reads the target, or that scores the
-  /// ids instead, prefers other targets than the logits do. One that is smoothed or has more terms prefers the same.
+  /// Cuts cannot catch a loss that leaks the target, or that scores the ids instead. Such a loss ranks the targets
+  /// differently from the logits, while one with label smoothing or extra terms ranks them alike.
   void check_loss_follows_logits() const {
     const Predictor by_logits = from_loss("logits", [&](const Batch& batch) {
       return model_->LanguageModel::loss(batch.ids, batch.targets, Reduction::none);
@@ -194,10 +200,10 @@ class LookAheadTrial {
   }
 
   std::unique_ptr<LanguageModel> model_;
-  TrialWeights weights_;
+  PerturbedWeights weights_;
   const ModelConfig& config_;
   Device device_;
-  Tensor short_ids_ = trial_ids(config_.vocabulary, std::min(config_.context, short_length), device_);
+  Tensor short_ids_ = probe_ids(config_.vocabulary, std::min(config_.context, short_length), device_);
 };
 
 }  // namespace
@@ -206,10 +212,10 @@ void check_no_look_ahead(const ModelConfig& config, Device device) {
   if (config.context < 2) return;
   const auto try_with = [&](const ModelConfig& tried) {
     const auto aside = draw_aside();
-    return LookAheadTrial(config_for_trials(tried), device).run();
+    return LookAheadCheck(config_for_checks(tried), device).run();
   };
   const bool has_buffers = try_with(config);
-  // Dropout that reaches a batch's statistics is noise, in which a leak could hide.
+  // Dropout makes batch statistics noisy, which could hide a leak, so check again without it.
   if (has_buffers && config.dropout + config.attention_dropout > 0) try_with(without_dropout(config));
 }
 

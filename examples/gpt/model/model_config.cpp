@@ -14,7 +14,7 @@ void check_heads(const ModelConfig& m) {
                                             : fmt::format("--width {} and --heads {} give heads of size {}", m.width,
                                                           m.heads, m.head_size());
   if (m.head_size() > 256) throw Error(head + ", and attention takes at most 256");
-  if (m.has_rotary_positions() && m.head_size() % 2 != 0) throw Error(head + ", and RoPE needs an even size");
+  if (m.has_rope() && m.head_size() % 2 != 0) throw Error(head + ", and RoPE needs an even size");
 }
 
 }  // namespace
@@ -29,33 +29,32 @@ std::vector<Setting> detail::bind_model_settings(ModelConfig& m) {
       .value = m.architecture_name(),
       .store = [&m](const Setting::Value& name) { m.set_architecture(std::get<std::string>(name)); }};
   std::vector<Setting> all;
-  add_group(all, "Model",
-            {
-                architecture,
-                bind("layers", m.layers, weights, "Transformer blocks", 1, 4096),
-                bind("heads", m.heads, weights,
-                     "Attention heads in each block; must divide the width, unless --head-size is given", 1, 4096),
-                bind("kv-heads", m.kv_heads, weights, "Heads of keys and values; must divide --heads, and 0 is as many",
-                     0, 4096),
-                bind("width", m.width, weights, "Size of each token's vector", 1, 1 << 20),
-                bind("mlp-width", m.mlp_width, weights,
-                     "Size of the MLP's hidden layer; 0 for 4 widths, or 8/3 in a Llama", 0, 1 << 22),
-                bind("bias", m.bias, weights, "Give linear layers and LayerNorms a bias"),
-                bind("context", m.context, run, "Tokens that the model sees at once", 1, 1 << 24),
-                bind("attention", m.attention, run, "The attention; see the list below"),
-                bind("lora", m.lora, run, "With --init-from, learn only changes of this rank to the blocks' matrices",
-                     0, 4096),
-                bind("dropout", m.dropout, Fixed::never, "Dropout rate, on the attention weights too", 0, 0.99),
-                bind("attention-dropout", m.attention_dropout, Fixed::never,
-                     "Dropout rate on the attention weights alone", 0, 0.99),
-            });
+  add_group(
+      all, "Model",
+      {
+          architecture,
+          bind("layers", m.layers, weights, "Transformer blocks", 1, 4096),
+          bind("heads", m.heads, weights,
+               "Attention heads in each block; must divide the width, unless --head-size is given", 1, 4096),
+          bind("kv-heads", m.kv_heads, weights, "Key/value heads (GQA); must divide --heads, 0 for as many", 0, 4096),
+          bind("width", m.width, weights, "Embedding size (n_embd)", 1, 1 << 20),
+          bind("mlp-width", m.mlp_width, weights,
+               "Size of the MLP's hidden layer; 0 for 4 x width, or 8/3 x width in a Llama", 0, 1 << 22),
+          bind("bias", m.bias, weights, "Give linear layers and LayerNorms a bias"),
+          bind("context", m.context, run, "Sequence length in tokens (block_size)", 1, 1 << 24),
+          bind("attention", m.attention, run, "The attention; see the list below"),
+          bind("lora", m.lora, run, "With --init-from, train only LoRA adapters of this rank", 0, 4096),
+          bind("dropout", m.dropout, Fixed::never, "Dropout rate, on the attention weights too", 0, 0.99),
+          bind("attention-dropout", m.attention_dropout, Fixed::never, "Dropout rate on the attention weights alone", 0,
+               0.99),
+      });
   add_group(all, "Llama",
             {
                 bind("tied", m.tied, weights, "Use the embedding as the output layer"),
-                bind("head-size", m.head_width, weights, "Size of each head; 0 for the width over the heads", 0, 256),
+                bind("head-size", m.head_width, weights, "Size of each head; 0 for width / heads", 0, 256),
                 bind("qk-norm", m.qk_norm, weights, "An RMSNorm on each head of the queries and keys, as in Qwen 3"),
                 bind_choice("biases", m.biases, weights, "none|qkv|attention|mlp",
-                            "Which layers have a bias, short of --bias"),
+                            "Which layers have a bias; --bias gives all of them one"),
                 bind("norm-eps", m.norm_eps, weights, "What RMSNorm adds to the mean square", 0, 1),
                 bind("rope-base", m.rope_base, run, "The base of RoPE's frequencies", 1.01, 1e30),
                 bind("rope-scaling", m.rope_scaling, run, "none, or linear, llama3 or yarn with its numbers"),

@@ -5,13 +5,13 @@
 
 namespace flashgrad::gpt {
 
-/// Our GPTs, on which a program's ideas build.
+/// The built-in GPTs. A registered model that replaces some parts names one of them as its base.
 enum class Architecture : unsigned char {
   /// Learned positions, LayerNorm, GELU, and an output layer tied to the embedding.
   gpt2,
   /// RoPE on normalised queries and keys, RMSNorm, squared ReLU, and an output layer of its own.
   modern,
-  /// RoPE, RMSNorm with weights, and SwiGLU. It also holds Qwen 2 and 3.
+  /// RoPE, RMSNorm with weights, and SwiGLU. It also covers Qwen 2 and 3.
   llama,
 };
 
@@ -20,6 +20,8 @@ constexpr const char* name(Architecture architecture) {
   return names[static_cast<int>(architecture)];
 }
 
+/// In nanoGPT's terms: vocab_size, n_layer, n_head, n_embd and block_size, and then the options. A custom model gets
+/// every flag here, and a flag does nothing unless the model reads it.
 struct ModelConfig {
   int64_t vocabulary = 0;
   int64_t layers = 4;
@@ -31,13 +33,13 @@ struct ModelConfig {
   double dropout = 0;                              ///< on the embeddings and both residual branches
   double attention_dropout = 0;                    ///< on the attention weights
   std::string attention = "causal";                ///< a name from attention_registry.h, as in "window:128"
-  int64_t kv_heads = 0;           ///< heads of keys and values, which the queries' heads share; 0 for `heads`
-  std::string registered_name{};  ///< empty for one of ours; `set_architecture` sets it along with the base
-  Overrides own_settings{};       ///< of a registered model or attention; `setting` reads them
-  int64_t mlp_width = 0;          ///< 0 for four times the width, or in a Llama 8/3 of it
-  int64_t lora = 0;               ///< if positive, the model is frozen but for changes of this rank to its matrices
+  int64_t kv_heads = 0;                            ///< for grouped-query attention; 0 for as many as `heads`
+  std::string registered_name{};                   ///< empty for a built-in model; set it with `set_architecture`
+  Overrides own_settings{};  ///< a registered model's or attention's settings; `setting` reads them
+  int64_t mlp_width = 0;     ///< 0 for four times the width, or in a Llama 8/3 of it
+  int64_t lora = 0;          ///< the LoRA rank; if positive, the pretrained weights are frozen
 
-  // For a Llama alone.
+  // Only for Architecture::llama.
   int64_t head_width = 0;       ///< each head's size; 0 for width / heads
   bool tied = false;            ///< whether the embedding is also the output layer
   bool qk_norm = false;         ///< an RMSNorm on each head of the queries and keys
@@ -50,18 +52,19 @@ struct ModelConfig {
   /// Throws, naming the setting and its value, unless a model can have this shape.
   void check() const;
 
-  /// What --architecture takes: one of ours, or a registered name.
+  /// What --architecture takes: a built-in name, or a registered one.
   std::string architecture_name() const { return registered_name.empty() ? name(architecture) : registered_name; }
   void set_architecture(const std::string& name);
-  /// False for a model that a program wrote whole, or that this program lacks.
+  /// False for a custom LanguageModel, or for a name that this program has not registered.
   bool is_gpt() const;
 
   int64_t head_size() const { return head_width > 0 ? head_width : width / heads; }
   int64_t key_heads() const { return kv_heads > 0 ? kv_heads : heads; }
-  /// Of all heads of queries side by side, which is the width unless a Llama says otherwise.
+  /// The size of the query projection. It equals `width`, unless `head_width` is set.
   int64_t attention_width() const { return heads * head_size(); }
-  /// Of all heads of keys side by side, and likewise of the values.
+  /// The size of the key projection, and of the value projection.
   int64_t kv_width() const { return key_heads() * head_size(); }
+  /// The size of the MLP's hidden layer.
   int64_t hidden_width() const {
     return mlp_width > 0 ? mlp_width : architecture == Architecture::llama ? (width + 5) / 6 * 16 : 4 * width;
   }
@@ -69,9 +72,9 @@ struct ModelConfig {
   bool has_bias(const std::string& layer) const {
     return bias || biases == layer || biases == (layer == "qkv" || layer == "mix" ? "attention" : "mlp");
   }
-  bool has_rotary_positions() const { return architecture != Architecture::gpt2; }
+  bool has_rope() const { return architecture != Architecture::gpt2; }
 
-  /// A setting that this architecture or attention declares. T is the type of its default.
+  /// Reads a custom setting that this architecture or attention declares. T is the type of its default.
   template <class T>
   T setting(const std::string& name) const {
     return detail::value_as<T>(own_value(name), name);
@@ -82,7 +85,7 @@ struct ModelConfig {
 };
 
 namespace detail {
-/// The settings that every model has. They are kept in `config`.
+/// The settings that every model has, bound to the fields of `config`.
 std::vector<Setting> bind_model_settings(ModelConfig& config);
 /// Those that its architecture and its attention declare.
 std::vector<Setting> declared_settings(const ModelConfig& config);

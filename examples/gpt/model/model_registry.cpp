@@ -10,7 +10,7 @@
 namespace flashgrad::gpt {
 namespace {
 
-/// Copies what the two have in common, from their first row and column on.
+/// Copies the leading rows and columns that both tensors have.
 void copy_overlap(Tensor to, Tensor from) {
   for (int dim = 0; dim < to.dim(); ++dim) {
     const int64_t shared = std::min(from.size(dim), to.size(dim));
@@ -33,10 +33,10 @@ detail::Registry<ModelKind>& detail::model_registry() {
 
 bool register_model(ModelKind kind) {
   const auto refuse = [&](const char* why) { throw Error("register_model: \"" + kind.name + "\" " + why); };
-  // Others build on ours, and Hugging Face models are read as them, so those cannot be replaced.
+  // The built-in models cannot be replaced: they are other models' bases, and Hugging Face models load as them.
   if (detail::model_registry().is_built_in(kind.name)) refuse("is taken");
   const bool has_parts = kind.attention || kind.mlp || kind.block || kind.stack || kind.loss;
-  if (kind.make && (has_parts || !kind.base.empty())) refuse("has `make`, which leaves no room for a `base` or parts");
+  if (kind.make && (has_parts || !kind.base.empty())) refuse("has `make`, so it cannot also have a `base` or parts");
   if (!kind.make && !detail::model_registry().is_built_in(kind.base))
     refuse("needs either a `base` of gpt2, modern or llama, or `make`");
   detail::model_registry().add(std::move(kind));
@@ -79,7 +79,7 @@ std::unique_ptr<LanguageModel> detail::make_tuned_model(const ModelConfig& confi
   const ModelConfig& old = source.config();
   const bool has_same_parts = config.registered_name == old.registered_name;
   const bool has_same_rows =
-      config.vocabulary == old.vocabulary && (config.has_rotary_positions() || config.context == old.context);
+      config.vocabulary == old.vocabulary && (config.has_rope() || config.context == old.context);
   if (config.is_gpt() && has_same_parts && has_same_rows) {
     if (options.spare_source) {
       for (auto& [name, weight] : given) weight = clone(detach(weight));
@@ -92,7 +92,7 @@ std::unique_ptr<LanguageModel> detail::make_tuned_model(const ModelConfig& confi
   const NoGrad no_grad;
   for (const auto& [name, weight] : model->weights()) {
     if (!given.contains(name)) continue;
-    // Another part may use one of the base's names for a matrix of another shape, which then starts afresh.
+    // A replaced part may reuse a name for a matrix of another shape. That one keeps its fresh initialisation.
     if (has_same_parts || !is_in_a_part(name) || given.at(name).shape() == weight.shape())
       copy_overlap(weight, given.at(name));
   }

@@ -5,11 +5,12 @@
 
 namespace flashgrad::gpt {
 
-/// What a model costs. Runs choose their size and steps by it, and refuse early what cannot fit.
+/// A model's costs. A run uses them to choose its size and steps, and to refuse early what cannot fit in memory. The
+/// trainer takes costs and parameters' roles from the model, and never infers them from parameters' names.
 struct ModelSize {
   double parameters = 0;
-  double multiply_adds = 0;  ///< of a forward pass, for each token
-  /// The fewest elements that training keeps for each token, without and with --checkpoint-activations.
+  double multiply_adds = 0;  ///< per token, in a forward pass
+  /// A lower bound on the activations saved per token, in elements, without and with --checkpoint-activations.
   double activations = 0;
   double checkpointed_activations = 0;
 };
@@ -23,20 +24,21 @@ std::unique_ptr<P> make_part(const Site& site) {
   return std::make_unique<P>(site);
 }
 
-/// Either one of our GPTs with some parts replaced, which needs `base`, or a whole model, which needs `make`.
+/// Either a built-in GPT with some parts replaced (set `base`), or a whole custom model (set `make`). The first keeps
+/// its base's flags and hyperparameters. The second gets those of gpt2, unless a preset is named.
 struct ModelKind {
   std::string name;
   std::string help;
-  std::string base{};  ///< "gpt2", "modern" or "llama"
-  std::vector<Setting> settings;
+  std::string base{};             ///< "gpt2", "modern" or "llama"
+  std::vector<Setting> settings;  ///< custom flags, read with `config.setting<T>(name)`
 
-  /// Builds a whole model on the CPU, drawing its weights from the default generator.
+  /// Builds a whole model on the CPU, initialised from the default generator.
   std::function<std::unique_ptr<LanguageModel>(const ModelConfig&)> make;
-  /// Without it, a GPT counts as its base does, so that a run gives both the same size and steps. A whole model is
-  /// built and counted, at one multiply-add for each parameter.
+  /// Optional. A GPT defaults to its base's costs, so that a run gives both the same size and steps. A whole model is
+  /// built to count its parameters, and assumed to take one multiply-add for each.
   std::function<ModelSize(const ModelConfig&)> size;
 
-  // Each part that is left out is the base's.
+  // Any number of parts may be replaced. Those that are left empty are the base's.
   PartFactory<Attention> attention{};
   PartFactory<Mlp> mlp{};
   PartFactory<Block> block{};
@@ -44,14 +46,15 @@ struct ModelKind {
   PartFactory<Loss> loss{};
 };
 
-/// Call it before any thread builds a model. It returns true, so that it can initialise a variable at file scope.
+/// Call it before any thread builds a model. It throws if the name is taken. It returns true, so that it can initialise
+/// a variable at file scope.
 bool register_model(ModelKind kind);
-/// Ours, and then those that were registered.
+/// The built-in ones, and then those that were registered.
 std::vector<ModelKind> model_kinds();
 
 /// A new model of the configuration's architecture.
 std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, Device device = cpu);
-/// The same with what its `weights` gave. A GPT takes their very memory, and a Llama may leave them in bfloat16.
+/// The same, from the result of `weights()`. A GPT uses those tensors without a copy, and a Llama may keep bfloat16.
 std::unique_ptr<LanguageModel> make_model(const ModelConfig& config, StateDict weights, Device device = cpu,
                                           bool keep_bfloat16 = false);
 ModelSize model_size(const ModelConfig& config);
@@ -63,14 +66,16 @@ struct TuningOptions {
   bool keep_bfloat16 = false;
   bool spare_source = false;  ///< otherwise the new model may take the source's memory, and change it
 };
-/// A model that starts from `source`. Whatever that lacks, such as the rows of new tokens, is drawn as usual.
+/// A model to fine-tune from `source`. Tensors are matched by name, and in a replaced part by shape too. Whatever
+/// `source` lacks, such as the rows of new tokens, is initialised as usual.
 std::unique_ptr<LanguageModel> make_tuned_model(const ModelConfig& config, const LanguageModel& source, Device device,
                                                 const TuningOptions& options);
 
-/// Throws, naming the culprit, unless a model of this configuration has something to learn, gives results of the right
-/// shapes, does not see the future, and gives the same once saved or from the cache. Our own code is not run.
-void try_out(const ModelConfig& config, Device device);
-/// Whether a trial shows that the two give the same logits from the same seed, in training and in eval mode.
+/// Checks custom code on a copy of the model, before a run writes anything. It throws, naming the flag that chose the
+/// code, unless the model has parameters, returns the right shapes, is causal, and gives the same logits after a save
+/// and load, and from the KV cache. A model with no custom code is not checked.
+void check_custom_code(const ModelConfig& config, Device device);
+/// Whether the two configs give identical logits from the same seed, in training and in eval mode.
 bool build_same_model(const ModelConfig& config, const ModelConfig& other);
 }  // namespace detail
 

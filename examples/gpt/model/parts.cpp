@@ -1,4 +1,4 @@
-// What stands around each part's `forward`: its layers, its checks, and recomputation.
+// The support for each part's `forward`: making layers, checking shapes, and activation checkpointing.
 #include "parts.h"
 
 #include <flashgrad/flashgrad.h>
@@ -46,13 +46,13 @@ nn::Linear& Part::add_input(const std::string& name, int64_t inputs, int64_t out
   if (row_blocks < 1 || outputs % row_blocks != 0)
     fail("the {} outputs of \"{}\" cannot be {} equal blocks", outputs, name, row_blocks);
   nn::LoraLinear& layer = add(name, builder().make_linear(site, inputs, outputs, detail::Builder::input));
-  builder().enrol(layer, row_blocks);
+  builder().record(layer, row_blocks);
   return layer;
 }
 
 nn::Linear& Part::add_output(const std::string& name, int64_t inputs, int64_t outputs) {
   nn::LoraLinear& layer = add(name, builder().make_linear(site, inputs, outputs, detail::Builder::output));
-  builder().enrol(layer, 1);
+  builder().record(layer, 1);
   return layer;
 }
 
@@ -85,7 +85,7 @@ AttentionOptions Part::attention_options(const Pass& pass) const {
 Tensor Part::rope(const Tensor& x, const Pass& pass, std::optional<int64_t> heads) const {
   std::optional<RotaryOptions> options = traits().rope;
   if (!options || !pass.new_position_.defined() || x.device() == cpu) return rope(x, pass.start_, heads);
-  options->positions = pass.new_position_;  // A replay would freeze a number.
+  options->positions = pass.new_position_;  // A CUDA graph would freeze a host-side offset.
   options->heads = heads;
   return rotary(x, *options);
 }
@@ -157,7 +157,7 @@ void Block::operator()(Residual& x, const Pass& pass) const {
   if (pass.value_embedding.defined())
     checked("value embedding", pass.value_embedding, {shape[0], shape[1], config.kv_width()});
   if (pass.recomputes_ && grad_enabled()) {
-    // Backward makes the block's activations again, so that they need not be kept.
+    // Activation checkpointing: backward recomputes the block's activations instead of keeping them.
     const auto as_tensors = [](const Residual& r) {
       return r.branch_.defined() ? Tensors{r.sum_, r.branch_} : Tensors{r.sum_};
     };
@@ -192,11 +192,11 @@ Tensor OutputLayer::logits(const Tensor& features) const {
   return narrow(linear(features, weight_), -1, 0, vocabulary_);
 }
 
-bool OutputLayer::has_room_for_logits(int64_t tokens) const {
+bool OutputLayer::logits_fit_in_memory(int64_t tokens) const {
   const int64_t logits = tokens * vocabulary_;
   if (logits <= 1 << 25) return true;
   if (!grad_enabled()) return logits <= 1 << 27;
-  // In float32 they may take an eighth of the memory.
+  // In float32 they may take an eighth of the device's memory.
   return !saves_memory_ && 32 * logits <= device_info(weight_.device()).memory_bytes;
 }
 
@@ -204,7 +204,7 @@ Tensor OutputLayer::cross_entropy(const Tensor& features, const Tensor& targets,
   const CrossEntropyOptions options{.reduction = reduction, .classes = vocabulary_};
   if (vocabulary_ <= detail::largest_small_vocabulary)
     return flashgrad::cross_entropy(linear(features, weight_), targets, options);
-  const int64_t chunk = has_room_for_logits(targets.numel()) ? targets.numel() : 0;
+  const int64_t chunk = logits_fit_in_memory(targets.numel()) ? targets.numel() : 0;
   return linear_cross_entropy(features, weight_, targets, options, chunk);
 }
 

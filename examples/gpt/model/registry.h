@@ -1,4 +1,4 @@
-// The names that one flag takes, such as --architecture. Ours are its first rows, and a program adds its own.
+// The choices of one flag, such as --architecture: the built-in ones first, and then those that a program registers.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@ class Registry {
  public:
   Registry(const char* flag, std::vector<Kind> built_in) : flag_(flag), rows_(std::move(built_in)) {}
 
-  /// A kind takes the place of a built-in one of its name, so that our next version cannot break a program.
+  /// A registered kind replaces a built-in one of the same name, so that a new built-in name cannot break a program.
   void add(Kind kind) {
     check_names(kind);
     if (!registered_.insert(kind.name).second) fail("{}: the name \"{}\" is taken", flag_, kind.name);
@@ -36,7 +36,7 @@ class Registry {
     if (const Kind* kind = find(name)) return *kind;
     fail("{} must be one of {}, not \"{}\"", flag_, choices(), name);
   }
-  /// Those that the kind of this name declares; none if this program lacks it.
+  /// The settings that this kind declares; none if it is not registered.
   std::vector<Setting> settings_of(const std::string& name) const {
     const Kind* kind = find(name);
     return kind != nullptr ? kind->settings : std::vector<Setting>();

@@ -1,5 +1,9 @@
-// The loop under every way of sampling. The latest tokens, the position, the cache and the draws all lie on the model's
-// device, so on a GPU a token is one replay of a CUDA graph. The host reads each token while the next is being made.
+// The decoding loop. The latest tokens, the position, the KV cache and the RNG counters all live on the model's device,
+// so on a GPU each token is one launch of a CUDA graph. The sampler watches a real step first, and falls back to eager
+// steps if that needed the host, so no part has to declare anything.
+//
+// The GPU runs one token ahead of the host. Its extra step after a reply's end token caches that token, which a chat's
+// next turn needs anyway.
 #include <flashgrad/flashgrad.h>
 
 #include <cmath>
@@ -20,7 +24,7 @@ struct GrowingRow {
   bool ended = false;
 };
 
-/// Picks each row's next token, on the device. Its few ops are not fused, so that sampling needs no compiler.
+/// Picks each row's next token, on the device. Its few ops are not fused, so that sampling needs no JIT compile.
 class TokenPicker {
  public:
   /// The first token that it picks is the one at `place` in each row's text.
@@ -74,27 +78,27 @@ class TokenPicker {
     add_(counters_, 1);
   }
 
-  /// The next pass's input. It runs before the host can stop at a -1, so that must not be looked up.
+  /// The next step's input. That step may run before the host has seen a -1, so the id is clamped to a valid one.
   Tensor next_ids() const {
     const Fusion off(false);
     return unsqueeze(maximum(latest, 0), 1);
   }
 
   Tensor latest;    ///< [rows]; -1 where the logits were not finite
-  Tensor position;  ///< of the latest tokens in the model's window
+  Tensor position;  ///< of the latest tokens, within the context
 
  private:
   SamplingOptions sampling_;
   double penalty_;
-  Tensor counters_;  ///< the position and the next two side by side, since each pick adds 1 to them all
+  Tensor counters_;  ///< holds `position`, `picks_` and `seeds_`, so that one add advances them all
   Tensor picks_;
   Tensor seeds_;
-  Tensor given_;  ///< by pick: the tokens of the longer prompts, which a row takes in place of a draw, and then -1
+  Tensor given_;  ///< by step: the rest of a longer prompt, forced instead of sampled, and then -1
   Tensor seen_;   ///< [rows, vocabulary], for the repetition penalty
   Tensor all_ids_;
 };
 
-/// Any other model may count by the cache's length, which a replay would freeze. A Gpt says when it needs the host.
+/// Only a Gpt reports when it needs the host. Another model may read the cache's length, which a graph would freeze.
 bool is_plain_gpt(const LanguageModel& model) { return typeid(model) == typeid(Gpt); }
 
 class Generation {
@@ -115,33 +119,34 @@ class Generation {
     for (;;) {
       picker_.emplace(rows_, place_, options_, model_);
       step_.reset();
-      while (!most_have_ended()) fill_window();
+      while (!most_have_ended()) fill_context();
       if (std::ranges::all_of(rows_, &GrowingRow::ended)) break;
-      // Only the model knows its cache's layout, so the rows that go on are read again.
+      // Only the model knows its cache's layout, so the remaining rows are prefilled again.
       std::erase_if(rows_, [](const GrowingRow& row) { return row.ended; });
       cache_ = {};
     }
     synchronize(device_);  // It throws any index error of the model's.
     if (rows_.size() > 1) return {};
-    const auto window = rows_[0].text.begin() + window_start_;
-    return {window, window + cache_.length};
+    const auto seen = rows_[0].text.begin() + context_start_;
+    return {seen, seen + cache_.length};
   }
 
  private:
   bool most_have_ended() const { return 4 * std::ranges::count(rows_, false, &GrowingRow::ended) <= std::ssize(rows_); }
 
   /// Goes on until the context is full, or for a single token if the model keeps no cache.
-  void fill_window() {
-    if (place_ - window_start_ > context_) {
-      // Sliding by one would move every position, and so cost a whole pass for each token.
-      window_start_ = place_ - (context_ + 1) / 2;
+  void fill_context() {
+    if (place_ - context_start_ > context_) {
+      // Drop half the context. Sliding by one would shift every position, and need a new prefill for each token.
+      context_start_ = place_ - (context_ + 1) / 2;
       cache_.clear();
     }
-    read_window();
+    prefill();
     std::deque<PendingCopy> unread = {PendingCopy(picker_->latest)};
     const auto can_step = [&] {
       const int64_t picked = place_ + std::ssize(unread);
-      return options_.cache && picked < end_ && cache_.length < context_ && cache_.length == picked - 1 - window_start_;
+      return options_.cache && picked < end_ && cache_.length < context_ &&
+             cache_.length == picked - 1 - context_start_;
     };
     const size_t most_unread = device_ == cpu ? 1 : 2;
     while (!most_have_ended()) {
@@ -155,16 +160,16 @@ class Generation {
     }
   }
 
-  /// A pass over the window's tokens that the cache lacks, and a pick.
-  void read_window() {
-    const int64_t count = std::ssize(rows_), length = place_ - window_start_;
-    const int64_t room = cache_.room;
-    // A larger cache is a new recording, so a GPU starts with some room to spare.
+  /// Runs the model on the tokens that the cache lacks, and picks the next token.
+  void prefill() {
+    const int64_t count = std::ssize(rows_), length = place_ - context_start_;
+    const int64_t capacity = cache_.capacity;
+    // Growing the cache means capturing a new graph, so a GPU reserves some spare capacity.
     if (device_ != cpu) cache_.reserve(length + std::min<int64_t>(end_ - place_, 128));
 
     std::vector<int64_t> unseen;
     for (const GrowingRow& row : rows_)
-      unseen.insert(unseen.end(), row.text.begin() + window_start_ + cache_.length, row.text.begin() + place_);
+      unseen.insert(unseen.end(), row.text.begin() + context_start_ + cache_.length, row.text.begin() + place_);
     Tensor logits;
     if (unseen.empty()) {
       logits = expand(tensor(request_.first_logits, {1, -1}, {.device = device_}), {count, -1});
@@ -172,7 +177,7 @@ class Generation {
       const Fusion fusion;
       logits = model_.next_logits(tensor(unseen, {count, -1}, {.device = device_}), options_.cache ? &cache_ : nullptr);
     }
-    if (cache_.room != room) step_.reset();
+    if (cache_.capacity != capacity) step_.reset();
 
     const Fusion off(false);
     if (const auto never = std::exchange(request_.never_first, {}))
@@ -181,11 +186,11 @@ class Generation {
     picker_->pick(logits);
   }
 
-  /// A pass over the latest tokens alone, and a pick.
+  /// One decoding step: runs the model on the latest tokens alone, and picks the next.
   void step() {
     const int64_t length = cache_.length;
     const bool may_replay = device_ != cpu && is_plain_gpt(model_);
-    if (!step_ || (may_replay && length >= cache_.room)) {
+    if (!step_ || (may_replay && length >= cache_.capacity)) {
       const auto next_token = [this] {
         if (is_plain_gpt(model_)) cache_.position = picker_->position;
         const AtScopeEnd forget([this] { cache_.position = {}; });
@@ -222,8 +227,8 @@ class Generation {
   const int64_t context_ = model_.config().context;
 
   std::vector<GrowingRow> rows_;
-  // These count in the rows' texts, which all move together.
-  int64_t window_start_ = 0;   ///< the first token that the model sees
+  // Indices into the rows' texts, which all advance together.
+  int64_t context_start_ = 0;  ///< the first token that the model sees
   int64_t place_ = INT64_MAX;  ///< the next token that the host reads
   int64_t end_ = 0;            ///< where the last row reaches the limit on tokens
   std::optional<TokenPicker> picker_;
@@ -232,7 +237,7 @@ class Generation {
 
 }  // namespace
 
-int64_t rows_at_once(const ModelConfig& config, int64_t length) {
+int64_t generation_batch(const ModelConfig& config, int64_t length) {
   const int64_t values_a_row = config.layers * config.width * std::min(length, config.context) + config.vocabulary;
   return std::clamp<int64_t>((1 << 25) / values_a_row, 1, 512);
 }
@@ -264,7 +269,7 @@ void RowSampler::keep_cached_start_of(const std::vector<std::vector<int64_t>>& p
   // The prompt's last token is always read, for its logits.
   const int64_t shared =
       std::mismatch(cached.begin(), cached.end(), prompt.begin(), prompt.end() - 1).first - cached.begin();
-  // Keys and values can be cut anywhere, but a state holds all the tokens so far.
+  // A KV cache can be cut to any length, but a recurrent state cannot be rewound.
   const bool can_cut = is_plain_gpt(model_) && std::ranges::all_of(cache_.states, &StateDict::empty);
   cache_.length = shared == cache_.length || can_cut ? shared : 0;
 }

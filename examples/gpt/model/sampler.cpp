@@ -73,7 +73,7 @@ ItemSampler::ItemSampler(const LanguageModel& model, const Tokenizer& tokenizer,
 
 std::vector<SampledItem> ItemSampler::next(int64_t count, const std::function<bool()>& interrupted) {
   const ModelConfig& config = model_.config();
-  const int64_t batch = rows_at_once(config, std::ssize(prompt_ids_) + std::min(options_.tokens, config.context));
+  const int64_t batch = generation_batch(config, std::ssize(prompt_ids_) + std::min(options_.tokens, config.context));
   std::vector<SampledItem> items(std::min(count, batch), {.whole = false});
 
   RowsToGenerate request{.prompts = std::vector(items.size(), prompt_ids_),

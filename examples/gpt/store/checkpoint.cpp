@@ -71,7 +71,7 @@ T number(const Metadata& metadata, const std::string& key) {
   return value;
 }
 
-/// With its key, and whether every checkpoint has it. The others are left out while they are 0 or empty.
+/// Visits each field with its key, and whether it is required. The others are not stored while they are 0 or empty.
 template <class Visit>
 void for_each_entry(Progress& progress, Visit visit) {
   visit("step", progress.step, true);
@@ -147,16 +147,16 @@ CheckpointInfo from_metadata(const Metadata& metadata) try {
   throw Error(std::string("its metadata is malformed: ") + error.what());
 }
 
-/// Fine-tuning on short sequences leaves RoPE its reach.
+/// With RoPE, fine-tuning on short sequences does not shorten the context for inference.
 ModelConfig config_for_reading(const CheckpointInfo& info) {
   ModelConfig config = info.settings.model;
-  if (!config.has_rotary_positions()) return config;
+  if (!config.has_rope()) return config;
   const auto published = detail::field_or<int64_t>(detail::kept_config(info.tokenizer), "max_position_embeddings", 0);
   config.context = std::max({config.context, info.progress.source_context, published});
   return config;
 }
 
-/// Runs `read`, and puts the file's name before whatever it finds wrong.
+/// Runs `read`, and prefixes the file's name to any Error.
 template <class Read>
 auto naming(const fs::path& file, Read read) {
   return detail::explaining(file.string() + " cannot be used as a checkpoint: ", read);
@@ -197,7 +197,7 @@ void check_code(const ModelConfig& config, const Metadata& metadata) {
   if (detail::attention_registry().find(kind) == nullptr)
     refuse(attention, "it has " + detail::attention_registry().choices());
 
-  // The same weights would give other results under other code. Where a file does not say, these five were ours.
+  // The same weights would give other results under other code. In a file that does not say, these five were built in.
   const std::set<std::string> first_kinds = {"alibi", "causal", "relative", "softcap", "window"};
   const bool was_ours =
       metadata.contains(built_in_key) ? metadata.at(built_in_key) == "true" : first_kinds.contains(kind);

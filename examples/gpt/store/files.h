@@ -36,7 +36,7 @@ class FileDescriptor {
   }
   operator int() const { return number_; }
 
-  /// False if another holds the lock, which lasts until it closes or dies. A file system with no locks goes without.
+  /// False if another process holds the lock, until it closes the file or dies. True on a file system without locks.
   bool try_lock() const { return flock(number_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
   /// An error names `path`. Some network file systems cannot flush, and say so with EINVAL.
   void flush(const std::filesystem::path& path) const {

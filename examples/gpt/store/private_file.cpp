@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* private_format_name = "flashgrad-gpt private";
 
-/// Empty unless the file is there, whole, and this run's. A model is of use without it.
+/// Empty unless the file exists, is undamaged and belongs to this run. A model is usable without it.
 std::optional<Safetensors> read_private_file(const fs::path& checkpoint, const std::string& run_id,
                                              bool metadata_only) try {
   Safetensors content =

@@ -1,4 +1,5 @@
-// What a run knows of its user's files. It lies beside the checkpoints, so that those can be passed on without it.
+// private.safetensors: the paths, fingerprints and item hashes of the user's data. It is a separate file, so that the
+// checkpoints can be shared without it.
 #pragma once
 
 #include <flashgrad/tensor/state_dict.h>

@@ -24,7 +24,7 @@ constexpr const char* lock_name = ".lock";
 /// A new run's first files are written into the first of these folders, which is renamed once they are whole.
 constexpr const char* unfinished_name = ".new-run.partial";
 constexpr const char* incoming_name = ".new-run";
-/// A run's files but for its last checkpoint.
+/// A run's files, other than its last checkpoint.
 constexpr std::array other_names = {"report.html", best_name, metrics_name, private_file_name, damaged_name};
 /// What a killed writer may have left, in this version or in one that wrote format 2.
 constexpr std::array leftover_names = {unfinished_name,
@@ -72,7 +72,7 @@ std::optional<Progress> progress_if_whole(const fs::path& file) {
   }
 }
 
-/// In the order in which they speak for the folder's run.
+/// The checkpoints that exist, in order of precedence.
 std::vector<fs::path> checkpoints_in(const fs::path& folder) {
   std::vector<fs::path> files = {folder / incoming_name / last_name, folder / last_name, folder / best_name};
   std::error_code ignored;
@@ -159,7 +159,8 @@ void RunFolder::start_run(const Writer& writer, const std::vector<Metric>& metri
   open_metrics();
 }
 
-// The old last checkpoint goes last and the new one comes first, so there is always one, and no file of another run.
+// The old run's other files are removed, then the new last checkpoint replaces the old, and then the rest move in. So
+// the folder always has a checkpoint, and never mixes two runs.
 void RunFolder::move_in_new_run() {
   write([&](const fs::path& folder) {
     const fs::path incoming = folder / incoming_name;

@@ -8,8 +8,9 @@
 
 namespace flashgrad::gpt::detail {
 
-/// The folder that a run writes to. While this object lives, no other can be made for the same folder. Whenever the
-/// process dies, the files there are of one run.
+/// The folder that a run writes to, locked while this object lives. Writes go through its open descriptor and never its
+/// name, so they cannot land in another folder that takes that name. However the process dies, the files there all
+/// belong to one run.
 class RunFolder {
  public:
   using Writer = std::function<void(const std::filesystem::path& folder)>;
@@ -21,20 +22,22 @@ class RunFolder {
 
   /// Follows the folder if it is renamed, and throws if it has been removed.
   const std::filesystem::path& path();
-  /// Gives `writer` a path under /proc that leads to this very folder, whatever takes its name meanwhile. What `writer`
-  /// throws becomes an Error with the folder's usual name.
+  /// Gives `writer` a path under /proc that leads to the open folder, even if it is renamed. What `writer` throws
+  /// becomes an Error with the folder's usual name.
   void write(const Writer& writer);
 
   bool holds_run();
   /// Removes the run's files and no others.
   void remove_run();
-  /// `writer` gets an empty folder for the first files of a run. The earlier run stays until all of them are whole.
+  /// `writer` gets an empty hidden folder for a new run's first files. One rename then commits them, and until then the
+  /// earlier run is untouched.
   void start_run(const Writer& writer, const std::vector<Metric>& metrics);
-  /// Makes the newest whole checkpoint the last one, sets aside the other if it is damaged, and tells of what it does.
+  /// Makes the newest undamaged checkpoint the last one, renames the other if it is damaged, and reports both to
+  /// `tell`.
   void prepare_resumption(const std::function<void(const std::string&)>& tell);
 
   void append(const Metric& metric);
-  /// Sees to it that the disk holds just these, even if another program has changed the file.
+  /// Makes the file on disk hold exactly these metrics, even if another program has changed it.
   void flush_metrics(const std::vector<Metric>& metrics);
 
  private:
@@ -46,12 +49,12 @@ class RunFolder {
   FileDescriptor folder_;
   FileDescriptor lock_;
   FileDescriptor metrics_;
-  int64_t metrics_bytes_ = 0;  ///< that the open file should have
+  int64_t metrics_bytes_ = 0;  ///< the size that the open file should have
 };
 
-/// The last checkpoint, or else the best, of the run that a `RunFolder` would find there.
+/// The last checkpoint, or else the best, of the run in `folder`, including one whose commit was interrupted.
 std::optional<std::filesystem::path> any_checkpoint(const std::filesystem::path& folder);
-/// That of the first of those that can be read.
+/// The metadata of the first readable checkpoint, in that order.
 std::optional<CheckpointInfo> read_run_info(const std::filesystem::path& folder);
 
 }  // namespace flashgrad::gpt::detail

@@ -12,7 +12,8 @@ constexpr const char* sweep_record_name = "sweep.json";
 constexpr const char* sweep_page_name = "compare.html";
 
 struct SweepRecord {
-  // What every run shares. Paths are absolute, though the file names a source that it keeps by a relative one.
+  // What every run shares. Paths are absolute here; the file stores a source inside the sweep's folder as a relative
+  // one.
   std::vector<std::string> data;
   std::vector<std::string> val_data;
   std::string init_from;
@@ -31,7 +32,7 @@ struct SweepRecord {
 
   /// Whether `name` in the sweep's `folder` holds a run of this sweep.
   bool has_started(const std::filesystem::path& folder, const std::string& name) const;
-  /// Whether `earlier` still stands: no run of this sweep has saved a step, or taken the folder of one of those.
+  /// Whether `earlier` is still intact: no run of this sweep has saved a step, or replaced one of its runs.
   bool has_replaced_nothing(const std::filesystem::path& folder) const;
 };
 

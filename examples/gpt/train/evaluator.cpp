@@ -13,37 +13,37 @@ Evaluator::Evaluator(Tokens tokens, const EvaluationOptions& options, int64_t pa
     : tokens_(std::move(tokens)),
       options_(options),
       packed_length_(packed_length > 0 ? std::min(packed_length, options.context) : options.context) {
-  if (has_full_windows()) return;
+  if (has_full_sequences()) return;
   int64_t longest = packed_length_;
   for (int64_t i = 0; i < tokens_.parts(); ++i) longest = std::max(longest, tokens_.targets(i));
   options_.context = std::min(options_.context, longest);
   for (Piece place; place.part < tokens_.parts();) {
     const Piece start = place;
-    if (!take_window(place).empty()) starts_.push_back(start);
+    if (!take_sequence(place).empty()) starts_.push_back(start);
   }
 }
 
 int64_t Evaluator::all_windows() const {
-  return has_full_windows() ? count_windows(tokens_.size(), options_.context) : std::ssize(starts_);
+  return has_full_sequences() ? count_windows(tokens_.size(), options_.context) : std::ssize(starts_);
 }
 
-std::vector<Piece> Evaluator::take_window(Piece& place) const {
+std::vector<Piece> Evaluator::take_sequence(Piece& place) const {
   std::vector<Piece> pieces;
-  for (int64_t room = packed_length_; place.part < tokens_.parts() && (pieces.empty() || tokens_.are_items());) {
+  for (int64_t space = packed_length_; place.part < tokens_.parts() && (pieces.empty() || tokens_.are_items());) {
     const int64_t left = tokens_.targets(place.part) - place.from;
     const int64_t count = std::min(left, options_.context);
-    if (count > room && !pieces.empty()) break;
+    if (count > space && !pieces.empty()) break;
     if (count > 0) pieces.push_back({place.part, place.from, count});
-    room -= count;
+    space -= count;
     place = count < left ? Piece{place.part, place.from + count} : Piece{place.part + 1, 0};
   }
   return pieces;
 }
 
 std::vector<Piece> Evaluator::pieces_of(int64_t index) const {
-  const int64_t window = index * all_windows() / windows();
-  Piece place = has_full_windows() ? Piece{0, window * options_.context} : starts_[window];
-  return take_window(place);
+  const int64_t sequence = index * all_windows() / windows();
+  Piece place = has_full_sequences() ? Piece{0, sequence * options_.context} : starts_[sequence];
+  return take_sequence(place);
 }
 
 double Evaluator::bytes_per_token(const Tokenizer& tokenizer) const {
@@ -64,7 +64,7 @@ double Evaluator::bytes_per_token(const Tokenizer& tokenizer) const {
   return static_cast<double>(std::max<int64_t>(bytes, 1)) / static_cast<double>(tokens);
 }
 
-// A CPU is fastest while the activations stay in its cache. A large vocabulary's logits set the limit elsewhere.
+// A CPU is fastest while the activations fit in its cache. A large vocabulary's logits also limit the batch.
 int64_t Evaluator::batch_for(const LanguageModel& model) const {
   const int64_t tokens = std::min<int64_t>(model.device() == cpu ? 1024 : 32768, (1 << 27) / model.config().vocabulary);
   return std::clamp<int64_t>(tokens / options_.context, 1, options_.batch > 0 ? options_.batch : INT64_MAX);
@@ -74,7 +74,7 @@ Evaluator::Sum Evaluator::measure(const LanguageModel& model, int64_t part, int6
                                   const PieceVisitor& visit) const {
   const int64_t context = options_.context;
   const int64_t batch = batch_for(model);
-  // A copy to or from a GPU waits for it, so the rows of many batches travel together.
+  // A copy to or from a GPU synchronises, so many batches are copied at once.
   const int64_t rows_in_a_copy = batch * std::max<int64_t>((1 << 19) / (batch * context), 1);
   const int64_t end = windows() * (part + 1) / parts;
   const NoGrad no_grad;
@@ -84,8 +84,8 @@ Evaluator::Sum Evaluator::measure(const LanguageModel& model, int64_t part, int6
     RowWriter writer(std::min(rows_in_a_copy, end - first), context);
     std::vector<std::pair<Piece, int64_t>> placed;
     std::vector<int64_t> lengths;
-    for (int64_t window = first; !writer.is_full(); ++window, writer.pad_row(0)) {
-      for (const Piece& piece : pieces_of(window)) placed.emplace_back(piece, writer.add(tokens_, piece));
+    for (int64_t sequence = first; !writer.is_full(); ++sequence, writer.pad_row(0)) {
+      for (const Piece& piece : pieces_of(sequence)) placed.emplace_back(piece, writer.add(tokens_, piece));
       lengths.push_back(placed.back().second % context + placed.back().first.count);
     }
 

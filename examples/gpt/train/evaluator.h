@@ -1,4 +1,4 @@
-// A model's loss on some tokens, in windows that are the same each time.
+// A model's loss on some tokens, cut into the same sequences every time.
 #pragma once
 
 #include "../data/tokenizer.h"
@@ -7,8 +7,9 @@
 
 namespace flashgrad::gpt::detail {
 
-/// An unbroken text has its full windows alone, unless it fills none. Otherwise every target that is learned
-/// counts: a window holds part of one block, or whole items, and only an item that is longer than the context is cut.
+/// A continuous text is cut into full sequences, and the remainder is dropped unless it is all there is. With blocks or
+/// items, every target counts: a sequence holds part of one block, or whole items, and only an item longer than the
+/// context is cut.
 class Evaluator {
  public:
   struct Sum {
@@ -18,34 +19,33 @@ class Evaluator {
   /// Gets a piece's loss, summed over its targets.
   using PieceVisitor = std::function<void(const Piece&, double loss)>;
 
-  /// The options must give the context. Several items share a window only up to `packed_length` tokens, if that is
-  /// positive.
+  /// `options.context` must be set. If `packed_length` is positive, items are packed together only up to that length.
   Evaluator(Tokens tokens, const EvaluationOptions& options, int64_t packed_length = 0);
 
   const Tokens& tokens() const { return tokens_; }
   int64_t all_windows() const;
-  /// How many of them it takes, evenly spread.
+  /// How many of those sequences are evaluated. They are evenly spaced.
   int64_t windows() const {
     return options_.max_windows > 0 ? std::min(options_.max_windows, all_windows()) : all_windows();
   }
-  /// Of the targets in those. An item's end counts as one byte.
+  /// The mean over the evaluated targets. An item's end token counts as one byte.
   double bytes_per_token(const Tokenizer& tokenizer) const;
 
-  /// Over one of `parts` equal shares of the windows. The model must be in eval mode. Items are visited in their order.
+  /// Evaluates shard `part` of `parts`. The model must be in eval mode. Items are visited in order.
   Sum measure(const LanguageModel& model, int64_t part = 0, int64_t parts = 1, const PieceVisitor& visit = {}) const;
 
  private:
-  bool has_full_windows() const { return tokens_.is_unbroken() && tokens_.size() > options_.context; }
-  /// The pieces of the window that starts at `place`, which it moves to the next one.
-  std::vector<Piece> take_window(Piece& place) const;
-  /// Of the `index`th among `windows()`.
+  bool has_full_sequences() const { return tokens_.is_unbroken() && tokens_.size() > options_.context; }
+  /// The pieces of the sequence that starts at `place`. It advances `place` to the next sequence.
+  std::vector<Piece> take_sequence(Piece& place) const;
+  /// The pieces of the `index`th evaluated sequence.
   std::vector<Piece> pieces_of(int64_t index) const;
   int64_t batch_for(const LanguageModel& model) const;
 
   Tokens tokens_;
   EvaluationOptions options_;
   int64_t packed_length_;
-  std::vector<Piece> starts_;  ///< unless it has full windows
+  std::vector<Piece> starts_;  ///< where each sequence starts; empty for a continuous text
 };
 
 }  // namespace flashgrad::gpt::detail

@@ -56,7 +56,7 @@ std::vector<Overrides> combinations(const std::vector<std::string>& vary, int64_
   return all;
 }
 
-/// Whatever could not stand in a file's name is written as in a URL.
+/// Characters that are unsafe in a file name are percent-encoded.
 std::string folder_name(const Overrides& combination, int64_t seed) {
   std::string name;
   for (const auto& [setting, value] : combination) {

@@ -72,7 +72,7 @@ std::shared_ptr<const Texts> Inputs::texts(const Settings& settings, const std::
     const TextOptions options{
         .encoding = encoding, .exclude = enclosing_sweep(run_folder).value_or(run_folder), .items = settings.items};
     texts = std::make_shared<const Texts>(read_texts(settings, options, true));
-    // Before format 3, a run also trained on the validation files within its folders, and it goes on as it began.
+    // A run from before format 3 also trained on validation files inside its folders, and resumes on that same text.
     if (!digest.empty() && texts->digest() != digest && texts->val && !texts->main.skipped().empty()) {
       Texts whole = read_texts(settings, options, false);
       if (whole.digest() == digest) texts = std::make_shared<const Texts>(std::move(whole));
@@ -130,7 +130,7 @@ std::shared_ptr<const Texts> read_same_texts(const fs::path& folder, const Check
 void check_ranks_agree(const std::string& what, const std::string& value) {
   if (distributed::world_size() == 1) return;
   std::vector<double> hashes(distributed::world_size());
-  hashes[distributed::rank()] = static_cast<double>(std::hash<std::string>()(value) >> 12);  // as a double holds it
+  hashes[distributed::rank()] = static_cast<double>(std::hash<std::string>()(value) >> 12);  // 52 bits fit a double
   hashes = distributed::all_reduce(tensor(hashes)).to_vector<double>();
   const auto other = std::ranges::find_if(hashes, [&](double hash) { return hash != hashes[0]; });
   if (other == hashes.end()) return;

@@ -13,25 +13,25 @@ constexpr int64_t profiled_steps = 5;
 
 double seconds_since(Clock::time_point then) { return std::chrono::duration<double>(Clock::now() - then).count(); }
 
-std::vector<double> summed_over_processes(const std::vector<double>& values) {
+std::vector<double> summed_over_ranks(const std::vector<double>& values) {
   return distributed::world_size() > 1 ? distributed::all_reduce(tensor(values)).to_vector<double>() : values;
 }
 
 }  // namespace
 
 Pace::Pace(CheckpointInfo& run, const RunOptions& options, RunObserver& observer, Device device,
-           Clock::time_point began, int64_t val_windows)
+           Clock::time_point began, int64_t val_sequences)
     : settings_(run.settings),
       progress_(run.progress),
       options_(options),
       observer_(observer),
       device_(device),
       began_(began),
-      fit_(60 * settings_.minutes, static_cast<double>(val_windows) / static_cast<double>(3 * settings_.batch)) {}
+      fit_(60 * settings_.minutes, static_cast<double>(val_sequences) / static_cast<double>(3 * settings_.batch)) {}
 
 double Pace::elapsed_s() const { return elapsed_before_s_ + seconds_since(began_); }
 
-// The first two steps go singly, since they take longer.
+// The first two steps run one at a time, since they are slower.
 int64_t Pace::burst_length() const {
   const int64_t step = progress_.step;
   int64_t length = device_ == cpu || step < first_step_ + 2 ? 1 : steps_in_gpu_burst;
@@ -47,7 +47,7 @@ int64_t Pace::begin_burst() {
   if (progress_.step > first_step_ && progress_.val_loss)
     fit_.took_evaluation(seconds_since(burst_edge_), latest_sample_s_);
   if (has_save_due_) saved_at_ = Clock::now();
-  // The profile is of the burst after the first step, which alone compiles and tunes.
+  // Profile the burst after the first step, since that step compiles and autotunes.
   if (options_.profile && progress_.step == std::min(first_step_ + 1, settings_.steps - 1)) profiler_.emplace();
   burst_edge_ = Clock::now();
   return burst_length();
@@ -67,7 +67,7 @@ std::vector<Metric> Pace::end_burst(const std::vector<QueuedStep>& burst) {
   burst_edge_ = Clock::now();
   const double end_s = elapsed_s();
   fit_.took_steps(count, burst_s);
-  const std::vector<double> losses = summed_over_processes(own_losses);
+  const std::vector<double> losses = summed_over_ranks(own_losses);
   agree_on_what_follows(progress_.step + count);
 
   const double step_s = burst_s / static_cast<double>(count);
@@ -92,16 +92,16 @@ void Pace::agree_on_what_follows(int64_t step) {
           ? settings_.steps
           : fit_.last_step(step, elapsed_s(), settings_.eval_every).value_or(std::max(settings_.steps, step + 1));
   enum Vote : unsigned char { stop, save, end };
-  const std::vector<double> votes = summed_over_processes(
-      {is_interrupted() ? 1.0 : 0.0, seconds_since(saved_at_) >= seconds_between_saves ? 1.0 : 0.0,
-       distributed::rank() == 0 ? static_cast<double>(last_step) : 0.0});
+  const std::vector<double> votes =
+      summed_over_ranks({is_interrupted() ? 1.0 : 0.0, seconds_since(saved_at_) >= seconds_between_saves ? 1.0 : 0.0,
+                         distributed::rank() == 0 ? static_cast<double>(last_step) : 0.0});
   is_interrupted_ = votes[stop] > 0;
   should_stop_ = is_interrupted_ || step == options_.stop_after;
   has_save_due_ = settings_.save_every > 0 ? step % settings_.save_every == 0 : votes[save] > 0;
   settings_.steps = static_cast<int64_t>(votes[end]);
 }
 
-// An observer may say so only once.
+// The result is kept, since an observer may report a stop only once.
 bool Pace::is_interrupted() { return is_interrupted_ = is_interrupted_ || observer_.stop_requested(); }
 
 void Pace::time_sample(const std::function<void(const std::function<bool()>&)>& sample) {

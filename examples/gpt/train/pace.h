@@ -1,4 +1,4 @@
-// All of a run that depends on the clock or on a signal.
+// Everything in a run that depends on the clock or on a signal.
 #pragma once
 
 #include <flashgrad/kernels/profiler.h>
@@ -10,23 +10,22 @@
 
 namespace flashgrad::gpt::detail {
 
-/// What the evaluations' samples may take together in a run of this length, and the closing sample again.
+/// The time budget for all the evaluations' samples together. The final sample gets the same again.
 inline double sample_allowance_s(double run_s) { return std::max(run_s / 20, 1.0); }
 
-/// The least that the last evaluation of pairs or chats may take for its answers, which stand in for the closing
-/// sample.
+/// The minimum time budget for answers in the last evaluation of pairs or chats. They replace the final sample.
 inline constexpr double closing_answers_s = 10;
 
-/// How long a run will take, from how fast it has gone so far: to fit its steps to --minutes, and to tell what is left.
+/// Estimates a run's time from its speed so far, to fit the steps to --minutes and to show the time left.
 class TimeFit {
  public:
-  /// Until one has been timed, an evaluation is taken to last as long as `evaluation_in_steps` steps, or at most a
-  /// quarter of the budget.
+  /// Until an evaluation has been timed, it is assumed to take `evaluation_in_steps` steps, and at most a quarter of
+  /// the budget.
   TimeFit(double budget_s, double evaluation_in_steps)
       : budget_s_(budget_s), evaluation_in_steps_(evaluation_in_steps) {}
 
   void took_steps(int64_t count, double seconds) {
-    // The first calls compile and tune, so they say little. Later ones fade, so that the fit follows the machine's
+    // The first calls compile and autotune, so they are forgotten. After that, a moving average follows the machine's
     // load.
     const double kept = ++calls_ <= 3 ? 0 : 0.99;
     steps_ = kept * steps_ + static_cast<double>(count);
@@ -38,7 +37,7 @@ class TimeFit {
     sample_s_ = sample_s;
   }
 
-  /// The step at which to end, given that one evaluation is still to come after it. Empty while there is no telling.
+  /// The last step that leaves time for a final evaluation. Empty until enough steps have been timed.
   std::optional<int64_t> last_step(int64_t step, double elapsed_s, int64_t eval_every) const {
     if (elapsed_s >= budget_s_) return step;
     if (calls_ <= 2 || seconds_ <= 0) return {};
@@ -49,13 +48,13 @@ class TimeFit {
     return step + static_cast<int64_t>(std::clamp(left, 0.0, 1e11));
   }
 
-  /// For these steps and evaluations, with their samples and the closing one.
+  /// The time for these steps and evaluations, including their samples and the final one.
   std::optional<double> seconds_left(int64_t steps, int64_t evaluations, double elapsed_s) const {
     if (calls_ <= 1) return {};
     const double step_s = seconds_ / steps_;
     const double without_sample_s = evaluation_s_ ? *evaluation_s_ - sample_s_ : evaluation_in_steps_ * step_s;
     const double left = static_cast<double>(steps) * step_s + static_cast<double>(evaluations) * without_sample_s;
-    // Until one has been timed, a sample is taken to last as long as ten steps. The closing one is three times as long.
+    // Until a sample has been timed, it is assumed to take ten steps. The final one takes three times as long.
     const double sample_s = evaluation_s_ ? sample_s_ : 10 * step_s;
     const double allowed = sample_allowance_s(elapsed_s + left);
     return left + std::min(static_cast<double>(evaluations) * sample_s, allowed) + std::min(3 * sample_s, allowed);
@@ -73,33 +72,33 @@ class TimeFit {
 
 using Clock = std::chrono::steady_clock;
 
-/// A step that a GPU may not have taken yet.
+/// A step that has been queued, and that the GPU may not have run yet.
 struct QueuedStep {
   double lr = 0;
   Tensor loss;
   std::map<std::string, Tensor> auxiliary_losses;
 };
 
-/// Times the steps, and decides when to save, to stop and to end. The processes of a job decide together.
+/// Times the steps, and decides when to save, to stop early and to finish. All ranks reach the same decision.
 class Pace {
  public:
   /// Under --minutes it changes the run's steps.
   Pace(CheckpointInfo& run, const RunOptions& options, RunObserver& observer, Device device, Clock::time_point began,
-       int64_t val_windows);
+       int64_t val_sequences);
 
-  /// How many steps to queue: a few on a GPU, but none past one at which something falls due.
+  /// How many steps to queue before synchronising: several on a GPU, but none past an evaluation, a save or a stop.
   int64_t begin_burst();
-  /// Waits for the steps, and sums their losses over the processes.
+  /// Waits for the steps, and sums their losses over the ranks.
   std::vector<Metric> end_burst(const std::vector<QueuedStep>& burst);
   bool should_stop() const { return should_stop_; }
   bool should_save() const { return has_save_due_; }
-  /// Whether a signal has come, even if the processes have yet to agree on it.
+  /// Whether a signal has arrived, even if the other ranks do not know yet.
   bool was_interrupted() const { return is_interrupted_; }
 
   /// Since the device was ready, summed over resumptions.
   double elapsed_s() const;
   std::optional<double> seconds_left() const;
-  /// Gives `sample` a function that tells it when to break off.
+  /// Calls `sample` with a function that returns true when its time is up, or after a signal.
   void time_sample(const std::function<void(const std::function<bool()>&)>& sample);
 
  private:

@@ -24,7 +24,7 @@ struct Change {
   std::string after;
 };
 
-/// Of the settings that both have.
+/// The differences, among the settings that both have.
 std::vector<Change> changes(Settings before, Settings after) {
   for (ModelConfig* model : {&before.model, &after.model}) {
     model->kv_heads = model->key_heads();
@@ -39,7 +39,7 @@ std::vector<Change> changes(Settings before, Settings after) {
   return found;
 }
 
-/// A system that promises more memory than it has kills the process instead of refusing, so ask before starting.
+/// With overcommit, the system kills the process instead of failing an allocation, so check before starting.
 void check_memory(const Settings& s, Device device) {
   const auto [weights, activations] = least_memory(s, device, distributed::world_size());
   const auto available = static_cast<double>(device_info(device).memory_bytes);
@@ -51,10 +51,10 @@ void check_memory(const Settings& s, Device device) {
       weights / gib, activations / gib, name(device), available / gib, memory_advice(s)));
 }
 
-/// A run stores the dtype that "auto" took, and what kind of device that was for. Before format 3 it could store "auto"
-/// itself, which meant bfloat16 on a GPU that has it, and otherwise float32.
+/// Resolves --dtype auto, and stores the result with the kind of device. A run from before format 3 may have stored
+/// "auto" itself, which meant bfloat16 on a GPU that has it, and otherwise float32.
 void settle_dtype(CheckpointInfo& run, Device device, RunObserver& observer, bool was_stored = false) {
-  // The processes must agree on "auto" before any of them asks the others what that means.
+  // All ranks must have "auto", or only some would join the all-reduce below.
   check_ranks_agree("--dtype", run.settings.dtype);
   if (run.settings.dtype != "auto") return;
   DType fastest = choose_dtype("auto", device);
@@ -66,14 +66,14 @@ void settle_dtype(CheckpointInfo& run, Device device, RunObserver& observer, boo
   if (dtype == float32 || (device == cuda && dtype == bfloat16)) return;
   observer.notice(fmt::format(
       "this {}, so --dtype auto takes {}; --dtype float32 keeps full precision",
-      device == cpu ? "processor has bfloat16 instructions" : "card's tensor cores lack bfloat16", name(dtype)));
+      device == cpu ? "processor has bfloat16 instructions" : "GPU's tensor cores lack bfloat16", name(dtype)));
 }
 
 void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& source) {
   Settings pretrained = settings;
   pretrained.model = source.model->config();
   for (const Change& change : changes(pretrained, settings)) {
-    // An idea may start from its base's weights, or from those of another idea on that base.
+    // A model with replaced parts may start from its base's weights, or from another model on that base.
     const bool has_same_base = settings.model.is_gpt() && pretrained.model.is_gpt() &&
                                settings.model.architecture == pretrained.model.architecture;
     if (change.before.fixed != Fixed::with_the_weights || (change.before.name == "architecture" && has_same_base))
@@ -87,8 +87,7 @@ void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& sourc
          source.path.string());
   if (settings.tokenizer != source.settings.tokenizer)
     fail("--tokenizer {} does not fit {}, which has its own tokens", settings.tokenizer, source.path.string());
-  if (settings.model.is_gpt() && !settings.model.has_rotary_positions() &&
-      settings.model.context > pretrained.model.context)
+  if (settings.model.is_gpt() && !settings.model.has_rope() && settings.model.context > pretrained.model.context)
     fail("--context {} does not fit {}, which has learned only {} positions", settings.model.context,
          source.path.string(), pretrained.model.context);
 }
@@ -99,16 +98,16 @@ void read_as_source(Settings& settings, const Overrides& given, const SourceMode
   if (given.contains("items") || source.settings.items == "none") return;
   settings.items = source.settings.items;
   observer.notice("the text is read with --items " + settings.items +
-                  ", as the model's was; --items none reads it whole");
+                  ", as the model's was; --items none reads it as one text");
 }
 
-/// The settings of a run of ours that trained on one text, and otherwise null.
+/// The source's settings, if it is a flashgrad run on one continuous text. Otherwise null.
 const Settings* text_run_of(const SourceModel* source) {
   const bool is_text_run = source != nullptr && source->progress.text_tokens > 0 && source->settings.items == "none";
   return is_text_run ? &source->settings : nullptr;
 }
 
-/// Whether the validation part is sure to hold none of what a run on one text has trained on.
+/// Whether the validation split is certain to hold none of the source's training text.
 bool avoids_trained_text(const SourceModel& source, const Texts& texts, const Settings& given) {
   const Settings& before = source.settings;
   if (!before.val_data.empty() || before.split != given.split) return false;
@@ -116,8 +115,9 @@ bool avoids_trained_text(const SourceModel& source, const Texts& texts, const Se
                                   : texts.digest() == source.progress.text_digest;
 }
 
-/// Sets --split and --split-block in `given` to what is taken. A source's own rule is kept where it can be, since that
-/// keeps its trained text apart.
+/// Chooses the split, and stores --split and --split-block in `given`. The default is "last" with a preset, and
+/// "content" without. Fine-tuning keeps the source's rule and block length, so as not to validate on what the source
+/// trained on. It warns if 5% or more of the validation text is also training text.
 Split settle_split(const Texts& texts, const Overrides& overrides, const SourceModel* source, Settings& given,
                    RunObserver& observer) {
   constexpr double notable_share = 0.05;
@@ -139,7 +139,8 @@ Split settle_split(const Texts& texts, const Overrides& overrides, const SourceM
   const auto repeats = [&] { return given.split == "content" && !texts.val ? 0 : repeated_share(texts, split); };
   double repeated = repeats();
   const bool is_free = inherits && !texts.val && !overrides.contains("split") && given.preset == "auto";
-  // On another text, evenly spaced blocks lie elsewhere anyway, and the last tenth may be a copy.
+  // On a new text, the source's rule may protect nothing: "blocks" fall elsewhere, and the "last" tenth may be a copy
+  // of training text. Switch to "content" then.
   if (is_free && !avoids_trained_text(*source, texts, given) &&
       (given.split == "blocks" || repeated >= notable_share)) {
     split_by("content");
@@ -167,13 +168,13 @@ Workload workload_of(const Corpus& corpus, const Tokenizer& tokenizer, const Sou
   workload.whole_item_tokens = corpus.whole_item_length();
   workload.has_answers = corpus.train.has_answers();
   workload.processes = distributed::world_size();
-  // Processes must choose alike, so they take their mean.
+  // All ranks must choose the same settings, so they use their mean memory.
   workload.memory_bytes =
       static_cast<int64_t>(distributed::all_reduce(static_cast<double>(device_info(device).memory_bytes))) /
       workload.processes;
   if (source == nullptr) return workload;
   workload.pretrained = source->model->config();
-  // Its low-rank changes are merged, and only --lora freezes it again.
+  // The source's LoRA factors are merged, so the model is frozen again only if --lora is given.
   workload.pretrained->lora = 0;
   if (settings.preset != "auto") workload.pretrained->context = source->settings.model.context;
   return workload;
@@ -184,8 +185,10 @@ void tell_of_source(const SourceModel& source, const Plan& plan, RunObserver& ob
   observer.notice(fmt::format("starting from {}, with {} new {}(s)", source.path.string(),
                               tokenizer.size() - source.tokenizer.size(), tokenizer.unit()));
   if (source.tokenizer.is_for_items() && !source.items.all.defined()) {
-    observer.notice(fmt::format(
-        "it has no {} beside it, so its own items may validate, and pass for new in sample --new", private_file_name));
+    observer.notice(
+        fmt::format("it has no {} beside it, so items that it trained on may be used for validation, and sample --new "
+                    "may repeat them",
+                    private_file_name));
   }
   if (plan.info.settings.model.registered_name != source.settings.model.registered_name) {
     const StateDict given = source.model->weights();
@@ -195,11 +198,12 @@ void tell_of_source(const SourceModel& source, const Plan& plan, RunObserver& ob
       const std::string in_any_block = name.starts_with("blocks.") ? "blocks.N" + name.substr(name.find('.', 7)) : name;
       if (!is_given && name.find(".lora_") == std::string::npos) fresh.insert(in_any_block);
     }
-    if (!fresh.empty()) observer.notice(fmt::format("it lacks these, which start afresh: {}", fmt::join(fresh, ", ")));
+    if (!fresh.empty())
+      observer.notice(fmt::format("it lacks these tensors, which are newly initialised: {}", fmt::join(fresh, ", ")));
   }
   const int64_t context = plan.info.settings.model.context;
   if (plan.corpus.train.stay_whole() && plan.info.progress.longest_item > context) {
-    observer.notice(fmt::format("the longest item has {} tokens, so --context {} takes it in parts",
+    observer.notice(fmt::format("the longest item has {} tokens, so --context {} splits it",
                                 plan.info.progress.longest_item, context));
   }
 }
@@ -208,7 +212,7 @@ Notify notices_to(RunObserver& observer) {
   return [&observer](const std::string& message) { observer.notice(message); };
 }
 
-/// Gives the first guess at the steps of a run whose time has been changed.
+/// A first estimate of the steps of a run whose --minutes has changed.
 int64_t steps_in_new_time(const Settings& settings, const Progress& progress) {
   if (60 * settings.minutes <= progress.elapsed_s || progress.step == 0) return settings.steps;
   const double steps = static_cast<double>(progress.step) * 60 * settings.minutes / progress.elapsed_s;
@@ -246,7 +250,7 @@ Plan plan_new_run(const RunOptions& options, Settings given, Inputs& inputs, Dev
   Corpus corpus =
       encode_corpus(*texts, split, tokenizer, bpe_tokens, source ? source->items : KnownItems(), notices_to(observer));
   if (!source && tokenizer.size() < bpe_tokens) {
-    observer.notice(fmt::format("--tokenizer {} stops at {} tokens, as no further pair occurs twice",
+    observer.notice(fmt::format("--tokenizer {} stops at {} tokens, since no other pair of tokens occurs twice",
                                 settings.tokenizer, tokenizer.size()));
   }
 
@@ -259,7 +263,7 @@ Plan plan_new_run(const RunOptions& options, Settings given, Inputs& inputs, Dev
   check_ranks_agree(settings);
   check_length(*texts, corpus, settings.model.context, tokenizer);
   check_memory(settings, device);
-  try_out(settings.model, device);
+  check_custom_code(settings.model, device);
 
   manual_seed(settings.seed);
   std::unique_ptr<LanguageModel> model =
@@ -285,12 +289,12 @@ CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo r
   const Settings before = run.settings;
   Settings& settings = run.settings;
   apply_overrides(options.overrides, settings);
-  // The command that began the run may be given again.
+  // Accept the --items that an older run was started with, though it is now stored as `exactly:`.
   if (with_exact_separator(settings.items) == before.items) settings.items = before.items;
   const bool has_lost_gpu = settings.device == "cuda" && !options.overrides.contains("device") && !cuda_available();
   const Device device = has_lost_gpu ? cpu : choose_device(settings.device);
 
-  // A dtype that was chosen for one kind of device is chosen again only for another.
+  // A dtype that "auto" chose is chosen again only if the kind of device has changed.
   std::string& chosen_for = run.progress.dtype_chosen_for;
   if (options.overrides.contains("dtype") && settings.dtype != "auto") chosen_for.clear();
   const bool is_same_kind = distributed::all_reduce(chosen_for == name(device) ? 1.0 : 0.0) > 0;
@@ -338,9 +342,10 @@ Plan plan_resumed_run(const RunOptions& options, CheckpointInfo info, Inputs& in
   if (info.progress.text_digest.empty()) {
     if (corpus.size() != info.progress.text_tokens) throw changed_text(*texts, "", options.folder);
     if (info.progress.val_tokens > 0 && corpus.val.size() != info.progress.val_tokens)
-      fail("without its {}, {} cannot split this text as it did; train on with --init-from", private_file_name,
-           options.folder.string());
-    observer.notice(fmt::format("without {}, only the text's length shows that it is the same", private_file_name));
+      fail("without its {}, {} cannot split this text as it did; start a new run from it with --init-from",
+           private_file_name, options.folder.string());
+    observer.notice(
+        fmt::format("without {}, only the text's length can be checked against the original", private_file_name));
   }
   check_length(*texts, corpus, settings.model.context, info.tokenizer);
   check_memory(settings, device);

@@ -1,4 +1,4 @@
-// All that comes before a run's first step: reading the text, settling the settings and making the model.
+// Everything before a run's first step: reading the text, choosing the settings and making the model.
 #pragma once
 
 #include "../data/corpus.h"
@@ -15,15 +15,15 @@ struct SourceModel : LoadedAnyModel {
   std::string digest;  ///< of its weights
 };
 
-/// A sweep's runs share one, so that each input is read once, and all of them get the same.
+/// Loads a run's inputs. A sweep's runs share one, so that each input is read once and all runs see the same data.
 class Inputs {
  public:
   explicit Inputs(bool shared = false) : shared_(shared) {}
 
   bool is_shared() const { return shared_; }
 
-  /// Those that the settings name. It leaves out the run's own folder or its sweep's, and any validation text that
-  /// lies among the training text, and tells the observer. `digest` is what a stored run expects.
+  /// Reads the texts that the settings name. It skips the run's or sweep's own folder, and validation files found among
+  /// the training files, and tells the observer. `digest` is the one that a resumed run expects.
   std::shared_ptr<const Texts> texts(const Settings& settings, const std::string& encoding,
                                      const std::filesystem::path& run_folder, RunObserver& observer,
                                      const std::string& digest = "");
@@ -36,9 +36,9 @@ class Inputs {
   std::shared_ptr<const SourceModel> source_;
 };
 
-/// Throws in every process, naming the first whose `value` is not rank 0's.
+/// Throws on every rank, naming the first rank whose `value` differs from rank 0's.
 void check_ranks_agree(const std::string& what, const std::string& value);
-/// But for the device and the threads.
+/// Checks every setting except the device and the thread count.
 void check_ranks_agree(const Settings& settings);
 
 /// By path. Empty past 10,000 files.
@@ -50,7 +50,7 @@ std::shared_ptr<const Texts> read_same_texts(const std::filesystem::path& folder
 Error changed_text(const Texts& texts, const std::string& differences, const std::filesystem::path& folder);
 std::vector<std::string> absolute_paths(const std::vector<std::string>& paths);
 
-// What is made of that, in plan.cpp.
+// Planning a run, in plan.cpp.
 
 struct Plan {
   CheckpointInfo info;
@@ -62,8 +62,8 @@ struct Plan {
 Device prepare_hardware(const Settings& settings);
 /// From scratch, or from `options.init_from`. `settings` has the options' overrides on it, and nothing else.
 Plan plan_new_run(const RunOptions& options, Settings settings, Inputs& inputs, Device device, RunObserver& observer);
-/// The stored run, with what `options` may change in its settings. If it has nothing left to do, their steps are those
-/// that it has taken.
+/// The stored run, with the changes in `options` applied to its settings. If the run is finished, `steps` equals the
+/// steps taken.
 CheckpointInfo with_resumed_settings(const RunOptions& options, CheckpointInfo run, RunObserver& observer);
 Plan plan_resumed_run(const RunOptions& options, CheckpointInfo info, Inputs& inputs, Device device,
                       RunObserver& observer);
@@ -74,7 +74,7 @@ std::string memory_advice(const Settings& settings);
 
 struct Observers {
   RunObserver& progress;
-  /// Called in the first process after each evaluation, with the model in eval mode. This is how a run gets its report.
+  /// Called on rank 0 after each evaluation, with the model in eval mode. This is how a run gets its report.
   void (*evaluated)(const std::filesystem::path& folder, const LanguageModel& model, const CheckpointInfo& run,
                     const std::vector<Metric>& metrics);
 };

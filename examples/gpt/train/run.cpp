@@ -13,8 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A GPU's first matmul loads many kernels, and so does its first gradient of one. That can happen while the text is
-/// read. If it fails, so will the run's own matmuls, and they say why.
+/// A GPU's first matmul and its first backward load many kernels, so do that while the text is being read. An error is
+/// ignored here, since the run's own matmuls will report it.
 std::future<void> load_matmuls_meanwhile(Device device, const std::string& dtype) {
   if (device == cpu) return {};
   return std::async(std::launch::async, [device, dtype] {
@@ -84,9 +84,10 @@ RunResult carry_out(Plan& plan, const RunOptions& options, RunFolder* folder, co
   } catch (const Diverged& error) {
     const bool in_float16 = settings.dtype == name(float16);
     throw Diverged(fmt::format("{}. {} {}a lower --lr (now {})", error.what(), recorder.describe_what_is_kept(place()),
-                               in_float16 ? "--dtype float32, since float16 ends at 65,504, or " : "", settings.lr));
+                               in_float16 ? "--dtype float32, since float16 overflows above 65,504, or " : "",
+                               settings.lr));
   }
-  distributed::barrier();  // An exit may end the whole job, so the last save comes first.
+  distributed::barrier();  // One rank's exit may end all the others, so wait for the last save.
   const bool has_finished = plan.info.progress.step >= settings.steps && !recorder.is_replacing();
   return {has_finished ? RunResult::finished : RunResult::stopped, plan.info.progress, recorder.best(), place(),
           recorder.is_replacing()};

@@ -9,7 +9,7 @@
 namespace flashgrad::gpt {
 namespace {
 
-/// The run's seed itself draws the weights. Stream 0 cuts batches, and stream 1 drops out.
+/// The run's seed initialises the weights. Stream 0 samples the batches, and stream 1 is for dropout.
 uint64_t stream_seed(const Settings& settings, uint64_t stream) {
   return static_cast<uint64_t>(settings.seed) + (stream + 1) * 0x9E3779B97F4A7C15U;
 }
@@ -53,7 +53,7 @@ Trainer::Trainer(LanguageModel& model, const Settings& settings, const detail::T
 }
 
 CapturedStep Trainer::capture() {
-  // Items that are separated make tensors of other shapes in every step.
+  // Unpacked items have different shapes in every step, which a CUDA graph cannot replay.
   const CaptureOptions options{.device = model_.device(), .enabled = !separates_items_};
   if (!has_items_) return CapturedStep([this] { return train_on(loader_->next()); }, options);
   const auto on_items = [this](const Tensor& ids, const Tensor& targets, const Tensor& positions) {
@@ -82,7 +82,7 @@ Tensor Trainer::unstack_losses(const Tensor& losses) {
   return select(losses, 0, 0);
 }
 
-// Every target weighs the same, though some rows have more padding than others.
+// Reweights a micro-batch's mean loss, so that every real target counts equally however the padding is spread.
 Tensor Trainer::corrected_for_padding(const Tensor& loss, const Batch& micro_batch, const Batch& batch) const {
   if (!is_padded_ || micro_batch.rows() == batch.rows()) return loss;
   const Fusion off(false);
@@ -90,8 +90,9 @@ Tensor Trainer::corrected_for_padding(const Tensor& loss, const Batch& micro_bat
   return loss * (filled_share(micro_batch) / filled_share(batch));
 }
 
-// Items that are separated take unlike numbers of forward passes in each process, and so of dropout's draws. But a
-// checkpoint has one count of draws for all, so each such step counts as more draws than it could ever take.
+// With unpacked items, the ranks make different numbers of forward passes, and so their dropout RNG counters drift
+// apart. A checkpoint stores one counter for all, so each step advances it by a fixed amount, larger than any step
+// needs.
 Tensor Trainer::train_and_align_draws(const Batch& batch) {
   constexpr uint64_t draws_in_a_step = 1 << 24;
   const Generator::State before = default_generator().state();
@@ -136,7 +137,7 @@ void Trainer::restore(StateDict optimizer_state, const Progress& progress) {
     return own;
   };
   for (auto& [name, optimizer] : optimizers_.by_name) optimizer->load_state_dict(take(name));
-  // A run that turns to float16 has no scale yet.
+  // A run that switches to float16 on resuming has no stored loss scale.
   if (const StateDict own = take("scaler"); scaler_ && !own.empty()) scaler_->load_state_dict(own);
   loader_->seek(progress.batch_draws);
   default_generator().set_state({default_generator().state().seed, progress.dropout_draws});

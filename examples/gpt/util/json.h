@@ -1,4 +1,4 @@
-// JSON as our files hold it.
+// Helpers for reading and writing JSON files.
 #pragma once
 
 #include <flashgrad/tensor/json_limits.h>
@@ -47,7 +47,7 @@ void write_field(Json& json, const char* key, const T& value) {
   }
 }
 
-/// A string, or else the bytes as numbers.
+/// A string, or an array of bytes if the path is not valid UTF-8.
 inline nlohmann::json path_to_json(const std::string& path) {
   if (repair_utf8(path) == path) return path;
   return std::vector<unsigned char>(path.begin(), path.end());

@@ -1,5 +1,5 @@
-// One setting, as the flags, the help, the checks and the stored run all see it. Ours and a user's are of this one
-// kind.
+// A setting: one definition for its flag, its help, its validation and its stored value. Built-in and custom settings
+// both use it.
 #pragma once
 
 #include <flashgrad/kernels/error.h>
@@ -13,13 +13,14 @@
 
 namespace flashgrad::gpt {
 
-/// When a setting is decided for good. `--resume` may change only those that are never fixed, and `--init-from` also
-/// those that are fixed with the run.
+/// When a setting can no longer change. `--resume` may change only `never`; `--init-from` also `with_the_run`.
 enum class Fixed : unsigned char { never, with_the_run, with_the_weights };
 
 /// Values as a person would type them, by their flag's name, as in {"eval-every", "100"}.
 using Overrides = std::map<std::string, std::string>;
 
+/// A custom setting becomes a flag, and a name for --vary and --config. A run stores its value, even the default.
+/// Giving it to a model or an optimizer that does not declare it is an error.
 struct Setting {
   using Value = std::variant<int64_t, double, bool, std::string>;
 
@@ -29,12 +30,12 @@ struct Setting {
   double least = std::numeric_limits<double>::lowest();
   double most = std::numeric_limits<double>::max();
   Fixed fixed = Fixed::with_the_weights;
-  std::string choices{};  ///< if only some texts will do, as in "cosine|linear"
+  std::string choices{};  ///< the allowed values, if limited, as in "cosine|linear"
 
   // The library fills in the rest.
   std::string group = "Own settings";         ///< its heading in the help and in the report
   std::string value{};                        ///< as a person would type it
-  std::function<void(const Value&)> store{};  ///< changes the value where it is kept
+  std::function<void(const Value&)> store{};  ///< writes the value to its field
 
   /// Throws, naming the flag and the text, unless that is of the right type and in range.
   Value parse(const std::string& text) const;
@@ -47,7 +48,7 @@ namespace detail {
 
 std::string as_typed(const Setting::Value& value);
 
-/// A setting that is kept in `member`, which must outlive it.
+/// A setting bound to `member`, which must outlive it.
 template <class T>
 Setting bind(const char* name, T& member, Fixed fixed, const char* help, double least = 0, double most = 0) {
   Setting setting{name, help, member, least, most, fixed};
@@ -56,8 +57,8 @@ Setting bind(const char* name, T& member, Fixed fixed, const char* help, double 
   return setting;
 }
 Setting bind_choice(const char* name, std::string& member, Fixed fixed, const char* choices, const char* help);
-/// Users' settings, which are kept as text in `values`, in the order of their names. A value that none declares is
-/// listed too, since it may belong to code that this program lacks.
+/// Binds custom settings to their text in `values`, sorted by name. An undeclared value is listed too, since it may
+/// belong to code that this program lacks.
 std::vector<Setting> bind_own(std::vector<Setting> declared, Overrides& values);
 
 /// Appends `members` under one heading.
@@ -69,7 +70,8 @@ Setting::Value own_value(const std::vector<Setting>& declared, const Overrides& 
                          const std::string& owners);
 template <class T>
 T value_as(const Setting::Value& value, const std::string& name) {
-  if (!std::holds_alternative<T>(value)) throw Error("--" + name + " is read as another type than its default has");
+  if (!std::holds_alternative<T>(value))
+    throw Error("--" + name + " is read with a type that differs from its default's");
   return std::get<T>(value);
 }
 

@@ -1,4 +1,4 @@
-// Text for people and from people: UTF-8, numbers and durations; and errors, with what must be undone after one.
+// String helpers: UTF-8, numbers and durations. Also error helpers and a scope guard.
 #pragma once
 
 #include <flashgrad/kernels/error.h>
@@ -85,7 +85,7 @@ inline std::string unescaped(std::string_view text) {
   return result;
 }
 
-/// Calls a function as its scope ends, however that does.
+/// A scope guard: calls a function when the scope ends, also by an exception.
 class AtScopeEnd {
  public:
   explicit AtScopeEnd(std::function<void()> action) : action_(std::move(action)) {}
@@ -96,7 +96,8 @@ class AtScopeEnd {
   std::function<void()> action_;
 };
 
-/// Runs `work`, and puts `context` before whatever it finds wrong. A lack of memory is no fault of what it reads.
+/// Runs `work`, and prefixes `context` to any Error's message. OutOfMemory passes unchanged, since the input is not at
+/// fault.
 template <class Work>
 auto explaining(const std::string& context, Work work) {
   try {

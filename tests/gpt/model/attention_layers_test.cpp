@@ -97,9 +97,9 @@ TEST_P(Layers, TrainAsACapturedStep) {
       const Tensor losses = step_losses(captured, 4);
       EXPECT_LT(select(losses, 0, 3).item(), select(losses, 0, 0).item());
 
-      Gpt twin = noisy_model(settings.model, device(), float32);
-      for (const auto& [name, first] : twin.weights()) EXPECT_FALSE(same(model.weights().at(name), first)) << name;
-      gpt::Trainer plain(twin, settings, counting_text());
+      Gpt reference = noisy_model(settings.model, device(), float32);
+      for (const auto& [name, first] : reference.weights()) EXPECT_FALSE(same(model.weights().at(name), first)) << name;
+      gpt::Trainer plain(reference, settings, counting_text());
       for (int step = 0; step < 4; ++step) EXPECT_TRUE(same(select(losses, 0, step), plain.uncaptured_step())) << step;
     }
   }

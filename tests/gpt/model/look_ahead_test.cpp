@@ -143,25 +143,25 @@ TEST(SeeingTheFuture, IsNotSuspectedOfNoiseStatisticsOrPenalties) {
                                    "penalty", "packs-well"}) {
     for (const std::string context : {"1", "2", "33"}) {
       const gpt::ModelConfig config = settings_for(mixer(traits, {{"context", context}})).model;
-      EXPECT_NO_THROW(gpt::detail::try_out(config, cpu)) << traits << " at " << context;
+      EXPECT_NO_THROW(gpt::detail::check_custom_code(config, cpu)) << traits << " at " << context;
     }
   }
 }
 
-TEST_P(LookAhead, IsTriedWithoutChangingWeightsBuffersOrDraws) {
+TEST_P(LookAhead, IsCheckedWithoutChangingWeightsBuffersOrDraws) {
   const auto model =
       gpt::make_model(settings_for(mixer("batch-norm", {{"context", "3"}, {"width", "4"}})).model, device());
   StateDict before = model->state_dict();
   for (auto& [name, value] : before) value = clone(detach(value));
   const Generator::State draws = default_generator().state();
-  gpt::detail::try_out(model->config(), device());
+  gpt::detail::check_custom_code(model->config(), device());
   for (const auto& [name, value] : model->state_dict()) EXPECT_TRUE(same(value, before.at(name))) << name;
   EXPECT_EQ(default_generator().state().seed, draws.seed);
   EXPECT_EQ(default_generator().state().draws, draws.draws);
   EXPECT_TRUE(model->training());
 }
 
-TEST(TestedAttentions, PassTheTrialsThatTheirRunsSkip) {
+TEST(TestedAttentions, PassTheChecksThatTheirRunsSkip) {
   int tested = 0;
   for (const gpt::AttentionKind& kind : gpt::attention_kinds()) {
     const std::string attention = kind.name + (kind.argument.label.empty() ? "" : ":2");

@@ -53,7 +53,7 @@ TEST_P(Model, HasTheLossAndGradientsOfItsLogitsWithALargeVocabulary) {
 }
 
 TEST_P(Model, MatchesPyTorchInFloat64) {
-  const Tensor windows = to(from_pytorch("").at("windows"), device());
+  const Tensor sequences = to(from_pytorch("").at("windows"), device());
   for (const Architecture architecture : {Architecture::gpt2, Architecture::modern}) {  // store/ checks Llamas
     SCOPED_TRACE(name(architecture));
     const std::string prefix = std::string(name(architecture)) + ".";
@@ -70,9 +70,9 @@ TEST_P(Model, MatchesPyTorchInFloat64) {
                                                  {"clip", "1"},
                                                  {"dtype", "float64"}});
     Gpt model(settings.model, from_pytorch(prefix + "weights."), device());
-    EXPECT_TRUE(close(model(slice(windows, 1, 0, -1)), from_pytorch(prefix).at("logits"), 1e-9));
+    EXPECT_TRUE(close(model(slice(sequences, 1, 0, -1)), from_pytorch(prefix).at("logits"), 1e-9));
 
-    backward(model.loss(slice(windows, 1, 0, -1), slice(windows, 1, 1)));
+    backward(model.loss(slice(sequences, 1, 0, -1), slice(sequences, 1, 1)));
     const StateDict grads = from_pytorch(prefix + "grads.");
     EXPECT_EQ(model.named_parameters().size(), grads.size());
     for (const auto& [name, parameter] : model.named_parameters()) {
@@ -81,8 +81,8 @@ TEST_P(Model, MatchesPyTorchInFloat64) {
       EXPECT_EQ(sum(abs(slice(parameter.grad(), 0, rows))).item(), 0) << "the padding of " << name;
     }
 
-    // A text of one window leaves the trainer no choice of batch.
-    gpt::Trainer trainer(model, settings, select(windows, 0, 0));
+    // A text of one sequence leaves the trainer no choice of batch.
+    gpt::Trainer trainer(model, settings, select(sequences, 0, 0));
     EXPECT_TRUE(close(step_losses(trainer, 10), from_pytorch(prefix).at("losses"), 1e-9));
   }
 }
@@ -96,8 +96,8 @@ TEST_P(Model, CapturedStepsEqualUncapturedOnesWithDropoutAndASchedule) {
     gpt::Trainer captured(model, settings, counting_text());
     const Tensor losses = step_losses(captured, 5);
 
-    Gpt twin = noisy_model(settings.model, device(), float32);
-    gpt::Trainer plain(twin, settings, counting_text());
+    Gpt reference = noisy_model(settings.model, device(), float32);
+    gpt::Trainer plain(reference, settings, counting_text());
     for (int step = 0; step < 5; ++step) EXPECT_TRUE(same(select(losses, 0, step), plain.uncaptured_step())) << step;
   }
 }
@@ -166,7 +166,7 @@ TEST_P(Model, SharedKeysAndValuesAreThoseHeadsRepeated) {
     EXPECT_TRUE(close(model(ids), Gpt(settings_for(shape).model, weights, device())(ids), 1e-10));
     expect_cache_changes_nothing(noisy_model(settings.model, device(), float64));
 
-    // A text of one window gives each step the same batch.
+    // A text of one sequence gives each step the same batch.
     gpt::Trainer trainer(model, settings, slice(counting_text(), 0, 0, 9));
     const Tensor losses = step_losses(trainer, 3);
     EXPECT_LT(select(losses, 0, 2).item(), select(losses, 0, 0).item());
@@ -191,20 +191,20 @@ TEST(Variants, EachChangesTheLogitsStaysCausalAndWorksWithTheCache) {
   }
 }
 
-TEST(Evaluation, IsTheMeanOverWindowsSideBySide) {
+TEST(Evaluation, IsTheMeanOverNonOverlappingSequences) {
   Gpt model = noisy_model(settings_for({{"dropout", "0.2"}}).model, cpu, float64);
   const Tensor text = slice(counting_text(), 0, 0, 56);
   EXPECT_TRUE(throws([&] { gpt::evaluate(model, text); }, {"training mode"}));
   model.eval();
-  const Tensor windows = to(unfold(text, 0, 9, 8), int64);
+  const Tensor sequences = to(unfold(text, 0, 9, 8), int64);
   const auto loss_of = [&](const Tensor& rows) { return model.loss(slice(rows, 1, 0, 8), slice(rows, 1, 1)).item(); };
 
   const gpt::Evaluation all = gpt::evaluate(model, text, {.batch = 4});
   EXPECT_EQ(all.windows, 6);
-  EXPECT_NEAR(all.loss, loss_of(windows), 1e-12);
+  EXPECT_NEAR(all.loss, loss_of(sequences), 1e-12);
   EXPECT_EQ(gpt::evaluate(model, text, {.batch = 4}).loss, all.loss);
-  EXPECT_NEAR(gpt::evaluate(model, text, {.max_windows = 3}).loss, loss_of(slice(windows, 0, 0, 6, 2)), 1e-12);
-  EXPECT_NEAR(gpt::evaluate(model, text, {.part = 1, .parts = 2}).loss, loss_of(slice(windows, 0, 3)), 1e-12);
+  EXPECT_NEAR(gpt::evaluate(model, text, {.max_windows = 3}).loss, loss_of(slice(sequences, 0, 0, 6, 2)), 1e-12);
+  EXPECT_NEAR(gpt::evaluate(model, text, {.part = 1, .parts = 2}).loss, loss_of(slice(sequences, 0, 3)), 1e-12);
 }
 
 // bfloat16 keeps 8 bits, so one rounding is off by up to 0.4%, and a gradient has passed through a few dozen.

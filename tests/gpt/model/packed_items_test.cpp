@@ -74,7 +74,7 @@ struct Quirky : gpt::LayerAttention {
   Tensor attend(const gpt::AttentionInput& in) const override {
     Tensor result = LayerAttention::attend(in);
     const int64_t time = in.x.size(1);
-    if (quirk == "turned-queries") return result * sigmoid(gpt::join_heads(in.q()));
+    if (quirk == "rotated-queries") return result * sigmoid(gpt::join_heads(in.q()));
     if (quirk == "row-length") return result * std::log(time + 1);
     if (quirk == "far-back") return result + gain * slice(pad(in.x, {0, 0, 50, 0}), 1, 0, time);
     return quirk == "in-training" && training() ? result + cumsum(in.x, 1) : result;
@@ -99,7 +99,7 @@ TEST(ItemsOfOwnLayers, ScoreTheSameAloneWhateverTheLayerDoes) {
   Tensors counts;
   for (const int64_t length : lengths) counts.push_back(unsqueeze(arange(length), 0));
   for (const std::string quirk :
-       {"none", "block16", "block64", "turned-queries", "row-length", "far-back", "in-training"}) {
+       {"none", "block16", "block64", "rotated-queries", "row-length", "far-back", "in-training"}) {
     const gpt::Gpt model = quirky_model(quirk);
     EXPECT_EQ(model.packs_items(), quirk == "none") << quirk;
     const auto losses = [&](const Tensor& x, const Tensor& y, const Tensor& positions) {
@@ -114,7 +114,7 @@ TEST(ItemsOfOwnLayers, ScoreTheSameAloneWhateverTheLayerDoes) {
   }
 }
 
-TEST(ItemsOfOwnLayers, AreNotPackedInAContextThatIsTooLongToTry) {
+TEST(ItemsOfOwnLayers, AreNotPackedInAContextThatIsTooLongToCheck) {
   EXPECT_FALSE(quirky_model("block4096", "8192").packs_items());
   EXPECT_TRUE(gpt::Gpt(settings_for({{"attention", "gated"}, {"context", "8192"}}).model).packs_items());
 }

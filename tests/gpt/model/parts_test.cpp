@@ -158,7 +158,7 @@ TEST(WrongParts, AreRefusedByNameBeforeAnythingIsWritten) {
   const std::vector<std::pair<gpt::Overrides, std::vector<std::string>>> cases = {
       {odd("narrow"), {"--architecture odd: its MLP must give", "[2, 3, 16]", "[2, 3, 15]"}},
       {odd("bad-op"), {"--architecture odd: matmul"}},
-      {odd("vector-loss"), {"--architecture odd", "\"size\" must be one floating number"}},
+      {odd("vector-loss"), {"--architecture odd", "\"size\" must be a floating-point scalar"}},
       {odd("pooled"), {"--architecture odd: its stack must give", "[2, 1, 16]"}},
       {odd("wide-values"), {"--architecture odd: its value embedding", "[1, 1, 3]"}},
       {odd("per-token"), {"--architecture odd: its loss must give a scalar"}},
@@ -198,14 +198,14 @@ TEST(UnusualParts, StartAfreshWhereTheSourceHasAnotherShape) {
   Workshop shop;
   shop.train("two", {{"architecture", "two-gains"}});
   shop.train("four", {{"architecture", "four-gains"}}, {.init_from = shop.scratch / "two"});
-  EXPECT_NE(shop.notices.find("start afresh: stack.gains"), std::string::npos);
+  EXPECT_NE(shop.notices.find("newly initialised: stack.gains"), std::string::npos);
   EXPECT_TRUE(same(gpt::load_model(shop.last("four")).model.weights().at("stack.gains"), full({4}, 4.0)));
 }
 
 TEST(UnusualParts, MayRunAnyPartTwiceOrRememberEarlierTokens) {
   for (const char* fault : {"twice", "sublayers", "shift", "two-shifts"}) {
     const gpt::ModelConfig config = settings_for(odd(fault, {{"context", "8"}, {"layers", "2"}})).model;
-    EXPECT_NO_THROW(gpt::detail::try_out(config, cpu)) << fault;
+    EXPECT_NO_THROW(gpt::detail::check_custom_code(config, cpu)) << fault;
     expect_cache_changes_nothing(noisy_model(config, cpu, float64));
   }
 }

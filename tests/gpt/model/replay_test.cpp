@@ -100,7 +100,7 @@ Rows continued(const gpt::LanguageModel& model, const Rows& prompts, const gpt::
   return continued(sampler, prompts, options);
 }
 
-/// What the emulated card is asked for from the first row's token 6 to its token 10.
+/// What the emulated GPU is asked to do between the first row's tokens 6 and 10.
 detail::emulator::Counts counts_of_four_tokens(const gpt::LanguageModel& model, size_t rows = 1) {
   std::vector<detail::emulator::Counts> seen;
   gpt::detail::RowSampler(model).generate({Rows(rows, {1, 2}), std::vector<uint64_t>(rows)}, {.tokens = 12, .top_k = 5},
@@ -248,7 +248,7 @@ TEST_P(Tokens, OfALaterTurnReadOnlyWhatIsNew) {
   }
 }
 
-TEST_P(Tokens, ServeThreadsThatEachHaveTheirOwnRecording) {
+TEST_P(Tokens, ServeThreadsThatEachHaveTheirOwnGraph) {
   const gpt::Gpt model = random_model(config_of("modern"), device());
   const auto text_of = [&](uint64_t seed) { return gpt::generate_ids(model, {1}, {.tokens = 10, .seed = seed}); };
   std::vector<std::future<Ids>> texts(3);

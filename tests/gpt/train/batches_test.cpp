@@ -1,4 +1,4 @@
-// Batches, validation windows and splits of items and of blocks.
+// Batches, validation sequences and splits of items and of blocks.
 #include <flashgrad/gpt/data/batches.h>
 #include <flashgrad/gpt/data/corpus.h>
 #include <flashgrad/gpt/train/evaluator.h>
@@ -111,11 +111,11 @@ TEST_P(ItemSteps, ValidationTakesWholeItemsAndCutsOnlyTheLongOne) {
 TEST(ItemScores, CostNoMoreInALongContext) {
   const Tokens items = repeated_tokens(Ids(250, 3));
   EXPECT_EQ(Evaluator(items, {.context = 131'072}, 100).windows(), 10);
-  // An item that is longer than that still has a window of its own.
+  // An item that is longer than that still has a sequence of its own.
   EXPECT_EQ(Evaluator(repeated_tokens({3, 500, 3}), {.context = 131'072}, 100).windows(), 3);
 }
 
-TEST_P(ItemSteps, WindowsStartEverywhereInTheirBlocksAndLeaveNone) {
+TEST_P(ItemSteps, SequencesStartEverywhereInTheirBlocksAndLeaveNone) {
   const Tokens text(to(arange(60), uint8), {0, 3, 15, 20, 28, 30, 39, 41, 60});
   const auto batches = make_loader(text.select({1, 3, 5, 7}), {400, 8, 1, GetParam()});
   const Ids starts = select(batches->next().ids, 1, 0).to_vector<int64_t>();

@@ -96,7 +96,7 @@ TEST_P(Float16Run, TrainsThroughOverflowsAndResumesBitForBit) {
     const auto table = [&] { return load_safetensors(shop.last("parts")).tensors.at("model.tokens.weight"); };
     const Tensor before = table();
 
-    // On a GPU, these are a plain call, a recording and two replays.
+    // On a GPU, these are an eager call, a graph capture and two replays.
     gpt::train({.folder = shop.scratch / "parts", .resume = true, .stop_after = 6}, shop);
     EXPECT_EQ(stored_scale(shop, "parts"), 0x1p21);
     EXPECT_TRUE(same(table(), before));

@@ -86,7 +86,7 @@ TEST_F(History, LosesNoMetricToAnEditor) {
   }
 }
 
-TEST_F(History, ComparesLossesOnlyOnTheSameWindows) {
+TEST_F(History, ComparesLossesOnlyOnTheSameSequences) {
   train("run", {{"eval-windows", "1"}, {"eval-every", "5"}, {"steps", "20"}}, {.stop_after = 10});
   const gpt::Progress before = best();
   resume("run", {{"eval-windows", "20"}, {"lr", "0"}, {"muon-lr", "0"}});

@@ -52,7 +52,7 @@ TEST_P(IdeaSteps, AreReplayedAsOneGraphOnTextAndOnItems) {
           for (const auto& [name, loss] : trainer.auxiliary_losses()) losses.push_back(loss);
         }
         results.push_back(stack(losses));
-        // A plain call and a recording run the C++, and the replays do not.
+        // The eager call and the graph capture run the C++, and the replays do not.
         EXPECT_EQ(backward_runs, captured && device() == cuda ? 2 : 4);
       }
       EXPECT_TRUE(same(results[0], results[1]));
@@ -111,7 +111,7 @@ TEST(Ideas, TuneTheirBaseAndThemselvesWithLora) {
     const gpt::LoadedModel tuned = gpt::load_model(shop.scratch / (name + "-lora"));
     const StateDict after = tuned.model.weights();
     for (const auto& [key, weight] : before) {
-      if (key.starts_with("stack.")) continue;  // These are no matrices, and train in full.
+      if (key.starts_with("stack.")) continue;  // These are not matrices, so they train in full.
       EXPECT_TRUE(same(after.at(key), weight)) << key;
       const std::string change = key.substr(0, key.rfind('.')) + ".lora_b";
       if (key.starts_with("blocks.") || key.starts_with("loss.")) {
@@ -123,7 +123,8 @@ TEST(Ideas, TuneTheirBaseAndThemselvesWithLora) {
     const Tensor ids = randint(0, plain.vocabulary, {2, 8});
     EXPECT_TRUE(close(gpt::Gpt(plain, tuned.model.weights_for(plain))(ids), tuned.model(ids), 1e-4));
   }
-  EXPECT_NE(shop.notices.find("which start afresh: blocks.N.compress.weight, blocks.N.expand"), std::string::npos);
+  EXPECT_NE(shop.notices.find("which are newly initialised: blocks.N.compress.weight, blocks.N.expand"),
+            std::string::npos);
   EXPECT_TRUE(throws(
       [&] {
         shop.train("other", {{"architecture", "llama"}, {"layers", "2"}}, {.init_from = shop.scratch / "base"});

@@ -1,5 +1,5 @@
-// --attention delta: the gated delta rule (Yang et al., 2024), whose past is a state of fixed size. hybrid:N keeps the
-// softmax in every Nth layer.
+// --attention delta: the gated delta rule (Yang et al., 2024), a linear attention with a recurrent state of fixed size.
+// hybrid:N keeps softmax attention in every Nth layer.
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/attention_registry.h>
 
@@ -11,7 +11,7 @@ namespace {
 class Delta : public LayerAttention {
  public:
   explicit Delta(const ModelConfig& config) : gates_(add("gates", nn::Linear(config.width, 2 * config.heads))) {
-    // The heads start with memories from a few tokens to a few dozen.
+    // The heads' initial decay times range from a few tokens to a few dozen.
     const NoGrad no_grad;
     copy_(narrow(gates_.bias, 0, 0, config.heads), linspace(0, 3, config.heads));
   }
@@ -25,7 +25,7 @@ class Delta : public LayerAttention {
     const auto for_each_head = [&](const Tensor& x) {
       return x.size(1) == in.heads ? x : repeat_interleave(x, in.heads / x.size(1), 1);
     };
-    // Keys of length 1 erase just what they read.
+    // With unit-norm keys, an update erases exactly what the key reads.
     const Tensor k = rms_norm(in.new_k()) * (1 / std::sqrt(in.qkv.size(3)));
     Tensor& state = in.state()["state"];
     const auto [output, after] = linear_attention(in.q(), for_each_head(k), for_each_head(in.new_v()),

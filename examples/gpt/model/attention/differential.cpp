@@ -1,5 +1,5 @@
-// --attention differential (Ye et al., 2024): two halves of q and k give two maps, and the second, times a learned
-// lambda, is taken from the first. Each head's result is then normalised.
+// --attention differential (Ye et al., 2024): the two halves of q and k give two attention maps, and the second, times
+// a learned lambda, is subtracted from the first. Each head's output is then normalised.
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/attention_registry.h>
 
@@ -15,7 +15,7 @@ class Differential : public LayerAttention {
         lambda_(parameter("lambda", full({site.config.heads, 1, 1}, first_lambda_))) {
     const int64_t multiple = site.config.architecture == Architecture::gpt2 ? 2 : 4;
     if (site.config.head_size() % multiple == 0) return;
-    throw Error("--attention differential halves each head, so --width over --heads must be a multiple of " +
+    throw Error("--attention differential halves each head, so --width / --heads must be a multiple of " +
                 std::to_string(multiple) + ", not " + std::to_string(site.config.head_size()));
   }
 
@@ -44,7 +44,7 @@ class Differential : public LayerAttention {
 
 AttentionKind differential_attention() {
   return {.name = "differential",
-          .help = "one softmax map less a learned share of another",
+          .help = "the difference of two softmax attention maps",
           .make = [](const AttentionSite& site) { return std::make_unique<Differential>(site); }};
 }
 

@@ -1,5 +1,5 @@
-// --attention forgetting (Lin et al., 2025): each token has a gate for each head, and a key's weight is multiplied by
-// all the gates since. In logs that is a difference of two running sums.
+// --attention forgetting (Lin et al., 2025): each token has a forget gate for each head, and a key's weight is
+// multiplied by all the gates between it and the query. In log space that is a difference of two cumulative sums.
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/attention_registry.h>
 
@@ -29,7 +29,7 @@ class Forgetting : public LayerAttention {
 
 AttentionKind forgetting_attention() {
   return {.name = "forgetting",
-          .help = "each token sets a gate that fades all before it",
+          .help = "a learned forget gate decays earlier tokens' weights",
           .make = [](const AttentionSite& site) {
             return std::make_unique<Forgetting>(site.config.width, site.config.heads);
           }};

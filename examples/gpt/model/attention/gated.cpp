@@ -1,4 +1,4 @@
-// --attention gated (Qiu et al., 2025): each element of attention's output passes a gate that the layer's input sets.
+// --attention gated (Qiu et al., 2025): attention's output times a sigmoid gate computed from the layer's input.
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/attention_registry.h>
 

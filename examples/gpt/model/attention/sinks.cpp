@@ -1,4 +1,4 @@
-// --attention sinks (Xiao et al., 2023), in the learned form: each head has one more score, whose weight goes nowhere.
+// --attention sinks (Xiao et al., 2023), in the learned form: each head's softmax has an extra logit with no value.
 #include <flashgrad/flashgrad.h>
 #include <flashgrad/gpt/attention_registry.h>
 
@@ -11,7 +11,7 @@ class Sinks : public LayerAttention {
 
   Tensor attend(const AttentionInput& in) const override {
     const auto [output, lse] = attention_with_lse(in.q(), in.k(), in.v(), in.options);
-    // The keys keep exp(lse) / (exp(lse) + exp(sink)).
+    // The real keys' share of the softmax is exp(lse) / (exp(lse) + exp(sink)), where lse is their log-sum-exp.
     const Tensor share = unsqueeze(sigmoid(lse - unsqueeze(sinks_, 1)), -1);
     if (in.wants_map()) in.set_map(attention_weights(in.q(), in.k(), in.options) * share);
     return join_heads(output * flashgrad::to(share, output.dtype()));

@@ -28,7 +28,7 @@ fs::path folder_started_from(const LoadedAnyModel& run) {
       source.string());
 }
 
-/// An adapter on any other model would load without complaint, and answer otherwise.
+/// An adapter on the wrong base would load without an error, and give wrong results.
 void check_is_base_of(const LoadedAnyModel& run, const fs::path& folder) {
   const auto refuse = [&](const std::string& difference) {
     fail("{} is not the run's base: {}. Give the right one as --base, or leave out --adapter to export the whole model",
@@ -60,7 +60,7 @@ Json adapter_config(const ModelConfig& config, const StateDict& factors) {
           {"task_type", "CAUSAL_LM"},
           {"base_model_name_or_path", nullptr},  // all that we know is a path on this machine
           {"r", config.lora},
-          {"lora_alpha", config.lora},  // our changes are not scaled
+          {"lora_alpha", config.lora},  // alpha = r, since our updates are unscaled
           {"lora_dropout", 0.0},
           {"bias", "none"},
           {"target_modules", modules},

@@ -8,7 +8,7 @@
 namespace flashgrad::gpt::detail {
 namespace {
 
-// What transformers lets a configuration change, and our model does not.
+// Fields that transformers lets a config change, but that are fixed in our model.
 const Json fixed_in_gpt2 = {{"model_type", "gpt2"},         {"layer_norm_epsilon", 1e-5},
                             {"scale_attn_weights", true},   {"scale_attn_by_inverse_layer_idx", false},
                             {"add_cross_attention", false}, {"tie_word_embeddings", true}};
@@ -79,7 +79,7 @@ void check_no_layer_slides(const Json& json, int64_t layers) {
   }
 }
 
-ModelConfig rotary_from_json(const Json& json, const std::string& type) {
+ModelConfig rope_model_from_json(const Json& json, const std::string& type) {
   const bool is_qwen = type.starts_with("qwen");
   ModelConfig config{.vocabulary = json.at("vocab_size"),
                      .layers = json.at("num_hidden_layers"),
@@ -132,7 +132,7 @@ Json gpt2_to_json(const ModelConfig& config) {
   return json;
 }
 
-Json rotary_to_json(const ModelConfig& config, const std::string& type, const std::string& class_name) {
+Json rope_model_to_json(const ModelConfig& config, const std::string& type, const std::string& class_name) {
   Json json = {{"model_type", type},
                {"architectures", {class_name + "ForCausalLM"}},
                {"dtype", "float32"},
@@ -175,7 +175,7 @@ ModelConfig config_from_json(const Json& json) {
                   {"is_causal", true},
                   {"per_layer_config", Json::object()},
                   {"transformers_weights", nullptr}});
-  ModelConfig config = type == "gpt2" ? gpt2_from_json(json) : rotary_from_json(json, type);
+  ModelConfig config = type == "gpt2" ? gpt2_from_json(json) : rope_model_from_json(json, type);
   config.check();
   return config;
 }
@@ -199,18 +199,18 @@ std::pair<ModelConfig, Json> config_for_export(ModelConfig config, const Json& o
   config.context = std::max(config.context, field_or<int64_t>(original, "max_position_embeddings", 0));
   if (config.architecture == Architecture::modern) {
     refuse_if(config.bias, "--architecture modern with --bias: NanoChat's MLPs have none");
-    return {config, rotary_to_json(config, "nanochat", "NanoChat")};
+    return {config, rope_model_to_json(config, "nanochat", "NanoChat")};
   }
   // Qwen 2's type also decides its tokenizer, so a model of our own gets a bias of zeros instead.
   if (field_or<std::string>(original, "model_type", "") == "qwen2")
-    return {config, rotary_to_json(config, "qwen2", "Qwen2")};
+    return {config, rope_model_to_json(config, "qwen2", "Qwen2")};
   if (config.biases == "qkv") config.biases = "attention";
   if (!config.qk_norm) {
     refuse_if(config.width % config.heads != 0, "a Llama whose --heads do not divide its --width, without --qk-norm");
-    return {config, rotary_to_json(config, "llama", "Llama")};
+    return {config, rope_model_to_json(config, "llama", "Llama")};
   }
   refuse_if(config.has_bias("up"), "--qk-norm with --bias or --biases mlp: Qwen 3's MLPs have none");
-  return {config, rotary_to_json(config, "qwen3", "Qwen3")};
+  return {config, rope_model_to_json(config, "qwen3", "Qwen3")};
 }
 
 }  // namespace flashgrad::gpt::detail

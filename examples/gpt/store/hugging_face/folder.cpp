@@ -1,4 +1,4 @@
-// A model's folder: reading it, and writing it so that a whole model is there whenever the writer stops.
+// Reading a model's folder, and writing one so that it holds a complete model wherever the writer is killed.
 #include <fcntl.h>
 #include <flashgrad/autograd/grad_mode.h>
 #include <flashgrad/tensor/safetensors.h>
@@ -75,7 +75,7 @@ const char* key_file_in(const fs::path& folder) {
   return exists(folder / adapter_file, ignored) ? adapter_file : config_file;
 }
 
-/// The folder itself, or the new model's whole copy if its writer stopped while the files changed places.
+/// The folder itself, or the new model's complete copy if its writer was killed while moving the files in.
 fs::path whole_model_in(const fs::path& folder) {
   std::error_code ignored;
   const fs::path whole = folder / workspace_name / "whole";
@@ -121,7 +121,7 @@ void check_may_replace(const fs::path& folder, bool overwrite) {
   }
 }
 
-/// The one writer of a folder, which leaves no workspace behind unless the only whole model is in it.
+/// Locks and writes a folder. It removes its workspace, unless that holds the only complete model.
 class ModelWriter {
  public:
   explicit ModelWriter(fs::path folder)
@@ -143,8 +143,8 @@ class ModelWriter {
     rename(workspace_ / "partial", workspace_ / "whole");
   }
 
-  /// A model needs all of its files, unlike a run, whose checkpoint is enough. The key file leaves first and comes
-  /// last. In between there are only renames, and the whole copy stays.
+  /// A model needs all of its files, so config.json (or the adapter's) is removed first and put in last. In between
+  /// there are only renames, and the complete copy stays in the workspace.
   void put_in_place() const {
     const fs::path coming = workspace_ / "coming";
     const fs::path leaving = workspace_ / "leaving";

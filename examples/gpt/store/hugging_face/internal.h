@@ -26,7 +26,7 @@ inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 void replace_model(const std::filesystem::path& folder, bool overwrite,
                    const std::function<void(const std::filesystem::path&)>& write);
 
-/// A name such as x.gguf asks for one file in another format, which is not what would come.
+/// Throws for a name such as x.gguf, which suggests a single file in another format.
 void check_names_a_folder(const std::filesystem::path& folder);
 
 Json read_json(const std::filesystem::path& file);
@@ -49,8 +49,8 @@ void require_fields(const char* file, const Json& actual, const Json& expected);
 /// A field that is left out has transformers' default.
 ModelConfig config_from_json(const Json& json);
 
-/// A configuration that gives the same results and that a layout can hold, and its config.json but for the tokens' ids.
-/// `original` is what remains of the config.json that the model came with. Throws with what cannot be expressed.
+/// An equivalent configuration that a transformers architecture can express, and its config.json without the token ids.
+/// `original` is what was kept of the model's original config.json. Throws, naming what cannot be expressed.
 std::pair<ModelConfig, Json> config_for_export(ModelConfig config, const Json& original);
 
 // weights.cpp
@@ -62,7 +62,8 @@ StateDict read_weights(const std::vector<std::filesystem::path>& files, const Mo
 
 /// In float32, for the `exported` configuration of a model that has `own`.
 StateDict weights_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported);
-/// Likewise LoRA's factors alone, under PEFT's names. Matrices that are one to us each get a copy of their shared `A`.
+/// The same for the LoRA factors alone, under PEFT's names. A fused matrix, such as qkv, gives each part a copy of its
+/// `A`.
 StateDict factors_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported);
 /// transformers' name for the first of `base`'s weights that is not also among `weights`, if there is one.
 std::optional<std::string> first_other_weight(const StateDict& weights, const StateDict& base, const ModelConfig& own,
@@ -86,8 +87,8 @@ Tokenizer read_tokenizer_files(const std::filesystem::path& folder, const Json& 
 Json kept_config(const Tokenizer& tokenizer);
 void write_tokenizer_files(const Tokenizer& tokenizer, int64_t context, const std::filesystem::path& folder);
 
-/// Oniguruma's pattern, spelled so that both engines find the same words. Throws, naming a part that has no such
-/// spelling.
+/// Rewrites an Oniguruma pattern so that PCRE2 finds the same words. Throws, naming any construct that cannot be
+/// rewritten.
 std::string portable_pattern(const std::string& pattern);
 
 }  // namespace flashgrad::gpt::detail

@@ -27,7 +27,7 @@ struct ParameterMapping {
 class Layout {
  public:
   explicit Layout(const ModelConfig& config) : config_(config) {
-    config_.architecture == Architecture::gpt2 ? gpt2() : rotary();
+    config_.architecture == Architecture::gpt2 ? gpt2() : with_rope();
   }
 
   std::vector<ParameterMapping> all;
@@ -64,7 +64,7 @@ class Layout {
     norm("norm", "ln_f", config_.width);
   }
 
-  void rotary() {
+  void with_rope() {
     const bool nanochat = config_.architecture == Architecture::modern;
     const int64_t keys = config_.key_heads() * config_.head_size();
     const int64_t hidden = config_.hidden_width();
@@ -221,7 +221,7 @@ StateDict read_weights(const std::vector<fs::path>& files, const ModelConfig& co
   if (stored.places.contains(head) && any(tokens != stored.take(head, tokens.shape())).item<bool>())
     fail("{} is not tied to {}, as tie_word_embeddings says", head, embedding);
   if (stored.places.empty()) return weights;
-  fail("{} has {}, which {} gives no place", weights_file, stored.places.begin()->first, config_file);
+  fail("{} has {}, which the model in {} does not have", weights_file, stored.places.begin()->first, config_file);
 }
 
 StateDict weights_for_export(const StateDict& weights, const ModelConfig& own, const ModelConfig& exported) {
