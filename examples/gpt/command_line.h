@@ -7,8 +7,8 @@
 
 namespace flashgrad::gpt {
 
-/// Runs train, sweep, sample, eval, score, compare or export, with whatever has been registered. It prints any error,
-/// and returns the exit status.
+/// Runs train, sweep, sample, chat, eval, score, compare or export, with whatever has been registered. It prints any
+/// error, and returns the exit status.
 int command_line(int argc, char** argv);
 
 }  // namespace flashgrad::gpt

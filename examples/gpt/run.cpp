@@ -1,4 +1,4 @@
-// A run knows nothing of its report, which only observes it. Here the two meet.
+// Connects the report to a run, so that train/ need not depend on report/.
 #include "run.h"
 
 #include "report/report.h"

@@ -21,6 +21,9 @@ struct RunOptions {
   int64_t stop_after = 0;
   /// Times each op in a few of the first steps.
   bool profile = false;
+  /// If no evaluation has come after this many seconds, the observer gets a short sample with the next step's metric.
+  /// It is not stored, and does not change the training.
+  std::optional<double> preview_after_s{};
 };
 
 /// What is about to be trained, and how.
@@ -34,7 +37,7 @@ struct RunOutline {
   std::string unit;  ///< as in "character"
   int64_t train_tokens = 0;
   int64_t val_tokens = 0;
-  int64_t val_windows = 0;  ///< how many each evaluation takes
+  int64_t val_windows = 0;  ///< how many sequences each evaluation takes
   int64_t steps_taken = 0;  ///< before a resumption
   int64_t all_val_windows = 0;
   // Both are 0 for one text.
@@ -53,7 +56,8 @@ class RunObserver {
   /// `steps` is where the run will end. It moves if the run is fitted to a time.
   virtual void stepped(const Metric& /*metric*/, int64_t /*steps*/) {}
   virtual void profiled(const std::string& /*table*/) {}
-  /// Asked between steps, and during samples. The run then saves and returns, unless it has yet to replace another.
+  /// Asked between steps, and during samples. The run then saves and returns. Under `overwrite`, one that has not
+  /// saved yet returns without saving, so the earlier run stays.
   virtual bool stop_requested() { return false; }
 };
 
@@ -73,7 +77,7 @@ class Diverged : public Error {
   using Error::Error;
 };
 
-/// Every process of a job calls it, after `distributed::init`, and the first writes the files. If the run
+/// Every rank calls it, after `distributed::init`, and rank 0 writes the files. If the run
 /// diverges, all of them throw Diverged, and the checkpoints stay as they were. It uses the default generator, and
 /// sets the number of threads and the deterministic mode if the settings ask.
 RunResult train(const RunOptions& options, RunObserver& observer);

@@ -1,9 +1,11 @@
-// Tests that run flashgrad-gpt as a process, alone or as a job of several.
+// Tests that run flashgrad-gpt as a process, alone or as several ranks.
 #pragma once
 
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "small_runs.h"
 
@@ -60,8 +62,15 @@ class Program : public testing::Test {
   std::string program = FLASHGRAD_GPT_PROGRAM;
 };
 
+/// A part may have a space where the program has wrapped the line.
 inline testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& parts) {
-  return throws([&] { throw Error(text); }, parts);
+  std::string unwrapped = text;
+  std::ranges::replace(unwrapped, '\n', ' ');
+  for (const std::string& part : parts) {
+    if (text.find(part) == std::string::npos && unwrapped.find(part) == std::string::npos)
+      return testing::AssertionFailure() << "\"" << part << "\" is not in:\n" << text;
+  }
+  return testing::AssertionSuccess();
 }
 
 class Job : public Program {

@@ -97,7 +97,7 @@ class Conversation {
     std::vector<int64_t> ids = template_.encode(kept, true).ids;
     const int64_t first_turn = command_.system ? 1 : 0;
     int64_t forgotten = 0;
-    // What stays is read again from its start, so one cut makes room for many turns.
+    // Dropping a turn invalidates the cache, so drop enough at once for many more turns to fit.
     if (std::ssize(ids) + std::min(options_.tokens, context_ / 4) >= context_) {
       for (; std::ssize(ids) > context_ / 2 && std::ssize(kept) > first_turn + 1; ++forgotten) {
         kept.erase(kept.begin() + first_turn, kept.begin() + first_turn + 2);

@@ -4,6 +4,7 @@
 
 #include "../run.h"
 #include "../sampler.h"
+#include "help.h"
 
 namespace CLI {
 class App;
@@ -13,18 +14,20 @@ namespace flashgrad::gpt::cli {
 
 /// A result, to standard output. Throws if it cannot be written.
 void print(std::string_view text);
-/// Progress, to standard output. A failure ends no run, and waits for `check_output`.
+/// Progress, to standard output. A failed write does not end the run; `check_output` reports it afterwards.
 void print_progress(std::string_view text);
 /// The progress bar's own escapes.
 void control_terminal(std::string_view codes);
-/// A line to standard error.
-void tell(std::string_view line);
+/// A note or an error, to standard error. A terminal gets it wrapped, except for its indented lines.
+void tell(std::string_view message);
 
 /// Throws if progress could not be written, unless its reader had just gone away.
 void check_output();
 
 /// What this program was started as, without its folder.
-const std::string& program_name();
+std::string program_name();
+/// The shell word that starts this program again from the working folder.
+std::string program_as_typed();
 
 /// CLI11 reads "[a,b]" as a list, "++" as the end of a command, and "--flag=" as waiting for the next argument. So such
 /// an argument gets a mark at its end that none can have, and the option that takes it drops the mark.
@@ -32,7 +35,8 @@ inline constexpr char literal_mark = '\0';
 
 /// Sets the flags of `app` that the command line has left out from a TOML file, and then runs the command. An error
 /// about such a flag names its line.
-int run_with_config(CLI::App& app, const std::string& file, const std::function<int()>& command);
+int run_with_config(CLI::App& app, const std::string& file, const std::vector<CommandInfo>& commands,
+                    const std::function<int()>& command);
 
 /// Which model a command works on, and where.
 struct ModelChoice {
@@ -50,7 +54,9 @@ struct TrainCommand {
   RunOptions run;
   std::string resume;  ///< the folder
 };
-RunOptions run_options(const TrainCommand& command);
+/// Joins the other ranks, settles the folder, and calls `work`. With no --out or --resume, the folder is the first of
+/// runs/1, runs/2... that is free, and is removed again if nothing is written into it.
+int with_run_options(const TrainCommand& command, const std::function<int(const RunOptions&)>& work);
 int run(const TrainCommand& command);
 
 struct SweepCommand {
@@ -77,7 +83,7 @@ int run(const ScoreCommand& command);
 /// What `sample` and `chat` share.
 struct SamplingCommand {
   ModelChoice model{.dtype = "auto"};
-  SampleOptions options{};  ///< but for the next two, whose defaults are not fixed
+  SampleOptions options{};  ///< except for the next two, whose defaults are not fixed
   std::optional<int64_t> tokens;
   std::optional<uint64_t> seed;
   bool json = false;
@@ -95,7 +101,8 @@ struct SampleCommand : SamplingCommand {
   bool has_temperature = false;  ///< without one, a model of pairs is greedy
   double seconds = 0;            ///< if positive, the text is cut after this time
 };
-int run(const SampleCommand& command, void (*show)(std::string_view) = print);
+using Show = std::function<void(std::string_view)>;
+int run(const SampleCommand& command, const Show& show = print);
 
 struct ChatCommand : SamplingCommand {
   std::optional<std::string> system;

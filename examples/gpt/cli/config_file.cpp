@@ -9,6 +9,7 @@
 #include "../data/text.h"
 #include "../util/strings.h"
 #include "commands.h"
+#include "suggestions.h"
 
 namespace flashgrad::gpt::cli {
 namespace {
@@ -68,27 +69,37 @@ toml::table read_config(const std::string& file) {
   }
 }
 
-void check_section_names(const CLI::App& program, const toml::table& config) {
+void check_section_names(const std::vector<CommandInfo>& commands, const toml::table& config) {
+  std::vector<std::string> names;
   std::string sections;
-  for (const CLI::App* command : program.get_subcommands({})) sections += " [" + command->get_name() + "]";
+  for (const CommandInfo& command : commands) sections += " [" + names.emplace_back(command.name) + "]";
   for (const auto& [key, node] : config) {
-    if (!node.is_table() || sections.find(fmt::format("[{}]", key.str())) != std::string::npos) continue;
-    fail("{}: [{}] is not a command; the sections are{}", file_and_line(node.source()), key.str(), sections);
+    const std::string name(key.str());
+    if (!node.is_table() || std::ranges::count(names, name) > 0) continue;
+    const std::optional<std::string> meant = nearest_name(name, names);
+    fail("{}: [{}] is not a command. {}", file_and_line(node.source()), name,
+         meant ? "Did you mean [" + *meant + "]?" : "The sections are" + sections);
   }
 }
 
 /// The value in the file of each flag that it sets.
 using ConfigValues = std::map<std::string, const toml::node*>;
 
-ConfigValues flags_in(const CLI::App& app, const toml::table& table, bool skip_sections) {
+ConfigValues flags_in(const CLI::App& app, const std::vector<CommandInfo>& commands, const toml::table& table,
+                      bool skip_sections) {
   ConfigValues values;
   for (const auto& [key, node] : table) {
     if (skip_sections && node.is_table()) continue;
     std::string flag = "--" + std::string(key.str());
     std::ranges::replace(flag, '_', '-');
-    if (app.get_option_no_throw(flag) == nullptr || flag == "--config" || flag == "--help")
-      fail(R"({}: "{}" is not a flag of {}; lines look like: steps = 100)", file_and_line(node.source()), key.str(),
-           app.get_name());
+    if (flag == "--config" || flag == "--help")
+      fail("{}: {} is only for the command line", file_and_line(node.source()), flag);
+    if (app.get_option_no_throw(flag) == nullptr) {
+      const std::string advice =
+          advice_on_flag(flag, *std::ranges::find(commands, app.get_name(), &CommandInfo::name), commands);
+      fail(R"({}: "{}" is not a flag of {}. {})", file_and_line(node.source()), key.str(), app.get_name(),
+           advice.empty() ? "Lines look like: steps = 100" : advice);
+    }
     if (const auto [other, is_new] = values.emplace(flag, &node); !is_new) {
       throw Error(file_and_line(node.source()) + ": " + flag + " is also set by " +
                   file_and_line(other->second->source()));
@@ -101,7 +112,7 @@ ConfigValues flags_in(const CLI::App& app, const toml::table& table, bool skip_s
 std::string as_argument(const toml::node& node) {
   if (const auto* text = node.as_string()) return text->get();
   if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
-  if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
+  if (const auto* number = node.as_floating_point()) return fmt::to_string(number->get());
   if (!node.is_value()) throw Error("a flag takes a value or a list of values");
   return (std::ostringstream() << toml::node_view(node)).str();
 }
@@ -122,9 +133,10 @@ void set_option(CLI::Option& option, const toml::node& node) try {
 
 }  // namespace
 
-int run_with_config(CLI::App& app, const std::string& file, const std::function<int()>& command) {
+int run_with_config(CLI::App& app, const std::string& file, const std::vector<CommandInfo>& commands,
+                    const std::function<int()>& command) {
   const toml::table config = read_config(file);
-  check_section_names(*app.get_parent(), config);
+  check_section_names(commands, config);
   ConfigValues applied;
   const auto is_set = [&](const std::string& flag) {
     const CLI::Option* option = app.get_option_no_throw(flag);
@@ -134,7 +146,7 @@ int run_with_config(CLI::App& app, const std::string& file, const std::function<
   for (const toml::table* table : {config[app.get_name()].as_table(), &config}) {
     if (table == nullptr) continue;
     const bool has_length = is_set("--steps") || is_set("--minutes");
-    for (const auto& [flag, node] : flags_in(app, *table, table == &config)) {
+    for (const auto& [flag, node] : flags_in(app, commands, *table, table == &config)) {
       if (is_set(flag) || (has_length && (flag == "--steps" || flag == "--minutes"))) continue;
       set_option(*app.get_option(flag), *node);
       applied[flag] = node;

@@ -1,14 +1,13 @@
-// What `train` shows while it runs, and how a signal stops it without losing its steps.
+// What `train` and `sweep` share while they run: the progress bar, and how a signal stops a run without losing steps.
 #pragma once
+
+#include <chrono>
 
 #include "../run.h"
 
 namespace flashgrad::gpt::cli {
 
-/// The first few, each on three lines.
-std::string list_answers(std::span<const Answered> answers);
-
-/// A progress bar on a terminal, and plain lines otherwise. In a job of several processes, only the first speaks.
+/// A progress bar on a terminal, and plain lines otherwise. Under mpirun, only rank 0 prints.
 ///
 /// It turns a closed pipe and a limit on file sizes into failed writes. Once a run has started, SIGINT, SIGTERM and
 /// SIGHUP ask it to save and stop. Until then there is nothing to save, so they simply end the program.
@@ -20,31 +19,37 @@ class Display : public RunObserver {
 
   void notice(const std::string& message) override;
   void started(const RunOutline& outline) override;
-  void stepped(const Metric& metric, int64_t steps) override;
   void profiled(const std::string& table) override;
   bool stop_requested() override;
 
   /// What a shell expects of a program that a signal has stopped, or 0 if none came.
   static int exit_status();
-  void say(const std::string& line);
-  /// Those of the latest evaluation that had any.
-  const std::vector<Answered>& answers() const { return answers_; }
+  /// Prints whole lines as they are.
+  void show(const std::string& lines);
+  /// Wraps the text, and adds a line end.
+  void say(const std::string& text);
+  /// The last lines of the output: what the user may do now, and the arguments that do it.
+  void suggest(const std::string& purpose, const std::string& arguments);
+
+ protected:
+  bool has_bar() const { return terminal_; }
+  /// Whether enough time has passed since the bar was last drawn.
+  bool is_bar_due() const;
+  /// The status has as many of `facts` as fit.
+  void draw_bar(double share, const std::vector<std::string>& facts);
 
  private:
   void erase_bar();
-  void draw_bar(double share, const std::string& status);
 
   bool silent_;
   bool terminal_;
-  bool has_long_tokens_ = false;
-  bool bar_shown_ = false;
-  bool has_shown_step_ = false;
-  double shown_at_s_ = 0;
-  std::vector<Answered> answers_;
-  // Sums over the steps since the last line, for its means.
-  double losses_ = 0;
-  double token_rates_ = 0;
-  int64_t count_ = 0;
+  std::optional<std::chrono::steady_clock::time_point> bar_drawn_at_;  ///< empty while there is no bar
 };
+
+/// Joins the parts in their order, and leaves out each that is empty or does not fit. The first always stays.
+std::string join_what_fits(const std::vector<std::string>& parts, std::string_view separator, size_t columns);
+
+/// A path as one argument of a shell command, which cannot be taken for a flag.
+std::string path_argument(const std::filesystem::path& path);
 
 }  // namespace flashgrad::gpt::cli

@@ -9,7 +9,7 @@
 #include "../train/findings.h"
 #include "../util/json.h"
 #include "commands.h"
-#include "display.h"
+#include "excerpts.h"
 
 namespace flashgrad::gpt::cli {
 namespace {
@@ -124,9 +124,10 @@ int run(const EvalCommand& command) {
   } else {
     const std::string over = items > 0
                                  ? detail::with_commas(items) + " items"
-                                 : fmt::format("{} windows of {}", detail::with_commas(windows), tokens / windows);
-    print(fmt::format("loss {:.4f} nats a {} ({:.4f} bits, {:.4f} a byte, perplexity {:.2f}) over {}\n", loss, unit,
-                      bits, bits_per_byte, std::exp(loss), over));
+                                 : fmt::format("{} sequences of {}", detail::with_commas(windows), tokens / windows);
+    print(fmt::format("loss {:.4f} nats per {}, over {}\n", loss, unit, over));
+    print(fmt::format("{:.4f} bits per {}, {:.4f} bits per byte, perplexity {:.2f}\n", bits, unit, bits_per_byte,
+                      std::exp(loss)));
     if (marks.answered > 0) {
       print(fmt::format("{} of {} answers ({}) are exactly right\n{}", detail::with_commas(marks.right),
                         detail::with_commas(marks.answered), detail::right_share(marks.right, marks.answered),

@@ -5,10 +5,12 @@
 #include "../config/settings.h"
 #include "../store/hugging_face/adapter.h"
 #include "commands.h"
+#include "suggestions.h"
 
 namespace flashgrad::gpt::cli {
 
 LoadedAnyModel open_model(const ModelChoice& choice) {
+  refuse_hub_name(choice.path);
   LoadModelOptions options{.device = choose_device(choice.device),
                            .keep_bfloat16 = choice.dtype == "auto" || choice.dtype == name(bfloat16)};
   if (!choice.checkpoint.empty()) options.checkpoint = choice.checkpoint == "best" ? Which::best : Which::last;

@@ -6,6 +6,7 @@
 #include <string>
 #include <system_error>
 
+#include "../report/plain_text.h"
 #include "../util/strings.h"
 #include "commands.h"
 
@@ -39,7 +40,10 @@ void print_progress(std::string_view text) {
 
 void control_terminal(std::string_view codes) { write_raw(codes, stdout); }
 
-void tell(std::string_view line) { write_as_text(std::string(line) + "\n", stderr); }
+void tell(std::string_view message) {
+  // In a log, a message stays on one line, where grep finds all of it.
+  write_as_text((isatty(STDERR_FILENO) != 0 ? detail::wrapped(message) : std::string(message)) + "\n", stderr);
+}
 
 void check_output() { check_written(progress_error); }
 

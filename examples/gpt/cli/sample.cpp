@@ -1,4 +1,4 @@
-
+// sample: texts, items or answers from a model.
 #include <chrono>
 #include <random>
 #include <unordered_set>
@@ -14,14 +14,13 @@ namespace {
 
 using detail::SampledItem;
 using detail::with_commas;
-using Show = void (*)(std::string_view);
 using IsLate = std::function<bool()>;
 
 /// --new gives up once it has drawn this many items for each new one.
 constexpr int64_t most_draws_for_one = 50;
 
-void write_texts(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& first, Show show,
-                 const IsLate& is_late) {
+void write_texts(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& first,
+                 const Show& show, const IsLate& is_late) {
   SampleOptions options = first;
   for (int64_t sample = 0; sample < command.samples; ++sample, ++options.seed) {
     if (command.json) {
@@ -62,16 +61,16 @@ detail::KnownItems items_known_to(const SampleCommand& command, const LoadedAnyM
          detail::private_file_name, loaded.path.string());
   if (needs_first_tokens && !known.first_tokens.defined()) {
     tell(
-        fmt::format("note: this model learned to go on from an item's first token, and without the run's {} nothing "
-                    "says how items begin; give --prompt",
+        fmt::format("note: this model needs an item's first token to start from. The run's {} lists those, but is "
+                    "missing; give --prompt",
                     detail::private_file_name));
   }
   return known;
 }
 
 /// Writes each batch as it is drawn. Under --new, it stops short if the model keeps repeating itself or its items.
-void write_items(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& options, Show show,
-                 const IsLate& is_late) {
+void write_items(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& options,
+                 const Show& show, const IsLate& is_late) {
   const detail::KnownItems known = items_known_to(command, loaded);
   detail::ItemSampler sampler(*loaded.model, loaded.tokenizer, command.prompt, options, known.first_tokens);
   detail::ItemJoiner joiner;
@@ -105,8 +104,8 @@ void write_items(const SampleCommand& command, const LoadedAnyModel& loaded, con
 }
 
 /// The answers alone, each with a line end.
-void write_answers(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& first, Show show,
-                   const IsLate& is_late) {
+void write_answers(const SampleCommand& command, const LoadedAnyModel& loaded, const SampleOptions& first,
+                   const Show& show, const IsLate& is_late) {
   detail::Answerer answerer(*loaded.model, loaded.tokenizer, detail::ItemRule(loaded.settings.items));
   const detail::Dialogue question = answerer.question(command.prompt);
   detail::ItemJoiner joiner;
@@ -164,7 +163,7 @@ int64_t SamplingCommand::tokens_for(const LoadedAnyModel& loaded) const {
   return tokens.value_or(std::max(options.tokens, 2 * loaded.progress.longest_item));
 }
 
-int run(const SampleCommand& command, Show show) {
+int run(const SampleCommand& command, const Show& show) {
   SampleOptions options = command.checked_options();
   if (command.samples < 1) fail("--samples must be 1 or more, not {}", command.samples);
 
@@ -173,7 +172,8 @@ int run(const SampleCommand& command, Show show) {
   const detail::ItemRule rule(loaded.settings.items);
   if (rule.has_answers() && command.prompt.empty())
     fail("{} was trained with --items {}, so it needs a --prompt to answer", command.model.path, loaded.settings.items);
-  if (rule.has_answers() && command.only_new) throw Error("--new is for a model of a list, and this one answers");
+  if (rule.has_answers() && command.only_new)
+    throw Error("--new is for a model that was trained on a list, not on pairs or chats");
   if (rule.kind == detail::ItemRule::pairs && !command.has_temperature) options.temperature = 0;
   if (!rule.has_answers()) advise_on_prompt(command.prompt, loaded);
   if (!command.seed && options.temperature > 0) tell(fmt::format("--seed {} repeats this text.", options.seed));

@@ -26,43 +26,51 @@ std::vector<Setting> bind_built_in(Settings& s) {
   add_group(
       all, "Run",
       {
-          bind("preset", s.preset, run, "A model and a recipe, which other flags change; see the list below"),
-          bind("encoding", s.encoding, never, "How to read the text: auto, bytes, or a name that iconv knows"),
-          bind("items", s.items, run, "Learn a list, documents, pairs or chats, each on its own; see the list below"),
+          bind("preset", s.preset, run,
+               "A model and its hyperparameters, which other flags override; see the list below"),
+          bind("encoding", s.encoding, never, "How to decode the text: auto, bytes, or a name that iconv knows"),
+          bind("items", s.items, run,
+               "Learn lines, documents, pairs or chats as separate items, and not as one text; see the list below"),
           bind_choice("split", s.split, run, "content|blocks|last",
-                      "Which tenth of one text to validate on: passages that their own text chooses, evenly "
-                      "spaced blocks, or its end"),
-          bind("split-block", s.split_block, run, "Characters in each passage of --split content; 0 to suit the text",
-               0, 1e9),
-          bind("tokenizer", s.tokenizer, run, "characters, or bpe:N to learn N tokens of bytes from the text"),
-          bind("steps", s.steps, never, "Updates in the whole run; the schedule scales to fit", 1, most_steps),
-          bind("minutes", s.minutes, never, "Fit the schedule to this time instead of to --steps", 0, 1e7),
-          bind("batch", s.batch, never, "Sequences in each update, over all processes", 1, 1 << 24),
-          bind("seed", s.seed, run, "Decides the weights, the batches and dropout", 0, 9e18),
+                      "Which tenth of the text to validate on, without --items or --val-data; see the list below"),
+          bind("split-block", s.split_block, run,
+               "Characters in each validation passage of --split content; 0 grows with the text", 0, 1e9),
+          bind("tokenizer", s.tokenizer, run,
+               "characters, or bpe:N to learn a byte-level BPE of N tokens from the text"),
+          bind("steps", s.steps, never, "Optimizer steps in the whole run; warm-up, decay and evaluations scale to fit",
+               1, most_steps),
+          bind("minutes", s.minutes, never,
+               "If positive, train for this long instead of for --steps. Such a run does not repeat bit for bit", 0,
+               1e7),
+          bind("batch", s.batch, never, "Sequences in each step, over all ranks and micro-batches", 1, 1 << 24),
+          bind("seed", s.seed, run, "Seeds the initial weights, the batches and dropout", 0, 9e18),
       });
   for (const Setting& setting : detail::bind_model_settings(s.model)) all.push_back(setting);
   add_group(all, "Optimizer",
             {
                 bind("optimizer", s.optimizer, run, "The optimizer; see the list below"),
-                bind("lr", s.lr, never, "AdamW's peak learning rate; Muon's changes in proportion", 0, 1e300),
+                bind("lr", s.lr, never,
+                     "AdamW's peak learning rate; Muon's changes in proportion, unless --muon-lr is given", 0, 1e300),
                 bind("muon-lr", s.muon_lr, never, "Muon's peak learning rate", 0, 1e300),
                 bind("muon-momentum", s.muon_momentum, never, "Muon's momentum", 0, 0.999),
                 bind("muon-iterations", s.muon_iterations, never, "Muon's Newton-Schulz iterations", 1, 100),
                 bind("weight-decay", s.weight_decay, never, "Weight decay on matrices", 0, 100),
-                bind("clip", s.clip, never, "Largest gradient norm; 0 for no clipping", 0, 1e300),
+                bind("clip", s.clip, never, "Clip the gradients to this global norm; 0 for no clipping", 0, 1e300),
                 bind("warmup", s.warmup, never, "Steps over which the learning rate rises", 0, most_steps),
                 bind_choice("schedule", s.schedule, never, "cosine|linear",
-                            "cosine falls to a tenth; linear holds, then falls to 0 over the last 70%"),
+                            "The learning rate after warm-up: cosine falls to a tenth; linear holds, then falls to 0 "
+                            "over the last 70%"),
             });
   add_group(
       all, "Evaluation and saving",
       {
           bind("eval-every", s.eval_every, never, "Steps between evaluations; the last step always has one", 1,
                most_steps),
-          bind("eval-windows", s.eval_windows, never, "Most validation sequences to use; 0 for up to 524,288 tokens", 0,
-               1e15),
+          bind("eval-windows", s.eval_windows, never,
+               "The most validation sequences in an evaluation, evenly spread; 0 for up to 524,288 tokens", 0, 1e15),
           bind("report-answers", s.report_answers, never,
-               "Validation inputs that the report quotes with their answers; 0 keeps your text out of it", 0, 1000),
+               "For pairs and chats: how many validation inputs report.html quotes; 0 keeps your text out of it", 0,
+               1000),
           bind("save-every", s.save_every, never, "Steps between saves; 0 for every 3 minutes", 0, most_steps),
       });
   add_group(
@@ -71,13 +79,15 @@ std::vector<Setting> bind_built_in(Settings& s) {
           bind_choice("device", s.device, never, "auto|cpu|cuda", "auto takes the GPU if there is one"),
           bind_choice(
               "dtype", s.dtype, never, "auto|bfloat16|float16|float32|float64",
-              "auto is bfloat16 where the device has instructions for it, float16 on a T4, and otherwise float32"),
+              "auto is bfloat16 where the device has instructions for it, float16 on a T4, and otherwise float32. With "
+              "16 bits, the parameters stay float32"),
           bind_choice("attention-kernel", s.attention_kernel, never, "auto|simple|tensor-core|hopper|turing",
                       "auto takes the fastest; the others are for a GPU"),
           bind("threads", s.threads, never, "CPU threads; 0 for all cores", 0, 1024),
-          bind("accumulate", s.accumulate, never, "Split each batch into this many parts, to save memory", 1, 1 << 24),
+          bind("accumulate", s.accumulate, never,
+               "Gradient accumulation: split each batch into this many micro-batches, to save memory", 1, 1 << 24),
           bind("checkpoint-activations", s.checkpoint_activations, never,
-               "Run blocks again in backward, to save memory"),
+               "Save memory by running each block's forward pass again in backward"),
           bind("deterministic", s.deterministic, never, "Make a GPU run repeat bit for bit"),
       });
   return all;

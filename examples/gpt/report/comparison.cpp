@@ -1,4 +1,4 @@
-
+// Several runs side by side: as text, as JSON and as a page.
 #include "../util/json.h"
 #include "html.h"
 #include "report.h"
@@ -46,15 +46,17 @@ const char* name(Verdict verdict) {
   return names[static_cast<int>(verdict)];
 }
 
-std::string unit_of(const StoredRun& run) {
-  return run.in_bits_per_byte ? "bits a byte" : std::string("nats a ") + run.info.tokenizer.unit();
+/// `per` is "a" in the JSON, which programs read.
+std::string unit_of(const StoredRun& run, const char* per) {
+  return run.in_bits_per_byte ? fmt::format("bits {} byte", per)
+                              : fmt::format("nats {} {}", per, run.info.tokenizer.unit());
 }
 
 std::string describe_verdict(const Group& group, const Group& first) {
   const std::string pair = group.label + " and " + first.label;
   if (group.verdict == Verdict::other_data) return pair + " were trained on different data, so there is no verdict.";
-  if (group.verdict == Verdict::other_windows)
-    return pair + " were evaluated on different windows (--eval-windows), so there is no verdict.";
+  if (group.verdict == Verdict::other_sequences)
+    return pair + " were evaluated on different sequences (--eval-windows), so there is no verdict.";
   if (group.verdict == Verdict::unfinished) return pair + " have not both finished, so there is no verdict.";
   if (group.verdict == Verdict::too_few_seeds) {
     return fmt::format("{} differ by {:.4f}, but telling that from noise takes at least two seeds of each.", pair,
@@ -86,20 +88,6 @@ std::string describe_changes(const StoredRun& run) {
   return fmt::format("{} was resumed with other settings: {}.", run.name, text);
 }
 
-std::string in_columns(const Rows& cells) {
-  std::vector<size_t> widths(cells[0].size());
-  for (const auto& row : cells) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], from_utf8(row[i]).size());
-  }
-  std::string text;
-  for (const auto& row : cells) {
-    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:{}}", harmless(row[i]), widths[i] + 2);
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
-}
-
 /// The runs of a group share a colour.
 std::string comparison_curves(const std::vector<Group>& groups) {
   const auto of_each_run = [&](const auto& curve_of) {
@@ -123,7 +111,7 @@ std::string comparison_curves(const std::vector<Group>& groups) {
   return "<div class='grid charts'>" + chart("Validation loss", validation(Along::steps), Range::settled) +
          chart("Validation loss over time", validation(Along::seconds), Range::settled, Along::seconds) +
          chart("Training loss", steps(&Metric::train_loss), Range::settled) +
-         chart("Tokens a second", steps(&Metric::tokens_per_s), Range::from_zero) + "</div>";
+         chart("Tokens per second", steps(&Metric::tokens_per_s), Range::from_zero) + "</div>";
 }
 
 Rows run_rows(const std::vector<StoredRun>& runs) {
@@ -146,6 +134,9 @@ Rows run_rows(const std::vector<StoredRun>& runs) {
   return rows;
 }
 
+/// The last ones of `group_rows`.
+constexpr int difference_columns = 3;
+
 Rows group_rows(const std::vector<Group>& groups) {
   Rows rows = {{"group", "seeds", "mean", "stddev", "parameters", "tokens/s", "difference", "95% interval", "verdict"}};
   const auto loss = [](const std::optional<double>& value) { return value ? fmt::format("{:.4f}", *value) : "-"; };
@@ -166,7 +157,7 @@ Rows group_rows(const std::vector<Group>& groups) {
 std::vector<std::string> conclusions(const std::vector<StoredRun>& runs, const std::vector<Group>& groups) {
   std::vector<std::string> sentences;
   if (runs[0].in_bits_per_byte)
-    sentences.emplace_back("The runs' tokenizers differ, so all losses are in bits a byte.");
+    sentences.emplace_back("The runs' tokenizers differ, so all losses are in bits per byte.");
   const auto best_is_not_counted = [](const StoredRun& run) { return run.judged_loss != run.results.lowest_val_loss; };
   if (std::ranges::any_of(runs, best_is_not_counted)) {
     sentences.emplace_back(
@@ -212,10 +203,24 @@ std::string page_body(const std::vector<StoredRun>& runs) {
 }  // namespace
 
 std::string Comparison::table() const {
-  std::string text = in_columns(run_rows(runs_));
-  if (runs_.size() == 1)
-    return runs_[0].settings.changes.empty() ? text : text + "\n" + harmless(describe_changes(runs_[0])) + "\n";
-  text += "\n" + in_columns(group_rows(groups_));
+  constexpr size_t widest_path = 48;
+  const std::string text = text_table(run_rows(runs_), widest_path);
+  if (runs_.size() > 1) return text + "\n" + verdicts();
+  return runs_[0].settings.changes.empty() ? text : text + "\n" + harmless(describe_changes(runs_[0])) + "\n";
+}
+
+std::string Comparison::verdicts() const {
+  // One table would be too wide, so what the groups measured stands above how they differ.
+  Rows figures = group_rows(groups_);
+  Rows differences;
+  for (std::vector<std::string>& row : figures) {
+    const auto first = row.end() - difference_columns;
+    std::vector<std::string>& moved = differences.emplace_back(1, row[0]);
+    moved.insert(moved.end(), first, row.end());
+    row.erase(first, row.end());
+  }
+  std::string text = text_table(figures);
+  if (groups_.size() > 1) text += "\n" + text_table(differences);
   const std::vector<std::string> sentences = conclusions(runs_, groups_);
   if (!sentences.empty()) text += "\n";
   for (const std::string& sentence : sentences) text += harmless(sentence) + "\n";
@@ -244,7 +249,7 @@ std::string Comparison::json() const {
                       {"paired", group.paired},
                       {"verdict", name(group.verdict)}});
   }
-  return json_line({{"groups", groups}, {"unit", unit_of(runs_[0])}});
+  return json_line({{"groups", groups}, {"unit", unit_of(runs_[0], "a")}});
 }
 
 std::string Comparison::caveat() const { return data_caveat(runs_); }
@@ -258,7 +263,7 @@ void Comparison::write_page(const std::filesystem::path& file) const {
   for (const StoredRun& run : runs_) folders.emplace_back(run.name);
   std::vector<StoredRun> renamed = runs_;
   for (size_t i = 0; const std::string& name : short_names(folders)) renamed[i++].name = name;
-  write_html(file, "Runs compared", fmt::format("Losses are in {}; lower is better.", unit_of(runs_[0])),
+  write_html(file, "Runs compared", fmt::format("Losses are in {}; lower is better.", unit_of(runs_[0], "per")),
              page_body(renamed));
 }
 

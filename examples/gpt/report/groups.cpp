@@ -63,8 +63,8 @@ bool may_have_same_text(const StoredRun& run, const StoredRun& other) {
 bool was_evaluated_fully(const StoredRun& run) {
   const Settings& settings = run.info.settings;
   const int64_t by_default = most_validation_windows({.model = settings.model});
-  const int64_t windows = latest_val_windows(run.metrics);
-  return most_validation_windows(settings) >= by_default || (windows > 0 && windows < settings.eval_windows);
+  const int64_t sequences = latest_val_windows(run.metrics);
+  return most_validation_windows(settings) >= by_default || (sequences > 0 && sequences < settings.eval_windows);
 }
 
 bool have_same_losses(const Metric& a, const Metric& b) {
@@ -72,7 +72,7 @@ bool have_same_losses(const Metric& a, const Metric& b) {
 }
 
 /// A GPU's runs do not repeat bit for bit, so their losses cannot show that a model ignores one of the built-in flags.
-/// Its code can, if this program has it.
+/// Building both models can, if this program has their code.
 bool ignores_differences(const StoredRun& run, const StoredRun& other) {
   const ModelConfig& config = run.info.settings.model;
   const double first_loss = run.metrics[0].train_loss;
@@ -111,15 +111,15 @@ std::string difference_in_data(const StoredRun& run, const StoredRun& other) {
   return "";
 }
 
-/// For runs on the same data: whether they were evaluated on the same windows, or else each on all of the validation
+/// For runs on the same data: whether they were evaluated on the same sequences, or else each on all of the validation
 /// text or on as large a sample as a run takes by default.
-bool have_comparable_windows(const StoredRun& run, const StoredRun& other) {
+bool have_comparable_evaluations(const StoredRun& run, const StoredRun& other) {
   const Settings& a = run.info.settings;
   const Settings& b = other.info.settings;
   if (a.model.context == b.model.context && have_same_tokens(run.info.tokenizer, other.info.tokenizer)) {
-    const int64_t windows = latest_val_windows(run.metrics);
-    const int64_t other_windows = latest_val_windows(other.metrics);
-    return windows > 0 && other_windows > 0 ? windows == other_windows : a.eval_windows == b.eval_windows;
+    const int64_t sequences = latest_val_windows(run.metrics);
+    const int64_t other_sequences = latest_val_windows(other.metrics);
+    return sequences > 0 && other_sequences > 0 ? sequences == other_sequences : a.eval_windows == b.eval_windows;
   }
   return was_evaluated_fully(run) && was_evaluated_fully(other);
 }
@@ -190,7 +190,7 @@ bool is_repeat(const Group& group, const Group& earlier) {
 Verdict judge(Group& group, const Group& first) {
   if (!difference_in_data(representative(group), representative(first)).empty()) return Verdict::other_data;
   if (!group.mean || !first.mean) return Verdict::unfinished;
-  if (!have_comparable_windows(*group.counted[0], *first.counted[0])) return Verdict::other_windows;
+  if (!have_comparable_evaluations(*group.counted[0], *first.counted[0])) return Verdict::other_sequences;
   group.difference = *group.mean - *first.mean;
   if (!equally_far(group, first)) return Verdict::unfinished;
   if (group.repeats == 0U) return Verdict::no_effect;

@@ -39,6 +39,8 @@ td { border-top: 1px solid var(--rule); white-space: nowrap; }
 .settings td + td { white-space: normal; overflow-wrap: anywhere; }
 .answers td { white-space: pre-wrap; overflow-wrap: anywhere; }
 pre { margin: 0; font: 13px/1.45 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere; }
+.prompt { margin: 0 0 8px; padding: 3px 8px; border-left: 3px solid var(--c0); background: var(--page); }
+.prompt code { font: 13px/1.45 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere; color: var(--c0); }
 svg { display: block; width: 100%; }
 svg text { fill: var(--faint); font-size: 12px; }
 .rule { stroke: var(--rule); }

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "../store/metrics.h"
+#include "plain_text.h"
 
 namespace flashgrad::gpt::detail {
-
-using Rows = std::vector<std::vector<std::string>>;
 
 /// Text that stays text, in an element or in a quoted attribute.
 std::string escape(std::string_view text);

@@ -6,6 +6,7 @@
 
 #include "../config/settings.h"
 #include "../data/dialogues.h"
+#include "../data/token_encoder.h"
 #include "../train/findings.h"
 #include "../util/strings.h"
 #include "html.h"
@@ -135,7 +136,7 @@ std::string headline_figures(const LanguageModel& model, const std::vector<Metri
       {results.train_loss, "training loss"},
       {results.steps, "steps"},
       {results.time, "elapsed"},
-      {results.tokens_per_s, "tokens a second"},
+      {results.tokens_per_s, "tokens per second"},
       {short_number(static_cast<double>(detail::count_weights(model))), "parameters"}};
   std::string html = "<div class='grid figures'>";
   for (const auto& [value, label] : figures) {
@@ -185,17 +186,40 @@ std::string curves_section(const Tokenizer& tokenizer, const std::vector<Metric>
             Range::settled) +
       chart("Validation loss over time", {{}, validation_curve("", metrics, Along::seconds)}, Range::settled,
             Along::seconds) +
-      chart("Tokens a second", {step_curve("", metrics, &Metric::tokens_per_s)}, Range::from_zero) +
+      chart("Tokens per second", {step_curve("", metrics, &Metric::tokens_per_s)}, Range::from_zero) +
       chart("Learning rate", {step_curve("", metrics, &Metric::lr)}, Range::from_zero);
   if (const Curve right = right_answers_curve(metrics); !right.points.empty())
     charts += chart("Exactly right answers, in %", {right}, Range::from_zero);
   if (const std::vector<Curve> aux_losses = aux_loss_curves(metrics); !aux_losses.empty())
     charts += chart("Auxiliary losses", aux_losses, Range::from_zero);
-  return section("Curves", fmt::format("Losses are in nats a {}; lower is better.", tokenizer.unit()),
+  return section("Curves", fmt::format("Losses are in nats per {}; lower is better.", tokenizer.unit()),
                  "<div class='grid charts'>" + charts + "</div>");
 }
 
-std::string samples_section(const std::vector<Metric>& metrics) {
+/// What the model was given before it wrote this sample. It quotes no more of the user's text than the answers do.
+std::string prompt_html(const std::string& sample, const std::vector<Metric>& metrics, const CheckpointInfo& run) {
+  const auto html = [](const std::string& text, const char* meaning) {
+    return fmt::format("<p class='prompt'><small>Prompt:</small> <code dir='auto'>{}</code> <small>{}</small></p>",
+                       escape(text), meaning);
+  };
+  if (ItemRule(run.settings.items).has_answers()) {
+    const std::span<const Answered> quoted = quoted_answers(metrics, run.settings);
+    return quoted.empty() ? html("", "a validation chat, not shown") : html(quoted[0].input, "");
+  }
+  const Tokenizer& tokenizer = run.tokenizer;
+  const bool has_items = run.settings.items != "none";
+  if (has_items && !tokenizer.start_of_text() && sample.starts_with("..."))
+    return html("...", "the first token of a training item, not shown");
+  const int64_t id = opening_token(tokenizer);
+  if (id == tokenizer.start_of_text() || id == tokenizer.end_of_text())
+    return html("", has_items ? "empty, so each item starts from nothing" : "empty, as at the start of a text");
+  const std::string token = tokenizer.token(id);
+  return token == "\n"  ? html("↵", "a line end")
+         : token == " " ? html("·", "a space")
+                        : html(token, "the vocabulary's first token");
+}
+
+std::string samples_section(const std::vector<Metric>& metrics, const CheckpointInfo& run) {
   std::vector<const Metric*> sampled;
   for (const Metric& metric : metrics) {
     if (!metric.sample.empty()) sampled.push_back(&metric);
@@ -206,14 +230,14 @@ std::string samples_section(const std::vector<Metric>& metrics) {
   for (size_t i = 0; i < count; ++i) {
     const Metric& metric = *sampled[i * (sampled.size() - 1) / std::max<size_t>(count - 1, 1)];
     std::string loss = metric.val_loss ? fmt::format("validation loss {:.4f}", *metric.val_loss) : "";
-    if (metric.val_bits_per_byte) loss += fmt::format(" ({:.3f} bits a byte)", *metric.val_bits_per_byte);
+    if (metric.val_bits_per_byte) loss += fmt::format(" ({:.3f} bits per byte)", *metric.val_bits_per_byte);
     if (metric.sampled_items > 0) loss += ", " + copied_share(metric) + " copies";
     // A browser drops the line end that follows <pre>, so the sample keeps its own.
-    cards += fmt::format("<div class='card'><h3>Step {} <small>{}</small></h3><pre dir='auto'>\n{}</pre></div>\n",
-                         metric.step, loss, escape(metric.sample));
+    cards += fmt::format("<div class='card'><h3>Step {} <small>{}</small></h3>{}<pre dir='auto'>\n{}</pre></div>\n",
+                         metric.step, loss, prompt_html(metric.sample, metrics, run), escape(metric.sample));
   }
   const std::string rest = count < sampled.size() ? fmt::format(" metrics.jsonl has all {}.", sampled.size()) : "";
-  return section("Samples", "What the model wrote as it learned." + rest,
+  return section("Samples", "What the model wrote after each prompt, as it learned." + rest,
                  "<div class='grid samples'>" + cards + "</div>");
 }
 
@@ -249,21 +273,22 @@ std::string settings_section(const Settings& settings) {
   return section("Settings", "As flags of the train command.", "<div class='grid settings'>" + tables + "</div>");
 }
 
-}  // namespace
-
-std::string detail::describe_model(ModelConfig m) {
+/// As in "modern, layers 2, width 64, context 64, heads 2, causal attention".
+std::string describe_model(ModelConfig m) {
   std::string text =
       fmt::format("{}, layers {}, width {}, context {}", m.architecture_name(), m.layers, m.width, m.context);
   if (m.is_gpt()) {
     text += fmt::format(", heads {}", m.heads);
     if (m.key_heads() != m.heads) text += fmt::format(", kv-heads {}", m.kv_heads);
     text += fmt::format(", {} attention", m.attention);
-    if (m.lora > 0) text += fmt::format(", frozen but for LoRA of rank {}", m.lora);
+    if (m.lora > 0) text += fmt::format(", frozen except for LoRA of rank {}", m.lora);
   }
   for (const Setting& own : bind_own(declared_settings(m), m.own_settings))
     text += fmt::format(", {} {}", own.name, own.value);
   return text;
 }
+
+}  // namespace
 
 void write_report(const std::filesystem::path& folder, const LanguageModel& model, const CheckpointInfo& run,
                   const std::vector<Metric>& all_metrics) {
@@ -274,7 +299,7 @@ void write_report(const std::filesystem::path& folder, const LanguageModel& mode
   write_html(
       folder / "report.html", weakly_canonical(absolute(folder / "report.html")).parent_path().filename(), subtitle,
       headline_figures(model, metrics) + findings_section(metrics, run) + answers_section(metrics, run.settings) +
-          curves_section(run.tokenizer, metrics) + samples_section(metrics) +
+          curves_section(run.tokenizer, metrics) + samples_section(metrics, run) +
           attention_section(model, run.tokenizer, mapped_tokens(metrics, run)) + settings_section(run.settings));
 }
 

@@ -13,11 +13,6 @@ namespace flashgrad::gpt {
 void write_report(const std::filesystem::path& folder, const LanguageModel& model, const CheckpointInfo& run,
                   const std::vector<Metric>& all_metrics);
 
-namespace detail {
-/// As in "modern, layers 2, width 64, context 64, heads 2, causal attention".
-std::string describe_model(ModelConfig config);
-}  // namespace detail
-
 /// Several runs side by side, and in groups that differ only in their seed.
 class Comparison {
  public:
@@ -26,11 +21,13 @@ class Comparison {
   Comparison(const Comparison&) = delete;
   Comparison& operator=(const Comparison&) = delete;
 
-  /// The runs, the groups and the verdicts, as plain text.
+  /// The runs, the groups and the verdicts, as plain text. Tables fit 80 columns, and each sentence is one line.
   std::string table() const;
+  /// The same without the table of runs.
+  std::string verdicts() const;
   /// The groups, as one line.
   std::string json() const;
-  /// Empty, or why the losses cannot be set against one another, or may not be.
+  /// Empty, or why the losses cannot be compared, or may not be.
   std::string caveat() const;
   /// The tables and the curves, in one file that loads nothing else and holds no path.
   void write_page(const std::filesystem::path& file) const;

@@ -88,7 +88,8 @@ void name_sources(std::vector<StoredRun>& runs) {
   }
 }
 
-/// Before format 3, a run could store the dtype "auto". Newer runs that chose as it would have are alike to it.
+/// Before format 3, a run could store the dtype "auto". Newer runs count as equal to it if "auto" gave them the same
+/// dtype.
 void match_stored_auto(std::vector<StoredRun>& runs) {
   if (std::ranges::none_of(runs, [](const StoredRun& run) { return run.info.settings.dtype == "auto"; })) return;
   for (StoredRun& run : runs) {
@@ -126,7 +127,7 @@ void choose_judged_losses(std::vector<StoredRun>& runs) {
   }
 }
 
-/// What turns the run's losses into bits a byte. Runs of format 1 do not say.
+/// What turns the run's losses into bits per byte. Runs of format 1 do not say.
 std::optional<double> bits_per_byte_factor(const StoredRun& run) {
   std::optional<double> factor;
   for (const Metric& metric : run.metrics) {

@@ -46,13 +46,14 @@ struct StoredRun {
   std::vector<Metric> metrics;
   Results results;
   bool finished = false;
-  bool in_bits_per_byte = false;  ///< its losses, instead of nats a token
-  /// The best validation loss among the evaluations that count, which are fewer if a like run was evaluated less often.
+  bool in_bits_per_byte = false;  ///< its losses, instead of nats per token
+  /// The best validation loss among the evaluations that count, which are fewer if a run of the same length was
+  /// evaluated less often.
   std::optional<double> judged_loss;
 };
 
 /// A sweep's folder stands for its runs, and a folder that is named twice counts once. If the runs' tokenizers differ,
-/// their losses become bits a byte.
+/// their losses become bits per byte.
 std::vector<StoredRun> read_runs(const std::vector<std::filesystem::path>& folders);
 
 /// Each setting in which the runs differ, with its value in each; "-" where a run's model lacks it.
@@ -82,14 +83,14 @@ enum class Verdict : unsigned char {
   too_few_seeds,
   unfinished,
   other_data,
-  other_windows,
+  other_sequences,
   no_effect
 };
 
 struct Group {
   std::string label;  ///< as in "attention=gated"
   std::vector<const StoredRun*> runs;
-  /// By seed, those that the figures stand on: the finished runs or, if there are none, those that were evaluated.
+  /// By seed, those that the figures come from: the finished runs or, if there are none, those that were evaluated.
   std::vector<const StoredRun*> counted;
 
   std::optional<double> tokens_per_s;  ///< the mean of the runs' medians

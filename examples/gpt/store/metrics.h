@@ -22,7 +22,7 @@ struct Metric {
   /// Where the model was evaluated: its loss, and a short text that it wrote.
   std::optional<double> val_loss;
   std::string sample;
-  int64_t val_windows = 0;  ///< what `val_loss` was measured on; 0 if unknown
+  int64_t val_windows = 0;  ///< how many sequences `val_loss` was measured on; 0 if unknown
   /// What the model has memorised: how many of some sampled items are in the training text, or else the most tokens
   /// in a row that `sample` shares with that.
   int64_t sampled_items = 0;
@@ -52,9 +52,9 @@ namespace detail {
 std::vector<Metric> salvage_metrics(const std::filesystem::path& folder, std::vector<int64_t>& damaged);
 /// The mean training loss of the steps that lead up to an entry. One batch's loss is too noisy to compare.
 double recent_train_loss(const std::vector<Metric>& metrics, size_t last);
-/// What the latest evaluation was measured on; 0 if that is not known.
+/// How many sequences the latest evaluation was measured on; 0 if that is not known.
 int64_t latest_val_windows(const std::vector<Metric>& metrics);
-/// Without the validation losses that were measured on other windows than the latest.
+/// Without the validation losses that were measured on other sequences than the latest.
 std::vector<Metric> comparable(std::vector<Metric> metrics);
 }  // namespace detail
 

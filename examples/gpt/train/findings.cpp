@@ -17,12 +17,30 @@ constexpr int64_t sample_tokens = 160;
 /// Longer items take too long to draw by the dozen, and are seldom copied whole.
 constexpr int64_t longest_mean_item = 256;
 
-/// A sample goes into files that are passed on, and a first token that was only counted is the user's own text.
+/// Hides each first token that was drawn from the training items, and not by the model. It is the user's own text, and
+/// samples go into files that are passed on.
 std::vector<SampledItem> without_counted_starts(std::vector<SampledItem> items) {
   for (SampledItem& item : items) {
     if (item.counted_bytes > 0) item.text = repair_utf8(item.text.replace(0, item.counted_bytes, "..."));
   }
   return items;
+}
+
+bool has_short_items(const Tokens& train) {
+  return train.are_items() && train.size() <= longest_mean_item * train.parts();
+}
+
+/// Returns the ids of the sample.
+std::vector<int64_t> sample_text(Metric& metric, const LanguageModel& model, const CheckpointInfo& run,
+                                 const Corpus& corpus, const std::function<bool()>& interrupted) {
+  const auto goes_on = [&](int64_t id) {
+    return (!corpus.train.are_items() || id != run.tokenizer.end_of_text()) && !interrupted();
+  };
+  const Tensor& first_tokens = corpus.items.first_tokens;
+  const int64_t first = first_tokens.defined() ? argmax(first_tokens, 0).item<int64_t>() : opening_token(run.tokenizer);
+  std::vector<int64_t> ids = generate_ids(model, {first}, {.tokens = sample_tokens}, goes_on);
+  metric.sample = (first_tokens.defined() ? "..." : "") + run.tokenizer.decode(ids);
+  return ids;
 }
 
 void sample_items(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
@@ -114,7 +132,7 @@ void check_train_loss(const Metric& metric, CheckpointInfo& run) {
 
 void check_val_loss(const Metric& metric, const CheckpointInfo& run) {
   const double loss = metric.val_loss.value_or(0);
-  // A model that has learned its text by heart validates badly too, but its training loss is low.
+  // A model that has memorised its text validates badly too, but its training loss is low.
   const bool ends_worse =
       metric.step == run.settings.steps && std::min(loss, metric.train_loss) > 1.5 * loss_at_start(run);
   check_number("the validation loss", loss, ends_worse || loss > 20 * loss_at_start(run), metric.step, run);
@@ -139,18 +157,24 @@ void check_finite(const StateDict& tensors, const CheckpointInfo& run) {
 
 void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
                  const std::function<bool()>& interrupted) {
-  const Tokens& train = corpus.train;
-  if (train.has_answers()) return answer_questions(metric, model, run, corpus.questions, interrupted);
-  if (train.are_items() && train.size() <= longest_mean_item * train.parts())
-    return sample_items(metric, model, run, corpus, interrupted);
-  const auto goes_on = [&](int64_t id) {
-    return (!train.are_items() || id != run.tokenizer.end_of_text()) && !interrupted();
-  };
-  const Tensor& first_tokens = corpus.items.first_tokens;
-  const int64_t first = first_tokens.defined() ? argmax(first_tokens, 0).item<int64_t>() : opening_token(run.tokenizer);
-  const std::vector<int64_t> ids = generate_ids(model, {first}, {.tokens = sample_tokens}, goes_on);
-  metric.sample = (first_tokens.defined() ? "..." : "") + run.tokenizer.decode(ids);
-  metric.longest_copy = longest_shared(ids, train);
+  if (corpus.train.has_answers()) return answer_questions(metric, model, run, corpus.questions, interrupted);
+  if (has_short_items(corpus.train)) return sample_items(metric, model, run, corpus, interrupted);
+  metric.longest_copy = longest_shared(sample_text(metric, model, run, corpus, interrupted), corpus.train);
+}
+
+void preview_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
+                  const std::function<bool()>& interrupted) {
+  Metric drawn;
+  if (corpus.train.has_answers()) {
+    const size_t count = std::min<size_t>(corpus.questions.size(), 2);
+    answer_questions(drawn, model, run, std::span(corpus.questions).first(count), interrupted);
+  } else if (has_short_items(corpus.train)) {
+    sample_items(drawn, model, run, corpus, [&] { return !drawn.sample.empty() || interrupted(); });
+  } else {
+    sample_text(drawn, model, run, corpus, interrupted);
+  }
+  metric.sample = drawn.sample;
+  metric.answers = drawn.answers;
 }
 
 int64_t longest_shared(std::span<const int64_t> sample, const Tokens& parts) {
@@ -160,7 +184,7 @@ int64_t longest_shared(std::span<const int64_t> sample, const Tokens& parts) {
   with_ids(parts.ids(), [&](auto text) {
     for (int64_t i = 0; i < parts.parts() && longest < std::ssize(sample); ++i) {
       const int64_t first = parts.begin(i);
-      // What is shared up to one place grows by one at most in each further place, so most places are skipped.
+      // A match grows by at most one token per position, so skip to the first position that could beat `longest`.
       for (int64_t last = first + longest, shared = 0; last < parts.end(i); last += longest + 1 - shared) {
         shared = 0;
         const auto found = places.find(text[last]);
@@ -182,7 +206,7 @@ std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, 
   const bool takes_dropout = run.progress.source_digest.empty() || run.settings.model.dropout > 0;
   const std::string advice =
       fmt::format("more text{} or fewer --steps would help", takes_dropout ? ", a higher --dropout" : "");
-  // Only evaluations on the same windows can be compared.
+  // Only evaluations on the same sequences can be compared.
   const Metric* best = nullptr;
   const Metric* latest = nullptr;
   int64_t evaluations = 0;
@@ -238,8 +262,7 @@ std::string describe_answers(const std::vector<Metric>& metrics) {
 std::string describe_copying(const std::vector<Metric>& metrics, const Tokenizer& tokenizer) {
   return describe_best_and_latest(metrics, [&](const Metric& metric) -> std::string {
     if (metric.longest_copy) {
-      return fmt::format("the longest passage that its sample copied from the training text had {} {}s",
-                         *metric.longest_copy, tokenizer.unit());
+      return fmt::format("the sample copied at most {} {}s in a row", *metric.longest_copy, tokenizer.unit());
     }
     if (metric.sampled_items == 0) return "";
     return fmt::format("{} of {} sampled items ({}) were copies of training items", with_commas(metric.copied_items),

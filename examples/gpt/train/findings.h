@@ -1,4 +1,4 @@
-// What a run finds out about itself: whether it diverges or overfits, and how much it has learned by heart.
+// What a run finds out about itself: whether it diverges or overfits, and how much it has memorised.
 #pragma once
 
 #include "../checkpoint.h"
@@ -18,6 +18,10 @@ void check_finite(const StateDict& tensors, const CheckpointInfo& run);
 void sample_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
                  const std::function<bool()>& interrupted);
 
+/// The same with only a line or two of text, items or answers, and no figures.
+void preview_into(Metric& metric, const LanguageModel& model, const CheckpointInfo& run, const Corpus& corpus,
+                  const std::function<bool()>& interrupted);
+
 /// The most ids in a row that `sample` shares with one part of the text.
 int64_t longest_shared(std::span<const int64_t> sample, const Tokens& text);
 
@@ -26,7 +30,8 @@ struct Overfitting {
   std::string message;
 };
 
-/// The validation loss has turned or, with only one to go by, lies far above the training loss after several epochs.
+/// The validation loss has begun to rise or, with only one to go by, lies far above the training loss after several
+/// epochs.
 std::optional<Overfitting> find_overfitting(const std::vector<Metric>& metrics, const CheckpointInfo& run);
 
 /// As in "at step 50, 3 of 200 sampled items (2%) were copies", for the best and the latest evaluation. It may be

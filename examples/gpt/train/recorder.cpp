@@ -12,6 +12,9 @@ namespace flashgrad::gpt::detail {
 
 namespace fs = std::filesystem;
 
+/// Half of the least time that a run's samples get, so that some is left for the first evaluation's.
+constexpr double longest_preview_s = 0.5;
+
 Recorder::Recorder(Plan& run, Trainer& trainer, const Evaluator& evaluator, Pace& pace, RunFolder* folder,
                    const Observers& observers)
     : run_(run),
@@ -43,7 +46,7 @@ void Recorder::announce() const {
                                .all_val_windows = evaluator_.all_windows(),
                                .train_items = has_items ? corpus.train.parts() : 0,
                                .val_items = has_items ? corpus.val.parts() : 0});
-  distributed::barrier();  // No process may still be reading the files that are about to change.
+  distributed::barrier();  // No rank may still be reading the files that are about to change.
 }
 
 // The checkpoint of step 0 lets even a run that is killed at once be resumed. A run that is being replaced stays until
@@ -101,7 +104,7 @@ void Recorder::rewind_metrics() {
   }
 }
 
-/// Finds the best checkpoint, and measures it again if the validation windows have changed.
+/// Finds the best checkpoint, and measures it again if the validation sequences have changed.
 void Recorder::rewind_best() {
   const fs::path file = checkpoint_path(folder_->path(), Which::best);
   if (!exists(file)) return;
@@ -110,19 +113,20 @@ void Recorder::rewind_best() {
     return observers_.progress.notice(file.string() + " is another run's; the next evaluation will replace it");
 
   const Settings& settings = run_.info.settings;
-  const bool has_other_windows =
+  const bool has_other_sequences =
       std::min(evaluator_.all_windows(), most_validation_windows(best.settings)) != evaluator_.windows();
   // One of an earlier format is written again too, since it holds what now belongs in the private file.
-  if (has_other_windows || holds_private_data(file)) {
+  if (has_other_sequences || holds_private_data(file)) {
     const Device device = run_.model->device();
     const auto model = read_any_model(file, best.settings.model, device, keeps_bfloat16(settings, device));
     model->eval();
-    if (has_other_windows) {
+    if (has_other_sequences) {
       const auto [sum, tokens] = evaluator_.measure(*model);
       best.progress.val_loss = sum / static_cast<double>(tokens);
       best.settings.eval_windows = settings.eval_windows;
-      observers_.progress.notice(fmt::format(
-          "on the new windows, the best checkpoint's loss is {:.4f}; no earlier loss counts", *best.progress.val_loss));
+      observers_.progress.notice(
+          fmt::format("on the new validation sequences, the best checkpoint's loss is {:.4f}; no earlier loss counts",
+                      *best.progress.val_loss));
     }
     folder_->write([&](const fs::path& folder) {
       save_checkpoint(checkpoint_path(folder, Which::best), best, *model, read_optimizer_state(file));
@@ -137,27 +141,43 @@ void Recorder::rewind_best() {
   }
 }
 
+/// `draw` gets a function that says when the time allowed for samples is used up.
+void Recorder::draw_sample(const std::function<void(const std::function<bool()>&)>& draw) {
+  preview_after_s_.reset();
+  run_.model->eval();
+  pace_.time_sample([&](const std::function<bool()>& is_late) {
+    try {
+      draw(is_late);
+    } catch (const Error& error) {  // A sample is not worth losing the run for.
+      observers_.progress.notice(std::string("no sample was written: ") + error.what());
+    }
+  });
+  run_.model->train();
+}
+
+Metric Recorder::with_preview(Metric metric) {
+  // The clock chooses this step, so a model that draws random numbers in eval mode must not move the run's generator.
+  const AtScopeEnd aside = draw_aside();
+  const double end_s = pace_.elapsed_s() + longest_preview_s;
+  draw_sample([&](const auto& is_late) {
+    preview_into(metric, *run_.model, run_.info, run_.corpus, [&] { return is_late() || pace_.elapsed_s() > end_s; });
+  });
+  return metric;
+}
+
 void Recorder::log(Metric& metric) {
   if (metric.val_loss) {
     metric.val_bits_per_byte = *metric.val_loss / std::numbers::ln2 / bytes_per_token_;
     metric.val_windows = evaluator_.windows();
     metric.elapsed_s = pace_.elapsed_s();
   }
-  if (metric.val_loss && folder_ != nullptr) {
-    run_.model->eval();
-    pace_.time_sample([&](const std::function<bool()>& is_late) {
-      try {
-        sample_into(metric, *run_.model, run_.info, run_.corpus, is_late);
-      } catch (const Error& error) {  // It is not worth losing the run for.
-        observers_.progress.notice(std::string("no sample was written: ") + error.what());
-      }
-    });
-    run_.model->train();
-  }
+  if (metric.val_loss && folder_ != nullptr)
+    draw_sample([&](const auto& is_late) { sample_into(metric, *run_.model, run_.info, run_.corpus, is_late); });
   metric.seconds_left = pace_.seconds_left();
   if (folder_ != nullptr) metrics_.push_back(metric);
   if (folder_ != nullptr && !is_replacing_) folder_->append(metric);
-  observers_.progress.stepped(metric, run_.info.settings.steps);
+  const bool is_preview_due = folder_ != nullptr && preview_after_s_ && pace_.elapsed_s() >= *preview_after_s_;
+  observers_.progress.stepped(is_preview_due ? with_preview(metric) : metric, run_.info.settings.steps);
   if (!metric.val_loss || folder_ == nullptr) return;
   if (!is_replacing_) tell_of_evaluation();
   tell_of_overfitting();
@@ -167,7 +187,7 @@ void Recorder::tell_of_evaluation() {
   run_.model->eval();
   try {
     folder_->write([&](const fs::path& folder) { observers_.evaluated(folder, *run_.model, run_.info, metrics_); });
-  } catch (const Error& error) {  // Nor is this.
+  } catch (const Error& error) {  // The report is not worth losing the run for.
     observers_.progress.notice(std::string("the report was not refreshed: ") + error.what());
   }
   run_.model->train();

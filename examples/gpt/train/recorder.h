@@ -11,7 +11,7 @@
 
 namespace flashgrad::gpt::detail {
 
-/// Every process has one, and only the first has a folder.
+/// Every rank has one, and only rank 0 has a folder.
 class Recorder {
  public:
   Recorder(Plan& run, Trainer& trainer, const Evaluator& evaluator, Pace& pace, RunFolder* folder,
@@ -21,6 +21,8 @@ class Recorder {
   void begin();
   void resume(const std::filesystem::path& last_checkpoint);
 
+  /// As `RunOptions::preview_after_s`.
+  void preview_after(std::optional<double> seconds) { preview_after_s_ = seconds; }
   /// After an evaluation, it first adds a sample to the metric.
   void log(Metric& metric);
   /// Throws Diverged, rather than save what is not finite.
@@ -37,6 +39,8 @@ class Recorder {
 
  private:
   void announce() const;
+  void draw_sample(const std::function<void(const std::function<bool()>&)>& draw);
+  Metric with_preview(Metric metric);
   StateDict checked_state();
   void start_in_folder(const StateDict& state, Which which);
   void tell_of_evaluation();
@@ -56,7 +60,8 @@ class Recorder {
   std::optional<Progress> best_;
   Which newest_ = Which::last;  ///< the checkpoint that a resumed run would go on from
   int64_t newest_step_;
-  int64_t overfitting_since_ = 0;  ///< as last told
+  std::optional<double> preview_after_s_;  ///< empty once there has been a sample
+  int64_t overfitting_since_ = 0;          ///< as last told
   bool has_new_folder_ = false;
   bool is_replacing_ = false;
 };

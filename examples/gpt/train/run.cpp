@@ -73,6 +73,7 @@ RunResult carry_out(Plan& plan, const RunOptions& options, RunFolder* folder, co
   Trainer trainer(*plan.model, settings, plan.corpus.train);
   Pace pace(plan.info, options, observers.progress, device, began, evaluator.windows());
   Recorder recorder(plan, trainer, evaluator, pace, folder, observers);
+  recorder.preview_after(options.preview_after_s);
   const auto place = [&] { return folder != nullptr ? folder->path() : options.folder; };
 
   try {

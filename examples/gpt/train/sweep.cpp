@@ -39,7 +39,7 @@ SweepRecord requested(const SweepOptions& options, SweepRecord record) {
   return record;
 }
 
-/// Runs that were trained with other flags would pass for these. Another encoding must give the same text.
+/// New runs cannot be compared with stored ones that had other flags. --encoding may change if the text stays the same.
 void check_same_flags(const fs::path& folder, const Overrides& before, const Overrides& now) {
   for (const Overrides* flags : {&before, &now}) {
     for (const auto& flag : *flags) {
@@ -97,29 +97,35 @@ class Sweep {
                       source_ ? std::optional(source_->model->config()) : std::nullopt);
   }
 
-  SweepResult go(const RunAnnouncer& announce) {
-    for (const std::vector<GridRun>& runs : grid_) rehearse(runs.front());
+  SweepResult go(SweepObserver& follower) {
+    for (const std::vector<GridRun>& runs : grid_) dry_run(runs.front());
     claim_folders();
 
-    // Seed by seed, so that a sweep that is cut short can already be compared, and the machine's load weighs on all.
+    // Seed by seed, so that a sweep that is cut short can already be compared, and changes in the machine's load affect
+    // all groups alike.
     SweepResult result;
+    result.seeds = record_.seeds;
     size_t number = 0;
     for (int64_t seed = 0; seed < record_.seeds && !result.stopped; ++seed) {
       for (size_t i = 0; i < grid_.size() && !result.stopped; ++i) {
-        announce(place() / grid_[i][seed].name, ++number, grid_.size() * record_.seeds);
-        result.stopped = !carry_out(grid_[i][seed]);
+        follower.run_begins(place() / grid_[i][seed].name, ++number, grid_.size() * record_.seeds);
+        const std::optional<RunResult> run = carry_out(grid_[i][seed]);
+        follower.run_ended(run);
+        // Only rank 0 knows of a run that was stopped at its last step, before it could replace another.
+        result.stopped = run && distributed::all_reduce(run->outcome == RunResult::stopped ? 1.0 : 0.0) > 0;
       }
     }
     result.folder = place();
+    size_t diverged = 0;
     for (const std::vector<GridRun>& runs : grid_) {
       for (const GridRun& run : runs) {
         if (has_started(run.name)) result.folders.push_back(result.folder / run.name);
-        if (record_.diverged.contains(run.name)) result.diverged.push_back(result.folder / run.name);
+        diverged += record_.diverged.count(run.name);
       }
     }
     result.kept_earlier_sweep = record_.has_replaced_nothing(result.folder);
-    result.all_diverged = result.diverged.size() == grid_.size() * record_.seeds;
-    distributed::barrier();  // No process may still be reading what is about to change.
+    result.all_diverged = diverged == grid_.size() * record_.seeds;
+    distributed::barrier();  // No rank may still be reading what is about to change.
     if (result.kept_earlier_sweep) {
       save(*record_.earlier);
       for (const fs::path& unstepped : std::exchange(result.folders, {})) remove_run(unstepped);
@@ -193,7 +199,7 @@ class Sweep {
   }
 
   /// Takes a run as far as its first step, so that a mistake in the last combination does not wait for all the others.
-  void rehearse(const GridRun& run) {
+  void dry_run(const GridRun& run) {
     const AtScopeEnd restored = restore_process_settings();
     const RunOptions options = new_run(run, shared_.folder);
     Settings settings;
@@ -229,7 +235,7 @@ class Sweep {
       record_.runs.insert(record_.runs.end(), others.begin(), others.end());
     }
 
-    distributed::barrier();  // No process may still be reading what is about to change.
+    distributed::barrier();  // No rank may still be reading what is about to change.
     keep_source_from_replacement();
     save(record_);
     distributed::barrier();
@@ -265,7 +271,7 @@ class Sweep {
     fs::remove(folder, holds_other_files);
   }
 
-  /// Those outside the new grid. One whose successor diverged before it saved stays.
+  /// Removes the old runs that are outside the new grid. An old run stays if its replacement diverged before saving.
   void remove_replaced_runs() {
     if (!lock_ || (record_.replacing.empty() && !record_.earlier)) return;
     for (const auto& [name, run_id] : std::exchange(record_.replacing, {})) {
@@ -281,12 +287,12 @@ class Sweep {
     save(record_);
   }
 
-  /// Returns whether to go on.
-  bool carry_out(const GridRun& run) {
+  /// Empty if the run diverges.
+  std::optional<RunResult> carry_out(const GridRun& run) {
     const fs::path folder = place() / run.name;
     if (record_.diverged.contains(run.name)) {
-      observers_.progress.notice("this run has diverged, and is not tried again");
-      return true;
+      observers_.progress.notice("a run that has diverged before is not tried again");
+      return {};
     }
     const AtScopeEnd restored = restore_process_settings();
     const RunOptions resumption{.folder = folder,
@@ -297,36 +303,33 @@ class Sweep {
                                 .stop_after = shared_.stop_after,
                                 .profile = shared_.profile};
     try {
-      const RunResult result = train_on(inputs_, has_started(run.name) ? resumption : new_run(run, folder), observers_);
-      if (result.outcome == RunResult::was_finished) observers_.progress.notice("this run has already finished");
-      // Only the first process knows of a run that was stopped at its last step, before it could replace another.
-      return distributed::all_reduce(result.outcome == RunResult::stopped ? 1.0 : 0.0) == 0;
+      return train_on(inputs_, has_started(run.name) ? resumption : new_run(run, folder), observers_);
     } catch (const Diverged& error) {
       observers_.progress.notice(error.what());
       record_.diverged.insert(run.name);
       save(record_);
-      return true;
+      return {};
     }
   }
 
   RunOptions shared_;
   Observers observers_;
-  std::optional<RunFolder> lock_;  ///< in the first process alone, which writes the files
+  std::optional<RunFolder> lock_;  ///< in rank 0 alone, which writes the files
   std::optional<SweepRecord> stored_;
   SweepRecord record_;
   Inputs inputs_{true};
   std::shared_ptr<const SourceModel> source_;
   /// From before format 3, by preset. New runs take their recipe, and cut and split the text as they do.
   std::map<std::string, Settings> old_runs_;
-  /// The first run's. A large model's own choice follows its steps, and would leave its runs with unlike measurements.
+  /// The first run's --eval-windows, for all. A large model's default depends on its steps, which a sweep may vary.
   std::optional<int64_t> eval_windows_;
   Grid grid_;
 };
 
 }  // namespace
 
-SweepResult sweep(const SweepOptions& options, const Observers& observers, const RunAnnouncer& announce) {
-  return Sweep(options, observers).go(announce);
+SweepResult sweep(const SweepOptions& options, const Observers& observers, SweepObserver& follower) {
+  return Sweep(options, observers).go(follower);
 }
 
 }  // namespace flashgrad::gpt::detail

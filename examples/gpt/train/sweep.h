@@ -25,18 +25,25 @@ struct SweepOptions {
 struct SweepResult {
   /// Those of the first combination, then those of the next.
   std::vector<std::filesystem::path> folders;
-  std::vector<std::filesystem::path> diverged;
+  int64_t seeds = 0;
   bool stopped = false;
   bool all_diverged = false;
   bool kept_earlier_sweep = false;  ///< it ended before any run had saved, and so has replaced nothing
   std::filesystem::path folder;     ///< where the sweep is, which may have been renamed meanwhile
 };
 
-/// Gets a run's folder, its number from 1 and the number of runs, before it trains.
-using RunAnnouncer = std::function<void(const std::filesystem::path&, size_t, size_t)>;
+/// How a program follows a sweep from run to run.
+class SweepObserver {
+ public:
+  virtual ~SweepObserver() = default;
 
-/// Checks every combination, and then trains the runs that have neither finished nor diverged. Every process of a job
-/// calls it.
-SweepResult sweep(const SweepOptions& options, const Observers& observers, const RunAnnouncer& announce);
+  /// `number` counts from 1 up to `count`.
+  virtual void run_begins(const std::filesystem::path& folder, size_t number, size_t count) = 0;
+  /// `result` is empty if the run has diverged.
+  virtual void run_ended(const std::optional<RunResult>& result) = 0;
+};
+
+/// Checks every combination, and then trains the runs that have neither finished nor diverged. Every rank calls it.
+SweepResult sweep(const SweepOptions& options, const Observers& observers, SweepObserver& follower);
 
 }  // namespace flashgrad::gpt::detail

@@ -57,7 +57,7 @@ TEST_F(Program, RecurrentLayersTrainResumeAndSample) {
   }
 }
 
-/// Experts balance their load within each process's rows, as they would within each micro-batch.
+/// Experts balance their load within each rank's rows, as they would within each micro-batch.
 gpt::Overrides in_two_parts(gpt::Overrides settings) {
   if (settings.begin()->second == "experts") settings["accumulate"] = "2";
   return settings;
@@ -75,7 +75,7 @@ TEST_F(OwnJob, TwoRanksFollowOne) {
   for (gpt::Overrides settings : own_choices) {
     settings.insert({"preset", "tiny"});
     succeed(gpt(train("one", in_two_parts(settings)) + " --overwrite"));
-    EXPECT_TRUE(mentions(succeed(mpirun(2, train("two", settings) + " --overwrite")), {"2 processes"}));
+    EXPECT_TRUE(mentions(succeed(mpirun(2, train("two", settings) + " --overwrite")), {"2 ranks"}));
     EXPECT_TRUE(close(tensor(losses_of(scratch / "two")), tensor(losses_of(scratch / "one")), 1e-6));
     EXPECT_TRUE(
         close(tensor(auxiliary_losses_of(scratch / "two")), tensor(auxiliary_losses_of(scratch / "one")), 1e-6));

@@ -1,4 +1,4 @@
-// flashgrad-gpt as a process: its flags, its signals, and jobs of several.
+// flashgrad-gpt as a process: its flags, its signals, and several ranks under mpirun.
 #include <chrono>
 #include <csignal>
 #include <thread>
@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 TEST_F(Program, TrainsThenSamplesAndEvaluates) {
   const std::string log = succeed(gpt(train("run", {{"dropout", "0.2"}}) + " --profile"));
-  EXPECT_TRUE(mentions(log, {"attention kernel: cpu", "epochs", "FLOP/s", "step 10/10", "tokens/s", "A sample"}));
+  EXPECT_TRUE(mentions(log, {"run on cpu", "epochs", "FLOP/s", "step 10/10", "tokens/s", "A sample"}));
   EXPECT_EQ(log.find_first_of("\r\033"), std::string::npos);
   EXPECT_EQ(succeed(gpt("sample run --prompt the --tokens 20 --seed 1 --top-k 3 --device cpu")).size(), 3 + 20 + 1);
 
@@ -77,7 +77,6 @@ TEST_F(Program, ExplainsItself) {
                                         {"trian", "trian"},
                                         {"train --stpes 3", "--stpes"},
                                         {"train --out run", "--data"},
-                                        {"train --data text.txt", "--out"},
                                         {"train --data text.txt --out text.txt", "text.txt"},
                                         {"sample nowhere", "nowhere"}}) {
     const Outcome outcome = run(arguments);
@@ -181,8 +180,8 @@ TEST_F(Job, TwoRanksFollowOneAndResumeAsThree) {
   const gpt::Overrides settings = {{"preset", "tiny"}, {"steps", "60"}, {"batch", "7"}, {"eval-every", "25"}};
   succeed(gpt(train("one", settings)));
   const std::string log = succeed(mpirun(2, train("many", settings) + " --accumulate 2 --stop-after 50"));
-  EXPECT_TRUE(mentions(log, {"2 processes"}));
-  EXPECT_EQ(log.find("device"), log.rfind("device")) << "more than one rank spoke";
+  EXPECT_TRUE(mentions(log, {"2 ranks"}));
+  EXPECT_EQ(log.find("vocabulary"), log.rfind("vocabulary")) << "more than one rank spoke";
   succeed(mpirun(3, "train --resume many"));
   EXPECT_TRUE(close(tensor(losses_of(scratch / "many")), tensor(losses_of(scratch / "one")), 1e-6));
   EXPECT_NEAR(gpt::read_metrics(scratch / "many").back().val_loss.value_or(0),
@@ -196,7 +195,7 @@ TEST_F(Job, TwoRanksTrainOnAShortListWithTheDefaultBatch) {
 }
 
 TEST_F(Job, RanksDrawDifferentMasks) {
-  // The text is one window, so ranks that shared their masks would have the loss of the first alone.
+  // The text is one sequence, so ranks that shared their masks would have the loss of the first alone.
   write_file(scratch / "text.txt", prose(9));
   const auto arguments = [](const std::string& folder, const std::string& batch) {
     return train(folder, {{"preset", "tiny"}, {"steps", "1"}, {"batch", batch}, {"dropout", "0.5"}}) +

@@ -34,7 +34,7 @@ TEST_F(Sweeps, GoOnWhereTheyStoppedAndTakeMoreSeeds) {
   const std::string command = sweep("all", "--vary dropout=0,0.1 --seeds 1");
   EXPECT_TRUE(mentions(succeed(gpt(command + " --stop-after 4")), {"sweep --resume all"}));
   EXPECT_FALSE(exists(scratch / "all/dropout=0.1,seed=1"));
-  EXPECT_TRUE(mentions(succeed(gpt(command)), {"resuming after step 4"}));
+  EXPECT_TRUE(mentions(succeed(gpt(command)), {"resumed"}));
 
   const std::string finished = read_file(last("all/dropout=0,seed=1"));
   EXPECT_TRUE(mentions(succeed(gpt("sweep --resume all --seeds 2")), {"paired over 2 seeds"}));
@@ -55,8 +55,7 @@ TEST_F(Sweeps, TakeAnotherEncodingOnlyForTheSameText) {
   write_file(scratch / "text.txt", wide);
   EXPECT_TRUE(mentions(run("sweep --resume all --encoding bytes").err, {"--encoding bytes", "--overwrite"}));
   EXPECT_TRUE(mentions(run("sweep --resume all --encoding utf-16be").err, {"cannot be ranked"}));
-  EXPECT_TRUE(
-      mentions(succeed(gpt("sweep --resume all --encoding utf-16le")), {"resuming after step 4", "run 2 of 2"}));
+  EXPECT_TRUE(mentions(succeed(gpt("sweep --resume all --encoding utf-16le")), {"resumed", "run 2 of 2"}));
 }
 
 TEST_F(Sweeps, KeepTheRecipeThatThePresetFastHadWhenTheyBegan) {
@@ -66,7 +65,7 @@ TEST_F(Sweeps, KeepTheRecipeThatThePresetFastHadWhenTheyBegan) {
     return std::tuple(s.model.dropout, s.model.attention_dropout, s.muon_lr);
   };
   const std::string flags = "--vary lr=0.02 --seeds 1";
-  EXPECT_TRUE(mentions(succeed(gpt(sweep("new", flags, {{"preset", "fast"}}))), {"dropout 0 (0.1 on attention's"}));
+  succeed(gpt(sweep("new", flags, {{"preset", "fast"}})));
   EXPECT_EQ(settings_of_second_seed("new"), std::tuple(0.0, 0.1, 0.14));
 
   succeed(gpt(sweep("old", flags, {{"preset", "fast"}, {"dropout", "0.1"}, {"muon-lr", "0.08"}})));
@@ -150,7 +149,8 @@ TEST_F(Sweeps, SaveAndExitOnASignal) {
 
 TEST_F(Sweeps, OutliveARunThatDiverges) {
   const std::string command = gpt(sweep("all", "--vary lr=0.01,1e12,0.02 --seeds 2"));
-  EXPECT_TRUE(mentions(succeed(command), {"all/lr=1e12,seed=2 diverged", "no verdict", "paired over 2 seeds"}));
+  EXPECT_TRUE(
+      mentions(succeed(command), {"run 5 of 6  diverged", "lr=1e12,seed=2", "no verdict", "paired over 2 seeds"}));
   EXPECT_EQ(saved_step("all/lr=0.02,seed=2"), 10);
   EXPECT_TRUE(mentions(shell(command).err, {"not tried again"}));
 }
@@ -196,16 +196,16 @@ TEST_F(Sweeps, TakeOverNoOtherRun) {
 
 TEST_F(SweepJob, RunsOnTwoRanksThroughADivergence) {
   const std::string log = succeed(mpirun(2, sweep("all", "--vary lr=1e12,0.01 --seeds 2 --save-every 1")));
-  EXPECT_TRUE(mentions(log, {"2 processes", "diverged"}));
+  EXPECT_TRUE(mentions(log, {"run 4 of 4", "diverged"}));
   EXPECT_EQ(saved_step("all/lr=0.01,seed=2"), 10);
 }
 
-TEST_F(Program, RunsWithDifferentTokenizersAreComparedInBitsAByte) {
+TEST_F(Program, RunsWithDifferentTokenizersAreComparedInBitsPerByte) {
   const std::string table =
       succeed(gpt("sweep" + train("all").substr(5) + " --vary tokenizer=characters,bpe:270 --seeds 2"));
-  EXPECT_TRUE(mentions(table, {"bits a byte", "paired over 2 seeds"}));
+  EXPECT_TRUE(mentions(table, {"bits per byte", "paired over 2 seeds"}));
   const gpt::Metric last = gpt::read_metrics(scratch / "all/tokenizer=characters,seed=1").back();
-  EXPECT_TRUE(mentions(table, {std::to_string(*last.val_bits_per_byte).substr(0, 4)}));
+  EXPECT_TRUE(mentions(succeed(gpt("compare all")), {std::to_string(*last.val_bits_per_byte).substr(0, 4)}));
 }
 
 }  // namespace

@@ -11,9 +11,9 @@ struct Verdicts : Program {
 };
 
 TEST_F(Verdicts, RankOnlyLikeMeasurements) {
-  const std::string windows = sweep("eval-windows=0,4");
-  EXPECT_TRUE(mentions(windows, {"other windows", "no verdict"}));
-  EXPECT_EQ(windows.find("the noise"), std::string::npos);
+  const std::string table = sweep("eval-windows=0,4");
+  EXPECT_TRUE(mentions(table, {"other windows", "no verdict"}));
+  EXPECT_EQ(table.find("the noise"), std::string::npos);
   EXPECT_TRUE(mentions(sweep("eval-every=2,10"), {"--eval-every had no effect"}));
   for (const char* vary : {"context=8,16", "batch=2,8", "steps=5,20"}) {
     EXPECT_TRUE(mentions(sweep(vary), {"paired over 2 seeds"})) << vary;

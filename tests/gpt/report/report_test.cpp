@@ -75,6 +75,24 @@ TEST_F(Pages, ShowTheRunAndKeepItsTextAsText) {
   for (const char* part : {"<script", "><</text>", "://", "src=", "href="}) EXPECT_FALSE(contains(page, part)) << part;
 }
 
+TEST_F(Pages, SayWhatEachSampleWasPromptedWith) {
+  const gpt::Tokenizer lines = tokenizer_of(markup + "\n");
+  const gpt::Gpt reader = random_model(small_config(lines.size()));
+  gpt::write_report(folder.path(), reader, {{.model = reader.config()}, lines}, overfitting_run(100));
+  EXPECT_EQ(count(read_file(folder / "report.html"), ">↵</code> <small>a line end</small></p><pre"), 9);
+}
+
+TEST_F(Pages, ShowAChatsPromptOnlyIfTheyMayQuoteIt) {
+  const gpt::Metric metric{.step = 1, .val_loss = 2, .sample = "alert", .answers = {{markup, "alert", "truth"}}};
+  for (const int64_t quoted : {0, 1}) {
+    const gpt::Settings settings{.model = model.config(), .items = "chat", .report_answers = quoted};
+    gpt::write_report(folder.path(), model, {settings, tokenizer}, {metric});
+    const std::string page = read_file(folder / "report.html");
+    EXPECT_EQ(count(page, escaped_markup + "</code>"), quoted);
+    EXPECT_EQ(count(page, "a validation chat, not shown"), 1 - quoted);
+  }
+}
+
 TEST_F(Pages, StaySmallForALongRun) { EXPECT_LT(report(overfitting_run(100'000)).size(), 60'000); }
 
 TEST_F(Pages, DrawRunsWithLittleToShow) {
@@ -119,8 +137,8 @@ TEST_F(Pages, CompareResultsAndTheSettingsThatDiffer) {
   const fs::path first = make_run("<b>one", 1, "text");
   const gpt::Comparison comparison({first, make_run("two", 2, "text")});
   const std::string table = comparison.table();
-  EXPECT_EQ(count(table.substr(0, table.find("\n\n") + 1), "\n"), 3);
-  EXPECT_TRUE(contains(table, "two     2.0000    100      2.5000")) << table;
+  EXPECT_EQ(count(table, "2.5000"), 2);
+  EXPECT_TRUE(contains(table, "2.0000    100      2.5000")) << table;
   EXPECT_TRUE(contains(table, "--seed\n"));
   EXPECT_FALSE(contains(table, "--lr"));
   EXPECT_EQ(comparison.caveat(), "");
