@@ -9,11 +9,11 @@ namespace {
 /// The tolerance allows for another CPU's rounding.
 void expect_the_losses_of(const std::filesystem::path& released, const std::filesystem::path& folder,
                           double tolerance = 1e-5) {
-  const ScratchFolder twin;
-  write_file(twin / "metrics.jsonl", read_file(released));
-  EXPECT_TRUE(close(tensor(losses_of(folder)), tensor(losses_of(twin.path())), tolerance));
+  const ScratchFolder reference;
+  write_file(reference / "metrics.jsonl", read_file(released));
+  EXPECT_TRUE(close(tensor(losses_of(folder)), tensor(losses_of(reference.path())), tolerance));
   EXPECT_NEAR(gpt::read_metrics(folder).back().val_loss.value_or(0),
-              gpt::read_metrics(twin.path()).back().val_loss.value_or(9), tolerance);
+              gpt::read_metrics(reference.path()).back().val_loss.value_or(9), tolerance);
 }
 
 class Format1 : public Program, public testing::WithParamInterface<std::string> {

@@ -150,7 +150,7 @@ class Conversation {
   detail::ChatTemplate template_;
   SampleOptions options_;  ///< with the next reply's seed
   detail::RowSampler sampler_;
-  std::vector<Message> messages_;  ///< any system message, and then the user's and the assistant's by turns
+  std::vector<Message> messages_;  ///< any system message, and then the user's and the assistant's alternately
 };
 
 }  // namespace

@@ -106,12 +106,12 @@ int run(const EvalCommand& command) {
   const double bits = loss / std::log(2.0);
   const double bits_per_byte = bits / measured.evaluator.bytes_per_token(measured.loaded.tokenizer);
   const char* unit = measured.loaded.tokenizer.unit();
-  const int64_t windows = measured.evaluator.windows();
+  const int64_t sequences = measured.evaluator.windows();
   const int64_t items = measured.text.item_count();
   const detail::Marks marks = mark_pairs(measured, command);
   if (command.json) {
-    nlohmann::ordered_json json = {{"loss", loss}, {"bits", bits},       {"bits_per_byte", bits_per_byte},
-                                   {"unit", unit}, {"windows", windows}, {"tokens", tokens}};
+    nlohmann::ordered_json json = {{"loss", loss}, {"bits", bits},         {"bits_per_byte", bits_per_byte},
+                                   {"unit", unit}, {"windows", sequences}, {"tokens", tokens}};
     if (items > 0) json["items"] = items;
     if (marks.answered > 0) {
       json["right_answers"] = marks.right;
@@ -122,9 +122,9 @@ int run(const EvalCommand& command) {
     }
     print(detail::json_line(json));
   } else {
-    const std::string over = items > 0
-                                 ? detail::with_commas(items) + " items"
-                                 : fmt::format("{} sequences of {}", detail::with_commas(windows), tokens / windows);
+    const std::string over =
+        items > 0 ? detail::with_commas(items) + " items"
+                  : fmt::format("{} sequences of {}", detail::with_commas(sequences), tokens / sequences);
     print(fmt::format("loss {:.4f} nats per {}, over {}\n", loss, unit, over));
     print(fmt::format("{:.4f} bits per {}, {:.4f} bits per byte, perplexity {:.2f}\n", bits, unit, bits_per_byte,
                       std::exp(loss)));

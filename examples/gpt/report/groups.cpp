@@ -63,7 +63,7 @@ bool may_have_same_text(const StoredRun& run, const StoredRun& other) {
 bool was_evaluated_fully(const StoredRun& run) {
   const Settings& settings = run.info.settings;
   const int64_t by_default = most_validation_windows({.model = settings.model});
-  const int64_t sequences = latest_val_windows(run.metrics);
+  const int64_t sequences = latest_val_sequences(run.metrics);
   return most_validation_windows(settings) >= by_default || (sequences > 0 && sequences < settings.eval_windows);
 }
 
@@ -117,8 +117,8 @@ bool have_comparable_evaluations(const StoredRun& run, const StoredRun& other) {
   const Settings& a = run.info.settings;
   const Settings& b = other.info.settings;
   if (a.model.context == b.model.context && have_same_tokens(run.info.tokenizer, other.info.tokenizer)) {
-    const int64_t sequences = latest_val_windows(run.metrics);
-    const int64_t other_sequences = latest_val_windows(other.metrics);
+    const int64_t sequences = latest_val_sequences(run.metrics);
+    const int64_t other_sequences = latest_val_sequences(other.metrics);
     return sequences > 0 && other_sequences > 0 ? sequences == other_sequences : a.eval_windows == b.eval_windows;
   }
   return was_evaluated_fully(run) && was_evaluated_fully(other);

@@ -79,16 +79,16 @@ std::vector<Metric> read_metrics(const std::filesystem::path& folder) {
        (folder / "metrics.jsonl").string(), damaged[0]);
 }
 
-int64_t detail::latest_val_windows(const std::vector<Metric>& metrics) {
-  int64_t windows = 0;
-  for (const Metric& metric : metrics) windows = metric.val_windows != 0 ? metric.val_windows : windows;
-  return windows;
+int64_t detail::latest_val_sequences(const std::vector<Metric>& metrics) {
+  int64_t sequences = 0;
+  for (const Metric& metric : metrics) sequences = metric.val_windows != 0 ? metric.val_windows : sequences;
+  return sequences;
 }
 
 std::vector<Metric> detail::comparable(std::vector<Metric> metrics) {
-  const int64_t windows = latest_val_windows(metrics);
+  const int64_t sequences = latest_val_sequences(metrics);
   for (Metric& metric : metrics) {
-    if (metric.val_windows != 0 && metric.val_windows != windows) metric.val_loss.reset();
+    if (metric.val_windows != 0 && metric.val_windows != sequences) metric.val_loss.reset();
   }
   return metrics;
 }

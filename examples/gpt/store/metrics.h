@@ -53,7 +53,7 @@ std::vector<Metric> salvage_metrics(const std::filesystem::path& folder, std::ve
 /// The mean training loss of the steps that lead up to an entry. One batch's loss is too noisy to compare.
 double recent_train_loss(const std::vector<Metric>& metrics, size_t last);
 /// How many sequences the latest evaluation was measured on; 0 if that is not known.
-int64_t latest_val_windows(const std::vector<Metric>& metrics);
+int64_t latest_val_sequences(const std::vector<Metric>& metrics);
 /// Without the validation losses that were measured on other sequences than the latest.
 std::vector<Metric> comparable(std::vector<Metric> metrics);
 }  // namespace detail

@@ -56,8 +56,8 @@ void check_same_flags(const fs::path& folder, const Overrides& before, const Ove
   }
 }
 
-/// Flags that make the preset `fast` what it first was: 600 steps, dropout throughout, and a lower rate for Muon.
-Overrides with_first_fast_recipe(Overrides flags) {
+/// Flags that give the preset `fast` its original values: 600 steps, dropout throughout, and a lower rate for Muon.
+Overrides with_original_fast_preset(Overrides flags) {
   Settings given{.lr = 0.01, .muon_lr = 0.04};
   apply_overrides(flags, given);
   if (given.minutes == 0) flags.emplace("steps", "600");
@@ -192,7 +192,7 @@ class Sweep {
     const std::string preset = run.overrides.contains("preset") ? run.overrides.at("preset") : "auto";
     const auto old = old_runs_.find(preset);
     if (old == old_runs_.end()) return options;
-    if (preset == "fast") options.overrides = with_first_fast_recipe(options.overrides);
+    if (preset == "fast") options.overrides = with_original_fast_preset(options.overrides);
     options.overrides.emplace("split", old->second.split);
     if (run.overrides.contains("items")) options.overrides["items"] = with_exact_separator(run.overrides.at("items"));
     return options;
@@ -319,7 +319,7 @@ class Sweep {
   SweepRecord record_;
   Inputs inputs_{true};
   std::shared_ptr<const SourceModel> source_;
-  /// From before format 3, by preset. New runs take their recipe, and cut and split the text as they do.
+  /// From before format 3, by preset. New runs take their hyperparameters, and cut and split the text as they do.
   std::map<std::string, Settings> old_runs_;
   /// The first run's --eval-windows, for all. A large model's default depends on its steps, which a sweep may vary.
   std::optional<int64_t> eval_windows_;

@@ -58,7 +58,7 @@ TEST_F(Sweeps, TakeAnotherEncodingOnlyForTheSameText) {
   EXPECT_TRUE(mentions(succeed(gpt("sweep --resume all --encoding utf-16le")), {"resumed", "run 2 of 2"}));
 }
 
-TEST_F(Sweeps, KeepTheRecipeThatThePresetFastHadWhenTheyBegan) {
+TEST_F(Sweeps, KeepTheHyperparametersThatThePresetFastHadWhenTheyBegan) {
   const auto settings_of_second_seed = [&](const std::string& folder) {
     succeed(gpt("sweep --resume " + folder + " --seeds 2"));
     const gpt::Settings s = gpt::read_checkpoint_info(last(folder + "/lr=0.02,seed=2")).settings;

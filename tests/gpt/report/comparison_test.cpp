@@ -109,7 +109,7 @@ class Likeness : public Groups {
  protected:
   struct Run {
     gpt::CheckpointInfo info;
-    int64_t windows = 50;
+    int64_t sequences = 50;
     std::map<int64_t, double> val_losses;
     std::string name;
   };
@@ -136,7 +136,7 @@ class Likeness : public Groups {
     gpt::detail::save_private_file(runs.back(), run.info, {});
     std::string lines;
     for (const auto& [step, loss] : run.val_losses) {
-      lines += gpt::to_json_line({.step = step, .train_loss = loss, .val_loss = loss, .val_windows = run.windows});
+      lines += gpt::to_json_line({.step = step, .train_loss = loss, .val_loss = loss, .val_windows = run.sequences});
     }
     write_file(runs.back() / "metrics.jsonl", lines);
   }
@@ -153,16 +153,16 @@ class Likeness : public Groups {
   int made = 0;
 };
 
-TEST_F(Likeness, OfWindowsDecidesWhetherRunsAreRanked) {
+TEST_F(Likeness, OfValidationSequencesDecidesWhetherRunsAreRanked) {
   const auto limit = [](int64_t most) {
     return [most](Run& run) {
       run.info.settings.eval_windows = most;
-      run.windows = std::min(run.windows, most);
+      run.sequences = std::min(run.sequences, most);
     };
   };
   const auto longer = [](Run& run) {
     run.info.settings.model.context *= 2;
-    run.windows = std::min<int64_t>(run.windows, 25);
+    run.sequences = std::min<int64_t>(run.sequences, 25);
   };
   EXPECT_EQ(verdict(limit(4)), "other windows");
   EXPECT_TRUE(groups()[1]["difference"].is_null());
