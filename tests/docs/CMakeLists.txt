@@ -26,7 +26,7 @@ endforeach()
 
 # These pages do more where there is a GPU.
 if(FLASHGRAD_EMULATOR)
-  foreach(name fusion gpu own-kernels)
+  foreach(name custom-ops gpus)
     add_test(NAME doc-${name}-emulated COMMAND doc-${name})
     set_tests_properties(doc-${name}-emulated PROPERTIES LABELS emulated ENVIRONMENT "${FLASHGRAD_EMULATED_ENVIRONMENT}")
   endforeach()

@@ -2,7 +2,7 @@
 # block's opening fence says where it goes:
 #   ```cpp             into main, after the blocks before it, whose names it may use or declare anew
 #   ```cpp first       into main, before all others
-#   ```cpp top         before main; a main that it defines is called page_main
+#   ```cpp top         before main; the mains that such blocks define are called page_main1, page_main2...
 #   ```cpp from PATH   nowhere, but each of its lines must be in that file of the project
 # The umbrella header, <cassert>, <iostream> and the alias `fg` are always there, and page_test.h is there in main.
 cmake_minimum_required(VERSION 3.22)
@@ -13,6 +13,7 @@ set(body "")
 set(closing "")
 set(destination "")
 set(quoted "")
+set(mains 0)
 foreach(page ${PAGES})
   set(number 0)
   file(READ ${page} rest)
@@ -42,6 +43,11 @@ foreach(page ${PAGES})
         message(FATAL_ERROR "${page}:${number}: this is not in the file that it quotes: ${line}")
       endif()
     endif()
+    if(destination STREQUAL top AND line MATCHES "^int main(.*)")
+      math(EXPR mains "${mains} + 1")
+      # Only main itself may leave out its return, so the type is deduced.
+      set(line "auto page_main${mains}${CMAKE_MATCH_1}")
+    endif()
     if(destination)
       string(APPEND ${destination} "${line}\n")
     endif()
@@ -51,7 +57,5 @@ endforeach()
 if(NOT body MATCHES "\nassert\\(")
   message(FATAL_ERROR "${PAGES}: the test would check nothing. Add an assert to the page, or to its file in tests/docs/checks/")
 endif()
-# Only main itself may leave out its return, so the type is deduced.
-string(REPLACE "\nint main(" "\nauto page_main(" top "${top}")
 file(WRITE ${OUTPUT} "${top}#include \"page_test.h\"\nint main() {\nusing namespace page_test;\n"
   "const Scratch page_scratch;\n${first}${body}${closing}\n}\n")

@@ -1,4 +1,5 @@
-# Fails if a page or a comment names a file that the project lacks. Run as: cmake -DROOT=<source folder> -P references.cmake
+# Fails if a page or a comment names a file that the project lacks, or if a link leads nowhere.
+# Run as: cmake -DROOT=<source folder> -P references.cmake
 cmake_minimum_required(VERSION 3.22)
 
 file(GLOB files ${ROOT}/*.*)
@@ -7,8 +8,8 @@ foreach(folder kernels tensor autograd ops nn examples bench tests docs cmake)
   list(APPEND files ${below})
 endforeach()
 # Files of a user's project, of the toolkit, or that a command makes, and a peer's name.
-set(foreign nccl.h runs/card/report.md samples.svg llama.cpp model.py train.py convert_hf_to_gguf.py
-  convert_lora_to_gguf.py)
+set(foreign nccl.h runs/card/report.md samples.svg llama.cpp model.py train.py sample.py convert_hf_to_gguf.py
+  convert_lora_to_gguf.py geglu.cpp gated.cpp tutorial.cpp xor.cpp check.cpp FILE.cpp)
 list(TRANSFORM foreign PREPEND /)
 string(REPLACE /examples/gpt/ /flashgrad/gpt/ installed "${files}")
 set(known "${files};${installed};${foreign};/flashgrad/flashgrad.h;/flashgrad/eigen.h;")
@@ -26,6 +27,35 @@ foreach(path ${texts})
     string(REPLACE "*" "[^/;]*" pattern "${name}")
     if(NOT known MATCHES "/${pattern};")
       message(SEND_ERROR "${path} names ${name}, which is not there")
+    endif()
+  endforeach()
+endforeach()
+
+# A link's file must exist, and its anchor must be a heading there, spelled as GitHub does.
+list(FILTER texts INCLUDE REGEX "\\.md$")
+foreach(page ${texts})
+  file(READ ${page} text)
+  string(REGEX REPLACE "```([^`]|`[^`])*```" "" text "${text}")
+  # An unmatched bracket would keep a CMake list from being split.
+  string(REPLACE "](" "<link>" text "${text}")
+  string(REGEX MATCHALL "<link>[^):]*\\)" links "${text}")
+  foreach(link ${links})
+    string(REGEX MATCH "<link>([^#)]*)#?([^)]*)" link "${link}")
+    set(anchor "${CMAKE_MATCH_2}")
+    set(target ${page})
+    if(CMAKE_MATCH_1)
+      cmake_path(REPLACE_FILENAME target "${CMAKE_MATCH_1}")
+    endif()
+    if(NOT EXISTS ${target})
+      message(SEND_ERROR "${page} links to ${target}, which is not there")
+    elseif(anchor)
+      file(STRINGS ${target} headings REGEX "^#+ ")
+      string(TOLOWER "${headings}" headings)
+      string(REGEX REPLACE "#+ |[^-a-z0-9_ ;]" "" headings "${headings}")
+      string(REPLACE " " "-" headings "${headings}")
+      if(NOT anchor IN_LIST headings)
+        message(SEND_ERROR "${page} links to #${anchor}, which is no heading of ${target}")
+      endif()
     endif()
   endforeach()
 endforeach()
