@@ -29,7 +29,8 @@ add_library(flashgrad::flashgrad ALIAS flashgrad)
 
 enable_testing()
 add_subdirectory(examples)
-if(FLASHGRAD_PROGRAMS)
+# No test runs the benchmarks under a sanitizer.
+if(FLASHGRAD_PROGRAMS AND NOT FLASHGRAD_SANITIZE)
   add_subdirectory(bench)
 endif()
 if(FLASHGRAD_TESTS)

@@ -1,5 +1,5 @@
-// The documented headers offer a preset only as a whole run, so this file alone includes the one that defines them.
-#include <flashgrad/gpt/config/presets.h>
+// The presets' settings, with the overrides of the command line.
+#include <flashgrad/gpt/trainer.h>
 
 #include "bench.h"
 

@@ -52,25 +52,25 @@ if(NOT FLASHGRAD_CUDA)
   return()
 endif()
 
-# ---- The cards to compile for ----
+# ---- The GPUs to compile for ----
 
-# The cards in this machine; or, where there are none, code that serves every card from 7.5 on. Newer cards than 9.0
+# The GPUs in this machine; or, where there are none, code that serves every GPU from 7.5 on. Newer GPUs than 9.0
 # compile the PTX for 8.0 when they first load it.
 function(flashgrad_default_architectures result)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-    OUTPUT_VARIABLE cards RESULT_VARIABLE failed ERROR_QUIET TIMEOUT 20)
+    OUTPUT_VARIABLE gpus RESULT_VARIABLE failed ERROR_QUIET TIMEOUT 20)
   execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known)
-  string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
-  string(REPLACE "." "" cards "${cards}")
-  foreach(card ${cards})
-    if(card LESS 75 OR NOT known MATCHES "sm_${card}\n")
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" gpus "${gpus}")
+  string(REPLACE "." "" gpus "${gpus}")
+  foreach(gpu ${gpus})
+    if(gpu LESS 75 OR NOT known MATCHES "sm_${gpu}\n")
       set(failed ON)
     endif()
   endforeach()
-  if(failed OR NOT cards)
-    set(cards 75-real 80 90-real)
+  if(failed OR NOT gpus)
+    set(gpus 75-real 80 90-real)
   endif()
-  set(${result} ${cards} PARENT_SCOPE)
+  set(${result} ${gpus} PARENT_SCOPE)
 endfunction()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND DEFINED ENV{CUDAARCHS})
@@ -84,7 +84,7 @@ elseif(NOT architectures OR architectures STREQUAL native)
 endif()
 # The toolkit's own default, which a parent project may have left here, is older than the kernels allow.
 list(TRANSFORM architectures REPLACE "^([56][0-9]|7[0-2])(-.*)?$" "75")
-# Hopper's instructions exist only in 90a, which no other card can run, so later cards get the PTX for 8.0.
+# Hopper's instructions exist only in 90a, which no other GPU can run, so later GPUs get the PTX for 8.0.
 list(TRANSFORM architectures REPLACE "^90(-virtual)?$" "80-virtual;90a-real")
 list(TRANSFORM architectures REPLACE "^90-real$" "90a-real")
 list(REMOVE_DUPLICATES architectures)

@@ -62,6 +62,8 @@ function(flashgrad_layer name)
   target_link_libraries(flashgrad_${name} PRIVATE flashgrad_flags fmt::fmt)
   target_compile_options(flashgrad_${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>")
   flashgrad_optimize(flashgrad_${name} 2)
+  # Unoptimised, the library would add more to the sanitizers' test runs than it saves in their builds.
+  target_compile_options(flashgrad_${name} PRIVATE $<$<CONFIG:Sanitize>:-O1>)
 endfunction()
 
 # A library calls its own copy of each inline function, as the program's may have been compiled with other flags.

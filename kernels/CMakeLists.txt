@@ -48,6 +48,3 @@ if(FLASHGRAD_HAS_CUDA)
 else()
   flashgrad_layer(cuda no_cuda/*.cpp)
 endif()
-
-# Unoptimised vector code would make the sanitizers' test runs far longer than their builds.
-target_compile_options(flashgrad_cpu PRIVATE $<$<CONFIG:Sanitize>:-O1>)

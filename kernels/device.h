@@ -28,10 +28,11 @@ struct DeviceInfo {
   bool fast_bfloat16 = false;  ///< whether it has instructions for bfloat16 matmuls, and this build uses them
 };
 
+/// These leave out CUDA's own context and cuBLASLt's workspace.
 struct MemoryStats {
   int64_t used_bytes = 0;      ///< held by live tensors
-  int64_t peak_bytes = 0;      ///< the highest `used_bytes` since the last reset
-  int64_t reserved_bytes = 0;  ///< used, plus cached for reuse
+  int64_t peak_bytes = 0;      ///< the highest `used_bytes` since the last reset, counting what a replay fills
+  int64_t reserved_bytes = 0;  ///< used, cached for reuse, or set aside for a captured step
 };
 
 const CudaStatus& cuda_status();
@@ -49,7 +50,9 @@ void reset_peak_memory(Device device);
 /// Hands cached memory back to the system.
 void empty_cache(Device device);
 
-/// The CPU threads that one op may use, for every calling thread.
+/// The CPU threads that one op may use, for every calling thread. The default is the cores that the affinity mask and
+/// the control group allow, and the limit is 1,024. After `fork`, the child uses one thread. Under `ulimit -v` or `-d`,
+/// threads share one malloc arena, and only as many start as have stacks that fit in an eighth of the limit.
 void set_num_threads(int count);
 int num_threads();
 

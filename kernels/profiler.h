@@ -14,7 +14,7 @@ struct ProfileEntry {
   Device device = cpu;
   int64_t calls = 0;
   double seconds = 0;
-  double flops = 0;  ///< counted for matmuls and attention only
+  double flops = 0;  ///< for matmuls and attention only; tiles that a variant's mask skips count as done
   double bytes = 0;  ///< each operand once, which is the least that must move
 };
 
@@ -31,7 +31,8 @@ class Profiler {
   std::vector<ProfileEntry> entries() const;
   /// The same, split by the op that the program called, as in "softmax backward: mul float32".
   std::vector<ProfileEntry> entries_by_op() const;
-  /// Those as text, with each entry's share of the time, FLOP/s and bytes/s. Calls and times are divided by `steps`.
+  /// Those as text, with each entry's share of the time, FLOP/s and bytes/s. Calls and times are divided by `steps`. On
+  /// a GPU, the times come from events between kernels, so a very short kernel is charged for its launch too.
   std::string table(int64_t steps = 1) const;
 
   struct Log;

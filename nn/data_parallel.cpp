@@ -67,7 +67,7 @@ struct Bucket {
       const Tensor& parameter = member.parameter;
       if (!parameter.requires_grad()) continue;
       if (!parameter.grad().defined()) parameter.set_grad(allocate_like(parameter));
-      run_formula(Formula::mul, values.dtype(), parameter.grad(), {part(member), 1.0 / job().size});
+      run_formula(Formula::mul, values.dtype(), parameter.grad(), {part(member), 1.0 / world().size});
       mark_changed(parameter.grad());
     }
   }
@@ -118,7 +118,7 @@ DataParallel::DataParallel(const Tensors& parameters, const DataParallelOptions&
   for (const Tensor& x : parameters) fingerprint = 1.001 * fingerprint + static_cast<double>(x.numel() + 1);
   const double largest = distributed::all_reduce(fingerprint, distributed::Reduce::max);
   check(largest == -distributed::all_reduce(-fingerprint, distributed::Reduce::max),
-        "{}: the ranks' parameters differ in number or size; rank {} has {} tensors", op, job().rank,
+        "{}: the ranks' parameters differ in number or size; rank {} has {} tensors", op, world().rank,
         parameters.size());
 
   const NoGrad no_grad;
@@ -134,7 +134,7 @@ DataParallel::DataParallel(const Tensors& parameters, const DataParallelOptions&
 
   // Rank 0 keeps its seed, so what it stores in a checkpoint suits any world size.
   Generator::State random = default_generator().state();
-  random.seed += 0x9E3779B97F4A7C15 * static_cast<uint64_t>(job().rank);
+  random.seed += 0x9E3779B97F4A7C15 * static_cast<uint64_t>(world().rank);
   default_generator().set_state(random);
 }
 

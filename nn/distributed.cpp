@@ -18,25 +18,25 @@ using namespace detail;
 
 Collectives* detail::collectives(const char* op, Device device) {
   distributed::init();
-  if (job().host == nullptr) return nullptr;
+  if (world().host == nullptr) return nullptr;
   if (device == Device::cpu) {
     check_not_capturing(op);
-    return job().host;
+    return world().host;
   }
   // Never destroyed: NCCL's shutdown would wait for ranks that may have failed.
-  static Collectives* const connected = cuda::connect(job()).release();
+  static Collectives* const connected = cuda::connect(world()).release();
   return connected;
 }
 
 namespace distributed {
 namespace {
 
-void share_machine(const Job& job) {
-  share_memory_among(job.local_size);
-  if (job.size > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
-    const int share = std::max(machine_cores() / job.local_size, 1);
+void share_machine(const World& world) {
+  share_memory_among(world.local_size);
+  if (world.size > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
+    const int share = std::max(machine_cores() / world.local_size, 1);
     const bool is_bound = 2 * num_threads() <= share && !cuda_available();
-    if (is_bound && job.rank == 0) {
+    if (is_bound && world.rank == 0) {
       std::fputs(message("note: each process uses {} of the {} cores that the machine has for it. To use all, give "
                          "mpirun --bind-to none\n",
                          num_threads(), share)
@@ -45,7 +45,7 @@ void share_machine(const Job& job) {
     }
     set_num_threads(std::min(share, num_threads()));
   }
-  if (job.local_size > 1 && cuda_available()) set_cuda_device(job.local_rank % cuda_status().device_count);
+  if (world.local_size > 1 && cuda_available()) set_cuda_device(world.local_rank % cuda_status().device_count);
 }
 
 /// Runs `start` on x's values as a contiguous tensor of `dtype`, and leaves the result in x.
@@ -65,17 +65,17 @@ void exchange(const char* op, const Tensor& x, DType dtype, Start start) {
 
 void init() {
   static std::once_flag once;
-  std::call_once(once, [] { share_machine(job()); });
+  std::call_once(once, [] { share_machine(world()); });
 }
 
 int rank() {
   init();
-  return job().rank;
+  return world().rank;
 }
 
 int world_size() {
   init();
-  return job().size;
+  return world().size;
 }
 
 Tensor all_reduce(const Tensor& x, Reduce how) {

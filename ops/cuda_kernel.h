@@ -1,4 +1,4 @@
-// A CUDA kernel of your own, compiled at run time. docs/own-kernels.md is the guide.
+// A CUDA kernel of your own, compiled at run time. docs/custom-ops.md is the guide.
 #pragma once
 
 #include <map>

@@ -111,14 +111,14 @@ Tensor cached_attention(const Tensor& qkv, int64_t heads, const Tensor& cache, c
                                     .k = heads_of_token(packed, heads, kv_heads),
                                     .v = heads_of_token(packed, heads + kv_heads, kv_heads),
                                     .position = view_of(place),
-                                    .turns = view_of(cos_sin),
+                                    .cos_sin = view_of(cos_sin),
                                     .normalize = rotary && rotary->normalize,
                                     .eps = rotary ? rotary->eps : 0});
   mark_changed(cache);
   return out;
 }
 
-void with_weight_prefetch(const std::function<void()>& step) { detail::cpu::with_resident_team(step); }
+void with_weight_prefetch(const std::function<void()>& step) { detail::cpu::with_spinning_pool(step); }
 
 Tensor sample_logits(const Tensor& logits, const Tensor& seeds, const SamplingOptions& options) {
   FG_OP;

@@ -1,4 +1,4 @@
-// Linear attention: no softmax, and a fixed-size recurrent state in place of a KV cache. docs/linear-attention.md is
+// Linear attention: no softmax, and a fixed-size recurrent state in place of a KV cache. docs/derivations.md is
 // the guide.
 #pragma once
 

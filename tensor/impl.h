@@ -16,7 +16,7 @@ namespace flashgrad::detail {
 struct Node;
 struct Hooks;
 struct ModuleRecord;
-class KeptResult;
+class CachedBuffer;
 
 struct Storage {
   Storage(Device device, size_t bytes);
@@ -42,7 +42,7 @@ struct Storage {
   /// Whether it holds only values that the library can recompute, such as a parameter's 16-bit copy.
   bool is_cache = false;
   /// The tile map of the latest attention mask that read it.
-  std::shared_ptr<KeptResult> mask_map;
+  std::shared_ptr<CachedBuffer> mask_map;
 };
 
 struct TensorImpl {

@@ -66,8 +66,8 @@ function(flashgrad_tests name)
   endif()
 endfunction()
 
-# Runs some of test-<name> again, on an older emulated card.
-function(flashgrad_test_on_card name capability filter)
+# Runs some of test-<name> again, on an older emulated GPU.
+function(flashgrad_test_on_gpu name capability filter)
   if(FLASHGRAD_EMULATOR)
     add_test(NAME ${name}-emulated-${capability} COMMAND test-${name} --gtest_filter=${filter})
     set_tests_properties(${name}-emulated-${capability} PROPERTIES LABELS emulated

@@ -129,10 +129,9 @@ list(REMOVE_ITEM internal ${public})
 list(JOIN internal "|" internal)
 forbid(examples "(\"(\\.\\./)+|<flashgrad/)(${internal})" "programs use the public API alone")
 
-# The benchmarks use the documented headers, and nothing in `detail`. Two files need more, and each says why.
+# The benchmarks use the documented headers, and nothing in `detail`. One file needs more, and says why.
 set(documented "flashgrad|gpt/(command_line|run|trainer|language_model|model|checkpoint|evaluation|sampler)")
 set(allowed "<flashgrad/(${documented})\\.h>|\"([a-z_]+|\\.\\./examples/restated_parts|\\.\\./tests/ops/table/table)\\.h\"")
-set(also_in_presets.cpp "|<flashgrad/gpt/config/presets\\.h>")
 set(also_in_bpe.cpp "|<flashgrad/gpt/data/token_encoder\\.h>|gpt::detail::train_bpe")
 file(GLOB sources ${ROOT}/bench/*.h ${ROOT}/bench/*.cpp ${ROOT}/tests/ops/table/*.h ${ROOT}/tests/ops/table/*.cpp)
 foreach(source ${sources})

@@ -1,4 +1,4 @@
-// Custom attention between a layer's projections, and the registry behind --attention. docs/own-models.md is the guide.
+// Custom attention between a layer's projections, and the registry behind --attention. docs/extending.md is the guide.
 #pragma once
 
 #include "model/parts.h"

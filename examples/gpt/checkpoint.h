@@ -1,4 +1,4 @@
-// A run's checkpoints, and models in the layouts of Hugging Face's transformers. docs/checkpoints.md describes the
+// A run's checkpoints, and models in the layouts of Hugging Face's transformers. docs/formats.md describes the
 // format.
 #pragma once
 

@@ -1,4 +1,4 @@
-// The model interface that the trainer, the sampler and the reports use. docs/own-models.md is the guide.
+// The model interface that the trainer, the sampler and the reports use. docs/extending.md is the guide.
 #pragma once
 
 #include <flashgrad/kernels/attention_kernel.h>

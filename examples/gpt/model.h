@@ -40,7 +40,7 @@ class Gpt : public LanguageModel {
   void checkpoint_activations(bool on) override { checkpoint_activations_ = on; }
   Role role(const Tensor& parameter) const override;
 
-  /// Unlike `state_dict`, it leaves out the rows that pad the vocabulary. docs/checkpoints.md lists the names.
+  /// Unlike `state_dict`, it leaves out the rows that pad the vocabulary. docs/formats.md lists the names.
   StateDict weights() const override;
   void load_weights(const StateDict& weights) override;
   /// Merges any LoRA factors, and drops the attention layers' own parameters if `tuned` has another --attention.

@@ -7,6 +7,7 @@
 
 #include "checkpoint.h"
 #include "config/optimizers.h"
+#include "config/presets.h"
 
 namespace flashgrad::gpt {
 

@@ -148,11 +148,11 @@ struct RescaleArgs {
 };
 
 /// RoPE on x [batch, time, heads, size], strided but for its last dimension. In the first `rotated_heads` heads,
-/// elements i and i + size / 2 are rotated by an angle whose cosine and sine are turns[time][0][i] and
-/// turns[time][1][i] (wide), after the head is scaled to a root mean square of 1 if `normalize`. Other heads are
+/// elements i and i + size / 2 are rotated by an angle whose cosine and sine are cos_sin[time][0][i] and
+/// cos_sin[time][1][i] (wide), after the head is scaled to a root mean square of 1 if `normalize`. Other heads are
 /// copied. With `dout` (strided like x), `out` receives x's gradient instead.
 struct RotaryArgs {
-  View out, x, dout, turns;
+  View out, x, dout, cos_sin;
   int64_t rotated_heads = 0;
   bool normalize = false;
   double eps = 0;

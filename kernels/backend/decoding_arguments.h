@@ -23,7 +23,7 @@ struct CachedAttentionArgs {
   View position;  ///< one int64
   /// Optional: RoPE's cosines and sines, with a row for each position. The query and the key are first rotated, as by
   /// RotaryArgs.
-  View turns;
+  View cos_sin;
   bool normalize = false;
   double eps = 0;
 };

@@ -117,7 +117,7 @@ void set_num_threads(int count) {
 
 int num_threads() { return thread_count(); }
 
-void detail::cpu::with_resident_team(const std::function<void()>& step) {
+void detail::cpu::with_spinning_pool(const std::function<void()>& step) {
   const Clock::time_point start = Clock::now();
   // If the last step ran all its kernels on one thread, as a small model does, no pool is started.
   const bool uses_pool = std::exchange(has_shared_work, false) && !threads_lost_in_fork() && gain.allows_threads(start);

@@ -29,7 +29,7 @@ void rotate_heads(const RotaryArgs& args, int64_t begin, int64_t end) {
   std::vector<T> scratch(3 * size);
 
   for (int64_t step = begin; step < end; ++step) {
-    const T* cos_sin = args.turns.as<T>() + step % times * size;
+    const T* cos_sin = args.cos_sin.as<T>() + step % times * size;
     for (int64_t head = 0; head < heads; ++head) {
       const auto start = [&](const View& view) { return offset_of(view, step, 2) + head * view.strides[2]; };
       const T* in = read_row(source, start(source), 1, size, scratch.data());

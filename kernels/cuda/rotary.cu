@@ -107,7 +107,7 @@ void CudaBackend::rotary(const RotaryArgs& args) {
   View heads = args.out;
   heads.shape.erase(3);
   const View& source = args.dout ? args.dout : args.x;
-  const bool packed = half % pack_size == 0 && in_packs({args.out, args.x, args.dout, args.turns});
+  const bool packed = half % pack_size == 0 && in_packs({args.out, args.x, args.dout, args.cos_sin});
   with_packs(args.out.dtype, packed, [&](auto type, auto n) {
     using T = decltype(type);
     using W = Wide<T>;
@@ -118,7 +118,7 @@ void CudaBackend::rotary(const RotaryArgs& args) {
                                                      args.out.as<T>(),
                                                      source.as<T>(),
                                                      args.x.as<T>(),
-                                                     args.turns.as<W>(),
+                                                     args.cos_sin.as<W>(),
                                                      Layout<3>({heads, source, args.x}),
                                                      heads.numel(),
                                                      args.rotated_heads,

@@ -1,4 +1,4 @@
-// Everything that the source of a CudaKernel may use, besides CUDA's built-ins. docs/own-kernels.md lists it.
+// Everything that the source of a CudaKernel may use, besides CUDA's built-ins. ops/cuda_kernel.h lists it.
 #pragma once
 
 #include "../portable/math.h"

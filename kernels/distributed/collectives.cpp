@@ -32,8 +32,8 @@ void* open_module() {
   return module;
 }
 
-Job join() {
-  Job joined;
+World join() {
+  World joined;
   const char* variable = launcher_variable();
   if (variable == nullptr) {
     // Only a step that srun started has this variable; a batch script has not.
@@ -57,8 +57,8 @@ Job join() {
 
 }  // namespace
 
-const Job& job() {
-  static const Job joined = join();
+const World& world() {
+  static const World joined = join();
   return joined;
 }
 

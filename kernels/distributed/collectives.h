@@ -20,7 +20,7 @@ class Collectives {
   virtual void wait() = 0;
 };
 
-struct Job {
+struct World {
   int rank = 0;
   int size = 1;
   int local_rank = 0;  ///< among the ranks on this machine
@@ -29,13 +29,13 @@ struct Job {
 };
 
 /// This process's rank and the world size. The first call initialises MPI, if a launcher started the process.
-const Job& job();
+const World& world();
 
 /// The entry point of the module that is linked to MPI.
-extern "C" void flashgrad_join_mpi(Job& job);
+extern "C" void flashgrad_join_mpi(World& world);
 
 namespace cuda {
-std::unique_ptr<Collectives> connect(const Job& job);
+std::unique_ptr<Collectives> connect(const World& world);
 }
 
 }  // namespace flashgrad::detail

@@ -132,22 +132,22 @@ void leave_at_exit() {
 
 }  // namespace
 
-void flashgrad_join_mpi(Job& job) {
+void flashgrad_join_mpi(World& world) {
   // A program that has started MPI itself also ends it.
   int started = 0;
   int threading = 0;
   MPI_Initialized(&started);
   if (started == 0) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading);
-  MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &job.size);
+  MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &world.size);
 
   MPI_Comm machine = MPI_COMM_NULL;
-  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, job.rank, MPI_INFO_NULL, &machine);
-  MPI_Comm_rank(machine, &job.local_rank);
-  MPI_Comm_size(machine, &job.local_size);
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, world.rank, MPI_INFO_NULL, &machine);
+  MPI_Comm_rank(machine, &world.local_rank);
+  MPI_Comm_size(machine, &world.local_size);
   MPI_Comm_free(&machine);
 
-  job.host = collectives = new MpiCollectives(job.rank, job.size);
+  world.host = collectives = new MpiCollectives(world.rank, world.size);
   if (started == 0) leave_at_exit();
 }
 

@@ -28,7 +28,7 @@ struct BoundVariant {
   /// For each instruction, whether it is an integer that fits 32 bits at every position in range.
   std::vector<bool> narrow;
   /// Which tiles the mask empties, as a GPU finds them. Backward shares it, and so may other calls with the same mask.
-  std::shared_ptr<KeptResult> mask_map = std::make_shared<KeptResult>();
+  std::shared_ptr<CachedBuffer> mask_map = std::make_shared<CachedBuffer>();
 };
 
 /// The struct that attention kernels take as their `Variant`, for a namespace within flashgrad::detail and after

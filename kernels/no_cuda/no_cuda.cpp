@@ -23,6 +23,6 @@ std::unique_ptr<Download> start_download(const void* /*device*/, size_t /*bytes*
 Backend& backend() { fail("{}", probe().reason); }
 std::unique_ptr<Graph> record_graph(const std::function<void()>& /*enqueue*/) { fail("{}", probe().reason); }
 std::unique_ptr<Stopwatch> stopwatch(const char* /*name*/) { fail("{}", probe().reason); }
-std::unique_ptr<Collectives> connect(const Job& /*job*/) { fail("{}", probe().reason); }
+std::unique_ptr<Collectives> connect(const World& /*world*/) { fail("{}", probe().reason); }
 
 }  // namespace flashgrad::detail::cuda

@@ -1,4 +1,4 @@
-// Linear attention, a chunk of tokens at a time. docs/linear-attention.md derives it under the same names. This is the
+// Linear attention, a chunk of tokens at a time. docs/derivations.md derives it under the same names. This is the
 // general kernel, for any dtype and size; cuda/recurrent/chunked.cu has faster ones for 16 bits. Forward saves the
 // state before each chunk, and backward recomputes the rest.
 //

@@ -11,7 +11,7 @@ namespace flashgrad::detail {
 
 /// GPU memory that one kernel fills and many read, such as a mask map. A replay runs only the kernels of its own
 /// recording, so each recording has a copy of its own, and fills that.
-class KeptResult {
+class CachedBuffer {
  public:
   /// Identifies what it was computed from, so that callers can tell whether to share it.
   std::string key;

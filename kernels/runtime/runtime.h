@@ -36,7 +36,7 @@ class Download {
 namespace cpu {
 Runtime& runtime();
 /// See cpu/spinning_pool.h.
-void with_resident_team(const std::function<void()>& step);
+void with_spinning_pool(const std::function<void()>& step);
 }  // namespace cpu
 // Defined in cuda/, or in no_cuda/ for a build without the toolkit.
 namespace cuda {

@@ -110,7 +110,7 @@ TEST_P(CachedAttention, RefusesWhatDoesNotFit) {
   EXPECT_TRUE(throws([&] { cached_attention(clone(qkv).set_requires_grad(), 2, cache, first); }, {"NoGrad"}));
 }
 
-std::shared_ptr<detail::KeptResult> map_of(const Variant& variant, bool causal = false) {
+std::shared_ptr<detail::CachedBuffer> map_of(const Variant& variant, bool causal = false) {
   const Shape sizes = {1, 1, 130, 130};
   return bind_variant(detail::TracedVariant({.variant = variant, .causal = causal}, sizes), sizes, float32, cuda)
       .variant.mask_map;

@@ -28,6 +28,6 @@ class QueuedCollectives final : public Collectives {
 }  // namespace
 
 std::unique_ptr<Stopwatch> stopwatch(const char* /*name*/) { return host_stopwatch(); }
-std::unique_ptr<Collectives> connect(const Job& job) { return std::make_unique<QueuedCollectives>(job.host); }
+std::unique_ptr<Collectives> connect(const World& world) { return std::make_unique<QueuedCollectives>(world.host); }
 
 }  // namespace flashgrad::detail::cuda

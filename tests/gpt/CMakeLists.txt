@@ -24,4 +24,4 @@ target_compile_definitions(test-gpt-cli PRIVATE FLASHGRAD_OWN_GPT="$<TARGET_FILE
 add_dependencies(test-gpt-cli own-gpt faulty-gpt)
 # It takes longest, so it starts first.
 set_tests_properties(gpt-cli PROPERTIES COST 1000)
-flashgrad_test_on_card(gpt-train 7.5 "*Float16Run*cuda")
+flashgrad_test_on_gpu(gpt-train 7.5 "*Float16Run*cuda")

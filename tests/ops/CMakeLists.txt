@@ -10,4 +10,4 @@ set_tests_properties(ops-without-onednn PROPERTIES LABELS cpu ENVIRONMENT FLASHG
 # Hands the table to tests/fixtures/ops.py.
 flashgrad_program(export-op-cases EXCLUDE_FROM_ALL table/export.cpp)
 target_link_libraries(export-op-cases PRIVATE flashgrad_op_table)
-flashgrad_test_on_card(ops 7.5 "*OpTableOn*/float16")
+flashgrad_test_on_gpu(ops 7.5 "*OpTableOn*/float16")

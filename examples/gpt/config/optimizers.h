@@ -1,4 +1,4 @@
-// The registry behind --optimizer. docs/own-models.md is the guide.
+// The registry behind --optimizer. docs/extending.md is the guide.
 //
 // An optimizer is registered apart from any model, so it works with every architecture, and a run that it trained can
 // be sampled and exported without its code. Only resuming needs that.

@@ -1,4 +1,4 @@
-// The user's text, as they saved it. docs/text.md has the rules and the limits.
+// The user's text, as they saved it. docs/data.md has the rules and the limits.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The names that --architecture takes. docs/own-models.md is the guide.
+// The names that --architecture takes. docs/extending.md is the guide.
 #pragma once
 
 #include "parts.h"

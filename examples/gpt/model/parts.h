@@ -1,6 +1,6 @@
 // The replaceable parts of a GPT: attention, the MLP, the block, the stack of blocks and the loss. A program derives
 // from one, overrides `forward`, and passes it to `register_model`. "The base" is the built-in architecture that it
-// modifies. gpt.cpp has the default `forward`s, and docs/own-models.md is the guide.
+// modifies. gpt.cpp has the default `forward`s, and docs/extending.md is the guide.
 //
 // On a GPU the training step is captured as a CUDA graph, so `forward` must not read tensor values on the host, or
 // behave differently from step to step. Keep any state, such as a step count, in a `buffer`.

@@ -1,4 +1,4 @@
-// sweep.json, which lets a sweep go on where it stopped. docs/checkpoints.md describes the format.
+// sweep.json, which lets a sweep go on where it stopped. docs/formats.md describes the format.
 #pragma once
 
 #include <filesystem>

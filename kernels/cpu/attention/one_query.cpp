@@ -192,11 +192,11 @@ void CpuBackend::cached_attention(const CachedAttentionArgs& args) {
     to.data = to.as<char>() + row * to.strides[2] * element_size(to.dtype);
     to.shape = from.shape = {from.shape[0], 1, from.shape[1], from.shape[3]};
     for (View* view : {&to, &from}) std::swap(view->strides[1], view->strides[2]);
-    rotary({to, from, {}, sliced(args.turns, position, 1), rotates ? to.shape[2] : 0, args.normalize, args.eps});
+    rotary({to, from, {}, sliced(args.cos_sin, position, 1), rotates ? to.shape[2] : 0, args.normalize, args.eps});
   };
   const Scratch query(Device::cpu, call.q.shape, call.q.dtype);
-  place(query.view, 0, call.q, bool(args.turns));
-  place(call.k, position, args.k, bool(args.turns));
+  place(query.view, 0, call.q, bool(args.cos_sin));
+  place(call.k, position, args.k, bool(args.cos_sin));
   place(call.v, position, args.v, false);
   call.q = query.view;
   call.k.shape[2] = call.v.shape[2] = position + 1;

@@ -1,4 +1,4 @@
-// Flash attention on the CPU. docs/attention.md derives the steps; here a thread takes a block of queries through the
+// Flash attention on the CPU. docs/derivations.md derives the steps; here a thread takes a block of queries through the
 // keys a tile at a time, with everything that it touches in cache.
 #pragma once
 

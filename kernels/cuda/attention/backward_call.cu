@@ -10,7 +10,7 @@ namespace {
 
 using Zeros = Aligned<float, 4>;
 
-/// Fills `shift` and `delta` (step 5 in docs/attention.md). Eight lanes take a row, `Width` elements at a time. Each
+/// Fills `shift` and `delta` (step 5 in docs/derivations.md). Eight lanes take a row, `Width` elements at a time. Each
 /// block also clears its share of `dq_sum`.
 template <class T, int Width>
 struct RowTerms : KernelOf<256> {

@@ -1,4 +1,4 @@
-// Flash attention's backward pass, written to be read. docs/attention.md derives it under the same names and numbers.
+// Flash attention's backward pass, written to be read. docs/derivations.md derives it under the same names and numbers.
 //
 // The barriers have the same two purposes as those of simple_forward.h.
 //

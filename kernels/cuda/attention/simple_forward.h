@@ -1,4 +1,4 @@
-// Flash attention's forward pass, written to be read. docs/attention.md explains it under the same names.
+// Flash attention's forward pass, written to be read. docs/derivations.md explains it under the same names.
 //
 // Each phase divides its elements among the threads in its own way, so a thread reads what others wrote. A barrier
 // either stops a read from coming too early, or stops a write from destroying what a slower thread still needs.

@@ -46,7 +46,7 @@ void CudaBackend::cached_attention(const CachedAttentionArgs& args) {
                                            .v = flash::head_tensor(args.v),
                                            .position = args.position.as<int64_t>(),
                                            .guard = index_guard("cached_attention"),
-                                           .cos_sin = args.turns.data,
+                                           .cos_sin = args.cos_sin.data,
                                            .normalize = args.normalize,
                                            .eps = args.eps});
 }

@@ -28,21 +28,21 @@ struct Api {
 
 class NcclCollectives final : public Collectives {
  public:
-  explicit NcclCollectives(const Job& job) {
+  explicit NcclCollectives(const World& world) {
     int lowest = 0;
     int highest = 0;
     driver::ok(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading stream priorities");
     side_ = driver::new_stream(highest);
 
     ncclUniqueId id{};
-    if (job.rank == 0) nccl_.ok(nccl_.ncclGetUniqueId(&id));
-    job.host->start_broadcast({&id, uint8, {sizeof id}, {1}});
-    job.host->wait();
-    const ncclResult_t joined = nccl_.ncclCommInitRank(&ranks_, job.size, id, job.rank);
+    if (world.rank == 0) nccl_.ok(nccl_.ncclGetUniqueId(&id));
+    world.host->start_broadcast({&id, uint8, {sizeof id}, {1}});
+    world.host->wait();
+    const ncclResult_t joined = nccl_.ncclCommInitRank(&ranks_, world.size, id, world.rank);
     // Not checked beforehand, because a scheduler may show each rank only its own GPU.
-    check(joined == ncclSuccess || job.local_size <= cuda_status().device_count,
-          "distributed: each rank needs a GPU of its own, but this machine has {} ranks and {} GPU(s)", job.local_size,
-          cuda_status().device_count);
+    check(joined == ncclSuccess || world.local_size <= cuda_status().device_count,
+          "distributed: each rank needs a GPU of its own, but this machine has {} ranks and {} GPU(s)",
+          world.local_size, cuda_status().device_count);
     nccl_.ok(joined);
   }
 
@@ -82,16 +82,16 @@ class NcclCollectives final : public Collectives {
 
 }  // namespace
 
-std::unique_ptr<Collectives> connect(const Job& job) {
+std::unique_ptr<Collectives> connect(const World& world) {
   driver::stream();
-  return std::make_unique<NcclCollectives>(job);
+  return std::make_unique<NcclCollectives>(world);
 }
 
 }  // namespace flashgrad::detail::cuda
 
 #else
 
-std::unique_ptr<flashgrad::detail::Collectives> flashgrad::detail::cuda::connect(const Job& /*job*/) {
+std::unique_ptr<flashgrad::detail::Collectives> flashgrad::detail::cuda::connect(const World& /*world*/) {
   fail("distributed: flashgrad was built without NCCL; install it (libnccl-dev) and build again");
 }
 

@@ -1,4 +1,4 @@
-// The argument of linear attention's tensor-core kernels, and what they hand to each other. docs/linear-attention.md
+// The argument of linear attention's tensor-core kernels, and what they hand to each other. docs/derivations.md
 // derives the formulas under the same names.
 //
 // A chunk is 64 tokens. A head's keys are cut into parts of 64 columns, and its values into slices of 64.
