@@ -25,13 +25,16 @@ PORTED = ["unet", "tagger", "gat"]
 def compare_step(args: argparse.Namespace) -> None:
     gpu = args.device == "cuda"
     mode = args.mode or ("graph" if gpu else "eager")
+    if gpu and args.float32:
+        sys.exit("--float32 is for the CPU")
+    dtype = "float32" if args.float32 else "auto"
     changes = [f"--{flag}={value}" for flag in ("batch", "dropout") if (value := getattr(args, flag)) is not None]
     table = [["preset", "flashgrad, ms", f"PyTorch {mode}, ms", "speed-up", "flashgrad, MiB", "PyTorch, MiB"]]
     for preset in args.cases or (["baby", "gpt2"] if gpu else ["tiny"]):
         flags = ["--device", args.device, *changes]
         peer = partial(rows_of, sys.executable, HERE / "peers/gpt.py", preset, mode, *flags)
-        peers = [peer] if gpu else [peer, partial(peer, "--bfloat16")]
-        mine = partial(rows_of, args.bench, "step", preset, *flags, "--json")
+        peers = [peer] if gpu or args.float32 else [peer, partial(peer, "--bfloat16")]
+        mine = partial(rows_of, args.bench, "step", preset, *flags, f"--dtype={dtype}", "--json")
         (ours,), *others = median_runs(args.repeats, itemgetter("step_ms"), mine, *peers)
         theirs = min((rows[0] for rows in others), key=itemgetter("step_ms"))
         their_dtype = "bfloat16" if gpu or theirs["bfloat16"] else "float32"
@@ -271,6 +274,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=max(CORES // 2, 1), help="zoo: models to compile side by side")
     parser.add_argument("--batch", type=int, help="step, lora, settings: in place of the usual one")
     parser.add_argument("--dropout", type=float, help="step: in place of the preset's")
+    parser.add_argument("--float32", action="store_true", help="step: both sides in float32, not in their best dtype")
     parser.add_argument(
         "--repeats",
         type=int,

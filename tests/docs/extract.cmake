@@ -43,7 +43,7 @@ foreach(page ${PAGES})
         message(FATAL_ERROR "${page}:${number}: this is not in the file that it quotes: ${line}")
       endif()
     endif()
-    if(destination STREQUAL top AND line MATCHES "^int main(.*)")
+    if(destination STREQUAL "top" AND line MATCHES "^int main(.*)")
       math(EXPR mains "${mains} + 1")
       # Only main itself may leave out its return, so the type is deduced.
       set(line "auto page_main${mains}${CMAKE_MATCH_1}")
