@@ -3,8 +3,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS util/*.cpp data/*.cpp model/*.cpp co
 add_library(flashgrad_gpt SHARED run.cpp ${sources})
 add_library(flashgrad::gpt ALIAS flashgrad_gpt)
 target_link_libraries(flashgrad_gpt PUBLIC flashgrad)
-foreach(library flashgrad_flags fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2 flashgrad_utf8proc flashgrad_csv flashgrad_iconv
-    ZLIB::ZLIB)
+set(dependencies flashgrad_flags fmt::fmt nlohmann_json::nlohmann_json flashgrad_pcre2 flashgrad_utf8proc flashgrad_csv
+  flashgrad_iconv ZLIB::ZLIB)
+foreach(library ${dependencies})
   target_link_libraries(flashgrad_gpt PRIVATE $<BUILD_INTERFACE:${library}>)
 endforeach()
 set_target_properties(flashgrad_gpt PROPERTIES EXPORT_NAME gpt VERSION ${PROJECT_VERSION} SOVERSION 0)
@@ -14,11 +15,13 @@ flashgrad_hide_dependencies(flashgrad_gpt)
 # A parent project that lacks CLI11 or toml++, and has no FLASHGRAD_PROGRAMS, gets the library without `command_line`.
 if(TARGET CLI11::CLI11 AND TARGET flashgrad::toml)
   file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
-  target_sources(flashgrad_gpt PRIVATE ${sources})
-  target_link_libraries(flashgrad_gpt PRIVATE $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:flashgrad::toml>)
-  # Parsing flags needs no speed, and these libraries take long to optimise.
-  set_source_files_properties(cli/command_line.cpp cli/config_file.cpp PROPERTIES
-    COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS FLASHGRAD_VERSION="${PROJECT_VERSION}")
+  add_library(flashgrad_gpt_cli OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_include_directories(flashgrad_gpt_cli PRIVATE ${FLASHGRAD_INCLUDE_DIR})
+  target_link_libraries(flashgrad_gpt_cli PRIVATE ${dependencies} CLI11::CLI11 flashgrad::toml)
+  target_compile_definitions(flashgrad_gpt_cli PRIVATE FLASHGRAD_VERSION="${PROJECT_VERSION}")
+  # Parsing flags and printing need no speed, and their libraries take long to optimise.
+  flashgrad_optimize(flashgrad_gpt_cli 0)
+  target_link_libraries(flashgrad_gpt PRIVATE $<BUILD_INTERFACE:flashgrad_gpt_cli>)
 endif()
 
 if(FLASHGRAD_PROGRAMS)

@@ -1,4 +1,4 @@
-// flashgrad-gpt as a function, for a program that brings its own model or attention. docs/own-models.md is the guide.
+// flashgrad-gpt as a function, for a program that brings its own model or attention. docs/extending.md is the guide.
 #pragma once
 
 #include "attention_registry.h"

@@ -73,21 +73,21 @@ struct Measurement {
   }
 };
 
-/// Has the model answer every pair. Other items get no marks.
-detail::Marks mark_pairs(const Measurement& measured, const EvalCommand& command) {
+/// Has the model answer every pair. Other items get no grades.
+detail::Grades grade_pairs(const Measurement& measured, const EvalCommand& command) {
   constexpr size_t most_in_a_round = 8192;
   const detail::ItemRule rule(measured.text.items());
-  detail::Marks marks;
-  if (rule.kind != detail::ItemRule::pairs) return marks;
+  detail::Grades grades;
+  if (rule.kind != detail::ItemRule::pairs) return grades;
   detail::Answerer answerer(*measured.loaded.model, measured.loaded.tokenizer, rule,
                             {.replacement = command.replace_unseen});
   std::vector<detail::Dialogue> pairs;
   measured.text.for_each_piece([&](std::u32string_view item) {
     pairs.push_back(detail::dialogue_of(item, rule, measured.text.is_bytes()));
-    if (pairs.size() == most_in_a_round) answerer.mark(std::exchange(pairs, {}), marks);
+    if (pairs.size() == most_in_a_round) answerer.grade(std::exchange(pairs, {}), grades);
   });
-  answerer.mark(pairs, marks);
-  return marks;
+  answerer.grade(pairs, grades);
+  return grades;
 }
 
 /// What `score` prints of an item: its text, or the last answer of a pair or a chat and what that replies to.
@@ -106,18 +106,18 @@ int run(const EvalCommand& command) {
   const double bits = loss / std::log(2.0);
   const double bits_per_byte = bits / measured.evaluator.bytes_per_token(measured.loaded.tokenizer);
   const char* unit = measured.loaded.tokenizer.unit();
-  const int64_t sequences = measured.evaluator.windows();
+  const int64_t sequences = measured.evaluator.sequences();
   const int64_t items = measured.text.item_count();
-  const detail::Marks marks = mark_pairs(measured, command);
+  const detail::Grades grades = grade_pairs(measured, command);
   if (command.json) {
     nlohmann::ordered_json json = {{"loss", loss}, {"bits", bits},         {"bits_per_byte", bits_per_byte},
                                    {"unit", unit}, {"windows", sequences}, {"tokens", tokens}};
     if (items > 0) json["items"] = items;
-    if (marks.answered > 0) {
-      json["right_answers"] = marks.right;
-      json["right_share"] = static_cast<double>(marks.right) / static_cast<double>(marks.answered);
+    if (grades.answered > 0) {
+      json["right_answers"] = grades.right;
+      json["right_share"] = static_cast<double>(grades.right) / static_cast<double>(grades.answered);
       json["wrong"] = nlohmann::ordered_json::array();
-      for (const auto& [input, answer, truth] : marks.wrong_examples)
+      for (const auto& [input, answer, truth] : grades.wrong_examples)
         json["wrong"].push_back({{"input", input}, {"answer", answer}, {"truth", truth}});
     }
     print(detail::json_line(json));
@@ -128,10 +128,10 @@ int run(const EvalCommand& command) {
     print(fmt::format("loss {:.4f} nats per {}, over {}\n", loss, unit, over));
     print(fmt::format("{:.4f} bits per {}, {:.4f} bits per byte, perplexity {:.2f}\n", bits, unit, bits_per_byte,
                       std::exp(loss)));
-    if (marks.answered > 0) {
-      print(fmt::format("{} of {} answers ({}) are exactly right\n{}", detail::with_commas(marks.right),
-                        detail::with_commas(marks.answered), detail::right_share(marks.right, marks.answered),
-                        list_answers(marks.wrong_examples)));
+    if (grades.answered > 0) {
+      print(fmt::format("{} of {} answers ({}) are exactly right\n{}", detail::with_commas(grades.right),
+                        detail::with_commas(grades.answered), detail::right_share(grades.right, grades.answered),
+                        list_answers(grades.wrong_examples)));
     }
   }
   return 0;

@@ -185,7 +185,7 @@ void fit_tuning(Settings& s, const Overrides& overrides, const Workload& workloa
 }
 
 int64_t validation_sequences(const Settings& s, int64_t val_tokens) {
-  return std::min(std::max<int64_t>(val_tokens - 1, 0) / s.model.context, most_validation_windows(s));
+  return std::min(std::max<int64_t>(val_tokens - 1, 0) / s.model.context, most_validation_sequences(s));
 }
 
 /// Sets the steps, dropout and evaluations of the automatic choice, now that the size is final.
@@ -326,7 +326,7 @@ Settings choose_settings(const Overrides& overrides, const Workload& workload) {
   return settings;
 }
 
-int64_t most_validation_windows(const Settings& settings) {
+int64_t most_validation_sequences(const Settings& settings) {
   return settings.eval_windows > 0 ? settings.eval_windows : std::max<int64_t>((1 << 19) / settings.model.context, 1);
 }
 

@@ -42,6 +42,6 @@ void fill_in_settings(Settings& settings, const Overrides& given, const Workload
 Settings choose_settings(const Overrides& overrides, const Workload& workload);
 
 /// The most validation sequences that a run evaluates: --eval-windows, or by default 524,288 tokens' worth.
-int64_t most_validation_windows(const Settings& settings);
+int64_t most_validation_sequences(const Settings& settings);
 
 }  // namespace flashgrad::gpt

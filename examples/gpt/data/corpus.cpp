@@ -186,10 +186,10 @@ int64_t Corpus::whole_item_length() const {
 
 Tokens encode_items(const Tokenizer& tokenizer, const Text& text, const EncodeOptions& options) {
   if (ItemRule(text.items()).has_answers()) return encode_dialogues(tokenizer, text, options);
-  return encode_parts(tokenizer, text, {}, options).as_items(marks_of(tokenizer));
+  return encode_parts(tokenizer, text, {}, options).as_items(delimiters_of(tokenizer));
 }
 
-ItemMarks marks_of(const Tokenizer& tokenizer) {
+ItemDelimiters delimiters_of(const Tokenizer& tokenizer) {
   if (!tokenizer.is_for_items()) return {opening_token(tokenizer), find_token(tokenizer, "\n")};
   return {tokenizer.start_of_text(), tokenizer.end_of_text(), tokenizer.keeps_items_as_given()};
 }

@@ -96,7 +96,7 @@ void check_length(const Texts& texts, const Corpus& corpus, int64_t context, con
 /// The text's items in order, each with the start and end tokens that the tokenizer calls for.
 Tokens encode_items(const Tokenizer& tokenizer, const Text& text, const EncodeOptions& options = {});
 /// The tokenizer's start and end tokens. For a model of a continuous text, those of a line.
-ItemMarks marks_of(const Tokenizer& tokenizer);
+ItemDelimiters delimiters_of(const Tokenizer& tokenizer);
 /// An item as its tokens spell it, without the space that some tokenizers put before every text.
 std::string without_prefix_space(const Tokenizer& tokenizer, std::string text);
 

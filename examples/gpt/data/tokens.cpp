@@ -34,9 +34,9 @@ Tokens Tokens::unselected() const {
   return all;
 }
 
-Tokens Tokens::as_items(const ItemMarks& marks) const {
+Tokens Tokens::as_items(const ItemDelimiters& delimiters) const {
   Tokens items = *this;
-  items.marks_ = marks;
+  items.delimiters_ = delimiters;
   items.count_tokens();
   return items;
 }
@@ -49,20 +49,20 @@ Tokens Tokens::as_dialogues(std::vector<bool> learned) const {
 
 void Tokens::count_tokens() {
   size_ = 0;
-  for (int64_t i = 0; i < parts(); ++i) size_ += marks_ ? targets(i) : end(i) - begin(i);
+  for (int64_t i = 0; i < parts(); ++i) size_ += delimiters_ ? targets(i) : end(i) - begin(i);
 }
 
 int64_t Tokens::targets(int64_t i) const {
-  const ItemMarks marks = marks_.value_or(ItemMarks{});
-  return std::max<int64_t>((marks.start ? 1 : 0) + end(i) - begin(i) + (marks.end ? 1 : 0) - 1, 0);
+  const ItemDelimiters delimiters = delimiters_.value_or(ItemDelimiters{});
+  return std::max<int64_t>((delimiters.start ? 1 : 0) + end(i) - begin(i) + (delimiters.end ? 1 : 0) - 1, 0);
 }
 
 void Tokens::read(int64_t i, int64_t from, std::span<int64_t> out) const {
-  const ItemMarks marks = marks_.value_or(ItemMarks{});
-  int64_t place = begin(i) + from - (marks.start ? 1 : 0);
+  const ItemDelimiters delimiters = delimiters_.value_or(ItemDelimiters{});
+  int64_t place = begin(i) + from - (delimiters.start ? 1 : 0);
   with_ids(ids_, [&, first = begin(i), last = end(i) - 1](auto all) {
     for (int64_t& id : out) {
-      id = place < first ? marks.start.value_or(0) : place > last ? marks.end.value_or(0) : all[place];
+      id = place < first ? delimiters.start.value_or(0) : place > last ? delimiters.end.value_or(0) : all[place];
       ++place;
     }
   });

@@ -8,7 +8,7 @@
 namespace flashgrad::gpt::detail {
 
 /// The start and end tokens around each item. They are added on reading, and not stored.
-struct ItemMarks {
+struct ItemDelimiters {
   std::optional<int64_t> start;  ///< without one, an item's first token is given, and not predicted
   std::optional<int64_t> end;
   bool whole = false;  ///< if true, training pads a row instead of splitting an item across two
@@ -33,14 +33,14 @@ class Tokens {
   /// With all the parts that these were selected from.
   Tokens unselected() const;
   /// With each part as an item.
-  Tokens as_items(const ItemMarks& marks) const;
+  Tokens as_items(const ItemDelimiters& delimiters) const;
   /// With each part as a pair or a chat, which has its special tokens and is never split. `learned` is the loss mask.
   Tokens as_dialogues(std::vector<bool> learned) const;
 
   bool has_answers() const { return learned_ != nullptr; }
   bool is_unbroken() const { return is_unbroken_; }
-  bool are_items() const { return marks_.has_value(); }
-  bool stay_whole() const { return marks_ && marks_->whole; }
+  bool are_items() const { return delimiters_.has_value(); }
+  bool stay_whole() const { return delimiters_ && delimiters_->whole; }
   int64_t parts() const { return std::ssize(parts_); }
   /// The tokens in all parts, counting each item's end token.
   int64_t size() const { return size_; }
@@ -65,7 +65,7 @@ class Tokens {
   Tensor ids_;
   std::shared_ptr<const std::vector<int64_t>> bounds_;
   std::vector<uint32_t> parts_;
-  std::optional<ItemMarks> marks_;
+  std::optional<ItemDelimiters> delimiters_;
   std::shared_ptr<const std::vector<bool>> learned_;  ///< the loss mask, one per id; null if all count
   int64_t size_ = 0;
   bool is_unbroken_ = false;

@@ -12,7 +12,7 @@ constexpr size_t spare_answer_bytes = 40;
 
 }  // namespace
 
-std::vector<Answered> Marks::examples() const {
+std::vector<Answered> Grades::examples() const {
   std::vector<Answered> all = wrong_examples;
   all.insert(all.end(), right_examples.begin(), right_examples.end());
   all.resize(std::min(all.size(), most_examples));
@@ -51,13 +51,13 @@ SampledItem Answerer::answer(std::span<const Message> messages, SampleOptions op
   return {.text = stream.finish(), .whole = has_ended};
 }
 
-bool Answerer::mark(std::span<const Dialogue> pairs, Marks& marks, const std::function<bool()>& interrupted) {
+bool Answerer::grade(std::span<const Dialogue> pairs, Grades& grades, const std::function<bool()>& interrupted) {
   std::vector<Question> questions;
   for (const Dialogue& pair : pairs) questions.push_back({&pair, encoder_.encode({pair.data(), 1}, true).ids});
   std::ranges::stable_sort(questions, std::greater(), [](const Question& question) { return question.prompt.size(); });
 
   const ModelConfig& m = model_.config();
-  Marks with_these = marks;
+  Grades with_these = grades;
   for (std::span<const Question> left = questions; !left.empty();) {
     // Batch as many prompts of similar length as fit in memory.
     const size_t longest = left[0].prompt.size();
@@ -67,14 +67,15 @@ bool Answerer::mark(std::span<const Dialogue> pairs, Marks& marks, const std::fu
       length = std::max(length, std::ssize(prompt) + std::ssize(pair->back().content));
       if (count >= generation_batch(m, length) || 2 * prompt.size() < longest) break;
     }
-    if (!mark_batch(left.first(count), with_these, interrupted)) return false;
+    if (!grade_batch(left.first(count), with_these, interrupted)) return false;
     left = left.subspan(count);
   }
-  marks = std::move(with_these);
+  grades = std::move(with_these);
   return true;
 }
 
-bool Answerer::mark_batch(std::span<const Question> questions, Marks& marks, const std::function<bool()>& interrupted) {
+bool Answerer::grade_batch(std::span<const Question> questions, Grades& grades,
+                           const std::function<bool()>& interrupted) {
   struct Row {
     std::string text;
     bool has_begun = false;
@@ -90,7 +91,7 @@ bool Answerer::mark_batch(std::span<const Question> questions, Marks& marks, con
     longest = std::max(longest, pair->back().content.size());
   }
 
-  size_t examples = marks.wrong_examples.size();
+  size_t examples = grades.wrong_examples.size();
   bool is_late = false;
   const SampleOptions greedy{.tokens = static_cast<int64_t>(2 * longest + spare_answer_bytes), .temperature = 0};
   RowSampler(model_).generate(std::move(request), greedy, [&](size_t index, int64_t id) {
@@ -101,7 +102,7 @@ bool Answerer::mark_batch(std::span<const Question> questions, Marks& marks, con
     // Stop a wrong answer at its first wrong token, unless it will be shown.
     if (!row.is_wrong && (row.has_ended ? truth != row.text : !truth.starts_with(row.text))) {
       row.is_wrong = true;
-      row.is_example = examples++ < marks.most_examples;
+      row.is_example = examples++ < grades.most_examples;
     }
     if (row.has_ended || (row.is_wrong && !row.is_example)) return false;
     is_late = is_late || (interrupted && interrupted());
@@ -113,12 +114,12 @@ bool Answerer::mark_batch(std::span<const Question> questions, Marks& marks, con
     const Row& row = rows[index];
     const Dialogue& pair = *questions[index].pair;
     const bool is_right = row.has_ended && !row.is_wrong;
-    ++marks.answered;
-    if (is_right) ++marks.right;
-    if (is_right ? marks.right_examples.size() == marks.most_examples : !row.is_example) continue;
+    ++grades.answered;
+    if (is_right) ++grades.right;
+    if (is_right ? grades.right_examples.size() == grades.most_examples : !row.is_example) continue;
     const std::string text =
         (tokenizer_.reads_bytes() ? row.text : repair_utf8(row.text)) + (row.has_ended ? "" : "...");
-    (is_right ? marks.right_examples : marks.wrong_examples).push_back({pair[0].content, text, pair[1].content});
+    (is_right ? grades.right_examples : grades.wrong_examples).push_back({pair[0].content, text, pair[1].content});
   }
   return true;
 }

@@ -7,7 +7,7 @@
 
 namespace flashgrad::gpt::detail {
 
-struct Marks {
+struct Grades {
   size_t most_examples = shown_answers;
   int64_t answered = 0;
   int64_t right = 0;
@@ -33,7 +33,7 @@ class Answerer {
 
   /// Grades the greedy answers to these pairs by exact match, and adds them to the counts. If `interrupted` returns
   /// true first, it adds none and returns false, since the answers that finish early are the easier ones.
-  bool mark(std::span<const Dialogue> pairs, Marks& marks, const std::function<bool()>& interrupted = {});
+  bool grade(std::span<const Dialogue> pairs, Grades& grades, const std::function<bool()>& interrupted = {});
 
  private:
   struct Question {
@@ -41,7 +41,7 @@ class Answerer {
     std::vector<int64_t> prompt;
   };
 
-  bool mark_batch(std::span<const Question> questions, Marks& marks, const std::function<bool()>& interrupted);
+  bool grade_batch(std::span<const Question> questions, Grades& grades, const std::function<bool()>& interrupted);
   /// A token's text. The first loses the space that some tokenizers put before every text.
   std::string text_of(int64_t id, bool is_first) const;
 

@@ -3,7 +3,7 @@
 
 #include "../model.h"
 #include "architectures.h"
-#include "trials.h"
+#include "code_checks.h"
 
 namespace flashgrad::gpt {
 namespace {

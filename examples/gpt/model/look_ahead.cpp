@@ -9,7 +9,7 @@
 #include <bit>
 #include <cmath>
 
-#include "trials.h"
+#include "code_checks.h"
 
 namespace flashgrad::gpt::detail {
 namespace {
@@ -211,7 +211,7 @@ class LookAheadCheck {
 void check_no_look_ahead(const ModelConfig& config, Device device) {
   if (config.context < 2) return;
   const auto try_with = [&](const ModelConfig& tried) {
-    const auto aside = draw_aside();
+    const auto forked = fork_rng();
     return LookAheadCheck(config_for_checks(tried), device).run();
   };
   const bool has_buffers = try_with(config);

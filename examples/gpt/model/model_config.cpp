@@ -57,7 +57,7 @@ std::vector<Setting> detail::bind_model_settings(ModelConfig& m) {
                             "Which layers have a bias; --bias gives all of them one"),
                 bind("norm-eps", m.norm_eps, weights, "What RMSNorm adds to the mean square", 0, 1),
                 bind("rope-base", m.rope_base, run, "The base of RoPE's frequencies", 1.01, 1e30),
-                bind("rope-scaling", m.rope_scaling, run, "none, or linear, llama3 or yarn with its numbers"),
+                bind("rope-scaling", m.rope_scaling, run, "Stretch RoPE for a longer context; see the list below"),
             });
   return all;
 }

@@ -4,8 +4,8 @@
 
 #include "../model.h"
 #include "architectures.h"
+#include "code_checks.h"
 #include "registry.h"
-#include "trials.h"
 
 namespace flashgrad::gpt {
 namespace {
@@ -103,7 +103,7 @@ ModelSize model_size(const ModelConfig& config) {
   const ModelKind& kind = detail::model_registry().at(config.architecture_name());
   if (kind.size) return kind.size(config);
   if (config.is_gpt()) return detail::size_of_gpt(config);
-  const auto aside = detail::draw_aside();
+  const auto forked = detail::fork_rng();
   const auto parameters = static_cast<double>(detail::count_weights(*make_model(config)));
   const auto logits = static_cast<double>(config.vocabulary);
   return {parameters, parameters, logits, logits};

@@ -73,7 +73,7 @@ std::unique_ptr<LanguageModel> make_tuned_model(const ModelConfig& config, const
 
 /// Checks custom code on a copy of the model, before a run writes anything. It throws, naming the flag that chose the
 /// code, unless the model has parameters, returns the right shapes, is causal, and gives the same logits after a save
-/// and load, and from the KV cache. A model with no custom code is not checked.
+/// and load. Replaced parts must also give the same from the KV cache. A model with no custom code is not checked.
 void check_custom_code(const ModelConfig& config, Device device);
 /// Whether the two configs give identical logits from the same seed, in training and in eval mode.
 bool build_same_model(const ModelConfig& config, const ModelConfig& other);

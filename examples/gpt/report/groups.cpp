@@ -62,9 +62,9 @@ bool may_have_same_text(const StoredRun& run, const StoredRun& other) {
 
 bool was_evaluated_fully(const StoredRun& run) {
   const Settings& settings = run.info.settings;
-  const int64_t by_default = most_validation_windows({.model = settings.model});
+  const int64_t by_default = most_validation_sequences({.model = settings.model});
   const int64_t sequences = latest_val_sequences(run.metrics);
-  return most_validation_windows(settings) >= by_default || (sequences > 0 && sequences < settings.eval_windows);
+  return most_validation_sequences(settings) >= by_default || (sequences > 0 && sequences < settings.eval_windows);
 }
 
 bool have_same_losses(const Metric& a, const Metric& b) {

@@ -23,7 +23,7 @@ Evaluator::Evaluator(Tokens tokens, const EvaluationOptions& options, int64_t pa
   }
 }
 
-int64_t Evaluator::all_windows() const {
+int64_t Evaluator::all_sequences() const {
   return has_full_sequences() ? count_windows(tokens_.size(), options_.context) : std::ssize(starts_);
 }
 
@@ -41,7 +41,7 @@ std::vector<Piece> Evaluator::take_sequence(Piece& place) const {
 }
 
 std::vector<Piece> Evaluator::pieces_of(int64_t index) const {
-  const int64_t sequence = index * all_windows() / windows();
+  const int64_t sequence = index * all_sequences() / sequences();
   Piece place = has_full_sequences() ? Piece{0, sequence * options_.context} : starts_[sequence];
   return take_sequence(place);
 }
@@ -50,7 +50,7 @@ double Evaluator::bytes_per_token(const Tokenizer& tokenizer) const {
   int64_t tokens = 0;
   int64_t bytes = 0;
   std::vector<int64_t> ids;
-  for (int64_t i = 0; i < windows(); ++i) {
+  for (int64_t i = 0; i < sequences(); ++i) {
     for (const Piece& piece : pieces_of(i)) {
       ids.resize(piece.count);
       tokens_.read(piece.part, piece.from + 1, ids);
@@ -76,11 +76,11 @@ Evaluator::Sum Evaluator::measure(const LanguageModel& model, int64_t part, int6
   const int64_t batch = batch_for(model);
   // A copy to or from a GPU synchronises, so many batches are copied at once.
   const int64_t rows_in_a_copy = batch * std::max<int64_t>((1 << 19) / (batch * context), 1);
-  const int64_t end = windows() * (part + 1) / parts;
+  const int64_t end = sequences() * (part + 1) / parts;
   const NoGrad no_grad;
   const Autocast autocast(options_.autocast);
   Sum sum;
-  for (int64_t first = windows() * part / parts; first < end; first += rows_in_a_copy) {
+  for (int64_t first = sequences() * part / parts; first < end; first += rows_in_a_copy) {
     RowWriter writer(std::min(rows_in_a_copy, end - first), context);
     std::vector<std::pair<Piece, int64_t>> placed;
     std::vector<int64_t> lengths;

@@ -23,10 +23,10 @@ class Evaluator {
   Evaluator(Tokens tokens, const EvaluationOptions& options, int64_t packed_length = 0);
 
   const Tokens& tokens() const { return tokens_; }
-  int64_t all_windows() const;
+  int64_t all_sequences() const;
   /// How many of those sequences are evaluated. They are evenly spaced.
-  int64_t windows() const {
-    return options_.max_windows > 0 ? std::min(options_.max_windows, all_windows()) : all_windows();
+  int64_t sequences() const {
+    return options_.max_windows > 0 ? std::min(options_.max_windows, all_sequences()) : all_sequences();
   }
   /// The mean over the evaluated targets. An item's end token counts as one byte.
   double bytes_per_token(const Tokenizer& tokenizer) const;

@@ -75,16 +75,16 @@ void answer_questions(Metric& metric, const LanguageModel& model, const Checkpoi
     if (run.settings.report_answers > 0) metric.sample = turn.answer;
     return;
   }
-  Marks marks{.most_examples = std::max(static_cast<size_t>(run.settings.report_answers), shown_answers)};
+  Grades grades{.most_examples = std::max(static_cast<size_t>(run.settings.report_answers), shown_answers)};
   // Rounds grow, so that a slow model finishes some.
   for (size_t count = shown_answers; !questions.empty(); count = std::min<size_t>(3 * count, 1000)) {
     count = std::min(count, questions.size());
-    if (!answerer.mark(questions.first(count), marks, interrupted)) break;
+    if (!answerer.grade(questions.first(count), grades, interrupted)) break;
     questions = questions.subspan(count);
   }
-  metric.answered_items = marks.answered;
-  metric.right_answers = marks.right;
-  metric.answers = marks.examples();
+  metric.answered_items = grades.answered;
+  metric.right_answers = grades.right;
+  metric.answers = grades.examples();
 }
 
 double guessing_loss(const CheckpointInfo& run) { return std::log(static_cast<double>(run.settings.model.vocabulary)); }

@@ -64,9 +64,8 @@ void settle_dtype(CheckpointInfo& run, Device device, RunObserver& observer, boo
   run.settings.dtype = name(dtype);
   run.progress.dtype_chosen_for = name(device);
   if (dtype == float32 || (device == cuda && dtype == bfloat16)) return;
-  observer.notice(fmt::format(
-      "this {}, so --dtype auto takes {}; --dtype float32 keeps full precision",
-      device == cpu ? "processor has bfloat16 instructions" : "GPU's tensor cores lack bfloat16", name(dtype)));
+  observer.notice(fmt::format("on this {}, --dtype auto takes {}; float32 is more exact", device == cpu ? "CPU" : "GPU",
+                              name(dtype)));
 }
 
 void check_fits_pretrained(const Settings& settings, const LoadedAnyModel& source) {

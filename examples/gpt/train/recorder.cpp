@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "../config/presets.h"
-#include "../model/trials.h"
+#include "../model/code_checks.h"
 #include "findings.h"
 
 namespace flashgrad::gpt::detail {
@@ -41,9 +41,9 @@ void Recorder::announce() const {
                                .unit = tokenizer.unit(),
                                .train_tokens = corpus.train.size(),
                                .val_tokens = corpus.val.size(),
-                               .val_windows = evaluator_.windows(),
+                               .val_windows = evaluator_.sequences(),
                                .steps_taken = progress.step,
-                               .all_val_windows = evaluator_.all_windows(),
+                               .all_val_windows = evaluator_.all_sequences(),
                                .train_items = has_items ? corpus.train.parts() : 0,
                                .val_items = has_items ? corpus.val.parts() : 0});
   distributed::barrier();  // No rank may still be reading the files that are about to change.
@@ -67,7 +67,7 @@ void Recorder::resume(const fs::path& last_checkpoint) {
   if (folder_ == nullptr) return;
 
   // Building the best checkpoint's model may draw weights, which must not move this run's dropout.
-  const AtScopeEnd aside = draw_aside();
+  const AtScopeEnd aside = fork_rng();
   folder_->write([&](const fs::path& folder) { save_private_file(folder, run_.info, run_.corpus.items); });
   rewind_metrics();
   rewind_best();
@@ -100,7 +100,7 @@ void Recorder::rewind_metrics() {
   const Settings stored = read_checkpoint_info(checkpoint_path(folder_->path(), Which::last)).settings;
   for (Metric& metric : metrics_) {
     if (metric.val_loss && metric.val_windows == 0)
-      metric.val_windows = std::min(evaluator_.all_windows(), most_validation_windows(stored));
+      metric.val_windows = std::min(evaluator_.all_sequences(), most_validation_sequences(stored));
   }
 }
 
@@ -114,7 +114,7 @@ void Recorder::rewind_best() {
 
   const Settings& settings = run_.info.settings;
   const bool has_other_sequences =
-      std::min(evaluator_.all_windows(), most_validation_windows(best.settings)) != evaluator_.windows();
+      std::min(evaluator_.all_sequences(), most_validation_sequences(best.settings)) != evaluator_.sequences();
   // One of an earlier format is written again too, since it holds what now belongs in the private file.
   if (has_other_sequences || holds_private_data(file)) {
     const Device device = run_.model->device();
@@ -137,7 +137,7 @@ void Recorder::rewind_best() {
     if (metric.step != best.progress.step || !best.progress.val_loss) continue;
     metric.val_loss = best.progress.val_loss;
     metric.val_bits_per_byte = *metric.val_loss / std::numbers::ln2 / bytes_per_token_;
-    metric.val_windows = evaluator_.windows();
+    metric.val_windows = evaluator_.sequences();
   }
 }
 
@@ -157,7 +157,7 @@ void Recorder::draw_sample(const std::function<void(const std::function<bool()>&
 
 Metric Recorder::with_preview(Metric metric) {
   // The clock chooses this step, so a model that draws random numbers in eval mode must not move the run's generator.
-  const AtScopeEnd aside = draw_aside();
+  const AtScopeEnd aside = fork_rng();
   const double end_s = pace_.elapsed_s() + longest_preview_s;
   draw_sample([&](const auto& is_late) {
     preview_into(metric, *run_.model, run_.info, run_.corpus, [&] { return is_late() || pace_.elapsed_s() > end_s; });
@@ -168,7 +168,7 @@ Metric Recorder::with_preview(Metric metric) {
 void Recorder::log(Metric& metric) {
   if (metric.val_loss) {
     metric.val_bits_per_byte = *metric.val_loss / std::numbers::ln2 / bytes_per_token_;
-    metric.val_windows = evaluator_.windows();
+    metric.val_windows = evaluator_.sequences();
     metric.elapsed_s = pace_.elapsed_s();
   }
   if (metric.val_loss && folder_ != nullptr)

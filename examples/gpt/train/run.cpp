@@ -66,12 +66,12 @@ RunResult carry_out(Plan& plan, const RunOptions& options, RunFolder* folder, co
   const Device device = plan.model->device();
   const Evaluator evaluator(
       plan.corpus.val,
-      {.max_windows = most_validation_windows(settings),
+      {.max_windows = most_validation_sequences(settings),
        .batch = std::max<int64_t>(settings.batch / (settings.accumulate * distributed::world_size()), 1),
        .autocast = choose_dtype(settings.dtype, device),
        .context = settings.model.context});
   Trainer trainer(*plan.model, settings, plan.corpus.train);
-  Pace pace(plan.info, options, observers.progress, device, began, evaluator.windows());
+  Pace pace(plan.info, options, observers.progress, device, began, evaluator.sequences());
   Recorder recorder(plan, trainer, evaluator, pace, folder, observers);
   recorder.preview_after(options.preview_after_s);
   const auto place = [&] { return folder != nullptr ? folder->path() : options.folder; };

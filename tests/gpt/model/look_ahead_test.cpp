@@ -1,7 +1,7 @@
 // Models and layers that see the future are refused, and those that only seem to are not.
 #include <flashgrad/gpt/attention_registry.h>
 #include <flashgrad/gpt/command_line.h>
-#include <flashgrad/gpt/model/trials.h>
+#include <flashgrad/gpt/model/code_checks.h>
 
 #include "models.h"
 

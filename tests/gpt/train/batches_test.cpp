@@ -21,20 +21,20 @@ FG_DEVICE_SUITE(ItemSteps);
 constexpr int64_t item_end = 0;
 
 /// Item i is `lengths[i]` times the token i + 1.
-Tokens repeated_tokens(const Ids& lengths, const gpt::detail::ItemMarks& marks = {item_end, item_end}) {
+Tokens repeated_tokens(const Ids& lengths, const gpt::detail::ItemDelimiters& delimiters = {item_end, item_end}) {
   Ids tokens;
   Ids bounds = {0};
   for (const int64_t length : lengths) {
     tokens.insert(tokens.end(), length, std::ssize(bounds));
     bounds.push_back(std::ssize(tokens));
   }
-  return Tokens(to(tensor(tokens), uint8), bounds).as_items(marks);
+  return Tokens(to(tensor(tokens), uint8), bounds).as_items(delimiters);
 }
 
 Tensor planes(const gpt::Batch& batch) { return stack({batch.ids, batch.targets, batch.positions}); }
 
 const Ids item_lengths = {1, 2, 19, 3, 5, 7, 2, 1};  // 48 targets
-const gpt::detail::ItemMarks as_given = {.end = item_end, .whole = true};
+const gpt::detail::ItemDelimiters as_given = {.end = item_end, .whole = true};
 
 TEST_P(ItemSteps, EachEpochHasEveryItemOnceInAnOrderOfItsOwn) {
   const auto batches = make_loader(repeated_tokens(item_lengths), {6, 8, 1, GetParam()});
@@ -110,9 +110,9 @@ TEST_P(ItemSteps, ValidationTakesWholeItemsAndCutsOnlyTheLongOne) {
 
 TEST(ItemScores, CostNoMoreInALongContext) {
   const Tokens items = repeated_tokens(Ids(250, 3));
-  EXPECT_EQ(Evaluator(items, {.context = 131'072}, 100).windows(), 10);
+  EXPECT_EQ(Evaluator(items, {.context = 131'072}, 100).sequences(), 10);
   // An item that is longer than that still has a sequence of its own.
-  EXPECT_EQ(Evaluator(repeated_tokens({3, 500, 3}), {.context = 131'072}, 100).windows(), 3);
+  EXPECT_EQ(Evaluator(repeated_tokens({3, 500, 3}), {.context = 131'072}, 100).sequences(), 3);
 }
 
 TEST_P(ItemSteps, SequencesStartEverywhereInTheirBlocksAndLeaveNone) {

@@ -146,7 +146,7 @@ TEST(PairRuns, FromScratchTakeMoreStepsAndHeadsThanAList) {
   EXPECT_FALSE(gpt::detail::find_overfitting(wavering, {.settings = {.items = "pairs:a,b"}}));
 }
 
-TEST(Marks, CountWhatSingleGreedyAnswersGetRight) {
+TEST(Grades, CountWhatSingleGreedyAnswersGetRight) {
   Workshop shop(table_of_names(300));
   shop.train("run", on_pairs({{"steps", "150"}, {"width", "32"}, {"eval-every", "150"}}));
   const gpt::LoadedAnyModel loaded = gpt::load_any_model(shop.scratch / "run");
@@ -159,12 +159,12 @@ TEST(Marks, CountWhatSingleGreedyAnswersGetRight) {
     for (const std::string& truth : {own.text, own.text + "a", own.text.substr(0, own.text.size() - 1), "k" + own.text})
       pairs.push_back(gpt::detail::pair_of(name, truth));
   }
-  gpt::detail::Marks marks{.most_examples = 4};
-  EXPECT_FALSE(answerer.mark(pairs, marks, [] { return true; }));
-  EXPECT_TRUE(answerer.mark(pairs, marks));
-  EXPECT_EQ(std::pair(marks.right, marks.answered), std::pair(6L, 24L));
-  ASSERT_EQ(marks.examples().size(), 4);
-  for (const auto& [input, answer, truth] : marks.examples()) {
+  gpt::detail::Grades grades{.most_examples = 4};
+  EXPECT_FALSE(answerer.grade(pairs, grades, [] { return true; }));
+  EXPECT_TRUE(answerer.grade(pairs, grades));
+  EXPECT_EQ(std::pair(grades.right, grades.answered), std::pair(6L, 24L));
+  ASSERT_EQ(grades.examples().size(), 4);
+  for (const auto& [input, answer, truth] : grades.examples()) {
     EXPECT_EQ(answer, answerer.answer(answerer.question(input), {.temperature = 0}, {}).text);
     EXPECT_NE(answer, truth);
   }

@@ -32,7 +32,7 @@ TEST(Presets, WithNoNameSuitTheDeviceAndTheText) {
     EXPECT_GT(little.model.dropout, 0);
     EXPECT_EQ(much.model.dropout, 0);
     EXPECT_GT(static_cast<double>(tokens(much)), 3 * gpt::model_size(much.model).parameters);
-    EXPECT_EQ(gpt::most_validation_windows(much) * much.model.context, 1 << 19);
+    EXPECT_EQ(gpt::most_validation_sequences(much) * much.model.context, 1 << 19);
   }
 }
 

@@ -9,7 +9,7 @@
 namespace flashgrad::gpt::detail {
 
 /// Seeds the default generator until the result is destroyed, and then restores its state, like torch.random.fork_rng.
-inline AtScopeEnd draw_aside(uint64_t seed = 0) {
+inline AtScopeEnd fork_rng(uint64_t seed = 0) {
   const Generator::State before = default_generator().state();
   manual_seed(seed);
   return AtScopeEnd([before] { default_generator().set_state(before); });

@@ -1,4 +1,4 @@
-#include "trials.h"
+#include "code_checks.h"
 
 #include <flashgrad/flashgrad.h>
 
@@ -148,7 +148,7 @@ double largest_magnitude(const Tensor& x) { return max(abs(x)).item(); }
 
 void check_custom_code(const ModelConfig& config, Device device) {
   if (!has_own_code(config)) return;
-  const auto aside = draw_aside();
+  const auto forked = fork_rng();
   try {
     check_shapes(*make_model(config_for_checks(config), device));
     check_no_look_ahead(config, device);
@@ -164,7 +164,7 @@ void check_custom_code(const ModelConfig& config, Device device) {
 
 bool keeps_items_apart(const ModelConfig& config, Device device) {
   if (config.context > longest_checked_context) return false;
-  const auto aside = draw_aside();
+  const auto forked = fork_rng();
   const NoGrad no_grad;
   const Autocast full_precision(float32);
   const std::unique_ptr<LanguageModel> model = make_model(without_dropout(config_for_checks(config)), device);
@@ -199,7 +199,7 @@ bool build_same_model(const ModelConfig& config, const ModelConfig& other) {
   if (config.context > longest_checked_context) return false;
   const NoGrad no_grad;
   const auto logits_of = [](const ModelConfig& each) {
-    const auto aside = draw_aside();
+    const auto forked = fork_rng();
     const std::unique_ptr<LanguageModel> model = make_model(each);
     const PerturbedWeights weights(*model);
     const Tensor ids = randint(0, each.vocabulary, {1, each.context});
