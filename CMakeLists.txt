@@ -20,6 +20,10 @@ include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 
+enable_testing()
+# Ninja compiles in this order. The trainer takes long, so it must not be left to the end, with the other cores idle.
+add_subdirectory(examples)
+
 foreach(layer kernels tensor autograd ops nn)
   add_subdirectory(${layer})
 endforeach()
@@ -27,8 +31,6 @@ endforeach()
 flashgrad_library(flashgrad flashgrad_cuda)
 add_library(flashgrad::flashgrad ALIAS flashgrad)
 
-enable_testing()
-add_subdirectory(examples)
 # No test runs the benchmarks under a sanitizer.
 if(FLASHGRAD_PROGRAMS AND NOT FLASHGRAD_SANITIZE)
   add_subdirectory(bench)

@@ -29,7 +29,7 @@ if(FLASHGRAD_OPENMP AND OpenMP_CXX_FOUND)
 endif()
 if(FLASHGRAD_BLAS AND FLASHGRAD_OPENBLAS)
   cmake_path(GET FLASHGRAD_OPENBLAS PARENT_PATH folder)
-  set_source_files_properties(cpu/gemm.cpp PROPERTIES COMPILE_DEFINITIONS FLASHGRAD_OPENBLAS_DIR="${folder}")
+  target_compile_definitions(flashgrad_cpu PRIVATE FLASHGRAD_OPENBLAS_DIR="${folder}")
 endif()
 # It must share OpenMP's threads with our kernels.
 if(FLASHGRAD_ONEDNN AND FLASHGRAD_ONEDNN_LIBRARY AND FLASHGRAD_ONEDNN_INCLUDE_DIR AND FLASHGRAD_OPENMP AND OpenMP_CXX_FOUND)
