@@ -10,6 +10,8 @@ foreach(folder . attention elementwise hopper images recurrent)
   string(REPLACE . general unit ${folder})
   file(CONFIGURE OUTPUT ${unit}.cu CONTENT "${includes}" @ONLY)
   list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${unit}.cu)
+  # From CMake 3.31 on, a unity build would join the units too.
+  set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${unit}.cu PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 endforeach()
 
 # An unfused op must give the bits that it gives inside a generated kernel, where nothing is contracted to an FMA.
