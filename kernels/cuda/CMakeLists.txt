@@ -10,7 +10,7 @@ foreach(folder . attention elementwise hopper images recurrent)
   string(REPLACE . general unit ${folder})
   file(CONFIGURE OUTPUT ${unit}.cu CONTENT "${includes}" @ONLY)
   list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${unit}.cu)
-  # From CMake 3.31 on, a unity build would join the units too.
+  # A newer CMake would join these units too in a unity build, where their private names would clash.
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${unit}.cu PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 endforeach()
 
