@@ -8,16 +8,9 @@
 namespace flashgrad {
 
 /// Checks `function` for every parameter of `module` that is not frozen, and for the inputs that require gradients.
-inline GradcheckResult gradcheck(const nn::Module& module, const std::function<Tensor(const Tensors&)>& function,
-                                 const Tensors& inputs, GradcheckOptions options = {}) {
-  Tensors all = inputs;
-  options.names.resize(inputs.size());
-  for (const auto& [name, parameter] : module.named_parameters()) {
-    all.push_back(parameter);
-    options.names.push_back(name);
-  }
-  return gradcheck([&](const Tensors&) { return function(inputs); }, all, options);
-}
+/// Buffers, such as BatchNorm's statistics, get their values back afterwards.
+GradcheckResult gradcheck(const nn::Module& module, const std::function<Tensor(const Tensors&)>& function,
+                          const Tensors& inputs, GradcheckOptions options = {});
 
 /// The same for `module(inputs...)`, with up to three inputs.
 template <std::derived_from<nn::Module> Model>
@@ -32,8 +25,8 @@ GradcheckResult gradcheck(Model& module, const Tensors& inputs, const GradcheckO
     if constexpr (requires { Tensor(module(x[0], x[1], x[2])); }) {
       if (x.size() == 3) return module(x[0], x[1], x[2]);
     }
-    throw Error("gradcheck: the module does not take " + std::to_string(x.size()) +
-                " tensors and give one; pass a function that calls it");
+    throw Error("gradcheck: the module has no operator() from " + std::to_string(x.size()) +
+                " tensors to one; use gradcheck(module, function, inputs), with a function that calls it");
   };
   return gradcheck(module, call, inputs, options);
 }

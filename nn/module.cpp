@@ -293,7 +293,8 @@ LoadReport Module::match_state(const StateDict& state, bool strict, void (*take)
     found.insert(&x.impl());
     copies.emplace_back(x, entry->second);
     const Shape& given = entry->second.shape();
-    if (given != x.shape()) misshapen.push_back(detail::message("{} is {}, not {}", name, given, x.shape()));
+    if (given != x.shape())
+      misshapen.push_back(detail::message("{} is {} in the state, not {}", name, given, x.shape()));
   }
 
   LoadReport report;

@@ -158,7 +158,8 @@ void check_filter(const char* op, const Tensor& x, const Tensor& weight, const T
   check_floating(op, weight);
   if (bias.defined()) check_floating(op, bias);
   check_same_device(op, {x, weight, bias});
-  check(autocast_dtype(x) == autocast_dtype(weight), "{}: the dtypes differ: {} and {}", op, x.dtype(), weight.dtype());
+  check(autocast_dtype(x) == autocast_dtype(weight), "{}: the dtypes differ: the input is {}, and the weight {}", op,
+        x.dtype(), weight.dtype());
 }
 
 void check_bias(const char* op, const Tensor& bias, const Tensor& weight, int64_t channels) {
@@ -215,8 +216,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
   FG_OP;
-  check_floating("conv1d", x);
-  check_floating("conv1d", weight);
+  check_filter("conv1d", x, weight, bias);
   const auto [stride, padding, dilation, groups, causal] = options;
   check((x.dim() == 2 || x.dim() == 3) && weight.dim() == 3 && groups > 0 && weight.size(0) % groups == 0 &&
             x.size(-2) == weight.size(1) * groups,
@@ -224,6 +224,7 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   check(stride > 0 && dilation > 0 && padding >= 0 && (!causal || padding == 0),
         "conv1d: needs a positive stride and dilation, and a padding of at least 0 (exactly 0 if causal): {}, {}, {}",
         stride, dilation, padding);
+  check_bias("conv1d", bias, weight, weight.size(0));
   const int64_t reach = dilation * (weight.size(2) - 1);
   const Tensor input = causal ? pad(x, {reach, 0}) : x;
   check(reach >= 0 && reach < input.size(-1) + 2 * padding, "conv1d: the weight {} is longer than the input {}",

@@ -14,7 +14,9 @@ CudaStatus probe() {
   const bool present =
       std::filesystem::exists("/dev/nvidiactl", ignored) || std::filesystem::exists("/dev/dxg", ignored);
   return {.gpu_present = present,
-          .reason = "flashgrad was built without CUDA; install the CUDA toolkit and build again"};
+          .reason =
+              "flashgrad was built without CUDA; it needs an NVIDIA GPU, the CUDA toolkit and FLASHGRAD_CUDA=ON, as in "
+              "./run build"};
 }
 
 void select_device(int /*index*/) { fail("{}", probe().reason); }

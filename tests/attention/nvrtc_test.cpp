@@ -121,7 +121,7 @@ TEST(NvrtcOnce, CompilesLinearAttentionInFloat16) {
 TEST(NvrtcOnce, CompilesTheExamplesKernelsAndNamesAUsersLine) {
   const Tensor x = zeros({1, 1, 8, 32}, {bfloat16});
   for (const std::string& source : sigmoid_attention::forward.sources({x, x, x, 1, 0})) expect_clean_build(source, 75);
-  for (const CudaKernel* kernel : {&sigmoid_attention::by_queries, &sigmoid_attention::by_keys}) {
+  for (const CudaKernel* kernel : {&sigmoid_attention::backward_dq, &sigmoid_attention::backward_dkv}) {
     expect_clean_build(kernel->sources({x, x, x, x, 1, 0})[0], 90);
   }
   const CudaKernel broken({.name = "broken",

@@ -61,6 +61,20 @@ TEST_P(ChannelNorms, KeepASmallVarianceBesideALargeMean) {
   EXPECT_TRUE(close(group_norm(x, 1), group_norm(to(x, float64), 1), 1e-3));
 }
 
+TEST(BatchNormStatistics, SurviveGradcheckEvenIfItThrows) {
+  nn::BatchNorm norm(3);
+  norm.to(float64);
+  norm(randn({4, 3}, {float64}));
+  StateDict before;
+  for (const auto& [name, value] : norm.state_dict()) before[name] = clone(value);
+
+  const Tensor x = randn({4, 3}, {float64}) + 5;
+  EXPECT_TRUE(gradcheck(norm, {x}));
+  const auto in_float32 = [&](const Tensors& in) { return to(norm(in[0]), float32); };
+  EXPECT_TRUE(throws([&] { return gradcheck(norm, in_float32, {x}).passed; }, {"the output is float32"}));
+  for (const auto& [name, value] : norm.state_dict()) EXPECT_TRUE(all(value == before.at(name)).item<bool>()) << name;
+}
+
 TEST(ChannelNormErrors, NameTheCause) {
   EXPECT_TRUE(throws([] { nn::BatchNorm(3)(ones({2, 4, 5})); }, {"batch_norm", "[3]", "4 channels"}));
   EXPECT_TRUE(throws([] { nn::BatchNorm(3)(ones({1, 3})); }, {"more than one value", "[1, 3]"}));

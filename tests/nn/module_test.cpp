@@ -97,8 +97,8 @@ TEST(Module, NamesEveryFaultOfAStateAndChangesNothing) {
   Tied model;
   const Tensor before = clone(model.count);
   const StateDict state = {{"count", ones({})}, {"head.bias", zeros({7})}, {"extra", zeros({1})}};
-  EXPECT_TRUE(throws([&] { model.load_state_dict(state); },
-                     {"missing: tokens.weight", "unexpected: extra", "misshapen: head.bias is [7], not [5]"}));
+  EXPECT_TRUE(throws([&] { model.load_state_dict(state); }, {"missing: tokens.weight", "unexpected: extra",
+                                                             "misshapen: head.bias is [7] in the state, not [5]"}));
   EXPECT_TRUE(same(model.count, before));
 
   const nn::LoadReport report = model.load_state_dict({{"head.weight", ones({5, 4})}}, false);

@@ -120,6 +120,8 @@ const Mistake bad_arguments[] = {
     {TRY(flip(x({3}), 1)), {"flip", "1"}},
     {TRY(topk(x({3}), 4)), {"topk", "4", "3"}},
 
+    {TRY(conv1d(x({1, 1, 4}), to(x({1, 1, 3}), float64))), {"conv1d", "the input is float32", "weight float64"}},
+    {TRY(conv1d(x({1, 1, 4}), x({1, 1, 3}), x({2}))), {"conv1d", "bias", "[1, 1, 3]"}},
     {TRY(conv2d(x({1, 3, 4, 4}), x({2, 2, 3, 3}))), {"conv2d", "[1, 3, 4, 4]", "[2, 2, 3, 3]"}},
     {TRY(conv2d(x({1, 1, 2, 2}), x({1, 1, 3, 3}))), {"conv2d", "2", "3"}},
     {TRY(conv2d(x({1, 1, 2, 2}), x({1, 1, 1, 1}), x({2}))), {"conv2d", "bias", "[2]"}},

@@ -239,19 +239,29 @@ std::vector<CommandInfo> describe_commands(const CLI::App& program) {
   return commands;
 }
 
+const CommandInfo& given_command(const CLI::App& program, const std::vector<CommandInfo>& commands) {
+  return *std::ranges::find(commands, program.get_subcommands()[0]->get_name(), &CommandInfo::name);
+}
+
 /// That of the command that was given, or else the program's.
 std::string help_of(const CLI::App& program) {
   const std::vector<CommandInfo> commands = describe_commands(program);
-  if (program.get_subcommands().empty()) return program_help(commands);
-  return command_help(*std::ranges::find(commands, program.get_subcommands()[0]->get_name(), &CommandInfo::name));
+  return program.get_subcommands().empty() ? program_help(commands) : command_help(given_command(program, commands));
 }
 
 std::string explain_refusal(const CLI::App& program, const std::vector<std::string>& arguments,
                             const CLI::ParseError& error) {
-  std::string message = explain_unknown_words(arguments, describe_commands(program));
+  const std::vector<CommandInfo> commands = describe_commands(program);
+  std::string message = explain_unknown_words(arguments, commands);
+  if (program.get_subcommands().empty()) return message.empty() ? error.what() : message;
+
+  const CommandInfo& command = given_command(program, commands);
+  if (const std::vector<std::string> extra = program.remaining(true); message.empty() && !extra.empty()) {
+    const std::string word = unmarked(extra[0]);
+    message = fmt::format("{} did not expect \"{}\". {}", command.name, word, advice_on_extra_word(word, command));
+  }
   if (message.empty()) message = with_nearest_choice(error.what());
-  if (program.get_subcommands().empty()) return message;
-  return fmt::format("{}\nSee {} {} --help", message, program_as_typed(), program.get_subcommands()[0]->get_name());
+  return fmt::format("{}\nSee {} {} --help", message, program_as_typed(), command.name);
 }
 
 template <class Command>

@@ -38,7 +38,7 @@ constexpr ForeignFlag foreign_flags[] = {
     {" warmup-iters warmup-steps ", "--warmup"},
     {" grad-clip ", "--clip"},
     {" lr-decay-iters ", "--steps", "It is not needed: the decay ends with --steps."},
-    {" decay-lr min-lr ", "--schedule", "The rate always decays; --schedule says how, and how far."},
+    {" decay-lr min-lr ", "--schedule", "The rate always decays; --schedule cosine ends at a tenth, and linear at 0."},
     {" beta1 beta2 ", "--optimizer", "AdamW's betas are fixed; register your own --optimizer for others."},
     {" always-save-checkpoint ", "--save-every",
      "It is not needed: a run keeps its last and its best; see --save-every."},
@@ -201,6 +201,12 @@ std::string explain_unknown_words(const std::vector<std::string>& arguments, con
     lines.push_back(fmt::format("{} has no flag {}.{}{}", command->name, flag, advice.empty() ? "" : " ", advice));
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+std::string advice_on_extra_word(const std::string& word, const CommandInfo& command) {
+  const char* flag = word.ends_with(".toml") ? "--config" : has_flag(command, "--data") ? "--data" : "--prompt";
+  if (word.ends_with(".py")) return "Give settings as flags, or in a TOML file with --config.";
+  return has_flag(command, flag) ? fmt::format("Did you mean {} {}?", flag, detail::shell_word(word)) : "";
 }
 
 std::string with_nearest_choice(const std::string& message) {

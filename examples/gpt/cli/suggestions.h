@@ -17,6 +17,9 @@ std::string advice_on_flag(const std::string& flag, const CommandInfo& command,
 /// The error for an unknown command, or a line for each unknown flag. Empty if the arguments have neither.
 std::string explain_unknown_words(const std::vector<std::string>& arguments, const std::vector<CommandInfo>& commands);
 
+/// A sentence on the flag that a word probably lacks, if the command has no place for it. It may be empty.
+std::string advice_on_extra_word(const std::string& word, const CommandInfo& command);
+
 /// To an error that ends with `one of a|b, not "c"`, adds the nearest of those choices. Any other stays as it is.
 std::string with_nearest_choice(const std::string& message);
 

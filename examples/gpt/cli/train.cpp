@@ -105,9 +105,10 @@ int train_and_show(RunOptions options) {
   const std::string folder = path_argument(result.folder);
 
   if (result.outcome == RunResult::was_finished) {
-    display.say(
-        fmt::format("{} has finished its {} steps, and stays as it is. A larger --steps or --minutes extends it.",
-                    folder, result.last.step));
+    display.say(fmt::format(
+        "{} has finished its {} steps, in {}, and stays as it is. To extend it, give a larger total in --steps or "
+        "--minutes.",
+        folder, result.last.step, detail::short_duration(result.last.elapsed_s)));
     return 0;
   }
   if (result.kept_earlier_run) {

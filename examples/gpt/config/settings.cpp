@@ -40,7 +40,7 @@ std::vector<Setting> bind_built_in(Settings& s) {
           bind("steps", s.steps, never, "Optimizer steps in the whole run; warm-up, decay and evaluations scale to fit",
                1, most_steps),
           bind("minutes", s.minutes, never,
-               "If positive, train for this long instead of for --steps. Such a run does not repeat bit for bit", 0,
+               "If positive, the whole run's length, in place of --steps. Such a run does not repeat bit for bit", 0,
                1e7),
           bind("batch", s.batch, never, "Sequences in each step, over all ranks and micro-batches", 1, 1 << 24),
           bind("seed", s.seed, run, "Seeds the initial weights, the batches and dropout", 0, 9e18),

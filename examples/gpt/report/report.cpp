@@ -296,11 +296,12 @@ void write_report(const std::filesystem::path& folder, const LanguageModel& mode
   const std::string subtitle =
       fmt::format("Architecture {}, vocabulary {}. Device: {}.", describe_model(model.config()),
                   model.config().vocabulary, device_info(model.device()).name);
-  write_html(
-      folder / "report.html", weakly_canonical(absolute(folder / "report.html")).parent_path().filename(), subtitle,
-      headline_figures(model, metrics) + findings_section(metrics, run) + answers_section(metrics, run.settings) +
-          curves_section(run.tokenizer, metrics) + samples_section(metrics, run) +
-          attention_section(model, run.tokenizer, mapped_tokens(metrics, run)) + settings_section(run.settings));
+  write_html(folder / "report.html",
+             "Run " + weakly_canonical(absolute(folder / "report.html")).parent_path().filename().string(), subtitle,
+             headline_figures(model, metrics) + findings_section(metrics, run) +
+                 answers_section(metrics, run.settings) + curves_section(run.tokenizer, metrics) +
+                 samples_section(metrics, run) + attention_section(model, run.tokenizer, mapped_tokens(metrics, run)) +
+                 settings_section(run.settings));
 }
 
 }  // namespace flashgrad::gpt
