@@ -111,6 +111,8 @@ endif()
 set(CMAKE_CUDA_ARCHITECTURES 75)
 enable_language(CUDA)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+# CMake before 3.25.2 does not know that nvcc has C++20. Makefiles need this also where the objects are linked.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 
 # nvcc has no flag that takes back a parent project's fast math.
 set(inexact "--?(use_fast_math|ftz[= ]true|prec-(div|sqrt)[= ]false|fmad[= ]false)")

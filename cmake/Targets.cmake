@@ -55,6 +55,15 @@ function(flashgrad_optimize target level)
   target_compile_definitions(${target} PRIVATE "$<$<CONFIG:>:NDEBUG>")
 endfunction()
 
+# For a target of many small files, which spend much of their time on the standard headers and on any that are named
+# here. A unity build reads them once anyway.
+function(flashgrad_precompile target)
+  if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_UNITY_BUILD)
+    target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <cmath> <filesystem> <functional> <map> <memory>
+      <mutex> <optional> <span> <string> <vector> <fmt/format.h> ${ARGN})
+  endif()
+endfunction()
+
 # One layer of the library: the object target flashgrad_<name>, from the sources that match the patterns.
 function(flashgrad_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})

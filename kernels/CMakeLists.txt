@@ -1,7 +1,9 @@
 flashgrad_layer(kernels *.cpp backend/*.cpp distributed/collectives.cpp expr/*.cpp fusion/*.cpp runtime/*.cpp)
+flashgrad_precompile(flashgrad_kernels)
 
 flashgrad_layer(cpu cpu/*.cpp cpu/attention/*.cpp)
 flashgrad_optimize(flashgrad_cpu 3)
+flashgrad_precompile(flashgrad_cpu <Eigen/Core>)
 target_link_libraries(flashgrad_cpu PRIVATE Eigen3::Eigen Threads::Threads ${CMAKE_DL_LIBS})
 # Kernels divide the work themselves, so Eigen must not start threads of its own.
 target_compile_definitions(flashgrad_cpu PRIVATE EIGEN_DONT_PARALLELIZE)

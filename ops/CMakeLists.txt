@@ -1,1 +1,2 @@
 flashgrad_layer(ops *.cpp)
+flashgrad_precompile(flashgrad_ops)

@@ -8,6 +8,7 @@ add_library(flashgrad_gpt_core OBJECT EXCLUDE_FROM_ALL run.cpp ${sources})
 target_include_directories(flashgrad_gpt_core PRIVATE ${FLASHGRAD_INCLUDE_DIR})
 target_link_libraries(flashgrad_gpt_core PRIVATE ${dependencies})
 flashgrad_optimize(flashgrad_gpt_core 1)
+flashgrad_precompile(flashgrad_gpt_core)
 
 add_library(flashgrad_gpt SHARED $<TARGET_OBJECTS:flashgrad_gpt_core>)
 add_library(flashgrad::gpt ALIAS flashgrad_gpt)
@@ -22,6 +23,7 @@ if(TARGET CLI11::CLI11 AND TARGET flashgrad::toml)
   target_compile_definitions(flashgrad_gpt PRIVATE FLASHGRAD_VERSION="${PROJECT_VERSION}")
   # Parsing flags and printing need no speed, and their libraries take long to optimise.
   flashgrad_optimize(flashgrad_gpt 0)
+  flashgrad_precompile(flashgrad_gpt)
 endif()
 
 target_link_libraries(flashgrad_gpt PUBLIC flashgrad)

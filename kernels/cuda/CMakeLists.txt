@@ -23,8 +23,6 @@ flashgrad_layer(cuda ${sources})
 set_target_properties(flashgrad_cuda PROPERTIES CUDA_ARCHITECTURES "${FLASHGRAD_CUDA_ARCHITECTURES}")
 target_link_libraries(flashgrad_cuda PRIVATE flashgrad_nvrtc CUDA::cudart_static)
 
-# CMake before 3.25.2 does not know that nvcc has C++20.
-set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set_target_properties(flashgrad_cuda PROPERTIES CUDA_STANDARD 20 CUDA_EXTENSIONS OFF)
 target_compile_options(flashgrad_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xptxas=--warn-on-spills>"

@@ -26,8 +26,7 @@ double seconds_since_launch() {
 }
 
 void say_verdict(Display& display, const RunResult& result, const CheckpointInfo& info) {
-  display.say(fmt::format("\nFinished in {} ({} since launch). Validation loss {:.4f}.",
-                          detail::short_duration(result.last.elapsed_s), detail::short_duration(seconds_since_launch()),
+  display.say(fmt::format("\nFinished in {}. Validation loss {:.4f}.", detail::short_duration(result.last.elapsed_s),
                           result.last.val_loss.value_or(0)));
   if (result.best && result.best->step != result.last.step) {
     display.say(fmt::format(

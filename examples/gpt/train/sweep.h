@@ -10,8 +10,8 @@ struct GridRun {
   Overrides overrides;
 };
 
-/// For each combination of the varied values, in the order given, its run with each seed. An own setting is left out of
-/// the runs whose model lacks it; `source` is the model that they start from, if any.
+/// For each combination of the varied values, in the order given, its run with each seed. A custom setting is left out
+/// of the runs whose model lacks it; `source` is the model that they start from, if any.
 std::vector<std::vector<GridRun>> make_grid(const Overrides& shared, const std::vector<std::string>& vary,
                                             int64_t seeds, const std::optional<ModelConfig>& source);
 

@@ -33,7 +33,7 @@ struct Setting {
   std::string choices{};  ///< the allowed values, if limited, as in "cosine|linear"
 
   // The library fills in the rest.
-  std::string group = "Own settings";         ///< its heading in the help and in the report
+  std::string group = "Custom settings";      ///< its heading in the help and in the report
   std::string value{};                        ///< as a person would type it
   std::function<void(const Value&)> store{};  ///< writes the value to its field
 
