@@ -62,7 +62,7 @@ std::string example_input(const std::vector<Answered>& answers) {
   std::string best;
   for (const Answered& answered : answers) {
     const std::string line = answered.input.substr(0, answered.input.find_first_of("\n\t"));
-    const std::string start(detail::start_that_fits(line, most_columns));
+    std::string start(detail::start_that_fits(line, most_columns));
     if (detail::harmless(start) != start) continue;
     if (start == answered.input) return start;
     if (best.empty()) best = start;
