@@ -130,12 +130,17 @@ def compare_ops(args: argparse.Namespace) -> None:
 
 
 def compare_zoo(args: argparse.Namespace) -> None:
-    mode = args.mode or ("graph" if args.device == "cuda" else "compile")
     models = args.cases or ZOO
     if unknown := set(models) - set(ZOO + PORTED):
         sys.exit(f"the models are {', '.join(ZOO + PORTED)}, not {min(unknown)}")
     flags = ["--device", args.device]
-    peer = [sys.executable, HERE / "peers/zoo.py", "--mode", mode, "--on-request", *flags]
+    peer = [
+        sys.executable,
+        HERE / "peers/zoo.py",
+        "--on-request",
+        *flags,
+        *(["--mode", args.mode] if args.mode else []),
+    ]
     pairs: list[tuple[Row, Row]] = []
     for start in range(0, len(models), args.jobs):
         group = models[start : start + args.jobs]
@@ -143,8 +148,8 @@ def compare_zoo(args: argparse.Namespace) -> None:
         with prepared_together([[*peer, model] for model in group]) as theirs:
             mine, peers = median_runs(args.repeats, itemgetter("step_ms"), ours, theirs)
         pairs += [(a, b) for a in mine for b in peers if a["model"] == b["model"]]
-    table = [["model", "flashgrad, ms", "without fusion, ms", "speed-up", f"PyTorch {mode}, ms", "speed-up"]]
-    table[0] += ["flashgrad, MiB", "PyTorch, MiB", "flashgrad's first steps, s", "PyTorch's, s"]
+    table = [["model", "flashgrad, ms", "without fusion, ms", "speed-up", "PyTorch, ms", "speed-up"]]
+    table[0] += ["flashgrad, MiB", "PyTorch, MiB", "flashgrad's first steps, s", "PyTorch's, s", "its mode"]
     for a, b in pairs:
         if a["parameters"] != b["parameters"] or a["loss"] is None:
             sys.exit(f"the two sides of {a['model']} differ: {a} and {b}")
@@ -156,20 +161,20 @@ def compare_zoo(args: argparse.Namespace) -> None:
             b["step_ms"] / a["step_ms"],
         ]
         others = [str(row.get(key, "")) for key in ("peak_mib", "first_steps_s") for row in (a, b)]
-        table.append([a["model"], *(f"{value:.2f}" for value in times), *others])
+        table.append([a["model"], *(f"{value:.2f}" for value in times), *others, b["mode"]])
     if pairs:
         by_fusion = statistics.geometric_mean(a["unfused_ms"] / a["step_ms"] for a, _ in pairs)
         over_peer = statistics.geometric_mean(b["step_ms"] / a["step_ms"] for a, b in pairs)
         print(f"{a['device']}, {a['dtype']}, PyTorch {b['torch']}\n")
         means = [f"geometric mean of {len(pairs)}", "", "", f"{by_fusion:.2f}", "", f"{over_peer:.2f}"]
-        print_table([*table, [*means, "", "", "", ""]])
+        print_table([*table, [*means, *[""] * 5]])
     if len(pairs) < len(models):
         sys.exit(f"PyTorch's side failed for {len(models) - len(pairs)} of the models")
 
 
 def compare_sample(args: argparse.Namespace) -> None:
     if args.device == "cuda":
-        script, flags = "greedy.py", ["--device", "cuda", *([] if args.mode in (None, "eager") else ["--compile"])]
+        script, flags = "greedy.py", ["--device", "cuda", *([] if args.mode == "eager" else ["--compile"])]
     else:
         script, flags = "generate.py", ["--types", "BF16", "--threads", str(CORES)]
     for folder in args.cases or sys.exit("sample needs a Hugging Face model's folder"):
@@ -232,19 +237,6 @@ def compare_recurrent(args: argparse.Namespace) -> None:
     print_table(table)
 
 
-def compare_settings(args: argparse.Namespace) -> None:
-    """The peer is flashgrad's own plain step."""
-    flags = ["--device", args.device, *(["--batch", args.batch] if args.batch else [])]
-    ours = partial(rows_of, args.bench, "settings", *args.cases, *flags, "--json")
-    (rows,) = median_runs(args.repeats, itemgetter("times_plain"), ours)
-    table = [["setting", "ms", "times the plain step", "MiB", "first steps, s"]]
-    for row in rows:
-        times = [f"{row[key]:.2f}" for key in ("step_ms", "times_plain")]
-        table.append([row["setting"], *times, str(row["peak_mib"]), str(row["first_steps_s"])])
-    print(f"{rows[0]['preset']} on {rows[0]['device']}, in {rows[0]['dtype']}\n")
-    print_table(table)
-
-
 COMPARISONS = {
     "step": compare_step,
     "attention": compare_attention,
@@ -254,7 +246,6 @@ COMPARISONS = {
     "sample": compare_sample,
     "bpe": compare_bpe,
     "lora": compare_lora,
-    "settings": compare_settings,
 }
 
 
@@ -272,7 +263,7 @@ def main() -> None:
     parser.add_argument("--bench", type=Path, default=HERE.parent / "build/bin/flashgrad-bench")
     parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="step, zoo, sample: PyTorch's mode")
     parser.add_argument("--jobs", type=int, default=max(CORES // 2, 1), help="zoo: models to compile side by side")
-    parser.add_argument("--batch", type=int, help="step, lora, settings: in place of the usual one")
+    parser.add_argument("--batch", type=int, help="step, lora: in place of the usual one")
     parser.add_argument("--dropout", type=float, help="step: in place of the preset's")
     parser.add_argument("--float32", action="store_true", help="step: both sides in float32, not in their best dtype")
     parser.add_argument(

@@ -57,7 +57,8 @@ Task make_task(const std::string& name, bool is_large) {
   if (name == "gru") return on_text<zoo::GruBlock>(1, width, 4 * batch, 32, 256);
   if (name == "vit") return on_images(zoo::vit(layers, size(384, 128)), size(256, 16));
   if (name == "resnet") return on_images(zoo::resnet(size(64, 16)), size(256, 16));
-  if (name == "mamba") return on_text<zoo::MambaBlock>(layers, width, batch, time, vocabulary);
+  // Its scan saves every token's state, so a larger batch would not fit beside PyTorch's side, nor on a T4.
+  if (name == "mamba") return on_text<zoo::MambaBlock>(layers, width, 8, time, vocabulary);
   if (name == "kan") return on_images(zoo::kan(layers, size(384, 128)), size(256, 16));
   if (name == "unet") return denoising(size(64, 32), size(128, 16), size(32, 16));
   if (name == "tagger") return tagging(size(256, 64), size(128, 32), 40);

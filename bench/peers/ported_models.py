@@ -72,7 +72,7 @@ class GraphAttention(nn.Module):
         scores = F.leaky_relu(a[source] + b[target], 0.2)
         index = target[:, None].expand(scores.shape)
         peak = torch.zeros_like(a).scatter_reduce(0, index, scores.detach(), "amax", include_self=False)
-        weights = torch.exp(scores - peak[target])
+        weights = torch.exp(scores - peak[target]).to(a.dtype)  # CUDA's autocast makes it float32.
         weights = weights / torch.zeros_like(a).index_add(0, target, weights)[target]
         return torch.zeros_like(h).index_add(0, target, weights[..., None] * h[source])
 

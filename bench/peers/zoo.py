@@ -71,7 +71,7 @@ def make_task(name: str, is_large: bool) -> Task:
         "gru": lambda: on_text(GruBlock, 1, width, 4 * batch, 32, 256),
         "vit": lambda: on_images(Vit(layers, size(384, 128)), size(256, 16)),
         "resnet": lambda: on_images(resnet(size(64, 16)), size(256, 16)),
-        "mamba": lambda: on_text(MambaBlock, layers, width, batch, length, vocabulary),
+        "mamba": lambda: on_text(MambaBlock, layers, width, 8, length, vocabulary),
         "kan": lambda: (
             Kan(layers, size(384, 128)),
             torch.randn(size(256, 16), 3, 32, 32),
@@ -85,8 +85,10 @@ def make_task(name: str, is_large: bool) -> Task:
 
 def time_model(name: str, args: argparse.Namespace) -> None:
     gpu = args.device == "cuda"
+    # The tagger reads its sentences' lengths on the host, which a CUDA graph cannot record.
+    mode = args.mode or ("graph" if gpu and name != "tagger" else "compile")
     model, inputs, targets = (part.to(args.device) for part in make_task(name, gpu))
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=args.mode == "graph")
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=mode == "graph")
 
     def plain_loss() -> Tensor:
         if targets.is_floating_point():
@@ -94,7 +96,7 @@ def time_model(name: str, args: argparse.Namespace) -> None:
         return F.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
 
     torch.compiler.reset()
-    loss_of = plain_loss if args.mode == "eager" else torch.compile(plain_loss)
+    loss_of = plain_loss if mode == "eager" else torch.compile(plain_loss)
 
     def plain_step() -> None:
         optimizer.zero_grad()
@@ -105,12 +107,12 @@ def time_model(name: str, args: argparse.Namespace) -> None:
         optimizer.step()
 
     began = time.perf_counter()
-    step = captured(plain_step) if args.mode == "graph" else plain_step
+    step = captured(plain_step) if mode == "graph" else plain_step
     step()
     wait(args.device)
-    if gpu and args.mode != "graph":
+    if gpu and mode != "graph":
         torch.cuda.reset_peak_memory_stats()
-    row = {"model": name, "mode": args.mode, "torch": torch.__version__}
+    row = {"model": name, "mode": mode, "torch": torch.__version__}
     row["parameters"] = sum(parameter.numel() for parameter in model.parameters())
     row["first_steps_s"] = round(time.perf_counter() - began, 1)
 
@@ -133,7 +135,6 @@ def main() -> None:
     parser.add_argument("--mode", choices=["eager", "compile", "graph"], help="by default graph on a GPU, else compile")
     parser.add_argument("--on-request", action="store_true", help="say when ready, then time for each line of input")
     args = parser.parse_args()
-    args.mode = args.mode or ("graph" if args.device == "cuda" else "compile")
     if unknown := set(args.models) - set(MODELS + PORTED):
         parser.error(f"the models are {', '.join(MODELS + PORTED)}, not {min(unknown)}")
     if args.mode == "graph" and args.device == "cpu":
