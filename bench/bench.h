@@ -23,7 +23,7 @@ struct Options {
   int vocabulary = 8192;                           // bpe
   int rows = 4096, width = 2048;                   // fuse
   std::string save;                                // recurrent
-  int prompt = 256, tokens = 64, memory_mb = 256;  // sample
+  int prompt = 256, tokens = 64, memory_mb = 256;  // sample and rows
   bool small = false, count = false;               // zoo
 };
 

@@ -80,7 +80,10 @@ void add_library_benchmarks(CLI::App& program) {
                             "A folder for the inputs and results, for a peer to check");
   recurrent.profile();
 
-  const Command rows(program, "rows", "A matmul of one row on the CPU, against the memory's bandwidth", run_rows);
+  const Command rows(program, "rows", "A matmul of a few rows, as in decoding, against the memory's bandwidth",
+                     run_rows, {.rounds = 9});
+  rows.number("--memory-mb", &Options::memory_mb, "The weight's size");
+  rows.number("--rounds", &Options::rounds, "Pairs of timings, whose median ratio counts");
 
   const Command zoo(
       program, "zoo", "A training step of models in plain ops: large on a GPU, and small on the CPU", run_zoo,
@@ -101,11 +104,12 @@ void add_gpt_benchmarks(CLI::App& program) {
 
   const Command lora(program, "lora", "A run's step with LoRA of rank 8", run_lora, {.settings = {{"context", "512"}}});
   lora.cases("Models' folders")->required();
+  lora.setting("items", "The kind of items, such as chat or pairs [default: none]");
   lora.setting("context", "Tokens in each sequence [default: 512]");
 
   const Command settings(program, "settings",
                          "A run's step with some settings of `train`, against the preset's plain step", run_settings);
-  settings.cases("NAME=VALUE, or several joined by commas [default: each attention, and items=lines]");
+  settings.cases("NAME=VALUE, or several joined by commas [default: each attention, and each kind of items but chat]");
   settings.setting("preset", "[default: baby on a GPU, else tiny]");
 
   for (const Command& run : {lora, settings}) {
@@ -117,19 +121,19 @@ void add_gpt_benchmarks(CLI::App& program) {
   }
 
   const Command parts(program, "parts", "A training step with one part of the GPT restated in plain ops", run_parts,
-                      {.cases = {"tiny", "tiny-fast"}, .rounds = 41});
-  parts.cases("Presets [default: tiny and tiny-fast]");
+                      {.rounds = 41});
+  parts.cases("Presets [default: tiny and tiny-fast on the CPU; baby and fast on a GPU]");
   parts.number("--rounds", &Options::rounds, "Pairs of timings, whose median ratio counts");
-  parts.setting("dtype", "As for train");
+  for (const char* name : {"batch", "dtype"}) parts.setting(name, "In place of what a run takes");
   parts.profile();
 
   const Command sample(program, "sample",
-                       "Generation: presets with and without the KV cache, and stored models greedily after a prompt",
+                       "Generation: presets with and without the KV cache, and stored models after a prompt",
                        run_sample, {.cases = {"baby"}});
   sample.cases("Presets or models' folders [default: baby]");
   sample.number("--prompt", &Options::prompt, "Tokens in a stored model's prompt");
   sample.number("--tokens", &Options::tokens, "New tokens to time after it");
-  sample.number("--memory-mb", &Options::memory_mb, "How much memory to measure its bandwidth on; `rows` takes 100");
+  sample.number("--memory-mb", &Options::memory_mb, "How much memory to measure its bandwidth on");
 
   const Command step(program, "step", "One training step of a GPT", run_step, {.steps = 10});
   step.cases("Presets [default: tiny on the CPU; baby and gpt2 on a GPU]");

@@ -1,6 +1,7 @@
 // Steps as a run of `train` takes them, on a random text: with one setting changed at a time, or with LoRA.
 #include <flashgrad/gpt/command_line.h>
 #include <flashgrad/gpt/run.h>
+#include <fmt/ranges.h>
 
 #include <fstream>
 #include <random>
@@ -28,14 +29,56 @@ struct TemporaryFolder {
   fs::path path = fs::temp_directory_path() / ("flashgrad-bench-" + std::to_string(std::random_device()()));
 };
 
-/// 4,000 lines of 16 to 143 characters, from 65 with the line end, as in Tiny Shakespeare.
-void write_random_text(const fs::path& path) {
-  std::mt19937 random;
-  std::ofstream file(path);
-  for (int line = 0; line < 4000; ++line) {
-    for (auto left = 16 + random() % 128; left > 0; --left) file.put(static_cast<char>('0' + random() % 64));
-    file.put('\n');
+/// How a text is written for one choice of --items.
+struct Layout {
+  std::string_view items;   ///< the flag's value
+  std::string_view record;  ///< the format of two random strings
+
+  std::string name() const { return std::string(items.substr(0, items.find(':'))); }
+};
+
+/// A pair is cut short, since it has to fit the context of every preset.
+constexpr auto layouts = std::to_array<Layout>({
+    {"none", "{}{}\n"},
+    {"lines", "{}{}\n"},
+    {"paragraphs", "{}\n{}\n\n"},
+    {"files", "{}{}\n"},
+    {"separator:---", "{}\n{}\n---\n"},
+    {"exactly:---", "{}\n{}---"},
+    {"jsonl:text", "{{\"text\": \"{}\\n{}\"}}\n"},
+    {"pairs:input,answer", "{{\"input\": \"{:.24}\", \"answer\": \"{:.24}\"}}\n"},
+    {"chat", R"({{"messages": [{{"role": "user", "content": "{}"}}, {{"role": "assistant", "content": "{}"}}]}})"
+             "\n"},
+});
+
+const Layout& layout_named(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Layout& layout : layouts) {
+    if (layout.name() == name) return layout;
+    names.push_back(layout.name());
   }
+  throw Error(fmt::format("items is one of {}, not {}", fmt::join(names, ", "), name));
+}
+
+/// Writes 40 files of 100 records, and returns their paths. With the line end, a plain text has 65 distinct characters,
+/// as Tiny Shakespeare does.
+std::vector<std::string> write_random_text(const fs::path& folder, const Layout& layout) {
+  constexpr std::string_view alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::mt19937 random;
+  const auto random_string = [&] {
+    std::string text(8 + random() % 64, ' ');
+    for (char& character : text) character = alphabet[random() % alphabet.size()];
+    return text;
+  };
+  std::vector<std::string> paths;
+  for (int number = 0; number < 40; ++number) {
+    std::ofstream file(paths.emplace_back(folder / fmt::format("{}.txt", number)));
+    for (int record = 0; record < 100; ++record) {
+      const std::string first = random_string(), second = random_string();
+      file << fmt::format(fmt::runtime(layout.record), first, second);
+    }
+  }
+  return paths;
 }
 
 struct Timing : gpt::RunObserver {
@@ -70,14 +113,16 @@ struct Timing : gpt::RunObserver {
 Timing time_run(gpt::RunOptions run, const Options& options) {
   const TemporaryFolder folder;
   run.folder = folder.path / "run";
-  run.data = {folder.path / "text.txt"};
-  write_random_text(run.data[0]);
   // A GPU is waited for every ten steps, so it needs more of them for a median.
   const int usual_steps = options.device == cuda ? 50 : 5;
   run.stop_after = first_steps + (options.steps > 0 ? options.steps : usual_steps);
   const std::string never = std::to_string(run.stop_after + 1000);
   run.overrides.insert({{"device", name(options.device)}, {"steps", never}, {"eval-every", never}});
   run.overrides.insert(options.settings.begin(), options.settings.end());
+  std::string& items = run.overrides.try_emplace("items", "none").first->second;
+  const Layout& layout = layout_named(items);
+  items = layout.items;
+  run.data = write_random_text(folder.path, layout);
   Timing timing;
   gpt::train(run, timing);
   empty_cache(options.device);
@@ -96,14 +141,17 @@ gpt::Overrides parse_settings(const std::string& text) {
   return overrides;
 }
 
-/// Causal attention is the plain step again, and so shows how much the times vary.
+/// Causal attention and `items=none` are the plain step again, and so show how much the times vary.
 std::vector<std::string> each_attention_and_items() {
   std::vector<std::string> settings;
   for (const gpt::AttentionKind& kind : gpt::attention_kinds()) {
     const std::string number = kind.name == "window" ? ":64" : kind.name == "hybrid" ? ":2" : "";
     settings.push_back("attention=" + kind.name + number);
   }
-  settings.emplace_back("items=lines");
+  // Chats need a pretrained model, so `lora` times them.
+  for (const Layout& layout : layouts) {
+    if (layout.name() != "chat") settings.push_back("items=" + layout.name());
+  }
   return settings;
 }
 
@@ -131,7 +179,8 @@ void run_lora(const Options& options) {
     const Timing timing = time_run({.overrides = {{"lora", "8"}, {"dropout", "0"}}, .init_from = folder}, options);
     const gpt::Settings& settings = timing.outline.settings;
     const Shape tokens = {settings.batch, settings.model.context};
-    print(timing.appended_to({{"model", folder}, {"tokens", sizes_of(tokens)}}), options.json);
+    print(timing.appended_to({{"model", folder}, {"items", settings.items}, {"tokens", sizes_of(tokens)}}),
+          options.json);
   }
 }
 

@@ -72,6 +72,7 @@ void sample_preset(const std::string& preset, const Options& options) {
   print_median(row, {round}, options);
 }
 
+/// `tokens_per_s` is that of greedy decoding, which the peers time too.
 void sample_folder(const std::string& folder, const Options& options) {
   const Device device = options.device;
   const gpt::LoadedAnyModel loaded = gpt::load_any_model(folder, {.device = device, .keep_bfloat16 = true});
@@ -82,21 +83,29 @@ void sample_folder(const std::string& folder, const Options& options) {
 
   // The prompt has been read when the first token comes.
   std::vector<double> prompt_s;
-  std::vector<Round> rounds;
-  for (int i = 0; i < 5; ++i) {
+  const auto tokens_per_s = [&](gpt::SampleOptions sampling) {
+    sampling.tokens = 1 + tokens;
     std::vector<Clock::time_point> times = {Clock::now()};
-    gpt::generate_ids(*loaded.model, ids, {.tokens = 1 + tokens, .temperature = 0}, [&](int64_t /*id*/) {
+    gpt::generate_ids(*loaded.model, ids, sampling, [&](int64_t /*id*/) {
       times.push_back(Clock::now());
       return true;
     });
     prompt_s.push_back(std::chrono::duration<double>(times[1] - times[0]).count());
-    const double tokens_s = std::chrono::duration<double>(times.back() - times[1]).count();
-    rounds.emplace_back(*loaded.model, static_cast<double>(tokens) / tokens_s, options);
+    return static_cast<double>(tokens) / std::chrono::duration<double>(times.back() - times[1]).count();
+  };
+  std::vector<Round> rounds;
+  std::vector<double> sampled, with_top_p;
+  for (int i = 0; i < 5; ++i) {
+    sampled.push_back(tokens_per_s({}));
+    with_top_p.push_back(tokens_per_s({.top_p = 0.9}));
+    rounds.emplace_back(*loaded.model, tokens_per_s({.temperature = 0}), options);
   }
   const Row row = {{"model", folder},
                    {"device", gpt::describe_device(device)},
                    {"dtype", name(loaded.model->parameters()[0].dtype())},
-                   {"prompt_tokens_per_s", static_cast<double>(prompt) / median(prompt_s)}};
+                   {"prompt_tokens_per_s", static_cast<double>(prompt) / median(prompt_s)},
+                   {"sampled_tokens_per_s", median(sampled)},
+                   {"top_p_tokens_per_s", median(with_top_p)}};
   print_median(row, rounds, options);
 }
 
