@@ -70,11 +70,13 @@ def output_of(*command: str | Path) -> str:
 def tests(args: argparse.Namespace) -> list[Check]:
     """The commands that ctest would run, without the test of this script."""
     label = "emulated" if args.emulated else "gpu"
-    listed = output_of("ctest", "--test-dir", args.build, "-L", label, "-E", "^card$", "--show-only=json-v1")
+    ctest: Command = ["ctest", "--test-dir", args.build]
+    listed = output_of(*ctest, "-L", label, "-E", "^card$", "--show-only=json-v1")
     checks = []
     for test in json.loads(listed or '{"tests": []}')["tests"]:
-        if "command" not in test:
-            sys.exit(f"card: {args.build} lacks the program of the test {test['name']}; ./run card builds it")
+        if "command" not in test:  # Its program is missing, which ctest will explain.
+            checks.append(Check(test["name"], [*ctest, "-R", f"^{re.escape(test['name'])}$"]))
+            continue
         properties = {each["name"]: each["value"] for each in test["properties"]}
         environment = dict(setting.split("=", 1) for setting in properties.get("ENVIRONMENT", []))
         limit: Command = ["timeout", str(properties["TIMEOUT"])] if "TIMEOUT" in properties else []

@@ -134,13 +134,8 @@ def compare_zoo(args: argparse.Namespace) -> None:
     if unknown := set(models) - set(ZOO + PORTED):
         sys.exit(f"the models are {', '.join(ZOO + PORTED)}, not {min(unknown)}")
     flags = ["--device", args.device]
-    peer = [
-        sys.executable,
-        HERE / "peers/zoo.py",
-        "--on-request",
-        *flags,
-        *(["--mode", args.mode] if args.mode else []),
-    ]
+    mode = ["--mode", args.mode] if args.mode else []
+    peer = [sys.executable, HERE / "peers/zoo.py", "--on-request", *flags, *mode]
     pairs: list[tuple[Row, Row]] = []
     for start in range(0, len(models), args.jobs):
         group = models[start : start + args.jobs]

@@ -55,6 +55,9 @@ shards 0 '1 passed' '[ "$FROM_CTEST/$GTEST_TOTAL_SHARDS/$GTEST_SHARD_INDEX" = 1/
 shards 1 '1 failed' '[ "$GTEST_SHARD_INDEX" = 0 ] && echo broken && exit 1; seq 10000'
 reports shards broken
 shards 3 '1 to go' '[ "$GTEST_SHARD_INDEX" = 0 ] || sleep 100' --minutes 0.02
+rm "$work/sharded/test-some"
+card 1 '1 failed' --emulated --build "$work/sharded" --out "$work/missing" --only '^some'
+reports missing test-some
 
 export PATH=$work:$PATH CUDA_VISIBLE_DEVICES=
 nvidia_smi 'exit 9'
