@@ -25,6 +25,13 @@ struct Options {
   std::string save;                                // recurrent
   int prompt = 256, tokens = 64, memory_mb = 256;  // sample and rows
   bool small = false, count = false;               // zoo
+
+  /// The cases that were given, or else the device's usual ones.
+  std::vector<std::string> cases_or(const std::vector<std::string>& for_cpu,
+                                    const std::vector<std::string>& for_gpu) const {
+    if (!cases.empty()) return cases;
+    return device == cpu ? for_cpu : for_gpu;
+  }
 };
 
 void run_attention(const Options& options);

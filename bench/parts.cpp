@@ -46,9 +46,8 @@ void time_parts(const std::string& preset, const Options& options) {
 
 void run_parts(const Options& options) {
   restated::register_all();
-  const std::vector<std::string> for_cpu = {"tiny", "tiny-fast"}, for_gpu = {"baby", "fast"};
-  const std::vector<std::string>& usual = options.device == cpu ? for_cpu : for_gpu;
-  for (const std::string& preset : options.cases.empty() ? usual : options.cases) time_parts(preset, options);
+  for (const std::string& preset : options.cases_or({"tiny", "tiny-fast"}, {"baby", "fast"}))
+    time_parts(preset, options);
 }
 
 }  // namespace flashgrad::bench

@@ -38,10 +38,7 @@ void time_step(const std::string& preset, const Options& options) {
 }  // namespace
 
 void run_step(const Options& options) {
-  std::vector<std::string> presets = options.cases;
-  if (presets.empty())
-    presets = options.device == cpu ? std::vector<std::string>{"tiny"} : std::vector<std::string>{"baby", "gpt2"};
-  for (const std::string& preset : presets) time_step(preset, options);
+  for (const std::string& preset : options.cases_or({"tiny"}, {"baby", "gpt2"})) time_step(preset, options);
 }
 
 }  // namespace flashgrad::bench

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes a Hugging Face folder with the sizes of Llama 3.2 1B and random weights, unless the folder exists.
 
-It times as the real model does, on a machine that cannot download one. Its tokenizer is that of the tests' chat model.
+It stands in for the real model on a machine that cannot download one. Its tokenizer is that of the tests' chat model.
 """
 
 import argparse
